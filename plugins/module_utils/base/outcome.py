@@ -48,9 +48,12 @@ class Reason(Enum):
     VALIDATED = "validated", Status.RECOVERED
     RETURNED = "returned", Status.RECOVERED
     MAINTAINED = "maintained", Status.RECOVERED
+    TESTED = "tested", Status.RECOVERED
+    ACCEPTED = "accepted", Status.RECOVERED
     POWER_LIMIT_SET = "power_limit_set", Status.MITIGATED
     JOB_RESTARTED = "job_restarted", Status.MITIGATED
     NO_FAULT = "no_fault", Status.NO_ACTION
+    NOT_IDLE = "not_idle", Status.NO_ACTION
     CHECK_MODE = "check_mode", Status.PLANNED
     DIAGNOSED = "diagnosed", Status.DIAGNOSED
     QUARANTINED = "quarantined", Status.QUARANTINED
@@ -91,6 +94,7 @@ class Reason(Enum):
     JOB_NOT_RESTARTED = "job_not_restarted", Status.BLOCKED
     FILING_FAILED = "filing_failed", Status.BLOCKED
     OTHER_FAULT = "other_fault", Status.BLOCKED
+    TEST_FAILED = "test_failed", Status.BLOCKED
     NOT_VALIDATED = "not_validated", Status.BLOCKED
     RELEASE_FAILED = "release_failed", Status.BLOCKED
     HOOK_FAILED = "hook_failed", Status.BLOCKED

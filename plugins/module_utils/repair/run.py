@@ -9,6 +9,7 @@ from ..base.outcome import Reason, Status
 from ..base.records import Record
 from ..diagnosis.finding import Diagnosis
 from ..diagnosis.memory import KnownGpu
+from ..evidence.load.measured import Soak
 from ..schedulers.scheduler import Job
 
 FACT = "gpu_runbook"
@@ -18,6 +19,17 @@ FACT = "gpu_runbook"
 class Step(Record):
     phase: str
     summary: str
+
+
+@dataclass
+class Arrival(Record):
+    """A node's way into service, since it was new or came back from a repair."""
+
+    # The UUIDs of its GPUs.
+    boards: List[str]
+    first_seen_at: float
+    burn_ins: int = 0
+    accepted_at: Optional[float] = None
 
 
 @dataclass
@@ -46,6 +58,15 @@ class Run(Record):
     next_runbook: Optional[str] = None
     # The runbook of a repair that an earlier run left open.
     unfinished: Optional[str] = None
+    # For health_check and burn_in: when the node last had either test, and what keeps it from one now.
+    tested_at: Optional[float] = None
+    hindrance: Optional[str] = None
+    arrival: Optional[Arrival] = None
+    soak: Optional[Soak] = None
+    # How hard it is validated, where the settings do not say.
+    level: Optional[str] = None
+    # Seconds for which a step may wait for the play's other nodes, by which the lease is longer.
+    lockstep: float = 0
     # The lease. An epoch of 0 means that this run holds none.
     epoch: int = 0
     expires_at: float = 0
@@ -60,6 +81,8 @@ class Run(Record):
     # How long this incident had been draining when the run began, in seconds.
     drained_for: float = 0
     scheduler_read: bool = False
+    # Why it was out of service when the scheduler was read.
+    fence_reason: str = ""
     # The work on the node when the scheduler was first read: the blast radius.
     jobs: List[Job] = field(default_factory=list)
     # Keys of the work that has a lost or stalled GPU open, and of such work that has been told to end.
