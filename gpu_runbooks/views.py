@@ -38,6 +38,7 @@ class IncidentView(TypedDict):
     reason: str
     runbooks: list[str]
     message: str
+    began_at: str | None
     opened_at: str | None
     ended_at: str | None
     returned_at: str | None
@@ -101,6 +102,7 @@ def incident(it: Incident) -> IncidentView:
         "reason": it.reason,
         "runbooks": it.runbooks,
         "message": it.message,
+        "began_at": stamp(it.history.began_at if it.history else None),
         "opened_at": stamp(it.opened_at),
         "ended_at": stamp(it.ended_at),
         "returned_at": stamp(it.returned_at),
@@ -189,6 +191,7 @@ def _attempt(books: Books, it: Attempt, with_output: bool) -> dict[str, Any]:
         "ended_at": stamp(it.ended_at),
         "phases": it.phases,
         "diagnosis": run["diagnosis"],
+        "history": it.history and it.history.model_dump(mode="json"),
         "steps": run["steps"],
         "snapshot": snapshot,
         **({"output": output} if with_output else {}),

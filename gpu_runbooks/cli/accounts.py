@@ -32,10 +32,12 @@ def short(incident: Incident, stored: bool = True) -> RenderableType:
     """What was found, what was done, the proof, and how long it took."""
     found = incident.found
     lines: dict[str, list[str]] = {"Found": found[:5] + [f"and {len(found) - 5} more"] * (len(found) > 5)}
+    history = incident.history.highlights if incident.history else []
+    lines["History"] = history[:5]
     for step in (step for attempt in incident.repairs for step in attempt.run.steps if step.phase in _HEADINGS):
         lines.setdefault(_HEADINGS[step.phase], []).append(step.summary)
     if request := incident.request:
-        lines["Evidence"] = [line for line in request.evidence if line not in found]
+        lines["Evidence"] = [line for line in request.evidence if line not in (*found, *history)]
     lines["Approval"] = [f"{it.summary}: {_standing(it)}" for it in incident.approvals]
     lines["Result"] = [incident.message or f"Another process is working on it; `show {incident.id}` follows it."]
     rows = [(text(heading, "bold"), "\n".join(dict.fromkeys(said))) for heading, said in lines.items() if said]

@@ -53,7 +53,7 @@ def _of_node(terminal: Terminal, name: str, files: Mapping[str, str]) -> Examine
     if files:
         return _of_files(files, inventory.diagnosis_settings(node), node)
     with terminal.console.status(f"Reading {node}"):
-        return look(executor_of(settings), node)
+        return look(executor_of(settings), settings, inventory, node)
 
 
 def _of_files(files: Mapping[str, str], settings: NodeSettings, node: str | None = None) -> Examined:

@@ -17,7 +17,7 @@ from ..engine.examined import Examined
 from .terminal import more, table, text
 
 _COLOURS = {Verdict.HEALTHY: "green", Verdict.DEGRADED: "yellow", Verdict.UNKNOWN: "magenta", Verdict.FAULTY: "red"}
-_EVENTS_SHOWN, _FINDINGS_SHOWN, _JOBS_SHOWN = 8, 5, 4
+_EVENTS_SHOWN, _FINDINGS_SHOWN, _JOBS_SHOWN, _TRENDS_SHOWN = 8, 5, 4, 8
 
 
 def _joined(separator: str, *values: object) -> str | None:
@@ -45,7 +45,7 @@ _COLUMNS: dict[str, Callable[[Gpu], object]] = {
 
 
 def render(examined: Examined) -> RenderableType:
-    sections = (section(examined) for section in (_gpus, _dcgm, _timeline, _jobs, _findings, _verdict))
+    sections = (section(examined) for section in (_gpus, _dcgm, _timeline, _history, _jobs, _findings, _verdict))
     parts = [part for section in map(list, sections) if section for part in (Text(), *section)]
     return Group(*parts[1:])
 
@@ -105,6 +105,15 @@ def _timeline(examined: Examined) -> Iterator[RenderableType]:
 
 def _name(event: KernelEvent) -> str:
     return {"xid": f"Xid {event.code}", "sxid": f"SXid {event.code}"}.get(event.kind, event.kind.replace("_", " "))
+
+
+def _history(examined: Examined) -> Iterator[RenderableType]:
+    if history := examined.history:
+        steady = [trend.summary for trend in history.trends if not trend.since and (trend.now or trend.usual)]
+        lines = [*map(text, history.highlights), *(text(line, "dim") for line in steady)]
+        yield text("History", "bold")
+        yield from map(_indented, lines[:_TRENDS_SHOWN] or [text("nothing unusual")])
+        yield from _more(lines, _TRENDS_SHOWN)
 
 
 def _jobs(examined: Examined) -> Iterator[RenderableType]:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason, Status
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis import ladder
-from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.finding import Diagnosis
+from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.finding import Diagnosis, Verdict
 
 from ..intake.signal import Fault, Runbook
+from ..telemetry.history import Slowdown
 from .incident import Attempt, Incident
 
 # A runbook may come round once more, for a fault that its first run uncovered on another GPU.
@@ -40,6 +41,16 @@ def for_degraded(incident: Incident, diagnosis: Diagnosis) -> str | None:
     if is_asked and any(finding.rule == "software_stall" for finding in diagnosis.findings):
         return Runbook.RESTART_JOB
     return diagnosis.runbook
+
+
+def slowdown_to_leave(incident: Incident, look: Attempt, runbook: str | None) -> Slowdown | None:
+    """A job that waits for storage, the fabric or a slow GPU would wait as long after a restart."""
+    findings = look.run.diagnosis.findings if look.run.diagnosis else []
+    is_well = all(it.rule == "software_stall" or it.verdict is Verdict.HEALTHY for it in findings)
+    is_asked = any(signal.runbook is Runbook.RESTART_JOB for signal in incident.signals)
+    has_begun = incident.repairs or incident.ended_at
+    is_left = is_well and runbook in (None, Runbook.RESTART_JOB) and not (is_asked or has_begun)
+    return look.history.explained_slowdown if look.history and is_left else None
 
 
 def is_taken_out(incident: Incident) -> bool:

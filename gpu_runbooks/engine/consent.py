@@ -27,7 +27,8 @@ def ask(books: Books, incident: Incident, expiry: float) -> Settle:
     request = incident.request
     if request is None or request.plan != plan:
         withdraw_request(books, incident)
-        request = books.approvals.request(incident.id, plan, evidence_of(run), expiry)
+        evidence = evidence_of(run) + (incident.history.highlights if incident.history else [])
+        request = books.approvals.request(incident.id, plan, evidence, expiry)
         incident.approvals.append(request)
         detail = f"{request.summary}, because: {'; '.join(request.evidence)}"
         books.audit.record("approval_requested", detail, incident.id, incident.node)

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.finding import Diagnosis
 from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.snapshot import KernelEvent, Snapshot
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers import hostlist
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.scheduler import Job
+
+if TYPE_CHECKING:  # Saved files have no history, and are read without loading pydantic.
+    from ..telemetry.history import History
 
 _FINDING_KEYS = ("check", "gpu", "message", "verdict", "runbook", "rule", "confidence", "evidence", "advice")
 
@@ -23,6 +26,7 @@ class Examined:
     jobs: list[Job] | None = None
     # What the scheduler calls the node.
     own_names: set[str] = field(default_factory=set)
+    history: History | None = None
 
     @property
     def timeline(self) -> list[KernelEvent]:
@@ -65,6 +69,7 @@ class Examined:
                 for it in self.timeline
             ],
             "jobs": None if self.jobs is None else jobs,
+            "history": self.history and self.history.model_dump(mode="json"),
             "driver": self.snapshot.driver.to_dict(),
             "infiniband": [port.to_dict() for port in self.snapshot.infiniband],
         }

@@ -11,6 +11,7 @@ from typing import Any
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.finding import is_sites
+from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.snapshot import Snapshot
 from ansible_collections.gpu.runbooks.plugins.module_utils.repair.run import FACT, Outcome, Run, Step
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers import hostlist
 
@@ -21,6 +22,7 @@ from ..site.inventory import Inventory
 from ..store.books import Books
 from ..store.claims import Claim
 from ..store.database import Store, StoreDown
+from ..telemetry import historian
 from . import settling
 from .admission import Gate
 from .gatekeeper import Gatekeeper
@@ -139,6 +141,7 @@ class Execution(Follower):
         # Its last results may have come after the word to stop.
         if outcome.reason is Reason.INTERRUPTED and self._was_stopped and self.attempt.can_be_stopped:
             outcome.reason, outcome.message = Reason.STOPPED, "It was stopped before it had acted, and goes on later."
+        self._add_history(outcome.reason)
         # An outcome is worth waiting for the database: without it the next run has to find out again.
         deadline = time.monotonic() + self.claim.seconds
         while True:
@@ -150,6 +153,13 @@ class Execution(Follower):
             except StoreDown:
                 if time.monotonic() > deadline or self.executor.closing.wait(1):
                     raise
+
+    def _add_history(self, reason: Reason) -> None:
+        source, attempt = self.settings.prometheus, self.attempt
+        if source and attempt.is_look and reason in (Reason.DIAGNOSED, Reason.UNREACHABLE):
+            snapshot, now = Snapshot.from_dict(self._snapshot or {}), self.store.clock()
+            attempt.history = historian.recall(source, self.inventory, self.incident.node, attempt.run, snapshot, now)
+            self._charge("history")
 
     def _end(self, books: Books, outcome: Outcome, output: str) -> None:
         incident, attempt, run = self.incident, self.attempt, self.attempt.run

@@ -12,6 +12,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.finding imp
 from ansible_collections.gpu.runbooks.plugins.module_utils.repair.run import Run
 
 from ..intake.signal import Runbook, Signal
+from ..telemetry.history import History
 from .approval import Answer, Approval
 
 # A run that ends so may have fenced the node without saying so.
@@ -34,6 +35,7 @@ class Ending(StrEnum):
 
     ONLY_INVESTIGATED = auto()
     NEEDS_A_PERSON = auto()
+    JOB_SLOWED = auto()
     APPROVAL_REJECTED = auto()
     APPROVAL_EXPIRED = auto()
     CANCELLED = auto()
@@ -84,6 +86,8 @@ class Attempt:
     message: str = ""
     # Seconds spent in each phase.
     phases: dict[str, float] = field(default_factory=dict)
+    # Of a look, where the site has named its Prometheus.
+    history: History | None = None
 
     @property
     def tried(self) -> str:
@@ -233,6 +237,12 @@ class Incident:
         if diagnoses:
             return next(([it.message for it in each.findings] for each in diagnoses if each.findings), ["no fault"])
         return ["the node does not answer"] * any(attempt.reason is Reason.UNREACHABLE for attempt in self.attempts)
+
+    @property
+    def history(self) -> History | None:
+        """That of the first look which dated the fault, or else of the latest."""
+        histories = [attempt.history for attempt in self.attempts if attempt.history]
+        return next((it for it in histories if it.began_at), histories[-1] if histories else None)
 
     @property
     def is_only_observed(self) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from typing import Any
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
@@ -13,7 +14,10 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.repair.run import Run
 
 from ..errors import BadInput
 from ..intake.signal import Runbook
+from ..settings import Settings
 from ..site.executor import Executor, Follower, Play
+from ..site.inventory import Inventory
+from ..telemetry import historian
 from .examined import Examined
 from .outcomes import outcome_of
 
@@ -26,7 +30,7 @@ class _Keeper(Follower):
         self.snapshot.update(result.get("snapshot", {}))
 
 
-def look(executor: Executor, node: str) -> Examined:
+def look(executor: Executor, settings: Settings, inventory: Inventory, node: str) -> Examined:
     keeper = _Keeper()
     played = executor.run(Play(Runbook.INVESTIGATE, [node]), keeper)
     outcome = outcome_of(played, node, Run(Runbook.INVESTIGATE))
@@ -35,6 +39,6 @@ def look(executor: Executor, node: str) -> Examined:
     run = outcome.run
     diagnosis = run.diagnosis or Diagnosis.of([could_not_check(outcome.message)])
     names = {name for full in (node, run.hostname or node) for name in (full, full.partition(".")[0])}
-    return Examined(
-        node, Snapshot.from_dict(keeper.snapshot), diagnosis, run.jobs if run.scheduler_read else None, names
-    )
+    snapshot, source = Snapshot.from_dict(keeper.snapshot), settings.prometheus
+    history = historian.recall(source, inventory, node, run, snapshot, datetime.now(UTC)) if source else None
+    return Examined(node, snapshot, diagnosis, run.jobs if run.scheduler_read else None, names, history)

@@ -91,6 +91,8 @@ def _after_look(incident: Incident, look: Attempt) -> NextStep:
     if choice.is_taken_out(incident):
         return _settle(State.HELD, incident.repairs[-1])
     runbook = _called_for(incident, look, diagnosis)
+    if slowdown := choice.slowdown_to_leave(incident, look, runbook):
+        return Settle(State.NO_ACTION, Ending.JOB_SLOWED, f"No runbook would help: {slowdown.summary}.")
     if runbook and only_looks:
         return Settle(
             State.HELD, Ending.ONLY_INVESTIGATED, f"{look.message} Only a look was requested, so none was run."

@@ -16,7 +16,7 @@ from ..intake.signal import Runbook
 from .awx import Awx
 from .fields import ExistingPath, FilePath, Listed, MayBeEmpty, Seconds, Section
 from .guards import FleetLimits, Mode, ModeRule, RackLimits
-from .service import Alertmanager, Notifications, Service
+from .service import Alertmanager, Notifications, Prometheus, Service
 
 FORMAT = 1
 TOKEN_VARIABLE = "GPU_RUNBOOKS_TOKEN"
@@ -54,6 +54,7 @@ class Settings(Section):
     service: Annotated[Service, MayBeEmpty] = Service()
     notifications: Annotated[Notifications, MayBeEmpty] = Notifications()
     alertmanager: Alertmanager | None = None
+    prometheus: Prometheus | None = None
     awx: Awx | None = None
 
     @property

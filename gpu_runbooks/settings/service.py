@@ -1,12 +1,13 @@
-"""What `serve` listens on, whom it trusts and whom it tells."""
+"""What `serve` listens on, whom it trusts, whom it tells and whom it asks."""
 
 from __future__ import annotations
 
 import re
 from datetime import time
+from string import Template
 from typing import Annotated, Self
 
-from pydantic import BeforeValidator, Field, SecretStr, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 
 from .fields import BaseUrl, FilePath, Listed, MayBeEmpty, Seconds, Section
 
@@ -45,16 +46,39 @@ class Notifications(Section):
     digest_at: Annotated[time, BeforeValidator(lambda value: re.sub(r"^(\d):", r"0\1:", str(value)))] = time(8)
 
 
-class Alertmanager(Section):
+class Endpoint(Section):
     url: BaseUrl
     token_file: FilePath | None = None
     username: str | None = None
     password_file: FilePath | None = None
     ca_file: FilePath | None = None
-    labels: Annotated[list[str], Listed, Field(min_length=1)] = ["Hostname", "hostname", "node", "instance"]
 
     @model_validator(mode="after")
     def _one_way_to_log_in(self) -> Self:
         if bool(self.username) != bool(self.password_file) or (self.username and self.token_file):
             raise ValueError("give token_file, or username with password_file")
         return self
+
+
+class Alertmanager(Endpoint):
+    labels: Annotated[list[str], Listed, Field(min_length=1)] = ["Hostname", "hostname", "node", "instance"]
+
+
+def _about_one_job(query: str) -> str:
+    """Otherwise another job's trouble would be taken for this one's."""
+    named = set(Template(query).get_identifiers())
+    if not named or not named <= {"job", "nodes"}:
+        raise ValueError('expected a query that picks its series by =~"$job" or =~"$nodes", and has no other $name')
+    return query
+
+
+JobQuery = Annotated[str, AfterValidator(_about_one_job)]
+LabelName = Annotated[str, Field(pattern=r"^[a-zA-Z_][a-zA-Z0-9_]*$")]
+
+
+class Prometheus(Endpoint):
+    labels: Annotated[list[LabelName], Listed, Field(min_length=1)] = ["Hostname", "hostname"]
+    window: Annotated[Seconds, Field(ge=600, le=7 * 86400)] = 86400
+    timeout: Annotated[Seconds, Field(le=20)] = 3
+    nccl_time: JobQuery | None = None
+    data_load_time: JobQuery | None = None

@@ -14,6 +14,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.base.process import P
 from ansible_collections.gpu.runbooks.plugins.module_utils.repair.run import Run
 
 from ..engine.incident import Attempt, Grant, Incident
+from ..telemetry.history import History
 from .book import Book, build
 from .tables import attempts, repairs
 
@@ -67,10 +68,12 @@ class Attempts(Book):
 
 def attempt_of(row: Mapping[Any, Any]) -> Attempt:
     reason = row["reason"] and Reason(row["reason"])
-    return build(Attempt, row, run=Run.from_dict(row["run"]), grant=Grant(**row["grant"] or {}), reason=reason)
+    run, history = Run.from_dict(row["run"]), row["history"] and History.model_validate(row["history"])
+    return build(Attempt, row, run=run, grant=Grant(**row["grant"] or {}), reason=reason, history=history)
 
 
 def _columns(attempt: Attempt) -> dict[str, Any]:
     plain = {name: value for name, value in vars(attempt).items() if name != "id"}
     reason = attempt.reason.value if attempt.reason else None
-    return plain | {"run": attempt.run.to_dict(), "grant": asdict(attempt.grant), "reason": reason}
+    history = attempt.history.model_dump(mode="json") if attempt.history else None
+    return plain | {"run": attempt.run.to_dict(), "grant": asdict(attempt.grant), "reason": reason, "history": history}

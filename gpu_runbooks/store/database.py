@@ -16,7 +16,7 @@ from ..settings import Settings
 from . import engines
 from .books import Books
 
-REVISION = 3
+REVISION = 4
 FILE_NAME = "gpu-runbooks.db"
 
 

@@ -118,6 +118,7 @@ attempts = Table(
     Column("snapshot", JSON),
     Column("output", Words),
     Column("grant", JSON),
+    Column("history", JSON(none_as_null=True)),
 )
 
 # Each repair that passed validation, by the serial of the board that it was for.

@@ -11,8 +11,8 @@ import httpx
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason, Status
 
-from ..settings.fields import read_secret, read_trust
 from ..settings.service import Alertmanager
+from ..site.endpoint import client_of
 from ..site.inventory import Inventory
 from ..store.audit import RUNNER
 from ..store.database import Store
@@ -33,13 +33,7 @@ class Silences:
 
     @classmethod
     def of(cls, store: Store, settings: Alertmanager) -> Silences:
-        trust = read_trust(settings.ca_file, "alertmanager.ca_file")
-        client = httpx.Client(base_url=f"{settings.url}/api/v2", timeout=10, verify=trust)
-        if settings.token_file:
-            client.headers["Authorization"] = f"Bearer {read_secret(settings.token_file, 'alertmanager.token_file')}"
-        if settings.username and settings.password_file:
-            client.auth = (settings.username, read_secret(settings.password_file, "alertmanager.password_file"))
-        return cls(store, settings.labels, client)
+        return cls(store, settings.labels, client_of(settings, "alertmanager", "/api/v2"))
 
     def keep_in_step(self, inventory: Inventory) -> None:
         """Raises httpx.HTTPError if Alertmanager does not go along."""

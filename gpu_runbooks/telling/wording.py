@@ -39,6 +39,9 @@ def settled(incident: Incident, now: datetime) -> Notice | None:
     key, happened, needed = f"{incident.name} {incident.state} {incident.reason}", incident.found, _needed(incident)
     if incident.reason == Gate.EXECUTOR_UNAVAILABLE:
         key = f"{incident.reason} {now:%F %H}"
+    elif incident.reason == Ending.JOB_SLOWED:
+        # Every node of the job ends so, and one notice will do.
+        key = f"{incident.reason} {[job.id for job in incident.attempts[-1].run.jobs] or incident.node} {now:%F %H}"
     elif (request := incident.request) and incident.reason == Reason.APPROVAL_NEEDED.value:
         key += f" {request.id}"
         happened += [line for line in request.evidence if line not in happened]
@@ -92,7 +95,7 @@ def _tier(incident: Incident) -> Tier | None:
             return Tier.NOTIFY if incident.reason in _HELD_QUIETLY or incident.is_only_observed else Tier.PAGE
         case State.NO_ACTION:
             # False alarms are counted in the digest.
-            return Tier.NOTIFY if incident.reason == Reason.CHECK_MODE.value else None
+            return Tier.NOTIFY if incident.reason in (Reason.CHECK_MODE.value, Ending.JOB_SLOWED) else None
         case _:
             return Tier.NOTIFY
 

@@ -23,13 +23,14 @@ def test_the_migrations_give_todays_schema(store):
         assert context.get_current_revision() == str(database.REVISION)
 
 
-@pytest.mark.parametrize("revision", [1, 2])
+@pytest.mark.parametrize("revision", [1, 2, 3])
 def test_an_older_database_is_migrated_whole_and_its_incident_goes_on(store, make_fleet, revision):
     then, old = datetime.fromisoformat("2027-01-04 11:00"), MetaData()
     incident = {"node": "n1", "listens_to": "n1", "state": "waiting", "version": 3, "reason": "jobs_running"}
     attempt = {"runbook": RESET, "owner": {}, "signals_seen": 1, "reason": "jobs_running", "message": "", "phases": {}}
     rows = {
-        "incidents": {**incident, "message": "Waiting.", "opened_at": then, "wake_at": then},
+        "incidents": {**incident, "message": "Waiting.", "opened_at": then, "wake_at": then}
+        | ({"is_out": True} if revision > 2 else {}),
         "signals": {"incident_id": 1, "received_at": then, "body": {"node": "n1", "xid": 119}},
         "attempts": {**attempt, "incident_id": 1, "started_at": then, "run": {"runbook": RESET, "fenced": True}},
     }

@@ -70,6 +70,8 @@ class Finding(Record):
     advice: str = ""
     # Only validation at the deep level closes it.
     needs_deep_proof: bool = False
+    # Where the kernel log first has it, if that is after the last repair.
+    logged_since: Optional[int] = None
 
     @property
     def yields_to_reset(self) -> bool:

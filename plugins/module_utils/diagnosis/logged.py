@@ -25,7 +25,9 @@ def find(snapshot: Snapshot, memory: Memory) -> list[Finding]:
         telling = _telling(group, snapshot)
         count = sum(event.count for event in telling)
         candidates = [_finding(event, count, snapshot) for event in telling]
-        findings += Diagnosis.of(candidates).findings[:1]
+        firsts = (it.first for it in telling if it.first > memory.watermark(it.pci, snapshot.boot_id))
+        since = min(firsts, default=None)
+        findings += [replace(worst, logged_since=since) for worst in Diagnosis.of(candidates).findings[:1]]
     return findings
 
 
