@@ -18,6 +18,7 @@ options:
       query: Only read the node's state.
       fenced: No new work starts.
       quarantined: As V(fenced), with a mark that repairs leave alone.
+      borrowed: As V(fenced), but only for an idle node. The fence is lifted again if work has slipped in.
       restarting: As V(fenced), with a mark that says that the node is about to go down.
       drained: The fence is still ours and no work is left.
       job_restarted: One job has been moved off the node, which needs no fence.

@@ -20,6 +20,12 @@ PAGE_RETIREMENT = "page_retirement"
 RESTART_JOB = "restart_job"
 RETURN_TO_SERVICE = "return_to_service"
 MAINTAIN = "maintain"
+HEALTH_CHECK = "health_check"
+BURN_IN = "burn_in"
+# These test a node that has no known fault, and have limits of their own on how many nodes.
+TESTS = (HEALTH_CHECK, BURN_IN)
+# A person vouches for the node, so these take its open faults for mended until they show again.
+RETURNS = (RETURN_TO_SERVICE, BURN_IN)
 RESTARTS = (REBOOT, POWER_CYCLE)
 # These leave the node in service.
 MITIGATIONS = (POWER_CAP, RESTART_JOB)

@@ -7,6 +7,7 @@ from typing import Collection
 from .finding import (
     DRIVER_RELOAD,
     GPU_RESET,
+    HEALTH_CHECK,
     PAGE_RETIREMENT,
     POWER_CYCLE,
     QUARANTINE,
@@ -45,4 +46,5 @@ def choose(diagnosis: Diagnosis, failed: Collection[str], on_probation: Collecti
 
 def finisher(unfinished: str | None) -> str | None:
     """With no fault left, any repair only validates and releases. What a person began is theirs to finish."""
-    return GPU_RESET if rung(unfinished) is not None and unfinished != RMA else None
+    is_ours = unfinished == HEALTH_CHECK or (rung(unfinished) is not None and unfinished != RMA)
+    return GPU_RESET if is_ours else None

@@ -15,6 +15,8 @@ _ENDINGS = {
     finding.RMA: (Reason.CASE_FILED, f"The node is out of service, and its RMA case is filed. {_WHEN_MENDED}"),
     finding.RETURN_TO_SERVICE: (Reason.RETURNED, "Burnt in and back in service."),
     finding.MAINTAIN: (Reason.MAINTAINED, "Changed, validated and back in service."),
+    finding.HEALTH_CHECK: (Reason.TESTED, "It passed the deep test, and is back in service."),
+    finding.BURN_IN: (Reason.ACCEPTED, "Burnt in, accepted and in service."),
     finding.POWER_CAP: (Reason.POWER_LIMIT_SET, "The node stays in service. A cap lasts until it is lifted."),
     finding.RESTART_JOB: (Reason.JOB_RESTARTED, "The job is back in the queue, and the node stays in service."),
 }

@@ -11,13 +11,13 @@ from typing import List
 from ..base import host
 from ..base.outcome import Reason, Stop
 from ..base.records import Record
-from ..diagnosis.finding import MAINTAIN, POWER_CYCLE, RETURN_TO_SERVICE
+from ..diagnosis.finding import BURN_IN, MAINTAIN, POWER_CYCLE, RETURN_TO_SERVICE, RETURNS
 from ..repair.run import Run
 from .marker import Marker
 from .scheduler import Job, NodeState, Restart, Scheduler
 
 # No repair adopts these, so a run that fails or dies leaves the node to a person.
-_KEPT_STAGES = {RETURN_TO_SERVICE: "quarantined", MAINTAIN: "maintaining"}
+_KEPT_STAGES = {RETURN_TO_SERVICE: "quarantined", MAINTAIN: "maintaining", BURN_IN: "burning-in"}
 
 
 @dataclass
@@ -65,7 +65,7 @@ class Fence:
     def look(self) -> bool:
         state = self.scheduler.read()
         self.require_same_machine(state)
-        self.run.scheduler_read, self.run.jobs = True, state.work
+        self.run.scheduler_read, self.run.jobs, self.run.fence_reason = True, state.work, state.reason
         self.run.fenced = state.fenced and Marker.parse(state.reason) is not None
         self.run.fenced_by_other = state.fenced and not self.run.fenced
         reason = f" ({state.reason})" if state.reason else ""
@@ -157,7 +157,7 @@ class Fence:
     def _claim(self, state: NodeState, stage: str) -> Marker | None:
         """Our earlier marker, if the fence has one. Raises Stop if the node is not ours to fence."""
         earlier = Marker.parse(state.reason)
-        decides = stage == "quarantined" or self.run.runbook == RETURN_TO_SERVICE
+        decides = stage == "quarantined" or self.run.runbook in RETURNS
         kept_from_us = [kept for runbook, kept in _KEPT_STAGES.items() if runbook != self.run.runbook]
         ours = earlier is not None and (decides or earlier.stage not in kept_from_us)
         handed_over = state.fenced and self.policy.take_over

@@ -9,6 +9,7 @@ from ..base.settings import Settings
 from ..diagnosis.finding import MAINTAIN, RESTARTS
 from ..repair.run import Run
 from ..step import Module, given
+from .borrowing import borrow
 from .drain import Drain, restart_one
 from .fence import Fence, Policy
 from .gpu_operator import GpuOperator
@@ -48,6 +49,7 @@ _STATES: dict[str, Callable[[Fence, str], bool]] = {
     "query": lambda fence, _: fence.look(),
     "fenced": lambda fence, _: fence.put_up(),
     "quarantined": lambda fence, _: fence.put_up("quarantined"),
+    "borrowed": lambda fence, _: borrow(fence),
     "restarting": _announce_restart,
     "drained": lambda fence, _: Drain(fence).wait(),
     "job_restarted": restart_one,

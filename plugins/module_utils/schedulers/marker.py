@@ -6,7 +6,7 @@ import re
 import zlib
 from dataclasses import dataclass
 
-_STAGES = "repairing|restarting|held|maintaining|quarantined"
+_STAGES = "repairing|restarting|held|burning-in|maintaining|quarantined"
 _MARKER = re.compile(rf"gpu-runbooks\[([\w.-]+)/(\w+)\] ({_STAGES}): (.*?)(?: ; was: (.*))? #\w{{4}}")
 _UNSAFE = re.compile(r"[^\w .,:()/+=@-]+", re.ASCII)
 

@@ -76,6 +76,10 @@ RULES: dict[str, Rule] = {
     "load_slow_memory": fault(QUARANTINE, "its memory is far slower than its peers'", confidence=MEDIUM),
     "load_slow_copies": watch("it copies to or from the host far slower than its peers"),
     "load_slow_clock": watch("its clock under load is far below its peers'"),
+    # A burn-in.
+    "load_throttled": fault(QUARANTINE, "heat slowed its clocks under load", _INSPECT),
+    "below_peers": fault(QUARANTINE, "it falls short of its peers under load", confidence=MEDIUM),
+    "nccl_failed": fault(QUARANTINE, "the NCCL test failed", "Run it again with NCCL_DEBUG=INFO."),
     # What only DCGM can tell.
     "dcgm_setup": watch("DCGM objects to the node's setup, not to a GPU"),
     "dcgm_warning": watch("DCGM warns"),
