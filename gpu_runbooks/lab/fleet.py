@@ -36,6 +36,8 @@ _SHORT_DEADLINES = {
     "runbook_down_after": 1,
     "runbook_checkpoint_grace": 1,
     "runbook_burn_in_level": "standard",
+    "health_check_level": "standard",
+    "burn_in_seconds": 2,
 }
 
 
@@ -170,6 +172,7 @@ class Lab:
             },
             "runbook_bmc_environment": {"PATH": str(self.folder / "bin")},
             "runbook_rma_dir": str(self.folder / "state/rma"),
+            "burn_in_report_dir": str(self.folder / "state/burn-in"),
             "runbook_adopt_reasons": ["NHC: *"],
             **_SHORT_DEADLINES,
         }
