@@ -126,6 +126,7 @@ class Machine:
     overwritten: int = 0
     drain_reason: str | None = None
     drained_at: float = 0
+    slurm_comment: str = ""
     # Disruptive actions that took effect, and every changing command that succeeded.
     actions: list[str] = field(default_factory=list)
     commands: list[str] = field(default_factory=list)

@@ -95,6 +95,10 @@ class Run(Record):
     awaits_boot: bool = False
     fenced: bool = False
     fenced_by_other: bool = False
+    # It is a spare that stands in for nobody, so the fleet does not miss it.
+    is_spare: bool = False
+    # The spare that is in service in its place.
+    stand_in: Optional[str] = None
     acted: bool = False
     validated: bool = False
     steps: List[Step] = field(default_factory=list)
