@@ -17,6 +17,8 @@ _ENDS = {Status.RECOVERED: State.RECOVERED, Status.MITIGATED: State.MITIGATED, S
 _NO_MEANS = (Reason.DRIVER_BROKEN, Reason.NO_BMC)
 _WAITS = (Status.DRAINING, Status.WAITING, Status.BUSY)
 _INTERRUPTIONS_ALLOWED = 3
+# A request for one of these asks for no repair. Deep tests and burn-ins are started by a person or a schedule.
+_LOOKS = {Runbook.INVESTIGATE, Runbook.HEALTH_CHECK, Runbook.BURN_IN}
 
 
 @dataclass(frozen=True)
@@ -72,14 +74,19 @@ def only_releases(incident: Incident, runbook: str) -> bool:
 def _go_on(incident: Incident, last: Attempt) -> Start:
     """A request that has come since is heeded first."""
     requests = {signal.runbook for signal in incident.signals[last.signals_seen :]}
-    if Runbook.QUARANTINE in requests or requests == {Runbook.INVESTIGATE}:
+    if Runbook.QUARANTINE in requests or _are_looks(requests):
         return Start(Runbook.INVESTIGATE)
     return Start(last.runbook)
 
 
+def _are_looks(requests: set[Runbook | None]) -> bool:
+    return bool(requests) and requests <= _LOOKS
+
+
 def _after_look(incident: Incident, look: Attempt) -> NextStep:
     diagnosis = look.run.diagnosis
-    only_looks = {signal.runbook for signal in incident.newest_signals(look.signals_seen)} == {Runbook.INVESTIGATE}
+    requests = {signal.runbook for signal in incident.newest_signals(look.signals_seen)}
+    only_looks = _are_looks(requests)
     if look.reason is not Reason.DIAGNOSED or diagnosis is None:
         if choice.is_taken_out(incident):
             return _settle(State.HELD, incident.repairs[-1])
@@ -93,6 +100,9 @@ def _after_look(incident: Incident, look: Attempt) -> NextStep:
     runbook = _called_for(incident, look, diagnosis)
     if slowdown := choice.slowdown_to_leave(incident, look, runbook):
         return Settle(State.NO_ACTION, Ending.JOB_SLOWED, f"No runbook would help: {slowdown.summary}.")
+    if Runbook.BURN_IN in requests and not runbook:
+        advice = f"The runner starts no burn-in: run the playbook burn_in with --limit {incident.node}."
+        return Settle(State.HELD, Ending.NEEDS_A_PERSON, f"{look.message} {advice}")
     if runbook and only_looks:
         return Settle(
             State.HELD, Ending.ONLY_INVESTIGATED, f"{look.message} Only a look was requested, so none was run."

@@ -41,6 +41,8 @@ def suggest(signals: Iterable[Signal], policy_of: Callable[[str], Policy] = lamb
 
 
 def _choose(signal: Signal, policy: Policy) -> tuple[str | None, str]:
+    if signal.runbook is Runbook.BURN_IN:
+        return signal.runbook, "requested; the runner only looks, and leaves the playbook to a person"
     if signal.runbook:
         return signal.runbook, "requested; the guards still apply"
     if signal.xid and signal.fault in (None, Fault.XID, Fault.UNKNOWN):
