@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import statistics
 from collections.abc import Iterator, Mapping
+from datetime import timedelta
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
@@ -25,6 +27,7 @@ from .context import Context
 
 _PREFIX = "gpu_runbooks_"
 _PHASE_BUCKETS = (1, 2, 5, 10, 30, 60, 120, 300, 600, 1200, 3600)
+_RECOVERY_WINDOW = timedelta(days=7)
 
 
 class Meter(Watcher, Collector):
@@ -58,7 +61,7 @@ class Meter(Watcher, Collector):
         yield _by("mode", modes, "mode", "1 for the mode that holds where no rule says otherwise.")
         try:
             with self._context.store.reading() as books:
-                stored = [*_incidents(books), *self._guards(books)]
+                stored = [*_incidents(books), *_times(books), *self._guards(books)]
         except StoreDown:
             stored = []
         yield GaugeMetricFamily(f"{_PREFIX}database_up", "Whether the database answers.", bool(stored))
@@ -91,6 +94,20 @@ def _incidents(books: Books) -> Iterator[Metric]:
     waited = (books.now - (figures.oldest_request() or books.now)).total_seconds()
     yield GaugeMetricFamily(f"{_PREFIX}approval_oldest_seconds", "Age of the oldest pending request.", waited)
     yield GaugeMetricFamily(f"{_PREFIX}notifications_unsent", "Notices in the outbox.", figures.notices_unsent())
+
+
+def _times(books: Books) -> Iterator[Metric]:
+    ages = GaugeMetricFamily(
+        f"{_PREFIX}unresolved_seconds",
+        "Age of each incident that is going on, or whose node is still out of service.",
+        labels=["incident", "node", "state", "reason"],
+    )
+    for it in books.figures.unresolved():
+        ages.add_metric([str(it.id), it.node, it.state, it.reason or ""], (books.now - it.opened_at).total_seconds())
+    yield ages
+    times = books.figures.recovery_seconds(books.now - _RECOVERY_WINDOW)
+    summary = {"mean": statistics.fmean(times), "median": statistics.median(times)} if times else {}
+    yield _by("statistic", summary, "recovery_seconds", "From opening to recovery, over the past seven days.")
 
 
 def _by(

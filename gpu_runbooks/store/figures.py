@@ -45,6 +45,12 @@ class Figures(Book):
     def ended_between(self, start: datetime, end: datetime) -> list[Brief]:
         return self._briefs(incidents.c.ended_at > start, incidents.c.ended_at <= end)
 
+    def recovery_seconds(self, since: datetime) -> list[float]:
+        """From opening to end, for each incident that has ended as recovered since then."""
+        is_wanted = incidents.c.state == State.RECOVERED, incidents.c.ended_at > since
+        rows = self.connection.execute(select(incidents.c.opened_at, incidents.c.ended_at).where(*is_wanted))
+        return [(ended - opened).total_seconds() for opened, ended in rows]
+
     def unresolved(self) -> list[Brief]:
         return self._briefs(or_(incidents.c.listens_to.is_not(None), incidents.c.is_out))
 
