@@ -7,6 +7,8 @@ plugin_routing:
       action_plugin: gpu.runbooks.step
     power_cap:
       action_plugin: gpu.runbooks.step
+    readiness:
+      action_plugin: gpu.runbooks.step
     reload:
       action_plugin: gpu.runbooks.step
     rma_evidence:

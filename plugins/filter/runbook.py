@@ -42,6 +42,10 @@ def next_rung(look: Mapping[str, Any]) -> dict[str, Any]:
     return {"runbook": runbook, "role": role, "is_drastic": runbook in ladder.DRASTIC, "outcome": _published(otherwise)}
 
 
+def with_spares(ended: Mapping[str, Any], result: Mapping[str, Any]) -> dict[str, Any]:
+    return _published(conclusion.with_spares(Outcome.from_dict(ended), result))
+
+
 def _published(ended: Outcome) -> dict[str, Any]:
     return {**ended.to_dict(), "succeeded": ended.status.succeeded, "held": ended.held, "account": ended.account}
 
@@ -62,4 +66,11 @@ def checkup(
 
 class FilterModule:
     def filters(self) -> dict[str, Callable[..., Any]]:
-        return {"checkup": checkup, "new_run": new_run, "next_rung": next_rung, "outcome": outcome, "refusal": refusal}
+        return {
+            "checkup": checkup,
+            "new_run": new_run,
+            "next_rung": next_rung,
+            "outcome": outcome,
+            "refusal": refusal,
+            "with_spares": with_spares,
+        }

@@ -107,9 +107,12 @@ class Cluster(Daemons):
         """Leaves only a new gpu01, Ready with 8 GPUs."""
         for collection in (PODS, JOBS, BUDGETS, "/api/v1/nodes"):
             self.api("DELETE", collection, {"gracePeriodSeconds": 0, "propagationPolicy": "Background"})
+        self.add_node("gpu01")
+
+    def add_node(self, name):
         gpus = {"nvidia.com/gpu": "8"}
         status = {"conditions": READY, "capacity": gpus, "allocatable": gpus}
-        self.api("POST", "/api/v1/nodes", {"metadata": {"name": "gpu01"}, "status": status})
+        self.api("POST", "/api/v1/nodes", {"metadata": {"name": name}, "status": status})
 
     def node(self):
         return self.api("GET", NODE)

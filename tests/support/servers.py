@@ -92,9 +92,9 @@ class Daemons:
     def __init__(self, folder, environment):
         self.folder, self.environment, self.daemons = folder, environment, {}
 
-    def spawn(self, name, *arguments):
-        with (self.folder / f"{name}.log").open("w") as log:
-            self.daemons[name] = subprocess.Popen(
+    def spawn(self, name, *arguments, known_as=None):
+        with (self.folder / f"{known_as or name}.log").open("w") as log:
+            self.daemons[known_as or name] = subprocess.Popen(
                 [name, *arguments], cwd=self.folder, env=self.environment, stdout=log, stderr=log
             )
 

@@ -1,4 +1,4 @@
-"""A real Slurm of one node, gpu01, in a folder."""
+"""A real Slurm in a folder. Its nodes are gpu01 and, on request, gpu02 and so on."""
 
 import getpass
 import os
@@ -16,9 +16,9 @@ SlurmdUser={user}
 AuthInfo=socket={folder}/munge.sock
 CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
 StateSaveLocation={folder}/state
-SlurmdSpoolDir={folder}/spool
+SlurmdSpoolDir={folder}/spool-%n
 SlurmctldPidFile={folder}/slurmctld.pid
-SlurmdPidFile={folder}/slurmd.pid
+SlurmdPidFile={folder}/slurmd-%n.pid
 ProctrackType=proctrack/linuxproc
 SelectType=select/cons_tres
 SlurmdParameters=config_overrides
@@ -26,20 +26,23 @@ SchedulerParameters=batch_sched_delay=0,sched_interval=1
 MessageTimeout=3
 MailProg=/bin/true
 RebootProgram=/bin/true
-NodeName=gpu01 NodeHostname=localhost NodeAddr=127.0.0.1 Port={node_port} CPUs=4
+{nodes}
 PartitionName=gpu Nodes=ALL Default=YES
 """
+_NODE = "NodeName={} NodeHostname=localhost NodeAddr=127.0.0.1 Port={} CPUs=4"
 
 
 class Cluster(Daemons):
-    def __init__(self, folder):
+    def __init__(self, folder, nodes=1):
         assert socket.gethostname() == "localhost", "run this under .ci/isolated, so that Slurm has only loopback"
+        self.names = [f"gpu{number:02}" for number in range(1, nodes + 1)]
         self.variables = {"SLURM_CONF": str(folder / "slurm.conf")}
         super().__init__(folder, {**os.environ, **self.variables})
 
     def start(self):
         folder = self.folder
-        ports = {"controller_port": free_port(), "node_port": free_port()}
+        nodes = "\n".join(_NODE.format(name, free_port()) for name in self.names)
+        ports = {"controller_port": free_port(), "nodes": nodes}
         (folder / "slurm.conf").write_text(_CONFIG.format(folder=folder, user=getpass.getuser(), **ports))
         self.run("mungekey", "--create", f"--keyfile={folder}/munge.key")
         files = {"key-file": "key", "socket": "sock", "pid-file": "pid", "seed-file": "seed"}
@@ -49,14 +52,19 @@ class Cluster(Daemons):
         until((folder / "munge.sock").exists)
         self.spawn("slurmctld", "-D")
         self.spawn("slurmd", "-D", "-N", "gpu01")
-        until(lambda: "State=IDLE " in execute("scontrol", "show", "node", env=self.environment).stdout)
+        for name in self.names[1:]:
+            self.spawn("slurmd", "-D", "-N", name, known_as=f"slurmd-{name}")
+        until(self.is_idle)
 
-    def update(self, *settings):
-        self.run("scontrol", "update", "NodeName=gpu01", *settings)
+    def is_idle(self):
+        return execute("scontrol", "show", "node", env=self.environment).stdout.count("State=IDLE ") == len(self.names)
 
-    def node(self):
+    def update(self, *settings, node="gpu01"):
+        self.run("scontrol", "update", f"NodeName={node}", *settings)
+
+    def node(self, name="gpu01"):
         """State and reason by sinfo, which the product does not use."""
-        return tuple(self.run("sinfo", "--noheader", "--Node", "--format=%T|%E").split("|", 1))
+        return tuple(self.run("sinfo", "--noheader", "--Node", f"--nodes={name}", "--format=%T|%E").split("|", 1))
 
     def start_job(self, *options, prelude=":"):
         """It runs until finish_job."""

@@ -10,6 +10,14 @@ from . import disk
 from .machine import Machine
 from .refusal import Refusal
 
+# The last words of scontrol's commands that name no node.
+FOR_EVERY_NODE = ("node", "reconfigure")
+
+
+def every_node(lab: Path, arguments: Sequence[str]) -> str:
+    folders = sorted((lab / "nodes").iterdir()) if "show" in arguments else []
+    return "".join(_show(disk.load(folder)) for folder in folders)
+
 
 def node_folder(lab: Path, arguments: Sequence[str]) -> Path:
     if arguments[-1].isdecimal():
@@ -53,7 +61,9 @@ def scontrol(machine: Machine, arguments: list[str]) -> str:
         return _show(machine)
     named = _options(arguments)
     state = named.get("state", "").upper()
-    if state == "DRAIN" and named.get("reason"):
+    if "comment" in named:
+        machine.slurm_comment = named["comment"]
+    elif state == "DRAIN" and named.get("reason"):
         if machine.drain_reason is None:
             machine.drained_at = time.time()
         machine.drain_reason = named["reason"]
@@ -82,7 +92,8 @@ def _show(machine: Machine) -> str:
         reason = f"   Reason={machine.drain_reason} [root@{stamp}]\n"
     if not machine.reachable:
         state.append("NOT_RESPONDING")
-    return f"NodeName={machine.name} Arch=x86_64\n   State={'+'.join(state)} ThreadsPerCore=1 Weight=1\n{reason}\n"
+    comment = f"   Comment={machine.slurm_comment}\n" if machine.slurm_comment else ""
+    return f"NodeName={machine.name} Arch=x86_64\n   State={'+'.join(state)} ThreadsPerCore=1\n{reason}{comment}\n"
 
 
 def _options(arguments: Sequence[str]) -> dict[str, str]:

@@ -7,7 +7,7 @@ from typing import Any, Mapping
 
 from ..base.outcome import Reason
 from ..diagnosis import finding, ladder
-from .run import Outcome, Run
+from .run import FACT, Outcome, Run
 
 _WHEN_MENDED = "When it is mended, run return_to_service."
 _ENDINGS = {
@@ -29,7 +29,19 @@ def conclude(node: str, run: Run, failure: Mapping[str, Any], failed_task: str, 
         run = replace(run, fenced=False, fenced_by_other=reason is Reason.FOREIGN_FENCE)
     if run.fenced and not reason.status.succeeded:
         message += " The node stays fenced."
+    if run.is_spare:
+        message = message.replace("back in service", "back in its spare pool")
     return Outcome(node, reason.status, reason, message, run)
+
+
+def with_spares(outcome: Outcome, result: Mapping[str, Any]) -> Outcome:
+    """result is the spare module's. Whatever became of the pool, the node's own status stands."""
+    handed_on = result.get("run") or result.get("ansible_facts", {}).get(FACT)
+    run = Run.from_dict(handed_on or outcome.run.to_dict())
+    if result.get("failed"):
+        run.note("spare", f"the pool is not settled: {str(result.get('msg')).rstrip('.')}")
+    said = "; ".join(step.summary for step in run.steps[len(outcome.run.steps) :])
+    return replace(outcome, run=run, message=outcome.message + (f" Spares: {said}." if said else ""))
 
 
 def after_look(look: Outcome) -> tuple[str | None, Outcome]:

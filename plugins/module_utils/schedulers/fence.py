@@ -13,7 +13,7 @@ from ..base.outcome import Reason, Stop
 from ..base.records import Record
 from ..diagnosis.finding import BURN_IN, MAINTAIN, POWER_CYCLE, RETURN_TO_SERVICE, RETURNS
 from ..repair.run import Run
-from .marker import Marker
+from .marker import Marker, is_parked
 from .scheduler import Job, NodeState, Restart, Scheduler
 
 # No repair adopts these, so a run that fails or dies leaves the node to a person.
@@ -66,8 +66,11 @@ class Fence:
         state = self.scheduler.read()
         self.require_same_machine(state)
         self.run.scheduler_read, self.run.jobs, self.run.fence_reason = True, state.work, state.reason
-        self.run.fenced = state.fenced and Marker.parse(state.reason) is not None
-        self.run.fenced_by_other = state.fenced and not self.run.fenced
+        # A parked spare is where it belongs.
+        is_out = state.fenced and not is_parked(state)
+        self.run.fenced = is_out and Marker.parse(state.reason) is not None
+        self.run.fenced_by_other = is_out and not self.run.fenced
+        self.run.is_spare = state.tag.is_reserve
         reason = f" ({state.reason})" if state.reason else ""
         self.run.note("scheduler", f"{state.state}{reason}, with {listing(state.work) or 'no work'}")
         return False
@@ -75,6 +78,7 @@ class Fence:
     def put_up(self, stage: str = "repairing") -> bool:
         state = self.scheduler.read()
         self.require_same_machine(state)
+        self.run.is_spare = state.tag.is_reserve
         earlier = self.own(state) if self.run.fenced and not self.check_mode else self._claim(state, stage)
         is_repeat = earlier is not None and earlier.stage == stage == "quarantined"
         if self.run.node_is_down and not self.run.fenced and stage != "quarantined":
@@ -104,7 +108,7 @@ class Fence:
 
     def release(self) -> bool:
         if self.check_mode:
-            self.run.note("release", "would be released if it passes")
+            self.run.note("release", f"would be {'parked again' if self.run.is_spare else 'released'} if it passes")
             return True
         if not self.run.validated:
             raise Stop(Reason.NOT_VALIDATED, "The node was not validated in this run. Run the validate step first.")
@@ -115,6 +119,12 @@ class Fence:
         if state.shortfall:
             raise Stop(Reason.RELEASE_FAILED, f"The scheduler lacks GPUs: {state.shortfall}. Check its device plugin.")
         self.require_lease()
+        self.run.is_spare = state.tag.is_reserve
+        if self.run.is_spare:
+            self.scheduler.fence(str(Marker.for_spare(self.run.incident, self.run.id, state.tag.pool)))
+            self.run.fenced = False
+            self.run.note("release", f"parked again in the pool {state.tag.pool}")
+            return True
         self.scheduler.release()
         state = self._await_response()
         if state.fenced or not state.responding:
@@ -129,7 +139,7 @@ class Fence:
     def hold(self, why: str) -> bool:
         """Says in the scheduler's own list why the node is still out."""
         marker = Marker.parse(self.scheduler.read().reason)
-        if not marker or marker.run != self.run.id or marker.stage in ("held", "quarantined"):
+        if not marker or marker.run != self.run.id or marker.stage in ("held", "quarantined", "spare"):
             return False
         if not self.check_mode:
             self.scheduler.fence(
@@ -140,7 +150,7 @@ class Fence:
     def require_same_machine(self, state: NodeState) -> None:
         """A wrong name would drain one node and reset another."""
         own = self.run.hostname
-        if own and state.names and not self.policy.trust_node_name and not any(_is_host(own, it) for it in state.names):
+        if not (self.policy.trust_node_name or is_same_machine(own, state)):
             advice = "Correct runbook_scheduler_node, or set runbook_scheduler_node_trusted if it is right."
             known = " and ".join(dict.fromkeys(state.names))
             raise Stop(Reason.BAD_SETTING, f"The scheduler's node is {known}, but this machine is {own}. {advice}")
@@ -207,6 +217,11 @@ def _require_no_obstacle(state: NodeState) -> None:
     if state.obstacle:
         advice = "It is left alone; run again when that is over."
         raise Stop(Reason.SCHEDULER_STATE, f"The scheduler has the node as {state.state} ({state.obstacle}). {advice}")
+
+
+def is_same_machine(hostname: str | None, state: NodeState) -> bool:
+    """As far as can be told."""
+    return not hostname or not state.names or any(_is_host(hostname, name) for name in state.names)
 
 
 def _is_host(hostname: str, name: str) -> bool:

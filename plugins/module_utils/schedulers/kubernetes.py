@@ -9,8 +9,10 @@ from . import kubectl
 from .gpu_operator import driver_upgrade, gpu_counts, shortfall
 from .kubectl import FIELD_MANAGER, Kubectl, Object
 from .scheduler import Job, NodeState, Restart
+from .tag import Tag
 
 ANNOTATION = "gpu-runbooks/fence"
+TAG_ANNOTATION = "gpu-runbooks/spares"
 
 # Any other controller may take the loss of a pod as the failure of all its work.
 _REPLACING_CONTROLLERS = ("ReplicaSet", "StatefulSet", "ReplicationController")
@@ -29,6 +31,7 @@ def parse(node: Object, pods: Sequence[Object], *, every_pod: bool, expected_gpu
         responding=ready,
         shortfall=shortfall(node, expected_gpus),
         names=[name for name in dict.fromkeys(names) if name],
+        tag=Tag.find(kubectl.annotations_of(node).get(TAG_ANNOTATION, "")),
     )
 
 
@@ -148,6 +151,16 @@ class Kubernetes:
     def read(self) -> NodeState:
         self._seen = self._kubectl.node()
         return parse(self._seen, self._kubectl.pods(), every_pod=self._every_pod, expected_gpus=self._expected_gpus)
+
+    def survey(self) -> dict[str, NodeState]:
+        nodes = self._kubectl.get("nodes", "--show-managed-fields")["items"]
+        return {node["metadata"]["name"]: parse(node, (), every_pod=False, expected_gpus=0) for node in nodes}
+
+    def tag(self, tag: Tag) -> None:
+        self._seen = self._kubectl.patch_node(
+            self._seen or self._kubectl.node(),
+            lambda _: {"metadata": {"annotations": {TAG_ANNOTATION: str(tag) or None}}},
+        )
 
     def fence(self, reason: str) -> None:
         def cordon(node: Object) -> Object:

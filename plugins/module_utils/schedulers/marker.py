@@ -6,7 +6,12 @@ import re
 import zlib
 from dataclasses import dataclass
 
-_STAGES = "repairing|restarting|held|burning-in|maintaining|quarantined"
+from .scheduler import NodeState
+
+# The check that Slurm runs has found a fault, and no repair has begun.
+FOUND = "found"
+_SPARE = "spare"
+_STAGES = f"{FOUND}|{_SPARE}|repairing|restarting|held|burning-in|maintaining|quarantined"
 _MARKER = re.compile(rf"gpu-runbooks\[([\w.-]+)/(\w+)\] ({_STAGES}): (.*?)(?: ; was: (.*))? #\w{{4}}")
 _UNSAFE = re.compile(r"[^\w .,:()/+=@-]+", re.ASCII)
 
@@ -26,9 +31,18 @@ class Marker:
         match = _MARKER.fullmatch(reason)
         return cls(*match.groups(default="")) if match and reason == _sealed(reason.rpartition(" #")[0]) else None
 
+    @classmethod
+    def for_spare(cls, incident: str, run: str, pool: str) -> Marker:
+        return cls(incident, run, _SPARE, f"parked in the pool {pool}")
+
     def __str__(self) -> str:
         was = f" ; was: {_plain(self.was)}" if self.was else ""
         return _sealed(f"gpu-runbooks[{self.incident}/{self.run}] {self.stage}: {_plain(self.why)}{was}")
+
+
+def is_parked(state: NodeState) -> bool:
+    marker = Marker.parse(state.reason)
+    return state.fenced and marker is not None and marker.stage == _SPARE
 
 
 def _sealed(text: str) -> str:

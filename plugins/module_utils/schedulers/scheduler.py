@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import List, Optional, Protocol, Sequence
 
 from ..base.records import Record
+from .tag import Tag
 
 
 @dataclass
@@ -58,6 +59,7 @@ class NodeState(Record):
     shortfall: Optional[str] = None
     # The names and addresses that the scheduler has for it. Empty where the scheduler is the node itself.
     names: List[str] = field(default_factory=list)
+    tag: Tag = field(default_factory=Tag)
 
 
 class Scheduler(Protocol):
@@ -74,3 +76,12 @@ class Scheduler(Protocol):
 
     def restart(self, jobs: Sequence[Job], how: Restart) -> dict[str, str]:
         """Has each job start again elsewhere. Gives, by id, why any was left running; the caller may ask again."""
+
+
+class PoolScheduler(Scheduler, Protocol):
+    """One that has other nodes to offer."""
+
+    def survey(self) -> dict[str, NodeState]:
+        """Every node at one moment, by name. Their work is not listed."""
+
+    def tag(self, tag: Tag) -> None: ...

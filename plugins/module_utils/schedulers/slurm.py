@@ -8,11 +8,14 @@ from typing import Sequence
 from ..base import host
 from ..base.outcome import Reason, Stop
 from .scheduler import Job, NodeState, Restart
+from .tag import Tag
 
 # One node: scontrol would expand a list, a range or ALL.
 _NODE_NAME = re.compile(r"(?!all$)\w[\w.-]*", re.IGNORECASE | re.ASCII)
 _STATE = re.compile(r"^ +State=(\S+)", re.MULTILINE)
 _REASON = re.compile(r"^ +Reason=(.*?)(?: \[[^\s\[]+@[^\]\n]+\])?$", re.MULTILINE)
+_COMMENT = re.compile(r"^ +Comment=(.*?)(?=\n +\w+=|\s*\Z)", re.MULTILINE | re.DOTALL)
+_NODE_START = re.compile(r"^NodeName=(\S+)", re.MULTILINE)
 _NAMES = re.compile(r"\bNode(?:Name|HostName|Addr)=(\S+)")
 # State, id, owner, size, nodes, what it has on each (such as gres/gpu:h100:8), and its plain number.
 _JOB_FORMAT = "%T|%i|%u|%D|%N|%b|%A"
@@ -67,7 +70,13 @@ def parse(node_text: str, jobs_text: str) -> NodeState:
         obstacle=", ".join(unexpected) or None,
         responding=flags.isdisjoint({"NOT_RESPONDING", "INVALID_REG"}),
         names=_NAMES.findall(node_text[: shown.start()]),
+        tag=Tag.find(_comment(node_text)),
     )
+
+
+def _comment(node_text: str) -> str:
+    found = _COMMENT.search(node_text)
+    return found[1] if found and found[1] != "(null)" else ""
 
 
 def _job(state: str, job: str, owner: str, size: str, node_list: str, per_node: str, number: str) -> Job:
@@ -95,11 +104,20 @@ class Slurm:
         self._timeout = timeout
 
     def read(self) -> NodeState:
-        node = self._call("scontrol", "--all", "show", "node", self._node)
+        node = self._show_nodes(self._node)
         jobs = self._call(
             "squeue", "--all", "--noheader", "--states=all", f"--nodelist={self._node}", f"--format={_JOB_FORMAT}"
         )
         return parse(node, jobs)
+
+    def survey(self) -> dict[str, NodeState]:
+        _, *parts = _NODE_START.split(self._show_nodes())
+        return {name: parse(f"NodeName={name}{rest}", "") for name, rest in zip(parts[::2], parts[1::2])}
+
+    def tag(self, tag: Tag) -> None:
+        """In the node's comment, since a node in service has no reason."""
+        comment = tag.put_in(_comment(self._show_nodes(self._node)))
+        self._call("scontrol", "update", f"NodeName={self._node}", f"Comment={comment}")
 
     def fence(self, reason: str) -> None:
         self._call("scontrol", "update", f"NodeName={self._node}", "State=DRAIN", f"Reason={reason}")
@@ -128,6 +146,9 @@ class Slurm:
             },
             **{job: command.complaint for job, command in done.items() if not command.ok},
         }
+
+    def _show_nodes(self, *names: str) -> str:
+        return self._call("scontrol", "--all", "show", "node", *names)
 
     def _is_same_try(self, job: Job, before: dict[str, str]) -> bool:
         """On the signal a job may have requeued itself, and be running elsewhere; or its owner cancelled it."""

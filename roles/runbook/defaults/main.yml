@@ -27,6 +27,10 @@ runbook_adopt_reasons: []
 runbook_drain_wait: 300
 runbook_drain_deadline: 172800
 
+# Hot spares
+runbook_spare_pool: ""
+runbook_spare: listed
+
 # The node
 runbook_expected_gpus: 0
 runbook_services: []

@@ -82,6 +82,13 @@ argument_specs:
       runbook_drain_deadline:
         type: float
         description: Seconds that an incident waits in all before the node is held.
+      runbook_spare_pool:
+        type: str
+        description: The pool from which a spare is released when this node is held, and in which it can be parked.
+      runbook_spare:
+        type: str
+        choices: [listed, parked, removed]
+        description: For spares, whether to list and refill the pools, park the node, or take it out of its pool.
       runbook_expected_gpus:
         type: int
         description: How many GPUs it should have. With 0, as many as when it was last healthy.
@@ -237,6 +244,9 @@ argument_specs:
     options: *settings
   look:
     short_description: Diagnose a node, and leave the outcome in `runbook_outcome`
+    options: *settings
+  spares:
+    short_description: List and refill the spare pools, or change their members
     options: *settings
   doctor:
     short_description: Check, without changing anything, that a repair could run

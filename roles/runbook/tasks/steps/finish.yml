@@ -19,8 +19,9 @@
     - runbook_outcome.run.steps | selectattr('phase', 'eq', 'drain') | list | length > 0
     - not runbook_outcome.succeeded and runbook_outcome.status != 'busy'
 
-- name: Hold the node
-  when: runbook_outcome.held and not ansible_check_mode
+- name: Follow the outcome up
+  vars:
+    runbook_holds: "{{ runbook_outcome.held and not ansible_check_mode }}"
   block:
     - name: Say why in the scheduler
       ansible.builtin.import_tasks: ../scheduler.yml
@@ -28,14 +29,16 @@
         runbook_fence_state: held
         runbook_fence_subject: "{{ runbook_outcome.reason }}"
       ignore_errors: true # noqa: ignore-errors (the imported task registers its result)
-      when: runbook_outcome.run.fenced
+      when: runbook_holds | bool and runbook_outcome.run.fenced
 
-    - name: Run the site's tasks on hold
+    - name: See to the spares, and run the site's tasks on hold
       ansible.builtin.include_tasks:
         file: "{{ runbook_hook }}"
         apply:
           ignore_unreachable: true
-      loop: "{{ runbook_on_hold }}"
+      loop: "{{ runbook_spare_tasks + (runbook_on_hold if runbook_holds | bool else []) }}"
+      vars:
+        runbook_spare_tasks: "{{ [role_path ~ '/tasks/steps/spares.yml'] if runbook_spare_pool else [] }}"
       loop_control:
         loop_var: runbook_hook
   rescue:

@@ -1,0 +1,15 @@
+"""Asks the scheduler about spares from inside Ansible's own process where it can."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..module_utils.schedulers.spare_module import SPARE
+from .step import ActionModule as StepAction
+
+
+class ActionModule(StepAction):
+    def _execute(self, arguments: dict[str, Any], variables: dict[str, Any]) -> dict[str, Any]:
+        if not self._runs_here():
+            return super()._execute(arguments, variables)
+        return SPARE.answer(self.validate_argument_spec(SPARE.argument_spec)[1], self._task.check_mode)

@@ -1,0 +1,62 @@
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: readiness
+short_description: Ask a spare whether it could take work now
+description:
+  - Reads and diagnoses the node as M(gpu.runbooks.snapshot) does, and changes nothing, not even the ledger.
+  - Refuses a node that a run is repairing, or whose stop switch is on.
+  - Leaves the run as it is, because that may be another node's.
+extends_documentation_fragment: [gpu.runbooks.step]
+options:
+  trust_node_name:
+    description: Do not require the scheduler to know the node by the machine's own host name.
+    type: bool
+    default: false
+  dead_run:
+    description: A run whose lease may be ignored. Set by the controller once it has seen that run's process gone.
+    type: str
+"""
+
+EXAMPLES = r"""
+- name: Ask a spare
+  gpu.runbooks.readiness:
+    run: "{{ runbook_run }}"
+  delegate_to: gpu07
+  register: answer
+"""
+
+RETURN = r"""
+readiness:
+  description: Its C(trouble), which is empty if it has none, its C(hostname) and its number of C(whole_gpus).
+  returned: success
+  type: dict
+"""
+
+from dataclasses import replace
+from typing import Any, Mapping
+
+from ..module_utils.base.settings import Settings
+from ..module_utils.repair import guards, lease, ledger
+from ..module_utils.repair.inspection import Inspection
+from ..module_utils.repair.run import Run
+from ..module_utils.schedulers.readiness import Readiness
+from ..module_utils.step import Module
+
+
+def ask(run: Run, settings: Settings, parameters: Mapping[str, Any], check_mode: bool) -> dict[str, Any]:
+    guards.stop_switch(settings)
+    book = ledger.load()
+    lease.require_free(book, parameters["dead_run"])
+    readiness = Readiness.of(Inspection.of(book, settings), book)
+    if parameters["trust_node_name"]:
+        readiness = replace(readiness, hostname="")
+    return {"changed": False, "readiness": readiness.to_dict()}
+
+
+def main() -> None:
+    Module("spare", ask, trust_node_name={"type": "bool", "default": False}, dead_run={"type": "str"}).serve()
+
+
+if __name__ == "__main__":
+    main()

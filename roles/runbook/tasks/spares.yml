@@ -1,0 +1,25 @@
+---
+- name: Refuse to park or remove more nodes than the site allows
+  gpu.runbooks.stop:
+    reason: too_many_nodes
+    msg: >-
+      The play has {{ ansible_play_hosts_all | length }} nodes and the site allows {{ runbook_max_nodes }}.
+      Narrow it with --limit, or raise runbook_max_nodes.
+  when: runbook_spare != 'listed' and ansible_play_hosts_all | length > runbook_max_nodes | int
+
+# One node is enough to read and refill every pool.
+- name: Look after the pool
+  when: runbook_spare != 'listed' or inventory_hostname == ansible_play_hosts[0]
+  block:
+    - name: Begin with nothing known of any spare
+      ansible.builtin.set_fact:
+        runbook_pool_state: "{{ runbook_spare }}"
+        runbook_pool_run: "{{ 'spares' | gpu.runbooks.new_run(runbook_incident) }}"
+        runbook_pool_looks: {}
+
+    - name: Bring that about
+      ansible.builtin.import_tasks: steps/pool.yml
+
+    - name: Give the account
+      ansible.builtin.debug:
+        msg: "{{ runbook_run.steps | map(attribute='summary') | list }}"
