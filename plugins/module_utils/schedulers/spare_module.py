@@ -7,16 +7,17 @@ from typing import Any, Callable, Mapping
 
 from ..base.outcome import Reason, Stop
 from ..base.settings import Settings
-from ..diagnosis.finding import QUARANTINE, RMA
+from ..diagnosis.finding import BURN_IN, QUARANTINE, RMA
 from ..repair.run import Run
 from ..step import Module
 from .kubernetes import Kubernetes
 from .pool import Connect, LookNeeded, Pool, condition
 from .readiness import Readiness
+from .scheduler import NodeState
 from .slurm import Slurm
 
 
-def _foresee(pool: Pool, *, is_held: bool) -> dict[str, Any]:
+def _foresee(pool: Pool, *, is_held: bool) -> dict[str, NodeState]:
     """The nodes as they are, or in check mode as the run would have left its own."""
     nodes = pool.survey()
     phases = {step.phase for step in pool.run.steps}
@@ -28,7 +29,9 @@ def _foresee(pool: Pool, *, is_held: bool) -> dict[str, Any]:
 def _cover(pool: Pool, _: str) -> None:
     nodes = _foresee(pool, is_held=True)
     pool.refill(nodes)
-    pool.cover(pool.survey() if pool.changed and not pool.check_mode else nodes)
+    # A node that fails its burn-in is new, or got its spare when it was first held.
+    if pool.run.runbook != BURN_IN:
+        pool.cover(pool.survey() if pool.changed and not pool.check_mode else nodes)
 
 
 def _refill(pool: Pool, inventory_name: str) -> None:
