@@ -16,6 +16,7 @@ configure_awx_templates:
   return_to_service: [runbook_burn_in_level, runbook_take_over]
   rma: [runbook_gpu, runbook_force, runbook_take_over]
   site_runbook: [runbook_site, runbook_force, runbook_take_over]
+  spares: [runbook_spare, runbook_max_nodes]
 
 # These may run on every node. The others start with a limit that matches none, so that forgetting it fails.
 configure_awx_harmless: [doctor, investigate]
@@ -50,6 +51,12 @@ configure_awx_questions:
     type: text
     required: true
     min: 1
+  runbook_spare:
+    variable: runbook_spare
+    question_name: List and refill the pools, park the node, or take it out of its pool?
+    type: multiplechoice
+    choices: [listed, parked, removed]
+    required: false
   runbook_force:
     <<: &yes_or_no
       type: multiplechoice
