@@ -44,6 +44,8 @@ def main(lab: str, name: str, *arguments: str) -> None:
 
 
 def execute(lab: Path, name: str, *arguments: str) -> str:
+    if name == "scontrol" and arguments[-1] in slurm.FOR_EVERY_NODE:
+        return slurm.every_node(lab, arguments)
     find = ipmitool.node_folder if name == "ipmitool" else slurm.node_folder
     folder = find(lab, arguments) if name in _ON_CONTROLLER else disk.own_folder()
     line = " ".join((name, *arguments))
