@@ -199,7 +199,13 @@ class Incident:
     def was_seen_out(self) -> bool:
         """Whoever took it out, a repair costs the fleet no further node."""
         look = next((attempt for attempt in reversed(self.attempts) if attempt.is_look), None)
-        return bool(look and (look.run.fenced or look.run.fenced_by_other))
+        return bool(look and (look.run.fenced or look.run.fenced_by_other)) or self.is_spare
+
+    @property
+    def is_spare(self) -> bool:
+        """It stands in for nobody, so it is charged to no budget of nodes out of service."""
+        informed = (it.run for it in reversed(self.attempts) if it.run.scheduler_read or it.run.fenced)
+        return next((run.is_spare for run in informed), False)
 
     @property
     def was_cut_short_in_its_act(self) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from datetime import datetime
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.repair.run import Run
@@ -43,7 +44,15 @@ def one(store: Store, settings: Settings, inventory: Inventory, executor: Execut
     if run.scheduler_read and not (run.fenced or run.fenced_by_other):
         with store.writing() as books:
             _free(books, incident.id, incident.version, "The node is back in service.")
+        if any(attempt.run.stand_in for attempt in incident.repairs):
+            _refill_pools(executor, incident.node)
     return not executor.closing.is_set()
+
+
+def _refill_pools(executor: Executor, node: str) -> None:
+    """A resume by hand runs no playbook. If this one fails, the next run on any node of the pool does its work."""
+    with contextlib.suppress(Unavailable, LeftRunning):
+        executor.run(Play("spares", [node], {"runbook_spare": "listed"}), Follower())
 
 
 def _free(books: Books, incident_id: int, version: int, why: str) -> None:

@@ -30,7 +30,7 @@ def settle(books: Books, incident: Incident, step: Settle, actor: str = RUNNER) 
     incident.state, incident.reason, incident.message = step.state, step.reason, step.message
     # A guard that has just refused a node must not charge for it, or it would pass as admitted next time.
     may_be_out = incident.is_out if step.reason in tuple(Gate) else step.state in _MAY_LEAVE_IT_OUT
-    incident.is_out = may_be_out and incident.may_be_fenced
+    incident.is_out = may_be_out and incident.may_be_fenced and not incident.is_spare
     incident.ended_at = None if step.state is State.WAITING else incident.ended_at or books.now
     wake_at = wake_time(books, incident, step.reason) if step.state is State.WAITING else None
     if step.state is State.HELD and incident.was_reported_since_its_last_run:

@@ -166,7 +166,7 @@ class Turn:
             state=State.OPEN,
             wake_at=None,
             activity=Activity.REPAIR if is_repair else Activity.LOOK,
-            is_out=incident.is_out or (is_repair and runbook not in MITIGATIONS),
+            is_out=incident.is_out or (is_repair and runbook not in MITIGATIONS and not incident.is_spare),
             **({} if keeps_ending else {"ended_at": None, "reason": "", "message": ""}),
         )
         remark = "" if runbook == Runbook.INVESTIGATE else grant.remark
