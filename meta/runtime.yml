@@ -17,6 +17,8 @@ plugin_routing:
       action_plugin: gpu.runbooks.step
     reset:
       action_plugin: gpu.runbooks.step
+    slurm_check:
+      action_plugin: gpu.runbooks.step
     snapshot:
       action_plugin: gpu.runbooks.step
     validate:

@@ -165,5 +165,6 @@ def test_the_lab_rehearses_it_with_the_runner(pooled_lab):
 
     with disk.change(lab.node("gpu01")) as node:
         node.boot(cold=True)
+        node.boots = 0
     done = playbook(lab, "return_to_service")
     assert in_service() == ["gpu01", "gpu03"], done.stdout

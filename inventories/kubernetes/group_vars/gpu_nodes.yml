@@ -11,3 +11,6 @@ runbook_drain_policy: restart
 runbook_drain_patience: 600
 
 runbook_expected_gpus: 8
+
+# A held node draws on this pool. playbooks/spares.yml parks nodes in it; see docs/spares.md.
+runbook_spare_pool: h100

@@ -14,3 +14,9 @@ runbook_adopt_reasons: ["NHC: *xid*", "Kill task failed*"]
 runbook_services: [telegraf]
 
 runbook_validation: ["{{ inventory_dir }}/hooks/scratch_is_mounted.yml"]
+
+# A held node draws on this pool. playbooks/spares.yml parks nodes in it; see docs/spares.md.
+runbook_spare_pool: h100
+
+# For playbooks/deploy_slurm_check.yml; see docs/slurm-check.md.
+slurm_check_hooks: [prolog, health_check]

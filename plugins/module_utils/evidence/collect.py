@@ -19,8 +19,13 @@ from .snapshot import Driver, Holder, KernelLog, Snapshot
 T = TypeVar("T")
 
 
-def take(settings: Settings, stuck_probes: Sequence[ProcessId] = (), *, dcgm_health: bool = False) -> Snapshot:
-    """The driver is left alone for as long as an earlier probe is still stuck in it."""
+def take(
+    settings: Settings, stuck_probes: Sequence[ProcessId] = (), *, dcgm_health: bool = False, quick: bool = False
+) -> Snapshot:
+    """The driver is left alone for as long as an earlier probe is still stuck in it.
+
+    A quick one does without the two slow sources that second others: nvidia-smi and the journal.
+    """
     timeout = settings.probe_timeout
     snapshot = Snapshot(
         hostname=host.read(host.path("/proc/sys/kernel/hostname")),
@@ -33,9 +38,11 @@ def take(settings: Settings, stuck_probes: Sequence[ProcessId] = (), *, dcgm_hea
     )
     nvml = None if snapshot.stuck_probes else Probe(gpus.read, timeout)
     # A little later than nvidia-smi's own deadline, so that the probe can say what became of it.
-    second = Probe(lambda: smi.read(timeout), timeout + 2) if nvml else None
+    second = Probe(lambda: smi.read(timeout), timeout + 2) if nvml and not quick else None
     dcgm = engine.ask_health(timeout) if nvml and dcgm_health else None
-    ring, journal = Probe(kernel_log.read_ring, timeout), Probe(kernel_log.read_journal, timeout)
+    logs = {"/dev/kmsg": Probe(kernel_log.read_ring, timeout)}
+    if not quick:
+        logs["journal"] = Probe(kernel_log.read_journal, timeout)
     handles = _holder_probe(timeout)
     units = Probe(lambda: services.states(settings.services, timeout), timeout)
     versions = Probe(lambda: driver.read(timeout), timeout)
@@ -51,11 +58,11 @@ def take(settings: Settings, stuck_probes: Sequence[ProcessId] = (), *, dcgm_hea
     snapshot.services = dict(items("services", units))
     snapshot.driver = next(iter(items("driver versions", versions)), Driver())
     snapshot.bus = items("PCI bus", bus)
-    _add_log(snapshot, {"/dev/kmsg": ring.report(), "journal": journal.report()})
+    _add_log(snapshot, {source: probe.report() for source, probe in logs.items()})
     snapshot.infiniband = items("InfiniBand", ports, snapshot.gaps)
-    if nvml and second:
+    if nvml:
         _add_gpus(snapshot, _ask_twice(nvml, timeout))
-        _add_second_opinion(snapshot, items("nvidia-smi", second, snapshot.gaps))
+        _add_second_opinion(snapshot, items("nvidia-smi", second, snapshot.gaps) if second else [])
     else:
         snapshot.driver.hung = True
         snapshot.unread["NVML"] = f"an earlier probe (pid {snapshot.stuck_probes[0].pid}) is stuck in the driver"

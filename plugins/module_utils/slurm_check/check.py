@@ -1,0 +1,103 @@
+"""The quick check: the runbooks' own look at a node, and a drain that they take for theirs."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import secrets
+import time
+from dataclasses import dataclass, field
+
+from ..base import host
+from ..base.outcome import Stop
+from ..base.records import Record
+from ..base.settings import Settings
+from ..diagnosis.diagnose import diagnose
+from ..diagnosis.finding import GPU_RESET, Verdict
+from ..diagnosis.memory import Watermark
+from ..evidence import collect
+from ..repair import guards, lease, ledger
+from ..repair.inspection import Inspection
+from ..repair.ledger import Ledger, Repair
+from ..schedulers.marker import FOUND, Marker
+from ..schedulers.slurm import Slurm
+
+FORMAT = 1
+PROLOG, EPILOG, PERIODIC = "prolog", "epilog", "health_check"
+_INCIDENT = "slurm-check"
+_SLURM_SECONDS = 20
+
+
+@dataclass
+class Options(Record):
+    """Times are in seconds. The role's argument specification describes each field."""
+
+    format: int = FORMAT
+    wait: float = 5
+    boot_grace: float = 300
+    drain_unchecked: bool = False
+    settings: Settings = field(default_factory=Settings)
+
+
+@dataclass
+class Result(Record):
+    message: str
+    is_healthy: bool = False
+    # No job should start here.
+    is_unfit: bool = False
+    is_drained: bool = False
+
+
+def run(hook: str, node: str, options: Options) -> Result:
+    """Without a node's name it only looks."""
+    # slurmd runs it as it starts, which may be before the driver and Fabric Manager have.
+    if hook == PERIODIC and host.uptime() < options.boot_grace:
+        return Result("not checked: the node has only just booted")
+    try:
+        guards.stop_switch(options.settings)
+        book = ledger.load()
+        # A probe's open handle would fail the repair's reset.
+        lease.require_free(book, None)
+    except Stop as stop:
+        return Result(f"not checked: {stop.message}")
+    snapshot = collect.take(options.settings, book.stuck_probes, quick=True)
+    seen = Inspection(snapshot, diagnose(snapshot, book.memory, options.settings))
+    verdict = seen.diagnosis.verdict
+    is_unfit = verdict is Verdict.FAULTY or (verdict is Verdict.UNKNOWN and options.drain_unchecked)
+    result = Result(f"{verdict.value}: {seen.diagnosis.summary}", verdict is Verdict.HEALTHY, is_unfit)
+    if not node:
+        return result
+    if not _remember(seen, book, options.settings):
+        return Result("not checked: a repair began meanwhile")
+    if is_unfit:
+        try:
+            result.message += f"; {_drain(Slurm(node, _SLURM_SECONDS), seen)}"
+            result.is_drained = True
+        except Stop as stop:
+            result.message += f"; could not drain the node: {stop.message}"
+    return result
+
+
+def _remember(seen: Inspection, book: Ledger, settings: Settings) -> bool:
+    """False if a repair has overtaken the look. Most looks have no news, and are spared the wait for the disk."""
+    entered = copy.deepcopy(book)
+    seen.enter(entered, settings)
+    if entered != book:
+        # A full disk must not hide a fault.
+        with contextlib.suppress(Stop), ledger.update() as current:
+            if current.epoch == book.epoch:
+                seen.enter(current, settings)
+    return ledger.load().epoch == book.epoch
+
+
+def _drain(slurm: Slurm, seen: Inspection) -> str:
+    state = slurm.read()
+    if state.fenced:
+        return f'the node is out already for "{state.reason}"'
+    marker = Marker(_INCIDENT, secrets.token_hex(4), FOUND, seen.diagnosis.summary)
+    # If the fault is gone by the time that a runbook looks, the open repair still has it validate and release the node.
+    with contextlib.suppress(Stop), ledger.update() as book:
+        mark = Watermark(seen.snapshot.boot_id, seen.snapshot.log.position)
+        book.repair = book.repair or Repair(marker.run, _INCIDENT, GPU_RESET, time.time(), mark)
+    slurm.fence(str(marker))
+    return "drained the node"

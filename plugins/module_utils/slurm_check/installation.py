@@ -1,0 +1,199 @@
+"""Plans the files and the lines of slurm.conf that have slurmd run the check, and then writes them."""
+
+from __future__ import annotations
+
+import fnmatch
+import json
+import os
+import posixpath
+import re
+import shutil
+import sys
+import tempfile
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Dict, List
+
+from ..base import host
+from ..base.outcome import Reason, Stop
+from ..base.records import Record
+from ..diagnosis.policy import Policy
+from ..repair import ledger
+from . import bundle, scripts
+from .check import EPILOG, PERIODIC, PROLOG, Options
+from .slurm_conf import SlurmConf
+
+KEYS = {PROLOG: "Prolog", EPILOG: "Epilog", PERIODIC: "HealthCheckProgram"}
+_INTERVAL = "HealthCheckInterval"
+# slurmd runs a pattern's scripts in reverse order and stops at a failure, so this one comes after the site's.
+_DROP_IN = "00-gpu-runbooks"
+_WILDCARD = re.compile(r"[*?\[]")
+_PLAIN_PATH = re.compile(r"(/[\w.+-]+)+", re.ASCII)
+# The check is to see the node as the runbooks' modules do.
+_INHERITED = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "GPU_RUNBOOKS_ROOT")
+
+
+@dataclass
+class Request(Record):
+    """The role's argument specification describes each field. With no hooks, the check is removed."""
+
+    hooks: List[str]
+    folder: str
+    conf: str
+    edit_conf: bool = False
+    interval: int = 300
+    environment: Dict[str, str] = field(default_factory=dict)
+    options: Options = field(default_factory=Options)
+
+    def __post_init__(self) -> None:
+        Policy.of(self.options.settings.rules, self.options.settings.thresholds)
+        problems = {
+            "slurm_check_dir must be an absolute path of letters, digits and _.+-": _PLAIN_PATH.fullmatch(self.folder),
+            "slurm_check_conf must be an absolute path": self.conf.startswith("/"),
+            "slurm_check_interval must be 1 to 65533": 0 < self.interval < 65534,
+            "slurm_check_wait must be above 0 and below Slurm's limit of 60": 0 < self.options.wait < 60,
+            "slurm_check_boot_grace must not be negative": self.options.boot_grace >= 0,
+            "slurm_check_environment has a name that is not a variable's": all(
+                name.isascii() and name.isidentifier() for name in self.environment
+            ),
+        }
+        for problem in (problem for problem, is_fine in problems.items() if not is_fine):
+            raise Stop(Reason.BAD_SETTING, f"{problem}.")
+
+
+class Installation:
+    """Making one reads the node, and refuses what it must, before anything is written."""
+
+    def __init__(self, request: Request) -> None:
+        self._request, self.conf = request, SlurmConf(request.conf)
+        self._launcher, self._archive, self._options = (
+            f"{request.folder}/{name}" for name in ("check", "check.pyz", "options.json")
+        )
+        # In the order of writing, so that nothing is called before it is there. None is for a file to delete.
+        self.files: dict[str, bytes | None] = {}
+        self._plan_program()
+        for hook in KEYS:
+            self._plan_hook(hook)
+        self._plan_interval()
+
+    @property
+    def edits_conf(self) -> bool:
+        return self._request.edit_conf and bool(self.conf.edits)
+
+    def apply(self) -> None:
+        try:
+            for name, content in self.files.items():
+                if content is None:
+                    host.path(name).unlink()
+                else:
+                    _replace(host.path(name), content, 0o755 if content.startswith(b"#!") else 0o644)
+            for name in sorted(self.conf.changed_files) if self.edits_conf else ():
+                _edit(host.path(name).resolve(), self.conf.content(name))
+        except OSError as error:
+            raise Stop(Reason.STEP_FAILED, f"The check cannot be installed ({error}). Check sudo.") from error
+
+    def _plan_program(self) -> None:
+        if not self._request.hooks:
+            for name in (self._launcher, self._archive, self._options):
+                self._plan(name, None)
+            return
+        environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+        environment.update({"SLURM_CONF": self._request.conf, **self._request.environment})
+        for program in ("scontrol", "squeue"):
+            if not shutil.which(program, path=environment.get("PATH")):
+                advice = "Give a PATH that has it in slurm_check_environment."
+                raise Stop(Reason.BAD_SETTING, f"The check needs {program} on the node to drain it. {advice}")
+        sources = bundle.sources()
+        if not bundle.is_current(host.path(self._archive), sources):
+            self.files[self._archive] = bundle.pack(sources)
+        self._plan(self._options, json.dumps(self._request.options.to_dict(), indent=1, sort_keys=True) + "\n")
+        self._plan(self._launcher, scripts.launcher(sys.executable, self._archive, self._options, environment))
+
+    def _plan_hook(self, hook: str) -> None:
+        key, entry = KEYS[hook], f"{self._request.folder}/{hook}"
+        check = self._launcher if hook in self._request.hooks else None
+        lines = self.conf.lines(key)
+        ours = next((line for line in lines if line.is_ours or line.value == entry), None)
+        if check and ours and ours is not lines[-1]:
+            where = f"{lines[-1].file}, line {lines[-1].number + 1}"
+            raise Stop(Reason.BAD_SETTING, f"{where} sets {key} again, after the check's line. Move it before that.")
+        theirs = self.conf.replaced(key) if ours else self.conf.last(key)
+        sites_own = self.conf.absolute(theirs.value) if theirs and theirs.value else None
+        if sites_own and hook != PERIODIC and _WILDCARD.search(sites_own):
+            self._plan_drop_in(hook, sites_own, check)
+            return
+        if ours and not theirs and scripts.runs_sites_own(host.read(host.path(entry)) or ""):
+            advice = f"Put its line back as `# replaced by gpu-runbooks: {key}=PATH`, or delete {entry} to drop it."
+            raise Stop(Reason.BAD_SETTING, f"slurm.conf no longer names the site's script that {entry} runs. {advice}")
+        # slurmd goes on calling it until it has read slurm.conf again, and would drain the node if it were gone.
+        if check or host.path(entry).exists():
+            self._plan(entry, scripts.entry(hook, check, sites_own))
+        if check and not (ours and ours.value == entry):
+            self.conf.set(key, entry)
+        elif ours and not check:
+            self.conf.restore(key, ours)
+
+    def _plan_drop_in(self, hook: str, pattern: str, check: str | None) -> None:
+        folder, names = posixpath.split(pattern)
+        name = names.replace("*", _DROP_IN, 1).replace("*", "")
+        if _WILDCARD.search(f"{folder}/{name}") or not fnmatch.fnmatchcase(name, names):
+            if check:
+                advice = "Use a pattern with * in the file's name only, such as /etc/slurm/prolog.d/*"
+                raise Stop(Reason.BAD_SETTING, f"No script can be added to {KEYS[hook]}={pattern}. {advice}")
+            return
+        target = f"{folder}/{name}"
+        # A pattern that matches nothing is an error to slurmd.
+        is_last = [file.name for file in host.path(folder).glob(names)] == [name]
+        if check or is_last:
+            self._plan(target, scripts.entry(hook, check, None))
+        else:
+            self._plan(target, None)
+
+    def _plan_interval(self) -> None:
+        line, wanted = self.conf.last(_INTERVAL), str(self._request.interval)
+        if PERIODIC not in self._request.hooks:
+            if line and line.is_ours:
+                self.conf.restore(_INTERVAL, line)
+        elif line and line.is_ours:
+            if line.value != wanted:
+                self.conf.set(_INTERVAL, wanted)
+        elif not (line and line.value.strip("0")):
+            if self.conf.replaced(KEYS[PERIODIC]):
+                advice = f"Set {_INTERVAL} to run both, or take that program out."
+                raise Stop(Reason.BAD_SETTING, f"slurm.conf has a {KEYS[PERIODIC]} that is switched off. {advice}")
+            self.conf.set(_INTERVAL, wanted)
+
+    def _plan(self, name: str, text: str | None) -> None:
+        file, content = host.path(name), None if text is None else text.encode()
+        present = file.read_bytes() if file.is_file() else None
+        if present is not None and name not in (self._archive, self._options):
+            if not present.startswith(scripts.HEADER.encode()):
+                if content is None:
+                    return
+                raise Stop(Reason.BAD_SETTING, f"{name} is not a file of this role's, and is left as it is. Move it.")
+            present = present if os.access(file, os.X_OK) else b""
+        if present != content:
+            self.files[name] = content
+
+
+def _edit(file: Path, content: bytes) -> None:
+    """The copy is kept away from Slurm's folder, where a pattern might take it in."""
+    copy = ledger.file(f"slurm-conf/{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{file.name}")
+    for folder in (ledger.file(""), copy.parent):
+        folder.mkdir(parents=True, exist_ok=True, mode=0o750)
+    shutil.copy2(file, copy)
+    before = file.stat()
+    _replace(file, content, before.st_mode & 0o7777, (before.st_uid, before.st_gid))
+
+
+def _replace(file: Path, content: bytes, mode: int, owner: tuple[int, int] = (-1, -1)) -> None:
+    """slurmd may read it at any moment, and nodes that share it may write it together. No pattern sees the draft."""
+    file.parent.mkdir(parents=True, exist_ok=True, mode=0o755)
+    with tempfile.NamedTemporaryFile(dir=file.parent, prefix=".", delete=False) as draft:
+        draft.write(content)
+        draft.flush()
+        os.fchown(draft.fileno(), *owner)
+        os.fchmod(draft.fileno(), mode)
+        os.fsync(draft.fileno())
+    Path(draft.name).replace(file)

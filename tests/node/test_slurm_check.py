@@ -1,0 +1,89 @@
+"""What the quick check does on a node."""
+
+import pytest
+
+from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
+from ansible_collections.gpu.runbooks.plugins.module_utils.evidence import collect
+from ansible_collections.gpu.runbooks.plugins.module_utils.slurm_check import check, program
+from tests.support import slurm_check
+from tests.support.commands import until
+
+
+def run(node, hook="prolog", **options):
+    return check.run(hook, "gpu01", check.Options(settings=node.settings, **options))
+
+
+def test_a_fault_drains_once_a_repair_adopts_it_and_the_old_xid_drains_no_more(node):
+    assert run(node).is_healthy
+    node.inject("xid119")
+    assert (check.run("", "", check.Options()).is_unfit, node.truth["in_service"]) == (True, True)
+    assert program.fails("prolog", run(node))
+    reason = node.truth["drain_reason"]
+    assert "] found: Xid 119 on GPU 3" in reason
+    assert not program.fails("epilog", run(node, "epilog"))
+    assert node.truth["drain_reason"] == reason
+
+    node.policy.adopt = []
+    assert node.repair() is Reason.REPAIRED
+    assert (run(node).is_healthy, node.truth["in_service"]) == (True, True)
+
+
+def test_someone_elses_reason_stays(node):
+    node.inject("xid119", "admin_drain")
+    assert run(node).is_unfit
+    assert node.truth["drain_reason"] == "replacing a fan, do not resume"
+
+
+def test_an_applications_xid_drains_only_by_the_sites_rule(node):
+    node.inject("xid13")
+    assert not run(node).is_unfit
+    node.settings.rules = {"xid_13": "gpu_reset"}
+    assert run(node).is_drained
+
+
+def test_the_sites_thresholds_apply(node):
+    assert run(node).is_healthy
+    node.settings.thresholds = {"hot_celsius": "20"}
+    assert not run(node).is_healthy
+
+
+def test_what_could_not_be_checked_drains_only_on_request_and_is_released_once_it_can(node):
+    ring = node.root / "dev/kmsg"
+    ring.unlink()
+    assert (run(node).message.partition(":")[0], node.truth["in_service"]) == ("unknown", True)
+    assert run(node, drain_unchecked=True).is_drained
+    ring.touch()
+    node.look()
+    assert (node.last_run.unfinished, node.repair(), node.truth["actions"]) == ("gpu_reset", Reason.VALIDATED, [])
+
+
+@pytest.mark.parametrize("hindrance", ["lease", "stop switch", "boot"])
+def test_it_stays_off_the_driver(node, monkeypatch, hindrance):
+    node.inject("xid119")
+    if hindrance == "lease":
+        node.begin()
+    elif hindrance == "stop switch":
+        (node.root / "etc/gpu-runbooks/stop").touch()
+    monkeypatch.delattr(collect, "take")
+    result = run(node, "health_check", boot_grace=10**9 if hindrance == "boot" else 0)
+    assert (result.message.startswith("not checked"), node.truth["in_service"]) == (True, True)
+
+
+def test_slurm_is_left_to_drain_if_scontrol_fails(node):
+    node.inject("xid119")
+    with node.change() as machine:
+        machine.refusals["scontrol update"] = (1, "Access denied")
+    result = run(node, "epilog")
+    assert [program.fails(hook, result) for hook in ("prolog", "epilog", "health_check")] == [True, True, False]
+
+
+def test_a_hung_driver_holds_no_job_up_and_is_drained_afterwards(lab, tmp_path):
+    folder = tmp_path / "slurm"
+    folder.mkdir()
+    (folder / "slurm.conf").touch()
+    slurm_check.share(lab, folder)
+    slurm_check.install(lab, folder, ["prolog"], options={"wait": 0.1, "settings": {"probe_timeout": 1.5}})
+    lab.inject("gpu01", "driver_hang")
+    done = slurm_check.call(folder / "check/prolog")
+    assert (done.returncode, "no verdict within 0.1 s" in done.stdout) == (0, True), done
+    assert "] found: " in until(lambda: lab.show()["gpu01"]["drain_reason"], pause=0.2)
