@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -83,6 +84,21 @@ def test_slurm_remembers_the_pool_over_a_restart(slurm, in_slurm):
     slurm.daemons["slurmctld"].wait(60)
     slurm.spawn("slurmctld", "-D")
     assert (in_slurm.stand_ins, in_slurm.reserve) == ({"gpu03": "gpu01"}, ["gpu04"])
+
+
+@pytest.mark.thorough
+def test_a_spare_that_its_repair_rebooted_stays_parked_and_can_be_released(slurm, in_slurm):
+    in_slurm.park("gpu01")
+    repair = in_slurm.fence("gpu01", "drain_and_reboot")
+    slurm.stop("slurmd")
+    time.sleep(3)  # Slurm sees a reboot only if the boot is later than the last answer, in whole seconds.
+    slurm.spawn("slurmd", "-D", "-b", "-N", "gpu01")
+    until(lambda: "unexpectedly rebooted" in (slurm.folder / "slurmctld.log").read_text())
+    repair.release()
+    assert in_slurm.reserve == ["gpu01"]
+    in_slurm.hold("gpu02")
+    in_slurm.cover("gpu02")
+    assert slurm.node("gpu01")[0] == "idle"
 
 
 def test_kubernetes_lends_and_takes_back_without_evicting(kubernetes, in_kubernetes):
