@@ -21,5 +21,7 @@ plugin_routing:
       action_plugin: gpu.runbooks.step
     snapshot:
       action_plugin: gpu.runbooks.step
+    soak:
+      action_plugin: gpu.runbooks.step
     validate:
       action_plugin: gpu.runbooks.step

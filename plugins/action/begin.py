@@ -11,7 +11,7 @@ from ansible.module_utils.common.validation import check_type_bool, check_type_i
 
 from ..module_utils.base.outcome import Reason, Stop
 from ..module_utils.base.settings import Settings
-from ..module_utils.diagnosis.finding import MAINTAIN, QUARANTINE, RESTARTS
+from ..module_utils.diagnosis.finding import MAINTAIN, QUARANTINE, RESTARTS, TESTS
 from ..module_utils.repair import guards
 from ..module_utils.repair.run import FACT, Run
 from ..module_utils.step import given
@@ -27,7 +27,9 @@ class ActionModule(StepAction):
         run = Run.from_dict(arguments.get("run") or {"runbook": ""})
         # Maintenance rolls through its nodes, a batch at a time.
         nodes = variables["ansible_play_batch" if run.runbook == MAINTAIN else "ansible_play_hosts_all"]
-        guards.blast_radius(len(nodes), check_type_int(arguments.get("max_nodes", 1)))
+        # The role of a test has admitted its nodes, by what each is doing.
+        if run.runbook not in TESTS:
+            guards.blast_radius(len(nodes), check_type_int(arguments.get("max_nodes", 1)))
         self._require_hooks(arguments.get("hooks") or {})
         arguments["controller"] = controller()
         if run.runbook not in RESTARTS and not (run.runbook == QUARANTINE and run.force):

@@ -7,11 +7,12 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from . import dcgmi, disk, ipmitool, nvidia_smi, slurm, system
+from . import dcgmi, disk, ipmitool, nccl_tests, nvidia_smi, slurm, system
 from .machine import Machine
 from .refusal import Refusal
 
 _ON_NODE: dict[str, Callable[[Machine, list[str]], str]] = {
+    "all_reduce_perf": nccl_tests.all_reduce_perf,
     "dcgmi": dcgmi.main,
     "dmesg": system.dmesg,
     "kill": system.kill,
@@ -39,7 +40,7 @@ def main(lab: str, name: str, *arguments: str) -> None:
     try:
         sys.stdout.write(execute(Path(lab), name, *arguments))
     except Refusal as refusal:
-        print(refusal.text, file=sys.stdout if name in ("nvidia-smi", "dcgmi") else sys.stderr)
+        print(refusal.text, file=sys.stdout if name in ("nvidia-smi", "dcgmi", "all_reduce_perf") else sys.stderr)
         sys.exit(refusal.status)
 
 

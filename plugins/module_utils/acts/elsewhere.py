@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from ..base.outcome import Reason, Stop
 from ..base.settings import Settings
+from ..diagnosis.finding import BURN_IN, RETURN_TO_SERVICE, RMA
 from ..evidence.snapshot import Snapshot
 from ..repair import lease, ledger
 from ..repair.ledger import Phase
@@ -37,9 +39,13 @@ def complete(run: Run, settings: Settings, summary: str) -> None:
 def accept_visit(run: Run, settings: Settings) -> None:
     """Takes every open fault for mended. Validation then has to prove it."""
     freeing.require_no_users(run, settings)
-    snapshot = attempt.look_again(run, settings, "after-visit").snapshot
+    seen = attempt.look_again(run, settings, "after-visit")
+    if run.runbook == BURN_IN and seen.diagnosis.runbook == RMA:
+        raise Stop(Reason.TEST_FAILED, f"A board has to go back: {seen.diagnosis.summary}. Run rma.")
+    snapshot = seen.snapshot
     with lease.held(run, settings) as book:
-        if run.force:  # The node may have been rebuilt with fewer GPUs, links or ports.
+        # The node may have been rebuilt with fewer GPUs, links or ports.
+        if run.force and run.runbook == RETURN_TO_SERVICE:
             book.memory.healthy, book.memory.ports = [], []
     attempt.record_intent(run, settings, snapshot, attempt.every_device(snapshot, book.memory))
     attempt.advance(run, settings, Phase.DONE)

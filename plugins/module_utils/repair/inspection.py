@@ -15,7 +15,7 @@ from ..diagnosis.policy import Policy
 from ..evidence import collect, services
 from ..evidence.proof import Trial
 from ..evidence.snapshot import Snapshot
-from . import lease, ledger, standing
+from . import arrivals, lease, ledger, standing
 from .ledger import Ledger
 from .run import Run
 
@@ -36,6 +36,7 @@ class Inspection:
     def enter(self, book: Ledger, settings: Settings) -> None:
         """Open the faults, so that a reboot hides nothing; or remember a node that has none."""
         book.stuck_probes = self.snapshot.stuck_probes
+        arrivals.notice(book, self.snapshot)
         book.memory.open(self.diagnosis.faults, self.snapshot)
         busy = Policy.of(settings.rules, settings.thresholds).thresholds.busy_percent
         book.memory.take_readings(self.snapshot, services.users(self.snapshot.holders, settings.services), busy)
@@ -73,6 +74,7 @@ def investigate(run: Run, settings: Settings, dead_run: str | None, check_mode: 
             # What was seen is out of date if a repair has begun meanwhile.
             if current.epoch == book.epoch:
                 seen.enter(current, settings)
+    arrivals.notice(book, seen.snapshot)
     standing.tell(run, seen.snapshot, seen.diagnosis, book, settings)
     run.unfinished = book.repair.runbook if book.repair else None
     run.note("investigate", _describe(seen.snapshot))

@@ -38,7 +38,7 @@ def acquire(run: Run, settings: Settings, owner: ProcessId | None, dead_run: str
     with ledger.update() as book:
         require_free(book, dead_run)
         book.epoch += 1
-        book.lease = Lease(run.id, run.runbook, time.time() + settings.lease_time, owner, run.incident)
+        book.lease = Lease(run.id, run.runbook, _expiry(run, settings), owner, run.incident)
     run.epoch, run.expires_at = book.epoch, book.lease.expires_at
 
 
@@ -48,8 +48,12 @@ def held(run: Run, settings: Settings) -> Iterator[Ledger]:
     with ledger.update() as book:
         if not book.lease or (book.lease.run, book.epoch) != (run.id, run.epoch):
             raise Stop(Reason.LEASE_LOST, "A later run has taken this node over, so this one stops. Follow that run.")
-        run.expires_at = book.lease.expires_at = time.time() + settings.lease_time
+        run.expires_at = book.lease.expires_at = _expiry(run, settings)
         yield book
+
+
+def _expiry(run: Run, settings: Settings) -> float:
+    return time.time() + settings.lease_time + run.lockstep
 
 
 def confirm(run: Run, settings: Settings) -> Ledger:

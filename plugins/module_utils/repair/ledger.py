@@ -16,6 +16,7 @@ from ..base.process import ProcessId
 from ..base.records import Record
 from ..diagnosis.memory import Memory, Watermark
 from ..evidence.gpu import Mig
+from .run import Arrival
 
 FORMAT = 1
 _FOLDER = "/var/lib/gpu-runbooks"
@@ -114,6 +115,9 @@ class Ledger(Record):
     stuck_probes: List[ProcessId] = field(default_factory=list)
     # The named changes that maintain has made here.
     changes: List[str] = field(default_factory=list)
+    # When it last had a deep test or a burn-in, whatever came of it.
+    tested_at: Optional[float] = None
+    arrival: Optional[Arrival] = None
 
     @property
     def unjudged(self) -> Attempt | None:

@@ -10,11 +10,23 @@ from ..base.outcome import Reason, Status, Stop
 from ..base.process import ProcessId
 from ..base.records import Record
 from ..base.settings import Settings
-from ..diagnosis.finding import MAINTAIN, MITIGATIONS, POWER_CAP, RESTART_JOB, RETURN_TO_SERVICE, RMA, Finding, Verdict
+from ..diagnosis.finding import (
+    BURN_IN,
+    HEALTH_CHECK,
+    MAINTAIN,
+    MITIGATIONS,
+    POWER_CAP,
+    RESTART_JOB,
+    RETURN_TO_SERVICE,
+    RMA,
+    TESTS,
+    Finding,
+    Verdict,
+)
 from ..diagnosis.memory import Watermark
 from ..diagnosis.policy import Policy
 from ..evidence.snapshot import Snapshot
-from . import debts, guards, lease, ledger, standing
+from . import arrivals, debts, guards, lease, ledger, standing
 from .inspection import Inspection
 from .ledger import Attempt, Ledger, Repair
 from .run import Run
@@ -62,6 +74,8 @@ def begin(run: Run, request: Request, settings: Settings, check_mode: bool) -> S
         return seen.snapshot
     with lease.held(run, settings) as book:
         _open_repair(run, book, Watermark(seen.snapshot.boot_id, seen.snapshot.log.position), request.take_over)
+        if run.runbook == BURN_IN:
+            run.arrival = arrivals.begin_burn_in(book)
     return seen.snapshot
 
 
@@ -78,7 +92,11 @@ def _decide(run: Run, request: Request, seen: Inspection, book: Ledger, settings
     is_repair = run.runbook not in MITIGATIONS
     if run.change and run.change in book.changes:
         raise Stop(Reason.NO_FAULT, f"The node has had the change {run.change} already, so nothing was changed.")
-    if run.runbook == RETURN_TO_SERVICE:
+    if run.runbook == HEALTH_CHECK and run.hindrance:
+        raise Stop(Reason.NOT_IDLE, f"Not tested: {run.hindrance}.")
+    if run.runbook in TESTS:
+        run.acts = True
+    elif run.runbook == RETURN_TO_SERVICE:
         run.acts = run.only_releases = True
     elif book.unjudged and is_repair and run.runbook != RMA:
         _resume(run, book.unjudged)
@@ -163,6 +181,7 @@ def finish(run: Run, reason: Reason, settings: Settings) -> None:
     with lease.held(run, settings) as book:
         if run.change and reason is Reason.MAINTAINED:
             book.changes.append(run.change)
+        arrivals.end(book, reason)
         if (
             book.repair
             and run.runbook not in MITIGATIONS
@@ -174,6 +193,8 @@ def finish(run: Run, reason: Reason, settings: Settings) -> None:
 
 
 def _repair_is_over(repair: Repair, run: Run, reason: Reason) -> bool:
+    if run.runbook == HEALTH_CHECK and not run.acts:
+        return False  # It passed the node over, and has opened nothing.
     if reason.status.succeeded or reason.status is Status.CANCELLED:
         return True
     # A scheduler that did not answer may have taken the fence all the same.

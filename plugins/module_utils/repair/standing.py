@@ -5,10 +5,11 @@ from __future__ import annotations
 from ..base.outcome import Reason
 from ..base.settings import Settings
 from ..diagnosis import ladder
-from ..diagnosis.finding import RETURN_TO_SERVICE, RMA, Diagnosis
+from ..diagnosis.finding import RETURNS, RMA, Diagnosis
 from ..diagnosis.memory import KnownGpu, Memory
 from ..evidence import services
 from ..evidence.snapshot import Snapshot
+from . import idleness
 from .ledger import Attempt, Ledger
 from .run import Run
 
@@ -21,12 +22,14 @@ def tell(run: Run, snapshot: Snapshot, diagnosis: Diagnosis, book: Ledger, setti
     run.gpu_count = settings.expected_gpus or max(on_bus, len(snapshot.gpus), len(book.memory.healthy))
     run.mig_gpus = sum(gpu.uses_mig for gpu in snapshot.gpus)
     run.suspects = suspects(diagnosis, snapshot, book.memory, run.gpu)
-    returns = (it.started_at for it in book.attempts if it.runbook == RETURN_TO_SERVICE and _worked(it))
+    returns = (it.started_at for it in book.attempts if it.runbook in RETURNS and _worked(it))
     run.probation_since = max((snapshot.taken_at - settings.probation, 0, *returns))
     past = [it for it in book.attempts if it.started_at > run.probation_since and _was_about(it, run.suspects)]
     run.failed = [it.runbook for it in past if it.has_failed]
     run.on_probation = [it.runbook for it in past if _worked(it) and it.devices != it.retired]
     run.next_runbook = ladder.choose(diagnosis, run.failed, run.on_probation)
+    run.tested_at, run.arrival = book.tested_at, book.arrival
+    run.hindrance = idleness.hindrance(snapshot, diagnosis, book, settings)
     _find_hung_work(run, snapshot, diagnosis, settings)
 
 

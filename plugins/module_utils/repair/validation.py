@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import copy
 from dataclasses import replace
-from typing import Iterator
+from typing import Callable, Iterator, Sequence
 
 from ..base.outcome import Reason, Stop
 from ..base.settings import Settings
-from ..diagnosis.finding import QUARANTINE, RETURN_TO_SERVICE, Diagnosis, Finding, Verdict
+from ..diagnosis.finding import HEALTH_CHECK, QUARANTINE, RETURNS, TESTS, Diagnosis, Finding, Verdict
 from ..diagnosis.memory import Watermark
 from ..evidence.proof import Level
 from . import debts, examination, lease
@@ -16,17 +16,16 @@ from .inspection import Inspection
 from .ledger import Attempt, Ledger
 from .run import Run
 
+Examine = Callable[[Ledger, Sequence[str], Level, Settings], Inspection]
+
 
 def level_for(run: Run, book: Ledger, settings: Settings) -> Level:
     needs_deep = any(entry.finding.needs_deep_proof for entry in book.memory.faults)
-    return (
-        Level.DEEP
-        if needs_deep
-        else Level(settings.burn_in_level if run.runbook == RETURN_TO_SERVICE else settings.validation_level)
-    )
+    usual = settings.burn_in_level if run.runbook in RETURNS else settings.validation_level
+    return Level.DEEP if needs_deep else Level(run.level or usual)
 
 
-def validate(run: Run, settings: Settings, *, final: bool = True) -> Inspection:
+def validate(run: Run, settings: Settings, *, final: bool = True, examine: Examine = examination.examine) -> Inspection:
     """One that is not final only clears the way for more checks: it is quick, and a pass closes nothing."""
     run.validated = False
     book = lease.confirm(run, settings)
@@ -39,7 +38,9 @@ def validate(run: Run, settings: Settings, *, final: bool = True) -> Inspection:
     attempt = book.unjudged
     hoped = _as_if_cured(book, attempt, run)
     repaired = sorted(set(attempt.devices) - set(attempt.retired)) if attempt else []
-    seen = examination.examine(hoped, repaired, level, replace(settings, dcgm=settings.dcgm and final))
+    seen = examine(hoped, repaired, level, replace(settings, dcgm=settings.dcgm and final))
+    if run.runbook == HEALTH_CHECK:
+        seen.diagnosis = Diagnosis.of(_made_to_last(finding, level) for finding in seen.diagnosis.findings)
     problems = Diagnosis.of(_problems(seen, attempt.mark if attempt else book.repair.mark if book.repair else None))
     run.remaining = seen.diagnosis
     if book.debts and not problems.faults:
@@ -49,8 +50,10 @@ def validate(run: Run, settings: Settings, *, final: bool = True) -> Inspection:
 
     own = [found for found in problems.findings if found.gpu is None or (attempt and found.gpu in attempt.devices)]
     lasting = Diagnosis.of(found for found in own if repaired and found.gpu in {None, *repaired})
-    stop = _objection(problems, lasting) if problems.findings else None
+    stop = _objection(run, problems, lasting) if problems.findings else None
     with lease.held(run, settings) as book:
+        if run.runbook in TESTS:
+            run.tested_at = book.tested_at = seen.snapshot.taken_at
         cured = final and not own
         if cured:
             book.memory = hoped.memory
@@ -70,8 +73,16 @@ def validate(run: Run, settings: Settings, *, final: bool = True) -> Inspection:
 def _as_if_cured(book: Ledger, attempt: Attempt | None, run: Run) -> Ledger:
     hoped = copy.deepcopy(book)
     devices, mark = (attempt.devices, attempt.mark) if attempt else ([], Watermark(None, 0))
-    hoped.memory.close(devices, mark, forced=run.force or run.runbook == RETURN_TO_SERVICE)
+    hoped.memory.close(devices, mark, forced=run.force or run.runbook in RETURNS)
     return hoped
+
+
+def _made_to_last(finding: Finding, level: Level) -> Finding:
+    """No look will show it again, so it must enter the ledger, and no easier test than this one may close it."""
+    if finding.verdict is not Verdict.FAULTY:
+        return finding
+    needs_deep_proof = finding.needs_deep_proof or level is not Level.QUICK
+    return replace(finding, runbook=finding.runbook or QUARANTINE, needs_deep_proof=needs_deep_proof)
 
 
 def _problems(seen: Inspection, served_until: Watermark | None) -> Iterator[Finding]:
@@ -86,8 +97,12 @@ def _has_remedy(diagnosis: Diagnosis) -> bool:
     return bool(diagnosis.faults) and diagnosis.runbook not in (None, QUARANTINE)
 
 
-def _objection(problems: Diagnosis, lasting: Diagnosis) -> Stop:
+def _objection(run: Run, problems: Diagnosis, lasting: Diagnosis) -> Stop:
     """Only a fault on what was repaired calls for a stronger repair."""
+    if run.runbook in TESTS and problems.faults:
+        again = "Have it mended, and run burn_in again."
+        advice = "Run remediate." if run.runbook == HEALTH_CHECK else again
+        return Stop(Reason.TEST_FAILED, f"It failed the test: {problems.summary}. {advice}")
     if _has_remedy(lasting):
         return Stop(Reason.FAULT_PERSISTS, f"Validation failed: {lasting.summary}. It needs a stronger repair.")
     if problems.faults:

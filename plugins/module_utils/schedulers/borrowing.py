@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ..base.outcome import Reason, Stop
-from ..repair.run import Run
+from ..diagnosis.finding import HEALTH_CHECK
 from .fence import Fence, listing
 from .marker import Marker
 from .scheduler import NodeState
@@ -14,15 +14,15 @@ from .scheduler import NodeState
 _SPOKEN_FOR = {"PLANNED", "RESERVED"}
 
 
-def left_by_a_test(run: Run, reason: str) -> Marker | None:
+def left_by_a_test(reason: str) -> Marker | None:
     """The marker of an earlier deep test that was killed, or could prove nothing."""
     marker = Marker.parse(reason)
-    return marker if marker and marker.why.endswith(run.runbook) and marker.stage in ("repairing", "held") else None
+    return marker if marker and marker.why.endswith(HEALTH_CHECK) and marker.stage in ("repairing", "held") else None
 
 
 def borrow(fence: Fence) -> bool:
     run, state = fence.run, fence.scheduler.read()
-    earlier = left_by_a_test(run, state.reason)
+    earlier = left_by_a_test(state.reason)
     hindrance = None if earlier else _hindrance(state)
     if hindrance:
         raise Stop(Reason.NOT_IDLE, f"Not tested: {hindrance}.")

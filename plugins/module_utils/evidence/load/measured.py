@@ -37,6 +37,10 @@ class GpuUnderLoad(Record):
     # How far each error counter rose.
     new_errors: Dict[str, int] = field(default_factory=dict)
 
+    @property
+    def label(self) -> str:
+        return f"GPU {self.index} ({self.pci})"
+
 
 class NcclStatus(Enum):
     PASSED = "passed"
@@ -55,6 +59,20 @@ class Nccl(Record):
 
 
 @dataclass
+class Comparison(Record):
+    measure: str
+    unit: str
+    own: float
+    # The median of so many peers.
+    usual: float
+    peers: int
+    falls_short: bool
+
+    def __str__(self) -> str:
+        return f"{self.measure} {self.own:.0f} {self.unit}, peers {self.usual:.0f}"
+
+
+@dataclass
 class Soak(Record):
     seconds: float
     readings: int
@@ -62,3 +80,5 @@ class Soak(Record):
     nccl: Nccl
     driver: Optional[str] = None
     system_serial: Optional[str] = None
+    # None until the controller has held it against other nodes.
+    other_nodes: Optional[List[Comparison]] = None

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import mmap
 import os
 import time
 from functools import partial
-from typing import Any, Iterator, Sequence
+from typing import Any, Callable, Iterator, NamedTuple, Sequence
 
+from ...base import host
 from ...base.probe import Probe
 from .. import pci, sensors
 from ..gpu import Gpu
@@ -37,16 +39,57 @@ _THE_GPUS_OWN = (214, 220, 702, 719)
 _LEAST_SHARE_OF_MEMORY = 0.8
 
 
+class _Load(NamedTuple):
+    """It ends after its seconds, or once `goes_on` says so. `ended` is told how it went."""
+
+    seconds: float
+    goes_on: Callable[[Trial], bool]
+    ended: Callable[[Trial], None] = lambda trial: None
+
+
 def run(gpus: Sequence[Gpu], level: Level, timeout: float) -> list[Trial]:
+    return _await(_start(gpus, _Load(level.load_seconds, lambda trial: trial.rounds < level.load_rounds), timeout))
+
+
+def sustain(
+    gpus: Sequence[Gpu], seconds: float, timeout: float, watch: Callable[[], bool], pause: float
+) -> list[Trial]:
+    """One unbroken load, with `watch` called after every pause. It ends early if that objects, or if any GPU fails."""
+    # One byte that every child shares.
+    halted, parent = mmap.mmap(-1, 1), os.getpid()
+
+    def ended(trial: Trial) -> None:
+        if not trial.passed:
+            halted[0] = True
+
+    # A load that nobody watches any more ends too.
+    probes = _start(gpus, _Load(seconds, lambda _: not halted[0] and os.getppid() == parent, ended), timeout)
+    deadline, is_due = time.monotonic() + seconds, False
+    try:
+        while probes and not host.poll(lambda: halted[0], bool, pause, longest_pause=1) and watch():
+            is_due = time.monotonic() + pause >= deadline
+            if is_due:
+                break
+    finally:
+        if not is_due:
+            halted[0] = True
+        trials = _await(probes)
+    return trials
+
+
+def _start(gpus: Sequence[Gpu], load: _Load, timeout: float) -> list[tuple[str, Probe[Trial]]]:
     """Under MIG each device is tried; MIG with no devices cannot run work at all."""
     if not gpus:
         return []
     problem = Problem.draw()
-    probes = [
-        (gpu.pci, Probe(partial(_try, gpu, uuid, level, problem), level.load_seconds + timeout))
+    return [
+        (gpu.pci, Probe(partial(_try, gpu, uuid, load, problem), load.seconds + timeout))
         for gpu in gpus
         for uuid in (gpu.mig.device_uuids if gpu.mig and gpu.uses_mig else [gpu.uuid])
     ]
+
+
+def _await(probes: Sequence[tuple[str, Probe[Trial]]]) -> list[Trial]:
     trials = []
     for address, probe in probes:
         report = probe.report()
@@ -57,12 +100,12 @@ def run(gpus: Sequence[Gpu], level: Level, timeout: float) -> list[Trial]:
     return trials
 
 
-def _try(gpu: Gpu, device_uuid: str, level: Level, problem: Problem) -> Iterator[Trial]:
+def _try(gpu: Gpu, device_uuid: str, load: _Load, problem: Problem) -> Iterator[Trial]:
     os.environ.update(CUDA_VISIBLE_DEVICES=device_uuid, CUDA_CACHE_DISABLE="1")
     trial, started = Trial(gpu.pci), time.monotonic()
     start()
     try:
-        _work(trial, level, problem, nvml.nvmlDeviceGetHandleByUUID(gpu.uuid))
+        _work(trial, load, problem, nvml.nvmlDeviceGetHandleByUUID(gpu.uuid))
     except WrongAnswer as wrong:
         trial.failure = str(wrong)
     except CudaError as error:
@@ -72,10 +115,11 @@ def _try(gpu: Gpu, device_uuid: str, level: Level, problem: Problem) -> Iterator
         else:
             trial.obstacle = f"{error}: {_NOT_THE_GPU.get(error.code, 'check that nvidia_uvm is loaded')}"
     trial.seconds = time.monotonic() - started
+    load.ended(trial)
     yield trial
 
 
-def _work(trial: Trial, level: Level, problem: Problem, handle: Any) -> None:
+def _work(trial: Trial, load: _Load, problem: Problem, handle: Any) -> None:
     device = Device(ptx.SOURCE, "fill", "verify", "calculate")
     exercise = Exercise(device, problem)
     trial.tested_bytes, trial.total_bytes = exercise.tested_bytes, exercise.total_bytes
@@ -83,8 +127,8 @@ def _work(trial: Trial, level: Level, problem: Problem, handle: Any) -> None:
         trial.obstacle = f"only {trial.share:.0%} of its memory is free; something else is using it"
         return
     exercise.catch_planted_word()
-    deadline = time.monotonic() + level.load_seconds
-    while trial.rounds < level.load_rounds and time.monotonic() < deadline:
+    deadline = time.monotonic() + load.seconds
+    while load.goes_on(trial) and time.monotonic() < deadline:
         trial.memory_speed = max(trial.memory_speed, exercise.check_memory())
         exercise.check_arithmetic(partial(_watch, trial, handle))
         trial.rounds += 1

@@ -1,0 +1,79 @@
+"""The acceptance module, which runs wholly on the controller."""
+
+from __future__ import annotations
+
+import json
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from ansible.plugins.action import ActionBase
+
+from ..module_utils.base import host
+from ..module_utils.base.outcome import Reason, Stop
+from ..module_utils.evidence.load.measured import Soak
+from ..module_utils.repair import peers
+from ..module_utils.repair.run import FACT, Outcome, Run
+from ..plugin_utils.burn_in import markdown, reports
+
+ARGUMENTS: dict[str, dict[str, Any]] = {
+    "state": {"type": "str", "required": True, "choices": ["ready", "compared", "reported"]},
+    "folder": {"type": "path", "required": True},
+    "node": {"type": "str"},
+    "run": {"type": "dict"},
+    "peers": {"type": "dict", "default": {}},
+    "peer_percent": {"type": "float", "default": 10},
+    "outcome": {"type": "dict"},
+}
+_NEEDS = [("state", "compared", ("node", "run")), ("state", "reported", ("outcome",))]
+
+
+class ActionModule(ActionBase):
+    _requires_connection = False
+
+    def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
+        super().run(tmp, task_vars)
+        _, options = self.validate_argument_spec(ARGUMENTS, required_if=_NEEDS)
+        folder = Path(options["folder"])
+        try:
+            if options["state"] == "compared":
+                return compare(Run.from_dict(options["run"]), folder, options)
+            if self._task.check_mode:
+                return {"changed": options["state"] == "reported"}
+            return _prepare(folder) if options["state"] == "ready" else report(options["outcome"], folder)
+        except OSError as error:
+            return Stop(Reason.BAD_SETTING, f"burn_in_report_dir: {folder} cannot be written ({error}).").as_result()
+
+
+def _prepare(folder: Path) -> dict[str, Any]:
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryFile(dir=folder):
+        return {"changed": False}
+
+
+def compare(run: Run, folder: Path, options: dict[str, Any]) -> dict[str, Any]:
+    if not run.soak:
+        return Stop(Reason.NOT_VALIDATED, "The node has borne no load in this run. Run the soak first.").as_result()
+    earlier, unreadable = reports.latest_accepted(folder)
+    if unreadable:
+        run.note("validate", f"left out {len(unreadable)} reports that cannot be read, such as {unreadable[0]}")
+    known = {**earlier, **{node: Soak.from_dict(soak) for node, soak in options["peers"].items() if soak}}
+    others = [soak for node, soak in known.items() if node != options["node"]]
+    compared = run.soak.other_nodes = peers.across_nodes(run.soak, others, options["peer_percent"])
+    short = "; ".join(str(it) for it in compared if it.falls_short)
+    if short:
+        message = f"It falls short of like nodes: {short}. Have it mended, and run burn_in again."
+        return {**Stop(Reason.TEST_FAILED, message).as_result(), "run": run.to_dict(), "phase": "validate"}
+    figures = "; ".join(map(str, compared))
+    run.note("validate", f"it matches like nodes: {figures}" if compared else "there is no like node to compare with")
+    return {"changed": False, "ansible_facts": {FACT: run.to_dict()}}
+
+
+def report(outcome: dict[str, Any], folder: Path) -> dict[str, Any]:
+    written = reports.Report.of(Outcome.from_dict(outcome))
+    page = written.path(folder, ".md")
+    host.write_durably(written.path(folder, ".json"), json.dumps(written.to_dict(), indent=1))
+    host.write_durably(page, markdown.render(written))
+    took = markdown.duration(written.seconds_to_service)
+    since = f", {took} after it was first seen" if took else ""
+    return {"changed": True, "report": written.to_dict(), "msg": f"{written.verdict}{since}. The report is {page}"}

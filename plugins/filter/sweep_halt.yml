@@ -1,0 +1,21 @@
+---
+DOCUMENTATION:
+  name: sweep_halt
+  short_description: Say why a sweep may start no further deep test
+  description: Its time is up, or too many nodes have not passed.
+  options:
+    _input:
+      description: The result of P(gpu.runbooks.sweep_plan#filter).
+      type: dict
+      required: true
+    tests:
+      description: The outcomes of the tests so far. Empty ones are ignored.
+      type: list
+      elements: dict
+      required: true
+EXAMPLES: |
+  halt: "{{ plan | gpu.runbooks.sweep_halt(tests) }}"
+RETURN:
+  _value:
+    description: The reason, or an empty text.
+    type: str

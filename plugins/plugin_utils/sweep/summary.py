@@ -1,0 +1,124 @@
+"""One row for each node of a sweep, and the table of them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from enum import Enum
+from typing import Optional, Sequence
+
+from ...module_utils.base.outcome import Reason, Status
+from ...module_utils.base.records import Record
+from ...module_utils.diagnosis.finding import Verdict
+from ...module_utils.repair.run import Outcome, Run
+from .planning import Candidate, is_left_fenced
+
+FORMAT = 1
+# A test that ended so did not begin.
+_REFUSALS = (Reason.NOT_IDLE, Reason.STOP_SWITCH, Reason.LEASE_HELD, Reason.FENCE_LIFTED, Reason.FOREIGN_FENCE)
+
+
+class Health(Enum):
+    """In the table's order."""
+
+    FAULTY = "faulty"
+    UNREACHABLE = "unreachable"
+    UNCHECKED = "unchecked"
+    DEGRADED = "degraded"
+    HEALTHY = "healthy"
+
+
+@dataclass
+class Row(Record):
+    node: str
+    health: Health
+    ok: bool
+    service: str = "unknown"
+    gpus: Optional[int] = None
+    # One of passed, failed, unproven, planned and skipped; empty where none was asked for.
+    deep_test: str = ""
+    tested_at: Optional[float] = None
+    runbook: Optional[str] = None
+    detail: str = ""
+
+
+def row(candidate: Candidate, test: Outcome | None, passed_over: str | None) -> Row:
+    look = candidate.look
+    if not look.run.diagnosis:
+        health = Health.UNREACHABLE if look.reason is Reason.UNREACHABLE else Health.UNCHECKED
+        return Row(look.node, health, ok=False, detail=look.message)
+    tried = test if test and test.reason not in _REFUSALS else None
+    # A test that never reached the fence knows less about the node than the look did.
+    run = test.run if test and _has_fenced(test) else look.run
+    diagnosis, result = run.remaining or run.diagnosis or look.run.diagnosis, _result(tried)
+    health = Health.UNCHECKED if diagnosis.verdict is Verdict.UNKNOWN else Health(diagnosis.verdict.value)
+    if result == "unproven" and health is not Health.FAULTY:
+        health = Health.UNCHECKED
+    is_stranded = is_left_fenced(look.run) and run.fenced
+    skipped = test.message if test and not tried else passed_over and f"Not tested: {passed_over}."
+    remarks = [
+        tried.message if tried and result == "unproven" else diagnosis.findings and f"{diagnosis.summary}.",
+        is_stranded and not diagnosis.faults and "An earlier deep test left it fenced.",
+        look.run.fenced_by_other and look.run.fence_reason and f'It is out for "{look.run.fence_reason}".',
+        health is Health.HEALTHY and skipped,
+    ]
+    is_blind = candidate.deep and not look.run.scheduler_read
+    return Row(
+        look.node,
+        health,
+        ok=health in (Health.HEALTHY, Health.DEGRADED) and not (is_stranded or is_blind),
+        service=_service(run, look.run),
+        gpus=look.run.gpu_count,
+        deep_test=result or ("skipped" if skipped else ""),
+        tested_at=run.tested_at,
+        runbook=diagnosis.runbook if run.remaining else look.run.next_runbook,
+        detail=" ".join(remark for remark in remarks if isinstance(remark, str) and remark),
+    )
+
+
+def missing(node: str) -> Row:
+    return Row(node, Health.UNCHECKED, ok=False, detail="Ansible dropped it from the play; its error is above.")
+
+
+def ranked(rows: Sequence[Row]) -> list[Row]:
+    return sorted(rows, key=lambda it: list(Health).index(it.health))
+
+
+def counts(rows: Sequence[Row]) -> dict[str, int]:
+    counted = Counter(it.health for it in rows)
+    return {health.value: counted[health] for health in Health}
+
+
+def table(rows: Sequence[Row]) -> list[str]:
+    cells = [
+        ("NODE", "HEALTH", "SERVICE", "GPUS", "DEEP TEST", "NEEDS", "DETAIL"),
+        *(
+            (it.node, it.health.value, it.service, str(it.gpus or ""), it.deep_test, it.runbook or "", it.detail)
+            for it in rows
+        ),
+    ]
+    widths = [max(len(cell) for cell in column) for column in zip(*cells)]
+    lines = ["  ".join((cell or "-").ljust(width) for cell, width in zip(line, widths)).rstrip() for line in cells]
+    totals = ", ".join(f"{count} {health}" for health, count in counts(rows).items() if count)
+    return [*lines, f"{len(rows)} node{'s' * (len(rows) != 1)}: {totals}"]
+
+
+def _has_fenced(test: Outcome) -> bool:
+    return test.status is not Status.PLANNED and any(step.phase == "fence" for step in test.run.steps)
+
+
+def _result(test: Outcome | None) -> str:
+    results = {Reason.TESTED: "passed", Reason.TEST_FAILED: "failed", Reason.CHECK_MODE: "planned"}
+    return results.get(test.reason, "unproven") if test else ""
+
+
+def _service(latest: Run, look: Run) -> str:
+    if latest.fenced:
+        return "fenced"
+    if latest.fenced_by_other:
+        return "drained"
+    if not look.scheduler_read:
+        return "unknown"
+    if look.fence_reason and not (look.fenced or look.fenced_by_other):
+        return "spare"
+    return "busy" if look.jobs else "in service"

@@ -1,0 +1,16 @@
+---
+- name: Soak
+  ansible.builtin.import_tasks: soak.yml
+
+- name: Compare the node with like nodes
+  gpu.runbooks.acceptance:
+    state: compared
+    folder: "{{ burn_in_report_dir }}"
+    node: "{{ inventory_hostname }}"
+    run: "{{ runbook_run }}"
+    peers: "{{ dict(ansible_play_hosts | zip(burn_in_soaks)) }}"
+    peer_percent: "{{ burn_in_peer_percent }}"
+  vars:
+    # Empty for a node that did not stand its load.
+    burn_in_soaks: >-
+      {{ ansible_play_hosts | map('extract', hostvars) | map(attribute='burn_in_soaked.soak', default={}) | list }}
