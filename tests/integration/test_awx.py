@@ -59,7 +59,7 @@ def awx(configured, lab, tmp_path):
 
 def test_a_second_run_changes_nothing(configured):
     # Two templates stand for all, which one task makes.
-    some = {name: CATALOGUE["configure_awx_templates"][name] for name in ("investigate", "remediate")}
+    some = {name: CATALOGUE["configure_awx_templates"][name] for name in ("health_check", "remediate")}
     done = configure(configured, configure_awx_templates=some)
     assert (done.returncode, "changed=0" in done.stdout) == (0, True), done.stdout
 
@@ -70,10 +70,11 @@ def test_each_template_has_the_project_the_image_the_credential_and_a_limit_that
         it = configured.template(playbook)
         assert (it["project"], it["execution_environment"]) == (project["id"], image["id"])
         assert configured.links[it["id"], "credentials"] == [ssh["id"]]
-        assert it["limit"] == ("" if playbook in ("doctor", "investigate") else "NAME_THE_NODE")
+        assert it["limit"] == ("" if playbook in ("doctor", "health_check", "investigate") else "NAME_THE_NODE")
         assert [question["variable"] for question in configured.questions(it)] == variables
     (schedule,) = configured.objects["schedules"]
-    assert schedule["unified_job_template"] == configured.template("investigate")["id"]
+    assert schedule["unified_job_template"] == configured.template("health_check")["id"]
+    assert configured.template("burn_in")["forks"] == 32
     assert (schedule["enabled"], "FREQ=WEEKLY" in schedule["rrule"]) == (True, True)
 
 
@@ -90,7 +91,7 @@ def test_the_workflows_repair_is_behind_its_approval(configured):
 
 def test_a_schedule_for_no_template_is_refused_before_any_request(awx):
     done = configure(awx, configure_awx_schedule_template="gpu_rest")
-    assert (done.returncode, "must be one of doctor" in done.stdout, awx.requests) == (2, True, [])
+    assert (done.returncode, "must be one of burn_in" in done.stdout, awx.requests) == (2, True, [])
 
 
 def test_ansible_builder_takes_the_definition(tmp_path):

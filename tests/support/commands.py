@@ -3,6 +3,7 @@
 import importlib.metadata
 import json
 import os
+import shutil
 import subprocess
 import sysconfig
 import time
@@ -51,6 +52,14 @@ def set_variables(lab, node="gpu01", **variables):
 def break_node(lab, *faults, node="gpu01", gpu=3):
     for fault in faults:
         lab.inject(node, fault, gpu)
+
+
+def keep_gpus(lab, count, node="gpu01"):
+    """A smaller node, whose load costs less."""
+    with disk.change(lab.node(node)) as changed:
+        for gpu in changed.gpus[count:]:
+            shutil.rmtree(lab.node(node) / f"root/sys/bus/pci/devices/{gpu.pci}.0")
+        del changed.gpus[count:]
 
 
 def machine(lab, node="gpu01"):

@@ -88,6 +88,8 @@ class _Soaking:
         self._keep(diagnose(after, book.memory, settings).findings)
         self._keep(map(policy.apply, load_findings.find(trials, before, after, book.memory, policy.thresholds)))
         self._keep(map(policy.apply, _find(self.measured, self.plan)))
+        if seconds < self.plan.seconds and not self._has_failed and not any(it.obstacle for it in trials):
+            self._keep([could_not_check(f"the load ended after {seconds:.0f} of {self.plan.seconds:g} s")])
         return Inspection(after, Diagnosis.of(self._findings.values()), trials)
 
     def _watch(self, book: Ledger) -> bool:

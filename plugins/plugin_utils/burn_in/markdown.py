@@ -47,7 +47,7 @@ def _measurements(soak: Soak) -> Iterator[str]:
     )
     yield "## Load"
     yield (
-        f"It lasted {duration(soak.seconds)}, with {soak.readings} readings. "
+        f"It lasted {duration(soak.seconds)}, with {soak.readings} reading{'s' * (soak.readings != 1)}. "
         "Temperatures are the highest, clock and power the medians."
     )
     speeds = ("Memory, GB/s", "Up, GB/s", "Down, GB/s")

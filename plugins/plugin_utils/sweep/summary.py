@@ -50,7 +50,8 @@ def row(candidate: Candidate, test: Outcome | None, passed_over: str | None) -> 
     tried = test if test and test.reason not in _REFUSALS else None
     # A test that never reached the fence knows less about the node than the look did.
     run = test.run if test and _has_fenced(test) else look.run
-    diagnosis, result = run.remaining or run.diagnosis or look.run.diagnosis, _result(tried)
+    diagnosis = (test and (test.run.remaining or test.run.diagnosis)) or look.run.diagnosis
+    result = _result(tried)
     health = Health.UNCHECKED if diagnosis.verdict is Verdict.UNKNOWN else Health(diagnosis.verdict.value)
     if result == "unproven" and health is not Health.FAULTY:
         health = Health.UNCHECKED
@@ -71,7 +72,7 @@ def row(candidate: Candidate, test: Outcome | None, passed_over: str | None) -> 
         gpus=look.run.gpu_count,
         deep_test=result or ("skipped" if skipped else ""),
         tested_at=run.tested_at,
-        runbook=diagnosis.runbook if run.remaining else look.run.next_runbook,
+        runbook=look.run.next_runbook or diagnosis.runbook,
         detail=" ".join(remark for remark in remarks if isinstance(remark, str) and remark),
     )
 

@@ -11,6 +11,7 @@
     extra_vars: "{{ configure_awx_extra_vars }}"
     job_type: run
     limit: "{{ '' if item.key in configure_awx_harmless else configure_awx_no_node }}"
+    forks: "{{ configure_awx_forks[item.key] | default(omit) }}"
     job_tags: ""
     start_at_task: ""
     job_slice_count: 1

@@ -1,10 +1,12 @@
 ---
 # Each playbook, with the variables that its survey asks for.
 configure_awx_templates:
+  burn_in: [burn_in_seconds, runbook_burn_in_level, runbook_take_over, runbook_force]
   doctor: [runbook_probe_timeout]
   drain_and_reboot: [runbook_restart_hung_jobs, runbook_force, runbook_take_over]
   driver_reload: [runbook_force, runbook_take_over]
   gpu_reset: [runbook_gpu, runbook_force, runbook_take_over]
+  health_check: [health_check_deep, health_check_max_nodes, health_check_at_once]
   investigate: [runbook_dcgm]
   maintain: [runbook_change, runbook_then, runbook_max_nodes]
   page_retirement: [runbook_gpu, runbook_take_over]
@@ -19,8 +21,12 @@ configure_awx_templates:
   spares: [runbook_spare, runbook_max_nodes]
 
 # These may run on every node. The others start with a limit that matches none, so that forgetting it fails.
-configure_awx_harmless: [doctor, investigate]
+configure_awx_harmless: [doctor, health_check, investigate]
 configure_awx_no_node: NAME_THE_NODE
+
+# With the usual five, the nodes of a rack would take turns under load.
+configure_awx_forks:
+  burn_in: 32
 
 # None has a default, which would outrank the inventory at every launch. AWX refuses an empty answer to all but text.
 configure_awx_questions:
@@ -84,6 +90,31 @@ configure_awx_questions:
     <<: *yes_or_no
     variable: runbook_dcgm
     question_name: Ask DCGM too?
+  health_check_deep:
+    <<: *yes_or_no
+    variable: health_check_deep
+    question_name: Fence idle nodes, and test them under load?
+  health_check_max_nodes:
+    variable: health_check_max_nodes
+    question_name: How many nodes are tested in all?
+    type: integer
+    required: false
+    min: 0
+    max: 10000
+  health_check_at_once:
+    variable: health_check_at_once
+    question_name: How many of them at a time?
+    type: integer
+    required: false
+    min: 1
+    max: 1000
+  burn_in_seconds:
+    variable: burn_in_seconds
+    question_name: For how many seconds are the GPUs kept under load?
+    type: integer
+    required: false
+    min: 1
+    max: 604800
   runbook_then:
     variable: runbook_then
     question_name: What follows the change?

@@ -1,0 +1,144 @@
+"""A burn-in on one node of three GPUs, in the order of the life cycle."""
+
+import time
+from dataclasses import replace
+
+import pytest
+
+from ansible_collections.gpu.runbooks.plugins.module_utils.acts import elsewhere
+from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason, Stop
+from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.load import trial
+from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.load.measured import NcclStatus
+from ansible_collections.gpu.runbooks.plugins.module_utils.repair import (
+    conclusion,
+    ledger,
+    lifecycle,
+    soaking,
+    validation,
+)
+from tests.support.commands import keep_gpus
+
+# Seconds of a load that has to end early.
+LONG = 120
+
+
+@pytest.fixture
+def node(node):
+    keep_gpus(node.lab, 3)
+    return node
+
+
+def burn_in(node, **plan):
+    run, failure = node.new_run(runbook="burn_in"), {}
+    try:
+        node.fenced(run)
+        elsewhere.accept_visit(run, node.settings)
+        soaking.soak(run, soaking.Plan(**{"seconds": 0.1, **plan}), node.settings)
+        validation.validate(run, node.settings)
+        node.fence(run).release()
+    except Stop as stop:
+        failure = stop.as_result()
+    node.outcome = conclusion.conclude("gpu01", run, failure, "", check_mode=False)
+    lifecycle.finish(run, node.outcome.reason, node.settings)
+    return node.outcome.reason
+
+
+def set_gpu(node, **values):
+    with node.change() as machine:
+        machine.gpus[1] = replace(machine.gpus[1], **values)
+
+
+def under_load(monkeypatch, event, afterwards=lambda: None):
+    """Something happens once the load has begun, and can be over before the node is looked at again."""
+    sustain = trial.sustain
+
+    def with_event(gpus, seconds, timeout, watch, pause):
+        trials = sustain(gpus, seconds, timeout, lambda: (event(), watch())[1], 0.01)
+        afterwards()
+        return trials
+
+    monkeypatch.setattr(trial, "sustain", with_event)
+
+
+def test_a_sound_node_bears_the_whole_load_and_is_released(node):
+    assert (burn_in(node, seconds=0.3), node.truth["in_service"]) == (Reason.ACCEPTED, True)
+    soak = node.last_run.soak
+    assert (soak.seconds >= 0.3, soak.nccl.status, soak.nccl.bus_speed) == (True, NcclStatus.PASSED, 450)
+    assert [(gpu.rounds > 0, round(gpu.memory_speed), gpu.temperature) for gpu in soak.gpus] == [(True, 2800, 38)] * 3
+
+
+@pytest.mark.parametrize(
+    ("flaw", "saying"),
+    [
+        ({"memory_speed": 2400}, "memory speed 2400 GB/s, peers 2800"),
+        ({"miscalculates": True}, "wrong answer"),
+        ({"remap_failed": True}, "Run rma"),
+    ],
+)
+def test_a_flawed_gpu_is_rejected_at_once(node, flaw, saying):
+    set_gpu(node, **flaw)
+    assert burn_in(node, seconds=0.1 if "memory_speed" in flaw else LONG) is Reason.TEST_FAILED
+    assert (saying in node.outcome.message, node.truth["in_service"]) == (True, False), node.outcome.message
+    assert not node.last_run.soak or node.last_run.soak.seconds < LONG
+
+
+def test_heat_that_is_gone_with_the_load_ends_it_and_rejects_the_node(node, monkeypatch):
+    under_load(monkeypatch, lambda: set_gpu(node, heat=91), lambda: set_gpu(node, heat=38))
+    assert (burn_in(node, seconds=LONG), node.last_run.soak.gpus[1].temperature) == (Reason.TEST_FAILED, 91)
+    assert node.last_run.soak.seconds < LONG
+    assert {"cooling", "load_throttled"} <= {it.finding.rule for it in ledger.load().memory.faults}
+
+
+def test_errors_that_rise_under_load_reject_the_node_unless_the_site_allows_them(node, monkeypatch):
+    under_load(monkeypatch, lambda: set_gpu(node, ecc_corrected=5000))
+    assert (burn_in(node), node.last_run.soak.gpus[1].new_errors["ecc_corrected"]) == (Reason.TEST_FAILED, 5000)
+    node.settings.rules = {"ecc_rate": "watch"}
+    assert burn_in(node) is Reason.ACCEPTED
+
+
+@pytest.mark.parametrize("reason", [Reason.STOP_SWITCH, Reason.DEVICE_BUSY])
+def test_the_stop_switch_or_a_user_ends_the_load(node, monkeypatch, reason):
+    stop_file = node.root / "etc/gpu-runbooks/stop"
+    under_load(
+        monkeypatch, stop_file.touch if reason is Reason.STOP_SWITCH else lambda: node.inject("stuck_job", gpu=0)
+    )
+    assert (burn_in(node, seconds=LONG), node.truth["in_service"]) == (reason, False)
+
+
+@pytest.mark.parametrize(
+    ("plan", "refusal", "reason", "status"),
+    [
+        ({"nccl_test": "absent"}, None, Reason.ACCEPTED, NcclStatus.NOT_RUN),
+        ({"nccl_test": "absent", "nccl_required": True}, None, Reason.COULD_NOT_CHECK, NcclStatus.NOT_RUN),
+        ({}, (3, "gpu01: Test NCCL failure common.cu:1 'x'"), Reason.TEST_FAILED, NcclStatus.FAILED),
+        ({}, (127, "libnccl.so.2: cannot open shared object file"), Reason.COULD_NOT_CHECK, NcclStatus.UNUSABLE),
+    ],
+)
+def test_nccl_counts_where_it_is_installed(node, plan, refusal, reason, status):
+    with node.change() as machine:
+        machine.refusals = {"all_reduce_perf": refusal} if refusal else {}
+    assert (burn_in(node, **plan), node.last_run.soak.nccl.status) == (reason, status)
+    assert node.truth["in_service"] is (reason is Reason.ACCEPTED)
+
+
+def test_no_repair_releases_a_rejected_node_and_its_time_runs_on_until_it_is_accepted(node):
+    node.look()
+    first_seen = ledger.load().arrival.first_seen_at
+    set_gpu(node, memory_speed=2400)
+    assert (burn_in(node), node.repair()) == (Reason.TEST_FAILED, Reason.FOREIGN_FENCE)
+    node.inject("board_replaced", gpu=1)
+    assert burn_in(node) is Reason.ACCEPTED
+    arrival = ledger.load().arrival
+    assert (arrival.first_seen_at, arrival.burn_ins, arrival.accepted_at > first_seen) == (first_seen, 2, True)
+
+    node.inject("board_replaced", gpu=2)
+    node.look(check_mode=True)
+    assert (node.last_run.arrival.accepted_at, node.last_run.arrival.first_seen_at > first_seen) == (None, True)
+
+
+def test_a_repaired_node_counts_from_its_burn_in_and_has_a_lease_that_outlasts_its_peers(node):
+    node.inject("xid119", gpu=0)
+    assert node.repair() is Reason.REPAIRED
+    now = time.time()
+    run = node.begin(replace(node.new_run(runbook="burn_in"), lockstep=7200))
+    assert (run.arrival.first_seen_at >= now, run.expires_at >= now + 1800 + 7200) == (True, True)

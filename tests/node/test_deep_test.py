@@ -1,0 +1,120 @@
+"""A health check's deep test on one node, in the order of roles/runbook/tasks/test.yml."""
+
+from dataclasses import replace
+
+import pytest
+
+from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason, Stop
+from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis import ladder
+from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.proof import Level
+from ansible_collections.gpu.runbooks.plugins.module_utils.repair import conclusion, ledger, lifecycle, validation
+from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.borrowing import borrow
+
+
+@pytest.fixture(autouse=True)
+def short_loads(monkeypatch):
+    for level in Level:
+        monkeypatch.setattr(level, "load_rounds", 1)
+
+
+def deep_test(node, before_the_fence=lambda: None):
+    run, failure = replace(node.new_run(runbook="health_check"), level="deep"), {}
+    try:
+        node.begin(run)
+        before_the_fence()
+        borrow(node.fence(run))
+        validation.validate(run, node.settings)
+        node.fence(run).release()
+    except Stop as stop:
+        failure = stop.as_result()
+    reason = conclusion.conclude("gpu01", run, failure, "", check_mode=False).reason
+    lifecycle.finish(run, reason, node.settings)
+    node.fence(run).hold(reason.value)
+    return reason
+
+
+def kill_a_sweep(node):
+    borrow(node.fence(node.begin(node.new_run(runbook="health_check"))))
+    with ledger.update() as book:
+        book.lease.expires_at = 0
+
+
+@pytest.mark.parametrize("scheduler", ["slurm", "none"])
+def test_an_idle_node_is_tested_released_and_remembered(make_node, scheduler):
+    node = make_node(scheduler=scheduler)
+    assert (deep_test(node), node.truth["in_service"], ledger.load().repair) == (Reason.TESTED, True, None)
+    node.look()
+    assert node.last_run.tested_at == ledger.load().tested_at > 0
+
+
+@pytest.mark.parametrize("fault", ["long_job", "stray_process", "admin_drain", "nhc_drain", "xid119"])
+def test_a_node_that_is_not_free_is_left_as_it_is_even_with_take_over(node, fault):
+    node.inject(fault)
+    node.policy.take_over, before = True, node.truth
+    assert (deep_test(node), node.truth, node.machine.commands) == (Reason.NOT_IDLE, before, [])
+    assert (ledger.load().repair, ledger.load().tested_at) == (None, None)
+
+
+def test_a_repair_that_waits_and_a_quarantine_are_left_alone(node):
+    run = node.fenced(node.new_run(force=True))
+    lifecycle.finish(run, Reason.JOBS_RUNNING, node.settings)
+    before = node.truth
+    assert (deep_test(node), node.truth, ledger.load().repair.run) == (Reason.NOT_IDLE, before, run.id)
+    node.fence(run).put_up("quarantined")
+    with ledger.update() as book:
+        book.repair = None
+    before = node.truth
+    assert (deep_test(node), node.truth) == (Reason.NOT_IDLE, before)
+
+
+def test_the_stop_switch_shows_in_the_look_and_refuses_the_test(node):
+    (node.root / "etc/gpu-runbooks/stop").touch()
+    node.look()
+    assert (node.last_run.hindrance, deep_test(node)) == ("its stop switch is set", Reason.STOP_SWITCH)
+
+
+def test_the_fence_gives_way_to_a_job_that_slipped_in(node, monkeypatch):
+    fence = node.scheduler.fence
+    monkeypatch.setattr(node.scheduler, "fence", lambda reason: (node.inject("stuck_job"), fence(reason)))
+    assert deep_test(node) is Reason.NOT_IDLE
+    assert [line.split()[3] for line in node.machine.commands] == ["State=DRAIN", "State=RESUME"]
+    assert (node.truth["in_service"], len(node.machine.processes), ledger.load().repair) == (True, 1, None)
+
+
+def test_a_drain_that_comes_after_the_look_is_not_taken_over(node):
+    assert deep_test(node, lambda: node.inject("nhc_drain")) is Reason.NOT_IDLE
+    assert node.truth["drain_reason"].startswith("NHC: ")
+
+
+def test_a_silent_fault_keeps_the_node_fenced_until_a_repair_cures_it(node):
+    node.inject("bad_word")
+    assert (deep_test(node), node.truth["in_service"], node.look().runbook) == (Reason.TEST_FAILED, False, "gpu_reset")
+    assert deep_test(node) is Reason.NOT_IDLE
+    with node.change() as machine:
+        machine.gpus[3].bad_word = False
+    assert (node.repair().status.value, node.truth["in_service"]) == ("recovered", True)
+
+
+def test_what_only_the_deep_level_shows_is_not_released_by_a_quick_repair(node):
+    with node.change() as machine:
+        machine.gpus[3].dcgm_errors = {"diagnostic": 9999}
+    assert deep_test(node) is Reason.TEST_FAILED
+    assert (node.repair().status.succeeded, node.truth["in_service"]) == (False, False)
+
+
+def test_a_test_that_proves_nothing_holds_the_node_for_the_next_sweep(node):
+    with node.change() as machine:
+        machine.gpus[3].memory_in_use = 60
+    assert (deep_test(node), node.truth["in_service"]) == (Reason.COULD_NOT_CHECK, False)
+    with node.change() as machine:
+        machine.gpus[3].memory_in_use = 0
+    assert (deep_test(node), node.truth["in_service"]) == (Reason.TESTED, True)
+
+
+def test_after_a_kill_the_next_sweep_or_a_repair_releases_the_node(node):
+    kill_a_sweep(node)
+    assert (deep_test(node), node.truth["in_service"]) == (Reason.TESTED, True)
+    kill_a_sweep(node)
+    node.look()
+    assert node.repair(runbook=ladder.finisher(node.last_run.unfinished)) is Reason.VALIDATED
+    assert (node.truth["in_service"], node.truth["actions"]) == (True, [])
