@@ -214,6 +214,21 @@ def lab_show(context: typer.Context, folder: LabFolder, as_json: Json = False) -
         lab.show(terminal, folder)
 
 
+@lab_app.command("metrics")
+def lab_metrics(
+    context: typer.Context,
+    folder: LabFolder,
+    port: Annotated[int, typer.Option(help="The first node's; the others count up. 0 takes any free ones.")] = 9400,
+    host_label: Annotated[str, typer.Option(help="Hostname, or hostname as newer exporters spell it.")] = "Hostname",
+    as_json: Json = False,
+) -> None:
+    """Serve each node's metrics as dcgm-exporter does, on 127.0.0.1, and list them in DIR/targets.json."""
+    from . import lab
+
+    with terminal_of(context, as_json) as terminal:
+        lab.metrics(terminal, folder, port, host_label)
+
+
 @lab_app.command("faults")
 def lab_faults(context: typer.Context, as_json: Json = False) -> None:
     """List what can be injected."""

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
+import signal
 from pathlib import Path
 from shlex import quote
 
 from rich.console import RenderableType
 
 from ..errors import BadInput, choose
+from ..lab import exporter
 from ..lab.faults import FAULTS
 from ..lab.fleet import Lab, Scheduler
+from ..lab.metrics import HostLabel
 from ..lab.platforms import Platform
 from .terminal import Terminal, table, text
 
@@ -36,6 +40,15 @@ def inject(terminal: Terminal, folder: Path, node: str, fault: str, gpu: int) ->
 def show(terminal: Terminal, folder: Path) -> None:
     lab = Lab.open(folder)
     terminal.answer({"nodes": lab.show()}, truth(lab))
+
+
+def metrics(terminal: Terminal, folder: Path, port: int, host_label: str) -> None:
+    lab = Lab.open(folder)
+    with exporter.serving(lab, port, choose(HostLabel, host_label, "--host-label")) as addresses:
+        urls = {name: f"http://{address}/metrics" for name, address in addresses.items()}
+        terminal.answer({"nodes": urls, "targets": lab.targets}, table(("Node", "Metrics"), urls.items()))
+        with contextlib.suppress(KeyboardInterrupt):
+            signal.pause()
 
 
 def faults(terminal: Terminal) -> None:

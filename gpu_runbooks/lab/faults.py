@@ -7,10 +7,15 @@ import uuid
 from collections.abc import Callable
 
 from ..errors import BadInput
-from .standins.machine import FABRIC_MANAGER, GSP_TIMEOUT, Gpu, Machine, Process
+from .standins.machine import EXPORTER, FABRIC_MANAGER, GSP_TIMEOUT, Gpu, Machine, Process
 
 Fault = Callable[[Machine, Gpu], None]
 FAULTS: dict[str, Fault] = {}
+# Utilisation, degrees and MHz of eight sound GPUs in one job. Half of them get air that the others have warmed.
+_AT_WORK = (
+    *((97, 57, 1965), (99, 66, 1890), (95, 55, 1980), (98, 68, 1875)),
+    *((96, 67, 1905), (99, 58, 1950), (94, 65, 1920), (98, 56, 1980)),
+)
 
 
 def _fault(function: Fault) -> Fault:
@@ -87,6 +92,82 @@ def memory_subsystem(machine: Machine, gpu: Gpu) -> None:
     """Cool, with memory and NVLink errors rising together."""
     gpu.ecc_corrected += 50_000
     gpu.nvlink_errors += 50_000
+
+
+@_fault
+def ecc_rising(machine: Machine, gpu: Gpu) -> None:
+    """Corrected memory errors go on rising, by 150 an hour, with no Xid."""
+    _rise(machine, gpu, "ecc_corrected", 150)
+
+
+@_fault
+def ecc_creeping(machine: Machine, gpu: Gpu) -> None:
+    """A corrected memory error every ten minutes, which only its history shows."""
+    _rise(machine, gpu, "ecc_corrected", 6)
+
+
+@_fault
+def nvlink_errors(machine: Machine, gpu: Gpu) -> None:
+    """NVLink errors go on rising, by 600 an hour."""
+    _rise(machine, gpu, "nvlink_errors", 600)
+
+
+@_fault
+def pcie_replays(machine: Machine, gpu: Gpu) -> None:
+    """PCIe replays go on rising, by 3,000 an hour."""
+    _rise(machine, gpu, "pcie_replays", 3000)
+
+
+@_fault
+def pcie_narrow(machine: Machine, gpu: Gpu) -> None:
+    """The PCIe link has half of its lanes."""
+    gpu.link_width = 8
+
+
+@_fault
+def power_brake(machine: Machine, gpu: Gpu) -> None:
+    """The server applies its power brake."""
+    gpu.power_brake = True
+
+
+@_fault
+def busy(machine: Machine, gpu: Gpu) -> None:
+    """No fault: a job keeps all GPUs busy, each a little differently. It ends soon after a fence."""
+    if any(other.utilisation for other in machine.gpus):
+        return
+    _start_work(machine, job=True, ends_after_fence=3)
+    for other, at_work in zip(machine.gpus, _AT_WORK, strict=True):
+        other.utilisation, other.heat_at_work, other.clock_at_work = at_work
+        other.memory_in_use = 80
+
+
+@_fault
+def hot_gpu(machine: Machine, gpu: Gpu) -> None:
+    """In a busy node, one GPU is far hotter than the others, but below every limit."""
+    busy(machine, gpu)
+    gpu.heat_at_work = 84
+    for other in machine.gpus:
+        other.heat_at_work = other.heat_at_work if other is gpu else min(other.heat_at_work, 63)
+
+
+@_fault
+def slow_clock(machine: Machine, gpu: Gpu) -> None:
+    """In a busy node, one GPU's clock is a third below the others'."""
+    busy(machine, gpu)
+    gpu.clock_at_work = 1275
+
+
+@_fault
+def straggler(machine: Machine, gpu: Gpu) -> None:
+    """In a busy node, one GPU works only two thirds of the time."""
+    busy(machine, gpu)
+    gpu.utilisation = 66
+
+
+@_fault
+def exporter_down(machine: Machine, gpu: Gpu) -> None:
+    """dcgm-exporter has crashed."""
+    machine.services[EXPORTER] = "failed"
 
 
 @_fault
@@ -206,6 +287,12 @@ def nhc_drain(machine: Machine, gpu: Gpu) -> None:
     """NHC has drained the node, with a reason that the lab's settings adopt."""
     if machine.drain_reason is None:
         machine.drain_reason, machine.drained_at = ("NHC: check_gpu_xid: Xid 119 in the kernel log", time.time())
+
+
+def _rise(machine: Machine, gpu: Gpu, counter: str, per_hour: int) -> None:
+    """As if since the boot, which is all that a first look at the node can measure a rate against."""
+    setattr(gpu, counter, getattr(gpu, counter) + int(per_hour * machine.uptime / 3600))
+    gpu.rising[counter], gpu.counted_at = per_hour, time.time()
 
 
 def _start_work(machine: Machine, job: bool, ends_after_fence: float | None = None) -> None:

@@ -87,6 +87,11 @@ class Lab:
         return self.folder / "config.yml"
 
     @property
+    def targets(self) -> Path:
+        """For Prometheus's file_sd_configs, once the metrics are served."""
+        return self.folder / "targets.json"
+
+    @property
     def names(self) -> list[str]:
         return sorted(state.parent.name for state in self.folder.glob("nodes/*/state.json"))
 

@@ -1,56 +1,19 @@
 """From a metric, through real Prometheus, Alertmanager and the service, to a node that real Slurm has resumed."""
 
 import json
-from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
-
-import httpx
-import yaml
 
 from gpu_runbooks.settings.service import Alertmanager
 from gpu_runbooks.telling.silences import Silences
-from tests.support.commands import ROOT, break_node, machine, until
+from tests.support.commands import break_node, machine, until
 from tests.support.fleet import REBOOT
-from tests.support.servers import daemon, free_port, http_server, listens
-from tests.support.service import TOKEN, configure, serving
+from tests.support.prometheus import alertmanager, prometheus, static_job
+from tests.support.servers import free_port, http_server
+from tests.support.service import configure, serving
 
-
-@contextmanager
-def alertmanager(folder, port, service_url):
-    """With the shipped receiver and route, and shorter waits."""
-    config = yaml.safe_load((ROOT / "deploy/alertmanager-receiver.yml").read_text())
-    config["route"]["routes"][0].update(group_wait="0s", group_interval="1s", repeat_interval="2s")
-    (hook,) = config["receivers"][1]["webhook_configs"]
-    hook["url"] = hook["url"].replace("http://127.0.0.1:9480", service_url)
-    hook["http_config"]["authorization"]["credentials_file"] = str(folder / "token")
-    (folder / "token").write_text(TOKEN)
-    (folder / "am.yml").write_text(json.dumps(config))
-    argv = ["prometheus-alertmanager", "--config.file=am.yml", "--storage.path=am", "--cluster.listen-address="]
-    with daemon(
-        [*argv, f"--web.listen-address=127.0.0.1:{port}"], folder / "am.log", lambda: listens(port), cwd=folder
-    ):
-        yield httpx.Client(base_url=f"http://127.0.0.1:{port}/api/v2", timeout=30)
-
-
-@contextmanager
-def prometheus(folder, exporter_url, alertmanager_port):
-    rules = {"groups": [{"name": "gpu", "rules": [{"alert": "GpuXid", "expr": "DCGM_FI_DEV_XID_ERRORS > 0"}]}]}
-    config = {
-        "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
-        "rule_files": ["rules.yml"],
-        "alerting": {"alertmanagers": [{"static_configs": [{"targets": [f"127.0.0.1:{alertmanager_port}"]}]}]},
-        "scrape_configs": [
-            {"job_name": "dcgm", "static_configs": [{"targets": [exporter_url.removeprefix("http://")]}]}
-        ],
-    }
-    for name, content in (("rules.yml", rules), ("prometheus.yml", config)):
-        (folder / name).write_text(json.dumps(content))
-    port = free_port()
-    argv = ["prometheus", "--config.file=prometheus.yml", "--storage.tsdb.path=tsdb", "--rules.alert.resend-delay=1s"]
-    with daemon(
-        [*argv, f"--web.listen-address=127.0.0.1:{port}"], folder / "prometheus.log", lambda: listens(port), cwd=folder
-    ):
-        yield
+HASTY = {"group_wait": "0s", "group_interval": "1s", "repeat_interval": "2s"}
+# As most public rules are, so that it never ends.
+STICKY = {"groups": [{"name": "gpu", "rules": [{"alert": "GpuXid", "expr": "DCGM_FI_DEV_XID_ERRORS > 0"}]}]}
 
 
 def states(api):
@@ -62,11 +25,18 @@ def test_a_metric_ends_in_a_resumed_node_and_its_stuck_gauge_in_no_second_repair
     gauge = f'DCGM_FI_DEV_XID_ERRORS{{Hostname="gpu01",UUID="{machine(lab).gpus[3].uuid}",err_code="119"}} 119\n'
     port, job = free_port(), slurm.start_job()
     configure(lab, alertmanager={"url": f"http://127.0.0.1:{port}"})
+    (tmp_path / "rules.yml").write_text(json.dumps(STICKY))
     with (
         serving(lab) as service,
-        alertmanager(tmp_path, port, service.url) as api,
+        alertmanager(tmp_path, port, service.url, **HASTY) as api,
         http_server(lambda request: (200, gauge.encode(), {"Content-Type": "text/plain; version=0.0.4"})) as exporter,
-        prometheus(tmp_path, exporter, port),
+        prometheus(
+            tmp_path,
+            [static_job("dcgm", exporter)],
+            rules=[tmp_path / "rules.yml"],
+            alertmanager_port=port,
+            flags=["--rules.alert.resend-delay=1s"],
+        ),
     ):
         until(lambda: slurm.node()[0] == "draining", 180, pause=0.3)
         until(lambda: states(api) == {"gpu01": "suppressed"}, pause=0.3)

@@ -14,7 +14,7 @@ from .machine import AMPERE, HOPPER, MEMORY_BYTES, THERMAL_LIMIT, Gpu
 _INVALID_ARGUMENT, _NOT_SUPPORTED, _NOT_FOUND, _GPU_IS_LOST, _MISMATCH, _NO_RESOURCES = 2, 3, 6, 15, 18, 23
 _MEMORY_TEMPERATURE_FIELD, _NVLINK_CRC_FIELD, _RECOVERY_ACTION_FIELD = 82, 163, 230
 _DRIVER_NOT_LOADED = 9
-_UNSIGNED_LONG_LONG, _IDLE, _SW_THERMAL_SLOWDOWN = 3, 0x1, 0x20
+_UNSIGNED_LONG_LONG = 3
 # NVML's profile numbers, and the ids and sizes behind them.
 _INSTANCE_PROFILES = {0: (19, 1), 1: (14, 2), 2: (9, 4), 4: (0, 8)}
 _COMPUTE_PROFILES = (0, 1, 2, 4)
@@ -98,12 +98,11 @@ class Library:
     nvmlDeviceGetMaxMigDeviceCount = _reads(lambda self, gpu: 7)
     nvmlDeviceGetBoardPartNumber = _reads(lambda self, gpu: "692-00000-0000-000")
     nvmlDeviceGetVbiosVersion = _reads(lambda self, gpu: "96.00.00.00.01")
-    nvmlDeviceGetPowerUsage = _reads(lambda self, gpu: 70_000 + (gpu.power_limit - 70) * gpu.utilisation * 10)
+    nvmlDeviceGetPowerUsage = _reads(lambda self, gpu: gpu.power_mw)
     nvmlDeviceGetCurrPcieLinkGeneration = _reads(lambda self, gpu: 5)
     nvmlDeviceGetCurrPcieLinkWidth = _reads(lambda self, gpu: gpu.link_width)
-    nvmlDeviceGetCurrentClocksEventReasons = _reads(
-        lambda self, gpu: _SW_THERMAL_SLOWDOWN if gpu.temperature >= THERMAL_LIMIT else _IDLE * (not gpu.utilisation)
-    )
+    nvmlDeviceGetCurrentClocksEventReasons = _reads(lambda self, gpu: gpu.clock_events)
+    nvmlDeviceGetPcieReplayCounter = _reads(lambda self, gpu: gpu.pcie_replays)
     nvmlDeviceGetFanSpeed = _reads(lambda self, gpu: min(gpu.heat + 10, 100))
 
     @_on
@@ -116,7 +115,7 @@ class Library:
 
     @_on
     def nvmlDeviceGetClockInfo(self, gpu: Gpu, kind: Any, out: Any) -> None:
-        _give(out, 1980)
+        _give(out, gpu.sm_clock)
 
     @_on
     def nvmlDeviceGetUtilizationRates(self, gpu: Gpu, out: Any) -> None:

@@ -7,10 +7,13 @@ import uuid
 from dataclasses import dataclass, field
 from typing import Any
 
-FABRIC_MANAGER = "nvidia-fabricmanager"
+FABRIC_MANAGER, DCGM, EXPORTER = "nvidia-fabricmanager", "nvidia-dcgm", "dcgm-exporter"
 AMPERE, HOPPER = 7, 9
 MEMORY_BYTES = 1 << 28
 THERMAL_LIMIT = 87
+TOP_CLOCK = 1980
+# NVML's reasons for a clock that is held down.
+IDLE, SW_POWER_CAP, HW_SLOWDOWN, SW_THERMAL_SLOWDOWN, HW_POWER_BRAKE = 0x1, 0x4, 0x8, 0x20, 0x80
 MODULES = ("nvidia_drm", "nvidia_modeset", "nvidia_uvm", "nvidia")
 GSP_TIMEOUT = (
     "pid=4242, name=python, Timeout after 6s of waiting for RPC response from GPU GSP! "
@@ -34,8 +37,18 @@ class Gpu:
     ecc_corrected: int = 0
     ecc_uncorrected: int = 0
     nvlink_errors: int = 0
-    # Degrees Celsius at full power.
+    pcie_replays: int = 0
+    # What each of those counters gains in an hour, and up to when that has been added.
+    rising: dict[str, int] = field(default_factory=dict)
+    counted_at: float = 0
+    # The time and code of each Xid that DCGM has seen since it started.
+    xids: list[tuple[float, int]] = field(default_factory=list)
+    # Degrees Celsius at full power: in any case, and while it works.
     heat: int = 38
+    heat_at_work: int = 0
+    # In MHz.
+    clock_at_work: int = TOP_CLOCK
+    power_brake: bool = False
     # Percentages.
     utilisation: int = 0
     memory_in_use: int = 0
@@ -61,7 +74,31 @@ class Gpu:
 
     @property
     def temperature(self) -> int:
-        return 30 + (self.heat - 30) * self.power_limit // Gpu.power_limit
+        heat = max(self.heat, self.heat_at_work if self.utilisation else 0)
+        return 30 + (heat - 30) * self.power_limit // Gpu.power_limit
+
+    @property
+    def power_mw(self) -> int:
+        return 70_000 + (self.power_limit - 70) * self.utilisation * 10
+
+    @property
+    def sm_clock(self) -> int:
+        return (self.clock_at_work if self.utilisation else TOP_CLOCK) // (4 if self.power_brake else 1)
+
+    @property
+    def clock_events(self) -> int:
+        if self.power_brake:
+            return HW_SLOWDOWN | HW_POWER_BRAKE
+        if self.temperature >= THERMAL_LIMIT:
+            return SW_THERMAL_SLOWDOWN
+        return SW_POWER_CAP * (self.sm_clock < TOP_CLOCK) if self.utilisation else IDLE
+
+    def count_up_to(self, now: float) -> None:
+        """Also back in time, which gives a node's history."""
+        for counter, per_hour in self.rising.items():
+            gained = int(per_hour * now / 3600) - int(per_hour * self.counted_at / 3600)
+            setattr(self, counter, max(getattr(self, counter) + gained, 0))
+        self.counted_at = now if self.rising else 0
 
     @property
     def is_sick(self) -> bool:
@@ -71,7 +108,7 @@ class Gpu:
     def start_afresh(self, architecture: int) -> None:
         """What a reset, a reload and a boot all do to it."""
         self.wedged, self.recovery_action = self.incurable, int(self.incurable)
-        self.ecc_corrected = self.ecc_uncorrected = self.nvlink_errors = 0
+        self.ecc_corrected = self.ecc_uncorrected = self.nvlink_errors = self.pcie_replays = 0
         self.remap_pending, self.power_limit = False, Gpu.power_limit
         self.mig = self.mig_pending = self.mig_pending and architecture < HOPPER
         self.mig_instances = []
@@ -140,14 +177,20 @@ class Machine:
         machine = cls(**{**data, "gpus": gpus, "processes": processes})
         if machine.drain_reason is not None:
             machine.end_jobs(time.time() - machine.drained_at)
+        for gpu in gpus:
+            gpu.count_up_to(time.time())
+            gpu.xids = gpu.xids if machine.runs(DCGM) else []
         return machine
 
     def end_jobs(self, fenced_for: float) -> None:
+        had_work = bool(self.processes)
         self.processes = [
             process
             for process in self.processes
             if process.ends_after_fence is None or process.ends_after_fence > fenced_for
         ]
+        for gpu in self.gpus if had_work and not self.processes else ():
+            gpu.utilisation = gpu.memory_in_use = 0
 
     @property
     def uptime(self) -> float:
@@ -159,6 +202,7 @@ class Machine:
 
     def log_xid(self, gpu: Gpu, code: int, text: str) -> None:
         self.log(f"NVRM: Xid (PCI:{gpu.pci}): {code}, {text}")
+        gpu.xids.append((time.time(), code))
 
     @property
     def system_uuid(self) -> str:
@@ -184,7 +228,7 @@ class Machine:
         self.services = {unit: "inactive" if state == "inactive" else "active" for unit, state in self.services.items()}
         for gpu in self.gpus:
             gpu.lost = gpu.needs_cold_start = gpu.needs_cold_start and not cold
-            gpu.utilisation = gpu.memory_in_use = 0
+            gpu.utilisation, gpu.memory_in_use, gpu.xids = 0, 0, []
         self.load_driver()
 
     def runs(self, service: str) -> bool:
@@ -200,7 +244,7 @@ class Machine:
         daemons = {
             "nvidia-persistenced": (801, "nvidia-persiste", [gpu.minor for gpu in self.gpus if gpu.persistence]),
             FABRIC_MANAGER: (802, "nv-fabricmanage", everything),
-            "nvidia-dcgm": (803, "nv-hostengine", everything),
+            DCGM: (803, "nv-hostengine", everything),
             "telegraf": (804, "telegraf", everything),
         }
         running = [
