@@ -90,14 +90,11 @@ def test_the_role_from_a_dry_run_to_a_changed_token(host, variables, tmp_path):
         assert returned == status, output[-5000:]
         return output
 
-    def calls():
-        return host.run("sh", "-c", f"cat {systemd_host.CALLS}; : >{systemd_host.CALLS}").split()
-
     assert "+KillMode=mixed" in play("--check")
-    assert (host.changes(), calls()) == ([], [])
+    assert (host.changes(), host.calls()) == ([], [])
 
     play()
-    assert calls() == ["groupadd", "useradd", "daemon-reload", "enable", "start"]
+    assert host.calls() == ["groupadd", "useradd", "daemon-reload", "enable", "start"]
     config = host.run("cat", "/etc/gpu-runbooks/config.yml")
     assert json.loads(config)["notifications"] == {"page": PAGE}
     assert json.loads(config)["service"]["approvers"]["day shift"] == "secrets/approver-day shift"
@@ -109,18 +106,18 @@ def test_the_role_from_a_dry_run_to_a_changed_token(host, variables, tmp_path):
     assert "gpu-runbooks" not in host.run("systemd-analyze", "verify", systemd_host.UNIT)
 
     assert " changed=0 " in play()
-    assert calls() == []
+    assert host.calls() == []
 
     rotated = {"service_token": "s3cret-that-is-the-new-one", "service_approvers": {}}
     reckless = variables["service_settings"] | {"mode": "reckless"}
     refusal = play("--skip-tags=install", status=2, **rotated, service_settings=reckless)
     assert "mode: Input should be" in refusal
-    assert (host.run("cat", "/etc/gpu-runbooks/config.yml"), calls()) == (config, [])
+    assert (host.run("cat", "/etc/gpu-runbooks/config.yml"), host.calls()) == (config, [])
 
     # That play wrote the token, and this one changes no file that the service reads. The restart is still owed.
     host.run("touch", "/etc/gpu-runbooks/secrets/approver-who left")
     play("--skip-tags=install", service_token=rotated["service_token"])
-    assert calls() == ["daemon-reload", "restart"]
+    assert host.calls() == ["daemon-reload", "restart"]
     assert "who left" not in host.run("ls", "/etc/gpu-runbooks/secrets")
 
 

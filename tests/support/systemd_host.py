@@ -13,11 +13,11 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
-UNIT = Path("/etc/systemd/system/gpu-runbooks.service")
+UNITS = Path("/etc/systemd/system")
+UNIT = UNITS / "gpu-runbooks.service"
 CALLS = Path("/run/calls")
 LOG = Path("/run/service.log")
-CHANGEABLE = ("/etc", "/opt", "/usr/local", "/var/lib", "/var/log")
-_PID, _ENABLED = Path("/run/service.pid"), Path("/run/enabled")
+CHANGEABLE = ("/etc", "/opt", "/usr", "/var/cache", "/var/lib", "/var/log")
 _ID = 64_123
 
 
@@ -29,6 +29,10 @@ class Host:
         done = subprocess.run([*self.enter, *map(str, argv)], capture_output=True, text=True, timeout=300)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout + done.stderr
+
+    def calls(self):
+        """What was asked of the stand-ins since the last time."""
+        return self.run("sh", "-c", f"cat {CALLS}; : >{CALLS}").split()
 
     def changes(self):
         """Every file that was written in the changeable folders."""
@@ -66,43 +70,56 @@ def _append(path, line):
         print(line, file=file)
 
 
-def _start():
-    unit = dict(line.split("=", 1) for line in UNIT.read_text().splitlines() if "=" in line)
-    user = pwd.getpwnam(unit["User"])
-    name, value = unit["Environment"].split("=")
+def _files(name):
+    """The unit's own file, and then its drop-ins."""
+    own = [file for file in (UNITS / name, Path("/usr/lib/systemd/system", name)) if file.exists()][:1]
+    return own and [*own, *sorted(UNITS.glob(f"{name}.d/*.conf"))]
+
+
+def _start(name):
+    lines = (line for file in _files(name) for line in file.read_text().splitlines())
+    unit = dict(line.split("=", 1) for line in lines if "=" in line)
+    user = pwd.getpwnam(unit.get("User", "root"))
+    environment = dict(it.split("=", 1) for it in shlex.split(unit.get("Environment", "")))
     with LOG.open("a") as log:
         child = subprocess.Popen(
             shlex.split(unit["ExecStart"]),
             user=user.pw_uid,
             group=user.pw_gid,
             extra_groups=[],
-            cwd=unit["WorkingDirectory"],
-            env={"PATH": "/usr/local/bin:/usr/bin:/bin", "HOME": user.pw_dir, name: value},
+            cwd=unit.get("WorkingDirectory", "/"),
+            env={"PATH": "/usr/local/bin:/usr/bin:/bin", "HOME": user.pw_dir, **environment},
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
             start_new_session=True,
         )
-    _PID.write_text(str(child.pid))
+    return child.pid
 
 
-def _systemctl(verb, *_):
+def _systemctl(verb, *arguments):
+    name = next((it.removesuffix(".service") + ".service" for it in arguments if not it.startswith("-")), "")
+    pid, enabled = Path(f"/run/{name}.pid"), Path(f"/run/{name}.enabled")
     if verb == "show":
-        print(f"LoadState={'loaded' if UNIT.exists() else 'not-found'}")
-        print(f"ActiveState={'active' if _PID.exists() else 'inactive'}")
+        print(f"LoadState={'loaded' if _files(name) else 'not-found'}")
+        print(f"ActiveState={'active' if pid.exists() else 'inactive'}")
         return 0
     if verb == "is-enabled":
-        print("enabled" if _ENABLED.exists() else "disabled")
-        return 0 if _ENABLED.exists() else 1
+        print("enabled" if enabled.exists() else "disabled")
+        return 0 if enabled.exists() else 1
+    if verb == "is-active":
+        return 0 if pid.exists() else 3
     _append(CALLS, verb)
     if verb == "enable":
-        _ENABLED.touch()
-    if verb == "restart":
-        process = os.pidfd_open(int(_PID.read_text()))
+        enabled.touch()
+    if verb == "reload":
+        os.kill(int(pid.read_text()), signal.SIGHUP)
+    if verb == "restart" and pid.exists():
+        process = os.pidfd_open(int(pid.read_text()))
         signal.pidfd_send_signal(process, signal.SIGTERM)
         select.select([process], [], [])
     if verb in ("start", "restart"):
-        _start()
+        pid.write_text(str(_start(name)))
     return 0
 
 

@@ -1,0 +1,63 @@
+---
+# Sets up DCGM and dcgm-exporter on the nodes, and wires the rules, the route and the dashboards into the
+# Prometheus, Alertmanager and Grafana that a site has. See docs/monitoring.md.
+#
+#   ansible-playbook -i hosts.yml playbooks/deploy_monitoring.yml [--check --diff]
+#
+# The rules come after the route and the exporters, so that the first alerts are true and have somewhere to go.
+- name: Route alerts to the service
+  hosts: "{{ monitoring_alertmanager_hosts | default('alertmanager') }}"
+  gather_facts: false
+  become: true
+  serial: 1
+  tags: [alertmanager]
+  tasks:
+    - name: Wire Alertmanager
+      ansible.builtin.import_role:
+        name: gpu.runbooks.monitoring
+        tasks_from: alertmanager
+
+- name: Export the GPUs' metrics
+  hosts: "{{ runbook_group | default('gpu_nodes') }}"
+  gather_facts: false
+  become: true
+  tags: [exporter]
+  tasks:
+    - name: Set up DCGM and its exporter
+      ansible.builtin.import_role:
+        name: gpu.runbooks.dcgm_exporter
+
+- name: Scrape the metrics and evaluate the rules
+  hosts: "{{ monitoring_prometheus_hosts | default('prometheus') }}"
+  gather_facts: false
+  become: true
+  serial: 1
+  tags: [prometheus]
+  tasks:
+    - name: Wire Prometheus
+      ansible.builtin.import_role:
+        name: gpu.runbooks.monitoring
+        tasks_from: prometheus
+
+- name: Show the dashboards
+  hosts: "{{ monitoring_grafana_hosts | default('grafana') }}"
+  gather_facts: false
+  become: true
+  serial: 1
+  tags: [grafana]
+  tasks:
+    - name: Wire Grafana
+      ansible.builtin.import_role:
+        name: gpu.runbooks.monitoring
+        tasks_from: grafana
+
+- name: Write the same as files, for servers that another tool manages
+  hosts: localhost
+  gather_facts: false
+  become: false
+  tasks:
+    - name: Export the files
+      ansible.builtin.import_role:
+        name: gpu.runbooks.monitoring
+        tasks_from: export
+      tags: [never, export]

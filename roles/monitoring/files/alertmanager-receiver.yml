@@ -1,0 +1,1 @@
+../../../deploy/alertmanager-receiver.yml
