@@ -146,8 +146,6 @@ def hot_gpu(machine: Machine, gpu: Gpu) -> None:
     """In a busy node, one GPU is far hotter than the others, but below every limit."""
     busy(machine, gpu)
     gpu.heat_at_work = 84
-    for other in machine.gpus:
-        other.heat_at_work = other.heat_at_work if other is gpu else min(other.heat_at_work, 63)
 
 
 @_fault

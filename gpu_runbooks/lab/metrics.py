@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
-from ..site.ansible import COLLECTION
+from ..site.playbooks import COLLECTION
 from .standins.machine import AMPERE, DCGM, EXPORTER, HOPPER, Gpu, Machine
 
 COUNTERS_FILE = COLLECTION / "roles/dcgm_exporter/files/counters.csv"
@@ -63,7 +63,7 @@ def samples(machine: Machine, now: float, host_label: str = HostLabel.OLD) -> It
     """Moves the machine's rising counters to `now`, which may be in the past."""
     for index, gpu in enumerate(machine.gpus):
         gpu.count_up_to(now)
-        found = [*_xids(gpu, now), *(() if gpu.lost else _readings(machine, gpu))]
+        found = [*_xids(gpu, now), *(() if gpu.lost else _readings(machine, gpu, now))]
         for entity in _entities(machine, index, host_label):
             yield from (it._replace(labels=entity | it.labels) for it in found if it.name in fields())
 
@@ -108,7 +108,7 @@ def _xids(gpu: Gpu, now: float) -> Iterator[Sample]:
         yield Sample("DCGM_EXP_XID_ERRORS_COUNT", labels, count)
 
 
-def _readings(machine: Machine, gpu: Gpu) -> Iterator[Sample]:
+def _readings(machine: Machine, gpu: Gpu, now: float) -> Iterator[Sample]:
     """What a GPU lacks is blank to DCGM, and the exporter leaves it out."""
     work, used = gpu.utilisation / 100, _MEMORY_MIB * gpu.memory_in_use // 100
     values: dict[str, float] = {
@@ -121,6 +121,8 @@ def _readings(machine: Machine, gpu: Gpu) -> Iterator[Sample]:
         "DEV_MEMORY_TEMP": gpu.temperature + 3,
         "DEV_POWER_USAGE": gpu.power_mw / 1000,
         "DEV_POWER_MGMT_LIMIT": gpu.power_limit,
+        # As if always idle, so that it never falls.
+        "DEV_TOTAL_ENERGY_CONSUMPTION": int(now * 70_000),
         "DEV_SM_CLOCK": gpu.sm_clock,
         "DEV_MEM_CLOCK": 2619,
         "DEV_CLOCKS_EVENT_REASONS": gpu.clock_events,

@@ -1,0 +1,527 @@
+---
+# roles/monitoring/files/prometheus-rules.yml, for the Prometheus Operator. A test keeps the two equal.
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: gpu-runbooks
+  # Add the labels that your Prometheus's ruleSelector asks for.
+  labels:
+    app.kubernetes.io/name: gpu-runbooks
+spec:
+  groups:
+    # Part of the minute in which a hard fault must reach the service.
+    - name: gpu-runbooks.faults
+      interval: 10s
+      rules:
+        # A stock exporter has only the gauge, which keeps its last code for good. There only a change counts.
+        - record: gpu:xids:recent
+          expr: |
+            max by (instance, node, Hostname, hostname, gpu, UUID, xid) (DCGM_EXP_XID_ERRORS_COUNT{xid=~"[1-9].*"} > 0)
+            or count_values by (instance, node, Hostname, hostname, gpu, UUID) ("xid",
+              max by (instance, node, Hostname, hostname, gpu, UUID) (DCGM_FI_DEV_XID_ERRORS > 0)
+              unless on (UUID) DCGM_EXP_XID_ERRORS_COUNT
+              unless on (UUID) (
+                max by (UUID) (DCGM_FI_DEV_XID_ERRORS) == max by (UUID) (DCGM_FI_DEV_XID_ERRORS offset 5m)))
+
+        - alert: GpuXidFallenOffBus
+          expr: gpu:xids:recent{xid="79"}
+          labels: { tier: page, fault: gpu_lost }
+          annotations:
+            summary: >-
+              {{ or $labels.Hostname $labels.hostname $labels.instance }} GPU {{ $labels.gpu }}: Xid {{ $labels.xid }},
+              fallen off the bus
+            runbook_url: docs/runbooks/drain_and_reboot.md
+
+        - alert: GpuXidHardware
+          expr: gpu:xids:recent{xid=~"46|54|62|109|110|119|120|143|151|156|158|159"}
+          labels: { tier: page, fault: xid }
+          annotations:
+            summary: >-
+              {{ or $labels.Hostname $labels.hostname $labels.instance }} GPU {{ $labels.gpu }}: Xid {{ $labels.xid }},
+              firmware or hardware
+            runbook_url: docs/runbooks/gpu_reset.md
+
+        - alert: GpuXidMemory
+          expr: gpu:xids:recent{xid=~"48|95|140"}
+          labels: { tier: page, fault: ecc_uncorrectable }
+          annotations:
+            summary: >-
+              {{ or $labels.Hostname $labels.hostname $labels.instance }} GPU {{ $labels.gpu }}: Xid {{ $labels.xid }},
+              uncorrectable memory error
+            runbook_url: docs/runbooks/page_retirement.md
+
+        - alert: GpuXidRemapFailed
+          expr: gpu:xids:recent{xid="64"}
+          labels: { tier: page, fault: remap_failure }
+          annotations:
+            summary: >-
+              {{ or $labels.Hostname $labels.hostname $labels.instance }} GPU {{ $labels.gpu }}: Xid {{ $labels.xid }},
+              bad memory was not remapped
+            runbook_url: docs/runbooks/rma.md
+
+        - alert: GpuXidNvlink
+          expr: gpu:xids:recent{xid=~"74|136|155"}
+          labels: { tier: page, fault: nvlink }
+          annotations:
+            summary: >-
+              {{ or $labels.Hostname $labels.hostname $labels.instance }} GPU {{ $labels.gpu }}: Xid {{ $labels.xid }},
+              NVLink
+            runbook_url: docs/runbooks/gpu_reset.md
+
+        # Held for a day, so that the digest has it.
+        - alert: GpuXidApplication
+          expr: |
+            max_over_time(gpu:xids:recent{xid=~"8|11|13|14|25|31|32|3[7-9]|40|41|4[3-5]|60|6[6-9]|7[0-2]|7[5-7]"}[1d])
+            or max_over_time(gpu:xids:recent{xid=~"80|8[2-6]|88|89|93|9[6-9]|10[0-8]|12[6-9]|13[0-5]"}[1d])
+            or max_over_time(gpu:xids:recent{xid=~"137|139|141|152|153|162"}[1d])
+          labels: { tier: digest, fault: xid }
+          annotations:
+            summary: >-
+              {{ or $labels.Hostname $labels.hostname $labels.instance }} GPU {{ $labels.gpu }}: Xid {{ $labels.xid }},
+              an application's error or a notice
+            runbook_url: docs/runbooks/investigate.md
+
+        # Last of the Xid rules: it takes what those above have left, codes of future drivers too.
+        - alert: GpuXidOther
+          expr: |
+            gpu:xids:recent unless on (UUID, xid) ALERTS{alertname=~"GpuXid.+", alertname!="GpuXidOther", tier!=""}
+          labels: { tier: hour, fault: xid }
+          annotations:
+            summary: >-
+              {{ or $labels.Hostname $labels.hostname $labels.instance }} GPU {{ $labels.gpu }}: Xid {{ $labels.xid }},
+              which needs a look
+            runbook_url: docs/runbooks/investigate.md
+
+        # Not increase(): each job starts a new series, and what a reset has cleared must stop counting.
+        - alert: GpuEccUncorrectable
+          expr: |
+            max by (instance, node, Hostname, hostname, gpu, UUID) (DCGM_FI_DEV_ECC_DBE_VOL_TOTAL)
+            - on (UUID) group_left min by (UUID) (min_over_time(DCGM_FI_DEV_ECC_DBE_VOL_TOTAL[5m])) > 0
+          labels: { tier: page, fault: ecc_uncorrectable }
+          annotations:
+            summary: >-
+              {{ or $labels.Hostname $labels.hostname $labels.instance }} GPU {{ $labels.gpu }}: new uncorrectable
+              memory errors
+            runbook_url: docs/runbooks/page_retirement.md
+
+        - alert: GpuRemapPending
+          expr: max by (instance, node, Hostname, hostname, gpu, UUID) (DCGM_FI_DEV_ROW_REMAP_PENDING) > 0
+          labels: { tier: page, fault: remap_pending }
+          annotations:
+            summary: >-
+              {{ or $labels.Hostname $labels.hostname $labels.instance }} GPU {{ $labels.gpu }}: a row remap waits for a
+              reset
+            runbook_url: docs/runbooks/page_retirement.md
+
+        - alert: GpuRemapFailed
+          expr: max by (instance, node, Hostname, hostname, gpu, UUID) (DCGM_FI_DEV_ROW_REMAP_FAILURE) > 0
+          labels: { tier: page, fault: remap_failure }
+          annotations:
+            summary: >-
+              {{ or $labels.Hostname $labels.hostname $labels.instance }} GPU {{ $labels.gpu }}: a row remap has failed
+            runbook_url: docs/runbooks/rma.md
+
+        - alert: GpuRetirementPending
+          expr: max by (instance, node, Hostname, hostname, gpu, UUID) (DCGM_FI_DEV_RETIRED_PENDING) > 0
+          labels: { tier: page, fault: remap_pending }
+          annotations:
+            summary: >-
+              {{ or $labels.Hostname $labels.hostname $labels.instance }} GPU {{ $labels.gpu }}: a page waits to be
+              retired
+            runbook_url: docs/runbooks/page_retirement.md
+
+        - alert: GpuMissing
+          expr: |
+            group by (instance, node, Hostname, hostname, gpu, UUID) (last_over_time(DCGM_FI_DEV_GPU_TEMP[10m]))
+            unless on (UUID) DCGM_FI_DEV_GPU_TEMP
+            and on (instance) DCGM_FI_DEV_GPU_TEMP
+          for: 20s
+          labels: { tier: page, fault: gpu_lost }
+          annotations:
+            summary: >-
+              {{ or $labels.Hostname $labels.hostname $labels.instance }} GPU {{ $labels.gpu }} is gone from a node that
+              still reports others
+            runbook_url: docs/runbooks/drain_and_reboot.md
+
+        - alert: GpuExporterDown
+          expr: max by (instance, node, Hostname, hostname) (up{job=~".*dcgm.*"}) == 0
+          for: 20s
+          labels: { tier: page, fault: unknown }
+          annotations:
+            summary: >-
+              {{ or $labels.Hostname $labels.hostname $labels.instance }}: the node, its driver or its exporter is
+              silent
+            runbook_url: docs/runbooks/investigate.md
+
+        - alert: GpuExporterEmpty
+          expr: |
+            max by (instance, node, Hostname, hostname) (up{job=~".*dcgm.*"}) == 1 unless on (instance) DCGM_FI_DEV_GPU_TEMP
+          for: 20s
+          labels: { tier: page, fault: gpu_lost }
+          annotations:
+            summary: >-
+              {{ or $labels.Hostname $labels.hostname $labels.instance }}: the exporter answers, but knows no GPU
+            runbook_url: docs/runbooks/investigate.md
+
+        # PromQL has no bit test. The bits are 8 hardware slowdown, 32 and 64 heat, 128 power brake.
+        - alert: GpuOverheating
+          expr: |
+            group by (instance, node, Hostname, hostname, gpu, UUID) (
+              floor(DCGM_FI_DEV_CLOCKS_EVENT_REASONS / 64) % 2 == 1)
+          for: 20s
+          labels: { tier: page, fault: thermal }
+          annotations:
+            summary: >-
+              {{ or $labels.Hostname $labels.hostname $labels.instance }} GPU {{ $labels.gpu }}: the hardware cuts its
+              clocks because of heat
+            runbook_url: docs/runbooks/power_cap.md
+
+    - name: gpu-runbooks.trends
+      interval: 1m
+      rules:
+        # Even an idle GPU uses energy. A hung driver can leave DCGM serving its last readings.
+        - alert: GpuMetricsFrozen
+          expr: |
+            max by (instance, node, Hostname, hostname) (changes(DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION[3m])) == 0
+            and on (instance) DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION offset 3m > 0
+            and on (instance) DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION
+          for: 2m
+          labels: { tier: hour, fault: driver_hang }
+          annotations:
+            summary: "{{ or $labels.Hostname $labels.hostname $labels.instance }}: the exporter repeats old readings"
+            runbook_url: docs/runbooks/investigate.md
+
+        # For a node that came back without one. It counts, so a replaced board is no loss.
+        - alert: GpuCountDropped
+          expr: |
+            count by (instance, node, Hostname, hostname) (group by (instance, node, Hostname, hostname, UUID) (
+              DCGM_FI_DEV_GPU_TEMP))
+            < (
+              count by (instance, node, Hostname, hostname) (group by (instance, node, Hostname, hostname, UUID) (
+                DCGM_FI_DEV_GPU_TEMP offset 1d))
+              or count by (instance, node, Hostname, hostname) (group by (instance, node, Hostname, hostname, UUID) (
+                DCGM_FI_DEV_GPU_TEMP offset 1h)))
+          for: 10m
+          labels: { tier: hour, fault: gpu_lost }
+          annotations:
+            summary: "{{ or $labels.Hostname $labels.hostname $labels.instance }} has fewer GPUs than it had"
+            runbook_url: docs/runbooks/investigate.md
+
+        - alert: GpuCountersMissing
+          expr: |
+            group by (instance, node, Hostname, hostname) (DCGM_FI_DEV_GPU_TEMP)
+            unless on (instance) DCGM_FI_DEV_CLOCKS_EVENT_REASONS
+          for: 1h
+          labels: { tier: digest, fault: unknown }
+          annotations:
+            summary: >-
+              {{ or $labels.Hostname $labels.hostname $labels.instance }}: the exporter lacks our counters, so some
+              rules are blind
+            runbook_url: docs/alerts.md#the-counters
+
+        - alert: GpuEccRising
+          expr: |
+            max by (instance, node, Hostname, hostname, gpu, UUID) (DCGM_FI_DEV_ECC_SBE_VOL_TOTAL)
+            - on (UUID) group_left min by (UUID) (min_over_time(DCGM_FI_DEV_ECC_SBE_VOL_TOTAL[1h])) > 100
+          labels: { tier: hour, fault: ecc_rate }
+          annotations:
+            summary: >-
+              {{ or $labels.Hostname $labels.hostname $labels.instance }} GPU {{ $labels.gpu }}: over 100 corrected
+              memory errors in an hour
+            runbook_url: docs/runbooks/investigate.md
+
+        - alert: GpuEccCreeping
+          expr: |
+            max by (instance, node, Hostname, hostname, gpu, UUID) (DCGM_FI_DEV_ECC_SBE_VOL_TOTAL)
+            > on (UUID) group_left () (
+              max by (UUID) (DCGM_FI_DEV_ECC_SBE_VOL_TOTAL offset 1h)
+              > (max by (UUID) (DCGM_FI_DEV_ECC_SBE_VOL_TOTAL offset 2h)
+                > max by (UUID) (DCGM_FI_DEV_ECC_SBE_VOL_TOTAL offset 3h)))
+            unless on (UUID) ALERTS{alertname="GpuEccRising"}
+          labels: { tier: digest, fault: ecc_rate }
+          annotations:
+            summary: >-
+              {{ or $labels.Hostname $labels.hostname $labels.instance }} GPU {{ $labels.gpu }}: corrected memory errors
+              rose in each of three hours
+            runbook_url: docs/runbooks/investigate.md
+
+        - alert: GpuRowsRemapped
+          expr: |
+            max by (instance, node, Hostname, hostname, gpu, UUID) (DCGM_FI_DEV_UNCORRECTABLE_REMAPPED_ROWS)
+            > on (UUID) group_left max by (UUID) (DCGM_FI_DEV_UNCORRECTABLE_REMAPPED_ROWS offset 1d)
+          labels: { tier: digest, fault: ecc_uncorrectable }
+          annotations:
+            summary: >-
+              {{ or $labels.Hostname $labels.hostname $labels.instance }} GPU {{ $labels.gpu }}: rows were remapped
+              after uncorrectable errors
+            runbook_url: docs/runbooks/investigate.md
+
+        - alert: GpuRetirementAtLimit
+          expr: |
+            max by (instance, node, Hostname, hostname, gpu, UUID) (
+              DCGM_FI_DEV_RETIRED_SBE + DCGM_FI_DEV_RETIRED_DBE) >= 63
+          labels: { tier: hour, fault: remap_failure }
+          annotations:
+            summary: >-
+              {{ or $labels.Hostname $labels.hostname $labels.instance }} GPU {{ $labels.gpu }}: 63 or more pages are
+              retired
+            runbook_url: docs/runbooks/rma.md
+
+        - alert: GpuHot
+          expr: max by (instance, node, Hostname, hostname, gpu, UUID) (DCGM_FI_DEV_GPU_TEMP) >= 85
+          for: 2m
+          labels: { tier: hour, fault: thermal }
+          annotations:
+            summary: "{{ or $labels.Hostname $labels.hostname $labels.instance }} GPU {{ $labels.gpu }}: 85 C or more"
+            runbook_url: docs/runbooks/power_cap.md
+
+        - alert: GpuMemoryHot
+          expr: max by (instance, node, Hostname, hostname, gpu, UUID) (DCGM_FI_DEV_MEMORY_TEMP) >= 92
+          for: 2m
+          labels: { tier: hour, fault: thermal }
+          annotations:
+            summary: >-
+              {{ or $labels.Hostname $labels.hostname $labels.instance }} GPU {{ $labels.gpu }}: its memory has 92 C or
+              more
+            runbook_url: docs/runbooks/power_cap.md
+
+        - alert: GpuThermalThrottling
+          expr: |
+            group by (instance, node, Hostname, hostname, gpu, UUID) (
+              floor(DCGM_FI_DEV_CLOCKS_EVENT_REASONS / 32) % 2 == 1)
+          for: 5m
+          labels: { tier: hour, fault: thermal }
+          annotations:
+            summary: >-
+              {{ or $labels.Hostname $labels.hostname $labels.instance }} GPU {{ $labels.gpu }}: the driver cuts its
+              clocks because of heat
+            runbook_url: docs/runbooks/power_cap.md
+
+        # A hardware slowdown that heat does not explain counts too.
+        - alert: GpuPowerBrake
+          expr: |
+            group by (instance, node, Hostname, hostname, gpu, UUID) (
+              floor(DCGM_FI_DEV_CLOCKS_EVENT_REASONS / 128) % 2 == 1
+              or (
+                floor(DCGM_FI_DEV_CLOCKS_EVENT_REASONS / 8) % 2 == 1
+                and floor(DCGM_FI_DEV_CLOCKS_EVENT_REASONS / 64) % 2 == 0))
+          for: 2m
+          labels: { tier: hour, fault: unknown }
+          annotations:
+            summary: >-
+              {{ or $labels.Hostname $labels.hostname $labels.instance }} GPU {{ $labels.gpu }}: the server's power
+              brake or power supply cuts its clocks
+            runbook_url: docs/runbooks/investigate.md
+
+        - record: gpu:nvlink_errors:sum
+          expr: |
+            sum by (instance, node, Hostname, hostname, gpu, UUID) (
+              max by (instance, node, Hostname, hostname, gpu, UUID, __name__) (
+                {__name__=~"DCGM_FI_DEV_NVLINK_(.+_ERROR_COUNT_TOTAL|COUNT_RX_ERRORS|COUNT_LINK_RECOVERY_EVENTS)"}))
+
+        - alert: GpuNvlinkErrors
+          expr: |
+            max by (instance, node, Hostname, hostname, gpu, UUID) (gpu:nvlink_errors:sum)
+            - on (UUID) group_left min by (UUID) (min_over_time(gpu:nvlink_errors:sum[1h])) > 60
+          labels: { tier: hour, fault: nvlink }
+          annotations:
+            summary: >-
+              {{ or $labels.Hostname $labels.hostname $labels.instance }} GPU {{ $labels.gpu }}: over 60 NVLink errors
+              in an hour
+            runbook_url: docs/runbooks/investigate.md
+
+        # 2 is "in progress", which is where it stays without Fabric Manager, and 4 is "failed". Some servers say 1,
+        # "not started", when all is well.
+        - alert: GpuFabricDown
+          expr: |
+            group by (instance, node, Hostname, hostname) (
+              DCGM_FI_DEV_FABRIC_MANAGER_STATUS == 2 or DCGM_FI_DEV_FABRIC_MANAGER_STATUS == 4)
+          for: 5m
+          labels: { tier: hour, fault: fabric }
+          annotations:
+            summary: >-
+              {{ or $labels.Hostname $labels.hostname $labels.instance }}: GPUs have not joined the NVLink fabric
+            runbook_url: docs/runbooks/investigate.md
+
+        - alert: GpuPcieReplays
+          expr: |
+            max by (instance, node, Hostname, hostname, gpu, UUID) (DCGM_FI_DEV_PCIE_REPLAY_COUNTER)
+            - on (UUID) group_left min by (UUID) (min_over_time(DCGM_FI_DEV_PCIE_REPLAY_COUNTER[1h])) > 480
+          labels: { tier: hour, fault: pcie }
+          annotations:
+            summary: >-
+              {{ or $labels.Hostname $labels.hostname $labels.instance }} GPU {{ $labels.gpu }}: over 480 PCIe replays
+              in an hour
+            runbook_url: docs/runbooks/investigate.md
+
+    # Peers are the GPUs of one model on one node, and in one job where the exporter knows jobs. The yardstick is their
+    # quartile on the bad side, not their median: half of a server's GPUs get air that the other half has warmed.
+    - name: gpu-runbooks.work
+      interval: 1m
+      rules:
+        - record: gpu:utilisation:avg5m
+          expr: |
+            max by (instance, node, Hostname, hostname, gpu, UUID, modelName, hpc_job, pod, exported_pod) (
+              avg_over_time(DCGM_FI_DEV_GPU_UTIL[5m]))
+
+        - record: gpu:busy:with_peers
+          expr: |
+            gpu:utilisation:avg5m >= 80
+            and on (instance, modelName, hpc_job, pod, exported_pod)
+            count by (instance, modelName, hpc_job, pod, exported_pod) (gpu:utilisation:avg5m >= 80) >= 3
+
+        - record: gpu:busy_temperature:avg5m
+          expr: |
+            max by (instance, node, Hostname, hostname, gpu, UUID, modelName, hpc_job, pod, exported_pod) (
+              avg_over_time(DCGM_FI_DEV_GPU_TEMP[5m]))
+            and gpu:busy:with_peers
+
+        - record: gpu:busy_clock:avg5m
+          expr: |
+            max by (instance, node, Hostname, hostname, gpu, UUID, modelName, hpc_job, pod, exported_pod) (
+              avg_over_time(DCGM_FI_DEV_SM_CLOCK[5m]))
+            and gpu:busy:with_peers
+
+        - record: gpu:busy_pcie_lanes:avg5m
+          expr: |
+            max by (instance, node, Hostname, hostname, gpu, UUID, modelName, hpc_job, pod, exported_pod) (
+              avg_over_time(DCGM_FI_DEV_PCIE_LINK_WIDTH[5m]))
+            and gpu:busy:with_peers
+
+        - alert: GpuHotterThanPeers
+          expr: |
+            gpu:busy_temperature:avg5m > on (instance, modelName, hpc_job, pod, exported_pod) group_left
+            1.1 * quantile by (instance, modelName, hpc_job, pod, exported_pod) (0.75, gpu:busy_temperature:avg5m)
+          for: 5m
+          labels: { tier: hour, fault: thermal }
+          annotations:
+            summary: >-
+              {{ or $labels.Hostname $labels.hostname $labels.instance }} GPU {{ $labels.gpu }}: over 10% hotter than
+              its busy peers
+            runbook_url: docs/runbooks/investigate.md
+
+        - alert: GpuSlowerThanPeers
+          expr: |
+            gpu:busy_clock:avg5m < on (instance, modelName, hpc_job, pod, exported_pod) group_left
+            0.9 * quantile by (instance, modelName, hpc_job, pod, exported_pod) (0.25, gpu:busy_clock:avg5m)
+          for: 5m
+          labels: { tier: hour, fault: unknown }
+          annotations:
+            summary: >-
+              {{ or $labels.Hostname $labels.hostname $labels.instance }} GPU {{ $labels.gpu }}: its clock is over 10%
+              below its busy peers'
+            runbook_url: docs/runbooks/investigate.md
+
+        # Only at work, since a link may narrow at idle.
+        - alert: GpuPcieNarrow
+          expr: |
+            gpu:busy_pcie_lanes:avg5m < on (instance, modelName, hpc_job, pod, exported_pod) group_left
+            0.9 * quantile by (instance, modelName, hpc_job, pod, exported_pod) (0.25, gpu:busy_pcie_lanes:avg5m)
+          for: 5m
+          labels: { tier: hour, fault: pcie }
+          annotations:
+            summary: >-
+              {{ or $labels.Hostname $labels.hostname $labels.instance }} GPU {{ $labels.gpu }}: fewer PCIe lanes than
+              its busy peers
+            runbook_url: docs/runbooks/investigate.md
+
+        - alert: GpuLessBusyThanPeers
+          expr: |
+            gpu:utilisation:avg5m >= 5 < on (instance, modelName, hpc_job, pod, exported_pod) group_left
+            0.9 * (quantile by (instance, modelName, hpc_job, pod, exported_pod) (0.25, gpu:utilisation:avg5m >= 5) >= 80)
+            and on (instance, modelName, hpc_job, pod, exported_pod) gpu:busy:with_peers
+          for: 10m
+          labels: { tier: digest, fault: unknown }
+          annotations:
+            summary: >-
+              {{ or $labels.Hostname $labels.hostname $labels.instance }} GPU {{ $labels.gpu }}: its utilisation is over
+              10% below its busy peers'
+            runbook_url: docs/runbooks/investigate.md
+
+        # A server or a notebook also idles with its memory held. So the GPU must have worked steadily before, or its
+        # job's other GPUs must be busy. Once raised, the alert lasts as long as the stall.
+        - alert: GpuJobStalled
+          expr: |
+            group by (instance, node, Hostname, hostname, hpc_job, pod, exported_pod) (
+              gpu:utilisation:avg5m < 5
+              and on (UUID) min_over_time(DCGM_FI_DEV_FB_USED[20m]) > 1024
+              and (
+                min_over_time(gpu:utilisation:avg5m[15m] offset 15m) > 50
+                or gpu:utilisation:avg5m and on (instance, hpc_job) gpu:busy:with_peers{hpc_job!=""}
+                or gpu:utilisation:avg5m and on (instance, hpc_job, pod, exported_pod) ALERTS{alertname="GpuJobStalled"}))
+          for: 10m
+          labels: { tier: hour, fault: job_stall }
+          annotations:
+            summary: >-
+              {{ or $labels.Hostname $labels.hostname $labels.instance }}: a job holds GPU memory, but has stopped
+              working
+            runbook_url: docs/runbooks/restart_job.md
+
+        # A GPU that waits in NCCL for a dead rank shows full utilisation.
+        - alert: GpuJobSpinning
+          expr: |
+            group by (instance, node, Hostname, hostname, hpc_job, pod, exported_pod) (
+              gpu:utilisation:avg5m > 95
+              and on (UUID) max by (UUID) (max_over_time(DCGM_FI_PROF_DRAM_ACTIVE[5m])) < 0.001
+              and on (UUID) max by (UUID) (max_over_time(DCGM_FI_PROF_PIPE_TENSOR_ACTIVE[5m])) < 0.001)
+          for: 10m
+          labels: { tier: hour, fault: job_stall }
+          annotations:
+            summary: >-
+              {{ or $labels.Hostname $labels.hostname $labels.instance }}: a job's GPUs look busy, but touch no memory
+            runbook_url: docs/runbooks/investigate.md
+
+        - alert: GpuJobSlowed
+          expr: |
+            group by (instance, node, Hostname, hostname, hpc_job, pod, exported_pod) (
+              gpu:utilisation:avg5m >= 5 < 0.8 * (min_over_time(gpu:utilisation:avg5m[30m] offset 30m) > 50)
+              and on (UUID) min_over_time(DCGM_FI_DEV_FB_USED[40m]) > 1024)
+          for: 15m
+          labels: { tier: digest, fault: job_stall }
+          annotations:
+            summary: >-
+              {{ or $labels.Hostname $labels.hostname $labels.instance }}: a job's GPUs have lost a fifth of their
+              utilisation
+            runbook_url: docs/history.md#a-job-that-has-slowed
+
+    # These are for people: the route keeps them from the service.
+    - name: gpu-runbooks.service
+      interval: 30s
+      rules:
+        - alert: GpuRunbooksDown
+          expr: group by (job) (last_over_time(up{job=~".*gpu-runbooks.*"}[1h])) unless on (job) up == 1
+          for: 1m
+          labels: { tier: page, fault: unknown }
+          annotations:
+            summary: "No replica of gpu-runbooks answers, so nothing is being repaired"
+            runbook_url: docs/service.md#stops-kills-and-replicas
+
+        - alert: GpuRunbooksDatabaseDown
+          expr: min by (job) (gpu_runbooks_database_up) == 0
+          for: 1m
+          labels: { tier: page, fault: unknown }
+          annotations:
+            summary: "gpu-runbooks cannot reach its database"
+            runbook_url: docs/service.md#stops-kills-and-replicas
+
+        - alert: GpuRunbooksBreakerOpen
+          expr: max by (job, scope) (gpu_runbooks_breaker_open) == 1
+          labels: { tier: page, fault: unknown }
+          annotations:
+            summary: "The breaker of {{ $labels.scope }} is open: too many nodes failed at once"
+            runbook_url: docs/fleet.md#the-breaker
+
+        - alert: GpuRunbooksApprovalOverdue
+          expr: max by (job) (gpu_runbooks_approval_oldest_seconds) > 900
+          labels: { tier: hour, fault: unknown }
+          annotations:
+            summary: "A fenced node has waited over 15 minutes for approval"
+            runbook_url: docs/fleet.md#approvals
+
+        - alert: GpuRunbooksNotificationsStuck
+          expr: max by (job) (gpu_runbooks_notifications_unsent) > 0
+          for: 15m
+          labels: { tier: hour, fault: unknown }
+          annotations:
+            summary: "gpu-runbooks cannot deliver its notifications"
+            runbook_url: docs/service.md#notifications
