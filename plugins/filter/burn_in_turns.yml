@@ -29,5 +29,7 @@ EXAMPLES: |
   turns: "{{ applicants | gpu.runbooks.burn_in_turns(32, 1, ansible_forks, 4200) }}"
 RETURN:
   _value:
-    description: By node, its C(refusal) or an empty one, C(is_handed_over), and the seconds of C(lockstep) for its lease.
+    description: >-
+      By node, its C(refusal) or an empty one, C(is_handed_over), the patterns that C(adopt) its fence, and the seconds
+      of C(lockstep) for its lease.
     type: dict

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import glob
 import time
 from typing import Any, Callable, Mapping, Sequence
+
+from ansible.module_utils.common.validation import check_type_list
 
 from ..module_utils.repair.run import Outcome
 from ..plugin_utils import lockstep
@@ -18,9 +21,9 @@ def sweep_plan(candidates: Sequence[Data], budget: Data, forks: int) -> dict[str
     return {**plan.to_dict(), "lockstep": lockstep.longest_wait(max(map(len, plan.batches), default=0), forks)}
 
 
-def sweep_halt(plan: Data, tests: Sequence[Data]) -> str:
+def sweep_halt(plan: Data, tests: Sequence[Data], in_play: Sequence[str]) -> str:
     outcomes = [Outcome.from_dict(it) for it in tests if it]
-    return planning.why_no_more(planning.Plan.from_dict(plan), outcomes, time.time()) or ""
+    return planning.why_no_more(planning.Plan.from_dict(plan), outcomes, in_play, time.time()) or ""
 
 
 def sweep_row(candidate: Data, test: Data, passed_over: str) -> dict[str, Any]:
@@ -41,13 +44,15 @@ def sweep_summary(rows: Sequence[Data], nodes: Sequence[str]) -> dict[str, Any]:
 
 
 def burn_in_turns(applicants: Sequence[Data], max_nodes: int, max_taken: int, forks: int, seconds: float) -> Data:
-    everyone = list(map(admission.Applicant.from_dict, applicants))
+    # With -e a list comes as text. Taken letter by letter, its * would adopt every fence.
+    everyone = [admission.Applicant.from_dict({**it, "adopt": check_type_list(it["adopt"])}) for it in applicants]
     refused = admission.refusals(everyone, max_nodes, max_taken)
     wait = lockstep.longest_wait(len(everyone) - len(refused), forks, seconds)
     return {
         it.look.node: {
             "refusal": refused[it.look.node].as_result() if it.look.node in refused else {},
             "is_handed_over": it.is_handed_over,
+            "adopt": [glob.escape(it.look.run.fence_reason)] if it.is_handed_over else [],
             "lockstep": wait,
         }
         for it in everyone

@@ -13,8 +13,13 @@ DOCUMENTATION:
       type: list
       elements: dict
       required: true
+    in_play:
+      description: The nodes that Ansible has not dropped. Any other has not passed.
+      type: list
+      elements: str
+      required: true
 EXAMPLES: |
-  halt: "{{ plan | gpu.runbooks.sweep_halt(tests) }}"
+  halt: "{{ plan | gpu.runbooks.sweep_halt(tests, ansible_play_hosts) }}"
 RETURN:
   _value:
     description: The reason, or an empty text.

@@ -105,6 +105,12 @@ def test_the_stop_switch_or_a_user_ends_the_load(node, monkeypatch, reason):
     assert (burn_in(node, seconds=LONG), node.truth["in_service"]) == (reason, False)
 
 
+def test_a_user_who_comes_as_the_load_ends_keeps_nccl_from_starting(node, monkeypatch):
+    under_load(monkeypatch, lambda: None, lambda: node.inject("stray_process", gpu=0))
+    monkeypatch.setattr(soaking.nccl, "run", lambda *_: pytest.fail("NCCL ran beside a user's process"))
+    assert (burn_in(node), node.truth["in_service"]) == (Reason.DEVICE_BUSY, False)
+
+
 @pytest.mark.parametrize(
     ("plan", "refusal", "reason", "status"),
     [

@@ -17,12 +17,13 @@ def short_loads(monkeypatch):
         monkeypatch.setattr(level, "load_rounds", 1)
 
 
-def deep_test(node, before_the_fence=lambda: None):
+def deep_test(node, before_the_fence=lambda: None, before_the_load=lambda: None):
     run, failure = replace(node.new_run(runbook="health_check"), level="deep"), {}
     try:
         node.begin(run)
         before_the_fence()
         borrow(node.fence(run))
+        before_the_load()
         validation.validate(run, node.settings)
         node.fence(run).release()
     except Stop as stop:
@@ -84,6 +85,13 @@ def test_the_fence_gives_way_to_a_job_that_slipped_in(node, monkeypatch):
 def test_a_drain_that_comes_after_the_look_is_not_taken_over(node):
     assert deep_test(node, lambda: node.inject("nhc_drain")) is Reason.NOT_IDLE
     assert node.truth["drain_reason"].startswith("NHC: ")
+
+
+@pytest.mark.parametrize("reason", [Reason.STOP_SWITCH, Reason.DEVICE_BUSY])
+def test_no_load_starts_after_a_stop_switch_or_a_user_that_came_behind_the_fence(node, reason):
+    stop_file = node.root / "etc/gpu-runbooks/stop"
+    event = stop_file.touch if reason is Reason.STOP_SWITCH else lambda: node.inject("stray_process")
+    assert (deep_test(node, before_the_load=event), ledger.load().tested_at) == (reason, None)
 
 
 def test_a_silent_fault_keeps_the_node_fenced_until_a_repair_cures_it(node):

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import sys
 
 import pytest
 
@@ -12,6 +13,10 @@ from tests.support.commands import break_node, cli, contents, hook, keep_gpus, p
 
 DEEP = ("-e", "health_check_deep=true health_check_level=quick")
 BRIEF = ("-e", "burn_in_seconds=1 runbook_burn_in_level=quick")
+HANG = (
+    "import sys, pathlib; from gpu_runbooks.lab.fleet import Lab; "
+    "Lab(pathlib.Path(sys.argv[1])).inject(sys.argv[2], 'unreachable', 0)"
+)
 
 
 def in_service(lab):
@@ -40,9 +45,10 @@ def test_a_sweep_finds_a_silent_fault_and_ends_with_its_table_although_every_nod
 
 def test_a_node_that_was_drained_for_it_is_burnt_in_reported_and_released(lab):
     with disk.change(lab.node("gpu01")) as machine:
-        machine.drain_reason = "burn-in"
+        machine.drain_reason = "Burn-in [rack 12] {{ 1 + 1 }}"
     keep_gpus(lab, 2)
-    done = playbook(lab, "burn_in", *BRIEF)
+    # As AWX's survey sends it.
+    done = playbook(lab, "burn_in", *BRIEF, "-e", "runbook_take_over=false")
     assert (done.returncode, in_service(lab), reports(lab)) == (0, [True, True], [("gpu01", "accepted")]), done.stdout
 
 
@@ -60,7 +66,7 @@ def test_check_mode_changes_nothing(lab, name, options, saying):
 def test_sweeps_keep_to_their_budget_and_go_round_the_fleet(tmp_path):
     lab = Lab.create(tmp_path / "lab", 4)
     # Each node under test lists the fleet's fences.
-    count = {"shell": f"grep -l 'repairing: health_check' {lab.folder}/nodes/*/state.json > fenced"}
+    count = {"shell": f"""grep -l '"drain_reason": "gpu-runbooks' {lab.folder}/nodes/*/state.json > fenced"""}
     budget = {"health_check_max_nodes": 3, "health_check_at_once": 2, "runbook_validation": hook(tmp_path, "n", count)}
     done = playbook(lab, "health_check", *DEEP, "-e", json.dumps(budget), limit="all")
     assert [test for _, test in table(done).values()] == ["passed"] * 3 + ["skipped"], done.stdout
@@ -75,6 +81,28 @@ def test_a_sweep_stops_testing_after_its_failures(lab):
     break_node(lab, "bad_word")
     done = playbook(lab, "health_check", *DEEP, "-e", "health_check_max_failures=1", limit="all")
     assert table(done) == {"gpu01": ("faulty", "failed"), "gpu02": ("healthy", "skipped")}, done.stdout
+
+
+@pytest.mark.thorough
+def test_a_sweep_stops_testing_after_a_node_has_died_under_a_sites_task(lab, tmp_path):
+    dies = {
+        "command": {"argv": [sys.executable, "-c", HANG, str(lab.folder), "{{ inventory_hostname }}"]},
+        "delegate_to": "localhost",
+        "become": False,
+    }
+    options = {"health_check_max_failures": 1, "runbook_validation": hook(tmp_path, "dies", dies, {"ping": None})}
+    done = playbook(lab, "health_check", *DEEP, "-e", json.dumps(options), limit="all")
+    assert table(done) == {"gpu01": ("unchecked", "-"), "gpu02": ("healthy", "skipped")}, done.stdout
+
+
+@pytest.mark.thorough
+def test_a_burn_in_goes_no_further_on_a_node_that_a_person_has_put_in_service(lab):
+    keep_gpus(lab, 2)
+    burn_in = start(*playbook_argv(lab, "burn_in", *BRIEF, "-e", "burn_in_seconds=3"))
+    until(lambda: list(lab.node("gpu01").glob("root/var/lib/gpu-runbooks/evidence/*-after-visit.json")))
+    with disk.change(lab.node("gpu01")) as machine:
+        machine.drain_reason = None
+    assert (burn_in.wait(120), reports(lab)) == (2, [("gpu01", "incomplete")])
 
 
 @pytest.mark.thorough

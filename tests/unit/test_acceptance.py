@@ -7,9 +7,11 @@ from dataclasses import replace
 import pytest
 
 from ansible_collections.gpu.runbooks.plugins.action import acceptance
+from ansible_collections.gpu.runbooks.plugins.filter.fleet import burn_in_turns
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.host import Command
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.finding import Diagnosis
+from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.rules.named import fire
 from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.load import nccl
 from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.load.measured import (
     GpuUnderLoad,
@@ -22,6 +24,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.marker imp
 from ansible_collections.gpu.runbooks.plugins.plugin_utils import lockstep
 from ansible_collections.gpu.runbooks.plugins.plugin_utils.burn_in import admission
 
+FAULTY = Diagnosis.of([fire("load_failed", "GPU 0", "0000:18:00")])
 STATES = {
     "serving": {},
     "accepted": {"arrival": Arrival([], 1, 1, accepted_at=2)},
@@ -29,6 +32,12 @@ STATES = {
     "drained": {"fenced_by_other": True, "fence_reason": "new fan"},
     "rejected": {"fenced": True, "fence_reason": str(Marker("1", "a", "burning-in", "burn_in"))},
     "quarantined": {"fenced": True, "fence_reason": str(Marker("1", "a", "quarantined", "burn_in"))},
+    "faulty": {"arrival": Arrival([], 1, 1, accepted_at=2), "diagnosis": FAULTY},
+    "held": {"fenced": True, "fence_reason": str(Marker("1", "a", "held", "x")), "diagnosis": FAULTY},
+    **{
+        stage: {"fenced": True, "fence_reason": str(Marker("1", "a", stage, "x"))}
+        for stage in ("found", "repairing", "restarting", "maintaining")
+    },
     "unasked": {"scheduler_read": False},
 }
 TOO_MANY, FOREIGN = Reason.TOO_MANY_NODES, Reason.FOREIGN_FENCE
@@ -46,6 +55,10 @@ def outcome(node, reason=Reason.DIAGNOSED, message="", **run):
         ("drained drained quarantined", {"take_over": True}, [None] * 3),
         ("new drained unasked", {}, [None, FOREIGN, Reason.SCHEDULER_UNAVAILABLE]),
         ("accepted accepted rejected", {}, [Reason.NO_FAULT, Reason.NO_FAULT, None]),
+        ("found repairing restarting maintaining", {}, [FOREIGN] * 4),
+        ("repairing maintaining", {"take_over": True}, [None] * 2),
+        ("faulty held", {}, [Reason.OTHER_FAULT, None]),
+        ("faulty", {"force": True}, [None]),
         ("accepted", {"force": True}, [None]),
         ("accepted accepted", {"force": True}, [TOO_MANY] * 2),
         ("drained serving serving", {"take_over": True}, [TOO_MANY] * 3),
@@ -57,6 +70,15 @@ def test_a_rack_is_admitted_and_a_fleet_is_not(states, options, expected):
     looks = [outcome(f"gpu{number}", **STATES[state]) for number, state in enumerate(states.split())]
     refused = admission.refusals([admission.Applicant(it, adopt=["burn-in*"], **options) for it in looks], 4, 1)
     assert [refused[it.node].reason if it.node in refused else None for it in looks] == expected
+
+
+def test_patterns_given_as_text_hand_over_only_what_they_match():
+    looks = [outcome(state, **STATES[state]).to_dict() for state in ("new", "drained")]
+    turns = burn_in_turns([{"look": it, "adopt": "vendor*,burn-in*"} for it in looks], 4, 1, 5, 60)
+    assert [(it["adopt"], it["refusal"].get("stop_reason")) for it in turns.values()] == [
+        (["Burn-in of rack 12"], None),
+        ([], "foreign_fence"),
+    ]
 
 
 def test_a_lease_outlasts_the_turns_of_the_other_nodes():

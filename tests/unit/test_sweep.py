@@ -74,9 +74,25 @@ def test_a_plain_sweep_tests_only_what_a_killed_one_left_fenced():
 def test_no_batch_starts_after_the_time_or_the_failures_are_used_up():
     plan, passed = planning.Plan(BUDGET, started_at=0), outcome("a", Reason.TESTED)
     failed = [outcome("b", Reason.TEST_FAILED, fenced=True), outcome("c", Reason.SCHEDULER_UNAVAILABLE)]
-    assert planning.why_no_more(plan, [passed, failed[0], outcome("d", Reason.NOT_IDLE)], 99) is None
-    assert "time" in planning.why_no_more(plan, [passed], 100)
-    assert "b, c" in planning.why_no_more(plan, [passed, *failed], 1)
+    assert planning.why_no_more(plan, [passed, failed[0], outcome("d", Reason.NOT_IDLE)], [], 99) is None
+    assert "time" in planning.why_no_more(plan, [passed], [], 100)
+    assert "b, c" in planning.why_no_more(plan, [passed, *failed], [], 1)
+
+
+def test_a_node_that_left_the_play_under_test_has_not_passed():
+    plan = planning.Plan(BUDGET, started_at=0, batches=[["a"], ["b"], ["c"]])
+    assert planning.why_no_more(plan, [], ["b", "c"], 1) is None
+    assert "a, b" in planning.why_no_more(plan, [], ["c"], 1)
+
+
+def test_the_halt_is_named_only_for_a_node_that_lost_its_test_by_it():
+    cases = [(candidate(), after_test(Reason.TESTED)), (candidate(deep=False), None), (candidate(), None)]
+    rows = [summary.row(*case, "time was up") for case in cases]
+    assert [(it.deep_test, it.detail) for it in rows] == [
+        ("passed", ""),
+        ("", ""),
+        ("skipped", "Not tested: time was up."),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -99,6 +115,7 @@ def test_no_batch_starts_after_the_time_or_the_failures_are_used_up():
         ({}, outcome(reason=Reason.NOT_IDLE, diagnosis=FAULTY), ("faulty", False, "in service", "skipped")),
         ({}, after_test(Reason.TESTED, remaining=HOT), ("degraded", True, "in service", "passed")),
         ({}, after_test(Reason.TEST_FAILED, remaining=FAULTY, fenced=True), ("faulty", False, "fenced", "failed")),
+        ({}, after_test(Reason.STOP_SWITCH, fenced=True), ("unchecked", False, "fenced", "unproven")),
         ({}, after_test(Reason.HOOK_FAILED, fenced=True), ("unchecked", False, "fenced", "unproven")),
     ],
 )

@@ -117,6 +117,7 @@ class _Soaking:
     def _try_nccl(self, gpus: Sequence[Gpu], trials: Sequence[Trial]) -> Nccl:
         if self._has_failed or not all(it.passed for it in trials):
             return Nccl(NcclStatus.NOT_RUN, "the node had not stood the load")
+        validation.require_clear(self.settings)
         lease.confirm(self.run, replace(self.settings, lease_time=self.settings.lease_time + self.plan.nccl_timeout))
         return nccl.run(self.plan.nccl_test, gpus, self.plan.nccl_timeout)
 

@@ -6,12 +6,14 @@ import copy
 from dataclasses import replace
 from typing import Callable, Iterator, Sequence
 
+from ..acts import freeing
 from ..base.outcome import Reason, Stop
 from ..base.settings import Settings
 from ..diagnosis.finding import HEALTH_CHECK, QUARANTINE, RETURNS, TESTS, Diagnosis, Finding, Verdict
 from ..diagnosis.memory import Watermark
+from ..evidence import services
 from ..evidence.proof import Level
-from . import debts, examination, lease
+from . import debts, examination, guards, lease
 from .inspection import Inspection
 from .ledger import Attempt, Ledger
 from .run import Run
@@ -25,6 +27,12 @@ def level_for(run: Run, book: Ledger, settings: Settings) -> Level:
     return Level.DEEP if needs_deep else Level(run.level or usual)
 
 
+def require_clear(settings: Settings) -> None:
+    """A test's load is its disruptive step, and may come hours after the fence."""
+    guards.stop_switch(settings)
+    freeing.require_released(lambda holders: services.users(holders, settings.services), settings)
+
+
 def validate(run: Run, settings: Settings, *, final: bool = True, examine: Examine = examination.examine) -> Inspection:
     """One that is not final only clears the way for more checks: it is quick, and a pass closes nothing."""
     run.validated = False
@@ -33,6 +41,8 @@ def validate(run: Run, settings: Settings, *, final: bool = True, examine: Exami
     # A GPU that is still lost cannot be restored either, and then the fault is what matters.
     if book.debts and not any(debt.is_to_a_gpu for debt in book.debts):
         raise owed
+    if run.runbook in TESTS:
+        require_clear(settings)
     level = level_for(run, book, settings) if final else Level.QUICK
     lease.confirm(run, replace(settings, lease_time=settings.lease_time + level.load_seconds + level.dcgm_seconds))
     attempt = book.unjudged

@@ -9,7 +9,10 @@ from typing import List, Sequence
 from ...module_utils.base.outcome import Reason, Stop
 from ...module_utils.base.records import Record
 from ...module_utils.repair.run import Outcome
-from ...module_utils.schedulers.marker import Marker
+from ...module_utils.schedulers.marker import FOUND, Marker
+
+# A repair or a change that has not ended. A burn-in would take its faults for mended, and release the node.
+_UNDER_WAY = (FOUND, "repairing", "restarting", "maintaining")
 
 
 @dataclass
@@ -56,7 +59,16 @@ def _refusal(applicant: Applicant) -> Stop | None:
     if run.fenced_by_other and not applicant.is_handed_over:
         advice = "To hand it over, add -e runbook_take_over=true."
         return Stop(Reason.FOREIGN_FENCE, f'The node is out of service for "{run.fence_reason}". {advice}')
-    if run.arrival and run.arrival.accepted_at and not (applicant.is_out or run.diagnosis.faults or applicant.force):
+    marker = Marker.parse(run.fence_reason)
+    if marker and marker.stage in _UNDER_WAY and not applicant.is_handed_over:
+        advice = "Let that end, or hand it over with -e runbook_take_over=true."
+        return Stop(Reason.FOREIGN_FENCE, f'The node is out of service for "{run.fence_reason}". {advice}')
+    if applicant.is_out or applicant.force:
+        return None
+    if run.diagnosis.faults:
+        advice = "Run remediate. If it has been mended, add -e runbook_force=true."
+        return Stop(Reason.OTHER_FAULT, f"It has a fault that no repair has seen to: {run.diagnosis.summary}. {advice}")
+    if run.arrival and run.arrival.accepted_at:
         advice = "To burn it in again, add -e runbook_force=true."
         return Stop(Reason.NO_FAULT, f"It was accepted with these boards, so nothing was changed. {advice}")
     return None

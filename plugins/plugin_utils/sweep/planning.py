@@ -58,11 +58,13 @@ def plan(candidates: Sequence[Candidate], budget: Budget) -> Plan:
     return Plan(budget, time.time(), batches, passed_over)
 
 
-def why_no_more(plan: Plan, tests: Sequence[Outcome], now: float) -> str | None:
+def why_no_more(plan: Plan, tests: Sequence[Outcome], in_play: Sequence[str], now: float) -> str | None:
     """Why no further batch may start. Many failures in a row speak of the test, not of the nodes."""
     if now - plan.started_at >= plan.budget.max_seconds:
         return "the sweep's time was up"
     still_out = [it.node for it in tests if it.run.fenced or it.status is Status.UNKNOWN]
+    # A node that dies under a site's task leaves the play without an outcome.
+    still_out += [node for batch in plan.batches for node in batch if node not in {*in_play, *still_out}]
     if len(still_out) >= plan.budget.max_failures:
         return f"the sweep stopped after {', '.join(still_out)} did not pass"
     return None

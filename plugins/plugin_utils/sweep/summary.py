@@ -14,7 +14,7 @@ from ...module_utils.repair.run import Outcome, Run
 from .planning import Candidate, is_left_fenced
 
 FORMAT = 1
-# A test that ended so did not begin.
+# A test that ended so has given way, unless it has left its fence up.
 _REFUSALS = (Reason.NOT_IDLE, Reason.STOP_SWITCH, Reason.LEASE_HELD, Reason.FENCE_LIFTED, Reason.FOREIGN_FENCE)
 
 
@@ -47,7 +47,7 @@ def row(candidate: Candidate, test: Outcome | None, passed_over: str | None) -> 
     if not look.run.diagnosis:
         health = Health.UNREACHABLE if look.reason is Reason.UNREACHABLE else Health.UNCHECKED
         return Row(look.node, health, ok=False, detail=look.message)
-    tried = test if test and test.reason not in _REFUSALS else None
+    tried = test if test and (test.run.fenced or test.reason not in _REFUSALS) else None
     # A test that never reached the fence knows less about the node than the look did.
     run = test.run if test and _has_fenced(test) else look.run
     diagnosis = (test and (test.run.remaining or test.run.diagnosis)) or look.run.diagnosis
@@ -56,7 +56,8 @@ def row(candidate: Candidate, test: Outcome | None, passed_over: str | None) -> 
     if result == "unproven" and health is not Health.FAULTY:
         health = Health.UNCHECKED
     is_stranded = is_left_fenced(look.run) and run.fenced
-    skipped = test.message if test and not tried else passed_over and f"Not tested: {passed_over}."
+    was_due = candidate.deep or is_left_fenced(look.run)
+    skipped = (not tried and test.message) if test else (was_due and passed_over and f"Not tested: {passed_over}.")
     remarks = [
         tried.message if tried and result == "unproven" else diagnosis.findings and f"{diagnosis.summary}.",
         is_stranded and not diagnosis.faults and "An earlier deep test left it fenced.",
@@ -78,7 +79,8 @@ def row(candidate: Candidate, test: Outcome | None, passed_over: str | None) -> 
 
 
 def missing(node: str) -> Row:
-    return Row(node, Health.UNCHECKED, ok=False, detail="Ansible dropped it from the play; its error is above.")
+    detail = "Ansible dropped it from the play; its error is above. If it was under test, it is still fenced."
+    return Row(node, Health.UNCHECKED, ok=False, detail=detail)
 
 
 def ranked(rows: Sequence[Row]) -> list[Row]:

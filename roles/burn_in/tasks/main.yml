@@ -22,7 +22,8 @@
         runbook_name: burn_in
         runbook_steps: gpu.runbooks.burn_in
         runbook_steps_also: [precheck, validate, released]
-        runbook_take_over: "{{ burn_in_turns[inventory_hostname].is_handed_over }}"
+        # Only the fence that was seen at its admission.
+        runbook_adopt_reasons: "{{ burn_in_turns[inventory_hostname].adopt }}"
         # So that a node which has gone into service since its admission is left there.
         runbook_already_fenced: "{{ burn_in_turns[inventory_hostname].is_handed_over }}"
         runbook_terms:

@@ -2,6 +2,13 @@
 - name: Soak
   ansible.builtin.import_tasks: soak.yml
 
+- name: Check that the fence outlasted the load
+  ansible.builtin.import_role:
+    name: gpu.runbooks.runbook
+    tasks_from: scheduler
+  vars:
+    runbook_fence_state: drained
+
 - name: Compare the node with like nodes
   gpu.runbooks.acceptance:
     state: compared

@@ -3,7 +3,8 @@
   ansible.builtin.set_fact:
     health_check_halt: >-
       {{ health_check_plan | gpu.runbooks.sweep_halt(
-         health_check_plan.batches | flatten | map('extract', hostvars, 'health_check_test') | list) }}
+         health_check_plan.batches | flatten | map('extract', hostvars, 'health_check_test') | list,
+         ansible_play_hosts) }}
   run_once: true # noqa: run-once[task] (the playbook sets the strategy)
 
 - name: Test the batch
