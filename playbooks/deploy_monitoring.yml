@@ -5,6 +5,7 @@
 #   ansible-playbook -i hosts.yml playbooks/deploy_monitoring.yml [--check --diff]
 #
 # The rules come after the route and the exporters, so that the first alerts are true and have somewhere to go.
+# The monitoring role is included, since an import would demand each part's variables whatever the tags.
 - name: Route alerts to the service
   hosts: "{{ monitoring_alertmanager_hosts | default('alertmanager') }}"
   gather_facts: false
@@ -13,7 +14,7 @@
   tags: [alertmanager]
   tasks:
     - name: Wire Alertmanager
-      ansible.builtin.import_role:
+      ansible.builtin.include_role:
         name: gpu.runbooks.monitoring
         tasks_from: alertmanager
 
@@ -35,7 +36,7 @@
   tags: [prometheus]
   tasks:
     - name: Wire Prometheus
-      ansible.builtin.import_role:
+      ansible.builtin.include_role:
         name: gpu.runbooks.monitoring
         tasks_from: prometheus
 
@@ -47,7 +48,7 @@
   tags: [grafana]
   tasks:
     - name: Wire Grafana
-      ansible.builtin.import_role:
+      ansible.builtin.include_role:
         name: gpu.runbooks.monitoring
         tasks_from: grafana
 
@@ -55,9 +56,9 @@
   hosts: localhost
   gather_facts: false
   become: false
+  tags: [never, export]
   tasks:
     - name: Export the files
-      ansible.builtin.import_role:
+      ansible.builtin.include_role:
         name: gpu.runbooks.monitoring
         tasks_from: export
-      tags: [never, export]

@@ -19,4 +19,8 @@ def wired_alertmanager(text: str, routing: Mapping[str, Any]) -> dict[str, str]:
 
 class FilterModule:
     def filters(self) -> dict[str, Callable[..., Any]]:
-        return {"routing": wiring.routing, "wired_alertmanager": wired_alertmanager, "wired_prometheus": wired_prometheus}
+        return {
+            "routing": wiring.routing,
+            "wired_alertmanager": wired_alertmanager,
+            "wired_prometheus": wired_prometheus,
+        }

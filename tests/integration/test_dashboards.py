@@ -8,6 +8,7 @@ import time
 from datetime import timedelta
 
 import pytest
+import yaml
 from prometheus_client import generate_latest
 
 from gpu_runbooks.lab import metrics, platforms
@@ -22,9 +23,9 @@ from tests.support.commands import until
 from tests.support.dashboards import DASHBOARDS
 from tests.support.fleet import REBOOT, Fleet
 from tests.support.prometheus import RULES, prometheus, scraped, static_job
-from tests.support.servers import http_server
+from tests.support.servers import free_port, http_server
 
-SICK = 3
+SICK, SILENT = 3, "gpu04"
 H100, V100 = "NVIDIA H100 80GB HBM3", "Tesla V100-SXM2-32GB"
 # Each node's platform, host label and faults.
 NODES = {
@@ -50,6 +51,14 @@ def service_metrics(folder):
     return generate_latest(meter.registry)
 
 
+def eager_rules(folder):
+    """The shipped rules for hard faults, without their waits."""
+    group = yaml.safe_load(RULES.read_text())["groups"][0]
+    rules = [{key: value for key, value in it.items() if key != "for"} for it in group["rules"]]
+    (folder / "rules.yml").write_text(json.dumps({"groups": [{"name": group["name"], "rules": rules}]}))
+    return folder / "rules.yml"
+
+
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     folder, now = tmp_path_factory.mktemp("dashboards"), time.time()
@@ -66,10 +75,12 @@ def server(tmp_path_factory):
             {"targets": [url.removeprefix("http://")], "labels": {"instance": name, "__metrics_path__": f"/{name}"}}
             for name in NODES
         ]
+        targets.append({"targets": [f"127.0.0.1:{free_port()}"], "labels": {"instance": SILENT}})
         service = static_job("gpu-runbooks", url) | {"metrics_path": "/service"}
         jobs = [{"job_name": "dcgm-exporter", "static_configs": targets}, service]
-        with prometheus(folder, jobs, rules=[RULES], history=history) as running:
-            until(lambda: len(running.query("count_over_time(up[1m]) > 1")) == len(pages), pause=0.5)
+        with prometheus(folder, jobs, rules=[eager_rules(folder)], history=history) as running:
+            until(lambda: len(running.query("count_over_time(up[1m]) > 1")) == len(pages) + 1, pause=0.5)
+            until(lambda: running.query('ALERTS{alertstate="firing", alertname="GpuExporterDown"}'), pause=0.5)
             until(lambda: len(running.query('count by (UUID) (ALERTS{alertstate="firing", UUID!=""})')) == 2, pause=0.5)
             yield running
 
@@ -126,6 +137,13 @@ def test_the_fleet_is_counted_rightly(server, title, model, value):
 def test_a_gpu_that_stops_reporting_is_counted_as_gone(server):
     (target,) = next(it for it in DASHBOARDS["fleet"]["panels"] if it["title"] == "GPUs gone")["targets"]
     assert dashboards.answers(server, target, {"model": V100}, time.time() + 600) == [({}, 8)]
+
+
+def test_a_silent_nodes_alert_is_shown_under_its_name(server):
+    named = {(labels["alertname"], labels["node"]) for labels, _ in shown(server, "fleet", "Firing alerts")}
+    assert {("GpuExporterDown", SILENT), ("GpuRemapPending", "gpu01"), ("GpuRemapPending", "gpu02")} <= named
+    assert shown(server, "gpu", "Alerts", node=SILENT, uuid="GPU-gone") == [({"alertname": "GpuExporterDown"}, 1)]
+    assert shown(server, "gpu", "Alerts", node="gpu01", uuid=uuid("gpu01", 2)) == []
 
 
 def test_one_gpu_and_one_job_show_their_own(server):

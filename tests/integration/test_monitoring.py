@@ -12,7 +12,7 @@ from ansible_collections.gpu.runbooks.plugins.plugin_utils.monitoring import blo
 from tests.support import monitored_host
 from tests.support.commands import ROOT, execute, until
 from tests.support.dashboards import DASHBOARDS
-from tests.support.servers import http_server
+from tests.support.servers import free_port
 
 PROMETHEUS, ALERTMANAGER = "/etc/prometheus/prometheus.yml", "/etc/prometheus/alertmanager.yml"
 TOKEN = "/etc/prometheus/gpu-runbooks/token"
@@ -21,22 +21,20 @@ HOOK = "/usr/local/sbin/job-map"
 
 @pytest.fixture
 def site(tmp_path):
-    """Its `requests` are those that reached the service's address."""
-    requests = []
-    with (
-        http_server(lambda request: requests.append(request) or (200, b"")) as url,
-        monitored_host.site(tmp_path, url) as made,
-    ):
-        made.requests = requests
+    with monitored_host.site(tmp_path) as made:
         yield made
 
 
 def test_a_fault_on_a_node_reaches_the_service_and_the_site_keeps_its_own(site):
     host = site.host
     before = {path: host.run("cat", path) for path in (PROMETHEUS, ALERTMANAGER)}
-    site.play(dcgm_exporter_slurm_hooks=[HOOK], monitoring_grafana_data_source="http://127.0.0.1:9090")
+    site.play(
+        dcgm_exporter_slurm_hooks=[HOOK],
+        monitoring_grafana_data_source=f"http://127.0.0.1:{site.ports['prometheus']}",
+        monitoring_tier_receivers={"digest": "audit"},
+    )
 
-    assert "'--collect-interval=10000'" in site.get("exporter", "/metrics").text
+    assert "'--collect-interval=10000', '--xid-count-window-size=300000'" in site.get("exporter", "/metrics").text
     counters = (ROOT / "roles/dcgm_exporter/files/counters.csv").read_text()
     assert host.run("cat", "/etc/dcgm-exporter/gpu-runbooks.csv") == counters
     # It only warns of a directive that it does not know.
@@ -49,10 +47,13 @@ def test_a_fault_on_a_node_reaches_the_service_and_the_site_keeps_its_own(site):
     assert host.run("stat", "--format=%a %U:%G", ALERTMANAGER, TOKEN) == "640 root:prometheus\n440 root:prometheus\n"
     for labels, receivers in (
         (["alertname=GpuLost", "fault=gpu_lost", "tier=page"], "gpu-runbooks,people"),
-        (["alertname=DiskFull"], "people"),
+        (["alertname=GpuEccCreeping", "tier=digest"], "gpu-runbooks,audit"),
+        (["alertname=NvidiaGpuMissing"], "gpu-runbooks,people"),
+        (["alertname=DiskFull", "tier=digest"], "people"),
         (["alertname=DiskFull", "team=storage"], "audit"),
     ):
-        assert host.run("amtool", "config", "routes", "test", f"--config.file={ALERTMANAGER}", *labels) == receivers + "\n"
+        routed = host.run("amtool", "config", "routes", "test", f"--config.file={ALERTMANAGER}", *labels)
+        assert routed.splitlines()[0] == receivers
 
     (provider,) = yaml.safe_load(host.run("cat", "/etc/grafana/provisioning/dashboards/gpu-runbooks.yml"))["providers"]
     assert {name: json.loads(host.run("cat", f"{provider['options']['path']}/{name}.json")) for name in DASHBOARDS} == (
@@ -107,6 +108,14 @@ def test_a_reload_that_did_not_happen_fails_and_is_still_owed(site):
 
 
 @pytest.mark.thorough
+def test_a_service_that_is_not_there_yet_is_warned_of(site):
+    shown = site.play("-t", "alertmanager", monitoring_service_url=f"http://127.0.0.1:{free_port()}")
+    assert all(text in shown for text in ("No alert will start a repair", "Connection refused"))
+    assert "No alert will start a repair" not in site.play("-t", "alertmanager")
+    assert site.host.calls() == ["reload", "reload"]
+
+
+@pytest.mark.thorough
 def test_refusals_leave_the_sites_files_and_services_alone(site):
     host = site.host
 
@@ -116,8 +125,14 @@ def test_refusals_leave_the_sites_files_and_services_alone(site):
         assert (host.run("cat", PROMETHEUS, ALERTMANAGER), host.calls()) == (before, [])
 
     refused("alertmanager", "must be the service's token", monitoring_token=" ")
+    refused("alertmanager", "on one line", monitoring_token="s3cret\ns3cret")
+    refused("alertmanager", "refuses monitoring_token", monitoring_token="s3cret-wrong")
+    refused("alertmanager", "There is no group absent", monitoring_alertmanager_group="absent")
+    assert "gpu-runbooks" not in host.run("ls", "/etc/prometheus")
     refused("alertmanager", "with no password", monitoring_service_url="head:9480")
     refused("alertmanager", "failed to validate", monitoring_service_tls={"no_such": 1})
+    refused("alertmanager", "undefined receiver", monitoring_tier_receivers={"page": "nobody"})
+    refused("alertmanager", "digest, hour, page", monitoring_tier_receivers={"pager": "people"})
     refused("prometheus", "failed to validate", monitoring_service_replicas=["a/b"])
     assert "prometheus.yml." not in host.run("find", "/etc/prometheus", "!", "-name", "*~")
     refused("grafana", "Install Grafana", monitoring_grafana_provisioning="/etc/elsewhere")
@@ -129,6 +144,7 @@ def test_refusals_leave_the_sites_files_and_services_alone(site):
     ledger = Ledger(lease=Lease("1", "gpu_reset", time.time() + 600))
     site.write("/var/lib/gpu-runbooks/ledger.json", json.dumps(ledger.to_dict(), indent=1))
     refused("exporter", "gpu_reset is at work")
+    assert not host.run("find", "/usr/bin", "-name", "dcgm-exporter")
     host.run("rm", "/var/lib/gpu-runbooks/ledger.json")
     site.write("/usr/local/bin/nvidia-smi", "#!/bin/sh\necho 'Driver/library version mismatch'; exit 18\n", "755")
     refused("exporter", "nvidia-smi said: Driver/library version mismatch")
@@ -140,11 +156,16 @@ def test_refusals_leave_the_sites_files_and_services_alone(site):
 def test_the_exported_files_are_valid_for_other_tools(site, tmp_path):
     folder = tmp_path / "exported"
     site.play("-t", "export", monitoring_export=str(folder))
-    jobs, routing = (yaml.safe_load((folder / it).read_text()) for it in ("scrape_configs/gpu-runbooks.yml", "routing.yml"))
+    jobs, routing = (
+        yaml.safe_load((folder / it).read_text()) for it in ("scrape_configs/gpu-runbooks.yml", "routing.yml")
+    )
     assert jobs["scrape_configs"][0]["static_configs"][0]["labels"] == {"instance": "gpu01"}
     (folder / "prometheus.yml").write_text(yaml.safe_dump(jobs | {"rule_files": ["rules/gpu-runbooks.yml"]}))
     route = {"receiver": "people", "routes": routing["first_routes"] + routing["last_routes"]}
-    (folder / "am.yml").write_text(json.dumps({"route": route, "receivers": [{"name": "people"}, *routing["receivers"]]}))
+    (folder / "am.yml").write_text(
+        json.dumps({"route": route, "receivers": [{"name": "people"}, *routing["receivers"]]})
+    )
     execute("promtool", "check", "config", folder / "prometheus.yml", check=True)
     execute("amtool", "check-config", folder / "am.yml", check=True)
     assert {file.stem for file in (folder / "dashboards").iterdir()} == set(DASHBOARDS)
+    assert (folder / "dcgm-metrics.csv").read_text() == (ROOT / "roles/dcgm_exporter/files/counters.csv").read_text()

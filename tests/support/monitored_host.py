@@ -12,7 +12,7 @@ import yaml
 
 from tests.support import systemd_host
 from tests.support.commands import ROOT, SCRIPTS, execute, until
-from tests.support.servers import free_port, listens
+from tests.support.servers import free_port, http_server, listens
 
 PROMETHEUS = """\
 # The site's own.
@@ -67,8 +67,9 @@ _PACKAGES = {
 
 
 class Site:
-    def __init__(self, host, folder, service_url):
-        self.host, self.folder, self.service_url = host, folder, service_url
+    def __init__(self, host, folder, service_url, requests):
+        self.host, self.folder, self.service_url, self.requests = host, folder, service_url, requests
+        self.command = (SCRIPTS / "ansible-playbook", ROOT / "playbooks/deploy_monitoring.yml")
         self.ports = {name: free_port() for name in ("exporter", "prometheus", "alertmanager")}
 
     def write(self, path, text, mode="644"):
@@ -95,7 +96,7 @@ class Site:
         groups = {name: {"hosts": {"head": None}} for name in ("prometheus", "alertmanager", "grafana")}
         inventory = {"all": {"vars": variables | changes}, "gpu_nodes": {"hosts": {"gpu01": None}}, **groups}
         (self.folder / "hosts.yml").write_text(yaml.safe_dump(inventory))
-        argv = (SCRIPTS / "ansible-playbook", "-i", self.folder / "hosts.yml", ROOT / "playbooks/deploy_monitoring.yml")
+        argv = (*self.command, "-i", self.folder / "hosts.yml")
         # Under a strict umask, as on hardened hosts.
         done = execute(*self.host.enter, *argv, "--diff", "-vvv", *options, umask=0o077)
         output = done.stdout + done.stderr
@@ -142,9 +143,16 @@ class Site:
 
 
 @contextmanager
-def site(folder, service_url):
-    with systemd_host.host([Path(sys.executable).resolve().parent, ROOT, SCRIPTS]) as host:
-        made = Site(host, folder, service_url)
+def site(folder):
+    """Its `requests` are those that reached the service's address."""
+    requests = []
+
+    def answer(request):
+        requests.append(request)
+        return 401 if "wrong" in request.headers.get("Authorization", "") else 200, b""
+
+    with http_server(answer) as url, systemd_host.host([Path(sys.executable).resolve().parent, ROOT, SCRIPTS]) as host:
+        made = Site(host, folder, url, requests)
         made.offer_packages()
         made.start_servers()
         yield made

@@ -12,7 +12,9 @@ from ansible_collections.gpu.runbooks.plugins.plugin_utils.monitoring import blo
 from tests.support.commands import ROOT
 
 EXAMPLE = yaml.safe_load((ROOT / "roles/monitoring/files/alertmanager-receiver.yml").read_text())
-ROUTING = wiring.routing(EXAMPLE, "https://head:9480/", {"authorization": {"credentials_file": "token"}})
+ROUTING = wiring.routing(
+    EXAMPLE, "https://head:9480/", {"authorization": {"credentials_file": "token"}}, {"page": "pager"}
+)
 JOB = {"job_name": "ours", "static_configs": [{"targets": ["[::1]:9400"]}]}
 SITE = """\
 # The site's own.
@@ -39,6 +41,13 @@ def prometheus(text, job=JOB, alertmanagers=("am:9093",)):
     return wired_prometheus(text, [job], "ours.yml", alertmanagers)
 
 
+def test_the_role_has_the_example_itself():
+    # A link to deploy/ would lead nowhere in a build that leaves that folder out, as the container's does.
+    ours = ROOT / "roles/monitoring/files/alertmanager-receiver.yml"
+    assert not ours.is_symlink()
+    assert ours.read_text() == (ROOT / "deploy/alertmanager-receiver.yml").read_text()
+
+
 def test_our_routes_go_around_the_sites_and_every_line_of_theirs_stays():
     wired = wired_alertmanager(SITE, ROUTING)
     before, after = yaml.safe_load(SITE), yaml.safe_load(wired["text"])
@@ -48,6 +57,13 @@ def test_our_routes_go_around_the_sites_and_every_line_of_theirs_stays():
     assert blocks.removed(wired["text"]) == SITE
     assert "\n# Who is told.\nreceivers:\n" in wired["text"]
     assert "s3cret" not in wired["ours"]
+
+
+def test_each_tier_keeps_its_pace_and_goes_to_the_sites_receiver_or_the_default():
+    *tiers, rest = ROUTING["last_routes"]
+    assert [it.get("receiver") for it in tiers] == ["pager", None, None]
+    assert [it | {"receiver": "people"} for it in tiers] == EXAMPLE["route"]["routes"][1:-1]
+    assert rest == {"matchers": ROUTING["first_routes"][0]["matchers"]}
 
 
 def test_a_route_that_the_site_adds_later_comes_before_our_last():

@@ -147,9 +147,7 @@ def _insertions(text: str, addition: Addition) -> list[tuple[int, str]]:
         column = len(dash[0]) if dash else key.start_mark.column + 2
         end = _end_of_content(text, node, column) if has_items else start
         bodies = as_yaml(first), as_yaml(last)
-    return [
-        (index, _marked(body, column)) for index, body, items in zip((start, end), bodies, (first, last)) if items
-    ]
+    return [(index, _marked(body, column)) for index, body, items in zip((start, end), bodies, (first, last)) if items]
 
 
 def _end_of_content(text: str, node: Any, column: int) -> int:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-from typing import Any, Callable, Mapping, Sequence
+from typing import Any, Callable, Iterator, Mapping, Sequence
 
 from . import blocks
 from .blocks import Addition, Refused, lookup
 
 _RECEIVER = "gpu-runbooks"
 _MANAGED = re.compile(r"^#.*(ansible.managed|managed by (ansible|puppet|chef|salt))", re.IGNORECASE | re.MULTILINE)
-_CONDITIONS = ("matchers", "match", "match_re")
+_TIER = re.compile(r'\btier *= *"?(\w+)')
 
 Plan = Callable[[Mapping[str, Any]], Sequence[Addition]]
 
@@ -56,17 +56,29 @@ def for_alertmanager(site: Mapping[str, Any], ours: Mapping[str, Any]) -> list[A
     ]
 
 
-def routing(example: Mapping[str, Any], url: str, http_config: Mapping[str, Any]) -> dict[str, Any]:
-    """Our parts of the example alertmanager.yml, aimed at this site's service."""
+def routing(
+    example: Mapping[str, Any], url: str, http_config: Mapping[str, Any], tier_receivers: Mapping[str, str]
+) -> dict[str, Any]:
+    """Our parts of the example alertmanager.yml, aimed at this site's service and its people."""
     routes = [it for it in example["route"]["routes"] if it.get("receiver") == _RECEIVER]
     [receiver] = (it for it in example["receivers"] if it["name"] == _RECEIVER)
     address = {"url": f"{url.rstrip('/')}/api/v1/alertmanager", "http_config": http_config}
+    # An alert that any route has matched misses the default receiver. These inherit it, for our alerts alone.
+    to_the_default = [{"matchers": it["matchers"]} for it in routes]
     return {
         "first_routes": routes,
-        # An alert that any route has matched misses the default receiver. These inherit it, for our alerts alone.
-        "last_routes": [{key: it[key] for key in _CONDITIONS if key in it} for it in routes],
+        "last_routes": [*_tier_routes(example, tier_receivers), *to_the_default],
         "receivers": [{**receiver, "webhook_configs": [{**it, **address} for it in receiver["webhook_configs"]]}],
     }
+
+
+def _tier_routes(example: Mapping[str, Any], receivers: Mapping[str, str]) -> Iterator[dict[str, Any]]:
+    """A route that names no receiver inherits the site's default."""
+    for route in example["route"]["routes"]:
+        tier = _TIER.search(" ".join(route.get("matchers", ())))
+        if tier and route["receiver"] != _RECEIVER:
+            chosen = {"receiver": receivers[tier[1]]} if tier[1] in receivers else {}
+            yield {**chosen, **{key: value for key, value in route.items() if key != "receiver"}}
 
 
 def _values(items: Sequence[Any], key: str) -> list[Any]:

@@ -15,9 +15,11 @@ dcgm_exporter_repository: >-
   'sbsa' if ansible_facts.architecture == 'aarch64' else ansible_facts.architecture }}
 
 dcgm_exporter_host: "{{ '[' ~ dcgm_exporter_address ~ ']' if ':' in dcgm_exporter_address else dcgm_exporter_address }}"
+# In milliseconds. The alert rules count on both.
+dcgm_exporter_pace: [--collect-interval=10000, --xid-count-window-size=300000]
 # Without --remote-hostengine-info, as in NVIDIA's unit: with it, every node would call itself localhost.
 dcgm_exporter_arguments: >-
-  {{ ['--collectors=' ~ dcgm_exporter_counters, '--collect-interval=10000', '--address=' ~ dcgm_exporter_host ~ ':' ~ dcgm_exporter_port]
+  {{ ['--collectors=' ~ dcgm_exporter_counters, '--address=' ~ dcgm_exporter_host ~ ':' ~ dcgm_exporter_port] + dcgm_exporter_pace
   + (['--hpc-job-mapping-dir=' ~ dcgm_exporter_jobs] if dcgm_exporter_slurm_hooks else []) + dcgm_exporter_options }}
 
 dcgm_exporter_is_stale: >-

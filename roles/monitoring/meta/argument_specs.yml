@@ -18,6 +18,13 @@ argument_specs:
       monitoring_service_tls: &service_tls
         description: A tls_config for reaching it, such as its ca_file.
         type: dict
+      monitoring_tier_receivers: &tier_receivers
+        description: The site's receiver for each tier. A tier that is left out goes to its default receiver.
+        type: dict
+        options:
+          page: { description: For alerts that cannot wait., type: str }
+          hour: { description: For those that can wait an hour., type: str }
+          digest: { description: For those that can wait a day., type: str }
       monitoring_alertmanager_config: &alertmanager_config
         description: The path of alertmanager.yml. The token goes in a folder beside it.
         type: str
@@ -91,4 +98,5 @@ argument_specs:
       monitoring_service_tls: *service_tls
       monitoring_service_replicas: *service_replicas
       monitoring_nodes: *nodes
+      monitoring_tier_receivers: *tier_receivers
       monitoring_alertmanager_config: *alertmanager_config

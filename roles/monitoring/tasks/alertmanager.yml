@@ -4,10 +4,10 @@
     monitoring_config: "{{ monitoring_alertmanager_config }}"
     monitoring_check: "{{ monitoring_amtool }} check-config"
   block:
-    - name: Refuse an empty token
+    - name: Refuse what cannot be a token
       ansible.builtin.assert:
-        that: monitoring_token | default('', true) | trim | length > 0
-        fail_msg: monitoring_token must be the service's token for senders.
+        that: (monitoring_token | default('', true) | trim).splitlines() | length == 1
+        fail_msg: monitoring_token must be the service's token for senders, on one line.
         quiet: true
 
     - name: Plan the change
@@ -15,17 +15,14 @@
       vars:
         monitoring_wired: "{{ monitoring_read.content | b64decode | gpu.runbooks.wired_alertmanager(monitoring_routing) }}"
 
+    - name: Check the token and who may read it
+      ansible.builtin.import_tasks: steps/try_token.yml
+
     - name: Make our folder
       ansible.builtin.file:
         path: "{{ monitoring_alertmanager_folder }}"
         state: directory
         mode: "0755"
-
-    - name: Find the group that may read the token
-      ansible.builtin.getent:
-        database: group
-        key: "{{ monitoring_alertmanager_group }}"
-      when: monitoring_alertmanager_group | string is not match('[0-9]+$')
 
     # Alertmanager reads it for each request, so a new one needs no reload.
     - name: Write the token

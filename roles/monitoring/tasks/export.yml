@@ -29,6 +29,12 @@
     dest: "{{ monitoring_export }}/rules/gpu-runbooks.yml"
     mode: "0644"
 
+- name: Write the exporter's counters, under the name that the GPU Operator wants
+  ansible.builtin.copy:
+    src: "{{ role_path }}/../dcgm_exporter/files/counters.csv"
+    dest: "{{ monitoring_export }}/dcgm-metrics.csv"
+    mode: "0644"
+
 - name: Write the scrape jobs and the routes
   ansible.builtin.copy:
     content: "{{ item.content | to_json | from_json | to_nice_yaml(indent=2, sort_keys=false) }}"

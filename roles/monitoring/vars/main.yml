@@ -7,7 +7,7 @@ monitoring_tls: "{{ {'tls_config': monitoring_service_tls} if monitoring_service
 monitoring_http: "{{ {'authorization': {'credentials_file': monitoring_alertmanager_folder ~ '/token'}} | combine(monitoring_tls) }}"
 monitoring_routing: >-
   {{ lookup('ansible.builtin.file', role_path ~ '/files/alertmanager-receiver.yml') | from_yaml
-  | gpu.runbooks.routing(monitoring_service_url, monitoring_http) }}
+  | gpu.runbooks.routing(monitoring_service_url, monitoring_http, monitoring_tier_receivers) }}
 
 # Part of the minute in which a fault must reach the service.
 monitoring_pace: { scrape_interval: 10s, scrape_timeout: 10s }
