@@ -84,7 +84,8 @@ def test_a_dry_run_a_repeat_and_a_change(site):
     before = host.changes()
     shown = site.play("--check")
     assert all(text in shown for text in ("job_name: gpu-runbooks", "--collect-interval", "gpu-manager-4-cuda13"))
-    assert (host.changes(), host.calls()) == (before, [])
+    # apt logs even what it only simulates.
+    assert ([it for it in host.changes() if "/apt/eipp.log" not in it], host.calls()) == (before, [])
 
     site.play()
     assert host.calls() == ["reload", "enable", "start", "daemon-reload", "enable", "start", "reload", "try-restart"]

@@ -13,7 +13,7 @@ def from_the_wheel(folder):
 
 
 def from_the_tarball_on_the_oldest_ansible_core(folder):
-    scripts = install(folder / "venv", "ansible-core==2.18.*")
+    scripts = install(folder / "venv", "ansible-core==2.18.*", "-r", ROOT / "meta/ee-requirements.txt")
     execute(scripts / "ansible-galaxy", "collection", "build", ROOT, check=True)
     execute(scripts / "ansible-galaxy", "collection", "install", *folder.glob("*.tar.gz"), check=True)
     return scripts
