@@ -98,12 +98,14 @@ def explain(
     load = next((it for it in reversed(loads) if it.has_risen), None)
     if sick_gpu:
         cause, why = Cause.GPU, f"a GPU is the cause: {sick_gpu}"
-    elif load and load.rise >= (wait.rise if wait else 0) * _SHARE_OF_THE_WAIT:
+    elif load and wait and load.rise >= wait.rise * _SHARE_OF_THE_WAIT:
         cause, why = Cause.STORAGE, f"storage is the likely cause: data-load time rose {load}"
     elif wait and wait.has_risen and loads:
         cause, why = Cause.FABRIC, f"the fabric is the likely cause: NCCL time rose {wait}"
     elif wait and wait.has_risen:
         cause, why = Cause.UNKNOWN, f"NCCL time rose {wait}, but with no data-load time storage cannot be ruled out"
+    elif load and not wait:
+        cause, why = Cause.UNKNOWN, f"data-load time rose {load}, but with no NCCL time the fabric cannot be ruled out"
     else:
         cause, why = Cause.UNKNOWN, "no job metric explains it"
     since = moment(drop.since)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from statistics import median
+from statistics import quantiles
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.policy import Thresholds
 
@@ -17,6 +17,7 @@ OFF_ITS_PEERS = 0.1
 # A counter begins to rise well before it reaches the rate that makes a finding.
 _EARLY_SHARE = 0.1
 _EQUALLY_BUSY_POINTS = 20
+_FEWEST_TO_COMPARE = 3
 _SILENT_SECONDS = 90
 _UNITS = {
     Measure.TEMPERATURE: " C",
@@ -89,16 +90,20 @@ class Trends:
                 return False
 
     def _against_peers(self, measure: Measure, value: float, time: float) -> float:
-        """The share by which a busy GPU is above its equally busy peers; 0 if there is no comparing."""
+        """The share by which a busy GPU is outside the middle half of equally busy ones; 0 if there is no comparing."""
         load = self.board.at(Measure.UTILISATION, time) or 0
         values = [
             theirs
             for peer in self.node
-            if peer is not self.board and peer.model == self.board.model
+            if peer.model == self.board.model
             if abs((peer.at(Measure.UTILISATION, time) or 0) - load) <= _EQUALLY_BUSY_POINTS
             if (theirs := peer.at(measure, time))
         ]
-        return value / median(values) - 1 if len(values) > 1 and load >= self.limits.busy_percent else 0
+        if len(values) < _FEWEST_TO_COMPARE or load < self.limits.busy_percent:
+            return 0
+        # Not the median: half of a server's GPUs get air that the other half has warmed.
+        low, _, high = quantiles(values, method="inclusive")
+        return value / min(max(value, low), high) - 1
 
     def _trend(
         self, measure: Measure, usual: float | None, now: float, unit: str, since: float | None, curve: Curve

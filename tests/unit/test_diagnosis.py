@@ -7,7 +7,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import R
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.settings import Settings
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.diagnose import diagnose
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.finding import STRENGTH, Confidence
-from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.memory import KnownGpu, Memory
+from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.memory import KnownGpu, Memory, Watermark
 from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.gpu import Ecc, Gpu, Mig
 from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.snapshot import (
     Driver,
@@ -137,3 +137,12 @@ def test_the_strongest_fault_wins_in_any_order_and_application_errors_add_nothin
     together = diagnose(node(*((code, "") for code in (*noise, *codes))), Memory(), Settings())
     assert together.runbook == max(filter(None, alone), key=STRENGTH.index, default=None)
     assert not (together.runbook and together.confidence is Confidence.LOW)
+
+
+@pytest.mark.parametrize(("repaired_at", "since"), [(0, 3), (5, None)])
+def test_a_repeated_xid_dates_from_its_first_line_unless_a_repair_came_between(repaired_at, since):
+    snapshot = node()
+    snapshot.log.events = [KernelEvent("xid", 119, PCI, "", "", 3, 8)]
+    memory = Memory(watermarks={PCI: Watermark("boot", repaired_at)})
+    [finding] = diagnose(snapshot, memory, Settings()).findings
+    assert (finding.logged_since, finding.logged_at) == (since, 8)

@@ -38,6 +38,9 @@ def test_an_empty_file_gives_the_defaults(tmp_path):
         ("state_dir: ''", "state_dir: "),
         ("version: 2", "version: .*upgrade"),
         ("- mode", "expected an object"),
+        ("prometheus: {url: 'http://p', nccl_time: step_seconds}", "prometheus.nccl_time: .*picks its series"),
+        ("prometheus: {url: 'http://p', labels: ['a\"b']}", "prometheus.labels"),
+        ("prometheus: {url: 'http://p', window: 30d}", "prometheus.window"),
     ],
 )
 def test_a_bad_setting_is_named(tmp_path, text, saying):
