@@ -81,10 +81,14 @@ spec:
               an application's error or a notice
             runbook_url: docs/runbooks/investigate.md
 
-        # Last of the Xid rules: it takes what those above have left, codes of future drivers too.
+        # What the rules above leave, codes of future drivers too.
         - alert: GpuXidOther
           expr: |
-            gpu:xids:recent unless on (UUID, xid) ALERTS{alertname=~"GpuXid.+", alertname!="GpuXidOther", tier!=""}
+            gpu:xids:recent{
+              xid!~"79|46|54|62|109|110|119|120|143|151|156|158|159|48|95|140|64|74|136|155",
+              xid!~"8|11|13|14|25|31|32|3[7-9]|40|41|4[3-5]|60|6[6-9]|7[0-2]|7[5-7]",
+              xid!~"80|8[2-6]|88|89|93|9[6-9]|10[0-8]|12[6-9]|13[0-5]",
+              xid!~"137|139|141|152|153|162"}
           labels: { tier: hour, fault: xid }
           annotations:
             summary: >-
@@ -155,7 +159,8 @@ spec:
 
         - alert: GpuExporterEmpty
           expr: |
-            max by (instance, node, Hostname, hostname) (up{job=~".*dcgm.*"}) == 1 unless on (instance) DCGM_FI_DEV_GPU_TEMP
+            max by (instance, node, Hostname, hostname) (up{job=~".*dcgm.*"}) == 1
+            unless on (instance) DCGM_FI_DEV_GPU_TEMP
           for: 20s
           labels: { tier: page, fault: gpu_lost }
           annotations:
@@ -183,24 +188,22 @@ spec:
         - alert: GpuMetricsFrozen
           expr: |
             max by (instance, node, Hostname, hostname) (changes(DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION[3m])) == 0
-            and on (instance) DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION offset 3m > 0
-            and on (instance) DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION
+            and on (instance) count_over_time(DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION[3m]) >= 3
+            and on (instance) DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION > 0
           for: 2m
           labels: { tier: hour, fault: driver_hang }
           annotations:
             summary: "{{ or $labels.Hostname $labels.hostname $labels.instance }}: the exporter repeats old readings"
             runbook_url: docs/runbooks/investigate.md
 
+        - record: node:gpus:count
+          expr: |
+            count by (instance, node, Hostname, hostname) (
+              group by (instance, node, Hostname, hostname, UUID) (DCGM_FI_DEV_GPU_TEMP))
+
         # For a node that came back without one. It counts, so a replaced board is no loss.
         - alert: GpuCountDropped
-          expr: |
-            count by (instance, node, Hostname, hostname) (group by (instance, node, Hostname, hostname, UUID) (
-              DCGM_FI_DEV_GPU_TEMP))
-            < (
-              count by (instance, node, Hostname, hostname) (group by (instance, node, Hostname, hostname, UUID) (
-                DCGM_FI_DEV_GPU_TEMP offset 1d))
-              or count by (instance, node, Hostname, hostname) (group by (instance, node, Hostname, hostname, UUID) (
-                DCGM_FI_DEV_GPU_TEMP offset 1h)))
+          expr: node:gpus:count < max_over_time(node:gpus:count[1d])
           for: 10m
           labels: { tier: hour, fault: gpu_lost }
           annotations:
@@ -428,7 +431,8 @@ spec:
         - alert: GpuLessBusyThanPeers
           expr: |
             gpu:utilisation:avg5m >= 5 < on (instance, modelName, hpc_job, pod, exported_pod) group_left
-            0.9 * (quantile by (instance, modelName, hpc_job, pod, exported_pod) (0.25, gpu:utilisation:avg5m >= 5) >= 80)
+            0.9 * (quantile by (instance, modelName, hpc_job, pod, exported_pod) (
+              0.25, gpu:utilisation:avg5m >= 5) >= 80)
             and on (instance, modelName, hpc_job, pod, exported_pod) gpu:busy:with_peers
           for: 10m
           labels: { tier: digest, fault: unknown }
@@ -448,7 +452,8 @@ spec:
               and (
                 min_over_time(gpu:utilisation:avg5m[15m] offset 15m) > 50
                 or gpu:utilisation:avg5m and on (instance, hpc_job) gpu:busy:with_peers{hpc_job!=""}
-                or gpu:utilisation:avg5m and on (instance, hpc_job, pod, exported_pod) ALERTS{alertname="GpuJobStalled"}))
+                or gpu:utilisation:avg5m and on (instance, hpc_job, pod, exported_pod)
+                  ALERTS{alertname="GpuJobStalled"}))
           for: 10m
           labels: { tier: hour, fault: job_stall }
           annotations:

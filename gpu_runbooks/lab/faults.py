@@ -103,7 +103,7 @@ def ecc_rising(machine: Machine, gpu: Gpu) -> None:
 @_fault
 def ecc_creeping(machine: Machine, gpu: Gpu) -> None:
     """A corrected memory error every ten minutes, which only its history shows."""
-    _rise(machine, gpu, "ecc_corrected", 6)
+    gpu.rising["ecc_corrected"], gpu.counted_at = 6, time.time()
 
 
 @_fault

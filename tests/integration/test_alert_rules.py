@@ -1,0 +1,250 @@
+"""Each rule in promtool: series that raise it, and near misses that must not. Every case is a node of its own."""
+
+import re
+from dataclasses import dataclass, field
+
+import pytest
+import yaml
+
+from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.finding import Verdict
+from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.rules.xid import for_xid
+from tests.support.prometheus import RULES
+from tests.support.promtool import expect, passes
+
+SPELLINGS = ("Hostname", "hostname")
+XID_COUNT = "DCGM_EXP_XID_ERRORS_COUNT"
+EVENTS, SBE, ENERGY = "CLOCKS_EVENT_REASONS", "ECC_SBE_VOL_TOTAL", "TOTAL_ENERGY_CONSUMPTION"
+DRAM, TENSOR = "DCGM_FI_PROF_DRAM_ACTIVE", "DCGM_FI_PROF_PIPE_TENSOR_ACTIVE"
+FLITS, RECEIVED = "NVLINK_CRC_FLIT_ERROR_COUNT_TOTAL", "NVLINK_COUNT_RX_ERRORS"
+JOB_1, JOB_2 = ' hpc_job="1"', ' hpc_job="2"'
+
+
+@dataclass
+class Node:
+    """Keys are a metric and, after a space, more labels. A number stays as it is throughout."""
+
+    gpu: dict
+    # For each of the other seven GPUs.
+    peers: dict = field(default_factory=dict)
+    # Seconds or minutes, where the alert is due before the end.
+    at: str = ""
+
+
+def xid(code):
+    return Node({f'{XID_COUNT} xid="{code}"': "_x11 1x29 stale"}, at="2m")
+
+
+def busy(metric, own, peers):
+    return Node({"GPU_UTIL": 98, metric: own}, {"GPU_UTIL": 98, metric: peers})
+
+
+# An alert: the nodes that raise it, and those that never do.
+IN_SECONDS = {
+    "GpuXidFallenOffBus": ([xid(79)], [xid(179), Node({XID_COUNT: 0, "XID_ERRORS": 79})]),
+    "GpuXidHardware": (
+        [
+            xid(119),
+            Node({f'{XID_COUNT} xid="119"': 1, f'{XID_COUNT} xid="45"': 3, "XID_ERRORS": 45}),
+            Node({"XID_ERRORS": "0x11 119x60"}, at="2m"),
+            Node({'XID_ERRORS err_code="13"': "13x39 stale", 'XID_ERRORS err_code="119"': "_x40 119x20"}),
+        ],
+        [xid(13), Node({XID_COUNT: 0, "XID_ERRORS": 119}), Node({"XID_ERRORS": 0})],
+    ),
+    "GpuXidMemory": ([xid(48)], [xid(94)]),
+    "GpuXidRemapFailed": ([xid(64)], [xid(63)]),
+    "GpuXidNvlink": ([xid(74)], [xid(137)]),
+    "GpuXidApplication": ([Node(xid(31).gpu)], [xid(119)]),
+    "GpuXidOther": ([xid(94), xid(999)], [xid(13), xid(79), xid(0)]),
+    "GpuEccUncorrectable": (
+        [
+            Node({"ECC_DBE_VOL_TOTAL": "0x11 1x60"}, at="2m"),
+            Node({"ECC_DBE_VOL_TOTAL" + JOB_1: "0x11 stale", "ECC_DBE_VOL_TOTAL": "_x12 1x60"}, at="2m"),
+        ],
+        [Node({"ECC_DBE_VOL_TOTAL": 2}), Node({"ECC_DBE_VOL_TOTAL": "2x11 0x60"})],
+    ),
+    "GpuRemapPending": ([Node({"ROW_REMAP_PENDING": 1}, at="0s")], [Node({"ROW_REMAP_PENDING": 0})]),
+    "GpuRemapFailed": ([Node({"ROW_REMAP_FAILURE": 1}, at="0s")], [Node({"ROW_REMAP_FAILURE": 0})]),
+    "GpuRetirementPending": ([Node({"RETIRED_PENDING": 1}, at="0s")], [Node({"RETIRED_PENDING": 0})]),
+    "GpuMissing": (
+        [Node({"GPU_TEMP": "40x5 stale"}, {"GPU_TEMP": 40}, at="80s")],
+        [
+            Node({"GPU_TEMP": "40x5 stale 40x60"}, {"GPU_TEMP": 40}),
+            Node({"GPU_TEMP": "40x5 stale"}, {"GPU_TEMP": "40x5 stale"}),
+            Node({"GPU_TEMP" + JOB_1: "40x5 stale", "GPU_TEMP": "_x6 40x60"}, {"GPU_TEMP": 40}),
+        ],
+    ),
+    "GpuExporterDown": ([Node({"up": "1x5 0x60"}, at="80s")], [Node({"up": "1x5 0 0 1x60"})]),
+    "GpuExporterEmpty": ([Node({"up": 1}, at="20s")], [Node({"up": 1, "GPU_TEMP": "_ 40x60"}), Node({"up": 0})]),
+    "GpuOverheating": ([Node({EVENTS: 0x48}, at="20s")], [Node({EVENTS: 0xBF}), Node({EVENTS: "0 72 0x60"})]),
+    "GpuThermalThrottling": ([Node({EVENTS: 0x24})], [Node({EVENTS: 0x04}), Node({EVENTS: "32x12 0x60"})]),
+    "GpuPowerBrake": ([Node({EVENTS: 0x88}), Node({EVENTS: 0x08})], [Node({EVENTS: 0x48}), Node({EVENTS: 0x05})]),
+    "GpuHot": ([Node({"GPU_TEMP": 85})], [Node({"GPU_TEMP": 84}), Node({"GPU_TEMP": "90x6 70x60"})]),
+    "GpuMemoryHot": ([Node({"MEMORY_TEMP": 92})], [Node({"MEMORY_TEMP": 91})]),
+    "GpuRetirementAtLimit": (
+        [Node({"RETIRED_SBE": 60, "RETIRED_DBE": 3})],
+        [Node({"RETIRED_SBE": 60, "RETIRED_DBE": 2})],
+    ),
+    "GpuFabricDown": (
+        [Node({"FABRIC_MANAGER_STATUS": status}) for status in (2, 4)],
+        [Node({"FABRIC_MANAGER_STATUS": status}) for status in (0, 1, 3, "2x12 3x60")],
+    ),
+    "GpuMetricsFrozen": (
+        [Node({ENERGY: "1+7x6 43x60"})],
+        [Node({ENERGY: "1+7x60"}), Node({ENERGY: 0}), Node({ENERGY: "1+7x20 stale"})],
+    ),
+    "GpuRunbooksDown": ([Node({"service_up": "1 0x60"}), Node({"service_up": "1 stale"})], [Node({"service_up": 1})]),
+    "GpuRunbooksDatabaseDown": ([Node({"service_database_up": 0})], [Node({"service_database_up": "1 0 1x60"})]),
+    "GpuRunbooksBreakerOpen": ([Node({"service_breaker_open": 1})], [Node({"service_breaker_open": 0})]),
+    "GpuRunbooksApprovalOverdue": (
+        [Node({"service_approval_oldest_seconds": "400+10x60"})],
+        [Node({"service_approval_oldest_seconds": "0+10x60"})],
+    ),
+}
+IN_MINUTES = {
+    "GpuRunbooksNotificationsStuck": (
+        [Node({"service_notifications_unsent": 2})],
+        [Node({"service_notifications_unsent": "2x5 0x60"})],
+    ),
+    "GpuCountersMissing": ([Node({"GPU_TEMP": 40})], [Node({"GPU_TEMP": 40, EVENTS: 1})]),
+    "GpuEccRising": (
+        [Node({SBE: "5000+2x60"}), Node({SBE + JOB_1: "0+2x29 stale", SBE + JOB_2: "_x30 60+2x30"})],
+        [Node({SBE: 5000}), Node({SBE: "5000+1x60"}), Node({SBE: "5000x20 0x40"})],
+    ),
+    "GpuNvlinkErrors": (
+        [Node({FLITS: "0+2x60"}), Node({RECEIVED: "0+0.6x60", "NVLINK_COUNT_LINK_RECOVERY_EVENTS": "0+0.6x60"})],
+        [Node({FLITS: 900}), Node({FLITS + JOB_1: "0+0.6x60", FLITS + JOB_2: "0+0.6x60"})],
+    ),
+    "GpuPcieReplays": ([Node({"PCIE_REPLAY_COUNTER": "0+9x60"})], [Node({"PCIE_REPLAY_COUNTER": "900+7x60"})]),
+    "GpuHotterThanPeers": (
+        [Node(**vars(busy("GPU_TEMP", 67, 60)) | {"at": "5m"})],
+        [
+            busy("GPU_TEMP", 65, 60),
+            busy("GPU_TEMP", 40, 60),
+            Node({"GPU_UTIL": 98, "GPU_TEMP": 70}, {"GPU_UTIL": 0, "GPU_TEMP": 35}),
+            Node({"GPU_UTIL" + JOB_1: 98, "GPU_TEMP" + JOB_1: 70}, {"GPU_UTIL" + JOB_2: 98, "GPU_TEMP" + JOB_2: 50}),
+        ],
+    ),
+    "GpuSlowerThanPeers": (
+        [busy("SM_CLOCK", 1750, 1980)],
+        [busy("SM_CLOCK", 1800, 1980), Node({"GPU_UTIL": 0, "SM_CLOCK": 345}, {"GPU_UTIL": 98, "SM_CLOCK": 1980})],
+    ),
+    "GpuPcieNarrow": (
+        [busy("PCIE_LINK_WIDTH", 8, 16)],
+        [
+            busy("PCIE_LINK_WIDTH", 8, 8),
+            Node({"GPU_UTIL": 0, "PCIE_LINK_WIDTH": 8}, {"GPU_UTIL": 98, "PCIE_LINK_WIDTH": 16}),
+        ],
+    ),
+    "GpuLessBusyThanPeers": (
+        [busy("GPU_UTIL", 86, 98)],
+        [busy("GPU_UTIL", 90, 98), busy("GPU_UTIL", 0, 98), Node({"GPU_UTIL" + JOB_1: 50}, {"GPU_UTIL" + JOB_2: 98})],
+    ),
+    "GpuJobStalled": (
+        [
+            Node({"GPU_UTIL": "98x19 0x45", "FB_USED": 60000}),
+            Node({"GPU_UTIL" + JOB_1: 0, "FB_USED": 60000}, {"GPU_UTIL" + JOB_1: 100}),
+        ],
+        [
+            Node({"GPU_UTIL": "98x19 0x45", "FB_USED": "60000x19 0x45"}),
+            Node({"GPU_UTIL": "98x19 0x45", "FB_USED": "60000x19 0 9000x45"}),
+            Node({"GPU_UTIL": "98x19 0x9 98x40", "FB_USED": 60000}),
+            Node({"GPU_UTIL": "0x9 90x2 0x50", "FB_USED": 60000}, {"GPU_UTIL": 100}),
+        ],
+    ),
+    "GpuJobSpinning": (
+        [Node({"GPU_UTIL": 100, DRAM: "0.4x19 0x45", TENSOR: "0.5x19 0x45"})],
+        [Node({"GPU_UTIL": 100, DRAM: 0.2, TENSOR: 0}), Node({"GPU_UTIL": 0, DRAM: 0, TENSOR: 0})],
+    ),
+    "GpuJobSlowed": (
+        [Node({"GPU_UTIL": "98x34 60x30", "FB_USED": 60000})],
+        [
+            Node({"GPU_UTIL": "98x34 85x30", "FB_USED": 60000}),
+            Node({"GPU_UTIL": "98x34 60x30", "FB_USED": "60000x33 0 9000x30"}),
+        ],
+    ),
+}
+IN_HALF_HOURS = {
+    "GpuEccCreeping": (
+        [Node({SBE: "7+1x60"}, at="3h")],
+        [Node({SBE: 7}), Node({SBE: "7x9 60x60"}), Node({SBE: "0+500x60"})],
+    ),
+    "GpuRowsRemapped": (
+        [Node({"UNCORRECTABLE_REMAPPED_ROWS": "1x49 2x20"})],
+        [Node({"UNCORRECTABLE_REMAPPED_ROWS": 2})],
+    ),
+    "GpuCountDropped": (
+        [Node({"GPU_TEMP": "40x9 stale"}, {"GPU_TEMP": "40x9 stale _x19 40x40"}, at="16h")],
+        [Node({"GPU_TEMP": "40x9 stale", 'GPU_TEMP UUID="new"': "_x10 40x60"}, {"GPU_TEMP": 40})],
+    ),
+}
+
+
+def series_of(name, node, spelling):
+    for index in range(8):
+        for key, values in (node.peers if index else node.gpu).items():
+            metric, _, more = key.partition(" ")
+            labels = {"job": "dcgm-exporter", "instance": name}
+            if metric.startswith("service_"):
+                metric = metric.replace("service_up", "up").replace("service_", "gpu_runbooks_")
+                labels["job"] = f"gpu-runbooks {name}"
+            elif metric != "up":
+                metric = metric if metric.startswith("DCGM_") else f"DCGM_FI_DEV_{metric}"
+                labels |= {spelling: name, "gpu": index, "UUID": f"GPU-{name}-{index}"}
+            labels |= dict(re.findall(r'(\w+)="(.*?)"', more))
+            written = ",".join(f'{label}="{text}"' for label, text in labels.items())
+            yield f"{metric}{{{written}}}", values if isinstance(values, str) else f"{values}x60"
+
+
+@pytest.mark.parametrize(
+    ("table", "step", "end"),
+    [(IN_SECONDS, "10s", "10m"), (IN_MINUTES, "1m", "1h"), (IN_HALF_HOURS, "30m", "30h")],
+    ids=["seconds", "minutes", "hours"],
+)
+def test_each_rule_fires_and_stays_quiet(tmp_path, table, step, end):
+    series, expected = {}, []
+    for alert, (raising, quiet) in table.items():
+        for spelling, (number, node) in ((it, case) for it in SPELLINGS for case in enumerate([*raising, *quiet])):
+            name = f"{alert}-{number}-{spelling}"
+            series |= series_of(name, node, spelling)
+            is_ours = alert.startswith("GpuRunbooks")
+            whose = f'job="gpu-runbooks {name}"' if is_ours else f'instance="{name}"'
+            firing = f'ALERTS{{alertname="{alert}", alertstate="firing", {whose}}}'
+            if number >= len(raising):
+                expected.append(expect(f"max_over_time({firing}[2d])", end))
+            else:
+                host = {} if is_ours or "up" in node.gpu else {spelling: name}
+                expected.append(expect(f"group by (Hostname, hostname) ({firing})", node.at or end, host))
+    passes(tmp_path, step, series, expected)
+
+
+def test_every_rule_has_both_kinds_of_case():
+    rules = [rule for group in yaml.safe_load(RULES.read_text())["groups"] for rule in group["rules"]]
+    tested = [alert for alert, cases in (IN_SECONDS | IN_MINUTES | IN_HALF_HOURS).items() if all(cases)]
+    assert sorted(tested) == sorted(rule["alert"] for rule in rules if "alert" in rule)
+
+
+def test_a_stuck_gauge_stops_alerting_and_the_text_names_the_node(tmp_path):
+    series, raised = {}, []
+    for spelling in SPELLINGS:
+        series |= series_of(spelling, Node({"XID_ERRORS": "0 119x60"}), spelling)
+        labels = {"instance": spelling, spelling: spelling, "gpu": "0", "UUID": f"GPU-{spelling}-0", "xid": "119"}
+        summary = f"{spelling} GPU 0: Xid 119, firmware or hardware"
+        raised.append(
+            {
+                "exp_labels": labels | {"tier": "page", "fault": "xid"},
+                "exp_annotations": {"summary": summary, "runbook_url": "docs/runbooks/gpu_reset.md"},
+            }
+        )
+    checks = [
+        {"alertname": "GpuXidHardware", "eval_time": at, "exp_alerts": it} for at, it in (("1m", raised), ("6m", []))
+    ]
+    passes(tmp_path, "1m", series, alerts=checks)
+
+
+def test_each_xid_raises_one_alert_whose_tier_agrees_with_the_diagnosis(tmp_path):
+    tiers = {
+        code: {Verdict.FAULTY: "page", Verdict.HEALTHY: "digest"}.get(for_xid(code).verdict) for code in range(1, 200)
+    }
+    series = {f'{XID_COUNT}{{UUID="{code}",xid="{code}"}}': "1" for code in tiers}
+    expected = ({"xid": code, "tier": tier or "hour"} for code, tier in tiers.items())
+    passes(tmp_path, "10s", series, [expect("count by (xid, tier) (ALERTS)", "10s", *expected)])
