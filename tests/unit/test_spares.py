@@ -9,9 +9,11 @@ from dataclasses import dataclass, field
 import pytest
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason, Stop
+from ansible_collections.gpu.runbooks.plugins.module_utils.base.settings import Settings
 from ansible_collections.gpu.runbooks.plugins.module_utils.repair import conclusion
 from ansible_collections.gpu.runbooks.plugins.module_utils.repair.run import FACT, Outcome, Run
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers import pool as pools
+from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers import spare_module
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.readiness import Readiness
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.scheduler import NodeState
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.tag import Tag
@@ -270,6 +272,18 @@ def test_a_persons_drain_of_a_stand_in_is_kept_and_the_spare_is_not_lost(site):
     site.connect("gpu03", 0).release()
     site.refill()
     assert site.reserve == ["gpu03", "gpu04"]
+
+
+def test_with_the_stop_switch_on_a_listing_drains_no_spare(site, monkeypatch):
+    site.hold("gpu01")
+    site.cover("gpu01")
+    site.fence("gpu01").release()
+    monkeypatch.setattr(spare_module, "_connect", lambda *_: site.connect)
+    asked = {"state": "listed", "pool": "", "scheduler": "slurm", "node": "gpu01", "host": "gpu01", "looks": {}}
+    run = Run("spares", "0a1b", "7")
+    result = spare_module._bring_about(run, Settings(stop=True), {**asked, "timeout": 1}, False)
+    assert (result, site.stand_ins) == ({"changed": False}, {"gpu03": "gpu01"})
+    assert "pool h100: gpu03 is standing in for gpu01" in [step.summary for step in run.steps]
 
 
 def test_another_pool_is_left_alone(site):

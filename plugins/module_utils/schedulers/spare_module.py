@@ -44,6 +44,10 @@ def _refill(pool: Pool, inventory_name: str) -> None:
 
 def _list(pool: Pool, inventory_name: str) -> None:
     _refill(pool, inventory_name)
+    _name_spares(pool, inventory_name)
+
+
+def _name_spares(pool: Pool, _: str) -> None:
     spares = [(state.tag.pool, name, condition(state)) for name, state in pool.survey().items() if state.tag.pool]
     for line in ["pool {}: {} is {}".format(*spare) for spare in sorted(spares)] or ["no node is in a pool"]:
         pool.run.note("spare", line)
@@ -75,8 +79,11 @@ def _bring_about(run: Run, settings: Settings, parameters: Mapping[str, Any], ch
     looks = {name: Readiness.of_result(result) for name, result in parameters["looks"].items()}
     connect = _connect(parameters["scheduler"], timeout)
     pool = Pool(parameters["pool"], connect, parameters["node"], run, timeout, check_mode, looks)
+    if settings.stop:
+        run.note("spare", "runbook_stop is set, so no pool is refilled")
+    step = _name_spares if settings.stop else _STATES[state]
     try:
-        _STATES[state](pool, parameters["host"])
+        step(pool, parameters["host"])
     except LookNeeded as needed:
         return {"changed": pool.changed, "look_at": needed.host}
     return {"changed": pool.changed}
