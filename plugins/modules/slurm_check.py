@@ -40,7 +40,7 @@ options:
     type: float
     default: 5
   boot_grace:
-    description: Seconds after a boot in which the periodic check does nothing.
+    description: Seconds after a boot with no periodic check, and no drain for a fabric that is starting.
     type: float
     default: 300
   drain_unchecked:

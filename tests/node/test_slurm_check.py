@@ -1,9 +1,12 @@
 """What the quick check does on a node."""
 
+import shutil
+
 import pytest
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
 from ansible_collections.gpu.runbooks.plugins.module_utils.evidence import collect
+from ansible_collections.gpu.runbooks.plugins.module_utils.repair import ledger
 from ansible_collections.gpu.runbooks.plugins.module_utils.slurm_check import check, program
 from tests.support import slurm_check
 from tests.support.commands import until
@@ -67,6 +70,30 @@ def test_it_stays_off_the_driver(node, monkeypatch, hindrance):
     monkeypatch.delattr(collect, "take")
     result = run(node, "health_check", boot_grace=10**9 if hindrance == "boot" else 0)
     assert (result.message.startswith("not checked"), node.truth["in_service"]) == (True, True)
+
+
+def test_a_job_that_comes_before_fabric_manager_drains_nothing_but_a_real_fault_does(node):
+    node.inject("fabric_manager_down")
+    result = run(node, boot_grace=10**9, drain_unchecked=True)
+    assert (result.is_unfit, node.truth["in_service"], ledger.load().memory.faults) == (False, True, [])
+    assert check.run("", "", check.Options(boot_grace=0)).is_unfit
+    node.inject("xid119")
+    assert run(node, boot_grace=10**9).is_drained
+
+
+def test_a_node_without_gpus_passes_unless_it_should_have_some(node):
+    with node.change() as machine:
+        machine.gpus, machine.switches = [], []
+    for folder in ("sys/module/nvidia", "sys/bus/pci/devices"):
+        shutil.rmtree(node.root / folder)
+    assert (run(node, drain_unchecked=True).is_healthy, node.truth["in_service"]) == (True, True)
+    node.settings.expected_gpus = 8
+    assert run(node).is_drained
+
+
+def test_no_user_can_hold_the_checks_lock(node):
+    assert program._in_turn("prolog", "gpu01", check.Options()).is_healthy
+    assert (node.root / "run/gpu-runbooks/slurm-check").stat().st_mode & 0o077 == 0
 
 
 def test_slurm_is_left_to_drain_if_scontrol_fails(node):

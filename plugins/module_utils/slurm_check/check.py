@@ -26,6 +26,8 @@ FORMAT = 1
 PROLOG, EPILOG, PERIODIC = "prolog", "epilog", "health_check"
 _INCIDENT = "slurm-check"
 _SLURM_SECONDS = 20
+# What a sound node shows until Fabric Manager has started.
+_RULES_OF_A_START = {"fabric_manager", "fabric", "nvlink"}
 
 
 @dataclass
@@ -51,7 +53,8 @@ class Result(Record):
 def run(hook: str, node: str, options: Options) -> Result:
     """Without a node's name it only looks."""
     # slurmd runs it as it starts, which may be before the driver and Fabric Manager have.
-    if hook == PERIODIC and host.uptime() < options.boot_grace:
+    has_just_booted = host.uptime() < options.boot_grace
+    if hook == PERIODIC and has_just_booted:
         return Result("not checked: the node has only just booted")
     try:
         guards.stop_switch(options.settings)
@@ -63,6 +66,10 @@ def run(hook: str, node: str, options: Options) -> Result:
     snapshot = collect.take(options.settings, book.stuck_probes, quick=True)
     seen = Inspection(snapshot, diagnose(snapshot, book.memory, options.settings))
     verdict = seen.diagnosis.verdict
+    if _never_had_gpus(seen, book, options.settings):
+        return Result("healthy: the node has no GPU", is_healthy=True)
+    if has_just_booted and _may_be_starting(seen):
+        return Result(f"not checked: the node has only just booted, and {seen.diagnosis.summary}")
     is_unfit = verdict is Verdict.FAULTY or (verdict is Verdict.UNKNOWN and options.drain_unchecked)
     result = Result(f"{verdict.value}: {seen.diagnosis.summary}", verdict is Verdict.HEALTHY, is_unfit)
     if not node:
@@ -76,6 +83,19 @@ def run(hook: str, node: str, options: Options) -> Result:
         except Stop as stop:
             result.message += f"; could not drain the node: {stop.message}"
     return result
+
+
+def _never_had_gpus(seen: Inspection, book: Ledger, settings: Settings) -> bool:
+    """Every node that shares slurm.conf runs the check."""
+    snapshot = seen.snapshot
+    signs = (snapshot.bus, snapshot.gpus, snapshot.driver.loaded, book.memory.healthy, settings.expected_gpus)
+    return not (any(signs) or seen.diagnosis.faults or "PCI bus" in snapshot.unread)
+
+
+def _may_be_starting(seen: Inspection) -> bool:
+    """A node that Slurm has powered up gets its job at once."""
+    is_amiss = seen.diagnosis.verdict in (Verdict.FAULTY, Verdict.UNKNOWN)
+    return is_amiss and all(fault.rule in _RULES_OF_A_START for fault in seen.diagnosis.faults)
 
 
 def _remember(seen: Inspection, book: Ledger, settings: Settings) -> bool:

@@ -79,7 +79,8 @@ def _in_turn(hook: str, node: str, options: Options) -> Result:
     """One check at a time. Jobs that start together share the verdict of the one that they waited for."""
     began, file = time.monotonic(), host.path(_TURN_FILE)
     file.parent.mkdir(parents=True, exist_ok=True)
-    with file.open("a+") as turn:
+    # Whoever may read it could hold a lock on it, and so switch the check off.
+    with os.fdopen(os.open(file, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600), "a+") as turn:
         if not host.poll(lambda: _try_lock(turn), bool, options.wait, longest_pause=0.02):
             return Result("not checked: an earlier check is still waiting for the driver")
         turn.seek(0)

@@ -35,7 +35,7 @@ argument_specs:
         description: Seconds that Slurm waits for a verdict. After that the check goes on alone.
       slurm_check_boot_grace:
         type: float
-        description: Seconds after a boot in which the periodic check does nothing.
+        description: Seconds after a boot with no periodic check, and no drain for a fabric that is starting.
       slurm_check_drain_unchecked:
         type: bool
         description: Also drain a node whose health could not be checked.
