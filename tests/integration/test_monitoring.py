@@ -156,7 +156,13 @@ def test_refusals_leave_the_sites_files_and_services_alone(site):
 @pytest.mark.thorough
 def test_the_exported_files_are_valid_for_other_tools(site, tmp_path):
     folder = tmp_path / "exported"
-    site.play("-t", "export", monitoring_export=str(folder))
+    site.play("-t", "export", monitoring_export=str(folder), monitoring_manual_url="https://git.example.org/docs/")
+    rules = (folder / "rules/gpu-runbooks.yml").read_text()
+    assert "runbook_url: https://git.example.org/docs/runbooks/rma.md" in rules
+    assert (
+        rules.replace("https://git.example.org/", "")
+        == (ROOT / "roles/monitoring/files/prometheus-rules.yml").read_text()
+    )
     jobs, routing = (
         yaml.safe_load((folder / it).read_text()) for it in ("scrape_configs/gpu-runbooks.yml", "routing.yml")
     )

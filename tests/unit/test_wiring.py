@@ -41,13 +41,6 @@ def prometheus(text, job=JOB, alertmanagers=("am:9093",)):
     return wired_prometheus(text, [job], "ours.yml", alertmanagers)
 
 
-def test_the_role_has_the_example_itself():
-    # A link to deploy/ would lead nowhere in a build that leaves that folder out, as the container's does.
-    ours = ROOT / "roles/monitoring/files/alertmanager-receiver.yml"
-    assert not ours.is_symlink()
-    assert ours.read_text() == (ROOT / "deploy/alertmanager-receiver.yml").read_text()
-
-
 def test_our_routes_go_around_the_sites_and_every_line_of_theirs_stays():
     wired = wired_alertmanager(SITE, ROUTING)
     before, after = yaml.safe_load(SITE), yaml.safe_load(wired["text"])

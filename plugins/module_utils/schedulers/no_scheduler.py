@@ -36,11 +36,11 @@ class NoScheduler:
         is_news = not self._marker.exists()
         host.write_durably(self._marker, f"{reason}\n")
         if is_news:
-            self._tell(f"This node needs a GPU repair. Please end your GPU work and start no more. {reason}")
+            self._tell(f"This node is taken out for work on its GPUs. Please end your GPU work and start no more. {reason}")
 
     def release(self) -> None:
         self._marker.unlink()
-        self._tell("The GPU repair is over, and this node can be used again.")
+        self._tell("The work on the GPUs is over, and this node can be used again.")
 
     def restart(self, jobs: Sequence[Job], how: Restart) -> dict[str, str]:
         if not how.may_cancel:

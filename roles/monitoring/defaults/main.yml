@@ -5,6 +5,8 @@ monitoring_service_tls: {}
 monitoring_nodes: "{{ groups[runbook_group | default('gpu_nodes')] | default([]) }}"
 monitoring_alertmanagers: []
 monitoring_tier_receivers: {}
+monitoring_rules: prometheus-rules.yml
+monitoring_manual_url: docs
 
 monitoring_prometheus_config: /etc/prometheus/prometheus.yml
 monitoring_prometheus_url: http://127.0.0.1:9090

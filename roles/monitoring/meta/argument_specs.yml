@@ -18,6 +18,12 @@ argument_specs:
       monitoring_service_tls: &service_tls
         description: A tls_config for reaching it, such as its ca_file.
         type: dict
+      monitoring_rules: &rules
+        description: The file of alert rules, on the controller.
+        type: str
+      monitoring_manual_url: &manual_url
+        description: Where the manual is published, for each alert's runbook_url.
+        type: str
       monitoring_tier_receivers: &tier_receivers
         description: The site's receiver for each tier. A tier that is left out goes to its default receiver.
         type: dict
@@ -98,5 +104,7 @@ argument_specs:
       monitoring_service_tls: *service_tls
       monitoring_service_replicas: *service_replicas
       monitoring_nodes: *nodes
+      monitoring_rules: *rules
+      monitoring_manual_url: *manual_url
       monitoring_tier_receivers: *tier_receivers
       monitoring_alertmanager_config: *alertmanager_config

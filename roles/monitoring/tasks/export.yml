@@ -25,7 +25,7 @@
 
 - name: Write the rules
   ansible.builtin.copy:
-    src: prometheus-rules.yml
+    content: "{{ monitoring_linked_rules }}"
     dest: "{{ monitoring_export }}/rules/gpu-runbooks.yml"
     mode: "0644"
 

@@ -22,7 +22,7 @@
 
     - name: Write the rules, if they are valid
       ansible.builtin.copy:
-        src: prometheus-rules.yml
+        content: "{{ monitoring_linked_rules }}"
         dest: "{{ monitoring_prometheus_folder }}/rules.yml"
         mode: "0644"
         validate: "{{ monitoring_promtool }} check rules %s"

@@ -3,6 +3,10 @@ monitoring_prometheus_folder: "{{ monitoring_prometheus_config | dirname }}/gpu-
 monitoring_alertmanager_folder: "{{ monitoring_alertmanager_config | dirname }}/gpu-runbooks"
 monitoring_dashboards: "{{ query('ansible.builtin.fileglob', role_path ~ '/files/dashboards/*.json') | sort }}"
 
+monitoring_linked_rules: >-
+  {{ lookup('ansible.builtin.file', monitoring_rules, rstrip=false)
+  | replace('runbook_url: docs/', 'runbook_url: ' ~ monitoring_manual_url.rstrip('/') ~ '/') }}
+
 monitoring_tls: "{{ {'tls_config': monitoring_service_tls} if monitoring_service_tls else {} }}"
 monitoring_http: "{{ {'authorization': {'credentials_file': monitoring_alertmanager_folder ~ '/token'}} | combine(monitoring_tls) }}"
 monitoring_routing: >-
