@@ -71,7 +71,7 @@ class _Historian:
         suspects = {finding.gpu for finding in self._findings}
         self.history.trends = [trend for trend in trends if trend.since or trend.gpu in suspects]
         self._date(self._beginnings(trends, suspects))
-        if drop := slowdown.drop_of(filter(self._is_occupied, own), self.now, self._limits.busy_percent):
+        if drop := slowdown.drop_of(filter(self._is_occupied, own), self.now, self._limits):
             self._explain(drop)
 
     @property
@@ -115,14 +115,16 @@ class _Historian:
         if drop.since < self.now - _RECENT:
             return
         faults = self.run.diagnosis.faults if self.run.diagnosis else []
-        sick_gpu = next((fault.message for fault in faults), None) or self._straggler()
+        sick_gpu = next((fault.message for fault in faults), None) or self._straggler(drop)
         nccl, data_load = (self._job_metric(name) for name in ("nccl_time", "data_load_time"))
         found = self.history.slowdown = slowdown.explain(drop, sick_gpu, nccl, data_load, self.now)
         if self.history.began_at is None and all(finding.rule == _STALL for finding in self._findings):
             self.history.began_at, self.history.began_with = found.since, found.summary
 
-    def _straggler(self) -> str | None:
-        """One slow GPU on any node holds back a whole synchronous job."""
+    def _straggler(self, drop: slowdown.Drop) -> str | None:
+        """One slow GPU on any node holds back a whole synchronous job. It cannot stop it, nor slow another's."""
+        if drop.utilisation.now < self._limits.idle_percent or len(self.run.jobs) > 1:
+            return None
         span = Span(self.now - slowdown.NOW_SECONDS, self.now, _FINE_STEP)
         return slowdown.straggler(
             self._boards(self._job_hosts, (Measure.SM_CLOCK, Measure.UTILISATION), span), self.now

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from statistics import median
 from typing import NamedTuple
 
+from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.policy import Thresholds
+
 from .boards import Board, Measure
 from .curve import Curve
 from .history import Cause, Slowdown
@@ -50,21 +52,24 @@ class _Pace(NamedTuple):
     load: float
 
 
-def drop_of(boards: Iterable[Board], now: float, busy_percent: float) -> Drop | None:
+def drop_of(boards: Iterable[Board], now: float, limits: Thresholds) -> Drop | None:
     """That of the GPU which has lost most."""
     curves = (board.curves[Measure.UTILISATION] for board in boards if Measure.UTILISATION in board.curves)
-    drops = filter(None, (_drop(curve, now, busy_percent) for curve in curves))
+    drops = filter(None, (_drop(curve, now, limits) for curve in curves))
     return min(drops, key=lambda drop: drop.utilisation.rise, default=None)
 
 
-def _drop(curve: Curve, now: float, busy_percent: float) -> Drop | None:
+def _drop(curve: Curve, now: float, limits: Thresholds) -> Drop | None:
     level = curve.median(now - NOW_SECONDS, now)
     if level is None:
         return None
-    busy = max(busy_percent, level / _DROPPED_TO)
+    busy = max(limits.busy_percent, level / _DROPPED_TO)
 
     def is_low(time: float) -> bool:
-        return time > now - NOW_SECONDS or (curve.median(time - NOW_SECONDS / 2, time + NOW_SECONDS / 2) or 0) < busy
+        around = curve.median(time - NOW_SECONDS / 2, time + NOW_SECONDS / 2) or 0
+        # Work after an idle stretch is another job's, which owes nothing to the one before.
+        is_between_jobs = around < limits.idle_percent <= level
+        return time > now - NOW_SECONDS or (around < busy and not is_between_jobs)
 
     low_from = curve.start_of_last_run(is_low)
     before = low_from and curve.median(low_from - NOW_SECONDS * 2, low_from - 1)

@@ -90,7 +90,7 @@ class Trends:
                 return False
 
     def _against_peers(self, measure: Measure, value: float, time: float) -> float:
-        """The share by which a busy GPU is outside the middle half of equally busy ones; 0 if there is no comparing."""
+        """The share by which a busy GPU is outside the middle third of equally busy ones; 0 if it has no peers."""
         load = self.board.at(Measure.UTILISATION, time) or 0
         values = [
             theirs
@@ -102,7 +102,7 @@ class Trends:
         if len(values) < _FEWEST_TO_COMPARE or load < self.limits.busy_percent:
             return 0
         # Not the median: half of a server's GPUs get air that the other half has warmed.
-        low, _, high = quantiles(values, method="inclusive")
+        low, high = quantiles(values, n=3, method="inclusive")
         return value / min(max(value, low), high) - 1
 
     def _trend(

@@ -24,18 +24,19 @@ class Node:
     """Keys are a metric and, after a space, more labels. A number stays as it is throughout."""
 
     gpu: dict
-    # For each of the other seven GPUs.
+    # For each of the other GPUs.
     peers: dict = field(default_factory=dict)
     # Seconds or minutes, where the alert is due before the end.
     at: str = ""
+    gpus: int = 8
 
 
 def xid(code):
     return Node({f'{XID_COUNT} xid="{code}"': "_x11 1x29 stale"}, at="2m")
 
 
-def busy(metric, own, peers):
-    return Node({"GPU_UTIL": 98, metric: own}, {"GPU_UTIL": 98, metric: peers})
+def busy(metric, own, peers, **more):
+    return Node({"GPU_UTIL": 98, metric: own}, {"GPU_UTIL": 98, metric: peers}, **more)
 
 
 # An alert: the nodes that raise it, and those that never do.
@@ -116,7 +117,7 @@ IN_MINUTES = {
     ),
     "GpuPcieReplays": ([Node({"PCIE_REPLAY_COUNTER": "0+9x60"})], [Node({"PCIE_REPLAY_COUNTER": "900+7x60"})]),
     "GpuHotterThanPeers": (
-        [Node(**vars(busy("GPU_TEMP", 67, 60)) | {"at": "5m"})],
+        [busy("GPU_TEMP", 67, 60, at="5m"), busy("GPU_TEMP", 67, 60, gpus=4)],
         [
             busy("GPU_TEMP", 65, 60),
             busy("GPU_TEMP", 40, 60),
@@ -126,7 +127,14 @@ IN_MINUTES = {
     ),
     "GpuSlowerThanPeers": (
         [busy("SM_CLOCK", 1750, 1980)],
-        [busy("SM_CLOCK", 1800, 1980), Node({"GPU_UTIL": 0, "SM_CLOCK": 345}, {"GPU_UTIL": 98, "SM_CLOCK": 1980})],
+        [
+            busy("SM_CLOCK", 1800, 1980),
+            Node(
+                {"GPU_UTIL": 98, "SM_CLOCK": 1500, "POWER_MGMT_LIMIT": 490},
+                {"GPU_UTIL": 98, "SM_CLOCK": 1980, "POWER_MGMT_LIMIT": 700},
+            ),
+            Node({"GPU_UTIL": 0, "SM_CLOCK": 345}, {"GPU_UTIL": 98, "SM_CLOCK": 1980}),
+        ],
     ),
     "GpuPcieNarrow": (
         [busy("PCIE_LINK_WIDTH", 8, 16)],
@@ -147,7 +155,7 @@ IN_MINUTES = {
         [
             Node({"GPU_UTIL": "98x19 0x45", "FB_USED": "60000x19 0x45"}),
             Node({"GPU_UTIL": "98x19 0x45", "FB_USED": "60000x19 0 9000x45"}),
-            Node({"GPU_UTIL": "98x19 0x9 98x40", "FB_USED": 60000}),
+            Node({"GPU_UTIL": "98x19 0x9 98x40", "FB_USED": 60000}, {"GPU_UTIL": 0, "FB_USED": 9000}, gpus=2),
             Node({"GPU_UTIL": "0x9 90x2 0x50", "FB_USED": 60000}, {"GPU_UTIL": 100}),
         ],
     ),
@@ -180,7 +188,7 @@ IN_HALF_HOURS = {
 
 
 def series_of(name, node, spelling):
-    for index in range(8):
+    for index in range(node.gpus):
         for key, values in (node.peers if index else node.gpu).items():
             metric, _, more = key.partition(" ")
             labels = {"job": "dcgm-exporter", "instance": name}
@@ -226,7 +234,7 @@ def test_every_rule_has_both_kinds_of_case():
 def test_a_stuck_gauge_stops_alerting_and_the_text_names_the_node(tmp_path):
     series, raised = {}, []
     for spelling in SPELLINGS:
-        series |= series_of(spelling, Node({"XID_ERRORS": "0 119x60"}), spelling)
+        series |= series_of(spelling, Node({"XID_ERRORS": "0 119x9 stale 119x50"}), spelling)
         labels = {"instance": spelling, spelling: spelling, "gpu": "0", "UUID": f"GPU-{spelling}-0", "xid": "119"}
         summary = f"{spelling} GPU 0: Xid 119, firmware or hardware"
         raised.append(
@@ -236,7 +244,8 @@ def test_a_stuck_gauge_stops_alerting_and_the_text_names_the_node(tmp_path):
             }
         )
     checks = [
-        {"alertname": "GpuXidHardware", "eval_time": at, "exp_alerts": it} for at, it in (("1m", raised), ("6m", []))
+        {"alertname": "GpuXidHardware", "eval_time": at, "exp_alerts": it}
+        for at, it in (("1m", raised), ("6m", []), ("16m", []))
     ]
     passes(tmp_path, "1m", series, alerts=checks)
 

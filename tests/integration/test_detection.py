@@ -24,7 +24,7 @@ WITHIN_MINUTES = {
     "long_job": "",
     "xid13": "GpuXidApplication",
     "xid119": "GpuXidHardware",
-    "xid79": "GpuXidFallenOffBus GpuMissing",
+    "xid79": "GpuXidFallenOffBus GpuMissing GpuCountDropped",
     "remap_pending": "GpuXidMemory GpuXidOther GpuEccUncorrectable GpuRemapPending",
     "remap_failure": "GpuXidRemapFailed GpuRemapFailed",
     "nvlink_errors": "GpuNvlinkErrors",

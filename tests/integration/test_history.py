@@ -56,6 +56,8 @@ NODES = {
     "n6": ({}, dict.fromkeys(HEALTHY, from_then(15 * MINUTE, None, 60))),
     "n7": ({"GPU_UTIL": lambda age: 0 if age % 600 == 0 else 96}, {}),
     "n8": (dropped(0), {}),
+    "slow": ({}, {"SM_CLOCK": lambda age: 1500}),
+    "next": ({"GPU_UTIL": lambda age: 70 if age < 20 * MINUTE else 0 if age < 50 * MINUTE else 96}, {}),
 }
 # A job's NCCL and data-load times before and after.
 JOBS = {"n2": ((0.1, 2.0), (0.02, 1.9)), "n3": ((0.1, 0.9), (0.001, 0.003)), "n4": ((0.1, 0.9), (0.02, 0.02))}
@@ -164,6 +166,14 @@ def test_a_fault_on_the_node_outranks_the_job_metrics(url):
 
 def test_nccl_time_alone_does_not_blame_the_fabric(url):
     assert history(url, "n2", data_load_time=None).slowdown.cause == "unknown"
+
+
+def test_a_lighter_job_after_a_pause_has_not_slowed(url):
+    assert history(url, "next").slowdown is None
+
+
+def test_a_slow_gpu_explains_a_slowed_job_but_not_a_hung_one(url):
+    assert [history(url, node, others="slow").slowdown.cause for node in ("n4", "n8")] == ["gpu", "unknown"]
 
 
 def test_a_job_that_has_ended_has_not_slowed(url):

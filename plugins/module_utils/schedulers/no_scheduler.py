@@ -36,7 +36,9 @@ class NoScheduler:
         is_news = not self._marker.exists()
         host.write_durably(self._marker, f"{reason}\n")
         if is_news:
-            self._tell(f"This node is taken out for work on its GPUs. Please end your GPU work and start no more. {reason}")
+            self._tell(
+                f"This node is taken out for work on its GPUs. Please end your GPU work and start no more. {reason}"
+            )
 
     def release(self) -> None:
         self._marker.unlink()

@@ -14,7 +14,8 @@ groups:
             max by (instance, node, Hostname, hostname, gpu, UUID) (DCGM_FI_DEV_XID_ERRORS > 0)
             unless on (UUID) DCGM_EXP_XID_ERRORS_COUNT
             unless on (UUID) (
-              max by (UUID) (DCGM_FI_DEV_XID_ERRORS) == max by (UUID) (DCGM_FI_DEV_XID_ERRORS offset 5m)))
+              max by (UUID, err_code) (DCGM_FI_DEV_XID_ERRORS)
+              == max by (UUID, err_code) (last_over_time(DCGM_FI_DEV_XID_ERRORS[10m] offset 5m))))
 
       - alert: GpuXidFallenOffBus
         expr: gpu:xids:recent{xid="79"}
@@ -351,7 +352,7 @@ groups:
           runbook_url: docs/runbooks/investigate.md
 
   # Peers are the GPUs of one model on one node, and in one job where the exporter knows jobs. The yardstick is their
-  # quartile on the bad side, not their median: half of a server's GPUs get air that the other half has warmed.
+  # tertile on the bad side, not their median: half of a server's GPUs get air that the other half has warmed.
   - name: gpu-runbooks.work
     interval: 1m
     rules:
@@ -387,7 +388,7 @@ groups:
       - alert: GpuHotterThanPeers
         expr: |
           gpu:busy_temperature:avg5m > on (instance, modelName, hpc_job, pod, exported_pod) group_left
-          1.1 * quantile by (instance, modelName, hpc_job, pod, exported_pod) (0.75, gpu:busy_temperature:avg5m)
+          1.1 * quantile by (instance, modelName, hpc_job, pod, exported_pod) (2 / 3, gpu:busy_temperature:avg5m)
         for: 5m
         labels: { tier: hour, fault: thermal }
         annotations:
@@ -396,10 +397,14 @@ groups:
             its busy peers
           runbook_url: docs/runbooks/investigate.md
 
+      # A lower power limit, such as power_cap sets, explains a lower clock.
       - alert: GpuSlowerThanPeers
         expr: |
           gpu:busy_clock:avg5m < on (instance, modelName, hpc_job, pod, exported_pod) group_left
-          0.9 * quantile by (instance, modelName, hpc_job, pod, exported_pod) (0.25, gpu:busy_clock:avg5m)
+          0.9 * quantile by (instance, modelName, hpc_job, pod, exported_pod) (1 / 3, gpu:busy_clock:avg5m)
+          unless on (UUID) (
+            DCGM_FI_DEV_POWER_MGMT_LIMIT < on (instance, modelName) group_left
+            max by (instance, modelName) (DCGM_FI_DEV_POWER_MGMT_LIMIT))
         for: 5m
         labels: { tier: hour, fault: unknown }
         annotations:
@@ -412,7 +417,7 @@ groups:
       - alert: GpuPcieNarrow
         expr: |
           gpu:busy_pcie_lanes:avg5m < on (instance, modelName, hpc_job, pod, exported_pod) group_left
-          0.9 * quantile by (instance, modelName, hpc_job, pod, exported_pod) (0.25, gpu:busy_pcie_lanes:avg5m)
+          0.9 * quantile by (instance, modelName, hpc_job, pod, exported_pod) (1 / 3, gpu:busy_pcie_lanes:avg5m)
         for: 5m
         labels: { tier: hour, fault: pcie }
         annotations:
@@ -425,7 +430,7 @@ groups:
         expr: |
           gpu:utilisation:avg5m >= 5 < on (instance, modelName, hpc_job, pod, exported_pod) group_left
           0.9 * (quantile by (instance, modelName, hpc_job, pod, exported_pod) (
-            0.25, gpu:utilisation:avg5m >= 5) >= 80)
+            1 / 3, gpu:utilisation:avg5m >= 5) >= 80)
           and on (instance, modelName, hpc_job, pod, exported_pod) gpu:busy:with_peers
         for: 10m
         labels: { tier: digest, fault: unknown }
@@ -435,18 +440,19 @@ groups:
             10% below its busy peers'
           runbook_url: docs/runbooks/investigate.md
 
-      # A server or a notebook also idles with its memory held. So the GPU must have worked steadily before, or its
-      # job's other GPUs must be busy. Once raised, the alert lasts as long as the stall.
-      - alert: GpuJobStalled
+      # A notebook also idles with its memory held. So the GPU must have worked steadily before, or its job's other
+      # GPUs must be busy. Once found, a stall lasts until the GPU works or is given up.
+      - record: gpu:stalled
         expr: |
-          group by (instance, node, Hostname, hostname, hpc_job, pod, exported_pod) (
-            gpu:utilisation:avg5m < 5
-            and on (UUID) min_over_time(DCGM_FI_DEV_FB_USED[20m]) > 1024
-            and (
-              min_over_time(gpu:utilisation:avg5m[15m] offset 15m) > 50
-              or gpu:utilisation:avg5m and on (instance, hpc_job) gpu:busy:with_peers{hpc_job!=""}
-              or gpu:utilisation:avg5m and on (instance, hpc_job, pod, exported_pod)
-                ALERTS{alertname="GpuJobStalled"}))
+          gpu:utilisation:avg5m < 5
+          and on (UUID) min_over_time(DCGM_FI_DEV_FB_USED[20m]) > 1024
+          and (
+            min_over_time(gpu:utilisation:avg5m[15m] offset 15m) > 50
+            or gpu:utilisation:avg5m and on (instance, hpc_job) gpu:busy:with_peers{hpc_job!=""}
+            or gpu:stalled)
+
+      - alert: GpuJobStalled
+        expr: group by (instance, node, Hostname, hostname, hpc_job, pod, exported_pod) (gpu:stalled)
         for: 10m
         labels: { tier: hour, fault: job_stall }
         annotations:
@@ -475,7 +481,7 @@ groups:
             gpu:utilisation:avg5m >= 5 < 0.8 * (min_over_time(gpu:utilisation:avg5m[30m] offset 30m) > 50)
             and on (UUID) min_over_time(DCGM_FI_DEV_FB_USED[40m]) > 1024)
         for: 15m
-        labels: { tier: digest, fault: job_stall }
+        labels: { tier: hour, fault: job_stall }
         annotations:
           summary: >-
             {{ or $labels.Hostname $labels.hostname $labels.instance }}: a job's GPUs have lost a fifth of their
