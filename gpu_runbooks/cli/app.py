@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from . import fleet_commands
+from . import fleet_commands, report_command, risk_command
 from .options import Json, terminal_of
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -18,6 +18,7 @@ rma_app = typer.Typer(no_args_is_help=True, help="The RMA cases that the rma run
 Payload = Annotated[str, typer.Argument(help="A diagnosis payload or webhook body, or - for standard input.")]
 About = Annotated[str | None, typer.Option("--node", help="The node, for a body that names none.")]
 Board = Annotated[str, typer.Argument(help="The board's serial, as `rma list` shows it.")]
+PastIncidents = Annotated[str, typer.Argument(help="Past incidents as CSV or JSON Lines, or - for standard input.")]
 LabFolder = Annotated[Path, typer.Argument(metavar="DIR", help="The lab's folder.")]
 
 
@@ -128,10 +129,19 @@ def show(
         history.show(terminal, incident, output)
 
 
+@app.command("import")
+def import_(context: typer.Context, file: PastIncidents, as_json: Json = False) -> None:
+    """Bring in past incidents, for report and risk. Importing a file again adds nothing."""
+    from . import importing
+
+    with terminal_of(context, as_json) as terminal:
+        importing.import_file(terminal, file)
+
+
 @app.command()
 def replay(
     context: typer.Context,
-    file: Annotated[str, typer.Argument(help="Past incidents as CSV or JSON Lines, or - for standard input.")],
+    file: PastIncidents,
     nodes: Annotated[
         int | None, typer.Option(min=1, max=10**7, help="The fleet's size, if not the inventory's.")
     ] = None,
@@ -238,6 +248,8 @@ def lab_faults(context: typer.Context, as_json: Json = False) -> None:
         lab.faults(terminal)
 
 
+app.add_typer(report_command.app)
+app.add_typer(risk_command.app)
 app.add_typer(fleet_commands.app)
 app.add_typer(rma_app, name="rma")
 app.add_typer(lab_app, name="lab")

@@ -18,7 +18,7 @@ from ..telemetry.history import History
 from .book import Book, build
 from .tables import attempts, repairs
 
-LIGHT_COLUMNS = [column for column in attempts.c if column.name not in ("snapshot", "output")]
+LIGHT_COLUMNS = [column for column in attempts.c if column.name not in ("snapshot", "snapshot_after", "output")]
 
 
 class Attempts(Book):

@@ -12,6 +12,7 @@ from .audit import Audit
 from .claims import Claims
 from .controls import Breakers, Pauses
 from .figures import Figures
+from .imported import Imported
 from .incidents import Incidents
 from .outbox import Outbox
 from .signals import Signals
@@ -29,4 +30,5 @@ class Books:
         self.breakers = Breakers(connection, now)
         self.audit = Audit(connection, now)
         self.outbox = Outbox(connection, now)
+        self.imported = Imported(connection, now)
         self.figures = Figures(connection, now)

@@ -16,7 +16,7 @@ from ..settings import Settings
 from . import engines
 from .books import Books
 
-REVISION = 4
+REVISION = 5
 FILE_NAME = "gpu-runbooks.db"
 
 

@@ -119,6 +119,16 @@ attempts = Table(
     Column("output", Words),
     Column("grant", JSON),
     Column("history", JSON(none_as_null=True)),
+    # The node as validation last saw it.
+    Column("snapshot_after", JSON(none_as_null=True)),
+)
+
+# The boards that an attempt found at fault, by serial.
+suspects = Table(
+    "suspects",
+    metadata,
+    Column("board", Words, primary_key=True),
+    Column("attempt_id", ForeignKey("attempts.id"), primary_key=True),
 )
 
 # Each repair that passed validation, by the serial of the board that it was for.
@@ -189,4 +199,23 @@ notices = Table(
     Column("delivered", JSON, nullable=False),
     Column("created_at", UtcTime, nullable=False),
     Column("send_at", UtcTime, index=True),
+)
+
+imported = Table(
+    "imported",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("node", Words, nullable=False, index=True),
+    Column("started_at", UtcTime, nullable=False),
+    Column("resolved_at", UtcTime),
+    Column("fault", Words),
+    Column("rack", Words),
+)
+
+sign_ins = Table(
+    "sign_ins",
+    metadata,
+    # Made from the cookie and the token. It gives away neither, and is void once the token is changed.
+    Column("proof", String, primary_key=True),
+    Column("expires_at", UtcTime, nullable=False),
 )

@@ -1,0 +1,5 @@
+"""The report command and its options."""
+
+import typer
+
+app = typer.Typer()

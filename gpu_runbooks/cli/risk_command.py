@@ -1,0 +1,5 @@
+"""The risk command and its options."""
+
+import typer
+
+app = typer.Typer()
