@@ -37,12 +37,22 @@ def _options(
 
 
 @app.command()
-def demo(context: typer.Context, as_json: Json = False) -> None:
+def demo(
+    context: typer.Context,
+    serve: Annotated[bool, typer.Option("--serve", help="Open the console on a lab where faults keep coming.")] = False,
+    port: Annotated[int, typer.Option(min=1, max=65535, help="For --serve, on 127.0.0.1.")] = 9481,
+    as_json: Json = False,
+) -> None:
     """See a repair, a false alarm and a held node on a throw-away lab."""
-    from . import tour
-
     with terminal_of(context, as_json) as terminal:
-        sys.exit(tour.give(terminal))
+        if serve:
+            from . import live_demo
+
+            live_demo.serve(terminal, port)
+        else:
+            from . import tour
+
+            sys.exit(tour.give(terminal))
 
 
 @app.command()

@@ -55,7 +55,7 @@ class Execution(Follower):
     stopping: threading.Event
     _is_unwanted: bool = False
     _was_stopped: bool = False
-    _snapshot: Mapping[str, Any] | None = None
+    _snapshots: dict[str, Any] = field(default_factory=dict)
     _phase_began: float = field(default_factory=time.monotonic)
     _asked_at: float = field(default_factory=time.monotonic)
     _renewed_at: float = field(default_factory=time.monotonic)
@@ -73,11 +73,12 @@ class Execution(Follower):
         # A rejoined play is told from its start.
         if run and len(run["steps"]) >= len(self.attempt.run.steps):
             self._advance(Run.from_dict(run))
-            self._snapshot = result.get("snapshot") or self._snapshot
+            seen = {name: result[name] for name in ("snapshot", "snapshot_after") if result.get(name)}
+            self._snapshots |= seen
             # The node has its own ledger, so a playbook need not stop for a moment's trouble here.
             with contextlib.suppress(StoreDown), self.store.writing() as books:
                 if books.claims.renew(self.incident.id, self.claim):
-                    books.attempts.save(self.attempt, **({"snapshot": self._snapshot} if "snapshot" in result else {}))
+                    books.attempts.save(self.attempt, **seen)
         if "stop_reason" in result and "phase" in result:
             self._charge(result["phase"])
 
@@ -157,7 +158,7 @@ class Execution(Follower):
     def _add_history(self, reason: Reason) -> None:
         source, attempt = self.settings.prometheus, self.attempt
         if source and attempt.is_look and reason in (Reason.DIAGNOSED, Reason.UNREACHABLE):
-            snapshot, now = Snapshot.from_dict(self._snapshot or {}), self.store.clock()
+            snapshot, now = Snapshot.from_dict(self._snapshots.get("snapshot", {})), self.store.clock()
             attempt.history = historian.recall(source, self.inventory, self.incident.node, attempt.run, snapshot, now)
             self._charge("history")
 
@@ -167,8 +168,7 @@ class Execution(Follower):
             # A board brings its past along when it is moved, or its node is installed anew.
             boards = [board.identity for board in run.suspects if board.identity != board.pci]
             run.on_probation += books.attempts.repairs_of(boards, run.probation_since)
-        snapshot = {"snapshot": self._snapshot} if self._snapshot else {}
-        books.attempts.end(attempt, outcome.reason, outcome.message, output=output, **snapshot)
+        books.attempts.end(attempt, outcome.reason, outcome.message, output=output, **self._snapshots)
         has_answered = outcome.reason not in (Reason.INTERRUPTED, Reason.STOPPED)
         examined_at = incident.examined_at or (books.now if has_answered else None)
         books.incidents.change(incident.id, activity=None, examined_at=examined_at)

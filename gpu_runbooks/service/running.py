@@ -6,11 +6,13 @@ import logging
 import signal
 import socket
 import threading
+from collections.abc import Callable
 from functools import partial
 
 import uvicorn
 from fastapi import FastAPI
 
+from ..console import site
 from ..engine.permission import load_checked
 from ..errors import BadInput
 from ..settings import Settings
@@ -29,8 +31,8 @@ _LAST_SECONDS = 10
 _log = logging.getLogger(__name__)
 
 
-def serve(settings: Settings, host: str, port: int) -> None:
-    """Until SIGTERM or SIGINT."""
+def serve(settings: Settings, host: str, port: int, on_ready: Callable[[Context, str], None] = lambda *_: None) -> None:
+    """Until SIGTERM or SIGINT. `on_ready` is told the address."""
     logs.configure()
     callers = Callers.of(settings.service)
     store = _open_store(settings)
@@ -38,7 +40,9 @@ def serve(settings: Settings, host: str, port: int) -> None:
     silences = Silences.of(store, settings.alertmanager) if settings.alertmanager else None
     context = Context(settings, store, executor_of(settings), load_checked(settings))
     meter = Meter(context, courier)
-    server = _server(api.build(context, callers, meter.registry), settings.service)
+    app = api.build(context, callers, meter.registry)
+    site.mount(app, context, callers)
+    server = _server(app, settings.service)
     listener = _listen(host, port)
 
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -48,6 +52,7 @@ def serve(settings: Settings, host: str, port: int) -> None:
     address = f"{'https' if settings.service.tls_key else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
     _log.info("Listening on %s in %s mode.", address, settings.mode, extra={"fields": {"mode": settings.mode}})
     try:
+        on_ready(context, address)
         server.run([listener])
     finally:
         _stop(context, dispatcher, workers)

@@ -11,10 +11,14 @@ from .attempts import Attempts
 from .audit import Audit
 from .claims import Claims
 from .controls import Breakers, Pauses
+from .faults import Faults
 from .figures import Figures
 from .imported import Imported
 from .incidents import Incidents
+from .lists import Lists
 from .outbox import Outbox
+from .past import Past
+from .sign_ins import SignIns
 from .signals import Signals
 
 
@@ -30,5 +34,9 @@ class Books:
         self.breakers = Breakers(connection, now)
         self.audit = Audit(connection, now)
         self.outbox = Outbox(connection, now)
+        self.sign_ins = SignIns(connection, now)
+        self.lists = Lists(connection, now)
         self.imported = Imported(connection, now)
         self.figures = Figures(connection, now)
+        self.past = Past(connection, now)
+        self.faults = Faults(connection, now)

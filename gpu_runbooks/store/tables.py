@@ -128,7 +128,7 @@ suspects = Table(
     "suspects",
     metadata,
     Column("board", Words, primary_key=True),
-    Column("attempt_id", ForeignKey("attempts.id"), primary_key=True),
+    Column("attempt_id", ForeignKey("attempts.id"), primary_key=True, index=True),
 )
 
 # Each repair that passed validation, by the serial of the board that it was for.

@@ -26,6 +26,10 @@ EXAMPLES = r"""
 """
 
 RETURN = r"""
+snapshot_after:
+  description: The node as it was read with its new limit.
+  returned: success, outside check mode
+  type: dict
 ansible_facts:
   description: The run, as C(gpu_runbook), with this step added to its C(steps).
   returned: success
@@ -48,7 +52,7 @@ def act(run: Run, settings: Settings, parameters: Mapping[str, Any], check_mode:
         power_cap.lift(run, snapshot, settings, check_mode)
     else:
         power_cap.apply(run, snapshot, parameters["percent"], settings, check_mode)
-    return {"changed": True}
+    return {"changed": True, **({} if check_mode else {"snapshot_after": collect.take(settings).to_dict()})}
 
 
 def main() -> None:

@@ -27,6 +27,10 @@ trials:
   returned: success, outside check mode
   type: list
   elements: dict
+snapshot_after:
+  description: The node as it was read after the tests.
+  returned: success, outside check mode
+  type: dict
 ansible_facts:
   description: The run, as C(gpu_runbook), with this step added to its C(steps).
   returned: success
@@ -47,7 +51,8 @@ def prove(run: Run, settings: Settings, parameters: Mapping[str, Any], check_mod
         run.note("validate", f"would test every GPU at the {level.value} level and require a clean diagnosis")
         return {"changed": False}
     seen = validation.validate(run, settings, final=parameters["final"])
-    return {"changed": False, "trials": [trial.to_dict() for trial in seen.trials]}
+    trials = [trial.to_dict() for trial in seen.trials]
+    return {"changed": False, "trials": trials, "snapshot_after": seen.snapshot.to_dict()}
 
 
 def main() -> None:

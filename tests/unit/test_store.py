@@ -23,16 +23,17 @@ def test_the_migrations_give_todays_schema(store):
         assert context.get_current_revision() == str(database.REVISION)
 
 
-@pytest.mark.parametrize("revision", [1, 2, 3])
+@pytest.mark.parametrize("revision", [1, 2, 3, 4])
 def test_an_older_database_is_migrated_whole_and_its_incident_goes_on(store, make_fleet, revision):
     then, old = datetime.fromisoformat("2027-01-04 11:00"), MetaData()
     incident = {"node": "n1", "listens_to": "n1", "state": "waiting", "version": 3, "reason": "jobs_running"}
     attempt = {"runbook": RESET, "owner": {}, "signals_seen": 1, "reason": "jobs_running", "message": "", "phases": {}}
+    run = {"runbook": RESET, "fenced": True, "suspects": [{"pci": "0000:3b:00", "uuid": "GPU-1", "serial": "1650"}]}
     rows = {
         "incidents": {**incident, "message": "Waiting.", "opened_at": then, "wake_at": then}
         | ({"is_out": True} if revision > 2 else {}),
         "signals": {"incident_id": 1, "received_at": then, "body": {"node": "n1", "xid": 119}},
-        "attempts": {**attempt, "incident_id": 1, "started_at": then, "run": {"runbook": RESET, "fenced": True}},
+        "attempts": {**attempt, "incident_id": 1, "started_at": then, "ended_at": then, "run": run},
     }
     with store.engine.begin() as connection:
         database.migrate(connection, revision)
@@ -45,6 +46,8 @@ def test_an_older_database_is_migrated_whole_and_its_incident_goes_on(store, mak
         True,
         "Waiting.",
     )
+    with store.reading() as books:
+        assert [it.id for it in books.lists.page(9, board="1650")] == [1]
     fleet.fail("n1", is_fenced=True)
     fleet.work()
     assert (fleet.endings(), fleet.acts) == ([("n1", "recovered", "repaired")], {"n1": [RESET]})

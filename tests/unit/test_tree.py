@@ -100,7 +100,7 @@ def test_the_package_and_the_collection_have_one_version():
 
 def test_only_the_lab_and_demo_commands_import_the_lab():
     sources = [path for path in (ROOT / "gpu_runbooks").rglob("*.py") if "lab" not in path.relative_to(ROOT).parts]
-    assert {path.name for path in sources if "from ..lab" in path.read_text()} == {"lab.py", "tour.py"}
+    assert {path.name for path in sources if "from ..lab" in path.read_text()} == {"lab.py", "tour.py", "live_demo.py"}
 
 
 def test_every_threshold_and_level_is_in_the_manual_with_its_default():

@@ -25,10 +25,14 @@ def upgrade() -> None:
     suspects = op.create_table(
         "suspects",
         sa.Column("board", sa.Text, primary_key=True),
-        sa.Column("attempt_id", sa.Integer, sa.ForeignKey("attempts.id"), primary_key=True),
+        sa.Column("attempt_id", sa.Integer, sa.ForeignKey("attempts.id"), primary_key=True, index=True),
     )
     op.add_column("attempts", sa.Column("snapshot_after", sa.JSON(none_as_null=True)))
     attempts = sa.table("attempts", sa.column("id"), sa.column("run", sa.JSON), sa.column("ended_at"))
     ended = op.get_bind().execute(sa.select(attempts.c.id, attempts.c.run).where(attempts.c.ended_at.is_not(None)))
-    named = {(it.get("serial") or it.get("uuid"), row.id) for row in ended for it in row.run.get("suspects", [])}
+    named = {(_identity(it), row.id) for row in ended for it in row.run.get("suspects", [])}
     op.bulk_insert(suspects, [{"board": board, "attempt_id": attempt} for board, attempt in named if board])
+
+
+def _identity(board: dict[str, str | None]) -> str | None:
+    return board.get("serial") if (board.get("serial") or "").strip("0") else board.get("uuid")

@@ -1,0 +1,99 @@
+"""`demo --serve`: the real service and console, on a lab where faults keep arriving."""
+
+from __future__ import annotations
+
+import logging
+import os
+import random
+import secrets
+import tempfile
+import threading
+import webbrowser
+from collections.abc import Iterator
+from pathlib import Path
+
+import yaml
+
+from ..engine import reception
+from ..intake.signal import Fault, Signal
+from ..lab.fleet import Lab
+from ..service import chores, running
+from ..service.callers import SENDER
+from ..service.context import Context
+from ..settings import Settings, load
+from .terminal import Terminal, text
+
+_NODES, _RACK_SIZE = 24, 6
+_SECONDS_APART = 15
+_AT_WORK, _LEFT_TO_PEOPLE = 2, 3
+
+# The lab's faults, and what an alert would say of them.
+Scene = tuple[tuple[str, ...], Fault, int | None]
+_FOR_A_PERSON: tuple[Scene, ...] = (
+    (("xid79", "long_job"), Fault.GPU_LOST, 79),
+    (("remap_failure",), Fault.REMAP_FAILURE, 64),
+    (("driver_hang",), Fault.DRIVER_HANG, None),
+)
+_ROUTINE: tuple[Scene, ...] = (
+    (("xid119", "long_job"), Fault.XID, 119),
+    (("xid13",), Fault.XID, 13),
+    (("remap_pending",), Fault.REMAP_PENDING, 48),
+    (("xid119",), Fault.XID, 119),
+)
+
+
+def serve(terminal: Terminal, port: int) -> None:
+    with tempfile.TemporaryDirectory(prefix="gpu-runbooks-demo-") as folder:
+        lab, token = Lab.create(Path(folder), _NODES), secrets.token_hex(8)
+        breakers: list[threading.Thread] = []
+
+        def begin(context: Context, address: str) -> None:
+            terminal.console.print(text(f"The console is at {address}/\nSign in with the token {token}", "bold"))
+            terminal.console.print(text("Faults keep arriving. Ctrl-C ends the demo and removes its lab."))
+            if terminal.console.is_terminal and {"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ):
+                threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
+            turns = _break_nodes(terminal, lab, context)
+            breakers.append(chores.repeat("faults", lambda: next(turns), _SECONDS_APART, context.stopping))
+
+        logging.disable(logging.INFO)
+        running.serve(_settings(lab, token), "127.0.0.1", port, begin)
+        breakers[0].join()
+
+
+def _settings(lab: Lab, token: str) -> Settings:
+    (lab.folder / "host_vars").mkdir()
+    for number, node in enumerate(lab.names):
+        (lab.folder / f"host_vars/{node}.yml").write_text(f"runbook_rack: rack-{1 + number // _RACK_SIZE}\n")
+    (lab.folder / "approver").write_text(token)
+    (lab.folder / "sender").write_text(secrets.token_hex())
+    more = {
+        "service": {"approvers": {"demo": "approver"}, "token_file": "sender", "stop_grace": 1},
+        # No real fleet fails this often.
+        "fleet": {"out_of_service": 8, "breaker": 10, "breaker_window": 120},
+        "rack": {"out_of_service": 4, "breaker": 6, "breaker_window": 120},
+    }
+    lab.config.write_text(lab.config.read_text() + yaml.safe_dump(more))
+    # Never the site's own database, which the environment may name.
+    return load(lab.config).model_copy(update={"database_url": None})
+
+
+def _break_nodes(terminal: Terminal, lab: Lab, context: Context) -> Iterator[None]:
+    """One node a turn. It leaves room for the machine to keep up, and for a visitor who answers nothing."""
+    chance, turn = random.Random(0), 0
+    while True:
+        with context.store.reading() as books:
+            unresolved = books.figures.unresolved()
+        at_work = sum(it.state == "open" for it in unresolved)
+        if at_work < _AT_WORK:
+            asks = turn % 3 == 0 and len(unresolved) - at_work < _LEFT_TO_PEOPLE
+            faults, fault, xid = _FOR_A_PERSON[turn // 3 % 3] if asks else _ROUTINE[(turn - 1) % len(_ROUTINE)]
+            taken = {it.node for it in unresolved}
+            node, gpu = chance.choice([it for it in lab.names if it not in taken]), chance.randrange(8)
+            for name in faults:
+                lab.inject(node, name, gpu)
+            signal = Signal(node=node, gpu=str(gpu), fault=fault, xid=xid, detail=f"The demo injected {faults[0]}.")
+            with context.store.writing() as books:
+                reception.receive(books, [(signal, None)], SENDER.name)
+            terminal.console.print(text(f"{node}: {faults[0]}", "dim"))
+            turn += 1
+        yield

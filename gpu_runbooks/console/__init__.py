@@ -1,0 +1,1 @@
+"""The operator's console: pages that `serve` renders, behind sign-in."""

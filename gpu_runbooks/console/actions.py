@@ -1,0 +1,81 @@
+"""The forms by which an approver decides. They do what the API's routes do."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, HTTPException, Response
+from fastapi.responses import RedirectResponse
+
+from .. import documents
+from ..engine import deadline
+from ..engine.approval import Answer
+from ..engine.control import Control, scope_of
+from ..errors import BadInput
+from ..service.control_routes import Period, Place, Rack, Verdict
+from ..service.requests import IncidentId, Shared
+from .rendering import link, see
+from .visitors import Form, SignedIn
+
+router = APIRouter()
+
+
+def _control(context: Shared, visitor: SignedIn, _: Form) -> Iterator[Control]:
+    if not visitor.caller.is_approver:
+        raise HTTPException(403, "This token may only read. Sign in with an approver's token.")
+    yield Control(context.store, context.settings, visitor.caller.name)
+    context.nudged.set()
+
+
+Controls = Annotated[Control, Depends(_control)]
+
+
+@router.post("/incidents/{id}/approve")
+def approve(control: Controls, incident_id: IncidentId, form: Form) -> Response:
+    return _answer(control, incident_id, Answer.GRANTED, form)
+
+
+@router.post("/incidents/{id}/reject")
+def reject(control: Controls, incident_id: IncidentId, form: Form) -> Response:
+    return _answer(control, incident_id, Answer.REJECTED, form)
+
+
+@router.post("/incidents/{id}/cancel")
+def cancel(control: Controls, incident_id: IncidentId, form: Form) -> Response:
+    control.cancel(incident_id, documents.validate(Verdict, form).comment)
+    return see(f"/incidents/{incident_id}")
+
+
+@router.post("/pause")
+def pause(context: Shared, control: Controls, form: Form) -> Response:
+    said = documents.validate(Period, form)
+    until = None if said.until is None else deadline.parse(said.until, context.store.clock())
+    control.pause(scope_of(lambda: context.inventory, said.group, said.node), until, said.comment)
+    return _back_to(said)
+
+
+@router.post("/resume")
+def resume(context: Shared, control: Controls, form: Form) -> Response:
+    said = documents.validate(Place, form)
+    control.resume(lambda: context.inventory, said.group, said.node, said.comment)
+    return _back_to(said) if said.node in context.inventory.nodes else see("/")
+
+
+@router.post("/breaker/reset")
+def reset(control: Controls, form: Form) -> Response:
+    said = documents.validate(Rack, form)
+    control.reset_breakers(said.rack, said.comment)
+    return see("/")
+
+
+def _answer(control: Controls, incident_id: int, answer: Answer, form: Form) -> Response:
+    said = documents.validate(Verdict, form)
+    if said.approval is None:
+        raise BadInput("The form does not say which request was read.")
+    control.answer(incident_id, answer, said.comment, said.approval)
+    return see(f"/incidents/{incident_id}")
+
+
+def _back_to(place: Place) -> Response:
+    return RedirectResponse(link("nodes", place.node), 303) if place.node else see("/")

@@ -1,0 +1,75 @@
+"""The fleet's nodes by rack and standing."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from ..site.inventory import Inventory
+from ..store.lists import Line
+from .standing import OF_NODES, Standing, standing_of_node
+
+NO_RACK = "no rack"
+_CELLS_A_RACK = 144
+
+
+@dataclass(frozen=True)
+class Rack:
+    name: str
+    size: int
+    troubled: int
+    # Every node in its place; of a large rack, the troubled ones and as many more as fit.
+    cells: list[str]
+
+
+class Floor:
+    def __init__(self, inventory: Inventory, unresolved: Iterable[Line]) -> None:
+        self._racks, self._rack_of = _racks_in_order(inventory), inventory.racks
+        self.unresolved = sorted(unresolved, key=lambda it: (OF_NODES.index(standing_of_node(it)), it.id))
+        nodes = set(inventory.nodes)
+        self.trouble = {it.node: it for it in reversed(self.unresolved) if it.node in nodes}
+        self.counts = Counter(map(standing_of_node, self.trouble.values()))
+        self.counts[Standing.CLEAR] = len(nodes) - len(self.trouble)
+
+    def standing(self, node: str) -> Standing:
+        return standing_of_node(self.trouble[node]) if node in self.trouble else Standing.CLEAR
+
+    def rack_of(self, node: str) -> str:
+        return self._rack_of.get(node, NO_RACK)
+
+    @property
+    def rack_count(self) -> int:
+        return len(self._racks)
+
+    def racks(self, start: int, count: int) -> list[Rack]:
+        """They keep their places while all fit on a page. Otherwise the troubled ones come first."""
+        troubled, names = Counter(map(self.rack_of, self.trouble)), list(self._racks)
+        if len(names) > count:
+            names.sort(key=lambda name: -troubled[name])
+        return [self._rack(name, troubled[name]) for name in names[start : start + count]]
+
+    def nodes(self, rack: str | None, standing: Standing | None, part_of_name: str) -> list[str]:
+        found = self._racks.get(rack, []) if rack else [node for nodes in self._racks.values() for node in nodes]
+        named = (node for node in found if part_of_name.lower() in node.lower())
+        return [node for node in named if standing in (None, self.standing(node))]
+
+    def _rack(self, name: str, troubled: int) -> Rack:
+        nodes = self._racks[name]
+        shown = nodes if len(nodes) <= _CELLS_A_RACK else sorted(nodes, key=lambda it: it not in self.trouble)
+        return Rack(name, len(nodes), troubled, shown[:_CELLS_A_RACK])
+
+
+@functools.lru_cache(maxsize=1)
+def _racks_in_order(inventory: Inventory) -> dict[str, list[str]]:
+    racks: dict[str, list[str]] = defaultdict(list)
+    for node in sorted(inventory.nodes, key=_naturally):
+        racks[inventory.racks.get(node, NO_RACK)].append(node)
+    return {name: racks[name] for name in sorted(racks, key=_naturally)}
+
+
+def _naturally(name: str) -> str:
+    """So that gpu9 comes before gpu10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), name)

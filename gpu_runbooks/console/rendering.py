@@ -1,0 +1,66 @@
+"""Templates, and the words and addresses that they share."""
+
+from __future__ import annotations
+
+import re
+from datetime import datetime
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from fastapi import Response
+from fastapi.responses import HTMLResponse, RedirectResponse
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from ..documents import storable
+from ..store.lists import Line
+from .standing import Standing, standing_of
+
+ROOT = "/console"
+_INITIALS = re.compile(r"\b(gpu|rma|ecc)\b")
+
+
+def link(page: str, *names: object, **query: object) -> str:
+    path = "/".join([f"{ROOT}/{page}", *(quote(str(name), safe="") for name in names)])
+    given = {name: value for name, value in query.items() if value}
+    return f"{path}?{urlencode(given)}" if given else path
+
+
+def span(seconds: float) -> str:
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{max(seconds, 0):.0f} s"
+
+
+def _between(start: datetime, end: datetime) -> str:
+    return span((end - start).total_seconds())
+
+
+def _words(name: object) -> str:
+    plain = _INITIALS.sub(lambda word: word[0].upper(), str(name).replace("_", " "))
+    return plain[:1].upper() + plain[1:]
+
+
+def _gist(line: Line) -> str:
+    """A request's message goes on to say how to answer it on the command line."""
+    return line.message.partition(" `")[0] if standing_of(line) is Standing.APPROVAL else line.message
+
+
+_templates = Environment(
+    loader=PackageLoader(__package__),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.globals |= {"link": link, "between": _between, "standing_of": standing_of, "Standing": Standing}
+_templates.filters |= {"words": _words, "gist": _gist, "span": span, "number": "{:,}".format}
+
+
+def render(template: str, status: int = 200, **values: Any) -> Response:
+    return HTMLResponse(storable(_templates.get_template(template).render(status=status, **values)), status)
+
+
+def see(page: str) -> Response:
+    """Always within the console, whatever `page` is."""
+    return RedirectResponse(ROOT + page, 303)

@@ -1,0 +1,122 @@
+"""The console around a scripted fleet, and a visitor without a browser."""
+
+import json
+import shutil
+from contextlib import contextmanager
+from html.parser import HTMLParser
+from pathlib import Path
+
+import httpx
+from fastapi import FastAPI
+
+from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
+from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.finding import Diagnosis, Finding, Verdict
+from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.memory import KnownGpu
+from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.gpu import Gpu
+from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.snapshot import Snapshot
+from ansible_collections.gpu.runbooks.plugins.module_utils.repair.run import FACT, Run
+from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.scheduler import Job
+from ansible_collections.gpu.runbooks.plugins.plugin_utils.rma.cases import Cabinet, Case, Criterion
+from gpu_runbooks.console import site
+from gpu_runbooks.history.records import Record
+from gpu_runbooks.service.callers import Callers
+from gpu_runbooks.service.context import Context
+from tests.support.commands import ROOT
+from tests.support.fleet import REBOOT, ends
+from tests.support.servers import asgi_server
+from tests.support.service import APPROVERS_TOKEN, TOKEN
+
+PCI = "0000:3b:00"
+HOSTILE = """'"></a></pre></title></textarea><img src=x onerror=alert(1)><script>alert(1)</script>{{ 7*7 }}"""
+
+
+class Page(HTMLParser):
+    def __init__(self, markup):
+        super().__init__()
+        self.tags, self.pieces = [], []
+        self.feed(markup)
+        self.text = " ".join("".join(self.pieces).split())
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.append((tag, dict(attrs)))
+
+    def handle_data(self, data):
+        self.pieces.append(data)
+
+    def field(self, name):
+        return next(it["value"] for _, it in self.tags if it.get("name") == name)
+
+    @property
+    def links(self):
+        return [it[name] for _, it in self.tags for name in ("href", "src") if name in it]
+
+
+class Visit(httpx.Client):
+    def page(self, path, status=200):
+        answer = self.get(path, follow_redirects=True)
+        assert answer.status_code == status, answer.text
+        return Page(answer.text)
+
+    def submit(self, path, headers=None, **fields):
+        return self.post(path, data={"seal": self.page("/console/sign-in").field("seal"), **fields}, headers=headers)
+
+    def sign_in(self, token=APPROVERS_TOKEN, **fields):
+        return self.submit("/console/sign-in", token=token, **fields)
+
+    def everywhere(self):
+        """Each page that links lead to, by its address."""
+        pages, todo = {}, ["/console/"]
+        while todo:
+            answer = self.get(path := todo.pop())
+            assert answer.status_code == 200, path
+            pages[path] = Page(answer.text if "html" in answer.headers["Content-Type"] else "")
+            todo += {it for it in pages[path].links if it.startswith("/")} - {*pages, *todo}
+        return pages
+
+
+def fleet_with_tokens(make_fleet, **settings):
+    Path("oncall").write_text(APPROVERS_TOKEN)
+    Path("sender").write_text(TOKEN)
+    return make_fleet(service={"approvers": {"oncall": "oncall"}, "token_file": "sender"}, **settings)
+
+
+@contextmanager
+def console_of(fleet):
+    app = FastAPI()
+    site.mount(app, Context(fleet.settings, fleet.store, fleet, fleet.inventory), Callers.of(fleet.settings.service))
+    with asgi_server(app) as url, Visit(base_url=url, timeout=60, verify=False) as visit:
+        yield visit
+
+
+def look_finds(fleet, node, words, serial):
+    """The next look finds a lost GPU, with these words wherever a node's own text can be."""
+    finding = Finding("xid", Verdict.FAULTY, words, PCI, REBOOT, rule="xid_79", evidence=[words], advice=words)
+    found = {"diagnosis": Diagnosis.of([finding]), "suspects": [KnownGpu(PCI, "GPU-1", serial)]}
+    snapshot = Snapshot(gpus=[Gpu(PCI, "GPU-1", 0, name=words, serial=serial, lost=True)]).to_dict()
+
+    def look(play, follower):
+        follower.on_result({"ansible_facts": {FACT: Run("investigate").to_dict()}, "snapshot": snapshot})
+        played = ends(node, "investigate", Reason.DIAGNOSED, jobs=[Job(words, words, words, node_list=words)], **found)
+        played.output = words
+        return played
+
+    fleet.script("investigate", look)
+    fleet.fail(node, needs=REBOOT)
+
+
+def fill_with(fleet, words):
+    """An incident that waits for approval, a pause, imported history and an RMA case. Gives the case's archive."""
+    look_finds(fleet, "n1", words, serial=words)
+    fleet.report("n1", detail=words)
+    fleet.work()
+    fleet.control.pause("node n2", None, words)
+    with fleet.store.writing() as books:
+        books.imported.store([Record(node, fleet.now, fleet.now, words, words) for node in ("n1", words)], {})
+    fleet.work(after=60)
+    case = Case.from_dict(json.loads((ROOT / "tests/data/case-1.json").read_text()))
+    case.node, case.criteria, case.reference = "n1", [Criterion(words, True, words)], "javascript:alert(1)"
+    case.summary = case.error = case.vendor_number = case.board.serial = words
+    cabinet = Cabinet(fleet.settings.rma_dir)
+    cabinet.save(case)
+    cabinet.report_of(case).write_text(words)
+    return Path(shutil.copy(__file__, cabinet.archive_of(case)))

@@ -1,0 +1,166 @@
+"""What the console's pages show, and what its forms do."""
+
+import pytest
+
+from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.gpu import Gpu
+from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.snapshot import Snapshot
+from gpu_runbooks.engine.approval import Answer
+from tests.support.console import HOSTILE, PCI, console_of, fill_with, fleet_with_tokens, look_finds
+from tests.support.fleet import REBOOT, RESET
+
+SCRIPT = "/console/static/live.js"
+
+
+@pytest.fixture
+def fleet(make_fleet):
+    return fleet_with_tokens(make_fleet, rack_size=10)
+
+
+@pytest.fixture
+def visit(fleet):
+    with console_of(fleet) as visit:
+        visit.sign_in()
+        yield visit
+
+
+def test_hostile_text_is_text_on_every_page_and_nothing_comes_from_outside(fleet, visit):
+    fill_with(fleet, HOSTILE)
+    pages = visit.everywhere()
+    for path, page in pages.items():
+        assert not [it for _, it in page.tags if "onerror" in it], path
+        assert [it for tag, it in page.tags if tag == "script"] in ([], [{"src": SCRIPT, "defer": None}]), path
+        assert all(link.startswith(("/console/", "#")) for link in page.links), path
+    showing = {path.split("/")[2].partition("?")[0] for path, page in pages.items() if HOSTILE in page.text}
+    assert showing >= {"", "incidents", "nodes", "boards", "rma", "risk"}
+    assert HOSTILE in visit.page(f"/console/search?q={HOSTILE}x").text
+    assert "script-src 'self'" in visit.get("/console/").headers["Content-Security-Policy"]
+
+
+def test_an_empty_database_has_every_page(make_fleet):
+    with console_of(fleet_with_tokens(make_fleet, nodes=1)) as visit:
+        visit.sign_in()
+        assert {"/console/rma", "/console/risk", "/console/report.html?period=all"} <= set(visit.everywhere())
+
+
+def test_the_fleet_shows_its_nodes_guards_and_pauses(fleet, visit):
+    fleet.break_and_work("n1", needs=REBOOT)
+    fleet.break_and_work("n11")
+    fleet.control.pause("group r2", None, "new cables")
+    page = visit.page("/console/")
+    cells = {it["title"]: it["href"] for _, it in page.tags if it.get("class", "").startswith("cell") and "title" in it}
+    assert list(cells)[:3] == ["n1: Needs approval", "n2: No incident", "n3: No incident"]
+    assert (cells["n1: Needs approval"], cells["n11: No incident"]) == ("/console/incidents/1", "/console/nodes/n11")
+    for said in ("Mode Auto", "Out of service 1 of 3", "Breaker: closed 2 of 5", "group r2 is paused by oncall"):
+        assert said in page.text
+    assert "n1" in visit.page("/console/nodes?standing=approval").text.split()
+    assert "No node matches" in visit.page("/console/nodes?standing=approval&rack=r2").text
+
+
+def test_a_large_fleet_comes_in_pages_with_its_trouble_first(make_fleet):
+    fleet = fleet_with_tokens(make_fleet, nodes=600, rack_size=6)
+    fleet.break_and_work("n600", needs=REBOOT)
+    with console_of(fleet) as visit:
+        visit.sign_in()
+        racks = [it for it in visit.page("/console/").links if "rack=" in it]
+        assert (len(racks), racks[0]) == (48, "/console/nodes?rack=r100")
+        assert "401 to 600 of 600" in visit.page("/console/nodes?start=400").text
+
+
+def test_incidents_come_in_pages(fleet, visit):
+    with fleet.store.writing() as books:
+        for _ in range(60):
+            books.incidents.change(books.incidents.open("n1"), state="recovered", listens_to=None, ended_at=fleet.now)
+    [older] = (it for it in visit.page("/console/incidents?state=recovered").links if "before" in it)
+    shown = [word for word in visit.page(older).text.split() if word.startswith("#")]
+    assert shown == [f"#{number}" for number in range(10, 0, -1)]
+
+
+def test_an_approval_runs_the_repair_and_the_page_has_the_gpu_before_and_after(fleet, visit):
+    look_finds(fleet, "n1", "it fell off the bus", "S-1")
+    fleet.report("n1", xid=79)
+    fleet.work()
+    page = visit.page("/console/incidents/1")
+    for said in (
+        "it fell off the bus",
+        "Rule xid_79",
+        "Drain and reboot, power cycle if need be",
+        "as they were found",
+    ):
+        assert said in page.text
+    visit.submit("/console/incidents/1/approve", approval=page.field("approval"), comment="go on")
+    fleet.work()
+    with fleet.store.writing() as books:
+        after = Snapshot(gpus=[Gpu(PCI, "GPU-1", 0)]).to_dict()
+        books.attempts.save(books.incidents.get(1).attempts[-1], snapshot_after=after)
+    text = visit.page("/console/incidents/1").text
+    assert fleet.acts == {"n1": [REBOOT]}
+    for said in ("Recovered", "Approval granted by oncall", "go on", "lost → answers", "PLAY RECAP"):
+        assert said in text
+
+
+@pytest.mark.parametrize(("action", "ending"), [("reject", "approval_rejected"), ("cancel", "cancelled")])
+def test_rejecting_and_cancelling_leave_the_fence_and_cannot_be_overtaken(fleet, visit, action, ending):
+    fleet.break_and_work("n1", needs=REBOOT)
+    assert visit.submit(f"/console/incidents/1/{action}", approval=1).status_code == 303
+    assert visit.submit("/console/incidents/1/approve", approval=1).status_code == 409
+    fleet.work()
+    assert (fleet.incident().reason, fleet.fenced, fleet.acts) == (ending, ["n1"], {})
+    assert "n1" in visit.page(f"/console/nodes?standing={'held' if action == 'reject' else 'out'}").text.split()
+
+
+@pytest.mark.parametrize(("fields", "status"), [({"approval": 7}, 409), ({}, 422), ({"approval": "x"}, 422)])
+def test_only_the_request_that_was_read_is_answered(fleet, visit, fields, status):
+    fleet.break_and_work("n1", needs=REBOOT)
+    assert visit.submit("/console/incidents/1/approve", **fields).status_code == status
+    assert fleet.incident().request.status is Answer.PENDING
+
+
+def test_pause_resume_and_the_breaker(fleet, visit):
+    visit.submit("/console/pause", until="1h")
+    fleet.break_and_work("n1", "n2", "n3")
+    assert "fleet is paused by oncall, until 2027-01-04 13:00 UTC" in visit.page("/console/nodes/n1").text
+    visit.submit("/console/resume")
+    fleet.work()
+    assert "The breaker of rack r1 is open" in visit.page("/console/").text
+    assert fleet.acts == {}
+    visit.submit("/console/breaker/reset", rack="r1")
+    fleet.work()
+    assert fleet.acts == {node: [RESET] for node in ("n1", "n2", "n3")}
+
+
+def test_a_boards_history_follows_it_from_node_to_node(fleet, visit):
+    for node, serial in (("n1", "1650001"), ("n2", "1650002"), ("n11", "1650001")):
+        look_finds(fleet, node, "lost", serial)
+        fleet.report(node)
+        fleet.work()
+    page = visit.page("/console/search?q= 1650001")
+    assert [it for it in page.links if "/nodes/" in it] == ["/console/nodes/n11", "/console/nodes/n1"]
+    assert "/console/boards/1650002" in visit.page("/console/search?q=N2").links
+    assert "Incident 3 on n11" in visit.page("/console/search?q=%233").text
+
+
+def test_a_cases_archive_is_served_and_a_broken_case_is_named(fleet, visit):
+    archive = fill_with(fleet, "plain")
+    [link] = (it for it in visit.page("/console/rma").links if it.endswith("/archive"))
+    assert visit.get(link).content == archive.read_bytes()
+    archive.with_name("case.json").write_text("{")
+    text = visit.page("/console/nodes/n1").text
+    assert "case.json cannot be read" in text
+    assert "#1" in text
+
+
+@pytest.mark.parametrize(
+    ("path", "status"),
+    [
+        ("incidents/99", 404),
+        (f"incidents/{10**30}", 404),
+        ("incidents/x", 422),
+        ("incidents?state=gone", 422),
+        ("nodes/nowhere%00", 404),
+        ("nodes?standing=gone", 422),
+        ("rma/%2e%2e/archive", 404),
+        ("nothing", 404),
+    ],
+)
+def test_a_wrong_address_gets_a_page_that_says_so(visit, path, status):
+    assert "Back to the fleet" in visit.page(f"/console/{path}", status).text
