@@ -1,0 +1,1 @@
+"""Which nodes are likeliest to fail next week, and why."""
