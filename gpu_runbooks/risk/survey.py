@@ -63,7 +63,7 @@ class _Survey:
                 # A counter that has gone down was reset, and has counted from 0 since.
                 for node, rise in self._worst(f"({now} < {then}) or ({now} - {then})"):
                     if not threshold or rise >= getattr(self._limits(node), threshold) * _EARLY_SHARE * hours:
-                        yield Omen(node, kind, f"{rise:,.0f} {words} on one GPU in the last {window}")
+                        yield Omen(node, kind, f"{words} rose by {rise:,.0f} on one GPU in the last {window}")
 
     def throttling(self) -> Iterator[Omen]:
         """The bits are 8 hardware slowdown, 32 and 64 heat, 128 power brake. A busy GPU at its power cap is well."""
