@@ -16,6 +16,7 @@ from ..intake.signal import Runbook
 from .awx import Awx
 from .fields import ExistingPath, FilePath, Listed, MayBeEmpty, Seconds, Section
 from .guards import FleetLimits, Mode, ModeRule, RackLimits
+from .report import Report
 from .service import Alertmanager, Notifications, Prometheus, Service
 
 FORMAT = 1
@@ -56,6 +57,7 @@ class Settings(Section):
     alertmanager: Alertmanager | None = None
     prometheus: Prometheus | None = None
     awx: Awx | None = None
+    report: Annotated[Report, MayBeEmpty] = Report()
 
     @property
     def rma_dir(self) -> Path:
