@@ -15,13 +15,14 @@ from gpu_runbooks.store.database import Store
 from tests.support.console import console_of, fleet_with_tokens
 from tests.support.fleet import REBOOT, Fleet
 
-NODES, RACK_SIZE, INCIDENTS, UNRESOLVED, RUNS = 10_000, 20, 100_000, 100, 9
-PAGES = ("", "nodes", "incidents", "incidents?state=cancelled", "incidents/1", "nodes/n7", "search?q=n99", "risk")
+NODES, RACK_SIZE, INCIDENTS, UNRESOLVED, RUNS = 10_000, 20, 100_000, 100, 5
+PAGES = ("", "nodes", "incidents", "incidents?state=cancelled", "incidents/1", "nodes/n7", "search?q=n99")
 
 
 def multiply(fleet: Fleet) -> None:
     """Copies the first incident, with all of its rows, over the past year and the fleet."""
-    with fleet.store.engine.begin() as connection:
+    with fleet.store.writing() as books:
+        connection = books.incidents.connection
         start = connection.scalar(select(func.max(tables.incidents.c.id))) + 1
         numbers = range(start, INCIDENTS + 1)
         for table, key in (("incidents", "id"), ("attempts", "incident_id"), ("audit", "incident")):
@@ -46,13 +47,14 @@ def measure(folder: Path) -> None:
     multiply(fleet)
     with console_of(fleet) as visit:
         visit.sign_in()
-        for page in (*PAGES, "report.html"):
+        for page in (*PAGES, "risk", "report.html"):
             taken = []
             for _ in range(RUNS):
                 began = time.perf_counter()
                 answer = visit.get(f"/console/{page}", follow_redirects=True).raise_for_status()
                 taken.append(time.perf_counter() - began)
-            print(f"/{page}: median {median(taken) * 1000:.0f} ms, {len(answer.content) // 1000} kB")
+            first, usual = taken[0] * 1000, median(taken) * 1000
+            print(f"/{page}: first {first:.0f} ms, median {usual:.0f} ms, {len(answer.content) // 1000} kB", flush=True)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 from fastapi import APIRouter, HTTPException, Response
 from fastapi.responses import FileResponse
@@ -88,7 +89,7 @@ def _all_cases(cabinet: Cabinet) -> dict[str, Case]:
     return {cabinet.folder_of(case).name: case for case in reversed(cabinet.all())}
 
 
-def _cases(context: Context, is_wanted: Callable[[Case], bool]) -> dict[str, object]:
+def _cases(context: Context, is_wanted: Callable[[Case], bool]) -> dict[str, Any]:
     """A case that cannot be read does not hide the rest of a page."""
     try:
         found = _all_cases(Cabinet(context.settings.rma_dir))

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import HTMLResponse
 
 from ..reporting import page, sheets
 from ..reporting.gathering import Stored
 from ..reporting.summary import Summary, summarise
 from ..reporting.window import Window
-from ..risk.ranking import rank
+from ..risk.ranking import Ranking, rank
 from ..service.context import Context
 from ..service.requests import Shared
+from .memo import Memo
 from .rendering import render
 from .visitors import SignedIn
 
@@ -27,10 +28,17 @@ Period = Literal["7d", "30d", "90d", "all"]
 router = APIRouter()
 
 
+def _memo(request: Request) -> Memo:
+    memo: Memo = request.app.state.memo
+    return memo
+
+
+Memos = Annotated[Memo, Depends(_memo)]
+
+
 @router.get("/risk")
-def risk(context: Shared, visitor: SignedIn) -> Response:
-    with context.store.reading() as books:
-        ranking = rank(books, context.settings, context.inventory, books.now)
+def risk(context: Shared, visitor: SignedIn, memo: Memos) -> Response:
+    ranking = memo.get("risk", lambda: _ranking(context))
     return render("risk.html", visitor=visitor, ranking=ranking, shown=ranking.nodes[:_RISKIEST])
 
 
@@ -40,14 +48,21 @@ def report(visitor: SignedIn, period: Period = "all") -> Response:
 
 
 @router.get("/report.html")
-def report_as_html(context: Shared, _: SignedIn, period: Period = "all") -> Response:
-    return HTMLResponse(page.render(_summary(context, period).document), headers=_FRAMED)
+def report_as_html(context: Shared, _: SignedIn, memo: Memos, period: Period = "all") -> Response:
+    markup = memo.get(f"html {period}", lambda: page.render(_summary(context, period).document))
+    return HTMLResponse(markup, headers=_FRAMED)
 
 
 @router.get("/report.csv")
-def report_as_csv(context: Shared, _: SignedIn, period: Period = "all") -> Response:
+def report_as_csv(context: Shared, _: SignedIn, memo: Memos, period: Period = "all") -> Response:
+    rows = memo.get(f"csv {period}", lambda: sheets.incidents(_summary(context, period)))
     # Excel reads a CSV file as UTF-8 only if it begins with a byte order mark.
-    return Response(sheets.incidents(_summary(context, period)).encode("utf-8-sig"), media_type="text/csv")
+    return Response(rows.encode("utf-8-sig"), media_type="text/csv")
+
+
+def _ranking(context: Context) -> Ranking:
+    with context.store.reading() as books:
+        return rank(books, context.settings, context.inventory, books.now)
 
 
 def _summary(context: Context, period: Period) -> Summary:

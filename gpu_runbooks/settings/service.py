@@ -44,6 +44,7 @@ class Notifications(Section):
     notify: Annotated[list[SecretStr], Listed] = []
     digest: Annotated[list[SecretStr], Listed] = []
     digest_at: Annotated[time, BeforeValidator(lambda value: re.sub(r"^(\d):", r"0\1:", str(value)))] = time(8)
+    service_url: BaseUrl | None = None
 
 
 class Endpoint(Section):

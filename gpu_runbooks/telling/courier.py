@@ -13,6 +13,7 @@ from ..errors import BadInput
 from ..settings.service import Notifications
 from ..store.database import Store
 from ..store.outbox import Notice, Tier
+from . import wording
 
 # What is due together goes as one message, so that a bad hour is not a hundred pages.
 _IN_ONE_MESSAGE = 20
@@ -35,6 +36,7 @@ class _Destination:
 class Courier:
     store: Store
     destinations: dict[Tier, list[_Destination]]
+    service_url: str | None = None
     failures: Counter[Tier] = field(default_factory=Counter)
 
     @classmethod
@@ -47,7 +49,7 @@ class Courier:
             for tier in Tier
         }
         # A page must reach somebody.
-        return cls(store, listed | {Tier.PAGE: listed[Tier.PAGE] or listed[Tier.NOTIFY]})
+        return cls(store, listed | {Tier.PAGE: listed[Tier.PAGE] or listed[Tier.NOTIFY]}, settings.service_url)
 
     def deliver(self) -> None:
         while notices := self._take():
@@ -82,12 +84,18 @@ class Courier:
     def _notify(self, destination: _Destination, tier: Tier, notices: list[Notice]) -> bool:
         first, *others = notices
         title = first.title + (f", and {len(others)} more" if others else "")
-        body = "\n\n".join((first.body, *(f"{notice.title}\n{notice.body}" for notice in others)))
+        body = "\n\n".join((self._linked(first), *(f"{notice.title}\n{self._linked(notice)}" for notice in others)))
         if destination.apprise.notify(body, title, notify_type=_KINDS[tier], body_format="text"):
             return True
         self.failures[tier] += 1
         _log.warning("%s did not take a notice, which will be tried again: %s", destination.setting, title)
         return False
+
+    def _linked(self, notice: Notice) -> str:
+        if not self.service_url:
+            return notice.body
+        incident = wording.incident_of(notice)
+        return f"{notice.body}\n{self.service_url.rstrip('/')}/console/" + (f"incidents/{incident}" if incident else "")
 
     def _age(self, notice: Notice) -> timedelta:
         now = self.store.clock()

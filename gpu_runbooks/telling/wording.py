@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from datetime import datetime
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
@@ -48,6 +49,11 @@ def settled(incident: Incident, now: datetime) -> Notice | None:
         needed += f" The request expires at {moment(request.expires_at)}."
     title = f"{incident.node}: {ending(incident.state, incident.reason)}, incident {incident.id}"
     return Notice(key, tier, title, account("; ".join(happened) or "a signal came", _done(incident), needed))
+
+
+def incident_of(notice: Notice) -> str | None:
+    named = re.search(r", incident (\d+)$", notice.title)
+    return named[1] if named else None
 
 
 def ending(state: str, reason: str) -> str:

@@ -4,6 +4,7 @@ import pytest
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.gpu import Gpu
 from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.snapshot import Snapshot
+from gpu_runbooks.console.memo import Memo
 from gpu_runbooks.engine.approval import Answer
 from tests.support.console import HOSTILE, PCI, console_of, fill_with, fleet_with_tokens, look_finds
 from tests.support.fleet import REBOOT, RESET
@@ -164,3 +165,20 @@ def test_a_cases_archive_is_served_and_a_broken_case_is_named(fleet, visit):
 )
 def test_a_wrong_address_gets_a_page_that_says_so(visit, path, status):
     assert "Back to the fleet" in visit.page(f"/console/{path}", status).text
+
+
+@pytest.mark.parametrize(("takes", "answers"), [(0.1, [1, 2, 3]), (5, [1, 1, 2])])
+def test_only_slow_figures_are_kept_and_only_for_five_minutes(takes, answers):
+    seconds, runs = [], []
+    memo = Memo(lambda: sum(seconds))
+
+    def work_out():
+        seconds.append(takes)
+        runs.append(takes)
+        return len(runs)
+
+    def after(pause):
+        seconds.append(pause)
+        return memo.get("risk", work_out)
+
+    assert [after(0), after(200), after(200)] == answers

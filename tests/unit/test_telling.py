@@ -95,3 +95,12 @@ def test_a_url_that_apprise_does_not_know_is_refused_at_the_start(store):
     with pytest.raises(BadInput, match=r"notifications\.page\.0: ") as refusal:
         Courier.of(store, Notifications(page=["nosuch://hunter2"]))
     assert "hunter2" not in str(refusal.value)
+
+
+def test_a_notice_links_to_its_incident_in_the_console(make_fleet, post):
+    fleet = make_fleet()
+    fleet.break_and_work("n1", needs=REBOOT)
+    Courier.of(
+        fleet.store, Notifications(page=[f"{post.url}/pager"], service_url="https://head.example.org/")
+    ).deliver()
+    assert post.taken[0][1]["message"].endswith("\nhttps://head.example.org/console/incidents/1")
