@@ -15,7 +15,7 @@ from ..settings.report import Report
 from ..site.inventory import Inventory
 from ..store.books import Books
 from ..store.past import Outline
-from . import own
+from . import collector, own
 from .case import COUNTED, Case, Outcome, StoppedJob
 from .window import DAY, Span, Window
 
@@ -31,6 +31,7 @@ class Stored:
     has_runner: bool
 
     @classmethod
+    @collector.paused()
     def read(cls, books: Books, window: Window) -> Stored:
         imported = list(books.imported.all().values())
         return cls(window, books.now.timestamp(), books.past.outlines(window.since), imported, books.past.has_any())

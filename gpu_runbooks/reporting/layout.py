@@ -10,7 +10,7 @@ from .wording import UNKNOWN, counted, length, moment, money, name, number, perc
 
 Document = Mapping[str, Any]
 
-_APART = {"false_alarms": "false alarm", "joined": "joined stall"}
+_APART = ("false_alarms", "joined")
 
 
 class Fact(NamedTuple):

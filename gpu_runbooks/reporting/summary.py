@@ -11,7 +11,7 @@ from typing import Any
 from ..engine.incident import State
 from ..settings import Settings
 from ..site.inventory import Inventory
-from . import goodput, splits
+from . import collector, goodput, splits
 from .case import Case, Outcome
 from .failures import failures_of, recurrence
 from .gaps import Gaps
@@ -32,6 +32,7 @@ class Summary:
     charged: Mapping[Case, float]
 
 
+@collector.paused()
 def summarise(stored: Stored, settings: Settings, inventory: Inventory | None) -> Summary:
     site, gaps = settings.report, Gaps(settings.report)
     gathered = gather(stored, site, inventory)

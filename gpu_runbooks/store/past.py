@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import Column, ColumnElement, Select, Text, and_, func, literal_column, or_, select
+from pydantic_core import from_json
+from sqlalchemy import Column, ColumnElement, Select, Text, and_, cast, func, literal_column, or_, select
 
 from ..engine.admission import Gate
 from ..engine.incident import State
@@ -110,7 +111,7 @@ class Past(Book):
             found[number].attempts.append(_played(*row))
         heard = self._picked(signals.c.body, "started_at", "fault", "xid")
         for number, is_related, body in parts(select(signals.c.incident_id, signals.c.is_related, heard)):
-            started_at, fault, xid = json.loads(body)
+            started_at, fault, xid = _loaded(body)
             found[number].signals.append(Heard(is_related, _parsed(started_at), fault, xid))
         requests = defaultdict(list)
         for number, asked, answered in parts(select(approvals.c["incident_id", "requested_at", "answered_at"])):
@@ -143,7 +144,8 @@ class Past(Book):
     def _attempts(self) -> Select[Any]:
         its = attempts.c
         return select(
-            its["incident_id", "runbook", "reason", "started_at", "ended_at", "phases"],
+            its["incident_id", "runbook", "reason", "started_at", "ended_at"],
+            cast(its.phases, Text),
             its.grant["is_dry"].as_boolean(),
             self._picked(its.history, "began_at", "began_with"),
             self._picked(its.run, *_OF_A_RUN),
@@ -171,14 +173,22 @@ def _played(
     reason: str | None,
     started_at: datetime,
     ended_at: datetime | None,
-    phases: dict[str, float],
+    phases: str,
     is_dry: bool | None,
     history: str | None,
     run: str,
 ) -> Played:
-    began_at = _parsed(json.loads(history)[0]) if history else None
+    began_at = _parsed(_loaded(history)[0]) if history else None
     end = ended_at.timestamp() if ended_at else None
-    return Played(runbook, reason, started_at.timestamp(), end, phases, bool(is_dry), began_at, *json.loads(run))
+    return Played(runbook, reason, started_at.timestamp(), end, _loaded(phases), bool(is_dry), began_at, *_loaded(run))
+
+
+def _loaded(text: str) -> Any:
+    """Pydantic's parser is quicker and keeps one copy of each key, but it refuses half a character."""
+    try:
+        return from_json(text)
+    except ValueError:
+        return json.loads(text)
 
 
 def _parsed(moment: str | None) -> float | None:

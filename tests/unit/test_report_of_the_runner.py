@@ -158,7 +158,7 @@ def test_the_report_dates_a_fault_by_its_history_but_not_back_into_the_last_inci
     with fleet.store.writing() as books:
         look = books.incidents.get(1).attempts[0]
         look.history = History(began_at=fleet.now - timedelta(hours=2), began_with="NUL \0")
-        look.run.note("investigate", "half a character \ud83d, and \\u0000")
+        look.run.jobs = [Job("half a character \ud83d, and \\u0000")]
         books.attempts.save(look)
     fleet.fail("n1")
     wait(fleet, hours=1)
