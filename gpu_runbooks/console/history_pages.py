@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from fastapi import APIRouter, HTTPException, Response
@@ -12,10 +13,14 @@ from ansible_collections.gpu.runbooks.plugins.plugin_utils.rma.cases import Cabi
 
 from ..documents import storable
 from ..engine.permission import Permission
+from ..errors import BadInput
+from ..history.records import Record
 from ..intake.signal import Runbook
 from ..service.context import Context
 from ..service.reading_routes import Before
 from ..service.requests import Shared
+from ..site.inventory import Inventory
+from ..store.books import Books
 from .floor import Floor
 from .incident_pages import PAGE
 from .rendering import render
@@ -29,7 +34,7 @@ def node(context: Shared, visitor: SignedIn, name: str, before: Before = None) -
     name, inventory = storable(name), context.inventory
     with context.store.reading() as books:
         lines = books.lists.page(PAGE + 1, before, node=name) if name else []
-        imported = list(books.imported.all(name).values()) if name else []
+        imported = _imported(books, inventory, name)
         is_known = name in inventory.nodes
         if not (is_known or lines or imported):
             raise HTTPException(404, f"There is no node {name[:80]}.")
@@ -83,6 +88,22 @@ def rma_archive(context: Shared, _: SignedIn, key: str) -> Response:
     if not archive.is_file():
         raise HTTPException(404, "The case's archive is gone.")
     return FileResponse(archive, media_type="application/gzip", filename=archive.name)
+
+
+def _imported(books: Books, inventory: Inventory, name: str) -> list[Record]:
+    """Under each spelling that `risk` and `report` take for this node."""
+    nodes = set(inventory.nodes)
+
+    def meant_by(given: str) -> str:
+        with suppress(BadInput):
+            return given if given in nodes else inventory.resolve(given)
+        return given.lower()
+
+    wanted = meant_by(name)
+    spellings = (it for it in books.lists.imported_names() if meant_by(it) == wanted)
+    return sorted(
+        (it for given in spellings for it in books.imported.all(given).values()), key=lambda it: it.started_at
+    )
 
 
 def _all_cases(cabinet: Cabinet) -> dict[str, Case]:

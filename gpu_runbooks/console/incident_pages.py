@@ -43,6 +43,7 @@ def incident(context: Shared, visitor: SignedIn, incident_id: IncidentId) -> Res
             incident=found,
             rack=context.inventory.racks.get(found.node),
             diagnoses=diagnoses,
+            was_down=_was_down(found),
             shown_evidence={line for it in findings for line in (it.message, *it.evidence)},
             jobs=list({job.label: job for attempt in found.attempts for job in attempt.run.jobs}.values()),
             events=events[-timeline.SHOWN :],
@@ -65,10 +66,15 @@ def output(context: Shared, visitor: SignedIn, incident_id: IncidentId, attempt_
     return render("output.html", visitor=visitor, incident=found, attempt=attempt, output=text)
 
 
+def _was_down(incident: Incident) -> bool:
+    return any(attempt.run.node_is_down for attempt in incident.attempts)
+
+
 def _diagnoses(incident: Incident) -> dict[str, Diagnosis]:
     """By title: what was found first, and what is wrong now if that is something else."""
     made = [it for attempt in incident.attempts for it in (attempt.run.diagnosis, attempt.run.remaining) if it]
-    if not made:
+    # That a silent node was well after its power cycle is no evidence of what was wrong.
+    if not made or (_was_down(incident) and not any(it.findings for it in made)):
         return {}
     first = next((it for it in made if it.findings), made[0])
     is_news = bool({it.key for it in made[-1].findings} - {it.key for it in first.findings})

@@ -24,15 +24,17 @@ class Standing(StrEnum):
     RETURNED = "Returned"
     CANCELLED = "Cancelled"
     NO_ACTION = "No action"
-    CLEAR = "No incident"
+    CLEAR = "No open incident"
 
 
 OF_NODES = (Standing.APPROVAL, Standing.HELD, Standing.OUT, Standing.WORKING, Standing.WAITING, Standing.CLEAR)
 
 
 def standing_of(incident: Incident | Line) -> Standing:
+    # Once approved, it keeps its reason until a worker is free.
+    has_request = incident.has_request if isinstance(incident, Line) else bool(incident.request)
     match incident.state, incident.reason:
-        case State.WAITING, Reason.APPROVAL_NEEDED.value:
+        case State.WAITING, Reason.APPROVAL_NEEDED.value if has_request:
             return Standing.APPROVAL
         case State.NO_ACTION, Reason.CHECK_MODE.value:
             return Standing.OBSERVED

@@ -5,10 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from datetime import datetime
 
-from sqlalchemy import ColumnElement, or_, select
+from sqlalchemy import ColumnElement, exists, or_, select
 
+from ..engine.approval import Answer
 from .book import Book, build
-from .tables import attempts, audit, incidents, suspects
+from .tables import approvals, attempts, audit, imported, incidents, suspects
+
+_IS_UNRESOLVED = or_(incidents.c.listens_to.is_not(None), incidents.c.is_out)
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,7 @@ class Line:
     returned_at: datetime | None
     # What its first signals said.
     heard: str | None
+    has_request: bool
 
 
 class Lists(Book):
@@ -44,11 +48,19 @@ class Lists(Book):
         return self._lines(count, *wanted, *([incidents.c.id < before] if before else []))
 
     def unresolved(self) -> list[Line]:
-        return self._lines(None, or_(incidents.c.listens_to.is_not(None), incidents.c.is_out))
+        return self._lines(None, _IS_UNRESOLVED)
+
+    def resolved(self, count: int) -> list[Line]:
+        return self._lines(count, ~_IS_UNRESOLVED)
+
+    def imported_names(self) -> list[str]:
+        """Of nodes, as the files spelled them."""
+        return list(self.connection.scalars(select(imported.c.node).distinct()))
 
     def _lines(self, count: int | None, *conditions: ColumnElement[bool]) -> list[Line]:
         opening = select(audit.c.detail).where(audit.c.incident == incidents.c.id).order_by(audit.c.id).limit(1)
         own = (incidents.c[name] for name in Line.__annotations__ if name in incidents.c)
-        query = select(*own, opening.scalar_subquery().label("heard")).where(*conditions)
+        asks = exists().where(approvals.c.incident_id == incidents.c.id, approvals.c.status == Answer.PENDING)
+        query = select(*own, opening.scalar_subquery().label("heard"), asks.label("has_request")).where(*conditions)
         rows = self.connection.execute(query.order_by(incidents.c.id.desc()).limit(count))
         return [build(Line, row) for row in rows.mappings()]

@@ -10,6 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 from gpu_runbooks.engine.approval import Answer
 from tests.support.commands import SCRIPTS, until
 from tests.support.console import HOSTILE, Visit, console_of, fill_with, fleet_with_tokens
+from tests.support.fleet import REBOOT, RESET
 from tests.support.servers import free_port
 from tests.support.service import APPROVERS_TOKEN, alert, configure, serving
 
@@ -65,7 +66,7 @@ def test_a_reboot_is_approved_on_a_phone_and_the_node_is_seen_to_return(lab, pho
         expect(phone.locator("#timeline")).to_contain_text("Approval granted by oncall")
         expect(phone.locator("#readings")).to_contain_text("missing → answers")
         phone.get_by_role("link", name="Fleet").tap()
-        expect(phone.get_by_title("gpu01: No incident")).to_be_visible()
+        expect(phone.get_by_title("gpu01: No open incident")).to_be_visible()
         service.kill()
         expect(phone.get_by_role("alert")).to_contain_text("The service does not answer")
     assert lab.show()["gpu01"] == {"in_service": True, "healthy": True, "drain_reason": None, "actions": ["reboot"]}
@@ -93,6 +94,38 @@ def test_a_comment_outlives_the_redrawing_of_its_form(make_fleet, phone):
         fleet.control.answer(1, Answer.REJECTED)
         expect(phone.get_by_role("button", name="Approve")).to_have_count(0)
         expect(phone.get_by_label("Comment")).to_have_value("half a thought")
+
+
+def test_a_request_that_takes_the_place_of_the_one_read_cannot_be_answered_unawares(make_fleet, phone):
+    fleet = fleet_with_tokens(make_fleet, nodes=2, mode="approve")
+    fleet.break_and_work("n1", cured_by=REBOOT)
+    with console_of(fleet) as visit:
+        sign_in(phone, f"{visit.base_url}/console/incidents/1")
+        expect(phone.locator(".plan")).to_have_text("GPU reset")
+        fleet.control.answer(1, Answer.GRANTED)
+        fleet.work()
+        expect(phone.locator(".plan")).to_contain_text("Drain and reboot")
+        assert phone.get_by_role("button", name="Approve").count() == 0
+        phone.get_by_role("link", name="reload").tap()
+        phone.get_by_role("button", name="Approve").tap()
+        expect(phone.locator("#decision")).to_contain_text("oncall approved")
+    fleet.work()
+    assert fleet.acts == {"n1": [RESET, REBOOT]}
+
+
+@pytest.mark.thorough
+def test_buttons_that_are_pushed_from_under_a_finger_wait_a_moment(make_fleet, phone):
+    fleet = fleet_with_tokens(make_fleet, nodes=2)
+    fleet.break_and_work("n1", needs=REBOOT)
+    with console_of(fleet) as visit:
+        sign_in(phone, f"{visit.base_url}/console/incidents/1")
+        approve = phone.get_by_role("button", name="Approve").element_handle()
+        with fleet.store.writing() as books:
+            look = books.incidents.get(1).attempts[0]
+            look.run.diagnosis.findings[0].evidence.append("one more line")
+            books.attempts.save(look)
+        approve.wait_for_element_state("disabled", timeout=20_000)
+        approve.wait_for_element_state("enabled")
 
 
 def test_the_demo_serves_faults_and_leaves_nothing_behind(tmp_path, monkeypatch):

@@ -1,13 +1,18 @@
 """What the console's pages show, and what its forms do."""
 
+import re
+
 import pytest
 
+from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
+from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.finding import Diagnosis
 from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.gpu import Gpu
 from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.snapshot import Snapshot
 from gpu_runbooks.console.memo import Memo
 from gpu_runbooks.engine.approval import Answer
+from gpu_runbooks.history.records import Record
 from tests.support.console import HOSTILE, PCI, console_of, fill_with, fleet_with_tokens, look_finds
-from tests.support.fleet import REBOOT, RESET
+from tests.support.fleet import POWER_CYCLE, REBOOT, RESET, ends
 
 SCRIPT = "/console/static/live.js"
 
@@ -49,8 +54,9 @@ def test_the_fleet_shows_its_nodes_guards_and_pauses(fleet, visit):
     fleet.control.pause("group r2", None, "new cables")
     page = visit.page("/console/")
     cells = {it["title"]: it["href"] for _, it in page.tags if it.get("class", "").startswith("cell") and "title" in it}
-    assert list(cells)[:3] == ["n1: Needs approval", "n2: No incident", "n3: No incident"]
-    assert (cells["n1: Needs approval"], cells["n11: No incident"]) == ("/console/incidents/1", "/console/nodes/n11")
+    assert list(cells)[:3] == ["n1: Needs approval", "n2: No open incident", "n3: No open incident"]
+    assert cells["n1: Needs approval"] == "/console/incidents/1"
+    assert cells["n11: No open incident"] == "/console/nodes/n11"
     for said in ("Mode Auto", "Out of service 1 of 3", "Breaker: closed 2 of 5", "group r2 is paused by oncall"):
         assert said in page.text
     assert "n1" in visit.page("/console/nodes?standing=approval").text.split()
@@ -114,6 +120,58 @@ def test_only_the_request_that_was_read_is_answered(fleet, visit, fields, status
     fleet.break_and_work("n1", needs=REBOOT)
     assert visit.submit("/console/incidents/1/approve", **fields).status_code == status
     assert fleet.incident().request.status is Answer.PENDING
+
+
+def test_what_is_approved_needs_no_approval_while_it_waits_for_a_worker(fleet, visit):
+    fleet.break_and_work("n1", needs=REBOOT)
+    visit.submit("/console/incidents/1/approve", approval=1)
+    for path in ("/console/", "/console/incidents/1"):
+        text = visit.page(path).text
+        assert "Waiting" in text
+        assert "Needs approval" not in text
+
+
+def test_a_request_speaks_of_a_fence_only_if_there_is_one(make_fleet):
+    fleet = fleet_with_tokens(make_fleet, mode="approve")
+    fleet.break_and_work("n1")
+    fleet.script("power_cap", ends("n2", "power_cap", Reason.APPROVAL_NEEDED))
+    fleet.break_and_work("n2", needs="power_cap")
+    with console_of(fleet) as visit:
+        visit.sign_in()
+        assert "leaves its fence up" in visit.page("/console/incidents/1").text
+        assert "has not fenced it" in visit.page("/console/incidents/2").text
+
+
+def test_a_silent_node_that_was_repaired_is_not_shown_as_a_false_alarm(fleet, visit):
+    fleet.script("investigate", ends("n1", "investigate", Reason.UNREACHABLE))
+    fleet.break_and_work("n1", needs=POWER_CYCLE)
+    fleet.control.answer(1, Answer.GRANTED)
+    proof = {"node_is_down": True, "acted": True, "remaining": Diagnosis.of([])}
+    fleet.script(POWER_CYCLE, ends("n1", POWER_CYCLE, Reason.REPAIRED, **proof))
+    fleet.work()
+    with fleet.store.writing() as books:
+        # The scripted fleet gives a diagnosis even of a silent node.
+        asking = books.incidents.get(1).repairs[0]
+        asking.run.diagnosis = None
+        books.attempts.save(asking)
+    text = visit.page("/console/incidents/1").text
+    assert "Recovered" in text
+    assert "Evidence The node did not answer" in text
+
+
+def test_a_storm_does_not_hide_what_has_ended(fleet, visit):
+    fleet.break_and_work("n1")
+    with fleet.store.writing() as books:
+        for number in range(50):
+            books.incidents.open(f"other{number}")
+    assert "#1 n1 Recovered" in visit.page("/console/").text.partition("Lately ended")[2]
+
+
+@pytest.mark.parametrize(("node", "spellings"), [("n1", ["n1", "N1", "n1.example.org"]), ("Old7", ["Old7", "old7"])])
+def test_a_node_has_its_imported_incidents_however_they_spell_it(fleet, visit, node, spellings):
+    with fleet.store.writing() as books:
+        books.imported.store([Record(it, fleet.now, None, f"[{it}]") for it in (*spellings, "n11")], {})
+    assert sorted(re.findall(r"\[(.+?)]", visit.page(f"/console/nodes/{node}").text)) == sorted(spellings)
 
 
 def test_pause_resume_and_the_breaker(fleet, visit):

@@ -1,12 +1,13 @@
 // Keeps the parts marked data-live as the server would draw them now. Every page also works without this.
 const EVERY_MS = 3000;
 const PATIENCE_MS = 15000;
-// Buttons that have just changed wait this long, so that a tap meant for the old ones answers nothing.
+// Buttons that have just changed or moved wait this long, so that a tap meant for the old ones answers nothing.
 const SETTLE_MS = 1500;
 
 const drawn = new Map([...document.querySelectorAll("[data-live]")].map((part) => [part, part.outerHTML]));
 const stale = document.getElementById("stale");
 let freshAt = new Date();
+let firstRequest = requestShown();
 
 function redraw(part, fresh) {
   const opened = [...part.querySelectorAll("details[open]")].map((it) => it.id);
@@ -19,10 +20,31 @@ function redraw(part, fresh) {
   if (comment) part.querySelector("textarea")?.replaceWith(comment);
   if (wasTyping) comment.focus();
   part.querySelector(".wide")?.scrollTo(scrolled, 0);
-  for (const button of part.querySelectorAll("button")) {
+}
+
+function placesOfButtons() {
+  return new Map([...document.querySelectorAll("[data-live] button")].map((it) => [it, it.getBoundingClientRect().top]));
+}
+
+function settleButtons(before) {
+  for (const [button, place] of placesOfButtons()) {
+    if (before.get(button) === place) continue;
     button.disabled = true;
     setTimeout(() => (button.disabled = false), SETTLE_MS);
   }
+}
+
+function requestShown() {
+  return document.querySelector("[name=approval]")?.value;
+}
+
+// Someone who read a plan and then looked away, or typed a comment, may not notice that another has taken its place.
+function withholdNewRequest() {
+  const request = requestShown();
+  firstRequest ??= request;
+  if (!request || request === firstRequest) return;
+  document.getElementById("replaced").hidden = false;
+  document.querySelector("#decision .buttons").hidden = true;
 }
 
 function holdsSelection(part) {
@@ -36,6 +58,7 @@ async function refresh() {
   if (!answer.ok) throw new Error(answer.statusText);
   const page = new DOMParser().parseFromString(await answer.text(), "text/html");
   document.title = page.title;
+  const places = placesOfButtons();
   for (const [part, before] of drawn) {
     const fresh = page.getElementById(part.id);
     if (fresh && fresh.outerHTML !== before && !holdsSelection(part)) {
@@ -43,6 +66,8 @@ async function refresh() {
       redraw(part, fresh);
     }
   }
+  withholdNewRequest();
+  settleButtons(places);
 }
 
 async function keepFresh() {
