@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
+from .formulas import printable
 from .records import Record
 
 Identity = tuple[str, datetime, str]
@@ -43,7 +44,8 @@ def merge(stored: Mapping[int, Record], read: Iterable[Record]) -> Merged:
 
 
 def _identity(record: Record) -> Identity:
-    return record.node.lower(), record.started_at.replace(microsecond=0), " ".join((record.fault or "").split())
+    fault = " ".join(printable(record.fault or "").split())
+    return record.node.lower(), record.started_at.replace(microsecond=0), fault
 
 
 def _second(moment: datetime | None) -> datetime | None:

@@ -22,7 +22,7 @@ _UNREACHABLE: str = Reason.UNREACHABLE.value
 
 def case_of(incident: Outline, usual_gpus: int) -> Case:
     attempts, began_at = incident.attempts, _beginning(incident)
-    start = incident.opened_at if began_at is None else began_at
+    start = start_of(incident)
     outcome, end = _ending(incident)
     end, is_handled = max(end, incident.opened_at), outcome in _HANDLED
     gpus = max([it.gpu_count or 0 for it in attempts], default=0) or usual_gpus
@@ -46,6 +46,11 @@ def case_of(incident: Outline, usual_gpus: int) -> Case:
         needed_a_person=incident.needed_a_person or incident.state in (State.HELD, State.CANCELLED),
         was_on_probation=any(it.on_probation for it in attempts[:1]),
     )
+
+
+def start_of(incident: Outline) -> float:
+    began_at = _beginning(incident)
+    return incident.opened_at if began_at is None else began_at
 
 
 def _beginning(incident: Outline) -> float | None:

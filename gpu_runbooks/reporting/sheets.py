@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import csv
 import io
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from ..history.formulas import guarded
 from .case import Case, Outcome
 from .phases import PHASES
 from .spread import rounded
 from .summary import Summary
 from .window import HOUR, stamp
 
-# Where semicolons or tabs divide cells, quotes do not hold a comma-separated cell together.
-_BEFORE_A_FORMULA = re.compile(r"(?:^|(?<=[;\t\r\n]))(?=[ \xa0\"]*[=+\-@\uff1d\uff0b\uff0d\uff20])|^(?=\s)")
 _COLUMNS = ("node", "started_at", "resolved_at", "fault", "rack", "status", "source", "id", "state", "reason")
 _FIGURES = ("repair_hours", "gpu_hours_lost", "cost", "signals", "needed_a_person")
 # The field that tells a list's rows apart.
@@ -75,12 +73,5 @@ def _sheet(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     sheet = io.StringIO()
     writer = csv.writer(sheet)
     writer.writerow(headings)
-    writer.writerows([_as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+    writer.writerows([guarded(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
     return sheet.getvalue()
-
-
-def _as_text(cell: str) -> str:
-    """Control characters go too, since the sheet may be printed to a terminal."""
-    if not cell.isprintable():
-        cell = "".join(char if char.isprintable() or char in "\t\n" else " " for char in cell)
-    return _BEFORE_A_FORMULA.sub("'", cell)

@@ -63,11 +63,21 @@ def summarise(stored: Stored, settings: Settings, inventory: Inventory | None) -
         "oldest_open": _oldest_open(gathered),
         "settings": site.model_dump(),
     }
+    _warn_of_the_future(gathered, gaps)
     if not gathered.resolved:
         gaps.explain("mttr_hours", otherwise="no incident is resolved")
     if document["recurrence"]["share"] is None:
         gaps.explain("recurrence.share", otherwise="no repair is older than report.recurrence_window")
     return Summary({**document, "missing": gaps.reasons, "warnings": gaps.warnings}, incidents, charged)
+
+
+def _warn_of_the_future(gathered: Gathered, gaps: Gaps) -> None:
+    """A day's grace, for local times that were read as UTC."""
+    if gathered.span.end > gathered.now + DAY:
+        gaps.warnings.append(
+            f"An imported date is in the future, so rates and losses run to {stamp(gathered.span.end)[:10]}."
+            " Give --until."
+        )
 
 
 def _counts(gathered: Gathered) -> dict[str, int]:
@@ -170,6 +180,7 @@ def _parts(
 def _oldest_open(gathered: Gathered) -> list[dict[str, Any]]:
     """Also those from before the window, since they still cost."""
     cases = [it for it in gathered.cases if it.outcome is Outcome.OPEN and it.started_at <= gathered.span.end]
+    as_of = min(gathered.known_until, gathered.now)
     return [
         {
             "id": it.id,
@@ -178,7 +189,7 @@ def _oldest_open(gathered: Gathered) -> list[dict[str, Any]]:
             "state": it.state,
             "reason": it.reason,
             "started_at": stamp(it.started_at),
-            "open_for_hours": rounded((gathered.known_until - it.started_at) / HOUR),
+            "open_for_hours": rounded(max(as_of - it.started_at, 0) / HOUR),
         }
         for it in cases[:_OPEN_LISTED]
     ]

@@ -103,7 +103,7 @@ class Past(Book):
         chosen = [or_(goes_on, func.coalesce(its.returned_at, its.ended_at) >= since)] if since else []
         found = {it.id: it for it in self._incidents(chosen)}
 
-        def parts(query: Select[Any]) -> Any:
+        def parts(query: Select[*tuple[Any, ...]]) -> Any:
             owner = query.selected_columns[0]
             return self.connection.execute(query.where(owner.in_(select(its.id).where(*chosen))) if chosen else query)
 
@@ -114,7 +114,7 @@ class Past(Book):
             started_at, fault, xid = _loaded(body)
             found[number].signals.append(Heard(is_related, _parsed(started_at), fault, xid))
         requests = defaultdict(list)
-        for number, asked, answered in parts(select(approvals.c["incident_id", "requested_at", "answered_at"])):
+        for number, asked, answered in parts(select(*approvals.c["incident_id", "requested_at", "answered_at"])):
             requests[number].append((asked.timestamp(), (answered or self.now).timestamp()))
         for number, spans in requests.items():
             found[number].requests = spans
@@ -132,19 +132,19 @@ class Past(Book):
             other.node == its.node, other.id < its.id
         )
         query = select(
-            its["id", "node", "state", "reason", "is_out"],
+            *its["id", "node", "state", "reason", "is_out"],
             its.message.startswith("The node has left the inventory."),
-            its["opened_at", "confirmed_at", "ended_at", "returned_at"],
+            *its["opened_at", "confirmed_at", "ended_at", "returned_at"],
             before.order_by(other.id.desc()).limit(1).scalar_subquery(),
         )
         for row in self.connection.execute(query.where(*chosen).order_by(its.id)):
             values: list[Any] = [*row[:6], *(moment and moment.timestamp() for moment in row[6:])]
             yield Outline(*values)
 
-    def _attempts(self) -> Select[Any]:
+    def _attempts(self) -> Select[*tuple[Any, ...]]:
         its = attempts.c
         return select(
-            its["incident_id", "runbook", "reason", "started_at", "ended_at"],
+            *its["incident_id", "runbook", "reason", "started_at", "ended_at"],
             cast(its.phases, Text),
             its.grant["is_dry"].as_boolean(),
             self._picked(its.history, "began_at", "began_with"),
@@ -161,11 +161,11 @@ class Past(Book):
         return literal_column(f"(SELECT jsonb_build_array({values})::text FROM (SELECT {whole} AS whole OFFSET 0) it)")
 
 
-def _calls_for_a_person() -> Select[Any]:
+def _calls_for_a_person() -> Select[*tuple[Any, ...]]:
     """Only the audit trail has a `--yes`, or a hold that the incident later got over."""
     is_tripped = and_(audit.c.action == State.WAITING, audit.c.detail.startswith(f"{Gate.BREAKER_OPEN}:"))
     wanted = audit.c.incident.is_not(None), or_(audit.c.action.in_(_NEEDS_A_PERSON), is_tripped)
-    return select(audit.c["incident", "action", "at"]).where(*wanted)
+    return select(*audit.c["incident", "action", "at"]).where(*wanted)
 
 
 def _played(

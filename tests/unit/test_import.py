@@ -1,6 +1,7 @@
 """What `import` stores. test_history.py has the reading of files."""
 
 import json
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -52,8 +53,30 @@ def test_incidents_that_differ_only_in_their_fault_or_their_end_are_kept_apart()
     assert [take(rows), take(rows)] == [(3, 0, 0), (0, 0, 3)]
 
 
-@pytest.mark.parametrize("row", ["n3,yesterday,,\n", "n3,03/04/2026 10:00,,\n", ",2026-03-02 10:00,,\n"])
+@pytest.mark.parametrize(
+    "row",
+    [
+        "n3,yesterday,,\n",
+        "n3,03/04/2026 10:00,,\n",
+        ",2026-03-02 10:00,,\n",
+        "n3,2206-03-02 10:00,,\n",
+        "n3,2026-03-02 10:00,2206-03-02 11:00,\n",
+    ],
+)
 def test_a_bad_row_is_named_and_nothing_is_half_imported(row):
     code, error = take(HEADER + CLOSED + row + OPEN)
     assert (code, stored()) == (2, [])
     assert "line 3" in error
+
+
+def test_the_runners_own_incidents_are_known_already(make_fleet, monkeypatch):
+    fleet = make_fleet()
+    monkeypatch.setattr(Store, "of", lambda settings: fleet.store)
+    monkeypatch.setattr(Store, "for_reading", lambda settings: fleet.store)
+    fleet.break_and_work("n1")
+    fleet.fail("n2", needs="quarantine")
+    fleet.report("n2", started_at=fleet.now - timedelta(days=2))
+    fleet.work()
+    exported = CliRunner().invoke(app, ["report", "--csv", "-"]).stdout
+    assert take(exported + OPEN.replace("n2", "n1")) == (1, 0, 2)
+    assert stored() == [("n1", None)]

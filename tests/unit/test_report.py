@@ -81,6 +81,14 @@ def test_the_window_ends_with_the_history_and_never_counts_days_yet_to_come(how,
     assert (found["incidents"], found["window"]["days"]) == (2, days)
 
 
+def test_a_date_in_the_future_is_warned_of_and_ages_no_open_incident():
+    rows = row("a", 0, None), row("b", 500, 501)
+    found = figures(*rows, now=30)
+    assert "in the future" in found["warnings"][0]
+    assert found["oldest_open"][0]["open_for_hours"] == 30
+    assert figures(*rows, now=30, until=30)["warnings"] == figures(*rows, now=600)["warnings"] == []
+
+
 def test_overlapping_incidents_on_a_node_are_one_failure_and_are_charged_once():
     found = figures(row("a", 0, 12, "x"), row("A", 6, 24, "y"), row("a", 7, 8, "z"), nodes=11)
     assert {it["name"]: it["gpu_hours_lost"] for it in found["by_fault"]} == {"x": 96, "y": 96, "z": 0}

@@ -6,6 +6,7 @@ import io
 import json
 import os
 import re
+from datetime import timedelta
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -120,6 +121,17 @@ def test_the_exported_incidents_import_again(monkeypatch, tmp_path):
     assert {**figures(), "generated_at": None} == {**before, "generated_at": None}
 
 
+def test_text_that_the_export_guards_is_the_same_text_when_imported_again(monkeypatch, tmp_path):
+    rows = [*named([*FORMULAS, *HOSTILE, "\u200bx", "'=1", "it's"]), {**HISTORY[0], "node": "-n", "rack": "@r"}]
+    bring_in(rows)
+    command("report", "--csv", "out.csv")
+    assert json.loads(command("import", "out.csv", "--json").stdout)["known"] == len(rows)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "elsewhere"))
+    command("import", "out.csv")
+    found = figures()
+    assert {"=1+1", "a;=1+1", "it's", "@r"} <= {it["name"] for it in found["by_fault"] + found["by_rack"]}
+
+
 def test_the_summary_sheet_has_the_documents_figures_and_says_why_one_is_empty():
     bring_in(HISTORY)
     rows = csv.DictReader(io.StringIO(command("report", "--summary-csv", "-").stdout))
@@ -154,7 +166,8 @@ def test_hostile_text_stays_text_and_the_page_needs_nothing_else():
 @pytest.mark.parametrize(
     ("start", "end"), [("1970-01-01", "9998-12-31"), ("2024-01-01", "2024-01-01"), ("9998-01-01", None)]
 )
-def test_odd_histories_still_make_a_page(start, end):
+def test_odd_histories_still_make_a_page(start, end, monkeypatch):
+    monkeypatch.setattr("gpu_runbooks.history.records._FAR_AHEAD", timedelta.max)
     bring_in([{"node": "a", "started_at": start, "resolved_at": end}])
     found = figures("--html", "r.html", "--time-zone=America/Los_Angeles", *JOB)
     assert found["incidents"] == sum(it["incidents"] for it in found["by_period"]) == 1

@@ -22,6 +22,7 @@ from gpu_runbooks.engine.admission import Gate
 from gpu_runbooks.engine.incident import Ending
 from gpu_runbooks.settings import Settings
 from gpu_runbooks.settings.guards import FleetLimits
+from gpu_runbooks.settings.report import Report
 from gpu_runbooks.settings.service import Alertmanager, Notifications, Prometheus, Service
 from tests.support.commands import ROOT
 
@@ -41,8 +42,8 @@ def test_every_default_is_specified_and_documented():
         "runbook_steps_also",
         "runbook_always_acts",
     }
-    manual = (ROOT / "docs/settings.md").read_text() + (ROOT / "docs/history.md").read_text()
-    sections = (Settings, FleetLimits, Service, Notifications, Alertmanager, Prometheus)
+    manual = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("settings", "history", "report"))
+    sections = (Settings, FleetLimits, Service, Notifications, Alertmanager, Prometheus, Report)
     keys = [name for section in sections for name in section.model_fields]
     assert [name for name in (*DEFAULTS, *keys) if f"`{name}`" not in manual] == []
 
