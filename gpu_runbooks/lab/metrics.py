@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
-from ..site.playbooks import COLLECTION
+from ..site.ansible import COLLECTION
 from .standins.machine import AMPERE, DCGM, EXPORTER, HOPPER, Gpu, Machine
 
 COUNTERS_FILE = COLLECTION / "roles/dcgm_exporter/files/counters.csv"

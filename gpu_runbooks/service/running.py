@@ -106,6 +106,7 @@ def _start_chores(
     repeat = partial(chores.repeat, until=context.stopping)
     repeat("notifications", courier.deliver, 1)
     repeat("inventory", partial(chores.read_inventory, context), 0)
+    repeat("readiness", context.executor.get_ready, 10)
     repeat("retention", partial(chores.tidy, context), 3600)
     if context.settings.notifications.digest:
         repeat("digest", partial(chores.post_digest, context), 60)

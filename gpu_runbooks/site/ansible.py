@@ -4,8 +4,13 @@ from __future__ import annotations
 
 import os
 import sysconfig
+from pathlib import Path
+
+from ansible_collections.gpu.runbooks.plugins.module_utils.base import outcome
 
 from ..settings.runner import DATABASE_VARIABLE, TOKEN_VARIABLE, Settings
+
+COLLECTION = Path(outcome.__file__).resolve().parents[3]
 
 
 def environment(settings: Settings) -> dict[str, str]:

@@ -70,6 +70,9 @@ class Executor(Protocol):
     # Once this is set, a play is stopped; or else, if it outlives us, left with LeftRunning.
     closing: threading.Event
 
+    def get_ready(self) -> None:
+        """Does ahead what would hold up the next play."""
+
     def run(self, play: Play, follower: Follower) -> Played: ...
 
     def rejoin(self, key: str, follower: Follower) -> Played | None:

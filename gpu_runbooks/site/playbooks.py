@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import shlex
-import shutil
 import tempfile
 import threading
 from collections.abc import Mapping
@@ -13,18 +12,17 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from ansible_runner import Runner, RunnerConfig
-from ansible_runner.utils import get_callback_dir
-
-from ansible_collections.gpu.runbooks.plugins.module_utils.base import outcome
 
 from ..settings import Settings
 from . import ansible
 from .executor import Follower, Play, Played
-
-COLLECTION = Path(outcome.__file__).resolve().parents[3]
+from .fingerprint import Fingerprint
+from .warm.process import WarmProcess
 
 # ansible-runner sets these itself, which would override the site's ansible.cfg and turn host key checks off.
 _THE_SITES_OWN = ("ANSIBLE_HOST_KEY_CHECKING", "ANSIBLE_CALLBACK_PLUGINS")
+# Ansible reads these as it is imported, so the warm process needs them from its start.
+_RUNNERS_OWN = {"ANSIBLE_STDOUT_CALLBACK": "awx_display", "ANSIBLE_RETRY_FILES_ENABLED": "False"}
 # Nobody is there to answer, so a prompt fails at once.
 _ANSWERS = {r"continue connecting.*\? $": "no", r"(?i)(password|passphrase)[^\n]*: $": ""}
 
@@ -37,11 +35,13 @@ class Playbooks:
 
     settings: Settings
     closing: threading.Event = field(default_factory=threading.Event)
+    _warm: WarmProcess | None = field(default=None, init=False)
+    _replacing: threading.Lock = field(default_factory=threading.Lock, init=False)
 
     def run(self, play: Play, follower: Follower) -> Played:
-        played = Played()
-        with tempfile.TemporaryDirectory(prefix="gpu-runbooks-") as scratch:
-            config = self._configure(Path(scratch), play)
+        played, warm = Played(), self._warm_process()
+        with tempfile.TemporaryDirectory(prefix="play-", dir=warm.folder) as scratch:
+            config = self._configure(warm, Path(scratch), play)
 
             def on_event(event: Mapping[str, Any]) -> bool:
                 # It lists the whole environment, secrets included, and a kill would leave it behind.
@@ -63,14 +63,18 @@ class Playbooks:
     def rejoin(self, key: str, follower: Follower) -> None:
         """A playbook ends with the process that started it."""
 
-    def _configure(self, scratch: Path, play: Play) -> Any:
-        # What lies beside a playbook is found first, so no other copy of the collection can shadow
-        # this one, and the site's own search paths stay as they are.
-        collection = scratch / "collections/ansible_collections/gpu/runbooks"
-        collection.parent.mkdir(parents=True)
-        collection.symlink_to(COLLECTION)
-        shutil.copytree(get_callback_dir(), scratch / "callback_plugins")
-        playbook = Path(shutil.copy(COLLECTION / f"playbooks/{play.playbook}.yml", scratch))
+    def get_ready(self) -> None:
+        self._warm_process()
+
+    def _warm_process(self) -> WarmProcess:
+        with self._replacing:
+            site = Fingerprint.of(self.settings)
+            if not (self._warm and self._warm.is_good_for(site)):
+                inventory = self.settings.inventory if site.is_static else []
+                self._warm = WarmProcess(ansible.environment(self.settings) | _RUNNERS_OWN, inventory, site)
+            return self._warm
+
+    def _configure(self, warm: WarmProcess, scratch: Path, play: Play) -> Any:
         own = {"runbook_group": self.settings.group, "runbook_rma_dir": str(self.settings.rma_dir)}
         (scratch / "variables.json").write_text(json.dumps({**own, **play.variables}))
         (scratch / "limit").write_text("\n".join(play.nodes))
@@ -79,7 +83,7 @@ class Playbooks:
         config = RunnerConfig(
             private_data_dir=str(scratch),
             project_dir=str(Path.cwd()),
-            playbook=str(playbook),
+            playbook=str(warm.folder / f"{play.playbook}.yml"),
             cmdline=shlex.join([*ansible.arguments(self.settings), *arguments]),
             envvars=environment,
             passwords=dict(_ANSWERS),
@@ -91,5 +95,6 @@ class Playbooks:
         config.prepare()
         for variable in _THE_SITES_OWN:
             del config.env[variable]
-        config.env.update(environment | {"ANSIBLE_STDOUT_CALLBACK": config.env["ANSIBLE_STDOUT_CALLBACK"]})
+        config.env.update(environment | _RUNNERS_OWN)
+        config.command = warm.wrap(config.command)
         return config

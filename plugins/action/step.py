@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import importlib.util
+import importlib
 import os
 import shutil
 import tempfile
@@ -16,6 +16,7 @@ from ansible.plugins.loader import module_utils_loader
 from ..module_utils.base.outcome import Reason, Stop
 from ..module_utils.base.process import ProcessId
 from ..module_utils.repair.ledger import Lease
+from ..plugin_utils.parcel import delivery, packing
 
 
 class ActionModule(ActionBase):
@@ -66,10 +67,7 @@ class ActionModule(ActionBase):
         where = self._task.delegate_to or variables["inventory_hostname"]
         on_node = where == variables["inventory_hostname"]
         try:
-            with tempfile.TemporaryDirectory() as folder:
-                _offer_pynvml(folder)
-                result: dict[str, Any] = self._execute_module(module_args=arguments, task_vars=variables)
-            self._remove_tmp_path(self._connection._shell.tmpdir)
+            result = self._send(arguments, variables)
         except AnsibleConnectionFailure as error:
             reason = Reason.UNREACHABLE if on_node else Reason.SCHEDULER_UNAVAILABLE
             raise Stop(reason, f"{where} cannot be reached ({_one_line(error)}). Check it and run again.") from error
@@ -78,6 +76,19 @@ class ActionModule(ActionBase):
         if result.get("failed") and "stop_reason" not in result:
             said = _one_line(f"{result.get('msg', '')} {result.get('module_stderr', '')}")
             result.update(Stop(Reason.STEP_FAILED, f"The step failed on {where}: {said}. Run doctor.").as_result())
+        return result
+
+    def _send(self, arguments: dict[str, Any], variables: dict[str, Any]) -> dict[str, Any]:
+        pynvml, name = packing.pynvml_file(), self._task.action.rpartition(".")[2]
+        step = getattr(importlib.import_module(f"{packing.PACKAGE}.modules.{name}"), "STEP", None)
+        if step and self._is_pipelining_enabled("new"):
+            return delivery.deliver(self, name, step, arguments, variables)
+        with tempfile.TemporaryDirectory() as folder:
+            # So that Ansible packs it with the module, as ansible.module_utils.pynvml.
+            shutil.copyfile(pynvml, f"{folder}/pynvml.py")
+            module_utils_loader.add_directory(folder)
+            result: dict[str, Any] = self._execute_module(module_args=arguments, task_vars=variables)
+        self._remove_tmp_path(self._connection._shell.tmpdir)
         return result
 
 
@@ -91,15 +102,6 @@ def _is_abandoned(lease: Lease, superseded: str | None) -> bool:
     if lease.owner and lease.owner.is_running():
         return False
     return bool(lease.owner and lease.owner.is_dead()) or bool(superseded and lease.incident == superseded)
-
-
-def _offer_pynvml(folder: str) -> None:
-    """Lets Ansible pack the controller's pynvml with the module, as ansible.module_utils.pynvml."""
-    found = importlib.util.find_spec("pynvml")
-    if not found or not found.origin:
-        raise Stop(Reason.STEP_FAILED, "The controller lacks pynvml. Install nvidia-ml-py beside ansible-core.")
-    shutil.copyfile(found.origin, f"{folder}/pynvml.py")
-    module_utils_loader.add_directory(folder)
 
 
 def _one_line(text: object) -> str:

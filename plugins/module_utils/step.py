@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any, Callable, Mapping
 
-from ansible.module_utils.basic import AnsibleModule
-
 from .base.outcome import Stop
 from .base.settings import Settings
 from .evidence.proof import Level
@@ -56,6 +54,9 @@ class Module:
             return {**stop.as_result(), "run": run.to_dict(), "phase": phase}
 
     def serve(self) -> None:
+        # Here, because a step that comes in a parcel has no Ansible beside it.
+        from ansible.module_utils.basic import AnsibleModule
+
         module = AnsibleModule(argument_spec=self.argument_spec, supports_check_mode=True)
         module.exit_json(**self.answer(module.params, module.check_mode))
 

@@ -65,13 +65,16 @@ def act(run: Run, settings: Settings, parameters: Mapping[str, Any], check_mode:
     return {"changed": False, "go_on": go_on}
 
 
+STEP = Module(
+    "act",
+    act,
+    state={"type": "str", "required": True, "choices": ["unhindered", "issued", "done", "visited"]},
+    summary={"type": "str", "default": "acted"},
+)
+
+
 def main() -> None:
-    Module(
-        "act",
-        act,
-        state={"type": "str", "required": True, "choices": ["unhindered", "issued", "done", "visited"]},
-        summary={"type": "str", "default": "acted"},
-    ).serve()
+    STEP.serve()
 
 
 if __name__ == "__main__":

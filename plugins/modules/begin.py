@@ -74,20 +74,23 @@ def begin(run: Run, settings: Settings, parameters: Mapping[str, Any], check_mod
     return {"changed": False, "snapshot": snapshot.to_dict()}
 
 
+STEP = Module(
+    "precheck",
+    begin,
+    gpu={"type": "str"},
+    take_over={"type": "bool", "default": False},
+    already_fenced={"type": "bool", "default": False},
+    down_after={"type": "float", "default": 60},
+    max_nodes={"type": "int", "default": 1},
+    allow_controller={"type": "bool", "default": False},
+    hooks={"type": "dict"},
+    controller={"type": "dict"},
+    dead_run={"type": "str"},
+)
+
+
 def main() -> None:
-    Module(
-        "precheck",
-        begin,
-        gpu={"type": "str"},
-        take_over={"type": "bool", "default": False},
-        already_fenced={"type": "bool", "default": False},
-        down_after={"type": "float", "default": 60},
-        max_nodes={"type": "int", "default": 1},
-        allow_controller={"type": "bool", "default": False},
-        hooks={"type": "dict"},
-        controller={"type": "dict"},
-        dead_run={"type": "str"},
-    ).serve()
+    STEP.serve()
 
 
 if __name__ == "__main__":

@@ -56,14 +56,17 @@ def act(run: Run, settings: Settings, parameters: Mapping[str, Any], check_mode:
     }
 
 
+STEP = Module(
+    "act",
+    act,
+    how={"type": "str", "default": "restarted"},
+    down_for={"type": "float", "default": 0},
+    controller={"type": "dict"},
+)
+
+
 def main() -> None:
-    Module(
-        "act",
-        act,
-        how={"type": "str", "default": "restarted"},
-        down_for={"type": "float", "default": 0},
-        controller={"type": "dict"},
-    ).serve()
+    STEP.serve()
 
 
 if __name__ == "__main__":

@@ -107,9 +107,11 @@ ansible_facts:
 
 from ..module_utils.schedulers.fence_module import FENCE
 
+STEP = FENCE
+
 
 def main() -> None:
-    FENCE.serve()
+    STEP.serve()
 
 
 if __name__ == "__main__":

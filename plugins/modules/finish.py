@@ -44,8 +44,11 @@ def finish(run: Run, settings: Settings, parameters: Mapping[str, Any], check_mo
     return {"changed": False}
 
 
+STEP = Module("restore", finish, reason={"type": "str", "required": True})
+
+
 def main() -> None:
-    Module("restore", finish, reason={"type": "str", "required": True}).serve()
+    STEP.serve()
 
 
 if __name__ == "__main__":

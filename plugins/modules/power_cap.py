@@ -55,8 +55,11 @@ def act(run: Run, settings: Settings, parameters: Mapping[str, Any], check_mode:
     return {"changed": True, **({} if check_mode else {"snapshot_after": collect.take(settings).to_dict()})}
 
 
+STEP = Module("act", act, percent={"type": "float", "default": 70}, lift={"type": "bool", "default": False})
+
+
 def main() -> None:
-    Module("act", act, percent={"type": "float", "default": 70}, lift={"type": "bool", "default": False}).serve()
+    STEP.serve()
 
 
 if __name__ == "__main__":

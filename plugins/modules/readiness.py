@@ -54,8 +54,11 @@ def ask(run: Run, settings: Settings, parameters: Mapping[str, Any], check_mode:
     return {"changed": False, "readiness": readiness.to_dict()}
 
 
+STEP = Module("spare", ask, trust_node_name={"type": "bool", "default": False}, dead_run={"type": "str"})
+
+
 def main() -> None:
-    Module("spare", ask, trust_node_name={"type": "bool", "default": False}, dead_run={"type": "str"}).serve()
+    STEP.serve()
 
 
 if __name__ == "__main__":

@@ -52,8 +52,11 @@ def act(run: Run, settings: Settings, parameters: Mapping[str, Any], check_mode:
     return {"changed": True, "prepared": snapshot.to_dict()} if snapshot else {"changed": False}
 
 
+STEP = Module("act", act, snapshot={"type": "dict"})
+
+
 def main() -> None:
-    Module("act", act, snapshot={"type": "dict"}).serve()
+    STEP.serve()
 
 
 if __name__ == "__main__":

@@ -61,8 +61,11 @@ def act(run: Run, settings: Settings, parameters: Mapping[str, Any], check_mode:
     return {"changed": True, "plan": plan.to_dict()} if plan else {"changed": False}
 
 
+STEP = Module("act", act, plan={"type": "dict"})
+
+
 def main() -> None:
-    Module("act", act, plan={"type": "dict"}).serve()
+    STEP.serve()
 
 
 if __name__ == "__main__":

@@ -55,10 +55,11 @@ def act(run: Run, settings: Settings, parameters: Mapping[str, Any], check_mode:
     return {"changed": True, "go_on": True}
 
 
+STEP = Module("act", act, state={"type": "str", "required": True, "choices": ["prepared", "rebooting", "losing_power"]})
+
+
 def main() -> None:
-    Module(
-        "act", act, state={"type": "str", "required": True, "choices": ["prepared", "rebooting", "losing_power"]}
-    ).serve()
+    STEP.serve()
 
 
 if __name__ == "__main__":

@@ -55,8 +55,11 @@ def act(run: Run, settings: Settings, parameters: Mapping[str, Any], check_mode:
     return {"changed": True, "path": str(bundle), "missing": missing, "history": book.to_dict()["attempts"]}
 
 
+STEP = Module("evidence", act)
+
+
 def main() -> None:
-    Module("evidence", act).serve()
+    STEP.serve()
 
 
 if __name__ == "__main__":

@@ -55,8 +55,11 @@ def look(run: Run, settings: Settings, parameters: Mapping[str, Any], check_mode
     return {"changed": False, "snapshot": snapshot.to_dict(), "diagnosis": run.to_dict()["diagnosis"]}
 
 
+STEP = Module("investigate", look, dead_run={"type": "str"})
+
+
 def main() -> None:
-    Module("investigate", look, dead_run={"type": "str"}).serve()
+    STEP.serve()
 
 
 if __name__ == "__main__":

@@ -61,16 +61,19 @@ def soak(run: Run, settings: Settings, parameters: Mapping[str, Any], check_mode
     return {"changed": False, "soak": soaking.soak(run, plan, settings).to_dict()}
 
 
+STEP = Module(
+    "validate",
+    soak,
+    seconds={"type": "float"},
+    peer_percent={"type": "float"},
+    nccl_test={"type": "str"},
+    nccl_required={"type": "bool"},
+    nccl_timeout={"type": "float"},
+)
+
+
 def main() -> None:
-    Module(
-        "validate",
-        soak,
-        seconds={"type": "float"},
-        peer_percent={"type": "float"},
-        nccl_test={"type": "str"},
-        nccl_required={"type": "bool"},
-        nccl_timeout={"type": "float"},
-    ).serve()
+    STEP.serve()
 
 
 if __name__ == "__main__":

@@ -70,9 +70,11 @@ ansible_facts:
 
 from ..module_utils.schedulers.spare_module import SPARE
 
+STEP = SPARE
+
 
 def main() -> None:
-    SPARE.serve()
+    STEP.serve()
 
 
 if __name__ == "__main__":

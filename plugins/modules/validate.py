@@ -55,8 +55,11 @@ def prove(run: Run, settings: Settings, parameters: Mapping[str, Any], check_mod
     return {"changed": False, "trials": trials, "snapshot_after": seen.snapshot.to_dict()}
 
 
+STEP = Module("validate", prove, final={"type": "bool", "default": True})
+
+
 def main() -> None:
-    Module("validate", prove, final={"type": "bool", "default": True}).serve()
+    STEP.serve()
 
 
 if __name__ == "__main__":

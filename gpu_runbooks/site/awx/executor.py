@@ -27,6 +27,9 @@ class AwxJobs:
         # By playbook. Otherwise each retry would launch another job that is not the one asked for.
         self._distrusted: dict[str, str] = {}
 
+    def get_ready(self) -> None:
+        """That is AWX's business."""
+
     def run(self, play: Play, follower: Follower) -> Played:
         watch = Watch(follower, self.closing)
         template, launch = self._prepare(play, watch)

@@ -1,0 +1,62 @@
+"""Tells whether what was read of the site's Ansible set-up still holds, without reading it again."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..settings import Settings
+from . import ansible
+
+# With any of these set, files no longer say all that there is to the inventory.
+_OTHER_PLUGINS = re.compile(rb"enable_plugins|inventory_enabled|vars_plugin|vars_enabled", re.IGNORECASE)
+_NAMES_A_PLUGIN = re.compile(rb"""\bplugin["']?\s*:""")
+_VARIABLES = ("group_vars", "host_vars")
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    digest: str
+    # The inventory is plain files, and so stays the same for as long as the digest does.
+    is_static: bool
+
+    @classmethod
+    def of(cls, settings: Settings) -> Fingerprint:
+        environment = ansible.environment(settings)
+        options = repr(sorted(it for it in environment.items() if it[0].startswith("ANSIBLE_"))).encode()
+        usual = (environment.get("ANSIBLE_CONFIG", ""), ".", "~/.ansible.cfg", "/etc/ansible")
+        configs = [it / "ansible.cfg" if it.is_dir() else it for it in (Path(name).expanduser() for name in usual)]
+        try:
+            options += b"".join(bytes(it.absolute()) + it.read_bytes() for it in configs if it.is_file())
+            sources = [file for source in settings.inventory for file in _files(source, skipping=_VARIABLES)]
+            homes = [source if source.is_dir() else source.parent for source in settings.inventory]
+            variables = [file for home in homes for name in _VARIABLES for file in _files(home / name)]
+            stamps = repr([(file, _stamp(file)) for file in (*sources, *variables)]).encode()
+            is_static = bool(sources) and not _OTHER_PLUGINS.search(options) and all(map(_is_plain, sources))
+        except OSError:
+            # Ansible will say what it cannot read.
+            return cls(os.urandom(16).hex(), is_static=False)
+        return cls(hashlib.sha256(options + stamps * is_static).hexdigest(), is_static)
+
+
+def _files(path: Path, skipping: tuple[str, ...] = ()) -> Iterator[str]:
+    if path.is_file():
+        yield str(path)
+    for folder, folders, names in os.walk(path, followlinks=True):
+        folders[:] = sorted(name for name in folders if name not in skipping and not name.startswith("."))
+        yield from (f"{folder}/{name}" for name in sorted(names) if not name.startswith("."))
+
+
+def _stamp(file: str) -> tuple[int, ...]:
+    status = Path(file).stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _is_plain(file: str) -> bool:
+    """Neither a script nor a plugin's settings. Vault could hide either."""
+    content = Path(file).read_bytes()
+    return not (os.access(file, os.X_OK) or content.startswith(b"$ANSIBLE_VAULT") or _NAMES_A_PLUGIN.search(content))

@@ -1,0 +1,55 @@
+"""Runs on the node: imports a step from the parcel, with no file, and prints its result."""
+
+from __future__ import annotations
+
+import binascii
+import gc
+import importlib
+import importlib.util
+import json
+import marshal
+import sys
+import zlib
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Mapping, Sequence
+
+
+class Importer:
+    def __init__(self, magic: bytes, files: Mapping[str, Sequence[bytes]]) -> None:
+        """files has each module's source and its bytecode, which is for the Python that has this magic number."""
+        self._files = files
+        self._can_use_bytecode = magic == importlib.util.MAGIC_NUMBER
+        self._packages = {name[:end] for name in files for end, letter in enumerate(name) if letter == "."}
+
+    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
+        if name in self._files or name in self._packages:
+            return ModuleSpec(name, self, is_package=name in self._packages)  # type: ignore[arg-type]
+        return None
+
+    def create_module(self, spec: ModuleSpec) -> None: ...
+
+    def exec_module(self, module: ModuleType) -> None:
+        if module.__name__ in self._packages:
+            return
+        source, bytecode = self._files[module.__name__]
+        if self._can_use_bytecode:
+            exec(marshal.loads(_unpacked(bytecode)), vars(module))
+        else:
+            exec(compile(_unpacked(source), module.__name__, "exec", dont_inherit=True), vars(module))
+
+
+def perform(importer: Importer, request: str) -> None:
+    module, parameters, check_mode = json.loads(request)
+    sys.meta_path.insert(0, importer)  # type: ignore[arg-type]
+    # Importing makes many objects and no garbage.
+    gc.disable()
+    step = importlib.import_module(module).STEP
+    gc.freeze()
+    gc.enable()
+    # On a line of its own, whatever a login has printed.
+    print(f"\n{json.dumps({'result': step.answer(parameters, check_mode)})}")
+
+
+def _unpacked(data: bytes) -> bytes:
+    return zlib.decompress(binascii.a2b_base64(data))
