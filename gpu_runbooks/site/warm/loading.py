@@ -26,7 +26,6 @@ _PLUGINS = {
     plugins.lookup_loader: ("env", "items"),
     plugins.shell_loader: ("sh",),
     plugins.strategy_loader: ("linear",),
-    plugins.vars_loader: ("host_group_vars",),
 }
 
 
