@@ -154,7 +154,9 @@ class Lab:
             f'[ "${{boots:-0}}" = 0 ] || ! mkdir {quote(str(folder))}/boot-"$boots" 2>/dev/null || reachable=no',
             f'[ "$reachable" = yes ] || {{ echo {quote(refusal)} >&2; exit 255; }}',
             f"cd {quote(str(root / 'root'))} || exit 255",
-            f'exec env -i LANG=C.UTF-8 {environment} /bin/sh -c "$command"',
+            f'env -i LANG=C.UTF-8 {environment} /bin/sh -c "$command"',
+            "# A command that was killed is a connection that was lost.",
+            "exit $(($? == 137 ? 255 : $?))",
         )
 
     def _write_settings(self, scheduler: Scheduler) -> None:

@@ -33,12 +33,15 @@ class Service:
         self.client = httpx.Client(base_url=self.url, headers=headers, verify=trust or True, timeout=60)
 
     def start(self):
+        self.launch()
+        until(self._answers)
+
+    def launch(self):
         environment = {**os.environ, "GPU_RUNBOOKS_TOKEN": TOKEN}
         with self.log.open("a") as log:
             self.process = subprocess.Popen(
                 self.argv, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log
             )
-        until(self._answers)
 
     def kill(self):
         self.process.kill()

@@ -6,7 +6,6 @@ import contextlib
 import fcntl
 import json
 import os
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -39,7 +38,7 @@ def change(folder: Path) -> Iterator[Machine]:
 
 def save(folder: Path, machine: Machine) -> None:
     _write(folder / "state.json", json.dumps(machine, default=vars))
-    _write(folder / "reachable", f"{'yes' if machine.reachable else 'no'} {machine.boots}\n")
+    _write(folder / "reachable", f"{'yes' if machine.reachable and not machine.is_cut_off else 'no'} {machine.boots}\n")
     root = folder / "root"
     ring = list(enumerate(machine.kernel_log))[machine.overwritten :]
     files = {
@@ -61,7 +60,7 @@ def save(folder: Path, machine: Machine) -> None:
         _draw_device(root, switch, "0x068000", "nvidia-nvswitch", 2)
     holders = {process.pid: process for process in machine.holders}
     for pid in _shown_pids(folder) - set(holders):
-        shutil.rmtree(root / f"proc/{pid}")
+        _erase_process(root / f"proc/{pid}")
     for process in holders.values():
         _draw_process(root / f"proc/{process.pid}", process)
 
@@ -88,6 +87,12 @@ def _draw_process(entry: Path, process: Process) -> None:
     for name, minor in wanted.items():
         # Relative, so that following the link never leaves the lab.
         _link(entry / "fd" / name, f"../../../dev/nvidia{minor}")
+
+
+def _erase_process(entry: Path) -> None:
+    import shutil  # Here, because most programs end no process and would pay for it.
+
+    shutil.rmtree(entry)
 
 
 def _link(link: Path, target: str) -> None:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import time
-import uuid
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 FABRIC_MANAGER, DCGM, EXPORTER = "nvidia-fabricmanager", "nvidia-dcgm", "dcgm-exporter"
@@ -19,6 +19,8 @@ GSP_TIMEOUT = (
     "pid=4242, name=python, Timeout after 6s of waiting for RPC response from GPU GSP! "
     "Expected function 76 (GSP_RM_CONTROL) (0x20802a02 0x8)."
 )
+# Every stand-in program imports this module, and the uuid module is slow to load.
+_NEW_UUID = Path("/proc/sys/kernel/random/uuid")
 
 
 @dataclass
@@ -148,6 +150,8 @@ class Machine:
     driver_on_disk: str = "580.105.08"
     driver_hangs: bool = False
     reachable: bool = True
+    # Only SSH fails: the node runs on, and the scheduler hears from it.
+    is_cut_off: bool = False
     can_reset: bool = True
     reboot_hangs: bool = False
     seems_off: bool = False
@@ -222,7 +226,7 @@ class Machine:
         if self.reboot_hangs and not cold:
             self.reachable = False
             return
-        self.boot_id, self.booted_at, self.boots = str(uuid.uuid4()), time.time(), self.boots + 1
+        self.boot_id, self.booted_at, self.boots = _NEW_UUID.read_text().strip(), time.time(), self.boots + 1
         self.kernel_log, self.overwritten, self.modules = [], 0, list(MODULES)
         self.reachable, self.driver_hangs, self.driver_is_pinned, self.switch_failed = True, False, False, False
         self.services = {unit: "inactive" if state == "inactive" else "active" for unit, state in self.services.items()}

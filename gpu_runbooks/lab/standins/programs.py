@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from . import dcgmi, disk, ipmitool, nccl_tests, nvidia_smi, slurm, system
+from . import dcgmi, disk, ipmitool, journal, logins, nccl_tests, nvidia_smi, slurm, system
 from .machine import Machine
 from .refusal import Refusal
 
@@ -27,13 +27,9 @@ _ON_NODE: dict[str, Callable[[Machine, list[str]], str]] = {
     "systemctl": system.systemctl,
     "wall": system.wall,
 }
-_ON_CONTROLLER = {
-    "ipmitool": ipmitool.main,
-    "scancel": slurm.scancel,
-    "scontrol": slurm.scontrol,
-    "squeue": slurm.squeue,
-}
-NAMES = (*_ON_NODE, *_ON_CONTROLLER)
+_OF_SLURM = {"scancel": slurm.scancel, "scontrol": slurm.scontrol, "squeue": slurm.squeue}
+_PROGRAMS = {**_ON_NODE, **_OF_SLURM, "ipmitool": ipmitool.main}
+NAMES = tuple(_PROGRAMS)
 
 
 def main(lab: str, name: str, *arguments: str) -> None:
@@ -47,16 +43,25 @@ def main(lab: str, name: str, *arguments: str) -> None:
 def execute(lab: Path, name: str, *arguments: str) -> str:
     if name == "scontrol" and arguments[-1] in slurm.FOR_EVERY_NODE:
         return slurm.every_node(lab, arguments)
-    find = ipmitool.node_folder if name == "ipmitool" else slurm.node_folder
-    folder = find(lab, arguments) if name in _ON_CONTROLLER else disk.own_folder()
-    line = " ".join((name, *arguments))
-    _misbehave(disk.load(folder), line)
-    with disk.change(folder) as machine:
-        before = repr(machine)
-        output = {**_ON_NODE, **_ON_CONTROLLER}[name](machine, list(arguments))
-        if repr(machine) != before:
-            machine.commands.append(line)
+    folder, line = _node_folder(lab, name, arguments), " ".join((name, *arguments))
+    with journal.observed(folder, line):
+        if name in _OF_SLURM:
+            slurm.require_controller(lab)
+        _misbehave(disk.load(folder), line)
+        with disk.change(folder) as machine, journal.entry(folder, machine, line):
+            before, boot = repr(machine), (machine.boots, machine.reachable)
+            output = _PROGRAMS[name](machine, list(arguments))
+            if repr(machine) != before:
+                machine.commands.append(line)
+        if (machine.boots, machine.reachable) != boot:
+            logins.end_all(folder)
     return output
+
+
+def _node_folder(lab: Path, name: str, arguments: Sequence[str]) -> Path:
+    if name in _ON_NODE:
+        return disk.own_folder()
+    return slurm.node_folder(lab, arguments) if name in _OF_SLURM else ipmitool.node_folder(lab, arguments)
 
 
 def _misbehave(machine: Machine, line: str) -> None:

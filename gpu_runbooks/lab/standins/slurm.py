@@ -14,6 +14,16 @@ from .refusal import Refusal
 FOR_EVERY_NODE = ("node", "reconfigure")
 
 
+def outage_file(lab: Path) -> Path:
+    """While this exists, slurmctld is down."""
+    return lab / "slurmctld-is-down"
+
+
+def require_controller(lab: Path) -> None:
+    if outage_file(lab).exists():
+        raise Refusal(1, "slurm_load_node error: Unable to contact slurm controller (connect failure)")
+
+
 def every_node(lab: Path, arguments: Sequence[str]) -> str:
     folders = sorted((lab / "nodes").iterdir()) if "show" in arguments else []
     return "".join(_show(disk.load(folder)) for folder in folders)

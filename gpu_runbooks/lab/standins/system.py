@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gzip
 import json
 import math
 from pathlib import Path
@@ -96,5 +95,7 @@ def logger(machine: Machine, arguments: list[str]) -> str:
 
 
 def bug_report(machine: Machine, arguments: list[str]) -> str:
+    import gzip  # Here, because every other program would pay for it.
+
     Path(f"{arguments[-1]}.gz").write_bytes(gzip.compress(dmesg(machine, []).encode()))
     return ""

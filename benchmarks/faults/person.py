@@ -1,0 +1,76 @@
+"""What people do to a node. The journal has it as theirs."""
+
+import contextlib
+import subprocess
+import time
+from collections.abc import Iterator
+
+from gpu_runbooks.lab.faults import admin_drain, long_job
+from gpu_runbooks.lab.fleet import Lab
+from gpu_runbooks.lab.standins import disk, journal
+from gpu_runbooks.lab.standins.machine import Machine
+from tests.support.commands import SCRIPTS, playbook_argv
+
+from .judge import INSPECTION
+from .site import Site
+
+# How a run by hand ends if it tells the person to run it again.
+_TRY_AGAIN = (
+    "scheduler_unavailable",
+    "unreachable",
+    "ledger_unusable",
+    "step_failed",
+    "no_outcome",
+    "jobs_running",
+    "could_not_check",
+)
+_TRIES, _PAUSE_SECONDS = 6, 10
+
+
+def drain(lab: Lab, node: str) -> bool:
+    with _at(lab, node, "drain") as machine:
+        admin_drain(machine, machine.gpus[0])
+    return True
+
+
+def undrain(lab: Lab, node: str) -> bool:
+    """A job from the queue starts at once."""
+    with _at(lab, node, "undrain") as machine:
+        was_fenced, machine.drain_reason = machine.drain_reason is not None, None
+        if was_fenced and machine.reachable and not machine.processes:
+            long_job(machine, machine.gpus[0])
+    return was_fenced
+
+
+def inspect_and_return(lab: Lab, node: str) -> None:
+    """Puts on record how the node was left, and frees its place in the budget."""
+    with _at(lab, node, INSPECTION) as machine:
+        machine.drain_reason, machine.reachable = None, True
+
+
+def run_command(site: Site, node: str) -> None:
+    argv = [SCRIPTS / "gpu-runbooks", "--config", site.lab.config, "run", "-", "--yes", "--json"]
+    _until_it_ends(site, node, argv, f"node: {node}")
+
+
+def run_playbook(site: Site, node: str) -> None:
+    argv = playbook_argv(site.lab, "remediate", "--extra-vars=runbook_allow_reboot=true", limit=node)
+    _until_it_ends(site, node, argv)
+
+
+def _until_it_ends(site: Site, node: str, argv: list[object], stdin: str = "") -> None:
+    """After a kill or an outage the manual says to run the same command again."""
+    for _ in range(_TRIES):
+        done = subprocess.run(list(map(str, argv)), input=stdin, capture_output=True, text=True)
+        with (site.lab.node(node) / "by-hand.log").open("a") as log:
+            log.write(done.stdout + done.stderr)
+        if done.returncode >= 0 and not any(reason in done.stdout[-2000:] for reason in _TRY_AGAIN):
+            return
+        time.sleep(_PAUSE_SECONDS)
+
+
+@contextlib.contextmanager
+def _at(lab: Lab, node: str, what: str) -> Iterator[Machine]:
+    folder = lab.node(node)
+    with disk.change(folder) as machine, journal.entry(folder, machine, what, by_person=True):
+        yield machine

@@ -1,0 +1,54 @@
+"""What a lab tells of each command: a line in its journal, and a word to an observer. Both are off until asked for."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from .machine import Machine
+
+JOURNAL, OBSERVER = "journal.jsonl", "observer.socket"
+
+
+@contextlib.contextmanager
+def entry(folder: Path, machine: Machine, command: str, *, by_person: bool = False) -> Iterator[None]:
+    """If the lab has a journal, adds the command and the state that it met. One that is refused is left out."""
+    met = {
+        "drain_reason": machine.drain_reason,
+        "working": [process.pid for process in machine.processes],
+        "healthy": machine.healthy,
+        "stopped": [unit for unit, state in machine.services.items() if state == "inactive"],
+    }
+    commands, actions = len(machine.commands), len(machine.actions)
+    yield
+    journal = folder.parents[1] / JOURNAL
+    if journal.exists():
+        about = {"at": time.time(), "node": machine.name, "command": command, "by_person": by_person}
+        effect = {"changed": len(machine.commands) > commands, "actions": machine.actions[actions:]}
+        line = {**about, "caller": os.getppid(), **met, **effect, "new_drain_reason": machine.drain_reason}
+        with journal.open("ab", buffering=0) as stream:
+            stream.write(f"{json.dumps(line)}\n".encode())
+
+
+@contextlib.contextmanager
+def observed(folder: Path, command: str) -> Iterator[None]:
+    """If someone listens on the lab's socket, the command waits for them before it starts and before it returns."""
+    _wait_for_observer(folder, command, "before")
+    yield
+    _wait_for_observer(folder, command, "after")
+
+
+def _wait_for_observer(folder: Path, command: str, moment: str) -> None:
+    address = folder.parents[1] / OBSERVER
+    if address.exists():
+        import socket  # Here, because a lab without an observer would pay for it.
+
+        call = {"node": folder.name, "command": command, "moment": moment, "pid": os.getpid()}
+        with socket.socket(socket.AF_UNIX) as observer:
+            observer.connect(str(address))
+            observer.sendall(f"{json.dumps(call)}\n".encode())
+            observer.recv(1)
