@@ -169,7 +169,7 @@ def _out_of_service(entries: Sequence[Entry]) -> Iterator[int]:
 
 
 def _in_repair(entries: Sequence[Entry]) -> Iterator[int]:
-    """At each entry, how many nodes are between the first and the last write to the fence by one of the runner's runs."""
+    """At each entry, on how many nodes a run of the runner is between its first and last write to the fence."""
     runs = [_runners_run(it.new_drain_reason or it.drain_reason) if it.writes_the_fence else None for it in entries]
     last_write = {run: index for index, run in enumerate(runs)}
     busy_until: dict[str, int] = {}
