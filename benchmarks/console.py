@@ -19,9 +19,9 @@ NODES, RACK_SIZE, INCIDENTS, UNRESOLVED, RUNS = 10_000, 20, 100_000, 100, 5
 PAGES = ("", "nodes", "incidents", "incidents?state=cancelled", "incidents/1", "nodes/n7", "search?q=n99")
 
 
-def multiply(fleet: Fleet) -> None:
+def multiply(store: Store) -> None:
     """Copies the first incident, with all of its rows, over the past year and the fleet."""
-    with fleet.store.writing() as books:
+    with store.writing() as books:
         connection = books.incidents.connection
         start = connection.scalar(select(func.max(tables.incidents.c.id))) + 1
         numbers = range(start, INCIDENTS + 1)
@@ -44,7 +44,7 @@ def measure(folder: Path) -> None:
     fleet = fleet_with_tokens(partial(Fleet, store), nodes=NODES, rack_size=RACK_SIZE, fleet=limits, state_dir=folder)
     fleet.break_and_work("n1")
     fleet.break_and_work(*(f"n{number}" for number in range(2, NODES, NODES // UNRESOLVED)), needs=REBOOT)
-    multiply(fleet)
+    multiply(store)
     with console_of(fleet) as visit:
         visit.sign_in()
         for page in (*PAGES, "risk", "report.html"):

@@ -17,6 +17,7 @@ from ..errors import BadInput
 from . import platforms
 from .faults import FAULTS
 from .platforms import Platform
+from .shortcuts import shortcut
 from .standins import disk, ipmitool, programs
 from .standins.machine import Machine
 
@@ -118,15 +119,22 @@ class Lab:
         binaries, packages = self.folder / "bin", self.folder / "lib"
         binaries.mkdir(parents=True)
         packages.mkdir()
-        # Only this package, and the interpreter without its virtual environment: a node has no pip.
+        # Only this package, and an environment with no other: a node has no pip.
+        interpreter, real = self.folder / "python/bin/python3", Path(sys.executable).resolve()
+        interpreter.parent.mkdir(parents=True)
+        interpreter.symlink_to(real)
+        (self.folder / "python/pyvenv.cfg").write_text(f"home = {real.parent}\ninclude-system-site-packages = false\n")
         (packages / "gpu_runbooks").symlink_to(Path(__file__).parents[1])
         (packages / "sitecustomize.py").write_text("from gpu_runbooks.lab.standins import loader\n\nloader.install()\n")
         py_compile.compile(str(packages / "sitecustomize.py"))  # Now, so that a dry run leaves no trace.
-        python = f"PYTHONPATH={quote(str(packages))} exec {quote(str(Path(sys.executable).resolve()))} -P"
+        python = f"PYTHONPATH={quote(str(packages))} exec {quote(str(interpreter))} -P"
         _script(binaries / "python3", f'{python} -s "$@"')
-        start = quote("import sys; from gpu_runbooks.lab.standins.programs import main; main(*sys.argv[1:])")
+        start = quote(
+            "import gc, sys; gc.disable(); from gpu_runbooks.lab.standins.programs import main; main(*sys.argv[1:])"
+        )
         for name in programs.NAMES:
-            _script(binaries / name, f'{python} -S -c {start} {quote(str(self.folder))} {name} "$@"')
+            long_way = f'{python} -S -c {start} {quote(str(self.folder))} {name} "$@"'
+            _script(binaries / name, *shortcut(self.folder, name), long_way)
         for name in _HARMLESS_PROGRAMS.split():
             (binaries / name).symlink_to(shutil.which(name) or name)
 

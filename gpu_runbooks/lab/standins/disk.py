@@ -37,7 +37,16 @@ def change(folder: Path) -> Iterator[Machine]:
 
 
 def save(folder: Path, machine: Machine) -> None:
+    from . import answers  # Here, because the programs that give them import this module.
+
+    drawn = {folder / "answers" / name: text for name, text in answers.of(machine).items()}
+    # First, so that a kill leaves none that is out of date.
+    for file in folder.glob("answers/*"):
+        if drawn.get(file) != file.read_text():
+            file.unlink()
     _write(folder / "state.json", json.dumps(machine, default=vars))
+    for file, text in drawn.items():
+        _write(file, text)
     _write(folder / "reachable", f"{'yes' if machine.reachable and not machine.is_cut_off else 'no'} {machine.boots}\n")
     root = folder / "root"
     ring = list(enumerate(machine.kernel_log))[machine.overwritten :]

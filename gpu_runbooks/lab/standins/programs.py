@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -33,11 +34,15 @@ NAMES = tuple(_PROGRAMS)
 
 
 def main(lab: str, name: str, *arguments: str) -> None:
+    status = 0
     try:
         sys.stdout.write(execute(Path(lab), name, *arguments))
     except Refusal as refusal:
         print(refusal.text, file=sys.stdout if name in ("nvidia-smi", "dcgmi", "all_reduce_perf") else sys.stderr)
-        sys.exit(refusal.status)
+        status = refusal.status
+    sys.stdout.flush()
+    # Python's own way out takes as long as the work.
+    os._exit(status)
 
 
 def execute(lab: Path, name: str, *arguments: str) -> str:

@@ -16,17 +16,10 @@ from ansible.plugins import loader as plugins
 from ansible.utils.collection_loader import AnsibleCollectionConfig
 
 _OURS = "ansible_collections.gpu.runbooks.plugins"
-# Each task's worker would otherwise import those that it uses, and forget them.
-_PLUGINS = {
-    plugins.action_loader: ("debug", "include_vars", "normal", "set_fact", "set_stats", "validate_argument_spec"),
-    plugins.become_loader: ("sudo",),
-    plugins.cache_loader: ("memory",),
-    plugins.callback_loader: ("default",),
-    plugins.connection_loader: ("local", "ssh"),
-    plugins.lookup_loader: ("env", "items"),
-    plugins.shell_loader: ("sh",),
-    plugins.strategy_loader: ("linear",),
-}
+# Each playbook, or each of its tasks, would otherwise import these and forget them.
+_ACTIONS = ("debug", "normal", "set_fact", "set_stats", "validate_argument_spec")
+_KINDS = (plugins.become_loader, plugins.callback_loader, plugins.connection_loader, plugins.shell_loader)
+_MODULES = ("multiprocessing.popen_fork", "multiprocessing.synchronize")
 
 
 def load(folder: str, inventory: Sequence[str]) -> None:
@@ -34,10 +27,7 @@ def load(folder: str, inventory: Sequence[str]) -> None:
     # It may be called only once.
     cli.init_plugin_loader = lambda *_: None
     AnsibleCollectionConfig.playbook_paths = [folder]
-    for loader, names in _PLUGINS.items():
-        for name in names:
-            loader.get(name, class_only=True)
-            loader.get(f"ansible.builtin.{name}", class_only=True)
+    _load_ansibles_own()
     _load_the_collection(Path(folder, "collections", *_OURS.split(".")))
     # If that fails, as without a Vault password, each playbook reads the inventory for itself.
     with suppress(AnsibleError):
@@ -51,6 +41,18 @@ def play(command: Sequence[str]) -> int:
     except SystemExit as ended:
         return int(ended.code or 0)
     return 0
+
+
+def _load_ansibles_own() -> None:
+    for name in _MODULES:
+        importlib.import_module(name)
+    for name in _ACTIONS:
+        plugins.action_loader.get(f"ansible.builtin.{name}", class_only=True)
+    plugins.strategy_loader.get("linear", class_only=True)
+    for kind in _KINDS:
+        list(kind.all(class_only=True))
+    plugins.filter_loader.get("default")
+    plugins.test_loader.get("defined")
 
 
 def _load_the_collection(folder: Path) -> None:

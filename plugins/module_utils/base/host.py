@@ -13,6 +13,8 @@ from typing import Callable, Sequence, TypeVar
 
 T = TypeVar("T")
 
+# Between looks at a child. A repair waits for dozens in a row, and Popen.wait sleeps up to 50 ms.
+CHILD_PAUSE = 0.003
 _BOOT_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
@@ -92,11 +94,9 @@ def run(argv: Sequence[str], timeout: float, *, keep_open: Sequence[int] = ()) -
             )
         except OSError as error:
             return Command(argv, 127, "", error.strerror or "")
-        try:
-            status: int | None = child.wait(timeout)
-        except subprocess.TimeoutExpired:
+        status = poll(child.poll, lambda ended: ended is not None, timeout, longest_pause=CHILD_PAUSE)
+        if status is None:
             child.kill()
-            status = None
         output.seek(0)
         errors.seek(0)
         return Command(argv, status, output.read(), errors.read(), child.pid)

@@ -77,7 +77,7 @@ class Probe(Generic[T]):
             os._exit(1)
 
     def _ends_within(self, seconds: float) -> bool:
-        return host.poll(self._has_ended, bool, seconds, longest_pause=0.02)
+        return host.poll(self._has_ended, bool, seconds, longest_pause=host.CHILD_PAUSE)
 
     def _has_ended(self) -> bool:
         if self._status is None:

@@ -1,0 +1,52 @@
+"""10,000 different alerts about 20 faulty nodes, against 20 about the same."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from sqlalchemy import func, select
+
+from gpu_runbooks.settings import load
+from gpu_runbooks.store import tables
+from gpu_runbooks.store.database import Store
+
+from . import bench
+
+NODES, ALERTS, SENDERS = 20, 10_000, 8
+
+
+def measure(folder: Path) -> None:
+    few = _send(folder / "few", NODES, 1)
+    for per_body in (100, 1):
+        runs = _send(folder / f"by-{per_body}", ALERTS, per_body)
+        bench.judged("Ansible runs, to those for 20 alerts", runs / few, 1)
+
+
+def _send(folder: Path, alerts: int, per_body: int) -> int:
+    """Gives the number of playbooks."""
+    lab = bench.new_lab(folder, NODES)
+    nodes = lab.names
+    for node in nodes:
+        lab.inject(node, "xid119")
+    each = [bench.alert(lab, nodes[number % NODES], number)["alerts"][0] for number in range(alerts)]
+    bodies = [{"version": "4", "alerts": each[start : start + per_body]} for start in range(0, alerts, per_body)]
+    with bench.ours(lab) as service, ThreadPoolExecutor(SENDERS) as senders:
+        began, slowest = time.perf_counter(), 0.0
+        answers = [senders.submit(service.send, body) for body in bodies]
+        while not answers[-1].done():
+            slowest = max(slowest, service.client.get("/healthz").raise_for_status().elapsed.total_seconds())
+            time.sleep(0.1)
+        accepted = sum(answer.result()["stored"] for answer in answers)
+        sent_in = time.perf_counter() - began
+        states = service.until_settled()
+    with Store.of(load(lab.config)).engine.connect() as connection:
+        stored, runs = (
+            connection.scalar(select(func.count()).select_from(it)) for it in (tables.signals, tables.attempts)
+        )
+    resets = sum(len(truth["actions"]) for truth in lab.show().values())
+    print(
+        f"  {alerts:,} alerts, {per_body} a request: {accepted:,} accepted in {sent_in:.1f} s, {stored:,} stored; "
+        f"slowest /healthz {slowest:.2f} s; {len(states)} incidents, {states.count('recovered')} recovered; "
+        f"{resets} resets, {runs} Ansible runs"
+    )
+    return runs

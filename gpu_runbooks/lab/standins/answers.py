@@ -1,0 +1,32 @@
+"""The usual queries' answers, drawn ahead as files. Real programs answer these far sooner than Python starts."""
+
+from __future__ import annotations
+
+import contextlib
+
+from . import dcgmi, nvidia_smi, slurm, system
+from .machine import Machine
+from .refusal import Refusal
+
+
+def of(machine: Machine) -> dict[str, str]:
+    """None that time alone could change, or that the node is set to withhold."""
+    is_timed = any(gpu.rising for gpu in machine.gpus) or any(
+        it.ends_after_fence is not None for it in machine.processes
+    )
+    if is_timed or machine.delays or machine.refusals or machine.driver_hangs:
+        return {}
+    queries = {
+        "report": (nvidia_smi.main, "-q -x"),
+        "journal": (system.journalctl, ""),
+        "version": (system.modinfo, ""),
+        "discovery": (dcgmi.main, "discovery -l"),
+        "health": (dcgmi.main, "health -g 2 -c -j"),
+        "node": (slurm.scontrol, "show node"),
+        "jobs": (slurm.squeue, ""),
+    }
+    found = {}
+    for name, (program, arguments) in queries.items():
+        with contextlib.suppress(Refusal):
+            found[name] = program(machine, arguments.split())
+    return found
