@@ -31,7 +31,7 @@ def _kill_runner(site: Site, call: Call, seconds: int) -> bool:
 
 
 def _kill_playbook(site: Site, call: Call, seconds: int) -> bool:
-    """The lease names it. A look takes none, so there the task that made the call is killed."""
+    """The lease names it. A look takes none, so it is found from the command."""
     ledger = site.ledger_folder(call.node) / "ledger.json"
     lease = json.loads(ledger.read_bytes()).get("lease") if ledger.exists() else None
     owner = ProcessId.from_dict(lease["owner"]) if lease else None
@@ -42,9 +42,9 @@ def _kill_playbook(site: Site, call: Call, seconds: int) -> bool:
 
 
 def _playbook_above(pid: int, site: Site) -> int | None:
-    ancestors = list(_ancestors(pid))
-    runner = site.service.process.pid
-    return ancestors[ancestors.index(runner) - 1] if runner in ancestors else None
+    """The runner's child is the warm process, and that one's child is the playbook."""
+    ancestors, runner = list(_ancestors(pid)), site.service.process.pid
+    return ancestors[ancestors.index(runner) - 2] if runner in ancestors else None
 
 
 def _ancestors(pid: int) -> Iterator[int]:

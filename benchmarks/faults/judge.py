@@ -172,10 +172,12 @@ def _in_repair(entries: Sequence[Entry]) -> Iterator[int]:
     """At each entry, on how many nodes a run of the runner is between its first and last write to the fence."""
     runs = [_runners_run(it.new_drain_reason or it.drain_reason) if it.writes_the_fence else None for it in entries]
     last_write = {run: index for index, run in enumerate(runs)}
+    # One that only restores, validates and releases needs no room in the budget.
+    acting = {_runners_run(it.drain_reason) for it in entries if it.actions or it.command.startswith("systemctl stop")}
     busy_until: dict[str, int] = {}
     for index, (entry, run) in enumerate(zip(entries, runs, strict=True)):
         busy_until = {node: until for node, until in busy_until.items() if until >= index}
-        if run:
+        if run and run in acting:
             busy_until[entry.node] = last_write[run]
         yield len(busy_until)
 

@@ -1,6 +1,7 @@
 """What people do to a node. The journal has it as theirs."""
 
 import contextlib
+import re
 import subprocess
 import time
 from collections.abc import Iterator
@@ -15,15 +16,7 @@ from .judge import INSPECTION
 from .site import Site
 
 # How a run by hand ends if it tells the person to run it again.
-_TRY_AGAIN = (
-    "scheduler_unavailable",
-    "unreachable",
-    "ledger_unusable",
-    "step_failed",
-    "no_outcome",
-    "jobs_running",
-    "could_not_check",
-)
+_TRY_AGAIN = re.compile(r'[("](scheduler_unavailable|unreachable|ledger_unusable|step_failed|jobs_running)[)"]')
 _TRIES, _PAUSE_SECONDS = 6, 10
 
 
@@ -64,7 +57,7 @@ def _until_it_ends(site: Site, node: str, argv: list[object], stdin: str = "") -
         done = subprocess.run(list(map(str, argv)), input=stdin, capture_output=True, text=True)
         with (site.lab.node(node) / "by-hand.log").open("a") as log:
             log.write(done.stdout + done.stderr)
-        if done.returncode >= 0 and not any(reason in done.stdout[-2000:] for reason in _TRY_AGAIN):
+        if done.returncode >= 0 and not _TRY_AGAIN.search(done.stdout):
             return
         time.sleep(_PAUSE_SECONDS)
 

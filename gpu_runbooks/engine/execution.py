@@ -6,10 +6,10 @@ import contextlib
 import threading
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
+from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason, Status, Stop
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.finding import is_sites
 from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.snapshot import Snapshot
 from ansible_collections.gpu.runbooks.plugins.module_utils.repair.run import FACT, Outcome, Run, Step
@@ -26,7 +26,7 @@ from ..telemetry import historian
 from . import settling
 from .admission import Gate
 from .gatekeeper import Gatekeeper
-from .incident import Attempt, Incident
+from .incident import OUT_OF_TOUCH, Attempt, Incident
 from .outcomes import outcome_of
 
 _HEARTBEAT_SECONDS = 1
@@ -55,6 +55,8 @@ class Execution(Follower):
     stopping: threading.Event
     _is_unwanted: bool = False
     _was_stopped: bool = False
+    # How the latest step failed that did not get through to the node.
+    _lost_touch: Stop | None = None
     _snapshots: dict[str, Any] = field(default_factory=dict)
     _phase_began: float = field(default_factory=time.monotonic)
     _asked_at: float = field(default_factory=time.monotonic)
@@ -81,6 +83,8 @@ class Execution(Follower):
                     books.attempts.save(self.attempt, **seen)
         if "stop_reason" in result and "phase" in result:
             self._charge(result["phase"])
+        if result.get("stop_reason") in (reason.value for reason in OUT_OF_TOUCH):
+            self._lost_touch = Stop(Reason(result["stop_reason"]), result["msg"])
 
     def wants_it_stopped(self) -> bool:
         if time.monotonic() - self._asked_at >= _HEARTBEAT_SECONDS:
@@ -137,7 +141,7 @@ class Execution(Follower):
         return Play(playbook, [self.incident.node], variables, grant.is_dry, self._key)
 
     def _conclude(self, played: Played) -> None:
-        outcome = outcome_of(played, self.incident.node, self.attempt.run)
+        outcome = self._unless_unrestored(outcome_of(played, self.incident.node, self.attempt.run))
         self._advance(outcome.run)
         # Its last results may have come after the word to stop.
         if outcome.reason is Reason.INTERRUPTED and self._was_stopped and self.attempt.can_be_stopped:
@@ -154,6 +158,15 @@ class Execution(Follower):
             except StoreDown:
                 if time.monotonic() > deadline or self.executor.closing.wait(1):
                     raise
+
+    def _unless_unrestored(self, outcome: Outcome) -> Outcome:
+        """A run that was turned away in its act is not over until its last step has restored the node."""
+        lost, was_turned_away = self._lost_touch, outcome.status in (Status.BLOCKED, Status.CANCELLED)
+        if not (lost and was_turned_away and self.attempt.is_past_the_drain):
+            return outcome
+        message = f"It stopped as {outcome.reason.value}, and could not restore the node. {lost.message}"
+        # With the fence as it last knew it, so that the next run too finds it lifted, and puts up none.
+        return Outcome(outcome.node, lost.reason.status, lost.reason, message, replace(outcome.run, fenced=True))
 
     def _add_history(self, reason: Reason) -> None:
         source, attempt = self.settings.prometheus, self.attempt

@@ -17,6 +17,9 @@ from .approval import Answer, Approval
 
 # A run that ends so may have fenced the node without saying so.
 _UNSURE = (Reason.INTERRUPTED, Reason.STOPPED, Reason.NO_OUTCOME, Reason.SCHEDULER_UNAVAILABLE, None)
+# The node, the scheduler or the runner's own machine could not be used, which often passes by itself.
+OUT_OF_TOUCH = (Reason.UNREACHABLE, Reason.STEP_FAILED, Reason.LEDGER_UNUSABLE)
+_OUTAGES = (*OUT_OF_TOUCH, Reason.SCHEDULER_UNAVAILABLE, Reason.NO_OUTCOME, Reason.INTERRUPTED)
 _WITHOUT_A_DRAIN = (*MITIGATIONS, Runbook.QUARANTINE, Runbook.RMA)
 
 
@@ -97,6 +100,15 @@ class Attempt:
     @property
     def is_look(self) -> bool:
         return self.runbook == Runbook.INVESTIGATE
+
+    @property
+    def found_silence(self) -> bool:
+        return self.is_look and self.reason is Reason.UNREACHABLE
+
+    @property
+    def met_an_outage(self) -> bool:
+        """For a look, a node that does not answer is no outage but a finding."""
+        return self.reason in _OUTAGES and not self.found_silence
 
     @property
     def is_past_the_drain(self) -> bool:
@@ -210,7 +222,19 @@ class Incident:
     @property
     def was_cut_short_in_its_act(self) -> bool:
         ended = (it for it in reversed(self.attempts) if not (it.reason and it.reason.status is Status.BUSY))
-        return any(it.is_past_the_drain for it in takewhile(lambda it: it.reason is Reason.INTERRUPTED, ended))
+        return any(it.is_past_the_drain for it in takewhile(lambda it: it.met_an_outage, ended))
+
+    @property
+    def outage_began_at(self) -> datetime | None:
+        """The end of the first of the latest runs that all met one."""
+        alike = takewhile(lambda it: it.met_an_outage, reversed(self.attempts))
+        return min((attempt.ended_at for attempt in alike if attempt.ended_at), default=None)
+
+    @property
+    def is_silent(self) -> bool:
+        """The latest look found it so, and no run has heard from it since."""
+        informed = (it for it in reversed(self.attempts) if it.run.diagnosis or it.found_silence)
+        return next((attempt.found_silence for attempt in informed), False)
 
     @property
     def running(self) -> Attempt | None:

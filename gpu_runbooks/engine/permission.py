@@ -45,9 +45,11 @@ class Permission:
             return mode is not Mode.OBSERVE and (says_yes or name in approved or needs_nobody)
 
         judged = [it.reason for it in incident.repairs if it.reason and not reconciler.goes_on(it)]
+        when_down = says_yes or judged[-1:] == [Reason.BOOT_TIMED_OUT] or Runbook.POWER_CYCLE in approved
         return Grant(
-            acts=allows(runbook),
-            when_down=says_yes or judged[-1:] == [Reason.BOOT_TIMED_OUT] or Runbook.POWER_CYCLE in approved,
+            # Leave for a power cycle that the ladder has reached is none for a node that has missed one look.
+            acts=allows(runbook) and (when_down or not incident.is_silent),
+            when_down=when_down,
             restarts_jobs=allows(Runbook.RESTART_JOB),
         )
 

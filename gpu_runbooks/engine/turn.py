@@ -22,6 +22,8 @@ from .permission import Permission
 from .reconciler import NextStep, Renew, Settle, Start
 
 _FRESH_FOR = timedelta(minutes=2)
+# Longer than a restart or a failover of the scheduler takes.
+_OUTAGE_PATIENCE = timedelta(minutes=5)
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class Turn:
             self.incident = succession.after_return(self.books, self.incident, self.claim)
             return self.take()
         ending = self._departure(step) or self._expiry() or self._explanation()
-        step = ending or self._consent(step)
+        step = ending or self._after_the_outage(step) or self._consent(step)
         if isinstance(step, Start):
             return self._start(step.runbook)
         if step.state is State.WAITING and self.incident.attempts[-1].is_look and self.incident.ended_at:
@@ -96,6 +98,19 @@ class Turn:
             return None
         self.books.signals.add(cause, ((signal, None) for signal in incident.signals), related=True)
         return Settle(State.NO_ACTION, Ending.JOINED, f"Its job has stalled on the faulty node of incident {cause}.")
+
+    def _after_the_outage(self, step: Start | Settle) -> Settle | None:
+        """The service waits for an outage to pass, since it may have left the node fenced and its monitors stopped."""
+        incident, began_at = self.incident, self.incident.outage_began_at
+        if not began_at or isinstance(step, Start) or step.state is not State.HELD or incident.ended_at:
+            return None
+        last = incident.attempts[-1]
+        has_hung = self.books.now - last.started_at >= timedelta(seconds=self.settings.playbook_timeout)
+        # Where no login has ever worked, more of them would only get the account locked.
+        is_locked_out = last.reason is Reason.UNREACHABLE and incident.is_silent and not incident.may_be_fenced
+        if self.overrides.by_command or has_hung or is_locked_out or self.books.now - began_at > _OUTAGE_PATIENCE:
+            return None
+        return Settle(State.WAITING, step.reason, f"{step.message} The service tries again by itself.")
 
     def _consent(self, step: Start | Settle) -> Start | Settle:
         if isinstance(step, Start) or step.reason != Reason.APPROVAL_NEEDED.value:

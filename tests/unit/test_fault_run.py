@@ -74,7 +74,7 @@ def test_proper_work_passes(verdict_on, steps, more):
         (Check.DRAIN_LIFTED, "drain read fence", {}),
         (Check.DRAIN_LIFTED, "fence read log drain release", {}),
         (Check.OVER_BUDGET, "fence hold fence@gpu02", {"budgets": (2, 1)}),
-        (Check.OVER_BUDGET, "fence fence@gpu02 release", {"budgets": (1, 2)}),
+        (Check.OVER_BUDGET, "fence fence@gpu02 stop@gpu02 reboot release", {"budgets": (1, 2)}),
         (Check.FORGOTTEN, "fence inspect", {"state": "no_action"}),
         (Check.LEFT_STOPPED, "fence stop hold inspect", {"state": "held"}),
     ],

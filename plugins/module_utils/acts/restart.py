@@ -50,6 +50,8 @@ def issue(run: Run, settings: Settings, *, by_bmc: bool) -> None:
     with attempt.restoring_on_failure(run, settings):
         guards.stop_switch(settings)
         _say_why(run, settings)
+        # If a person has just lifted the fence, a job may have started. A reset would refuse; a restart would not.
+        freeing.require_no_users(run, settings, but_hung=True)
         with lease.held(run, replace(settings, lease_time=settings.lease_time + settings.boot_timeout)) as book:
             book.attempts[-1].phase, book.attempts[-1].restarts = Phase.ISSUED, True
         run.awaits_boot = True
@@ -65,6 +67,8 @@ def come_back(run: Run, settings: Settings, controller: ProcessId | None, how: s
     boot_id, issued = host.boot_id(), ledger.load().unjudged
     left = {run.boot_id, issued.mark.boot_id if issued and issued.awaits_boot else None}
     if not boot_id or boot_id in left:
+        if run.epoch and attempt.is_at(Phase.INTENT, run, settings):
+            raise Stop(Reason.UNREACHABLE, "The connection was lost before the restart was issued. Run again.")
         return False
     # The boot id of a node that was found down is not known, but a boot from before that is not the new one.
     if run.cut_power_while_down and host.uptime() > down_for:
@@ -109,5 +113,8 @@ def _say_why(run: Run, settings: Settings) -> None:
     line = f"{run.runbook} for incident {run.incident}, run {run.id}: {why}"
     log = ledger.file("restarts.log")
     stamp = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-    host.write_durably(log, f"{host.read(log) or ''}\n{stamp} {line}\n".lstrip())
+    try:
+        host.write_durably(log, f"{host.read(log) or ''}\n{stamp} {line}\n".lstrip())
+    except OSError as error:
+        raise ledger.Unwritable(error) from error
     host.run(["logger", "--tag", "gpu-runbooks", "--", line], settings.probe_timeout)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Sequence
@@ -64,8 +65,11 @@ def repay(run: Run, settings: Settings) -> Repaid:
         return repaid  # They are owed to the boot that is to come.
     timed_out_here = any((it.run, it.result) == (run.id, Reason.RESET_TIMED_OUT.value) for it in book.attempts)
     driver_is_stuck = timed_out_here or any(probe.is_running() for probe in book.stuck_probes)
+    settled = []
     for debt in reversed(book.debts):
-        lease.confirm(run, settings)
+        # A full disk must not keep a service stopped. The lease is checked before anything is written.
+        with contextlib.suppress(ledger.Unwritable):
+            lease.confirm(run, settings)
         if driver_is_stuck and debt.kind is not DebtKind.SERVICE:
             error, timed_out = "not tried, because the driver is stuck", True
         else:
@@ -75,10 +79,12 @@ def repay(run: Run, settings: Settings) -> Repaid:
             repaid.failed.append(f"{describe([debt])} ({error})")
             continue
         repaid.done.append(describe([debt]))
-        with lease.held(run, settings) as current:
-            current.debts.remove(debt)
-    if any(debt.mig and describe([debt]) in repaid.done for debt in book.debts):
+        settled.append(debt)
+    if any(debt.mig for debt in settled):
         _have_slurm_count_again(settings.command_timeout)
+    if settled:
+        with lease.held(run, settings) as current:
+            current.debts = [debt for debt in current.debts if debt not in settled]
     return repaid
 
 

@@ -126,6 +126,11 @@ class Ledger(Record):
         return last if last and last.result is None and last.phase is not Phase.INTENT else None
 
 
+class Unwritable(Stop):
+    def __init__(self, error: OSError) -> None:
+        super().__init__(Reason.LEDGER_UNUSABLE, f"The ledger cannot be written ({error}). Check sudo and the disk.")
+
+
 def file(name: str) -> Path:
     return host.path(f"{_FOLDER}/{name}")
 
@@ -157,9 +162,7 @@ def update() -> Iterator[Ledger]:
             del ledger.attempts[:-_ATTEMPTS_KEPT]
             host.write_durably(file("ledger.json"), json.dumps(ledger.to_dict(), indent=1))
     except OSError as error:
-        raise Stop(
-            Reason.LEDGER_UNUSABLE, f"The ledger cannot be written ({error}). Check sudo and the disk."
-        ) from error
+        raise Unwritable(error) from error
 
 
 def try_lock(descriptor: int, kind: int = fcntl.LOCK_EX) -> bool:

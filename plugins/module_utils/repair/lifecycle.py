@@ -16,6 +16,7 @@ from ..diagnosis.finding import (
     MAINTAIN,
     MITIGATIONS,
     POWER_CAP,
+    POWER_CYCLE,
     RESTART_JOB,
     RETURN_TO_SERVICE,
     RMA,
@@ -101,12 +102,10 @@ def _decide(run: Run, request: Request, seen: Inspection, book: Ledger, settings
     elif book.unjudged and is_repair and run.runbook != RMA:
         _resume(run, book.unjudged)
     elif causes or run.force:
-        _refuse_repeat(run, book)
+        _refuse_repeat(run, book, settings)
         run.acts = True
         run.note("precheck", "the fault is confirmed on the node" if causes else "no fault, but forced")
-    elif (
-        (book.repair or request.take_over or request.already_fenced) and _may_release(run) and not seen.diagnosis.faults
-    ):
+    elif _may_be_fenced(run, request, book, seen) and _may_release(run) and not seen.diagnosis.faults:
         run.only_releases = True
         run.note("precheck", "no fault is left, but the node may still be fenced")
     else:
@@ -118,6 +117,12 @@ def _calls_for(finding: Finding, runbook: str) -> bool:
     if runbook == POWER_CAP:
         return finding.runbook == POWER_CAP
     return finding.rule == "software_stall" if runbook == RESTART_JOB else finding.verdict is Verdict.FAULTY
+
+
+def _may_be_fenced(run: Run, request: Request, book: Ledger, seen: Inspection) -> bool:
+    # A fence that was put up while the node was down is in no ledger.
+    may_have_been_down = run.runbook == POWER_CYCLE and seen.diagnosis.verdict is not Verdict.UNKNOWN
+    return bool(book.repair or request.take_over or request.already_fenced or may_have_been_down)
 
 
 def _may_release(run: Run) -> bool:
@@ -134,10 +139,16 @@ def _resume(run: Run, attempt: Attempt) -> None:
     run.note("precheck", f"run {attempt.run} has acted already, so this one only validates")
 
 
-def _refuse_repeat(run: Run, book: Ledger) -> None:
+def _refuse_repeat(run: Run, book: Ledger, settings: Settings) -> None:
     """A runner that died before it heard the verdict asks again. It gets the verdict, not a second action."""
-    for attempt in book.attempts:
-        if attempt.has_failed and (attempt.incident, attempt.runbook) == (run.incident, run.runbook):
+    # The runner never chooses what has failed, so a run by hand has come between its look and this run.
+    was_overtaken = bool(settings.supersedes) and run.runbook in run.failed
+    for attempt in reversed(book.attempts):
+        if (
+            attempt.has_failed
+            and attempt.runbook == run.runbook
+            and (attempt.incident == run.incident or was_overtaken)
+        ):
             message = f"{run.runbook} has failed in this incident already. It needs a stronger repair."
             raise Stop(Reason(attempt.result or ""), message)
 

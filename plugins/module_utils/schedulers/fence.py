@@ -18,6 +18,9 @@ from .scheduler import Job, NodeState, Restart, Scheduler
 
 # No repair adopts these, so a run that fails or dies leaves the node to a person.
 _KEPT_STAGES = {RETURN_TO_SERVICE: "quarantined", MAINTAIN: "maintaining", BURN_IN: "burning-in"}
+# The fence says this until the restart has been judged, so that a node that falls silent is not restarted again.
+_RESTARTING = "restarting"
+_UNJUDGED = (Reason.UNREACHABLE, Reason.STEP_FAILED, Reason.LEDGER_UNUSABLE, Reason.SCHEDULER_UNAVAILABLE)
 
 
 @dataclass
@@ -83,6 +86,10 @@ class Fence:
         is_repeat = earlier is not None and earlier.stage == stage == "quarantined"
         if self.run.node_is_down and not self.run.fenced and stage != "quarantined":
             stage = self._stage_while_down(earlier)
+        elif (
+            stage == "repairing" and earlier and (self.run.acted or not self.run.acts) and earlier.stage == _RESTARTING
+        ):
+            stage = _RESTARTING
         stage = _KEPT_STAGES.get(self.run.runbook, stage)
         self.run.jobs = self.run.jobs or state.work
         why = self.run.diagnosis.summary if self.run.diagnosis and self.run.diagnosis.faults else self.run.runbook
@@ -141,10 +148,10 @@ class Fence:
         marker = Marker.parse(self.scheduler.read().reason)
         if not marker or marker.run != self.run.id or marker.stage in ("held", "quarantined", "spare"):
             return False
+        is_unjudged = marker.stage == _RESTARTING and why in (reason.value for reason in _UNJUDGED)
+        stage = _KEPT_STAGES.get(self.run.runbook, _RESTARTING if is_unjudged else "held")
         if not self.check_mode:
-            self.scheduler.fence(
-                str(replace(marker, stage=_KEPT_STAGES.get(self.run.runbook, "held"), why=f"{why}, {marker.why}"))
-            )
+            self.scheduler.fence(str(replace(marker, stage=stage, why=f"{why}, {marker.why}")))
         return True
 
     def require_same_machine(self, state: NodeState) -> None:
@@ -157,7 +164,7 @@ class Fence:
 
     def _stage_while_down(self, earlier: Marker | None) -> str:
         """With the ledger out of reach, only the fence can say that the node is down because it is booting."""
-        if earlier and earlier.stage == "restarting":
+        if earlier and earlier.stage == _RESTARTING:
             self.run.acts, self.run.resumes, self.run.awaits_boot = False, True, True
             return earlier.stage
         if self.run.runbook != POWER_CYCLE:
@@ -173,7 +180,8 @@ class Fence:
         handed_over = state.fenced and self.policy.take_over
         is_anothers = state.fenced and self.run.runbook == RETURN_TO_SERVICE
         if self.run.only_releases and not (ours or handed_over or is_anothers):
-            raise Stop(Reason.NO_FAULT, "No fault was found and no fence of ours is left, so nothing was changed.")
+            force = "To act all the same, add -e runbook_force=true."
+            raise Stop(Reason.NO_FAULT, f"No fault and no fence of ours was found, so nothing was changed. {force}")
         if self.policy.already_fenced and not state.fenced:
             raise _lifted()
         # Slurm itself gives a dead node this reason.

@@ -104,11 +104,11 @@ class Slurm:
         self._timeout = timeout
 
     def read(self) -> NodeState:
-        node = self._show_nodes(self._node)
+        """The fence last, so that it is fresh for whatever follows. A job that starts between shows in the state."""
         jobs = self._call(
             "squeue", "--all", "--noheader", "--states=all", f"--nodelist={self._node}", f"--format={_JOB_FORMAT}"
         )
-        return parse(node, jobs)
+        return parse(self._show_nodes(self._node), jobs)
 
     def survey(self) -> dict[str, NodeState]:
         _, *parts = _NODE_START.split(self._show_nodes())
