@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from dataclasses import asdict, astuple
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.policy import Policy
 
 from .. import documents
-from ..engine.permission import load_checked
+from ..engine.permission import checked
 from ..engine.suggestion import suggest
 from ..intake import body
 from ..settings import Settings, load
+from ..site import remembered
 from ..site.inventory import Inventory
+from ..site.listing import Listing
 from .terminal import Exit, Terminal, read_input, table, text
 
 
 def plan(terminal: Terminal, payload: str, node: str | None) -> Exit:
-    intake, inventory = take(terminal, payload, node, load(terminal.config))
+    intake, inventory = take(terminal, payload, node, load(terminal.config), remembered.listing)
 
     @functools.cache
     def policy_of(node: str) -> Policy:
@@ -29,9 +32,15 @@ def plan(terminal: Terminal, payload: str, node: str | None) -> Exit:
     return Exit.BAD_INPUT if intake.is_bad else Exit.OK
 
 
-def take(terminal: Terminal, payload: str, node: str | None, settings: Settings) -> tuple[body.Intake, Inventory]:
+def take(
+    terminal: Terminal,
+    payload: str,
+    node: str | None,
+    settings: Settings,
+    lister: Callable[[Settings], Listing] = Listing.load,
+) -> tuple[body.Intake, Inventory]:
     document = read_input(payload, "the payload", documents.read)
-    inventory = load_checked(settings)
+    inventory = checked(settings, Inventory.of(lister(settings), settings))
     intake = body.take(document, inventory, settings.node_labels, node)
     for entry in intake.skipped:
         terminal.warn(entry.reason, "error" if entry.is_bad and intake.is_bad else "skipped")

@@ -50,7 +50,10 @@ class Inventory:
 
     @classmethod
     def load(cls, settings: Settings) -> Inventory:
-        listing = Listing.load(settings)
+        return cls.of(Listing.load(settings), settings)
+
+    @classmethod
+    def of(cls, listing: Listing, settings: Settings) -> Inventory:
         aliases = {node: _aliases(listing.own_variables(node)) for node in listing.members(settings.group)}
         if not aliases:
             raise BadInput(f"group: the inventory has no host in {settings.group!r}; check `inventory` and `group`")

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from ansible_runner import Runner, RunnerConfig
+from ptyprocess import PtyProcess
 
 from ..settings import Settings
 from . import ansible
@@ -25,6 +26,9 @@ _THE_SITES_OWN = ("ANSIBLE_HOST_KEY_CHECKING", "ANSIBLE_CALLBACK_PLUGINS")
 _RUNNERS_OWN = {"ANSIBLE_STDOUT_CALLBACK": "awx_display", "ANSIBLE_RETRY_FILES_ENABLED": "False"}
 # Nobody is there to answer, so a prompt fails at once.
 _ANSWERS = {r"continue connecting.*\? $": "no", r"(?i)(password|passphrase)[^\n]*: $": ""}
+
+# It would sleep 0.1 s after each playbook, for a child that ansible-runner has already seen end.
+PtyProcess.delayafterclose = property(lambda _: 0, lambda _, __: None)
 
 
 @dataclass

@@ -52,7 +52,9 @@ def test_the_roles_defaults_are_the_modules():
     expected = {f"runbook_{field.name}": getattr(NodeSettings(), field.name) for field in fields(NodeSettings)}
     expected |= {"runbook_drain_wait": Policy.drain_wait, "runbook_drain_deadline": Policy.drain_deadline}
     assert {name: DEFAULTS[name] for name in expected} == expected
-    assert set(load("roles/runbook/vars/main.yml")["runbook_settings"]) == set(NodeSettings().to_dict())
+    assert set(re.findall(r"(\w+)=runbook_\1\b", load("roles/runbook/vars/main.yml")["runbook_settings"])) == set(
+        NodeSettings().to_dict()
+    )
 
 
 def test_every_reason_code_is_in_the_manual():

@@ -29,7 +29,7 @@ def main(folder: str, *command: str) -> None:
     except OSError:
         has_begun = False
     if not has_begun:
-        # Whatever stopped the warm process, Ansible can now say itself.
+        print("[WARNING]: The warm process has ended, so this playbook starts slowly.", flush=True)
         os.execvp(command[0], command)
     if status := line.recv(1):
         os._exit(status[0])

@@ -8,6 +8,7 @@ import importlib
 import importlib.util
 import json
 import marshal
+import os
 import sys
 import zlib
 from importlib.machinery import ModuleSpec
@@ -41,14 +42,15 @@ class Importer:
 
 def perform(importer: Importer, request: str) -> None:
     module, parameters, check_mode = json.loads(request)
-    sys.meta_path.insert(0, importer)  # type: ignore[arg-type]
+    sys.meta_path.insert(0, importer)
     # Importing makes many objects and no garbage.
     gc.disable()
     step = importlib.import_module(module).STEP
     gc.freeze()
     gc.enable()
     # On a line of its own, whatever a login has printed.
-    print(f"\n{json.dumps({'result': step.answer(parameters, check_mode)})}")
+    print(f"\n{json.dumps({'result': step.answer(parameters, check_mode)})}", flush=True)
+    os._exit(0)
 
 
 def _unpacked(data: bytes) -> bytes:

@@ -60,5 +60,5 @@ def pynvml_file() -> Path:
 
 
 def _packed(name: str, file: Path) -> tuple[bytes, ...]:
-    bytecode = marshal.dumps(SourceFileLoader(name, str(file)).get_code(name))  # type: ignore[arg-type]
+    bytecode = marshal.dumps(SourceFileLoader(name, str(file)).get_code(name))
     return tuple(base64.b64encode(zlib.compress(part, 1)) for part in (file.read_bytes(), bytecode))

@@ -8,20 +8,21 @@
     subject: "{{ runbook_fence_subject | default('') }}"
     scheduler: "{{ runbook_scheduler }}"
     node: "{{ runbook_scheduler_node }}"
-    policy:
-      adopt: "{{ runbook_adopt_reasons }}"
-      take_over: "{{ runbook_take_over }}"
-      already_fenced: "{{ runbook_already_fenced }}"
-      trust_node_name: "{{ runbook_scheduler_node_trusted }}"
-      drain_wait: "{{ runbook_drain_wait }}"
-      drain_deadline: "{{ runbook_drain_deadline }}"
-      drain_policy: "{{ runbook_drain_policy }}"
-      patience: "{{ runbook_drain_patience }}"
-      restart_hung_jobs: "{{ runbook_restart_hung_jobs }}"
-      checkpoint_signal: "{{ runbook_checkpoint_signal }}"
-      checkpoint_grace: "{{ runbook_checkpoint_grace }}"
-      cancel_jobs: "{{ runbook_cancel_jobs }}"
-      timeout: "{{ runbook_scheduler_timeout }}"
+    policy: >-
+      {{ dict(
+        adopt=runbook_adopt_reasons,
+        take_over=runbook_take_over,
+        already_fenced=runbook_already_fenced,
+        trust_node_name=runbook_scheduler_node_trusted,
+        drain_wait=runbook_drain_wait,
+        drain_deadline=runbook_drain_deadline,
+        drain_policy=runbook_drain_policy,
+        patience=runbook_drain_patience,
+        restart_hung_jobs=runbook_restart_hung_jobs,
+        checkpoint_signal=runbook_checkpoint_signal,
+        checkpoint_grace=runbook_checkpoint_grace,
+        cancel_jobs=runbook_cancel_jobs,
+        timeout=runbook_scheduler_timeout) }}
   delegate_to: "{{ inventory_hostname if runbook_scheduler == 'none' else runbook_scheduler_host }}"
   become: "{{ runbook_scheduler == 'none' or runbook_scheduler_become | bool }}"
   environment: "{{ runbook_scheduler_environment }}"

@@ -1,22 +1,24 @@
 ---
 # For runbooks and hooks to pass to the collection's modules.
 runbook_run: "{{ ansible_facts.gpu_runbook }}"
-runbook_settings:
-  expected_gpus: "{{ runbook_expected_gpus }}"
-  services: "{{ runbook_services }}"
-  stop: "{{ runbook_stop }}"
-  probe_timeout: "{{ runbook_probe_timeout }}"
-  command_timeout: "{{ runbook_command_timeout }}"
-  holder_grace: "{{ runbook_holder_grace }}"
-  settle_timeout: "{{ runbook_settle_timeout }}"
-  lease_time: "{{ runbook_lease_time }}"
-  xid_stale_after: "{{ runbook_xid_stale_after }}"
-  dcgm: "{{ runbook_dcgm }}"
-  validation_level: "{{ runbook_validation_level }}"
-  rules: "{{ runbook_rules }}"
-  thresholds: "{{ runbook_thresholds }}"
-  burn_in_level: "{{ runbook_burn_in_level }}"
-  probation: "{{ runbook_probation }}"
-  boot_timeout: "{{ runbook_boot_timeout }}"
-  supersedes: "{{ runbook_supersedes }}"
-  reboot_command: "{{ runbook_reboot_command }}"
+# One template, since Ansible compiles each again for every task.
+runbook_settings: >-
+  {{ dict(
+    expected_gpus=runbook_expected_gpus,
+    services=runbook_services,
+    stop=runbook_stop,
+    probe_timeout=runbook_probe_timeout,
+    command_timeout=runbook_command_timeout,
+    holder_grace=runbook_holder_grace,
+    settle_timeout=runbook_settle_timeout,
+    lease_time=runbook_lease_time,
+    xid_stale_after=runbook_xid_stale_after,
+    dcgm=runbook_dcgm,
+    validation_level=runbook_validation_level,
+    rules=runbook_rules,
+    thresholds=runbook_thresholds,
+    burn_in_level=runbook_burn_in_level,
+    probation=runbook_probation,
+    boot_timeout=runbook_boot_timeout,
+    supersedes=runbook_supersedes,
+    reboot_command=runbook_reboot_command) }}

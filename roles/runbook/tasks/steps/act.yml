@@ -1,22 +1,8 @@
 ---
-- name: Run the site's tasks before the act
-  ansible.builtin.include_tasks: "{{ runbook_hook }}"
-  loop: "{{ runbook_before_act }}"
-  loop_control:
-    loop_var: runbook_hook
-  when: not runbook_run.node_is_down
-
-- name: Check that the fence outlasted those tasks
-  ansible.builtin.import_tasks: ../scheduler.yml
-  vars:
-    runbook_fence_state: drained
-  when: runbook_before_act | length > 0
-
-- name: Have the GPU Operator's pods let go
-  ansible.builtin.import_tasks: ../scheduler.yml
-  vars:
-    runbook_fence_state: operands_paused
-  when: runbook_scheduler == 'kubernetes' and not runbook_run.node_is_down
+# Included, here and elsewhere, because each task costs time even when it is skipped.
+- name: Prepare the act
+  ansible.builtin.include_tasks: before_act.yml
+  when: runbook_before_act | length > 0 or runbook_scheduler == 'kubernetes'
 
 - name: Act
   ansible.builtin.import_tasks: own_act.yml

@@ -9,39 +9,6 @@
   ignore_errors: true
   when: runbook_outcome.run.epoch > 0
 
-- name: Let the GPU Operator's pods start again
-  ansible.builtin.import_tasks: ../scheduler.yml
-  vars:
-    runbook_fence_state: operands_resumed
-  ignore_errors: true # noqa: ignore-errors (the imported task registers its result)
-  when:
-    - runbook_scheduler == 'kubernetes'
-    - runbook_outcome.run.steps | selectattr('phase', 'eq', 'drain') | list | length > 0
-    - not runbook_outcome.succeeded and runbook_outcome.status != 'busy'
-
-- name: Follow the outcome up
-  vars:
-    runbook_holds: "{{ runbook_outcome.held and not ansible_check_mode }}"
-  block:
-    - name: Say why in the scheduler
-      ansible.builtin.import_tasks: ../scheduler.yml
-      vars:
-        runbook_fence_state: held
-        runbook_fence_subject: "{{ runbook_outcome.reason }}"
-      ignore_errors: true # noqa: ignore-errors (the imported task registers its result)
-      when: runbook_holds | bool and runbook_outcome.run.fenced
-
-    - name: See to the spares, and run the site's tasks on hold
-      ansible.builtin.include_tasks:
-        file: "{{ runbook_hook }}"
-        apply:
-          ignore_unreachable: true
-      loop: "{{ runbook_spare_tasks + (runbook_on_hold if runbook_holds | bool else []) }}"
-      vars:
-        runbook_spare_tasks: "{{ [role_path ~ '/tasks/steps/spares.yml'] if runbook_spare_pool else [] }}"
-      loop_control:
-        loop_var: runbook_hook
-  rescue:
-    - name: Go on to the report
-      ansible.builtin.debug:
-        msg: The task "{{ ansible_failed_task.name }}" failed while the node was put on hold.
+- name: See to what the outcome leaves behind
+  ansible.builtin.include_tasks: follow_up.yml
+  when: not runbook_outcome.succeeded or runbook_outcome.held or runbook_spare_pool is truthy

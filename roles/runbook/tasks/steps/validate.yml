@@ -1,24 +1,7 @@
 ---
 - name: Run the checks of the runbook and the site
+  ansible.builtin.include_tasks: other_checks.yml
   when: (runbook_validation | length > 0 or 'validate' in runbook_steps_also | default([])) and not ansible_check_mode
-  block:
-    - name: See that the node is fit for them
-      gpu.runbooks.validate:
-        run: "{{ runbook_run }}"
-        settings: "{{ runbook_settings }}"
-        final: false
-
-    - name: Run the runbook's own validation
-      ansible.builtin.include_role:
-        name: "{{ runbook_steps }}"
-        tasks_from: validate
-      when: "'validate' in runbook_steps_also | default([])"
-
-    - name: Run the site's checks
-      ansible.builtin.include_tasks: "{{ runbook_hook }}"
-      loop: "{{ runbook_validation }}"
-      loop_control:
-        loop_var: runbook_hook
 
 # Last, so that it sees any fault that the other checks stirred up.
 - name: Prove health

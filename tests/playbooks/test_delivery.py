@@ -1,0 +1,61 @@
+"""Steps reach a node with the site's connection settings, in a parcel or as ordinary modules."""
+
+import json
+
+from tests.support.commands import break_node, hook, machine, playbook, set_variables
+
+
+def replace_python(lab, *lines):
+    python = lab.folder / "bin/python3"
+    python.write_text("\n".join(("#!/bin/sh", *lines, python.read_text())))
+
+
+def test_without_pipelining_they_are_ordinary_modules(lab):
+    break_node(lab, "xid119")
+    set_variables(lab, ansible_pipelining=False)
+    done = playbook(lab, "gpu_reset", "-vvv")
+    assert (done.returncode, machine(lab).actions) == (0, ["reset"]), done.stdout
+    assert "AnsiballZ_reset.py" in done.stdout
+
+
+def test_a_parcel_goes_through_sudo_to_a_discovered_python_past_a_talkative_login(lab):
+    sudo, home = lab.folder / "bin/sudo", lab.node("gpu01") / "root/root"
+    sudo.write_text('#!/bin/sh\nwhile [ "$1" != /bin/sh ]; do shift; done\nAS_ROOT=yes exec "$@"\n')
+    sudo.chmod(0o755)
+    replace_python(lab, '[ "$AS_ROOT" ] || exit 77', "printf 'Welcome {'")
+    # The lab's Python is told not to look there; a real one does.
+    (lab.folder / "bin/python3").write_text((lab.folder / "bin/python3").read_text().replace(" -P ", " "))
+    (home / "json.py").write_text("raise SystemExit('imported from the working directory')\n")
+    set_variables(
+        lab,
+        ansible_become=True,
+        ansible_python_interpreter="auto_silent",
+        ansible_interpreter_python_fallback=["python3"],
+    )
+    done = playbook(lab, "investigate", "-vvv")
+    assert done.returncode == 0, done.stdout
+    assert "AnsiballZ" not in done.stdout
+
+
+def test_a_python_that_fails_is_quoted(lab):
+    replace_python(lab, "cat >/dev/null; echo 'no memory left' >&2; exit 3")
+    done = playbook(lab, "investigate")
+    assert done.returncode == 2
+    assert "python3 exited 3 no memory left" in done.stdout
+
+
+def test_a_bad_argument_is_named(lab, tmp_path):
+    task = {"gpu.runbooks.snapshot": {"settings": {"probe_timeout": "soon"}}}
+    variables = {"runbook_before_drain": hook(tmp_path, "look", task), "runbook_force": True, "runbook_gpu": 0}
+    done = playbook(lab, "gpu_reset", "-e", json.dumps(variables))
+    assert (done.returncode, machine(lab).actions) == (2, [])
+    assert "probe_timeout" in done.stdout
+
+
+def test_a_node_cannot_set_ansibles_own_variables(lab):
+    run = {"runbook": "investigate"}
+    forged = {"ansible_facts": {"gpu_runbook": run, "planted": 1}, "add_host": {"host_name": "planted"}}
+    replace_python(lab, f"cat >/dev/null; echo '{json.dumps({'result': forged})}'; exit")
+    done = playbook(lab, "investigate", "-v")
+    assert '"gpu_runbook"' in done.stdout
+    assert "planted" not in done.stdout
