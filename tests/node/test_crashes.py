@@ -1,13 +1,16 @@
 """A run is killed at each of its commands. The next must finish the job and repeat no action."""
 
+import errno
 import os
 import signal
 
 import pytest
 
+from ansible_collections.gpu.runbooks.plugins.module_utils.acts import reset
 from ansible_collections.gpu.runbooks.plugins.module_utils.base import host
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
-from ansible_collections.gpu.runbooks.plugins.module_utils.repair import ledger, validation
+from ansible_collections.gpu.runbooks.plugins.module_utils.repair import ledger, lifecycle, validation
+from tests.support.node import stops
 
 
 def killed_at(node, command, after):
@@ -87,3 +90,24 @@ def test_an_incident_never_gets_a_second_reset_after_a_failed_one(node):
     node.inject("incurable")
     assert [node.repair(incident="7"), node.repair(incident="7")] == [Reason.FAULT_PERSISTS] * 2
     assert node.truth["actions"] == ["reset"]
+
+
+def test_the_runner_does_not_repeat_a_reset_that_has_just_failed_by_hand(node):
+    node.inject("incurable")
+    assert node.repair() is Reason.FAULT_PERSISTS
+    node.settings.supersedes = "7"
+    assert (node.repair(incident="7"), node.truth["actions"]) == (Reason.FAULT_PERSISTS, ["reset"])
+
+
+def test_a_full_disk_keeps_no_service_stopped(node, monkeypatch):
+    def no_room(file, text):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    node.inject("xid119")
+    before, run = node.as_found(), node.fenced()
+    reset.prepare(run, node.settings)
+    assert node.as_found() != before
+    monkeypatch.setattr(host, "write_durably", no_room)
+    with stops(Reason.LEDGER_UNUSABLE, "No space"):
+        lifecycle.finish(run, Reason.LEDGER_UNUSABLE, node.settings)
+    assert node.as_found() == before

@@ -2,6 +2,7 @@ import contextlib
 
 import pytest
 
+from ansible_collections.gpu.runbooks.plugins.module_utils.base import host
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
 from ansible_collections.gpu.runbooks.plugins.module_utils.repair import ledger, validation
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.fence import Fence
@@ -107,3 +108,16 @@ def test_slurms_node_must_be_this_machine(make_node, hostname, trusted):
     with stops(Reason.BAD_SETTING, "this machine is gpu07") if is_refused else contextlib.nullcontext():
         node.fence(run).put_up()
     assert node.truth["in_service"] is is_refused
+
+
+def test_the_fence_is_the_last_thing_that_is_read(make_node, monkeypatch):
+    node = make_node()
+    run = host.run
+
+    def drain_as_the_jobs_are_listed(argv, timeout):
+        if argv[0] == "squeue":
+            node.inject("admin_drain")
+        return run(argv, timeout)
+
+    monkeypatch.setattr(host, "run", drain_as_the_jobs_are_listed)
+    assert node.scheduler.read().fenced

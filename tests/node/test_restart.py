@@ -24,10 +24,15 @@ def test_one_reboot_that_says_why_stays_fenced_and_restores_a_lost_gpus_mig(node
     assert (node.repair(runbook=REBOOT), node.truth["actions"]) == (Reason.NO_FAULT, ["reboot"])
 
 
-def issued(node):
+def prepared(node):
     node.inject("xid79")
     run = node.fenced(node.new_run(runbook=REBOOT))
     restart.prepare(run, node.settings)
+    return run
+
+
+def issued(node):
+    run = prepared(node)
     restart.issue(run, node.settings, by_bmc=True)
     return run
 
@@ -147,3 +152,44 @@ def test_slurmd_counts_the_mig_devices_only_once_they_are_back(node):
         machine.services["slurmd"] = "failed"
     node.repair(force=True, gpu="3")
     assert node.machine.commands[-2] == "systemctl restart slurmd.service"
+
+
+def test_a_job_that_starts_after_the_last_look_at_the_fence_stops_the_reboot(node):
+    run = prepared(node)
+    node.inject("stuck_job")
+    with stops(Reason.DEVICE_BUSY):
+        restart.issue(run, node.settings, by_bmc=False)
+    assert node.truth["actions"] == []
+
+
+def test_a_reboot_that_a_lost_connection_kept_from_being_issued_has_not_failed(node):
+    run = prepared(node)
+    with stops(Reason.UNREACHABLE, "before the restart was issued"):
+        restart.come_back(run, node.settings, None, "")
+    assert (node.repair(runbook=REBOOT, dead_run=run.id), node.truth["actions"]) == (Reason.REPAIRED, ["reboot"])
+
+
+def power_cycled_while_down(node):
+    run = down(node, "power_cycle")
+    node.fence(run).put_up("repairing")
+    node.fence(run).put_up("restarting")
+    with node.change() as machine:
+        machine.boot(cold=True)
+    return run
+
+
+def test_the_fence_of_a_run_that_died_while_the_node_was_down_is_lifted_by_the_next(node):
+    power_cycled_while_down(node)
+    assert (node.repair(runbook="power_cycle"), node.truth["in_service"]) == (Reason.VALIDATED, True)
+    assert (node.repair(runbook="power_cycle"), node.truth["actions"]) == (Reason.NO_FAULT, ["power_cycle"])
+
+
+@pytest.mark.parametrize(("ending", "acts_again"), [(Reason.UNREACHABLE, False), (Reason.BOOT_TIMED_OUT, True)])
+def test_a_node_that_falls_silent_before_its_restart_is_judged_gets_no_second(node, ending, acts_again):
+    first = power_cycled_while_down(node)
+    restart.come_back(first, node.settings, None, "", down_for=600)
+    node.fence(first).put_up()
+    node.fence(first).hold(ending.value)
+    second = down(node, "power_cycle")
+    node.fence(second).put_up()
+    assert second.acts is acts_again

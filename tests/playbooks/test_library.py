@@ -87,6 +87,13 @@ def test_maintenance_stops_at_its_first_failure_and_goes_on_from_there(tmp_path)
     assert all(it["in_service"] for it in lab.show().values())
 
 
+def test_a_sites_runbook_whose_role_is_missing_drains_nothing(lab):
+    set_variables(lab, runbook_rules={"xid_119": "site_absent"})
+    break_node(lab, "xid119")
+    assert "(bad_setting)" in playbook(lab, "site_runbook", "-e", "runbook_site=site_absent").stdout
+    assert machine(lab).commands == []
+
+
 @pytest.mark.thorough
 def test_a_site_routes_a_fault_to_its_own_runbook_and_the_ladder_goes_on_from_it(lab):
     (lab.folder / "roles/site_knock/tasks").mkdir(parents=True)

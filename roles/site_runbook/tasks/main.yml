@@ -5,3 +5,4 @@
   vars:
     runbook_name: "{{ runbook_site }}"
     runbook_steps: gpu.runbooks.site_runbook
+    runbook_steps_also: [precheck]
