@@ -56,13 +56,15 @@ def _cut_connection(site: Site, call: Call, seconds: int) -> bool:
     """Harsher than a real cut: the step on the node dies too."""
     folder = site.lab.node(call.node)
 
-    def set_cut(is_cut_off: bool) -> None:
+    def mend() -> None:
         with disk.change(folder) as machine:
-            machine.is_cut_off = is_cut_off
+            machine.is_cut_off = False
 
-    set_cut(True)
-    logins.end_all(folder)
-    site.later(call.node, seconds, partial(set_cut, False))
+    # Under the lab's lock, so that no command dies between the journal and the node's state.
+    with disk.change(folder) as machine:
+        machine.is_cut_off = True
+        logins.end_all(folder)
+    site.later(call.node, seconds, mend)
     return True
 
 

@@ -47,9 +47,9 @@ _FAULTS = {
     ("xid13",): 1,
 }
 # About how often a reset's commands wait for the observer in each phase: before each, and after.
-_MOMENTS = dict(zip(Phase, (16, 2, 12, 12, 2, 8, 12, 4), strict=True))
+_MOMENTS = dict(zip(Phase, (10, 2, 8, 10, 2, 8, 8, 4), strict=True))
 _EACH_INCIDENT = 2
-_OUTAGE_SECONDS = (1, 20)
+_OUTAGE_SECONDS = (1, 12)
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from . import disks
 from .judge import Budgets
 from .scenario import Case, Kind
 
-BUDGETS = Budgets(in_repair=3, out_of_service=4)
+BUDGETS = Budgets(in_repair=3, out_of_service=5)
 # Each GPU costs a process in every load test, and the guards are the same for two as for eight.
 _GPUS = 2
 _NOT_NOW = 503

@@ -24,8 +24,8 @@ def shortcut(lab: Path, program: str) -> list[str]:
         "scontrol": {"'--all show node '*": f'{nodes}/"$4"/answers/node'},
         "squeue": {"'--all --noheader --states=all --nodelist='*": f'{nodes}/"${{4#*=}}"/answers/jobs'},
     }.get(program, {})
-    # While any of these exists, every command must take the long way.
-    switches = (lab / journal.JOURNAL, lab / journal.OBSERVER, slurm.outage_file(lab))
+    # While any of these exists, the program must take the long way. A journal needs each reading of the fence.
+    switches = [slurm.outage_file(lab), *[lab / journal.JOURNAL, lab / journal.OBSERVER] * (program == "scontrol")]
     is_watched = " || ".join(f"[ -e {quote(str(file))} ]" for file in switches)
     cases = [f"{it}) {quote(str(lab / 'bin/cat'))} {file} 2>/dev/null && exit ;;" for it, file in files.items()]
     return [f'{is_watched} || case "$*" in', *cases, "esac"] if cases else []
