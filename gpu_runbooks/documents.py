@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -23,6 +24,8 @@ MAX_DEPTH = 32
 # Three bytes of JSON can take a hundred in memory, so the size alone is no bound.
 MAX_VALUES = 1_000_000
 MAX_FIELDS = 10_000
+# Where YAML needs a space: in the indentation, or after a key.
+_PASTED_SPACE = re.compile(r"^[ -]*+(?:[\w\"]++:)?\xa0", re.MULTILINE)
 
 
 class _TextLoader(yaml.SafeLoader):
@@ -113,17 +116,32 @@ def _shallow(document: Any) -> Any:
 def _parse(data: bytes) -> Any:
     try:
         return json.loads(data, object_pairs_hook=_unique)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise BadInput(f"line {line} is not {error.encoding.upper()} text; save it as UTF-8") from None
     except json.JSONDecodeError as error:
-        if len(data) > MAX_YAML_BYTES:
-            raise BadInput(f"not JSON ({error}), and YAML is read only up to {MAX_YAML_BYTES // 1024} KiB") from None
+        not_json = error
+    if len(data) > MAX_YAML_BYTES:
+        raise BadInput(f"not JSON ({not_json}), and YAML is read only up to {MAX_YAML_BYTES // 1024} KiB")
     try:
         return yaml.load(data, _TextLoader)
-    except yaml.MarkedYAMLError as error:
-        # Without the line itself, which may hold a secret.
-        line = error.problem_mark.line + 1 if error.problem_mark else "?"
-        raise BadInput(f"neither JSON nor YAML: {error.problem} at line {line}") from None
-    except yaml.YAMLError as error:
-        raise BadInput(f"neither JSON nor YAML: {error}") from None
+    except yaml.YAMLError as not_yaml:
+        raise BadInput(f"neither JSON nor YAML: {_cause(not_json, not_yaml)}") from None
+
+
+def _cause(not_json: json.JSONDecodeError, not_yaml: yaml.YAMLError) -> str:
+    """In the terms of the format that was meant, and without the line itself, which may hold a secret."""
+    text = not_json.doc
+    if pasted := _PASTED_SPACE.search(text):
+        line = text.count("\n", 0, pasted.end()) + 1
+        return f"line {line} has a no-break space, as text from a web page may; make it a plain one"
+    if text.lstrip().startswith(("{", "[")):
+        is_several = not_json.msg == "Extra data" and text[not_json.pos] in "{["
+        problem = "a second document begins; make one list of them" if is_several else not_json.msg.removesuffix(" at")
+        return f"line {not_json.lineno}, column {not_json.colno}: {problem}"
+    if isinstance(not_yaml, yaml.MarkedYAMLError) and not_yaml.problem_mark:
+        return f"line {not_yaml.problem_mark.line + 1}: {', '.join(filter(None, (not_yaml.context, not_yaml.problem)))}"
+    return str(not_yaml)
 
 
 def _unique(pairs: Sequence[tuple[str, Any]]) -> dict[str, Any]:
@@ -147,6 +165,8 @@ def validate(model: type[Model], data: object, context: object = None) -> Model:
 
 def _describe(problem: Any, model: type[BaseModel]) -> str:
     field = ".".join(str(part)[:60] for part in problem["loc"])
+    # A no-break space would pass for a plain one.
+    field = field if field.isprintable() else ascii(field)
     if problem["type"] == "extra_forbidden":
         return f"{field}: no such field; there are {', '.join(_inner(model, problem['loc'][:-1]).model_fields)}"
     return f"{field}: {problem['msg'].removeprefix('Value error, ')}"

@@ -36,7 +36,7 @@ def read(stream: BinaryIO, name: str, now: datetime | None = None) -> list[Recor
     if len(data) > MAX_BYTES:
         raise BadInput(f"{name} is larger than {MAX_BYTES // 1024**2} MiB")
     try:
-        found = list(rows.read(data, required=("node", *_TIMES), optional=("fault", "rack")))
+        found = rows.read(data, required=("node", *_TIMES), optional=("fault", "rack"))
         order = times.order_of(cells.get(column, "") for _, cells in found for column in _TIMES)
         return [_record(line, cells, order, now) for line, cells in found]
     except BadInput as error:

@@ -9,29 +9,47 @@ import itertools
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TextIO
 
 from ..errors import BadInput
 
 # The line that it starts on, and its cells by column.
 Row = tuple[int, dict[str, str]]
 
+MAX_ROWS = 250_000
+# A spreadsheet may save all of its 1,048,576 rows, empty as they are.
+MAX_LINES = 2_000_000
+MAX_LINE_LENGTH = 1_000_000
 _TITLE_LINES = 50
 _DELIMITERS = ",;\t|"
 
 
-def read(data: bytes, required: Sequence[str], optional: Sequence[str]) -> Iterator[Row]:
+def read(data: bytes, required: Sequence[str], optional: Sequence[str]) -> list[Row]:
     """Other columns are left out, whatever they hold."""
+    # Bytes that are not text matter only in a column that is read.
+    text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), "surrogateescape")
     try:
-        # Bytes that are not text matter only in a column that is read.
-        text = data.decode(json.detect_encoding(data), "surrogateescape")
+        beginning = text.read(MAX_LINE_LENGTH)
+        if not beginning.strip():
+            raise BadInput("it is empty")
+        text.seek(0)
+        is_json, lines = re.match(r"\s*(\[\s*)?\{", beginning), _lines(text)
+        rows = _json_rows(lines, {*required, *optional}) if is_json else _csv_rows(lines, required, optional)
+        found = list(itertools.islice(rows, MAX_ROWS + 1))
     except UnicodeError as error:
         raise BadInput(f"it cannot be read as text: {error}") from None
-    if not text.strip():
-        raise BadInput("it is empty")
-    lines = io.StringIO(text, newline=None)
-    if re.match(r"\s*\[?\s*\{", text):
-        return _json_rows(lines, {*required, *optional})
-    return _csv_rows(lines, required, optional)
+    if len(found) > MAX_ROWS:
+        raise BadInput(f"it has more than {MAX_ROWS:,} rows; split it")
+    return found
+
+
+def _lines(text: TextIO) -> Iterator[str]:
+    for number, line in enumerate(iter(functools.partial(text.readline, MAX_LINE_LENGTH + 1), ""), 1):
+        if len(line) > MAX_LINE_LENGTH:
+            raise BadInput(f"line {number}: it is longer than {MAX_LINE_LENGTH:,} characters")
+        if number > MAX_LINES:
+            raise BadInput(f"it has more than {MAX_LINES:,} lines; split it")
+        yield line
 
 
 def _json_rows(lines: Iterable[str], columns: set[str]) -> Iterator[Row]:
@@ -44,7 +62,7 @@ def _json_rows(lines: Iterable[str], columns: set[str]) -> Iterator[Row]:
         except (ValueError, RecursionError):
             pairs = None
         if not isinstance(pairs, tuple):
-            raise BadInput(f"line {number}: expected one whole JSON object on each line")
+            raise BadInput(f"line {number}: expected one whole JSON object on each line; `jq -c '.[]'` makes a list so")
         places = _places([key for key, _ in pairs], columns, number)
         cells = {name: pairs[place][1] for name, place in places.items() if pairs[place][1] is not None}
         if wrong := [name for name, cell in cells.items() if not isinstance(cell, str)]:

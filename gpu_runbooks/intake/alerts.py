@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from enum import StrEnum
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from .. import documents
 from . import hints
@@ -37,12 +37,22 @@ _NAMES = (
 )
 
 
+def _only_texts(fields: Any) -> Any:
+    """A template with nothing to say may leave null, which is no reason to lose the alert."""
+    if not isinstance(fields, dict):
+        return fields
+    return {name: value for name, value in fields.items() if not isinstance(value, bool | list | dict | None)}
+
+
+Texts = Annotated[dict[str, str], BeforeValidator(_only_texts)]
+
+
 class Alert(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     status: Literal["firing", "resolved"]
-    labels: dict[str, str]
-    annotations: dict[str, str] | None = None
+    labels: Texts
+    annotations: Texts | None = None
     started_at: MomentIfUsable = Field(None, alias="startsAt")
 
     @property

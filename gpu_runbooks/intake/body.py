@@ -56,7 +56,7 @@ def take(body: Any, inventory: Inventory, node_labels: Sequence[str], node: str 
     nodes = Nodes(inventory, node_labels, node)
     found = _recognise(body, nodes)
     if len(found.entries) > MAX_ENTRIES:
-        raise TooLarge(f"the body has {len(found.entries)} entries, and the limit is {MAX_ENTRIES}")
+        raise TooLarge(f"the body has {len(found.entries):,} entries, and the limit is {MAX_ENTRIES:,}")
     intake = Intake(is_webhook=found.read is not payload.read)
     for number, entry in enumerate(found.entries, 1):
         where = f"{found.noun} {number}: " if found.noun else ""

@@ -6,19 +6,30 @@ from collections.abc import Iterator
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Request
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic.json_schema import SkipJsonSchema
 from typing_extensions import TypedDict
 
 from .. import documents, views
-from ..documents import Model
 from ..engine import deadline
 from ..engine.approval import Answer
 from ..engine.control import Control, scope_of
 from ..errors import BadInput
 from .reading_routes import Incidents
-from .requests import Approver, Document, IncidentId, Shared, takes
+from .requests import Approver, Fields, IncidentId, Shared, takes
 
 router = APIRouter(tags=["Deciding"])
+
+
+def _is_a_value(value: Any) -> Any:
+    if value is None or isinstance(value, bool):
+        raise ValueError("give it a value, or leave it out")
+    return value
+
+
+# Left out, these widen what the request covers. A script whose variable is unset must not do that by accident.
+Name = Annotated[Annotated[str, Field(max_length=300)] | SkipJsonSchema[None], BeforeValidator(_is_a_value)]
+Number = Annotated[int | SkipJsonSchema[None], BeforeValidator(_is_a_value)]
 
 
 class Remark(BaseModel):
@@ -28,12 +39,12 @@ class Remark(BaseModel):
 
 
 class Verdict(Remark):
-    approval: int | None = Field(None, description="The id of the request that was read. A newer one is not answered.")
+    approval: Number = Field(None, description="The id of the request that was read. A newer one is not answered.")
 
 
 class Place(Remark):
-    group: str | None = Field(None, description="Without a group or a node, the whole fleet.")
-    node: str | None = None
+    group: Name = Field(None, description="Without a group or a node, the whole fleet.")
+    node: Name = None
 
 
 class Period(Place):
@@ -41,7 +52,7 @@ class Period(Place):
 
 
 class Rack(Remark):
-    rack: str | None = Field(None, max_length=300, description="Without it, every breaker that is open.")
+    rack: Name = Field(None, description="Without it, every breaker that is open.")
 
 
 class Pauses(TypedDict):
@@ -63,43 +74,40 @@ def _control(request: Request, context: Shared, approver: Approver) -> Iterator[
 Controls = Annotated[Control, Depends(_control)]
 
 
-def _read(model: type[Model], document: Any) -> Model:
-    return documents.validate(model, {} if document is None else document)
-
-
 @router.post("/incidents/{id}/approve", summary="Grant an incident's request", openapi_extra=takes(Verdict))
-def approve(control: Controls, incident_id: IncidentId, document: Document) -> Incidents:
-    said = _read(Verdict, document)
+def approve(control: Controls, incident_id: IncidentId, fields: Fields) -> Incidents:
+    said = documents.validate(Verdict, fields)
     return {"incidents": [views.incident(control.answer(incident_id, Answer.GRANTED, said.comment, said.approval))]}
 
 
 @router.post("/incidents/{id}/reject", summary="Refuse it; the node stays fenced", openapi_extra=takes(Verdict))
-def reject(control: Controls, incident_id: IncidentId, document: Document) -> Incidents:
-    said = _read(Verdict, document)
+def reject(control: Controls, incident_id: IncidentId, fields: Fields) -> Incidents:
+    said = documents.validate(Verdict, fields)
     return {"incidents": [views.incident(control.answer(incident_id, Answer.REJECTED, said.comment, said.approval))]}
 
 
 @router.post("/incidents/{id}/cancel", summary="End an incident; its fence stays", openapi_extra=takes(Remark))
-def cancel(control: Controls, incident_id: IncidentId, document: Document) -> Incidents:
-    return {"incidents": [views.incident(control.cancel(incident_id, _read(Remark, document).comment))]}
+def cancel(control: Controls, incident_id: IncidentId, fields: Fields) -> Incidents:
+    said = documents.validate(Remark, fields)
+    return {"incidents": [views.incident(control.cancel(incident_id, said.comment))]}
 
 
 @router.post("/pause", summary="Stop work on the fleet, a group or a node", openapi_extra=takes(Period))
-def pause(context: Shared, control: Controls, document: Document) -> Pauses:
-    said = _read(Period, document)
+def pause(context: Shared, control: Controls, fields: Fields) -> Pauses:
+    said = documents.validate(Period, fields)
     until = None if said.until is None else deadline.parse(said.until, context.store.clock())
     pauses = control.pause(scope_of(lambda: context.inventory, said.group, said.node), until, said.comment)
     return {"pauses": list(map(views.pause, pauses))}
 
 
 @router.post("/resume", summary="Lift one pause", openapi_extra=takes(Place))
-def resume(context: Shared, control: Controls, document: Document) -> Pauses:
-    said = _read(Place, document)
+def resume(context: Shared, control: Controls, fields: Fields) -> Pauses:
+    said = documents.validate(Place, fields)
     pauses = control.resume(lambda: context.inventory, said.group, said.node, said.comment)
     return {"pauses": list(map(views.pause, pauses))}
 
 
 @router.post("/breaker/reset", summary="Close open breakers", openapi_extra=takes(Rack))
-def reset(control: Controls, document: Document) -> Reset:
-    said = _read(Rack, document)
+def reset(control: Controls, fields: Fields) -> Reset:
+    said = documents.validate(Rack, fields)
     return {"reset": control.reset_breakers(said.rack, said.comment)}

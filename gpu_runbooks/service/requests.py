@@ -7,11 +7,11 @@ import logging
 from typing import Annotated, Any
 
 from fastapi import Depends, HTTPException, Path, Request
-from fastapi.concurrency import run_in_threadpool
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBasic, HTTPBasicCredentials, HTTPBearer
 from pydantic import BaseModel
 
 from .. import documents
+from ..errors import BadInput
 from .callers import SENDER, Caller
 from .context import Context
 
@@ -51,14 +51,26 @@ async def _senders_secret(request: Request, given: Annotated[HTTPBasicCredential
     return given.password
 
 
-async def _document(request: Request, _: AnyCaller) -> Any:
+async def _body(request: Request, _: AnyCaller) -> bytes:
     """Read only after the token has been checked, and no further than the limit."""
     data = bytearray()
     async for chunk in request.stream():
         data += chunk
         if len(data) > documents.MAX_BYTES:
             break
-    return await run_in_threadpool(documents.read, io.BytesIO(data), "the body")
+    return bytes(data)
+
+
+def _document(body: Annotated[bytes, Depends(_body)]) -> Any:
+    document = documents.read(io.BytesIO(body), "the body")
+    if document is None:
+        raise BadInput("the body is empty or null")
+    return document
+
+
+def _fields(body: Annotated[bytes, Depends(_body)]) -> Any:
+    """No body leaves every field out. A null is a script's slip, and must not pass for the whole fleet."""
+    return _document(body) if body.strip() else {}
 
 
 def takes(model: type[BaseModel]) -> dict[str, Any]:
@@ -70,4 +82,5 @@ Shared = Annotated[Context, Depends(_context)]
 Approver = Annotated[Caller, Depends(_approver)]
 SendersSecret = Annotated[str, Depends(_senders_secret)]
 Document = Annotated[Any, Depends(_document)]
+Fields = Annotated[Any, Depends(_fields)]
 IncidentId = Annotated[int, Path(alias="id")]

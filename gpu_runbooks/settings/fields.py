@@ -22,6 +22,7 @@ from pydantic import (
 from ..errors import BadInput
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_LONGEST_SECRET = 65_536
 _TEN_YEARS = 10 * 365 * 86400
 
 
@@ -67,13 +68,15 @@ Seconds = Annotated[int, Field(gt=0, le=_TEN_YEARS), BeforeValidator(lambda valu
 def read_secret(file: Path, setting: str) -> str:
     """Only when it is needed, so that commands work for a user who may not read it."""
     try:
-        secret = file.read_text(encoding="utf-8-sig").strip()
+        with file.open(encoding="utf-8-sig") as stream:
+            text = stream.read(_LONGEST_SECRET + 1)
     except FileNotFoundError:
         # Without its name, which may be the secret itself, written there by mistake.
         raise BadInput(f"{setting}: expected the path of a file, and {file.parent} has none of that name") from None
     except (OSError, UnicodeError) as error:
         raise BadInput(f"{setting}: {file} cannot be read: {getattr(error, 'strerror', 'it is not UTF-8')}") from None
-    if not secret or not secret.isprintable():
+    secret = text.strip()
+    if not secret or not secret.isprintable() or len(text) > _LONGEST_SECRET:
         raise BadInput(f"{setting}: {file} must hold one line, the secret")
     return secret
 

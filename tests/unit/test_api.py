@@ -229,3 +229,20 @@ def test_an_approver_cannot_have_the_senders_token_and_no_playbook_gets_it(fleet
     with pytest.raises(BadInput, match="oncall: the token is the same as that of the sender"):
         Callers.of(Service(approvers={"oncall": "same"}))
     assert TOKEN not in ansible.environment(fleet.settings).values()
+
+
+def test_a_null_from_a_script_does_not_pass_for_the_whole_fleet(client):
+    client.headers.update(AS_APPROVER)
+    client.post("/api/v1/pause")
+    for route, body in (
+        ("resume", "null"),
+        ("resume", '{"node": null}'),
+        ("resume", "group:"),
+        ("breaker/reset", '{"rack": null}'),
+        ("incidents/1/approve", '{"approval": null}'),
+        ("incidents/1/approve", '{"approval": true}'),
+        ("nvsentinel", ""),
+    ):
+        assert client.post(f"/api/v1/{route}", content=body).status_code == 422, (route, body)
+    assert [it["scope"] for it in client.get("/api/v1/status").json()["pauses"]] == ["fleet"]
+    assert client.post("/api/v1/resume").json() == {"pauses": []}

@@ -172,3 +172,20 @@ def test_any_cell_is_a_time_in_utc_or_a_named_error(written):
     except BadInput as error:
         outcome = str(error)
     assert outcome == "UTC" or outcome.startswith("past.csv: line 2: ")
+
+
+@pytest.mark.parametrize(
+    ("limit", "value", "saying"),
+    [
+        ("MAX_ROWS", 2, "more than 1 rows; split it"),
+        ("MAX_LINES", 4, "more than 3 lines; split it"),
+        ("MAX_LINE_LENGTH", 50, "line 4: it is longer than 49 characters"),
+    ],
+)
+def test_a_file_is_read_up_to_each_limit_and_refused_past_it(monkeypatch, limit, value, saying):
+    text = HEADER + "n1,2024-03-30,,\n\n" + "n2,2024-03-30,,".ljust(49) + "\n"
+    monkeypatch.setattr(f"gpu_runbooks.history.rows.{limit}", value)
+    assert len(read(text)) == 2
+    monkeypatch.setattr(f"gpu_runbooks.history.rows.{limit}", value - 1)
+    with pytest.raises(BadInput, match=saying):
+        read(text)

@@ -112,9 +112,12 @@ def test_files_as_people_save_them(text, encoding):
     [
         (b'{"node": "gpu1", "node": "gpu3"}', "node is given twice"),
         (b"node: gpu1\nnode: gpu3", "node is given twice"),
-        (b'{"node": "gpu1"', "neither JSON nor YAML"),
+        (b'{"node": "gpu1"', "neither JSON nor YAML: line 1, column 16: Expecting ','"),
+        (b'{"node": "gpu1"}\n{"node": "gpu3"}\n', "line 2, column 1: a second document begins; make one list"),
+        (b"node: gpu1\n---\nnode: gpu3", "line 2: expected a single document"),
+        ("xid: 79\nnode:\xa0gpu1\ngpu: 0".encode(), "line 2 has a no-break space"),
         (b"node: !!python/object/apply:os.getpid []", "neither JSON nor YAML"),
-        (b"detail: \xe9", "utf-8"),
+        (b"node: gpu1\ndetail: \xe9", "line 2 is not UTF-8 text"),
         (b"[" * 100_000, "nested too deeply"),
         (b"a" * (documents.MAX_YAML_BYTES + 1), "YAML is read only up to"),
         (b" " * (documents.MAX_BYTES + 1), "larger than"),
@@ -124,6 +127,12 @@ def test_files_as_people_save_them(text, encoding):
 def test_unreadable_files(data, saying):
     with pytest.raises(BadInput, match=saying):
         read(data)
+
+
+def test_an_alert_is_not_lost_for_a_label_or_a_note_that_is_no_text():
+    notes = {"summary": None, "description": "Xid 79", "values": {"B": 1}}
+    (signal,) = take({"alerts": [alert(node="gpu1", pod=None) | {"annotations": notes}]}).signals
+    assert (signal.node, signal.xid) == ("gpu1", 79)
 
 
 def test_one_bad_alert_does_not_sink_the_others():

@@ -240,7 +240,7 @@ def test_no_text_is_left_that_postgresql_refuses(text):
     skipped = [
         {"node": text},
         {"node": "gpu1", text: 1},
-        {"alerts": [{"status": "firing", "labels": {text: []}}]},
+        {"alerts": [{"status": "firing", "labels": {"node": text}}]},
         event(componentClass=text),
         {"component": text, "states": [{}]},
     ]

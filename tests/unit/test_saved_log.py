@@ -111,7 +111,7 @@ def test_repeats_become_one_finding_and_take_no_memory(tmp_path):
 
 def test_a_log_with_endless_different_events_is_refused():
     status, answer = diagnose(kernel_log="".join(f"NVRM: Xid (PCI:0000:3b:00): {code}, x\n" for code in range(10_001)))
-    assert (status, "more than 10000 different events" in answer["error"]) == (2, True)
+    assert (status, "more than 10,000 different events" in answer["error"]) == (2, True)
 
 
 @pytest.mark.parametrize(

@@ -179,3 +179,10 @@ def test_the_screen_has_the_table_the_timeline_and_the_verdict_and_runs_no_marku
     lines = [" ".join(line.split()) for line in shown.splitlines()]
     assert {"0 0000:3b:00 40 faulty", "9.5 GPU 0 (0000:3b:00) Xid 119", "Next: Run gpu_reset."} <= set(lines)
     assert ("[bold]" in shown, "\x1b" in shown, len(lines) <= 24) == (True, False, True)
+
+
+def test_a_small_report_that_stands_for_very_much_is_refused():
+    result = {"status": "Fail", "gpu_ids": list(range(101)), "warnings": ["hot"] * 100}
+    diagnostic = {"DCGM Diagnostic": {"test_categories": [{"tests": [{"name": "memory", "results": [result]}]}]}}
+    assert "more than 10,000 results" in diagnose(dcgm_diag=json.dumps(diagnostic))[1]["error"]
+    assert "more than 1,000,000 tags" in diagnose(smi_xml=smi_xml({"fan_speed": "<a/>" * 10**6}))[1]["error"]

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from gpu_runbooks import settings
@@ -32,6 +34,7 @@ def test_an_empty_file_gives_the_defaults(tmp_path):
     [
         ("mode: always", "mode: "),
         ("mod: auto", "mod: no such field"),
+        ("fleet:\n\xa0\xa0breaker: 5", r"'\\xa0\\xa0breaker': no such field"),
         ("inventory: missing.yml", "inventory.0: .*missing.yml does not exist"),
         ("group: gpu*", "group: "),
         ("playbook_timeout: soon", "playbook_timeout: "),
@@ -63,3 +66,8 @@ def test_a_token_in_place_of_its_file_is_not_shown(tmp_path):
     with pytest.raises(BadInput, match="expected the path of a file") as refusal:
         read_secret(load(tmp_path, "service: {token_file: hunter2}").service.token_file, "service.token_file")
     assert "hunter2" not in str(refusal.value)
+
+
+def test_a_secrets_file_that_never_ends_is_refused():
+    with pytest.raises(BadInput, match="must hold one line"):
+        read_secret(Path("/dev/zero"), "service.token_file")

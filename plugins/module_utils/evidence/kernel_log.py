@@ -73,7 +73,7 @@ def fold(messages: Iterable[Message], on_other: Callable[[str], None] = lambda t
                 kind, code, where, qualifier, text[:300], position, position, 1, list(registers), stamp
             )
             if len(events) > _MAX_EVENTS:
-                raise ValueError(f"it has more than {_MAX_EVENTS} different events")
+                raise ValueError(f"it has more than {_MAX_EVENTS:,} different events")
         elif not opening:
             on_other(text)
     on_other(opening)

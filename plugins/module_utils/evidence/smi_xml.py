@@ -13,6 +13,7 @@ from .gpu import CLOCK_EVENTS, FABRIC_COMPLETED, FABRIC_IN_PROGRESS, FABRIC_NOT_
 
 _OPENING, _CLOSING = "<nvidia_smi_log>", "</nvidia_smi_log>"
 _MAX_GPUS = 256
+_MAX_TAGS = 1_000_000
 _NO_HANDLE = re.compile(r"Unable to determine the device handle for (?i:gpu) ?(?:\d+: )?([0-9A-Fa-f:]+\.\d)")
 _WARNING = re.compile(r"^WARNING: (.{1,200})", re.MULTILINE)
 _NUMBER = re.compile(r"(-?\d{1,20}(?:\.\d{1,6})?) ?(?:[A-Za-z%]+|bank\(s\))?")
@@ -49,6 +50,8 @@ class _Unreadable(Exception):
 
 def parse(text: str) -> Listing:
     """Raises ValueError for anything but a whole report, or nvidia-smi's own word that it cannot give one."""
+    if text.count("<") > _MAX_TAGS:
+        raise ValueError(f"it has more than {_MAX_TAGS:,} tags")
     before, opening, rest = text.partition(_OPENING)
     # Without the DOCTYPE, so that no entity can be defined.
     body, closing, after = rest.rpartition(_CLOSING)

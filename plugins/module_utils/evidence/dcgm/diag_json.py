@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import re
 from dataclasses import replace
-from typing import Any, Iterator, Mapping
+from itertools import islice
+from typing import Any, Iterable, Iterator, Mapping
 
 from .results import SOFTWARE, DcgmResult, Status
 
@@ -13,6 +14,7 @@ _ROOTS = ("DCGM Diagnostic", "DCGM GPU Diagnostic")
 # A banner or a shell's prompt may come first.
 _START = re.compile(r'\{\s*"')
 _STATUSES = {"warning": Status.WARN, "not run": Status.SKIP, **{status.value: status for status in Status}}
+_MAX_RESULTS = 10_000
 _OLD_NAMES = {"gpu_memory": "memory"}
 
 
@@ -28,7 +30,7 @@ def parse(text: str, addresses: Mapping[str, str]) -> list[DcgmResult]:
             raise ValueError("it is JSON, but not the output of `dcgmi diag -j`")
         if any(name in text[end:] for name in _ROOTS):
             raise ValueError("it holds several reports; give one at a time")
-        results = list(_results(root))
+        results = _bounded(_results(root))
         known = {number: addresses.get(serial) for number, serial in _serials(document, root).items()}
     except json.JSONDecodeError as error:
         raise ValueError(f"it is cut off or broken at line {error.lineno}") from None
@@ -37,6 +39,14 @@ def parse(text: str, addresses: Mapping[str, str]) -> list[DcgmResult]:
     if not results:
         raise ValueError("it reports no test")
     return [replace(it, gpu=it.gpu and (addresses.get(it.gpu) or known.get(it.gpu) or it.gpu)) for it in results]
+
+
+def _bounded(results: Iterable[DcgmResult]) -> list[DcgmResult]:
+    """Each warning is a result for each GPU that it names, so the size of the file is no bound."""
+    found = list(islice(results, _MAX_RESULTS + 1))
+    if len(found) > _MAX_RESULTS:
+        raise ValueError(f"it has more than {_MAX_RESULTS:,} results")
+    return found
 
 
 def _results(root: Any) -> Iterator[DcgmResult]:
@@ -52,31 +62,29 @@ def _results(root: Any) -> Iterator[DcgmResult]:
 
 
 def _test(test: Any, blank: DcgmResult) -> list[DcgmResult]:
-    results = [
+    results = _bounded(
         result
         for entry in filter(None, test.get("results") or ())
         for gpu in _gpus(entry)
         for result in _entry(entry, replace(blank, gpu=gpu))
-    ]
+    )
     # DCGM 4's summary repeats the GPUs' errors, and adds those that belong to none.
-    for summary in _entry(test["test_summary"], blank) if "test_summary" in test else ():
+    for summary in _bounded(_entry(test["test_summary"], blank)) if "test_summary" in test else ():
         repeated = (summary.status is it.status and summary.code in (None, it.code) for it in results)
         if not results or (summary.status is not Status.PASS and not any(repeated)):
             results.append(summary)
     return results or [blank]
 
 
-def _entry(entry: Any, blank: DcgmResult) -> list[DcgmResult]:
+def _entry(entry: Any, blank: DcgmResult) -> Iterator[DcgmResult]:
     said = entry["status"].lower()
     if said not in _STATUSES:
         raise ValueError(f"it has the unknown status {said[:40]!r}")
     result, warnings = replace(blank, status=_STATUSES[said]), entry.get("warnings") or ()
     warnings = [warnings] if isinstance(warnings, (str, dict)) else warnings
-    errors = [warning if isinstance(warning, dict) else {"warning": warning} for warning in warnings]
-    return [
-        replace(result, code=_code(error), message=str(error.get("warning") or error.get("warnings") or ""))
-        for error in errors
-    ] or [result]
+    for warning in warnings or [""]:
+        error = warning if isinstance(warning, dict) else {"warning": warning}
+        yield replace(result, code=_code(error), message=str(error.get("warning") or error.get("warnings") or ""))
 
 
 def _code(error: Mapping[str, Any]) -> int | None:
