@@ -7,7 +7,7 @@ import pytest
 from ansible_collections.gpu.runbooks.plugins.module_utils.acts import reset
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.process import ProcessId
-from ansible_collections.gpu.runbooks.plugins.module_utils.repair import ledger, lifecycle, validation
+from ansible_collections.gpu.runbooks.plugins.module_utils.repair import guards, ledger, lifecycle, validation
 from tests.support.commands import ROOT, contents
 from tests.support.node import stops
 
@@ -23,7 +23,7 @@ def test_without_a_fault_nothing_changes_and_it_says_how_to_force(node, faults):
 def test_a_source_that_cannot_be_read_justifies_nothing(node):
     with node.change() as machine:
         machine.refusals["systemctl show"] = (1, "Failed to connect to bus")
-    assert node.repair() is Reason.COULD_NOT_CHECK
+    assert (node.repair(), node.last_run.acts) == (Reason.COULD_NOT_CHECK, False)
     assert node.machine.commands == []
 
 
@@ -55,6 +55,13 @@ def test_an_index_is_refused_while_a_gpu_is_missing(node):
         del machine.gpus[1]
     assert node.repair(force=True, gpu="3") is Reason.GPU_NOT_FOUND
     assert "may mean another" in node.message
+
+
+def test_an_index_is_refused_while_only_nvidia_smi_lists_the_gpus(node):
+    node.look()
+    node.snapshot.unread["NVML"] = "Unknown Error"
+    with stops(Reason.GPU_NOT_FOUND, "may mean another"):
+        guards.resolve_gpu("3", node.snapshot, ledger.load().memory, node.settings)
 
 
 def test_one_run_a_node_and_nobody_probes_it_meanwhile(node):

@@ -1,8 +1,12 @@
+import json
+
 import pytest
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
-from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.finding import Verdict
-from ansible_collections.gpu.runbooks.plugins.module_utils.repair import lifecycle, validation
+from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.finding import Diagnosis, Verdict
+from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.snapshot import Snapshot
+from ansible_collections.gpu.runbooks.plugins.module_utils.repair import debts, lease, ledger, lifecycle, validation
+from ansible_collections.gpu.runbooks.plugins.module_utils.repair.inspection import Inspection
 from tests.support.node import stops
 
 
@@ -201,3 +205,36 @@ def test_a_suspect_memory_subsystem_returns_only_through_dcgms_level_3(node):
         machine.gpus[3].dcgm_errors["diagnostic"] = 52
     assert node.repair() is Reason.OTHER_FAULT
     assert "diagnostic, error 52" in node.message
+
+
+def test_an_xid_is_not_taken_for_over_while_the_driver_asks_for_a_reset(node):
+    node.inject("xid119")
+    assert [fault.retirable for fault in node.look().faults if fault.code == 119] == [False]
+
+
+def test_a_later_look_that_proves_nothing_takes_a_pass_back_and_closes_nothing(node):
+    run = after_reset(node)
+    run.validated = True
+    only_one = {"name": "software", "results": [{"entity_id": 0, "status": "Pass"}]}
+    with node.change() as machine:
+        report = {"DCGM Diagnostic": {"test_categories": [{"tests": [only_one]}]}}
+        machine.refusals["dcgmi diag"] = (0, json.dumps(report))
+    with stops(Reason.COULD_NOT_CHECK, "software test did not run on"):
+        validation.validate(run, node.settings)
+    book = ledger.load()
+    assert (run.validated, bool(book.unjudged), bool(book.memory.faults)) == (False, True, True)
+
+
+@pytest.mark.parametrize(("kind", "looks"), [(ledger.DebtKind.SERVICE, 0), (ledger.DebtKind.PERSISTENCE, 1)])
+def test_a_healthy_node_does_not_pass_while_something_is_owed_to_it(node, kind, looks):
+    run, asked = node.new_run(), []
+    lease.acquire(run, node.settings, None, None)
+    debts.incur(ledger.Debt(kind, "anything"), run, node.settings)
+
+    def find_it_healthy(*arguments):
+        asked.append(arguments)
+        return Inspection(Snapshot(), Diagnosis.of([]))
+
+    with stops(Reason.RESTORE_FAILED):
+        validation.validate(run, node.settings, examine=find_it_healthy)
+    assert len(asked) == looks

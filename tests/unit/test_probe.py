@@ -1,4 +1,5 @@
 import os
+import signal
 import time
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.base import host
@@ -23,6 +24,11 @@ def test_a_child_that_will_not_die_is_left_and_named(monkeypatch):
     kill(survivor.pid, 9)
     os.waitpid(survivor.pid, 0)
     assert survivor.is_dead()
+
+
+def test_a_child_ends_by_itself_if_its_parent_is_killed():
+    (seconds_left,) = Probe(lambda: [signal.alarm(0)], 30).report().items
+    assert 0 < seconds_left <= 35
 
 
 def test_an_error_and_a_crash_are_reported():

@@ -1,0 +1,98 @@
+"""What the ledger takes in, from whom, and that it lasts."""
+
+import fcntl
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
+from ansible_collections.gpu.runbooks.plugins.module_utils.base.process import ProcessId
+from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.finding import Diagnosis
+from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.memory import Watermark
+from ansible_collections.gpu.runbooks.plugins.module_utils.evidence import collect
+from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.snapshot import Snapshot
+from ansible_collections.gpu.runbooks.plugins.module_utils.repair import debts, inspection, lease, ledger, lifecycle
+from tests.support.node import stops
+
+
+def leased(node, run=None, dead_run=None):
+    run = run or node.new_run()
+    lease.acquire(run, node.settings, None, dead_run)
+    return run
+
+
+def test_a_change_is_synced_before_it_takes_the_old_ones_place_and_the_folder_after(node, monkeypatch):
+    synced = []
+    monkeypatch.setattr(os, "fsync", lambda it: synced.append(Path(f"/proc/self/fd/{it}").resolve().name))
+    leased(node)
+    assert synced == [".ledger.json.new", "gpu-runbooks"]
+
+
+def test_it_is_not_written_while_another_process_has_it(node, monkeypatch):
+    first = leased(node)
+    monkeypatch.setattr(ledger, "_LOCK_SECONDS", 0)
+    with ledger.file("ledger.lock").open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        with stops(Reason.LEDGER_UNUSABLE, "locked"):
+            leased(node, dead_run=first.id)
+
+
+def test_the_epoch_stops_an_earlier_run_of_the_same_name_even_from_restoring(node):
+    orphan = leased(node)
+    debts.incur(ledger.Debt(ledger.DebtKind.SERVICE, "nvidia-dcgm"), orphan, node.settings)
+    leased(node, replace(orphan), dead_run=orphan.id)
+    with stops(Reason.LEASE_LOST):
+        debts.repay(orphan, node.settings)
+    assert node.machine.commands == []
+
+
+def test_check_mode_stays_off_a_node_under_repair(node):
+    leased(node)
+    with stops(Reason.LEASE_HELD):
+        lifecycle.begin(node.new_run(), lifecycle.Request(), node.settings, check_mode=True)
+
+
+def test_a_look_that_a_repair_overtakes_opens_no_fault(node, monkeypatch):
+    node.inject("xid119")
+    take = collect.take
+    monkeypatch.setattr(collect, "take", lambda *given, **more: (take(*given, **more), leased(node))[0])
+    assert (node.look().runbook, ledger.load().memory.faults) == ("gpu_reset", [])
+
+
+def test_a_faulty_node_is_not_remembered_as_the_healthy_one(node):
+    node.look()
+    with node.change() as machine:
+        del machine.gpus[1]
+    node.look()
+    assert len(ledger.load().memory.healthy) == 8
+
+
+def test_a_probe_that_is_stuck_keeps_later_looks_off_the_driver(node):
+    seen = inspection.Inspection(Snapshot(stuck_probes=[ProcessId.of(os.getpid())]), Diagnosis.of([]))
+    with ledger.update() as book:
+        seen.enter(book, node.settings)
+    assert "is stuck in the driver" in node.look().summary
+
+
+def test_a_watermark_of_another_boot_hides_no_xid(node):
+    with node.change() as machine, ledger.update() as book:
+        machine.log_xid(machine.gpus[3], 62, "halted")
+        book.memory.watermarks[machine.gpus[3].pci] = Watermark("the boot before", 10**15)
+    assert [fault.code for fault in node.look().faults] == [62]
+
+
+def test_the_evidence_of_the_first_look_is_kept_among_the_last_hundred(node):
+    node.inject("xid119")
+    ledger.file("evidence").mkdir(parents=True)
+    for number in range(100):
+        ledger.file(f"evidence/2000{number:02}.json").touch()
+    run = node.begin()
+    oldest, *_, newest = kept = sorted(ledger.file("evidence").iterdir())
+    assert (len(kept), oldest.name, newest.name.endswith(f"{run.id}-found.json")) == (100, "200001.json", True)
+
+
+def test_no_repair_begins_if_its_evidence_cannot_be_kept(node):
+    node.inject("xid119")
+    ledger.file("").mkdir(parents=True)
+    ledger.file("evidence").touch()
+    assert (node.repair(), node.truth["in_service"]) == (Reason.LEDGER_UNUSABLE, True)

@@ -1,0 +1,145 @@
+"""The fence's own checks, against a scheduler that can be put in any state. tests/node has it on the lab."""
+
+import time
+from dataclasses import replace
+
+import pytest
+
+from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
+from ansible_collections.gpu.runbooks.plugins.module_utils.repair.run import Run
+from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers import fence_module
+from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.drain import Drain, restart_one
+from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.fence import Fence, Policy
+from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.marker import Marker
+from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.scheduler import Job, NodeState
+from tests.support.node import stops
+
+JOB = Job("job 1", "1")
+
+
+class Scheduler:
+    effect = "drained"
+
+    def __init__(self):
+        self.state, self.calls = NodeState("IDLE", fenced=False, names=["gpu01"]), []
+        # What becomes of the node just after the next call that changes it.
+        self.then = {}
+
+    def read(self):
+        return self.state
+
+    def become(self, **changes):
+        self.state = replace(self.state, **changes)
+
+    def fence(self, reason):
+        self._change("fence", fenced=True, reason=reason)
+
+    def release(self):
+        self._change("release", fenced=False, reason="")
+
+    def restart(self, jobs, how):
+        self._change("restart", work=[])
+        return {}
+
+    def _change(self, call, **changes):
+        self.calls.append(call)
+        self.become(**changes | self.then)
+        self.then = {}
+
+
+@pytest.fixture
+def scheduler():
+    return Scheduler()
+
+
+@pytest.fixture
+def fence(scheduler):
+    run = Run("gpu_reset", "run1", "7", hostname="gpu01", expires_at=time.time() + 600, validated=True)
+    return Fence(scheduler, run, Policy(timeout=0.001, drain_wait=0))
+
+
+@pytest.fixture
+def standing(fence, scheduler):
+    fence.put_up()
+    scheduler.calls.clear()
+    return fence
+
+
+def to_be(state):
+    return lambda fence: fence_module._STATES[state](fence, "")
+
+
+@pytest.mark.parametrize("step", ["query", "fenced", "job_restarted"])
+def test_another_machines_node_is_left_alone(fence, scheduler, step):
+    scheduler.become(names=["gpu07"], work=[JOB])
+    with stops(Reason.BAD_SETTING, "this machine is gpu01"):
+        to_be(step)(fence)
+    assert scheduler.calls == []
+
+
+def test_a_node_in_a_state_that_is_not_ours_to_change_is_not_fenced(fence, scheduler):
+    scheduler.become(obstacle="it is being powered down")
+    with stops(Reason.SCHEDULER_STATE):
+        fence.put_up()
+    assert scheduler.calls == []
+
+
+def test_a_fence_is_read_back(fence, scheduler):
+    scheduler.then = {"fenced": False, "reason": ""}
+    with stops(Reason.FENCE_LIFTED):
+        fence.put_up()
+    assert not fence.run.fenced
+
+
+@pytest.mark.parametrize("step", ["fenced", "drained", "restarting", "driver_restarted", "released"])
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"fenced": False, "reason": ""}, Reason.FENCE_LIFTED),
+        ({"reason": "PSU swap"}, Reason.FOREIGN_FENCE),
+        ({"reason": str(Marker("7", "run2", "repairing", "Xid 119"))}, Reason.LEASE_LOST),
+        ({"obstacle": "it is being powered down"}, Reason.SCHEDULER_STATE),
+    ],
+)
+def test_no_step_goes_on_once_the_fence_is_not_this_runs(standing, scheduler, step, change, reason):
+    scheduler.become(**change)
+    with stops(reason):
+        to_be(step)(standing)
+    assert scheduler.calls == []
+
+
+def test_a_later_runs_fence_is_not_marked_as_held(standing, scheduler):
+    scheduler.become(reason=str(Marker("7", "run2", "repairing", "Xid 119")))
+    assert (standing.hold("lease_lost"), scheduler.calls) == (False, [])
+
+
+@pytest.mark.parametrize("step", [Fence.release, lambda it: Drain(it).wait(), lambda it: restart_one(it, "")])
+def test_a_run_past_its_lease_neither_releases_nor_moves_work(standing, scheduler, step):
+    scheduler.become(work=[JOB])
+    standing.policy.drain_policy, standing.run.expires_at = "restart", time.time() - 1
+    with stops(Reason.LEASE_LOST):
+        step(standing)
+    assert scheduler.calls == []
+
+
+def test_work_that_has_slipped_in_keeps_the_node_from_restarting(standing, scheduler):
+    scheduler.become(work=[JOB])
+    with stops(Reason.JOBS_RUNNING):
+        to_be("restarting")(standing)
+    assert scheduler.calls == []
+
+
+@pytest.mark.parametrize("change", [{"responding": False}, {"shortfall": "7 of 8 are allocatable"}])
+def test_a_node_that_the_scheduler_could_not_use_is_not_released(standing, scheduler, change):
+    scheduler.become(**change)
+    with stops(Reason.RELEASE_FAILED):
+        standing.release()
+    assert scheduler.calls == []
+
+
+@pytest.mark.parametrize("then", [{"responding": False}, {"fenced": True, "reason": "Low RealMemory"}])
+def test_a_release_that_does_not_hold_is_a_failure_and_leaves_a_fence(standing, scheduler, then):
+    scheduler.then = then
+    with stops(Reason.RELEASE_FAILED, "After its release"):
+        standing.release()
+    assert scheduler.state.fenced
