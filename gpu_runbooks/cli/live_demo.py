@@ -45,7 +45,7 @@ _ROUTINE: tuple[Scene, ...] = (
 def serve(terminal: Terminal, port: int) -> None:
     with tempfile.TemporaryDirectory(prefix="gpu-runbooks-demo-") as folder:
         lab, token = Lab.create(Path(folder), _NODES), secrets.token_hex(8)
-        breakers: list[threading.Thread] = []
+        saboteurs: list[threading.Thread] = []
 
         def begin(context: Context, address: str) -> None:
             terminal.console.print(text(f"The console is at {address}/\nSign in with the token {token}", "bold"))
@@ -53,11 +53,11 @@ def serve(terminal: Terminal, port: int) -> None:
             if terminal.console.is_terminal and {"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ):
                 threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
             turns = _break_nodes(terminal, lab, context)
-            breakers.append(chores.repeat("faults", lambda: next(turns), _SECONDS_APART, context.stopping))
+            saboteurs.append(chores.repeat("faults", lambda: next(turns), _SECONDS_APART, context.stopping))
 
         logging.disable(logging.INFO)
         running.serve(_settings(lab, token), "127.0.0.1", port, begin)
-        breakers[0].join()
+        saboteurs[0].join()
 
 
 def _settings(lab: Lab, token: str) -> Settings:

@@ -16,6 +16,7 @@ from ..history.replay import Fleet, Timing, replay
 from ..history.summary import summarise
 from ..settings import load
 from ..site.inventory import Inventory
+from .hindsight import inventory_if_any
 from .terminal import Terminal, duration, more, read_input, table, text
 
 _TRIPS_SHOWN, _RACKS_SHOWN = 20, 5
@@ -28,7 +29,7 @@ _SIZE_SOURCES = {
 
 def replay_file(terminal: Terminal, file: str, nodes: int | None, repair_minutes: int, reset_after: int) -> None:
     settings, past = load(terminal.config), _read(file)
-    inventory = Inventory.load(settings) if settings.inventory or settings.ansible_config else None
+    inventory = inventory_if_any(terminal, settings)
     past = _by_inventory_name(past, inventory) if inventory else past
     named = len({it.node for it in past})
     size, source = (nodes, "option") if nodes else (len(inventory.nodes), "inventory") if inventory else (named, "file")

@@ -17,8 +17,8 @@ from ..reporting.summary import Summary, summarise
 from ..reporting.window import Window
 from ..settings import Settings, load
 from ..settings.report import Report
-from ..site.inventory import Inventory
 from ..store.database import Store
+from .hindsight import inventory_if_any
 from .report_files import write_whole
 from .terminal import Terminal, table, text
 
@@ -40,7 +40,7 @@ def report(
     wanted = _destinations(files, terminal.as_json)
     settings = _overridden(load(terminal.config), options)
     store = Store.for_reading(settings)
-    window, inventory = Window.parse(since, until, store.clock()), _inventory(terminal, settings)
+    window, inventory = Window.parse(since, until, store.clock()), inventory_if_any(terminal, settings)
     with store.reading() as books:
         stored = Stored.read(books, window)
     summary = summarise(stored, settings, inventory)
@@ -71,15 +71,6 @@ def _overridden(settings: Settings, options: Mapping[str, Any]) -> Settings:
         except BadInput as error:
             raise BadInput(f"--{name.replace('_', '-')}{str(error).removeprefix(name)}") from None
     return settings.model_copy(update={"report": Report.model_validate(settings.report.model_dump() | given)})
-
-
-def _inventory(terminal: Terminal, settings: Settings) -> Inventory | None:
-    """The history is worth reading even when the inventory is broken."""
-    try:
-        return Inventory.load(settings) if settings.inventory or settings.ansible_config else None
-    except BadInput as error:
-        terminal.warn(f"going on without the inventory: {error}", "warning")
-        return None
 
 
 def _content(option: str, summary: Summary) -> bytes:

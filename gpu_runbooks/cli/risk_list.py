@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from rich.console import RenderableType
 
@@ -15,10 +15,10 @@ from ..risk.ranking import Ranking, Risk, rank
 from ..settings import load
 from ..site.inventory import Inventory
 from ..store.database import Store
+from .hindsight import inventory_if_any
 from .terminal import Terminal, more, table, text
 
 _SHOWN = 20
-_STALE_AFTER = timedelta(days=30)
 
 
 @dataclass(frozen=True)
@@ -45,12 +45,12 @@ def show(terminal: Terminal, when: str | None, choice: Choice) -> None:
     settings = load(terminal.config)
     store = Store.for_reading(settings)
     at = store.clock() if when is None else _moment(when)
-    inventory = Inventory.load(settings) if settings.inventory or settings.ansible_config else None
+    inventory = inventory_if_any(terminal, settings)
     choice.check(inventory)
     surveyed, problem = survey.ask(settings.prometheus, inventory, at) if settings.prometheus else ([], None)
     with store.reading() as books:
         ranking = rank(books, settings, inventory, at, surveyed)
-    warnings = list(_warnings(ranking, problem))
+    warnings = [*([f"trends are missing: {problem}"] if problem else []), *ranking.warnings]
     for warning in warnings:
         terminal.warn(warning, "warning")
     chosen = [it for it in ranking.nodes if choice.takes(it, inventory)]
@@ -73,15 +73,6 @@ def _moment(when: str) -> datetime:
         return times.moment(when.strip(), None)
     except (ValueError, OverflowError) as error:
         raise BadInput(f"--at {when[:40]!r} {error}") from None
-
-
-def _warnings(ranking: Ranking, problem: str | None) -> Iterator[str]:
-    if problem:
-        yield f"trends are missing: {problem}"
-    if ranking.latest_failure is None:
-        yield f"no failure is on record before {ranking.at:%F %R} UTC; `import` brings in past incidents"
-    elif ranking.at - ranking.latest_failure > _STALE_AFTER:
-        yield f"the latest failure on record is of {ranking.latest_failure:%F}; if there were later ones, import them"
 
 
 def _print_names(chosen: Sequence[Risk], inventory: Inventory) -> None:

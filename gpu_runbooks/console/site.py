@@ -20,7 +20,7 @@ from ..service.callers import Callers
 from ..service.context import Context
 from ..store.database import StoreDown
 from ..store.incidents import NoSuchIncident
-from . import actions, fleet_pages, history_pages, incident_pages, report_pages, signing
+from . import actions, case_pages, fleet_pages, history_pages, incident_pages, report_pages, signing
 from .memo import Memo
 from .rendering import ROOT, render, see
 from .visitors import NotSignedIn
@@ -40,7 +40,7 @@ _log = logging.getLogger(__name__)
 def mount(service: FastAPI, context: Context, callers: Callers) -> None:
     console = FastAPI(openapi_url=None)
     console.state.context, console.state.callers, console.state.memo = context, callers, Memo()
-    for routes in (signing, fleet_pages, incident_pages, history_pages, report_pages, actions):
+    for routes in (signing, fleet_pages, incident_pages, history_pages, case_pages, report_pages, actions):
         console.include_router(routes.router)
     console.mount("/static", StaticFiles(packages=[(__package__, "static")]))
     for kind in (BadInput, CaseError, HTTPException, RequestValidationError, ClientDisconnect, NotSignedIn):

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
 
-from ..errors import BadInput
+from ..history.names import Names
 from ..history.records import Record
 from ..settings.report import Report
 from ..site.inventory import Inventory
@@ -84,7 +83,7 @@ def _end_of_history(cases: Sequence[Case], stored: Stored) -> float:
 
 def _imported(records: Sequence[Record], own: Sequence[Case], site: Report, inventory: Inventory | None) -> list[Case]:
     gpus_of = {it.node: it.gpus for it in own}
-    names = _names({it.node for it in records}, gpus_of, inventory)
+    names = Names(inventory, [*gpus_of, *sorted({it.node for it in records})])
     # The report's own export may have been imported.
     handled = {(it.node, int(it.started_at)) for it in own} if records else set()
     cases = []
@@ -99,14 +98,3 @@ def _imported(records: Sequence[Record], own: Sequence[Case], site: Report, inve
             job = site.blast_gpus and StoppedJob((node,), max(site.blast_gpus, gpus), gpus, start, end)
             cases.append(Case(node, record.fault, outcome, start, end, gpus, record.rack, jobs=[job] if job else None))
     return cases
-
-
-def _names(given: Iterable[str], known: Iterable[str], inventory: Inventory | None) -> dict[str, str]:
-    """One name a node: the inventory's, or else one of the spellings that differ only in case."""
-    spelling, names = {name.lower(): name for name in known}, {}
-    for name in sorted(given):
-        names[name] = spelling.setdefault(name.lower(), name)
-        if inventory:
-            with suppress(BadInput):
-                names[name] = inventory.resolve(name)
-    return names

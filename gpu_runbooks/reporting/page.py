@@ -8,32 +8,21 @@ from importlib import resources
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ..settings import Settings
-from ..site.inventory import Inventory
-from ..store.books import Books
 from . import layout, wording
 from .charts import charts
-from .gathering import Stored
-from .summary import summarise
-from .window import Window
 
 _ROWS_SHOWN = 20
 _STYLE = resources.files(__package__).joinpath("templates/report.css").read_text(encoding="utf-8")
 _STYLE_HASH = base64.b64encode(hashlib.sha256(_STYLE.encode()).digest()).decode()
-# The page carries this itself. A server's own Content-Security-Policy must allow as much.
-POLICY = f"default-src 'none'; style-src 'sha256-{_STYLE_HASH}'; img-src data:; base-uri 'none'; form-action 'none'"
+_POLICY = f"default-src 'none'; style-src 'sha256-{_STYLE_HASH}'; img-src data:; base-uri 'none'; form-action 'none'"
 _TEMPLATES = Environment(
     loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
 )
 
 
-def html_report(books: Books, settings: Settings, inventory: Inventory | None, window: Window) -> str:
-    return render(summarise(Stored.read(books, window), settings, inventory).document)
-
-
 def render(document: layout.Document) -> str:
     return _TEMPLATES.get_template("report.html").render(
-        policy=POLICY,
+        policy=_POLICY,
         style=_STYLE,
         period=layout.period(document),
         made=wording.moment(document["generated_at"]),

@@ -39,6 +39,18 @@ def by_node(
     return {node: _each_once(found[node]) for node in sorted(found)}
 
 
+def back_since(failures: Sequence[Failure]) -> float | None:
+    """The node's latest return, or None while it is down.
+
+    An imported ticket that was open when a later failure ended is taken for one that nobody closed. The runner's own
+    word stands until it sees the node return.
+    """
+    own = next((it for it in reversed(failures) if it.is_own), failures[-1])
+    if failures[-1].end is None or own.end is None:
+        return None
+    return max(it.end for it in failures if it.end is not None)
+
+
 def _each_once(failures: Sequence[Failure]) -> list[Failure]:
     kept: list[Failure] = []
     for failure in sorted(failures, key=lambda it: (it.start, it.is_own, it.fault or "")):

@@ -22,6 +22,8 @@ _REPEATS_FADE = 100
 # Each weighs as much as one failure, so they matter only while the history is thin.
 PRIOR = (0.002, 0.1, 0.1, 0.1, 0.02)
 _FITTED_FAILURES, _ROUNDS = 5000, 60
+# Of one trouble. A node that flaps hundreds of times would otherwise teach that every failure brings another.
+_FITTED_TRIES = 10
 
 Terms = Sequence[float]
 
@@ -34,6 +36,8 @@ class Course:
     last: float = -inf
     # Its separate failures after the first, faded to that time.
     repeats: float = 0
+    # The failures of its latest trouble.
+    tries: int = 0
 
     def rates(self, time: float) -> Terms:
         quiet = time - self.last
@@ -51,6 +55,8 @@ class Course:
 class Hazard:
     weights: Terms
     courses: Mapping[str, Course]
+    # From the first failure that was fitted.
+    days: float
 
     def next_week(self, node: str) -> float:
         """The hazard over the week, H. The chance of at least one failure is 1 - exp(-H)."""
@@ -66,13 +72,14 @@ def fit(failures: Mapping[str, Sequence[Failure]], fleet: Collection[str]) -> Ha
     courses = {}
     for node, its in failures.items():
         for course, until, ends_in_failure in _stretches(its):
-            if until >= since and (course.last > -inf or node in fleet):
+            is_flapping = course.tries >= _FITTED_TRIES and until - course.last <= QUIET_DAYS
+            if until >= since and (course.tries or node in fleet) and not is_flapping:
                 exposed.append(course.between(max(course.last, since), until))
                 if ends_in_failure:
                     seen.append(course.rates(until))
             courses[node] = course
     exposure = [sum(column) for column in zip(*exposed, strict=True)]
-    return Hazard(_likeliest(seen, exposure) if exposed else PRIOR, courses)
+    return Hazard(_likeliest(seen, exposure) if exposed else PRIOR, courses, -since)
 
 
 def separate_starts(failures: Sequence[Failure]) -> list[float]:
@@ -85,8 +92,9 @@ def _stretches(failures: Sequence[Failure]) -> Iterator[tuple[Course, float, boo
     course = Course()
     for time, is_return in sorted(moments):
         yield course, time, not is_return
-        is_repeat = not is_return and QUIET_DAYS < time - course.last < inf
-        course = Course(time, course.repeats * exp((course.last - time) / _REPEATS_FADE) + is_repeat)
+        is_separate = not is_return and time - course.last > QUIET_DAYS
+        repeats = course.repeats * exp((course.last - time) / _REPEATS_FADE) + (is_separate and course.tries > 0)
+        course = Course(time, repeats, 1 if is_separate else course.tries + (not is_return))
     yield course, 0, False
 
 

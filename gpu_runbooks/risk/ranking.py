@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from math import expm1
 
-from ..errors import BadInput
+from ..history.names import Names
 from ..history.records import Record
 from ..settings import Settings
 from ..site.inventory import Inventory
 from ..store.books import Books
 from . import failures, hazard, lemons, omens, reasons
 from .omens import Kind, Omen
+
+_STALE_DAYS, _FEW_DAYS = 30, 28
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +38,8 @@ class Risk:
 class Ranking:
     at: datetime
     failures: int
-    latest_failure: datetime | None
+    # Why the scores should be read with care.
+    warnings: list[str]
     # Riskiest first.
     nodes: list[Risk]
 
@@ -62,7 +64,7 @@ def rank_records(
     own: Iterable[Record] = (),
     trends: Iterable[Omen] = (),
 ) -> Ranking:
-    name_of = _Names(inventory).__getitem__
+    name_of = Names(inventory).__getitem__
     past, fleet = failures.by_node(imported, own, at, name_of), set(inventory.nodes if inventory else ())
     signs: dict[str, dict[Kind, str]] = defaultdict(dict)
     for omen in trends:
@@ -77,29 +79,24 @@ def rank_records(
             node,
             score=-expm1(-by_history - omens.HAZARD * len(shown)),
             history_score=-expm1(-by_history),
-            down=bool(its) and its[-1].end is None,
+            down=bool(its) and failures.back_since(its) is None,
             lemon=node in sour,
             in_inventory=node in fleet if inventory else None,
             trends=list(shown),
             reasons=[*([sour[node]] if node in sour else []), *reasons.of(its), *shown.values()],
         )
 
-    latest = max((its[-1].start for its in past.values()), default=None)
     ranked = sorted(map(risk_of, nodes), key=lambda it: (-it.score, it.node))
-    return Ranking(at, sum(map(len, past.values())), None if latest is None else at + timedelta(days=latest), ranked)
+    latest = max((its[-1].start for its in past.values()), default=None)
+    return Ranking(at, sum(map(len, past.values())), list(_warnings(at, latest, model.days)), ranked)
 
 
-class _Names(dict[str, str]):
-    """One name for each node: the inventory's, or else the first spelling, since case does not matter."""
-
-    def __init__(self, inventory: Inventory | None) -> None:
-        super().__init__((node, node) for node in (inventory.nodes if inventory else ()))
-        self._inventory = inventory
-        self._spellings: dict[str, str] = {}
-
-    def __missing__(self, given: str) -> str:
-        self[given] = self._spellings.setdefault(given.lower(), given)
-        if self._inventory:
-            with suppress(BadInput):
-                self[given] = self._inventory.resolve(given)
-        return self[given]
+def _warnings(at: datetime, latest_failure: float | None, days_fitted: float) -> Iterator[str]:
+    if latest_failure is None:
+        yield f"no failure is on record before {at:%F %R} UTC; `import` brings in past incidents"
+    elif latest_failure < -_STALE_DAYS:
+        day = at + timedelta(days=latest_failure)
+        yield f"the latest failure on record is of {day:%F}; if there were later ones, import them"
+    elif days_fitted < _FEW_DAYS:
+        # The count of days starts with a failure, such as all the old faults that a first look finds.
+        yield f"the scores rest on less than {_FEW_DAYS} days of failures, and may be far too high; go by their order"

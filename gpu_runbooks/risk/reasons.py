@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from .failures import Failure
+from .failures import Failure, back_since
 from .lemons import DAYS
 
 _FAULT_LENGTH = 80
@@ -15,9 +15,9 @@ def of(failures: Sequence[Failure]) -> Iterator[str]:
     if not failures:
         yield "no failure on record"
         return
-    latest = failures[-1]
+    latest, back = failures[-1], back_since(failures)
     fault = f" ({_short(latest.fault)})" if latest.fault else ""
-    since = "is still down" if latest.end is None else f"returned {_ago(latest.end)}"
+    since = "is still down" if back is None else f"returned {_ago(back)}"
     yield f"failed {_ago(latest.start)}{fault} and {since}"
     if len(failures) > 1:
         recent = [it for it in failures if it.start >= -DAYS]

@@ -12,7 +12,7 @@ from gpu_runbooks.engine import review
 from gpu_runbooks.engine.approval import Answer
 from gpu_runbooks.history.records import Record
 from gpu_runbooks.reporting.gathering import Stored
-from gpu_runbooks.reporting.page import html_report
+from gpu_runbooks.reporting.page import render
 from gpu_runbooks.reporting.summary import summarise
 from gpu_runbooks.reporting.window import Window
 from gpu_runbooks.telemetry.history import History
@@ -179,5 +179,4 @@ def test_the_report_adds_imported_incidents_but_not_the_runners_own_again(make_f
     found = report_of(fleet)
     assert (found["incidents"], found["imported"], found["lost"]["incidents_without_blast_radius"]) == (3, 2, 2)
     assert {it["name"]: it["incidents"] for it in found["by_group"]} == {"r1": 1, "r2": 1, None: 1}
-    with fleet.store.reading() as books:
-        assert "Imported incidents have no phases" in html_report(books, fleet.settings, fleet.inventory, Window())
+    assert "Imported incidents have no phases" in render(found)

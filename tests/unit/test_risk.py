@@ -148,6 +148,28 @@ def test_each_kind_of_trend_counts_once_and_is_kept_apart_from_what_was_measured
     assert nodes["n0"].score == pytest.approx(0.014, abs=0.001)
 
 
+def test_a_held_node_is_down_whatever_a_later_ticket_says():
+    (node,) = ranked([failed("n0", 5)], own=[failed("n0", 10, lasted=None)]).values()
+    assert (node.down, node.reasons[0]) == (True, "failed 5 days ago and is still down")
+
+
+def test_of_outages_that_overlap_the_last_to_end_is_the_return():
+    (node,) = ranked([failed("n0", 10, lasted=7), failed("n0", 8)]).values()
+    assert node.reasons[0] == "failed 8 days ago and returned 3 days ago"
+
+
+def test_a_node_that_flaps_does_not_make_every_failure_look_dangerous():
+    others = [failed(f"n{number}", 3 * number) for number in range(1, 40)]
+    flaps = [failed("n0", 5 + number / 500) for number in range(500)]
+    assert ranked(others + flaps, fleet(400))["n1"].score < 0.06
+
+
+@pytest.mark.parametrize(("first", "warnings"), [(1, 1), (27, 1), (29, 0)])
+def test_a_short_history_is_warned_of(first, warnings):
+    said = rank_records([failed("n0", first), failed("n1", 0.5)], AT, fleet(4)).warnings
+    assert ["less than 28 days" in it for it in said] == [True] * warnings
+
+
 def test_failures_centuries_apart_overflow_nothing():
     nodes = rank_records([failed("a", 20_000), failed("a", 1)], AT.replace(year=9000), fleet(1)).nodes
     assert [0 < it.score < 0.01 for it in nodes] == [True, True]

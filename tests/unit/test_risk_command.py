@@ -116,6 +116,15 @@ def test_an_unknown_group_is_named(site):
     assert "no group 'c'" in run("risk", "--group", "c").stderr
 
 
+def test_an_ansible_cfg_that_names_no_nodes_is_a_warning(imported, monkeypatch):
+    monkeypatch.setattr(Listing, "load", lambda settings: Listing({}))
+    for name in ("ansible.cfg", "gpu-runbooks.yml"):
+        Path(name).touch()
+    done = run("risk", "--json", *AT)
+    assert (len(json.loads(done.stdout)["nodes"]), "going on without the inventory" in done.stderr) == (3, True)
+    assert run("risk", "--names").exit_code == 2
+
+
 def test_a_prometheus_that_is_down_is_a_warning(imported):
     Path("gpu-runbooks.yml").write_text(f"prometheus: {{url: 'http://127.0.0.1:{free_port()}'}}\n")
     found = document(*AT)
