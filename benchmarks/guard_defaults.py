@@ -2,23 +2,20 @@
 
 import argparse
 import csv
-import json
 import random
 import statistics
 import sys
-from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
+from benchmarks.fault_trace import DAY_0, SERVERS, read_trace
+from benchmarks.measuring import print_table
 from gpu_runbooks.history.records import Record
 from gpu_runbooks.history.replay import Fleet, Replayed, Timing, replay
 from gpu_runbooks.settings.guards import FleetLimits, RackLimits, nodes_in
 
-SERVERS = 400
-DAY_0 = datetime(2024, 3, 30, tzinfo=UTC)
 # The defaults were chosen on the days before this one.
 MIDDLE = DAY_0 + timedelta(days=115)
 # A mass event is more than 1% of the servers failing within five minutes.
@@ -31,22 +28,6 @@ SWEEP = {
     "breaker_window": (60, 300, 900, 3600),
     "investigations": (2, 4, 8),
 }
-
-
-def read_trace(file: Path) -> list[Record]:
-    """An end closes the oldest open fault of its node and kind."""
-    records: list[Record] = []
-    unresolved: dict[tuple[str, str], deque[int]] = defaultdict(deque)
-    for event in json.loads(file.read_text()):
-        node, fault = event["node_id"], "{Class}: {Desc}".format(**event["fault_type"])
-        at = DAY_0 + timedelta(seconds=round(event["event_time"] * 86400))
-        if event["event_type"] == "fault_start":
-            unresolved[node, fault].append(len(records))
-            records.append(Record(node, at, None, fault))
-        else:
-            place = unresolved[node, fault].popleft()
-            records[place] = replace(records[place], resolved_at=at)
-    return records
 
 
 def mass_events(records: Sequence[Record]) -> list[datetime]:
@@ -132,11 +113,6 @@ def variations(records: Sequence[Record]) -> Iterator[dict[str, Any]]:
     yield overall("GPU faults alone", run([it for it in records if str(it.fault).startswith("GPU:")], defaults))
     yield overall("Repairs of 60 minutes", run(records, defaults, repair=3600))
     yield overall("A reset after 8 hours", run(records, defaults, reset=8 * 3600))
-
-
-def print_table(title: str, rows: Sequence[dict[str, Any]]) -> None:
-    print(f"{title}\n\n| {' | '.join(rows[0])} |\n{'|---' * len(rows[0])}|")
-    print(*(f"| {' | '.join(map(str, row.values()))} |" for row in rows), "", sep="\n")
 
 
 def main() -> None:

@@ -1,12 +1,7 @@
 """Time and peak memory of `report` on 100,000 incidents of 10,000 nodes, over two years."""
 
-import json
-import os
 import random
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from itertools import islice
@@ -18,6 +13,7 @@ from sqlalchemy import Table, insert
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.finding import Diagnosis, Finding, Verdict
 from ansible_collections.gpu.runbooks.plugins.module_utils.repair.run import Run, Step
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.scheduler import Job
+from benchmarks.measuring import timed_command
 from gpu_runbooks.store import tables
 from gpu_runbooks.store.database import Store
 
@@ -79,13 +75,9 @@ def fill(folder: Path, rows: Rows) -> None:
 
 
 def measure(folder: Path, *options: str) -> str:
-    argv = [sys.executable, "-m", "gpu_runbooks", "--config", str(folder / "config.yml"), "report", "--json", *options]
-    started = time.monotonic()
-    with subprocess.Popen([*argv, "--html", str(folder / "report.html")], stdout=subprocess.PIPE) as child:
-        count = json.loads(child.stdout.read() if child.stdout else "")["incidents"]
-        used = os.wait4(child.pid, 0)[2]
-    wall, cpu = time.monotonic() - started, used.ru_utime + used.ru_stime
-    return f"{count:>7} incidents: {wall:5.1f} s, {cpu:5.1f} s of CPU, {used.ru_maxrss / 1024:.0f} MiB"
+    config, page = str(folder / "config.yml"), str(folder / "report.html")
+    document, cost = timed_command("--config", config, "report", "--html", page, *options)
+    return f"{document['incidents']:>7} incidents: {cost}"
 
 
 if __name__ == "__main__":

@@ -10,7 +10,8 @@ from math import inf
 from pathlib import Path
 from typing import Any
 
-from benchmarks.guard_defaults import DAY_0, SERVERS, print_table, read_trace
+from benchmarks.fault_trace import DAY_0, SERVERS, read_trace
+from benchmarks.measuring import print_table
 from gpu_runbooks.history.records import Record
 from gpu_runbooks.risk.ranking import Risk, rank_records
 from gpu_runbooks.site.inventory import Inventory

@@ -6,6 +6,7 @@ import sys
 from typer.testing import CliRunner
 
 from benchmarks import guard_defaults
+from benchmarks.fault_trace import read_trace
 from gpu_runbooks.cli.app import app
 from gpu_runbooks.settings.guards import FleetLimits
 from tests.support.commands import ROOT, execute, shared_data
@@ -14,13 +15,13 @@ TRACE = "fault-trace/fault_trace_days_0_230.json"
 
 
 def benchmark(*arguments):
-    done = execute(sys.executable, ROOT / "benchmarks/guard_defaults.py", shared_data(TRACE), *arguments)
+    done = execute(sys.executable, "-m", "benchmarks.guard_defaults", shared_data(TRACE), *arguments, cwd=ROOT)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
 
 def test_ordinary_days_never_wait_and_every_mass_event_trips_the_breaker():
-    records = guard_defaults.read_trace(shared_data(TRACE))
+    records = read_trace(shared_data(TRACE))
     replayed, events = guard_defaults.run(records, FleetLimits()), guard_defaults.mass_events(records)
     assert [guard_defaults.judge(replayed, events, is_second_half) for is_second_half in (False, True)] == [
         {"ordinary": 173, "waited": 0, "mass events": 3, "caught": 3, "other trips": 0},

@@ -36,7 +36,7 @@ def outages(events, last_day):
 
 def test_the_traces_mttr_and_losses_agree_with_a_separate_calculation():
     events = json.loads(shared_data(TRACE).read_text())
-    converted = execute(sys.executable, ROOT / "benchmarks/guard_defaults.py", shared_data(TRACE), "--csv").stdout
+    converted = execute(sys.executable, "-m", "benchmarks.guard_defaults", shared_data(TRACE), "--csv", cwd=ROOT).stdout
     assert CliRunner().invoke(app, ["import", "-"], input=converted).exit_code == 0
     report = json.loads(CliRunner().invoke(app, ["report", "--json", "--nodes", "400"]).stdout)
 

@@ -8,6 +8,7 @@ from math import inf
 from typer.testing import CliRunner
 
 from benchmarks import guard_defaults, risk
+from benchmarks.fault_trace import read_trace
 from gpu_runbooks.cli.app import app
 from tests.support.commands import ROOT, shared_data
 
@@ -21,7 +22,7 @@ def printed(capsys, monkeypatch, benchmark, *options):
 
 
 def test_it_beats_both_baselines_in_each_half():
-    trace = tuple(guard_defaults.read_trace(shared_data(TRACE)))
+    trace = tuple(read_trace(shared_data(TRACE)))
     ranked = risk.shipped(trace, with_inventory=False)
     methods = [*(partial(risk.by_count, trace, it) for it in (inf, 30)), lambda day: [it.node for it in ranked(day)]]
     plain, fading, ours = (list(risk.hits(trace, it, risk.WEEKS).values()) for it in methods)
@@ -42,5 +43,5 @@ def test_the_manuals_tables_are_the_benchmarks(capsys, monkeypatch):
 def test_import_and_the_command_rank_as_the_benchmark_does(capsys, monkeypatch):
     CliRunner().invoke(app, ["import", "-"], input=printed(capsys, monkeypatch, guard_defaults, "--csv"))
     done = CliRunner().invoke(app, ["risk", "--json", "--at", risk.moment(200).isoformat()])
-    ranked = risk.shipped(tuple(guard_defaults.read_trace(shared_data(TRACE))), with_inventory=False)
+    ranked = risk.shipped(tuple(read_trace(shared_data(TRACE))), with_inventory=False)
     assert [it["node"] for it in json.loads(done.stdout)["nodes"]] == [it.node for it in ranked(200)]
