@@ -1,10 +1,8 @@
 """Hot spares in a real Slurm and a real Kubernetes API."""
 
 import json
-import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 import yaml
@@ -14,20 +12,15 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.slurm impo
 from gpu_runbooks.lab.fleet import Lab
 from gpu_runbooks.lab.standins import disk
 from tests.support.commands import break_node, cli, machine, playbook, until
-from tests.support.slurm import Cluster
+from tests.support.slurm import running
 from tests.support.spares import NAMES, Site
 
 
 @pytest.fixture
 def slurm(monkeypatch):
-    with tempfile.TemporaryDirectory(prefix="slurm-", ignore_cleanup_errors=True) as folder:
-        cluster = Cluster(Path(folder), nodes=len(NAMES))
+    with running(len(NAMES)) as cluster:
         monkeypatch.setenv("SLURM_CONF", cluster.variables["SLURM_CONF"])
-        try:
-            cluster.start()
-            yield cluster
-        finally:
-            cluster.stop()
+        yield cluster
 
 
 @pytest.fixture

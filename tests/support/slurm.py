@@ -3,6 +3,9 @@
 import getpass
 import os
 import socket
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
 
 from tests.support.commands import execute, until
 from tests.support.servers import Daemons, free_port
@@ -75,3 +78,15 @@ class Cluster(Daemons):
 
     def finish_job(self):
         (self.folder / "finish").touch()
+
+
+@contextmanager
+def running(nodes=1):
+    # Not under tmp_path, which is too long for a socket's name. A job's step may still write as it is removed.
+    with tempfile.TemporaryDirectory(prefix="slurm-", ignore_cleanup_errors=True) as folder:
+        cluster = Cluster(Path(folder), nodes)
+        try:
+            cluster.start()
+            yield cluster
+        finally:
+            cluster.stop()
