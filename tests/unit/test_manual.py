@@ -1,0 +1,60 @@
+"""What the manual names exists."""
+
+import re
+
+from typer.main import get_command
+
+from gpu_runbooks.cli.app import app
+from tests.support.commands import ROOT
+
+PAGES = {path: path.read_text() for path in (ROOT / "README.md", *(ROOT / "docs").rglob("*.md"))}
+
+
+def named(pattern):
+    return [(page, found) for page, text in PAGES.items() for found in re.findall(pattern, text, re.MULTILINE)]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)", re.sub(r"(?s)```.*?```", "", PAGES[page]), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", it.lower()).replace(" ", "-") for it in headings}
+
+
+def test_every_link_leads_to_a_file_and_its_heading():
+    links = named(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)")
+    targets = [(page.name, (page.parent / file).resolve() if file else page, anchor) for page, (file, anchor) in links]
+    assert len(targets) > 100
+    assert [
+        (*it, anchor) for *it, anchor in targets if not it[1].exists() or (anchor and anchor not in anchors(it[1]))
+    ] == []
+
+
+def test_every_playbook_and_benchmark_exists():
+    files = [it for _, it in named(r"\b(?:playbooks/\w+\.yml|benchmarks/\w+\.py)")]
+    files += [f"benchmarks/{it}.py" for _, it in named(r"-m benchmarks\.([a-z_]+)")]
+    assert len(files) > 30
+    assert [it for it in files if not (ROOT / it).exists() and "NAME" not in it] == []
+
+
+def test_every_command_has_the_options_that_it_is_shown_with():
+    root, lines = get_command(app), named(r"(?:^|`|\| |run |&& )gpu-runbooks ([^`#|&>\n]+)")
+    assert len(lines) > 30
+    for page, line in lines:
+        command, known = root, {"--help"}
+        for word in [*re.sub(r"\[?--config \S+|[\[\]]", "", line).split(), ""]:
+            known.update(name for option in command.params for name in option.opts)
+            # AWX's templates are called "gpu-runbooks NAME" too.
+            if word.startswith("--") or (word.islower() and hasattr(command, "commands") and page.name != "awx.md"):
+                command = getattr(command, "commands", {}).get(word, command)
+                assert word in (*known, command.name), f"{page.name}: gpu-runbooks {line}"
+
+
+def test_every_variable_is_one_that_a_role_or_playbook_knows():
+    sources = [
+        path
+        for it in ("roles/**/*.yml", "roles/**/*.j2", "playbooks/*.yml", "gpu_runbooks/site/*.py")
+        for path in ROOT.glob(it)
+    ]
+    known = set(re.findall(r"\w+", " ".join(path.read_text() for path in sources)))
+    variables = named(r"\b(?:runbook|burn_in|health_check|slurm_check|monitoring|dcgm_exporter|configure_awx)_\w+")
+    assert len(variables) > 100
+    assert [(page.name, it) for page, it in variables if it not in known] == []
