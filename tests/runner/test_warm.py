@@ -17,10 +17,14 @@ from tests.support.commands import break_node, machine, set_variables, until
 COLD = "starts slowly"
 
 
-def look(executor):
+def diagnose(executor):
     played = executor.run(Play("investigate", ["gpu01"]), Follower())
     assert COLD not in played.output
-    return played.artifacts["gpu_runbooks"]["gpu01"]["run"]["diagnosis"]["verdict"]
+    return played.artifacts["gpu_runbooks"]["gpu01"]["run"]["diagnosis"]
+
+
+def look(executor):
+    return diagnose(executor)["verdict"]
 
 
 def test_one_process_serves_until_the_inventory_changes_and_leaves_nothing_behind(lab):
@@ -29,9 +33,9 @@ def test_one_process_serves_until_the_inventory_changes_and_leaves_nothing_behin
     first, folder = executor._warm._process, executor._warm.folder
     assert (look(executor), executor._warm._process) == ("healthy", first)
     lab.inventory.write_text(lab.inventory.read_text().replace("vars:\n", "vars:\n        runbook_expected_gpus: 9\n"))
-    assert look(executor) == "faulty"
-    set_variables(lab, runbook_expected_gpus=8)
-    assert look(executor) == "healthy"
+    assert "of 9 GPUs" in str(diagnose(executor)["findings"])
+    set_variables(lab, runbook_expected_gpus=10)
+    assert "of 10 GPUs" in str(diagnose(executor)["findings"])
     until(lambda: first.returncode is not None and not folder.exists(), 20)
 
 

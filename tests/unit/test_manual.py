@@ -1,6 +1,7 @@
 """What the manual names exists."""
 
 import re
+from importlib.util import find_spec
 
 from typer.main import get_command
 
@@ -30,9 +31,9 @@ def test_every_link_leads_to_a_file_and_its_heading():
 
 def test_every_playbook_and_benchmark_exists():
     files = [it for _, it in named(r"\b(?:playbooks/\w+\.yml|benchmarks/\w+\.py)")]
-    files += [f"benchmarks/{it}.py" for _, it in named(r"-m benchmarks\.([a-z_]+)")]
-    assert len(files) > 30
+    assert len(files) > 20
     assert [it for it in files if not (ROOT / it).exists() and "NAME" not in it] == []
+    assert [it for _, it in named(r"-m (benchmarks\.[a-z_]+)") if not find_spec(it)] == []
 
 
 def test_every_command_has_the_options_that_it_is_shown_with():

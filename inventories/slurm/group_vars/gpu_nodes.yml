@@ -20,3 +20,6 @@ runbook_spare_pool: h100
 
 # For playbooks/deploy_slurm_check.yml; see docs/slurm-check.md.
 slurm_check_hooks: [prolog, health_check]
+
+# One round trip a step, and no files on the node; see docs/speed.md. Remove it if sudo has requiretty.
+ansible_pipelining: true
