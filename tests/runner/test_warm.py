@@ -33,9 +33,9 @@ def test_one_process_serves_until_the_inventory_changes_and_leaves_nothing_behin
     first, folder = executor._warm._process, executor._warm.folder
     assert (look(executor), executor._warm._process) == ("healthy", first)
     lab.inventory.write_text(lab.inventory.read_text().replace("vars:\n", "vars:\n        runbook_expected_gpus: 9\n"))
-    assert "of 9 GPUs" in str(diagnose(executor)["findings"])
+    assert "8 of 9" in str(diagnose(executor)["findings"])
     set_variables(lab, runbook_expected_gpus=10)
-    assert "of 10 GPUs" in str(diagnose(executor)["findings"])
+    assert "8 of 10" in str(diagnose(executor)["findings"])
     until(lambda: first.returncode is not None and not folder.exists(), 20)
 
 

@@ -12,8 +12,9 @@ import pytest
 from ansible_collections.gpu.runbooks.plugins.module_utils.acts import elsewhere, fitness, reload, reset, restart
 from ansible_collections.gpu.runbooks.plugins.module_utils.base import host
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason, Stop
+from ansible_collections.gpu.runbooks.plugins.module_utils.base.probe import Probe, Report
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.settings import Settings
-from ansible_collections.gpu.runbooks.plugins.module_utils.evidence import kernel_log
+from ansible_collections.gpu.runbooks.plugins.module_utils.evidence import collect, gpus, kernel_log
 from ansible_collections.gpu.runbooks.plugins.module_utils.repair import conclusion, inspection, lifecycle, validation
 from ansible_collections.gpu.runbooks.plugins.module_utils.repair.run import Run
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.drain import Drain
@@ -33,6 +34,18 @@ def stops(reason, saying=None):
     assert stop.value.reason is reason, stop.value.message
 
 
+class FinishedProbe:
+    def __init__(self, work):
+        self._report = Report([])
+        try:
+            self._report.items.extend(work())
+        except Exception as error:
+            self._report.error = str(error) or type(error).__name__
+
+    def report(self):
+        return self._report
+
+
 class Node:
     def __init__(self, lab, monkeypatch):
         self.lab, self.folder = lab, lab.node("gpu01")
@@ -42,6 +55,7 @@ class Node:
         monkeypatch.setattr(ctypes, "CDLL", loader.load)
         monkeypatch.setattr(pynvml, "CDLL", loader.load)
         monkeypatch.setattr(host, "run", self._run)
+        monkeypatch.setattr(collect, "Probe", self._probe)
         monkeypatch.setattr(kernel_log, "read_journal", self._read_journal)
         self.settings = Settings(holder_grace=0, settle_timeout=0, xid_stale_after=0, burn_in_level="quick")
         self.policy = Policy(adopt=["NHC: *"], drain_deadline=0, timeout=5, checkpoint_grace=0)
@@ -50,12 +64,21 @@ class Node:
 
     def _run(self, argv, timeout, **options):
         """Saves starting a process for each stand-in, unless the test is about a slow one."""
-        if self.machine.delays or self.machine.driver_hangs:
+        if self._is_slow:
             return _spawn(argv, timeout, **options)
         try:
             return host.Command(argv, 0, programs.execute(self.lab.folder, *argv))
         except Refusal as refusal:
             return host.Command(argv, refusal.status, refusal.text)
+
+    def _probe(self, work, timeout):
+        """Saves a fork of this large process for each source. NVML still gets one, since it keeps global state."""
+        return Probe(work, timeout) if work is gpus.read or self._is_slow else FinishedProbe(work)
+
+    @property
+    def _is_slow(self):
+        machine = self.machine
+        return machine.delays or machine.driver_hangs
 
     def _read_journal(self):
         entries = programs.execute(self.lab.folder, "journalctl").splitlines()
