@@ -1,7 +1,7 @@
 ---
 # What a site would write by hand: the changes that gpu_reset makes, one command a step, and three checks.
 - name: Reset a GPU
-  hosts: "{{ node }}"
+  hosts: "{{ node | default([]) }}"
   gather_facts: false
   become: true
   tasks:
