@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sysconfig
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.base import outcome
 from ..settings.runner import DATABASE_VARIABLE, TOKEN_VARIABLE, Settings
 
 COLLECTION = Path(outcome.__file__).resolve().parents[3]
+# Only this of a parser's words is passed on, since the others quote lines that may hold a password.
+_BAD_YAML = re.compile(r"YAML parsing failed: (.+)\nOrigin: .+:(\d+):\d+$", re.MULTILINE)
 
 
 def environment(settings: Settings) -> dict[str, str]:
@@ -32,4 +35,8 @@ def arguments(settings: Settings) -> list[str]:
 def complaint(output: str) -> str:
     """The last error in Ansible's output, on one line."""
     errors = [line for line in output.splitlines() if line.startswith(("[ERROR]", "ERROR"))]
-    return (errors[-1].removeprefix("[ERROR]: ") if errors else " ".join(output.split())[-300:])[:600]
+    said = (errors[-1].removeprefix("[ERROR]: ") if errors else " ".join(output.split())[-300:])[:600]
+    if not said.startswith("Completely failed to parse"):
+        return said
+    bad_yaml = _BAD_YAML.search(output)
+    return f"{said}: line {bad_yaml[2]}: {bad_yaml[1]}" if bad_yaml else f"{said}; `ansible-inventory --graph` says why"

@@ -3,6 +3,7 @@
 import json
 import sys
 
+import pytest
 import yaml
 
 from gpu_runbooks.settings import load
@@ -56,3 +57,17 @@ def test_a_play_that_matches_no_host_gives_no_outcome(lab):
     )
     assert "no hosts matched" in played.output
     assert played.artifacts == {}
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("hosts.yml", f"gpu_nodes:\n\tpassword: {SECRET}\n", "line 2: Tabs"),
+        ("hosts.ini", f"[gpu_nodes]\ngpu01 ansible_password='{SECRET}\n", "`ansible-inventory --graph` says why"),
+    ],
+)
+def test_an_inventory_that_does_not_parse_is_explained_without_its_secrets(tmp_path, name, text, cause):
+    (tmp_path / name).write_text(text)
+    (tmp_path / "config.yml").write_text(f"inventory: {name}\n")
+    status, answer = cli(tmp_path / "config.yml", "plan", "-", payload={"node": "gpu01"})
+    assert (status, cause in answer["error"], SECRET in answer["error"]) == (2, True, False), answer
