@@ -17,7 +17,9 @@ def is_noticed(removal: Removal, tree: Path) -> bool:
     source = file.read_text()
     file.write_text(removal.applied_to(source))
     argv = [sys.executable, "-m", "pytest", "--quiet", "--exitfirst", "--numprocesses=0", *removal.test.split()]
-    done = subprocess.run(argv, cwd=tree, env={**os.environ, "PYTHONPATH": str(tree)}, capture_output=True, text=True)
+    # So that the commands that a test starts are the copy's too.
+    environment = {**os.environ, "PYTHONPATH": f"{tree}:{tree}/playbooks/collections"}
+    done = subprocess.run(argv, cwd=tree, env=environment, capture_output=True, text=True)
     file.write_text(source)
     failed = re.search(r"^FAILED (\S+)", done.stdout, re.MULTILINE)
     print(f"{removal}\n    {failed[1] if failed else f'NOT NOTICED (exit {done.returncode})'}", flush=True)

@@ -111,7 +111,7 @@ def test_a_node_whose_slurmd_is_dead_ends_fenced(slurm, fence):
 
 
 def test_an_unknown_node_or_a_dead_controller_is_not_an_idle_node(slurm, fence):
-    with stops(Reason.SCHEDULER_UNAVAILABLE, "not found"):
+    with stops(Reason.SCHEDULER_UNAVAILABLE, "Invalid node name gpu02"):
         Slurm("gpu02", 20).read()
     slurm.stop("slurmctld")
     with stops(Reason.SCHEDULER_UNAVAILABLE):

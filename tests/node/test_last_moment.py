@@ -102,15 +102,16 @@ def test_a_user_who_comes_after_that_stops_the_act_before_it_is_issued(node, act
     assert ledger.load().attempts[-1].phase is ledger.Phase.INTENT
 
 
-def test_nothing_is_begun_under_a_user_nor_when_users_cannot_be_seen(node, monkeypatch):
-    run = fenced_for(RELOAD, node)
+@acts(RESET, RELOAD, REBOOT)
+def test_nothing_is_begun_under_a_user_nor_when_users_cannot_be_seen(node, monkeypatch, act):
+    run = fenced_for(act, node)
     node.inject("stray_process")
-    for step in (reload.prepare, elsewhere.accept_visit):
+    for step in (act.prepare, elsewhere.accept_visit):
         with stops(Reason.DEVICE_BUSY):
             step(run, node.settings)
     monkeypatch.setattr(collect, "current_holders", lambda _: Report([], "permission denied"))
     with stops(Reason.COULD_NOT_CHECK, "who holds the GPUs"):
-        reload.prepare(run, node.settings)
+        act.prepare(run, node.settings)
     assert ledger.load().attempts == []
 
 

@@ -130,6 +130,7 @@ class Fleet(Playbooks):
 
     def run(self, play, follower):
         self.plays.append(play)
+        assert [it.nodes for it in self.plays[-100:]] != [play.nodes] * 100, "it never comes to rest"
         (name,), node = play.nodes, self.nodes[play.nodes[0]]
         findings = [Finding("xid", Verdict.FAULTY, f"trouble on {name}", "0000:3b:00", node.needs)] * bool(node.needs)
         run = Run(play.playbook, diagnosis=Diagnosis.of(findings), jobs=node.jobs, has_lost_gpu=node.has_lost_gpu)

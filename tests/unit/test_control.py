@@ -175,6 +175,19 @@ def test_a_runner_that_was_given_up_for_dead_stops_and_stores_nothing(make_fleet
     assert fleet.acts == {"n1": [RESET]}
 
 
+def test_a_playbook_whose_claim_another_runner_has_taken_does_not_act(make_fleet):
+    def take_over():
+        fleet.now += timedelta(seconds=31)
+        with fleet.store.writing() as books:
+            books.claims.free_lapsed()
+            assert books.claims.take(1, fleet.driver().claim)
+
+    fleet = make_fleet()
+    once_at(fleet, "fence", take_over)
+    fleet.break_and_work("n1")
+    assert (fleet.acts, fleet.fenced) == ({}, ["n1"])
+
+
 def test_an_executor_that_is_down_is_waited_for_and_costs_no_budget(make_fleet):
     fleet = make_fleet()
     run = fleet.run
