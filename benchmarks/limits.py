@@ -145,7 +145,8 @@ def attempt(case: Case, folder: Path) -> bool:
     """Prints how it went, and says whether that is as it should be."""
     (folder / "hosts").write_text("[gpu_nodes]\ngpu01\n")
     (folder / "gpu-runbooks.yml").write_text("inventory: hosts\n")
-    argv = ["timeout", str(WALL_SECONDS), sys.executable, "-m", "gpu_runbooks", *case.command.split(), "--json"]
+    argv = ["timeout", str(WALL_SECONDS), sys.executable, "-m", "gpu_runbooks", *case.command.split()]
+    argv += [] if case.command == SETTINGS else ["--json"]
     environment = {**os.environ, "XDG_STATE_HOME": str(folder)}
     with (folder / "output").open("w+") as output:
         streams = {"stdin": subprocess.PIPE, "stdout": output, "stderr": output}

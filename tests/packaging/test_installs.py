@@ -17,18 +17,21 @@ def uv(*arguments):
     subprocess.run(["uv", "--quiet", *map(str, arguments)], env=ENVIRONMENT, check=True)
 
 
-def install(folder, *requirements):
-    uv("venv", "--python", SCRIPTS / "python", folder)
+def install(folder, *requirements, python=SCRIPTS / "python"):
+    uv("venv", "--python", python, folder)
     uv("pip", "install", "--compile-bytecode", "--python", folder, *requirements)
     return folder / "bin"
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_demo_runs(source, tmp_path):
+    """The wheel also shows that the newest ansible-core works, which needs a newer Python."""
+    python = ENVIRONMENT["NEWEST_PYTHON"] if source == "wheel" else SCRIPTS / "python"
     if source == "wheel":
         uv("build", "--out-dir", tmp_path / "dist", ROOT)
     requirement = next(tmp_path.glob("dist/*.whl"), f"git+{ROOT.as_uri()}")
-    scripts = install(tmp_path / "venv", "--constraint", ROOT / "constraints.txt", requirement)
+    scripts = install(tmp_path / "venv", "--constraint", ROOT / "constraints.txt", requirement, python=python)
+    assert source == "git" or "[core 2.22." in execute(scripts / "ansible", "--version").stdout
     done = execute(scripts / "gpu-runbooks", "demo", "--json", env={"PATH": "/usr/bin:/bin", "HOME": str(tmp_path)})
     assert done.returncode == 0, done.stderr
     answer = json.loads(done.stdout)
