@@ -33,6 +33,9 @@ class State(StrEnum):
     CANCELLED = auto()
 
 
+ENDED_WELL = (State.RECOVERED, State.MITIGATED, State.NO_ACTION)
+
+
 class Ending(StrEnum):
     """The runner's own reasons to end an incident. These are public, like the runbooks' reason codes."""
 
@@ -168,8 +171,13 @@ class Incident:
         return max((attempt.signals_seen for attempt in self.attempts if attempt.is_look), default=0)
 
     @property
-    def has_unseen_signals(self) -> bool:
-        return len(self.signals) > self.signals_looked_at
+    def has_news(self) -> bool:
+        """A signal is none if a look has heard of its subject, and it came or began before the latest run."""
+        last, looked_at = self.attempts[-1], self.signals_looked_at
+        subjects = {signal.subject for signal in self.signals[:looked_at]}
+        return any(it.runbook or it.subject not in subjects for it in self.signals[looked_at:]) or any(
+            it.started_at is None or it.started_at >= last.started_at for it in self.signals[last.signals_seen :]
+        )
 
     @property
     def was_reported_since_its_last_run(self) -> bool:

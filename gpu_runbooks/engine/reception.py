@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
+from operator import itemgetter
 
 from ..intake.signal import Fault, Signal
 from ..store.books import Books
@@ -15,6 +16,8 @@ Keyed = tuple[Signal, str | None]
 
 # For this long after a node is found faulty, stalls on the other nodes of its jobs are put down to it.
 EXPLAINS_STALLS_FOR = timedelta(hours=1)
+# For this long after an incident has closed, late alerts about the fault that it dealt with still belong to it.
+_TAKES_STRAGGLERS_FOR = timedelta(minutes=5)
 
 
 @dataclass
@@ -32,7 +35,7 @@ def receive(books: Books, keyed: Sequence[Keyed], actor: str, quiet: timedelta =
     for signal, key in dict.fromkeys(keyed):
         if key not in heard:
             by_node[signal.node].append((signal, key))
-    receipt = Receipt({node: _file(books, node, its, actor) for node, its in by_node.items()})
+    receipt = Receipt({node: _file(books, node, its, actor, quiet) for node, its in by_node.items()})
     receipt.stored = sum(map(len, by_node.values()))
     receipt.duplicates = len(keyed) - receipt.stored
     return receipt
@@ -42,7 +45,7 @@ def only_stalls(signals: Sequence[Signal]) -> bool:
     return all(signal.fault is Fault.JOB_STALL and signal.runbook is None for signal in signals)
 
 
-def _file(books: Books, node: str, keyed: list[Keyed], actor: str) -> int:
+def _file(books: Books, node: str, keyed: list[Keyed], actor: str, quiet: timedelta) -> int:
     signals = [signal for signal, _ in keyed]
     kinds = Counter(f"Xid {it.xid}" if it.xid else it.fault or "no fault named" for it in signals)
     said = ", ".join(f"{kind} x{count}" if count > 1 else kind for kind, count in kinds.most_common(10))
@@ -50,7 +53,7 @@ def _file(books: Books, node: str, keyed: list[Keyed], actor: str) -> int:
         books.signals.add(cause, keyed, related=True)
         books.audit.record("signal_related", f"{said}: it shares a job with the faulty node", cause, node, actor=actor)
         return cause
-    listening = books.incidents.listening_to(node)
+    listening = books.incidents.listening_to(node) or _dealt_with_by(books, node, signals, quiet)
     incident_id, state = listening or (books.incidents.open(node), State.OPEN)
     books.signals.add(incident_id, keyed)
     # A drain or an approval is not hurried by another alert, but a request is heeded at once.
@@ -58,3 +61,17 @@ def _file(books: Books, node: str, keyed: list[Keyed], actor: str) -> int:
         books.incidents.change(incident_id, wake_at=books.now)
     books.audit.record("signal_joined" if listening else "opened", said, incident_id, node, actor=actor)
     return incident_id
+
+
+def _dealt_with_by(books: Books, node: str, signals: list[Signal], quiet: timedelta) -> tuple[int, State] | None:
+    """Both times are the sender's, so its clock need not agree with ours."""
+    closed = books.incidents.closed_well(node, books.now - min(quiet, _TAKES_STRAGGLERS_FOR))
+    if closed is None:
+        return None
+    dated = sorted(((it.started_at, it.subject) for it in closed.signals if it.started_at), key=itemgetter(0))
+    latest = {subject: moment for moment, subject in dated}
+    are_old = all(
+        not it.runbook and it.started_at and it.subject in latest and it.started_at <= latest[it.subject]
+        for it in signals
+    )
+    return (closed.id, closed.state) if are_old else None

@@ -11,7 +11,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.finding imp
 
 from ..intake.signal import Runbook
 from . import choice
-from .incident import Attempt, Ending, Incident, State
+from .incident import ENDED_WELL, Attempt, Ending, Incident, State
 
 _ENDS = {Status.RECOVERED: State.RECOVERED, Status.MITIGATED: State.MITIGATED, Status.CANCELLED: State.CANCELLED}
 _NO_MEANS = (Reason.DRIVER_BROKEN, Reason.NO_BMC)
@@ -55,8 +55,8 @@ def next_step(incident: Incident) -> NextStep:
     if last.reason.status in _WAITS:
         return _instead_of_power_cycle(incident, last) or _settle(State.WAITING, last)
     step = _after_look(incident, last) if last.is_look else _after_repair(incident, last, last.reason.status)
-    is_over = isinstance(step, Settle) and step.state in (State.RECOVERED, State.MITIGATED, State.NO_ACTION)
-    return Start(Runbook.INVESTIGATE) if is_over and incident.has_unseen_signals else step
+    is_over = isinstance(step, Settle) and step.state in ENDED_WELL
+    return Start(Runbook.INVESTIGATE) if is_over and incident.has_news else step
 
 
 def goes_on(last: Attempt) -> bool:

@@ -110,3 +110,8 @@ class Signal(BaseModel):
     runbook: Annotated[Runbook | None, Given] = None
     started_at: Annotated[Moment | None, Given] = None
     detail: Annotated[Annotated[str, Field(max_length=MAX_DETAIL)] | None, Given] = None
+
+    @property
+    def subject(self) -> tuple[object, ...]:
+        """What it says is wrong, whenever that began and however it is worded."""
+        return self.gpu, self.fault, self.xid

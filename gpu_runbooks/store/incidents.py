@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, or_, select, update
 
-from ..engine.incident import Incident, State
+from ..engine.incident import ENDED_WELL, Incident, State
 from ..errors import BadInput
 from ..intake.signal import Signal
 from .approvals import approval_of
@@ -47,6 +47,13 @@ class Incidents(Book):
         query = select(incidents.c.id, incidents.c.state).where(incidents.c.listens_to == node)
         row = self.connection.execute(query).first()
         return (row.id, State(row.state)) if row else None
+
+    def closed_well(self, node: str, since: datetime) -> Incident | None:
+        """The node's latest incident, if it ended since that time with the node in service."""
+        columns = incidents.c.id, incidents.c.state, incidents.c.ended_at
+        query = select(*columns).where(incidents.c.node == node).order_by(incidents.c.id.desc()).limit(1)
+        row = self.connection.execute(query).first()
+        return self.get(row.id) if row and row.state in ENDED_WELL and row.ended_at > since else None
 
     def change(self, incident_id: int, **values: Any) -> None:
         changed = update(incidents).where(incidents.c.id == incident_id)

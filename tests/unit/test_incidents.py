@@ -118,7 +118,7 @@ def test_endings(drive, steps, ending):
 def test_a_second_call_goes_on_with_a_drain_and_expects_its_fence(drive):
     assert drive(finds("gpu_reset"), resets(Reason.JOBS_RUNNING, fenced=True))[:2] == (1, "waiting")
     assert not drive.calls[-1]["runbook_already_fenced"]
-    assert drive(resets(Reason.REPAIRED, validated=True), finds()) == (1, "recovered", "repaired", ["gpu_reset"])
+    assert drive(resets(Reason.REPAIRED, validated=True)) == (1, "recovered", "repaired", ["gpu_reset"])
     assert drive.calls[0]["runbook_already_fenced"]
 
 
@@ -183,7 +183,7 @@ def test_modes(drive, mode, yes, approved, check):
 def test_drastic_runbooks_wait_for_approval_even_in_auto(drive):
     assert drive(finds(REBOOT), ends(REBOOT, Reason.APPROVAL_NEEDED, REBOOT, fenced=True))[1] == "waiting"
     assert (drive.calls[-1]["runbook_approved"], "runbook_restart_hung_jobs" in drive.calls[-1]) == (False, False)
-    drive(ends(REBOOT, Reason.REPAIRED, acted=True), finds(), approved=True)
+    drive(ends(REBOOT, Reason.REPAIRED, acted=True), approved=True)
     assert (drive.calls[0]["runbook_approved"], drive.calls[0]["runbook_restart_hung_jobs"]) == (True, True)
 
 

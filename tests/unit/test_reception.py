@@ -1,5 +1,8 @@
 """Duplicates, repeats, and stalls that another node explains."""
 
+from datetime import timedelta
+from itertools import count
+
 import pytest
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.scheduler import Job
@@ -31,6 +34,61 @@ def test_a_stuck_gauge_gets_a_look_every_four_hours_and_no_repair(make_fleet):
         {"n1": [RESET]},
     )
     assert len(fleet.notices("notify")) == 1
+
+
+def test_a_stream_of_alerts_about_one_fault_costs_what_one_alert_does(make_fleet):
+    fleet, keys = make_fleet(), map(str, count())
+    began = fleet.store.clock() - timedelta(seconds=30)
+
+    def another(*_):
+        assert fleet.report("n1", key=next(keys), xid=119, started_at=began).stored == 1
+
+    fleet.fail("n1")
+    fleet.during = another
+    for _ in range(3):
+        another()
+        fleet.work(after=60)
+    assert (fleet.endings(), len(fleet.plays)) == ([("n1", "recovered", "repaired")], 2)
+
+
+NEWS = {
+    "another Xid": lambda now: {"xid": 79},
+    "another GPU": lambda now: {"gpu": "1"},
+    "a later start": lambda now: {"started_at": now + timedelta(seconds=1)},
+    "no start": lambda now: {"started_at": None},
+    "a request": lambda now: {"runbook": "investigate"},
+}
+
+
+@pytest.mark.parametrize("when", ["during the repair", "after the end"])
+@pytest.mark.parametrize("news", NEWS)
+def test_an_alert_that_may_be_news_gets_a_look(make_fleet, news, when):
+    fleet = make_fleet()
+    first = {"gpu": "0", "xid": 119, "started_at": fleet.store.clock() - timedelta(seconds=30)}
+
+    def second():
+        fleet.report("n1", key="b", **first | NEWS[news](fleet.store.clock()))
+
+    if when == "during the repair":
+        fleet.during = lambda _, phase: phase == "act" and second()
+    fleet.fail("n1")
+    fleet.report("n1", key="a", **first)
+    fleet.work()
+    if when == "after the end":
+        second()
+        fleet.work()
+    assert (len(fleet.plays), fleet.acts) == (3, {"n1": [RESET]})
+
+
+def test_an_old_alert_gets_a_look_five_minutes_after_the_end(make_fleet):
+    fleet = make_fleet()
+    began = fleet.store.clock()
+    fleet.fail("n1")
+    for key in "ab":
+        fleet.report("n1", key=key, xid=119, started_at=began)
+        fleet.work()
+        fleet.work(after=301)
+    assert [state for _, state, _ in fleet.endings()] == ["recovered", "no_action"]
 
 
 def test_alerts_that_our_own_act_causes_join_the_incident_and_repair_nothing(make_fleet):
