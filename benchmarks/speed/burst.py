@@ -1,7 +1,8 @@
-"""10,000 different alerts about 20 faulty nodes, against 20 about the same."""
+"""10,000 alerts about 20 faulty nodes, which differ in one label, against 20 about the same."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import cycle, islice
 from pathlib import Path
 
 from sqlalchemy import func, select
@@ -28,7 +29,8 @@ def _send(folder: Path, alerts: int, per_body: int) -> int:
     nodes = lab.names
     for node in nodes:
         lab.inject(node, "xid119")
-    each = [bench.alert(lab, nodes[number % NODES], number)["alerts"][0] for number in range(alerts)]
+    firsts = cycle([bench.alert(lab, node)["alerts"][0] for node in nodes])
+    each = [it | {"labels": it["labels"] | {"number": str(n)}} for n, it in enumerate(islice(firsts, alerts))]
     bodies = [{"version": "4", "alerts": each[start : start + per_body]} for start in range(0, alerts, per_body)]
     with bench.ours(lab) as service, ThreadPoolExecutor(SENDERS) as senders:
         began, slowest = time.perf_counter(), 0.0

@@ -6,7 +6,6 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
-from operator import itemgetter
 
 from ..intake.signal import Fault, Signal
 from ..store.books import Books
@@ -18,6 +17,8 @@ Keyed = tuple[Signal, str | None]
 EXPLAINS_STALLS_FOR = timedelta(hours=1)
 # For this long after an incident has closed, late alerts about the fault that it dealt with still belong to it.
 _TAKES_STRAGGLERS_FOR = timedelta(minutes=5)
+# Under a flood this keeps a request cheap, and a miss costs only a look.
+_STRAGGLERS_COMPARED_WITH = 32
 
 
 @dataclass
@@ -64,14 +65,12 @@ def _file(books: Books, node: str, keyed: list[Keyed], actor: str, quiet: timede
 
 
 def _dealt_with_by(books: Books, node: str, signals: list[Signal], quiet: timedelta) -> tuple[int, State] | None:
-    """Both times are the sender's, so its clock need not agree with ours."""
     closed = books.incidents.closed_well(node, books.now - min(quiet, _TAKES_STRAGGLERS_FOR))
-    if closed is None:
-        return None
-    dated = sorted(((it.started_at, it.subject) for it in closed.signals if it.started_at), key=itemgetter(0))
-    latest = {subject: moment for moment, subject in dated}
-    are_old = all(
-        not it.runbook and it.started_at and it.subject in latest and it.started_at <= latest[it.subject]
-        for it in signals
-    )
-    return (closed.id, closed.state) if are_old else None
+    known = books.signals.latest(closed[0], _STRAGGLERS_COMPARED_WITH) if closed else []
+    return closed if all(any(_is_straggler(signal, it) for it in known) for signal in signals) else None
+
+
+def _is_straggler(signal: Signal, known: Signal) -> bool:
+    """Both times are a sender's, so its clock need not agree with ours."""
+    is_no_later = signal.started_at and known.started_at and signal.started_at <= known.started_at
+    return bool(is_no_later) and signal.subject == known.subject and not signal.runbook

@@ -48,12 +48,12 @@ class Incidents(Book):
         row = self.connection.execute(query).first()
         return (row.id, State(row.state)) if row else None
 
-    def closed_well(self, node: str, since: datetime) -> Incident | None:
+    def closed_well(self, node: str, since: datetime) -> tuple[int, State] | None:
         """The node's latest incident, if it ended since that time with the node in service."""
         columns = incidents.c.id, incidents.c.state, incidents.c.ended_at
         query = select(*columns).where(incidents.c.node == node).order_by(incidents.c.id.desc()).limit(1)
         row = self.connection.execute(query).first()
-        return self.get(row.id) if row and row.state in ENDED_WELL and row.ended_at > since else None
+        return (row.id, State(row.state)) if row and row.state in ENDED_WELL and row.ended_at > since else None
 
     def change(self, incident_id: int, **values: Any) -> None:
         changed = update(incidents).where(incidents.c.id == incident_id)

@@ -40,6 +40,10 @@ class Signals(Book):
         known = {what for _, what in rows[:count]} if without_repeats else set()
         return [number for number, what in rows[count:] if what not in known]
 
+    def latest(self, incident_id: int, count: int) -> list[Signal]:
+        own = select(signals.c.body).where(signals.c.incident_id == incident_id, ~signals.c.is_related)
+        return list(map(Signal.model_validate, self.connection.scalars(own.order_by(signals.c.id.desc()).limit(count))))
+
     def move(self, ids: Sequence[int], incident_id: int) -> None:
         for batch in _batches(ids):
             self.connection.execute(update(signals).where(signals.c.id.in_(batch)).values(incident_id=incident_id))
