@@ -172,12 +172,11 @@ class Incident:
 
     @property
     def has_news(self) -> bool:
-        """A signal is none if a look has heard of its subject, and it came or began before the latest run."""
-        last, looked_at = self.attempts[-1], self.signals_looked_at
-        subjects = {signal.subject for signal in self.signals[:looked_at]}
-        return any(it.runbook or it.subject not in subjects for it in self.signals[looked_at:]) or any(
-            it.started_at is None or it.started_at >= last.started_at for it in self.signals[last.signals_seen :]
-        )
+        """A signal is none if it came before the latest run about what a look has heard of, or only echoes one."""
+        looked_at, seen = self.signals_looked_at, self.attempts[-1].signals_seen
+        subjects, known = {it.subject for it in self.signals[:looked_at]}, set(self.signals[:seen])
+        has_new_subject = any(it.runbook or it.subject not in subjects for it in self.signals[looked_at:seen])
+        return has_new_subject or not all(it.echoes(known) for it in self.signals[seen:])
 
     @property
     def was_reported_since_its_last_run(self) -> bool:

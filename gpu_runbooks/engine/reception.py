@@ -15,10 +15,10 @@ Keyed = tuple[Signal, str | None]
 
 # For this long after a node is found faulty, stalls on the other nodes of its jobs are put down to it.
 EXPLAINS_STALLS_FOR = timedelta(hours=1)
-# For this long after an incident has closed, late alerts about the fault that it dealt with still belong to it.
-_TAKES_STRAGGLERS_FOR = timedelta(minutes=5)
+# For this long after an incident has closed, echoes of its signals still belong to it.
+_TAKES_ECHOES_FOR = timedelta(minutes=5)
 # Under a flood this keeps a request cheap, and a miss costs only a look.
-_STRAGGLERS_COMPARED_WITH = 32
+_ECHOES_COMPARED_WITH = 32
 
 
 @dataclass
@@ -65,12 +65,7 @@ def _file(books: Books, node: str, keyed: list[Keyed], actor: str, quiet: timede
 
 
 def _dealt_with_by(books: Books, node: str, signals: list[Signal], quiet: timedelta) -> tuple[int, State] | None:
-    closed = books.incidents.closed_well(node, books.now - min(quiet, _TAKES_STRAGGLERS_FOR))
-    known = books.signals.latest(closed[0], _STRAGGLERS_COMPARED_WITH) if closed else []
-    return closed if all(any(_is_straggler(signal, it) for it in known) for signal in signals) else None
-
-
-def _is_straggler(signal: Signal, known: Signal) -> bool:
-    """Both times are a sender's, so its clock need not agree with ours."""
-    is_no_later = signal.started_at and known.started_at and signal.started_at <= known.started_at
-    return bool(is_no_later) and signal.subject == known.subject and not signal.runbook
+    """The closed incident that they all echo. Like a repeat, an echo is heard again after the quiet time."""
+    closed = books.incidents.closed_well(node, books.now - _TAKES_ECHOES_FOR)
+    known = set(books.signals.latest(closed[0], _ECHOES_COMPARED_WITH, books.now - quiet)) if closed else set()
+    return closed if all(signal.echoes(known) for signal in signals) else None

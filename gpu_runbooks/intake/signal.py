@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Container
 from datetime import datetime
 from enum import StrEnum, auto
 from typing import Annotated, Any
@@ -115,3 +116,7 @@ class Signal(BaseModel):
     def subject(self) -> tuple[object, ...]:
         """What it says is wrong, whenever that began and however it is worded."""
         return self.gpu, self.fault, self.xid
+
+    def echoes(self, known: Container[Signal]) -> bool:
+        """It tells of the very same occurrence. No two times are put in order, since clocks disagree."""
+        return self.started_at is not None and self.runbook is None and self in known

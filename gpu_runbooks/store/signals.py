@@ -40,8 +40,10 @@ class Signals(Book):
         known = {what for _, what in rows[:count]} if without_repeats else set()
         return [number for number, what in rows[count:] if what not in known]
 
-    def latest(self, incident_id: int, count: int) -> list[Signal]:
-        own = select(signals.c.body).where(signals.c.incident_id == incident_id, ~signals.c.is_related)
+    def latest(self, incident_id: int, count: int, since: datetime) -> list[Signal]:
+        """Only those with a key: what a person has given to `run` stands for no alert."""
+        is_fresh = signals.c.key.is_not(None), signals.c.received_at > since
+        own = select(signals.c.body).where(signals.c.incident_id == incident_id, *is_fresh)
         return list(map(Signal.model_validate, self.connection.scalars(own.order_by(signals.c.id.desc()).limit(count))))
 
     def move(self, ids: Sequence[int], incident_id: int) -> None:

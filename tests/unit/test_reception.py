@@ -6,6 +6,7 @@ from itertools import count
 import pytest
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.scheduler import Job
+from gpu_runbooks.intake.signal import Signal
 from tests.support.fleet import RESET
 
 SHARED = [Job("job 7", "7", nodes=3, node_list="n[1-3]")]
@@ -55,6 +56,9 @@ NEWS = {
     "another Xid": lambda now: {"xid": 79},
     "another GPU": lambda now: {"gpu": "1"},
     "a later start": lambda now: {"started_at": now + timedelta(seconds=1)},
+    "a later start by a slow clock": lambda now: {"started_at": now - timedelta(seconds=29)},
+    "an earlier start": lambda now: {"started_at": now - timedelta(hours=1)},
+    "other words": lambda now: {"detail": "it is still broken"},
     "no start": lambda now: {"started_at": None},
     "a request": lambda now: {"runbook": "investigate"},
 }
@@ -78,6 +82,27 @@ def test_an_alert_that_may_be_news_gets_a_look(make_fleet, news, when):
         second()
         fleet.work()
     assert (len(fleet.plays), fleet.acts) == (3, {"n1": [RESET]})
+
+
+def test_a_stuck_gauges_repeat_is_heard_just_after_a_long_drain(make_fleet):
+    fleet = make_fleet()
+    gauge = {"key": "a", "xid": 119, "started_at": fleet.now}
+    fleet.fail("n1", jobs=SHARED)
+    fleet.report("n1", **gauge)
+    fleet.work()
+    fleet.nodes["n1"].jobs = []
+    fleet.work(after=4 * 3600)
+    assert fleet.endings() == [("n1", "recovered", "repaired")]
+    assert fleet.report("n1", **gauge).incidents == {"n1": 2}
+
+
+def test_a_dry_run_by_hand_does_not_use_up_the_alert(make_fleet):
+    fleet = make_fleet()
+    fleet.fail("n1")
+    fleet.driver(check=True).handle([Signal(node="n1", xid=119, started_at=fleet.now)], "oncall")
+    fleet.report("n1", key="a", xid=119, started_at=fleet.now)
+    fleet.work()
+    assert fleet.acts == {"n1": [RESET]}
 
 
 def test_an_old_alert_gets_a_look_five_minutes_after_the_end(make_fleet):
