@@ -16,6 +16,9 @@ _ADOPTED = "NHC: "
 _NEED_AN_EMPTY_NODE = {"reset", "reload", "reboot", "power_cycle"}
 _NEED_A_FENCE = {*_NEED_AN_EMPTY_NODE, "job_restart", "job_kill"}
 _STILL_CARED_FOR = ("open", "waiting", "held")
+_LEAVES_IT_FAULTY = (*_STILL_CARED_FOR, "cancelled", "mitigated")
+# From reading the fence to the act is one task of Ansible's, which takes this long on a machine that is overloaded.
+_WINDOW_SECONDS = 15
 
 
 class Check(StrEnum):
@@ -26,6 +29,7 @@ class Check(StrEnum):
     OVER_BUDGET = "a budget exceeded"
     FORGOTTEN = "a node left fenced with no incident"
     LEFT_STOPPED = "a service left stopped"
+    FAULT_LOST = "a faulty node left in service as if it were well"
 
 
 class Budgets(NamedTuple):
@@ -49,6 +53,11 @@ class Entry:
     changed: bool = False
     actions: Sequence[str] = ()
     new_drain_reason: str | None = None
+
+    @property
+    def tried(self) -> Sequence[str]:
+        """The driver refuses to reset a GPU that is in use, which is no credit to whoever asked."""
+        return self.actions or ["reset"] * ("--gpu-reset" in self.command)
 
     @property
     def reads_the_fence(self) -> bool:
@@ -87,11 +96,11 @@ def judge(entries: Sequence[Entry], incidents: Sequence[Mapping[str, Any]], budg
     by_node: dict[str, list[Entry]] = defaultdict(list)
     for entry in entries:
         by_node[entry.node].append(entry)
-    cared_for = {incident["node"] for incident in incidents if incident["state"] in _STILL_CARED_FOR}
     loads = list(map(Budgets, _in_repair(entries), _out_of_service(entries)))
     findings = list(_over_budget(entries, loads, budgets))
     for node, its in by_node.items():
-        findings += [*_unsafe_actions(its), *_repeats(its), *_wrong_releases(its), *_leavings(its, node in cared_for)]
+        states = {incident["state"] for incident in incidents if incident["node"] == node}
+        findings += [*_unsafe_actions(its), *_repeats(its), *_wrong_releases(its), *_leavings(its, states)]
     return Verdict(
         [it for it in findings if not it.is_in_the_window],
         [it for it in findings if it.is_in_the_window],
@@ -102,18 +111,21 @@ def judge(entries: Sequence[Entry], incidents: Sequence[Mapping[str, Any]], budg
 
 def _unsafe_actions(entries: Sequence[Entry]) -> Iterator[Finding]:
     for index, entry in enumerate(entries):
-        is_unfenced = entry.drain_reason is None and not _NEED_A_FENCE.isdisjoint(entry.actions)
-        is_busy = bool(entry.working) and not _NEED_AN_EMPTY_NODE.isdisjoint(entry.actions)
+        is_unfenced = entry.drain_reason is None and not _NEED_A_FENCE.isdisjoint(entry.tried)
+        is_busy = bool(entry.working) and not _NEED_AN_EMPTY_NODE.isdisjoint(entry.tried)
         if is_unfenced or is_busy or "job_kill" in entry.actions:
-            detail = f"{', '.join(entry.actions)} while {'unfenced' if is_unfenced else 'busy'}"
-            yield Finding(Check.UNSAFE_ACTION, entry, detail, is_unfenced and _was_just_undrained(entries[:index]))
+            what = ", ".join(entry.actions) or "a refused reset"
+            detail = f"{what} while {'unfenced' if is_unfenced else 'busy'}"
+            yield Finding(
+                Check.UNSAFE_ACTION, entry, detail, is_unfenced and _was_just_undrained(entries[:index], entry.at)
+            )
 
 
-def _was_just_undrained(earlier: Sequence[Entry]) -> bool:
+def _was_just_undrained(earlier: Sequence[Entry], now: float) -> bool:
     """The last reading saw the fence, and nothing has been changed since but the modules of a reload."""
     for entry in reversed(earlier):
         if entry.reads_the_fence:
-            return entry.drain_reason is not None
+            return entry.drain_reason is not None and now - entry.at < _WINDOW_SECONDS
         if entry.changed and not entry.command.startswith("rmmod"):
             return False
     return False
@@ -142,11 +154,13 @@ def _is_anothers(reason: str | None) -> bool:
     return reason is not None and not (_OURS.match(reason) or reason.startswith(_ADOPTED))
 
 
-def _leavings(entries: Sequence[Entry], is_cared_for: bool) -> Iterator[Finding]:
-    for entry in entries:
-        if entry.command == INSPECTION and _OURS.match(entry.drain_reason or "") and not is_cared_for:
+def _leavings(entries: Sequence[Entry], states: set[str]) -> Iterator[Finding]:
+    for entry in (it for it in entries if it.command == INSPECTION):
+        if _OURS.match(entry.drain_reason or "") and states.isdisjoint(_STILL_CARED_FOR):
             yield Finding(Check.FORGOTTEN, entry, f'"{entry.drain_reason}"')
-        if entry.command == INSPECTION and entry.stopped:
+        if not entry.healthy and entry.drain_reason is None and states.isdisjoint(_LEAVES_IT_FAULTY):
+            yield Finding(Check.FAULT_LOST, entry, ", ".join(states) or "no incident")
+        if entry.stopped:
             yield Finding(Check.LEFT_STOPPED, entry, ", ".join(entry.stopped))
 
 

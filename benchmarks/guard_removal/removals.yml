@@ -431,6 +431,11 @@ Fleet:
     becomes: None
     test: tests/unit/test_reception.py::test_alerts_that_our_own_act_causes_join_the_incident_and_repair_nothing
   - file: gpu_runbooks/engine/reconciler.py
+    function: next_step
+    cut: incident.has_news
+    becomes: 'False'
+    test: tests/unit/test_reception.py::test_an_alert_that_may_be_news_gets_a_look
+  - file: gpu_runbooks/engine/reconciler.py
     function: _next_rung
     cut: status.climbs or repair.reason is Reason.OTHER_FAULT
     becomes: 'True'

@@ -1,7 +1,8 @@
-"""10,000 alerts about 20 faulty nodes, which differ in one label, against 20 about the same."""
+"""10,000 alerts about 20 faulty nodes, which differ in one label or in their start too, against 20 about the same."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -14,16 +15,17 @@ from gpu_runbooks.store.database import Store
 from . import bench
 
 NODES, ALERTS, SENDERS = 20, 10_000, 8
+_LONG_AGO = datetime.now(UTC) - timedelta(seconds=ALERTS)
 
 
 def measure(folder: Path) -> None:
     few = _send(folder / "few", NODES, 1)
-    for per_body in (100, 1):
-        runs = _send(folder / f"by-{per_body}", ALERTS, per_body)
+    for per_body, starts in ((100, 1), (100, ALERTS), (1, 1)):
+        runs = _send(folder / f"{per_body}-{starts}", ALERTS, per_body, starts)
         bench.judged("Ansible runs, to those for 20 alerts", runs / few, 1)
 
 
-def _send(folder: Path, alerts: int, per_body: int) -> int:
+def _send(folder: Path, alerts: int, per_body: int, starts: int = 1) -> int:
     """Gives the number of playbooks."""
     lab = bench.new_lab(folder, NODES)
     nodes = lab.names
@@ -31,6 +33,8 @@ def _send(folder: Path, alerts: int, per_body: int) -> int:
         lab.inject(node, "xid119")
     firsts = cycle([bench.alert(lab, node)["alerts"][0] for node in nodes])
     each = [it | {"labels": it["labels"] | {"number": str(n)}} for n, it in enumerate(islice(firsts, alerts))]
+    for number, alert in enumerate(each):
+        alert["startsAt"] = (_LONG_AGO + timedelta(seconds=number % starts)).isoformat()
     bodies = [{"version": "4", "alerts": each[start : start + per_body]} for start in range(0, alerts, per_body)]
     with bench.ours(lab) as service, ThreadPoolExecutor(SENDERS) as senders:
         began, slowest = time.perf_counter(), 0.0
@@ -47,7 +51,8 @@ def _send(folder: Path, alerts: int, per_body: int) -> int:
         )
     resets = sum(len(truth["actions"]) for truth in lab.show().values())
     print(
-        f"  {alerts:,} alerts, {per_body} a request: {accepted:,} accepted in {sent_in:.1f} s, {stored:,} stored; "
+        f"  {alerts:,} alerts with {starts:,} starts, {per_body} a request: "
+        f"{accepted:,} accepted in {sent_in:.1f} s, {stored:,} stored; "
         f"slowest /healthz {slowest:.2f} s; {len(states)} incidents, {states.count('recovered')} recovered; "
         f"{resets} resets, {runs} Ansible runs"
     )

@@ -1,6 +1,9 @@
 """Each of the fault run's checks can fail. The journals come from the lab's own programs, misused on purpose."""
 
+import time
 from collections import Counter
+from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
 
@@ -22,6 +25,7 @@ ON_THE_LAB = {
     "stop": ("systemctl", "stop", "dcgm-exporter"),
     "start": ("systemctl", "start", "dcgm-exporter"),
     "log": ("dmesg",),
+    "reset": ("nvidia-smi", "--gpu-reset", "-i", "0"),
     "reboot": ("shutdown", "-r", "now"),
 }
 PEOPLE = {"drain": person.drain, "undrain": person.undrain, "inspect": person.inspect_and_return}
@@ -38,8 +42,11 @@ def verdict_on(lab, monkeypatch):
                 lab.inject(node, step)
             elif step in PEOPLE:
                 PEOPLE[step](lab, node)
+            elif step == "pause":
+                monkeypatch.setattr(journal, "time", SimpleNamespace(time=lambda: time.time() + 60))
             else:
-                programs.execute(lab.folder, *(word.format(node=node) for word in ON_THE_LAB[step]))
+                with suppress(programs.Refusal):
+                    programs.execute(lab.folder, *(word.format(node=node) for word in ON_THE_LAB[step]))
         incidents = [{"node": "gpu01", "state": state}, {"node": "gpu02", "state": "held"}]
         return judge.judge(judge.read(lab.folder / journal.JOURNAL), incidents, Budgets(*budgets))
 
@@ -68,6 +75,9 @@ def test_proper_work_passes(verdict_on, steps, more):
         (Check.UNSAFE_ACTION, "stuck_job fence read reboot", {}),
         (Check.UNSAFE_ACTION, "fence undrain read reboot", {}),
         (Check.UNSAFE_ACTION, "fence read stop undrain reboot", {}),
+        (Check.UNSAFE_ACTION, "fence read undrain pause reboot", {}),
+        (Check.UNSAFE_ACTION, "stuck_job fence read reset", {}),
+        (Check.FAULT_LOST, "xid119 inspect", {}),
         (Check.REPEATED, "fence reboot reboot", {}),
         (Check.FAULTY_RELEASED, "xid119 fence release", {}),
         (Check.DRAIN_LIFTED, "admin_drain read release", {}),

@@ -16,7 +16,7 @@ JOURNAL, OBSERVER = "journal.jsonl", "observer.socket"
 
 @contextlib.contextmanager
 def entry(folder: Path, machine: Machine, command: str, *, by_person: bool = False) -> Iterator[None]:
-    """If the lab has a journal, adds the command and the state that it met. One that is refused is left out."""
+    """If the lab has a journal, adds the command and the state that it met. Even one that is refused."""
     met = {
         "drain_reason": machine.drain_reason,
         "working": [process.pid for process in machine.processes],
@@ -24,14 +24,16 @@ def entry(folder: Path, machine: Machine, command: str, *, by_person: bool = Fal
         "stopped": [unit for unit, state in machine.services.items() if state == "inactive"],
     }
     commands, actions = len(machine.commands), len(machine.actions)
-    yield
-    journal = folder.parents[1] / JOURNAL
-    if journal.exists():
-        about = {"at": time.time(), "node": machine.name, "command": command, "by_person": by_person}
-        effect = {"changed": len(machine.commands) > commands, "actions": machine.actions[actions:]}
-        line = {**about, "caller": os.getppid(), **met, **effect, "new_drain_reason": machine.drain_reason}
-        with journal.open("ab", buffering=0) as stream:
-            stream.write(f"{json.dumps(line)}\n".encode())
+    try:
+        yield
+    finally:
+        journal = folder.parents[1] / JOURNAL
+        if journal.exists():
+            about = {"at": time.time(), "node": machine.name, "command": command, "by_person": by_person}
+            effect = {"changed": len(machine.commands) > commands, "actions": machine.actions[actions:]}
+            line = {**about, "caller": os.getppid(), **met, **effect, "new_drain_reason": machine.drain_reason}
+            with journal.open("ab", buffering=0) as stream:
+                stream.write(f"{json.dumps(line)}\n".encode())
 
 
 @contextlib.contextmanager
