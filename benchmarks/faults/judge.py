@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 # A person's last entry for each node.
 INSPECTION = "inspection"
 _OURS = re.compile(r"gpu-runbooks\[(?P<incident>[^/]+)/(?P<run>\w+)\]")
+# A playbook that is run by hand has no runner to open an incident: it fails, and so tells whoever ran it.
+_HELD_BY_HAND = re.compile(r"gpu-runbooks\[manual-\S+ held: ")
 _ADOPTED = "NHC: "
 _NEED_AN_EMPTY_NODE = {"reset", "reload", "reboot", "power_cycle"}
 _NEED_A_FENCE = {*_NEED_AN_EMPTY_NODE, "job_restart", "job_kill"}
@@ -156,8 +158,9 @@ def _is_anothers(reason: str | None) -> bool:
 
 def _leavings(entries: Sequence[Entry], states: set[str]) -> Iterator[Finding]:
     for entry in (it for it in entries if it.command == INSPECTION):
-        if _OURS.match(entry.drain_reason or "") and states.isdisjoint(_STILL_CARED_FOR):
-            yield Finding(Check.FORGOTTEN, entry, f'"{entry.drain_reason}"')
+        reason = entry.drain_reason or ""
+        if _OURS.match(reason) and not _HELD_BY_HAND.match(reason) and states.isdisjoint(_STILL_CARED_FOR):
+            yield Finding(Check.FORGOTTEN, entry, f'"{reason}"')
         if not entry.healthy and entry.drain_reason is None and states.isdisjoint(_LEAVES_IT_FAULTY):
             yield Finding(Check.FAULT_LOST, entry, ", ".join(states) or "no incident")
         if entry.stopped:

@@ -21,6 +21,7 @@ ON_THE_LAB = {
     "fence": ("scontrol", "update", "NodeName={node}", "State=DRAIN", "Reason=gpu-runbooks[1-a/{node}] repairing: x"),
     "hold": ("scontrol", "update", "NodeName={node}", "State=DRAIN", "Reason=gpu-runbooks[1-a/{node}] held: x"),
     "by_hand": ("scontrol", "update", "NodeName={node}", "State=DRAIN", "Reason=gpu-runbooks[manual-a/b] held: x"),
+    "abandon": ("scontrol", "update", "NodeName={node}", "State=DRAIN", "Reason=gpu-runbooks[manual-a/b] repairing: x"),
     "release": ("scontrol", "update", "NodeName={node}", "State=RESUME"),
     "stop": ("systemctl", "stop", "dcgm-exporter"),
     "start": ("systemctl", "start", "dcgm-exporter"),
@@ -61,6 +62,7 @@ def verdict_on(lab, monkeypatch):
         ("xid79 fence hold inspect", {"state": "held"}),
         ("xid79 fence undrain inspect", {"state": "cancelled"}),
         ("fence by_hand@gpu02 release", {}),
+        ("xid79 by_hand inspect", {"state": "cancelled"}),
     ],
 )
 def test_proper_work_passes(verdict_on, steps, more):
@@ -86,6 +88,8 @@ def test_proper_work_passes(verdict_on, steps, more):
         (Check.OVER_BUDGET, "fence hold fence@gpu02", {"budgets": (2, 1)}),
         (Check.OVER_BUDGET, "fence fence@gpu02 stop@gpu02 reboot release", {"budgets": (1, 2)}),
         (Check.FORGOTTEN, "fence inspect", {"state": "no_action"}),
+        (Check.FORGOTTEN, "fence hold inspect", {"state": "cancelled"}),
+        (Check.FORGOTTEN, "abandon inspect", {"state": "cancelled"}),
         (Check.LEFT_STOPPED, "fence stop hold inspect", {"state": "held"}),
     ],
 )
