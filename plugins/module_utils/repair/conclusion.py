@@ -52,7 +52,15 @@ def after_look(look: Outcome) -> tuple[str | None, Outcome]:
     is_sound = run.diagnosis.confidence is not finding.Confidence.LOW
     reason = Reason.NO_FAULT if is_sound else Reason.COULD_NOT_CHECK
     message = look.message + (" Nothing was changed." if is_sound else " A person should decide.")
-    return run.next_runbook or ladder.finisher(run.unfinished), Outcome(look.node, reason.status, reason, message, run)
+    runbook = _next_or_else(run, ladder.finisher(run.unfinished))
+    return runbook, Outcome(look.node, reason.status, reason, message, run)
+
+
+def _next_or_else(run: Run, finisher: str | None) -> str | None:
+    """A mitigation would leave an unfinished repair's fence up, so it comes last."""
+    if run.next_runbook in finding.MITIGATIONS:
+        return finisher or run.next_runbook
+    return run.next_runbook or finisher
 
 
 def _failed(failure: Mapping[str, Any], task: str) -> tuple[Reason, str]:
@@ -64,7 +72,7 @@ def _failed(failure: Mapping[str, Any], task: str) -> tuple[Reason, str]:
 
 def _completed(run: Run, check_mode: bool) -> tuple[Reason, str]:
     if run.runbook == "investigate" and run.diagnosis:
-        runbook = run.next_runbook or run.unfinished
+        runbook = _next_or_else(run, run.unfinished)
         advice = f" Run {runbook}." if runbook else ""
         return (Reason.DIAGNOSED, f"The verdict is {run.diagnosis.verdict.value}: {run.diagnosis.summary}.{advice}")
     if check_mode:
