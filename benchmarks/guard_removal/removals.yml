@@ -3,6 +3,10 @@
 1 The node is the evidence:
   - file: plugins/module_utils/repair/lifecycle.py
     function: _decide
+    cut: _refuse_needless_power_cycle(
+    test: tests/node/test_restart.py::test_a_silent_node_that_answers_again_is_power_cycled_only_if_its_fault_needs_that
+  - file: plugins/module_utils/repair/lifecycle.py
+    function: _decide
     cut: causes or run.force
     becomes: 'True'
     test: tests/node/test_guards.py::test_without_a_fault_nothing_changes_and_it_says_how_to_force

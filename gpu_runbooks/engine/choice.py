@@ -35,6 +35,11 @@ def for_silence(incident: Incident) -> str | None:
     return None if is_spent or is_wanted_out else Runbook.POWER_CYCLE
 
 
+def is_only_for_silence(incident: Incident) -> bool:
+    """Nothing else speaks for a power cycle, so a node that answers after all may need much less."""
+    return incident.is_silent and all(signal.runbook is not Runbook.POWER_CYCLE for signal in incident.signals)
+
+
 def for_degraded(incident: Incident, diagnosis: Diagnosis) -> str | None:
     """A job is restarted only if someone else has called it stalled too: a checkpoint looks the same."""
     is_asked = any(it.runbook is Runbook.RESTART_JOB or it.fault is Fault.JOB_STALL for it in incident.signals)

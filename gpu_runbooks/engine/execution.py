@@ -23,7 +23,7 @@ from ..store.books import Books
 from ..store.claims import Claim
 from ..store.database import Store, StoreDown
 from ..telemetry import historian
-from . import settling
+from . import choice, settling
 from .admission import Gate
 from .gatekeeper import Gatekeeper
 from .incident import OUT_OF_TOUCH, Attempt, Incident
@@ -128,6 +128,7 @@ class Execution(Follower):
             "runbook_already_fenced": self.incident.has_fenced,
             "runbook_approved": grant.acts,
             "runbook_approved_when_down": grant.when_down,
+            "runbook_was_silent": choice.is_only_for_silence(self.incident),
             # Without these two the inventory decides.
             **({"runbook_restart_hung_jobs": True} if grant.restarts_jobs else {}),
             **({"runbook_drain_wait": drain_wait} if drain_wait else {}),

@@ -53,7 +53,7 @@ def next_step(incident: Incident) -> NextStep:
     if has_slept or last.reason is Reason.STOPPED or (last.reason is Reason.INTERRUPTED and not _keeps_dying(incident)):
         return _go_on(incident, last)
     if last.reason.status in _WAITS:
-        return _instead_of_power_cycle(incident, last) or _settle(State.WAITING, last)
+        return _settle(State.WAITING, last)
     step = _after_look(incident, last) if last.is_look else _after_repair(incident, last, last.reason.status)
     is_over = isinstance(step, Settle) and step.state in ENDED_WELL
     return Start(Runbook.INVESTIGATE) if is_over and incident.has_news else step
@@ -77,17 +77,6 @@ def _go_on(incident: Incident, last: Attempt) -> Start:
     if Runbook.QUARANTINE in requests or _are_looks(requests):
         return Start(Runbook.INVESTIGATE)
     return Start(last.runbook)
-
-
-def _instead_of_power_cycle(incident: Incident, last: Attempt) -> Start | None:
-    """A node that was silent has answered after all, and its fault may need much less."""
-    diagnosis = last.run.diagnosis
-    if last.runbook != Runbook.POWER_CYCLE or last.reason is not Reason.APPROVAL_NEEDED or not diagnosis:
-        return None
-    if any(attempt.reason is Reason.BOOT_TIMED_OUT for attempt in incident.repairs):
-        return None
-    runbook = choice.for_fault(incident, last, diagnosis)
-    return Start(runbook) if runbook and runbook != Runbook.POWER_CYCLE else None
 
 
 def _are_looks(requests: set[Runbook | None]) -> bool:

@@ -19,6 +19,10 @@ options:
     description: Go on without a fault, to validate and release a node that this incident has fenced.
     type: bool
     default: false
+  was_silent:
+    description: A power cycle was chosen because the node did not answer. Refuse it if it does now, and needs another.
+    type: bool
+    default: false
   down_after:
     description: For a restart or a forced quarantine, the seconds of silence after which the node counts as down.
     type: float
@@ -80,6 +84,7 @@ STEP = Module(
     gpu={"type": "str"},
     take_over={"type": "bool", "default": False},
     already_fenced={"type": "bool", "default": False},
+    was_silent={"type": "bool", "default": False},
     down_after={"type": "float", "default": 60},
     max_nodes={"type": "int", "default": 1},
     allow_controller={"type": "bool", "default": False},

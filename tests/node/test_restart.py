@@ -24,6 +24,14 @@ def test_one_reboot_that_says_why_stays_fenced_and_restores_a_lost_gpus_mig(node
     assert (node.repair(runbook=REBOOT), node.truth["actions"]) == (Reason.NO_FAULT, ["reboot"])
 
 
+def test_a_silent_node_that_answers_again_is_power_cycled_only_if_its_fault_needs_that(node):
+    node.inject("xid79_cold")
+    assert node.repair(runbook="power_cycle", was_silent=True) is Reason.WRONG_RUNBOOK
+    assert (f"It needs {REBOOT}." in node.message, node.truth["actions"], node.truth["in_service"]) == (True, [], True)
+    assert node.repair(runbook=REBOOT) is Reason.FAULT_PERSISTS
+    assert node.repair(runbook="power_cycle", was_silent=True) is Reason.REPAIRED
+
+
 def prepared(node):
     node.inject("xid79")
     run = node.fenced(node.new_run(runbook=REBOOT))

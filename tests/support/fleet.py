@@ -165,6 +165,8 @@ def _repair(node, run, variables, step):
     run.resumes = node.owes_validation
     if not (node.needs or node.is_fenced):
         return Reason.NO_FAULT
+    if variables["runbook_was_silent"] and run.runbook == POWER_CYCLE and node.needs not in (None, POWER_CYCLE):
+        return Reason.WRONG_RUNBOOK
     if variables["runbook_already_fenced"] and not node.is_fenced:
         return Reason.FENCE_LIFTED
     run.fenced = node.is_fenced = True

@@ -191,7 +191,13 @@ def test_a_silent_node_is_power_cycled_unasked_only_after_our_own_reboot(drive):
     drive(SILENCE, ends("power_cycle", Reason.FENCE_LIFTED))
     assert not drive.calls[-1]["runbook_approved_when_down"]
     drive(finds(REBOOT), ends(REBOOT, Reason.BOOT_TIMED_OUT, REBOOT), ends("power_cycle", Reason.REPAIRED))
-    assert drive.calls[-1]["runbook_approved_when_down"]
+    assert (drive.calls[-1]["runbook_approved_when_down"], drive.calls[-1]["runbook_was_silent"]) == (True, False)
+
+
+@pytest.mark.parametrize(("asked", "was_silent"), [(None, True), ("power_cycle", False)])
+def test_the_playbook_is_told_when_only_silence_speaks_for_a_power_cycle(drive, asked, was_silent):
+    drive(SILENCE, ends("power_cycle", Reason.REPAIRED), signal=Signal(node="gpu01", runbook=asked))
+    assert drive.calls[-1]["runbook_was_silent"] is was_silent
 
 
 def test_a_node_that_is_off_for_its_rma_is_not_turned_on(drive):

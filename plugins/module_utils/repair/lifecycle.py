@@ -41,6 +41,7 @@ class Request(Record):
     gpu: Optional[str] = None
     take_over: bool = False
     already_fenced: bool = False
+    was_silent: bool = False
     allow_controller: bool = False
     controller: Optional[ProcessId] = None
     dead_run: Optional[str] = None
@@ -103,6 +104,7 @@ def _decide(run: Run, request: Request, seen: Inspection, book: Ledger, settings
         _resume(run, book.unjudged)
     elif causes or run.force:
         _refuse_repeat(run, book, settings)
+        _refuse_needless_power_cycle(run, request, seen)
         run.acts = True
         run.note("precheck", "the fault is confirmed on the node" if causes else "no fault, but forced")
     elif _may_be_fenced(run, request, book, seen) and _may_release(run) and not seen.diagnosis.faults:
@@ -151,6 +153,12 @@ def _refuse_repeat(run: Run, book: Ledger, settings: Settings) -> None:
         ):
             message = f"{run.runbook} has failed in this incident already. It needs a stronger repair."
             raise Stop(Reason(attempt.result or ""), message)
+
+
+def _refuse_needless_power_cycle(run: Run, request: Request, seen: Inspection) -> None:
+    if request.was_silent and not run.force and run.runbook == POWER_CYCLE != run.next_runbook:
+        needs = run.next_runbook or "a person"
+        raise Stop(Reason.WRONG_RUNBOOK, f"The node answers again: {seen.diagnosis.summary}. It needs {needs}.")
 
 
 def _nothing_to_do(run: Run, seen: Inspection) -> Stop:

@@ -69,6 +69,7 @@ runbook_cancel_jobs: false
 runbook_probation: 86400
 runbook_boot_timeout: 1200
 runbook_down_after: 60
+runbook_was_silent: false
 runbook_approved_when_down: true
 runbook_reboot_command: [shutdown, -r, now]
 runbook_bmc: {}

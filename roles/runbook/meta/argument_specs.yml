@@ -181,6 +181,11 @@ argument_specs:
       runbook_down_after:
         type: float
         description: Seconds without SSH after which a node counts as down.
+      runbook_was_silent:
+        type: bool
+        description: >-
+          power_cycle was chosen for a node that did not answer.
+          If it does now, it is cycled only if its fault needs that.
       runbook_reboot_command:
         type: list
         elements: str

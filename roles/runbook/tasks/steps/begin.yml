@@ -21,6 +21,7 @@
     gpu: "{{ '' if runbook_gpu is none else runbook_gpu | string }}"
     take_over: "{{ runbook_take_over }}"
     already_fenced: "{{ runbook_already_fenced }}"
+    was_silent: "{{ runbook_was_silent }}"
     down_after: "{{ runbook_down_after }}"
     max_nodes: "{{ runbook_max_nodes }}"
     allow_controller: "{{ runbook_allow_controller }}"

@@ -1,0 +1,49 @@
+"""What was chosen at one look may be wrong by the time that it runs."""
+
+import subprocess
+
+import pytest
+
+from gpu_runbooks.lab.standins import disk
+from tests.support.commands import break_node, cli, hook, machine, playbook, playbook_argv, set_variables
+
+PAYLOAD = {"node": "gpu01"}
+
+
+def cut_off(lab, is_cut_off=True):
+    with disk.change(lab.node("gpu01")) as node:
+        node.is_cut_off = is_cut_off
+
+
+def test_an_approved_power_cycle_gives_way_to_a_reset_when_the_node_answers_again(lab):
+    break_node(lab, "xid119")
+    cut_off(lab)
+    assert (cli(lab.config, "run", "-", payload=PAYLOAD)[0], lab.show()["gpu01"]["in_service"]) == (3, False)
+    cut_off(lab, False)
+    status, answer = cli(lab.config, "run", "-", "--yes", payload=PAYLOAD)
+    assert (status, machine(lab).actions, lab.show()["gpu01"]["in_service"]) == (0, ["reset"], True), answer
+
+
+@pytest.mark.thorough
+def test_remediate_does_not_power_cycle_a_node_that_has_missed_only_its_look(lab):
+    break_node(lab, "xid119")
+    set_variables(lab, runbook_down_after=60)
+    cut_off(lab)
+    argv = playbook_argv(lab, "remediate", "-e", "runbook_allow_reboot=true")
+    with subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as play:
+        assert any(b"Choose the rung" in line for line in play.stdout)
+        cut_off(lab, False)
+        assert b"(wrong_runbook)" in play.stdout.read()
+    assert (machine(lab).actions, lab.show()["gpu01"]["in_service"]) == ([], True)
+
+
+def test_remediate_finishes_a_repair_before_it_caps_a_hot_gpu(lab, tmp_path):
+    break_node(lab, "xid119")
+    set_variables(lab, runbook_after_act=hook(tmp_path, "fails", {"fail": {}}))
+    assert "(hook_failed)" in playbook(lab, "remediate").stdout
+    set_variables(lab)
+    break_node(lab, "overheat")
+    done = playbook(lab, "remediate")
+    assert (machine(lab).actions, lab.show()["gpu01"]["in_service"]) == (["reset"], True), done.stdout
+    playbook(lab, "remediate")
+    assert machine(lab).actions == ["reset", "power_cap"]
