@@ -35,9 +35,11 @@ def for_silence(incident: Incident) -> str | None:
     return None if is_spent or is_wanted_out else Runbook.POWER_CYCLE
 
 
-def is_only_for_silence(incident: Incident) -> bool:
+def is_only_for_silence(incident: Incident, runbook: str) -> bool:
     """Nothing else speaks for a power cycle, so a node that answers after all may need much less."""
-    return incident.is_silent and all(signal.runbook is not Runbook.POWER_CYCLE for signal in incident.signals)
+    before = next((it for it in reversed(incident.attempts) if it.runbook != Runbook.POWER_CYCLE), None)
+    is_asked = any(signal.runbook is Runbook.POWER_CYCLE for signal in incident.signals)
+    return runbook == Runbook.POWER_CYCLE and before is not None and before.found_silence and not is_asked
 
 
 def for_degraded(incident: Incident, diagnosis: Diagnosis) -> str | None:

@@ -128,7 +128,7 @@ class Execution(Follower):
             "runbook_already_fenced": self.incident.has_fenced,
             "runbook_approved": grant.acts,
             "runbook_approved_when_down": grant.when_down,
-            "runbook_was_silent": choice.is_only_for_silence(self.incident),
+            "runbook_was_silent": choice.is_only_for_silence(self.incident, playbook),
             # Without these two the inventory decides.
             **({"runbook_restart_hung_jobs": True} if grant.restarts_jobs else {}),
             **({"runbook_drain_wait": drain_wait} if drain_wait else {}),

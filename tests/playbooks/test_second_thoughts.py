@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from gpu_runbooks.lab.standins import disk
+from gpu_runbooks.lab.standins import disk, slurm
 from tests.support.commands import break_node, cli, hook, machine, playbook, playbook_argv, set_variables
 
 PAYLOAD = {"node": "gpu01"}
@@ -39,8 +39,10 @@ def test_remediate_does_not_power_cycle_a_node_that_has_missed_only_its_look(lab
 
 def test_remediate_finishes_a_repair_before_it_caps_a_hot_gpu(lab, tmp_path):
     break_node(lab, "xid119")
-    set_variables(lab, runbook_after_act=hook(tmp_path, "fails", {"fail": {}}))
-    assert "(hook_failed)" in playbook(lab, "remediate").stdout
+    outage = slurm.outage_file(lab.folder)
+    set_variables(lab, runbook_validation=hook(tmp_path, "outage", {"raw": f"echo > '{outage}'"}))
+    assert "unknown (scheduler_unavailable)" in playbook(lab, "remediate").stdout
+    outage.unlink()
     set_variables(lab)
     break_node(lab, "overheat")
     done = playbook(lab, "remediate")

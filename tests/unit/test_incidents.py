@@ -200,6 +200,13 @@ def test_the_playbook_is_told_when_only_silence_speaks_for_a_power_cycle(drive, 
     assert drive.calls[-1]["runbook_was_silent"] is was_silent
 
 
+def test_a_kill_does_not_make_it_forget_that_only_silence_spoke_for_a_power_cycle(drive):
+    heard_the_node = ends("power_cycle", Reason.INTERRUPTED, "gpu_reset")
+    refused = ends("power_cycle", Reason.WRONG_RUNBOOK, "gpu_reset")
+    assert drive(SILENCE, heard_the_node, refused, resets(Reason.REPAIRED))[1] == "recovered"
+    assert [call["runbook_was_silent"] for call in drive.calls[1:]] == [True, True, False]
+
+
 def test_a_node_that_is_off_for_its_rma_is_not_turned_on(drive):
     drive(finds("rma"), FILES)
     assert drive(SILENCE, approved=True)[1::2] == ("held", ["rma"])
