@@ -61,6 +61,7 @@ def test_a_node_that_has_missed_one_look_gets_the_repair_that_its_fault_needs(ma
     fleet.script("investigate", SILENCE)
     fleet.break_and_work("n1")
     assert (fleet.endings(), fleet.acts) == ([("n1", "recovered", "repaired")], {"n1": [RESET]})
+    assert [play.variables["runbook_approved"] for play in fleet.plays if play.playbook == POWER_CYCLE] == [False]
 
 
 def test_a_cancelled_run_that_could_not_restore_the_node_is_run_again_and_fences_nothing(make_fleet):
