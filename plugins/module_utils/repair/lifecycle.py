@@ -156,7 +156,8 @@ def _refuse_repeat(run: Run, book: Ledger, settings: Settings) -> None:
 
 
 def _refuse_needless_power_cycle(run: Run, request: Request, seen: Inspection) -> None:
-    if request.was_silent and not run.force and run.runbook == POWER_CYCLE != run.next_runbook:
+    is_needless = run.runbook == POWER_CYCLE and run.next_runbook != POWER_CYCLE
+    if is_needless and request.was_silent and not run.force:
         needs = run.next_runbook or "a person"
         raise Stop(Reason.WRONG_RUNBOOK, f"The node answers again: {seen.diagnosis.summary}. It needs {needs}.")
 
