@@ -2,12 +2,13 @@
 
 import json
 import os
+import re
 import subprocess
 
 import pytest
 
 from gpu_runbooks.lab.standins import disk
-from tests.support.commands import ROOT, SCRIPTS, break_node, execute, machine, playbook
+from tests.support.commands import ROOT, SCRIPTS, break_node, execute, keep_gpus, machine, playbook, unable_to_start
 
 # Read before the tests move HOME, so that uv keeps its cache and its settings.
 ENVIRONMENT = dict(os.environ)
@@ -24,7 +25,7 @@ def install(folder, *requirements, python=SCRIPTS / "python"):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_demo_runs(source, tmp_path):
+def test_the_demo_runs(source, lab, tmp_path):
     """The wheel also shows that the newest ansible-core works, which needs a newer Python."""
     python = ENVIRONMENT["NEWEST_PYTHON"] if source == "wheel" else SCRIPTS / "python"
     if source == "wheel":
@@ -37,6 +38,9 @@ def test_the_demo_runs(source, tmp_path):
     answer = json.loads(done.stdout)
     assert [incident["state"] for incident in answer["incidents"]] == ["recovered", "no_action", "held"]
     assert [node["actions"] for node in answer["nodes"].values()] == [["reset"], [], []]
+    break_node(lab, "xid119")
+    done = playbook(lab, "gpu_reset", scripts=scripts, env=unable_to_start("Wait for approval"))
+    assert "could not start the task" in done.stderr
 
 
 def test_the_galaxy_tarball_repairs_on_the_oldest_ansible_core(lab, tmp_path):
@@ -46,16 +50,44 @@ def test_the_galaxy_tarball_repairs_on_the_oldest_ansible_core(lab, tmp_path):
     break_node(lab, "xid119")
     with disk.change(lab.node("gpu01")) as node:
         node.drain_reason = f"NHC: {{{{ lookup('pipe', 'touch {tmp_path}/ran') }}}}"
-    done = execute(scripts / "ansible-playbook", "-i", lab.inventory, "gpu.runbooks.gpu_reset", "--limit", "gpu01")
+    argv = (scripts / "ansible-playbook", "-i", lab.inventory, "gpu.runbooks.gpu_reset", "--limit", "gpu01")
+    assert "could not start the task" in execute(*argv, env=unable_to_start("Wait for approval")).stderr
+    done = execute(*argv)
     assert (done.returncode, machine(lab).actions) == (0, ["reset"]), done.stdout + done.stderr
     assert not (tmp_path / "ran").exists()
 
 
-def test_the_modules_run_on_python_3_8(lab):
+def use_python_3_8(lab):
     python = lab.folder / "bin/python3"
     oldest = os.path.realpath(ENVIRONMENT["OLDEST_NODE_PYTHON"])
     assert execute(oldest, "--version").stdout.startswith("Python 3.8.")
     python.write_text(f'#!/bin/sh\nPYTHONPATH="{lab.folder}/lib" exec "{oldest}" -s "$@"\n')
+
+
+def test_the_modules_run_on_python_3_8(lab):
+    use_python_3_8(lab)
     break_node(lab, "xid119", "mig")
     done = playbook(lab, "gpu_reset")
     assert (done.returncode, machine(lab).actions) == (0, ["reset"]), done.stdout
+
+
+@pytest.mark.thorough
+def test_the_other_runbooks_work_on_the_oldest_ansible_core_and_python(lab, tmp_path):
+    scripts = install(tmp_path / "venv", "ansible-core==2.18.*", "-r", ROOT / "meta/ee-requirements.txt")
+    use_python_3_8(lab)
+    keep_gpus(lab, 4)
+
+    def outcome(runbook, *faults):
+        break_node(lab, *faults)
+        done = playbook(lab, runbook, "-e", "runbook_allow_reboot=true", scripts=scripts)
+        return re.findall(r"\b[a-z]+ \((\w+)\): ", done.stdout)[-1]
+
+    assert outcome("investigate") == "diagnosed"
+    assert outcome("driver_reload", "driver_mismatch") == "repaired"
+    assert outcome("page_retirement", "remap_pending") == "repaired"
+    assert outcome("drain_and_reboot", "xid79_cold") == "fault_persists"
+    assert outcome("remediate") == "repaired"
+    assert outcome("quarantine", "xid119") == "quarantined"
+    assert outcome("gpu_reset") == "foreign_fence"
+    assert outcome("rma", "remap_failure") == "case_filed"
+    assert machine(lab).actions == ["reload", "reset", "reboot", "power_cycle"]

@@ -34,8 +34,13 @@ def playbook_argv(lab, name, *arguments, limit="gpu01", scripts=SCRIPTS):
     return [scripts / "ansible-playbook", "-i", lab.inventory, playbook, "--limit", limit, *arguments]
 
 
-def playbook(lab, name, *arguments, **options):
-    return execute(*playbook_argv(lab, name, *arguments, **options))
+def playbook(lab, name, *arguments, env=None, **options):
+    return execute(*playbook_argv(lab, name, *arguments, **options), env=env)
+
+
+def unable_to_start(task):
+    """An environment in which Ansible's fork for that task fails."""
+    return {**os.environ, "ANSIBLE_CALLBACK_PLUGINS": str(ROOT / "tests/support/callbacks"), "FAILING_TASK": task}
 
 
 def start(*argv):

@@ -58,7 +58,7 @@ def _load_ansibles_own() -> None:
 def _load_the_collection(folder: Path) -> None:
     for file in (*folder.glob("filter/*.py"), *folder.glob("modules/*.py")):
         importlib.import_module(f"{_OURS}.{file.parent.name}.{file.stem}")
-    for file in folder.glob("action/*.py"):
+    for file in folder.glob("action/[!_]*.py"):
         plugins.action_loader.get(f"gpu.runbooks.{file.stem}", class_only=True)
     importlib.import_module(f"{_OURS}.plugin_utils.parcel.packing").library()
 
