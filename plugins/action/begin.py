@@ -20,6 +20,13 @@ from .step import controller
 
 # Only a node that is alive can say these.
 _REFUSED_LOGIN = re.compile(r"permission denied|host key|authentication|password|could not resolve", re.IGNORECASE)
+# Any other failure may be the controller's own, such as a full disk, and says nothing about the node.
+_SILENCE = re.compile(
+    r"timed out|not responding|no route to host|host is down|connection (refused|reset|closed)|closed by remote host",
+    re.IGNORECASE,
+)
+# In seconds. On a busy controller Ansible sometimes reports a broken pipe in place of what ssh said.
+_SECOND_CHANCE = 5
 
 
 class ActionModule(StepAction):
@@ -34,12 +41,17 @@ class ActionModule(StepAction):
         arguments["controller"] = controller()
         if run.runbook not in RESTARTS and not (run.runbook == QUARANTINE and run.force):
             return super()._step(arguments, variables)
-        for answer in self._keep_trying(arguments, variables, float(arguments.get("down_after", 60))):
-            if not isinstance(answer, Stop):
-                return answer
-            if answer.reason is not Reason.UNREACHABLE or _REFUSED_LOGIN.search(answer.message):
-                raise answer
-        return _begin_without_the_node(run, given(arguments.get("settings")))
+        failures: list[Stop] = []
+        for seconds in (float(arguments.get("down_after", 60)), _SECOND_CHANCE):
+            for answer in self._keep_trying(arguments, variables, seconds):
+                if not isinstance(answer, Stop):
+                    return answer
+                if answer.reason is not Reason.UNREACHABLE or _REFUSED_LOGIN.search(answer.message):
+                    raise answer
+                failures.append(answer)
+            if any(_SILENCE.search(failure.message) for failure in failures):
+                return _begin_without_the_node(run, given(arguments.get("settings")))
+        raise failures[-1]
 
     def _require_hooks(self, hooks: dict[str, Any]) -> None:
         for variable, files in hooks.items():
