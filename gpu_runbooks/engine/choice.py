@@ -19,7 +19,8 @@ def for_fault(incident: Incident, latest: Attempt, diagnosis: Diagnosis) -> str 
     if any(signal.runbook is Runbook.QUARANTINE for signal in incident.signals):
         return Runbook.QUARANTINE
     refused = {it.runbook for it in incident.repairs if it.reason is Reason.WRONG_RUNBOOK}
-    failed = {it.tried for it in incident.repairs if it.reason and it.reason.status.climbs} - refused
+    judged = [it for it in incident.repairs if it.reason is not Reason.WRONG_RUNBOOK]
+    failed = {it.tried for it in judged if it.reason and it.reason.status.climbs}
     failed |= {*latest.run.failed, *refused & {diagnosis.runbook or ""}}
     probation = [name for attempt in incident.attempts if attempt.is_look for name in attempt.run.on_probation]
     chosen = ladder.choose(diagnosis, failed, probation)

@@ -207,6 +207,12 @@ def test_a_kill_does_not_make_it_forget_that_only_silence_spoke_for_a_power_cycl
     assert [call["runbook_was_silent"] for call in drive.calls[1:]] == [True, True, False]
 
 
+def test_a_runbook_that_was_refused_at_first_still_counts_when_it_has_failed_later(drive):
+    refused = ends("power_cycle", Reason.WRONG_RUNBOOK, REBOOT)
+    failures = [ends(runbook, Reason.FAULT_PERSISTS, REBOOT) for runbook in (REBOOT, "power_cycle")]
+    assert drive(SILENCE, refused, *failures, FILES)[1:3] == ("held", "case_filed")
+
+
 def test_a_node_that_is_off_for_its_rma_is_not_turned_on(drive):
     drive(finds("rma"), FILES)
     assert drive(SILENCE, approved=True)[1::2] == ("held", ["rma"])
