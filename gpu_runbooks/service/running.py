@@ -12,6 +12,7 @@ from functools import partial
 import uvicorn
 from fastapi import FastAPI
 
+from .. import heap
 from ..console import site
 from ..engine.permission import load_checked
 from ..errors import BadInput
@@ -33,6 +34,7 @@ _log = logging.getLogger(__name__)
 
 def serve(settings: Settings, host: str, port: int, on_ready: Callable[[Context, str], None] = lambda *_: None) -> None:
     """Until SIGTERM or SIGINT. `on_ready` is told the address."""
+    heap.use_one_arena()
     logs.configure()
     callers = Callers.of(settings.service)
     store = _open_store(settings)

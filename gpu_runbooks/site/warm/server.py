@@ -17,6 +17,7 @@ import socket
 import sys
 from typing import NoReturn
 
+from ... import heap
 from . import loading
 
 
@@ -24,6 +25,8 @@ def main(folder: str, listener_number: str, *inventory: str) -> None:
     listener = socket.socket(fileno=int(listener_number))
     gc.disable()
     loading.load(folder, inventory)
+    # Parsing a large inventory leaves more garbage than inventory.
+    heap.give_back()
     # Or else each fork's first collection would copy every page.
     gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
