@@ -6,7 +6,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from . import burst, commands, duel, memory, rulebook, scale
+from . import burst, commands, duel, memory, profile, rulebook, scale
 
 
 def main(scratch: Path) -> None:
@@ -15,6 +15,7 @@ def main(scratch: Path) -> None:
         "lab": lambda folder: duel.measure(folder, peer(), rounds),
         "ssh": lambda folder: duel.measure(folder, peer(), rounds, over_ssh=True),
         "ssh-defaults": lambda folder: duel.measure(folder, peer(), rounds, over_ssh=True, tuned=False),
+        "profile": lambda folder: profile.measure(folder, rounds),
         "scale": lambda folder: scale.measure(folder, rounds),
         "burst": burst.measure,
         "memory": memory.measure,
