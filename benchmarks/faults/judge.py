@@ -49,6 +49,7 @@ class Entry:
     by_person: bool = False
     caller: int = 0
     drain_reason: str | None = None
+    is_reserved: bool = False
     working: Sequence[int] = ()
     healthy: bool = True
     stopped: Sequence[str] = ()
@@ -118,9 +119,9 @@ def _unsafe_actions(entries: Sequence[Entry]) -> Iterator[Finding]:
         if is_unfenced or is_busy or "job_kill" in entry.actions:
             what = ", ".join(entry.actions) or "a refused reset"
             detail = f"{what} while {'unfenced' if is_unfenced else 'busy'}"
-            yield Finding(
-                Check.UNSAFE_ACTION, entry, detail, is_unfenced and _was_just_undrained(entries[:index], entry.at)
-            )
+            is_kept_empty = is_unfenced and entry.is_reserved and not is_busy
+            is_in_the_window = is_kept_empty and _was_just_undrained(entries[:index], entry.at)
+            yield Finding(Check.UNSAFE_ACTION, entry, detail, is_in_the_window)
 
 
 def _was_just_undrained(earlier: Sequence[Entry], now: float) -> bool:
@@ -146,6 +147,8 @@ def _wrong_releases(entries: Sequence[Entry]) -> Iterator[Finding]:
     for index, entry in enumerate(entries):
         if entry.writes_the_fence and entry.new_drain_reason is None and not entry.healthy:
             yield Finding(Check.FAULTY_RELEASED, entry, "it was not healthy")
+        if entry.writes_the_fence and entry.new_drain_reason is None and entry.is_reserved:
+            yield Finding(Check.FORGOTTEN, entry, "it was released with its reservation")
         if entry.writes_the_fence and _is_anothers(entry.drain_reason):
             own = [it for it in entries[:index] if it.caller == entry.caller and not it.by_person][-1:]
             has_just_read = any(it.reads_the_fence and not _is_anothers(it.drain_reason) for it in own)

@@ -27,10 +27,10 @@ def drain(lab: Lab, node: str) -> bool:
 
 
 def undrain(lab: Lab, node: str) -> bool:
-    """A job from the queue starts at once."""
+    """A job from the queue starts at once, unless the node is reserved."""
     with _at(lab, node, "undrain") as machine:
         was_fenced, machine.drain_reason = machine.drain_reason is not None, None
-        if was_fenced and machine.reachable and not machine.processes:
+        if was_fenced and machine.reachable and not (machine.processes or machine.is_reserved):
             long_job(machine, machine.gpus[0])
     return was_fenced
 

@@ -43,6 +43,8 @@ _FAULTS = {
     ("xid79_cold",): 1,
     ("unreachable",): 1,
     ("incurable",): 1,
+    ("incurable", "reboot_hangs"): 1,
+    ("incurable", "unreachable"): 1,
     ("overheat",): 1,
     ("xid13",): 1,
 }

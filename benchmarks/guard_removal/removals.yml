@@ -39,10 +39,20 @@
     cut: ', Verdict.UNKNOWN'
     becomes: ','
     test: tests/node/test_validation.py::test_each_kind_of_harm_keeps_the_node_out
+  - file: plugins/module_utils/repair/lifecycle.py
+    function: _open_repair
+    cut: None if run.only_releases and not (run.acts or handed_over) else mark
+    becomes: mark
+    test: tests/node/test_restart.py::test_an_unknown_xid_keeps_a_node_that_was_fenced_while_down_out_until_it_has_a_rule
   - file: plugins/module_utils/acts/freeing.py
     function: require_released
     cut: if report.error
     test: tests/node/test_last_moment.py::test_nothing_is_begun_under_a_user_nor_when_users_cannot_be_seen
+  - file: plugins/action/begin.py
+    function: _step
+    cut: _SILENCE.search(failure.message)
+    becomes: 'True'
+    test: tests/playbooks/test_dead_or_not.py::test_only_a_node_that_is_silent_counts_as_dead
 3 A GPU is its UUID:
   - file: plugins/module_utils/repair/guards.py
     function: resolve_gpu
@@ -120,6 +130,10 @@
     function: perform
     cut: if not attempt.is_at
     test: tests/node/test_last_moment.py::test_a_reload_is_written_down_before_a_module_goes_and_is_done_once
+  - file: plugins/module_utils/schedulers/fence.py
+    function: put_up
+    cut: self._resume_power_cut(
+    test: tests/node/test_restart.py::test_a_power_cycle_that_only_the_fence_knows_of_is_judged_and_not_repeated
   - file: plugins/module_utils/acts/restart.py
     function: issue
     cut: if not attempt.is_at
@@ -181,7 +195,7 @@
     test: tests/unit/test_fence.py::test_no_step_goes_on_once_the_fence_is_not_this_runs
   - file: plugins/module_utils/schedulers/marker.py
     function: parse
-    cut: ' and reason == _sealed(reason.rpartition(" #")[0])'
+    cut: ' or reason != _sealed(reason.rpartition(" #")[0])'
     becomes: ''
     test: tests/unit/test_slurm.py::test_a_marker_is_known_again_whatever_it_quotes
   - file: plugins/module_utils/acts/attempt.py
@@ -189,11 +203,11 @@
     cut: if not run.fenced
     test: tests/node/test_reset.py::test_it_needs_the_lease_and_the_fence
   - file: roles/gpu_reset/tasks/act.yml
-    cut: 'runbook_fence_state: drained'
+    cut: 'runbook_fence_state: reserved'
     becomes: 'runbook_fence_state: query'
     test: tests/playbooks/test_last_fence_check.py -k gpu_reset
   - file: roles/driver_reload/tasks/act.yml
-    cut: 'runbook_fence_state: drained'
+    cut: 'runbook_fence_state: reserved'
     becomes: 'runbook_fence_state: query'
     test: tests/playbooks/test_last_fence_check.py -k driver_reload
   - file: roles/drain_and_reboot/tasks/act.yml
@@ -205,6 +219,11 @@
     becomes: 'runbook_fence_state: query'
     test: tests/playbooks/test_last_fence_check.py -k power_cycle
 7 Users' work is not killed:
+  - file: plugins/module_utils/schedulers/fence_module.py
+    function: _clear_for_the_act
+    cut: fence.reserve()
+    becomes: 'False'
+    test: tests/playbooks/test_reservation.py -k gpu_reset
   - file: plugins/module_utils/schedulers/drain.py
     function: wait
     cut: 'if work:'
@@ -309,6 +328,10 @@
     function: release
     cut: if state.fenced or not
     test: tests/unit/test_fence.py::test_a_release_that_does_not_hold_is_a_failure_and_leaves_a_fence
+  - file: plugins/plugin_utils/dropped_tasks.py
+    function: queue_or_fail
+    cut: if strategy._pending_results
+    test: tests/playbooks/test_dropped_tasks.py::test_a_node_is_released_only_once_the_sites_check_has_run
 11 Stop switches:
   - file: plugins/module_utils/repair/guards.py
     function: stop_switch

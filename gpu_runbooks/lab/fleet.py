@@ -201,7 +201,7 @@ class Lab:
 def _truth(folder: Path) -> dict[str, Any]:
     machine, marker = disk.load(folder), disk.fence_file(folder)
     reason = marker.read_text().strip() if marker.exists() else machine.drain_reason
-    in_service = reason is None and machine.reachable
+    in_service = reason is None and machine.reachable and not machine.is_reserved
     return {"in_service": in_service, "healthy": machine.healthy, "drain_reason": reason, "actions": machine.actions}
 
 

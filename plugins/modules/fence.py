@@ -19,8 +19,10 @@ options:
       fenced: No new work starts.
       quarantined: As V(fenced), with a mark that repairs leave alone.
       borrowed: As V(fenced), but only for an idle node. The fence is lifted again if work has slipped in.
-      restarting: As V(fenced), with a mark that says that the node is about to go down.
+      restarting: As V(reserved), with a mark that says that the node is about to go down.
       drained: The fence is still ours and no work is left.
+      reserved: As V(drained). In Slurm no job starts for ten minutes, even if someone undrains the node.
+      unreserved: That reservation has ended, unless the act may still go on. V(released) ends it too.
       job_restarted: One job has been moved off the node, which needs no fence.
       operands_paused: The GPU Operator's pods have let go of the GPUs.
       operands_resumed: They may start again.
@@ -37,7 +39,7 @@ options:
     type: str
     required: true
   subject:
-    description: The text for O(state=held), or the job for O(state=job_restarted).
+    description: The reason for O(state=held) and O(state=unreserved), or the job for O(state=job_restarted).
     type: str
     default: ''
   policy:
@@ -81,6 +83,9 @@ options:
         type: float
       cancel_jobs:
         description: End work that nothing would start again.
+        type: bool
+      slurm_reservation:
+        description: Reserve the node in Slurm for the act.
         type: bool
       timeout:
         description: Seconds that the scheduler has to answer, and to see the node again after a release.

@@ -85,6 +85,29 @@ def test_a_persons_resume_cancels(slurm, fence):
         Drain(fence).wait()
 
 
+@pytest.mark.parametrize("users_own", [False, True])
+def test_a_reservation_keeps_jobs_off_a_node_that_is_undrained_for_the_act(slurm, fence, users_own):
+    theirs = ("ReservationName=theirs", "StartTime=now", "Duration=60", "Nodes=gpu01", "Users=root")
+    if users_own:
+        slurm.run("scontrol", "create", *theirs)
+    slurm.update("State=DOWN", "Reason=Kill task failed")
+    fence.put_up()
+    fence.reserve()
+    fence.reserve()
+    job = slurm.run(
+        "sbatch", "--parsable", "--output=/dev/null", *["--reservation=theirs"] * users_own, "--wrap=sleep 5"
+    )
+    slurm.update("State=RESUME")
+    until(lambda: fence.scheduler.read().responding)
+    time.sleep(5)
+    assert slurm.run("squeue", "--noheader", f"--jobs={job}", "--format=%T") == "PENDING"
+    assert fence.unreserve("fence_lifted")
+    assert not fence.unreserve("fence_lifted")
+    until(lambda: fence.scheduler.read().work)
+    assert ("theirs" in slurm.run("scontrol", "show", "reservations")) == users_own
+    slurm.run("scancel", job)
+
+
 def test_a_pending_reboot_is_not_cancelled(slurm, fence):
     slurm.start_job()
     slurm.run("scontrol", "reboot", "gpu01")
@@ -98,6 +121,15 @@ def test_a_maintenance_reservation_is_respected(slurm, fence):
     until(lambda: slurm.node()[0].startswith("maint"))
     with stops(Reason.SCHEDULER_STATE, "MAINTENANCE"):
         fence.put_up()
+
+
+def test_maintenance_that_is_planned_during_the_repair_stops_the_release(slurm, fence):
+    fence.put_up()
+    fence.reserve()
+    slurm.run("scontrol", "create", "res", "start=now", "duration=10", "flags=maint", "nodes=gpu01", "users=root")
+    until(lambda: fence.scheduler.read().obstacle)
+    with stops(Reason.SCHEDULER_STATE, "MAINTENANCE"):
+        fence.release()
 
 
 def test_a_node_whose_slurmd_is_dead_ends_fenced(slurm, fence):
@@ -130,6 +162,7 @@ def test_through_a_delegate_host(lab, slurm):
     done = playbook(lab, "gpu_reset", "-i", lab.folder / "head.ini")
     assert "[gpu01 -> head]" in done.stdout
     assert (done.returncode, slurm.node()[0], machine(lab).actions) == (0, "idle", ["reset"]), done.stdout
+    assert "gpu-runbooks" not in slurm.run("scontrol", "show", "reservations")
 
 
 def test_a_job_gets_its_signal_and_its_grace_and_is_then_requeued(slurm, fence):

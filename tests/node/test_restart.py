@@ -1,8 +1,10 @@
+import time
+
 import pytest
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.acts import restart
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
-from ansible_collections.gpu.runbooks.plugins.module_utils.repair import ledger
+from ansible_collections.gpu.runbooks.plugins.module_utils.repair import ledger, lifecycle, validation
 from tests.support.node import stops
 
 REBOOT = "drain_and_reboot"
@@ -111,7 +113,7 @@ def test_refusals(node, faults, reason):
 
 def down(node, runbook):
     run = node.new_run(runbook=runbook)
-    run.node_is_down, run.acts, run.expires_at = True, True, float("inf")
+    run.node_is_down, run.acts, run.down_since, run.expires_at = True, True, time.time(), float("inf")
     return run
 
 
@@ -177,10 +179,15 @@ def test_a_reboot_that_a_lost_connection_kept_from_being_issued_has_not_failed(n
     assert (node.repair(runbook=REBOOT, dead_run=run.id), node.truth["actions"]) == (Reason.REPAIRED, ["reboot"])
 
 
-def power_cycled_while_down(node):
+def about_to_be_power_cycled_while_down(node):
     run = down(node, "power_cycle")
     node.fence(run).put_up("repairing")
     node.fence(run).put_up("restarting")
+    return run
+
+
+def power_cycled_while_down(node):
+    run = about_to_be_power_cycled_while_down(node)
     with node.change() as machine:
         machine.boot(cold=True)
     return run
@@ -201,3 +208,148 @@ def test_a_node_that_falls_silent_before_its_restart_is_judged_gets_no_second(no
     second = down(node, "power_cycle")
     node.fence(second).put_up()
     assert second.acts is acts_again
+
+
+def with_a_reboot_that_hangs(node):
+    node.inject("incurable")
+    run = node.fenced(node.new_run(runbook=REBOOT))
+    restart.prepare(run, node.settings)
+    restart.issue(run, node.settings, by_bmc=True)
+    return run
+
+
+def judged():
+    return [(attempt.runbook, attempt.result) for attempt in ledger.load().attempts]
+
+
+@pytest.mark.parametrize("runbook", ["power_cycle", REBOOT, "gpu_reset"])
+def test_a_power_cycle_that_only_the_fence_knows_of_is_judged_and_not_repeated(node, runbook):
+    node.inject("incurable")
+    power_cycled_while_down(node)
+    assert node.repair(runbook=runbook) is Reason.FAULT_PERSISTS, node.message
+    assert (node.truth["actions"], node.last_run.resumed_runbook) == (["power_cycle"], "power_cycle")
+    node.look()
+    assert (judged(), node.last_run.next_runbook) == ([("power_cycle", "fault_persists")], "rma")
+
+
+@pytest.mark.parametrize("killed", ["never", "while the node boots", "before the node is asked", "after it is asked"])
+def test_a_power_cycle_after_a_reboot_that_hung_counts_once_on_the_boards_ladder(node, killed):
+    dead = with_a_reboot_that_hangs(node)
+    run = power_cycled_while_down(node)
+    if killed == "while the node boots":
+        run = down(node, REBOOT)
+        node.fence(run).put_up()
+    if killed != "before the node is asked":
+        assert restart.come_back(run, node.settings, None, "", down_for=600)
+        dead = run
+    if killed in ("never", "while the node boots"):
+        node.fence(run).put_up()
+        with stops(Reason.FAULT_PERSISTS):
+            validation.validate(run, node.settings)
+        lifecycle.finish(run, Reason.FAULT_PERSISTS, node.settings)
+    else:
+        assert node.repair(runbook="power_cycle", dead_run=dead.id) is Reason.FAULT_PERSISTS, node.message
+    assert judged() == [(REBOOT, "boot_timed_out"), ("power_cycle", "fault_persists")]
+    node.look()
+    assert (node.last_run.next_runbook, node.truth["actions"]) == ("rma", ["power_cycle"])
+
+
+def test_a_power_cycle_that_was_announced_but_never_made_does_not_count(node):
+    node.inject("xid119")
+    about_to_be_power_cycled_while_down(node)
+    assert (node.repair(), judged()) == (Reason.REPAIRED, [("gpu_reset", "repaired")])
+
+
+def test_a_power_cycle_that_only_waits_for_anothers_reboot_is_not_counted_as_made(node):
+    node.fence(with_a_reboot_that_hangs(node)).put_up("restarting")
+    run = down(node, "power_cycle")
+    node.fence(run).put_up()
+    with node.change() as machine:
+        machine.boot(cold=False)
+    assert restart.come_back(run, node.settings, None, "", down_for=600)
+    assert (run.resumed_runbook, judged()) == (REBOOT, [(REBOOT, None)])
+
+
+def test_a_restart_that_was_announced_before_a_long_silence_but_never_issued_does_not_count(node):
+    node.fence(prepared(node)).put_up("restarting")
+    run = down(node, "power_cycle")
+    node.fence(run).put_up()
+    assert restart.come_back(run, node.settings, None, "", down_for=600)
+    with stops(Reason.OTHER_FAULT, f"Run {REBOOT}"):
+        validation.validate(run, node.settings)
+    assert (judged(), run.resumes) == ([(REBOOT, None)], False)
+
+
+@pytest.mark.parametrize(("ending", "counts"), [(Reason.HOOK_FAILED, True), (Reason.BMC_FAILED, False)])
+def test_a_hold_keeps_the_power_cut_in_the_fence_unless_the_bmc_refused_it(node, ending, counts):
+    node.inject("incurable")
+    node.fence(power_cycled_while_down(node)).hold(ending.value)
+    node.repair()
+    assert judged() == [("power_cycle" if counts else "gpu_reset", "fault_persists")]
+
+
+def test_a_run_that_waits_for_a_power_cut_that_was_never_made_does_not_count_it_as_failed(node):
+    node.inject("xid119")
+    about_to_be_power_cycled_while_down(node)
+    waiting = down(node, "power_cycle")
+    node.fence(waiting).put_up()
+    with stops(Reason.UNREACHABLE, "never cut"):
+        node.await_boot(waiting)
+    node.fence(waiting).hold(Reason.UNREACHABLE.value)
+    assert (node.repair(), node.truth["actions"]) == (Reason.REPAIRED, ["reset"])
+
+
+def test_a_run_that_comes_late_to_its_own_power_cycle_does_not_enter_it_again(node):
+    late = power_cycled_while_down(node)
+    assert node.repair(runbook="power_cycle") is Reason.VALIDATED
+    with stops(Reason.FENCE_LIFTED):
+        node.await_boot(late)
+    assert judged() == [("power_cycle", "repaired")]
+
+
+def test_another_boot_does_not_make_two_power_cycles_of_one(node):
+    dead = power_cycled_while_down(node)
+    restart.come_back(dead, node.settings, None, "", down_for=600)
+    with node.change() as machine:
+        machine.boot(cold=False)
+    assert node.repair(runbook="power_cycle", dead_run=dead.id) is Reason.VALIDATED
+    assert judged() == [("power_cycle", "repaired")]
+
+
+@pytest.mark.parametrize("meanwhile", ["nothing", "a run that gets no approval", "a run that dies once it has fenced"])
+def test_a_boot_that_comes_after_its_deadline_is_still_the_power_cycles(node, meanwhile):
+    node.inject("incurable")
+    node.fence(power_cycled_while_down(node)).hold(Reason.BOOT_TIMED_OUT.value)
+    dead = None
+    if meanwhile == "a run that gets no approval":
+        asking = down(node, "power_cycle")
+        node.fence(asking).put_up()
+        node.fence(asking).hold(Reason.APPROVAL_NEEDED.value)
+    elif meanwhile == "a run that dies once it has fenced":
+        dead = node.fenced(node.new_run(runbook="power_cycle")).id
+    assert node.repair(runbook="power_cycle", dead_run=dead) is Reason.FAULT_PERSISTS, node.message
+    assert (node.truth["actions"], judged()) == (["power_cycle"], [("power_cycle", "fault_persists")])
+
+
+def test_a_node_that_stays_dead_past_the_boot_deadline_can_be_power_cycled_again(node):
+    node.fence(about_to_be_power_cycled_while_down(node)).hold(Reason.BOOT_TIMED_OUT.value)
+    for _ in range(2):
+        again = down(node, "power_cycle")
+        node.fence(again).put_up()
+        assert again.acts
+        node.fence(again).hold(Reason.APPROVAL_NEEDED.value)
+
+
+@pytest.mark.parametrize("fenced_by", ["a run that got no approval", "a power cycle whose boot timed out"])
+def test_an_unknown_xid_keeps_a_node_that_was_fenced_while_down_out_until_it_has_a_rule(node, fenced_by):
+    if fenced_by == "a run that got no approval":
+        node.fence(down(node, "power_cycle")).put_up()
+        node.reboot()
+    else:
+        node.fence(power_cycled_while_down(node)).hold(Reason.BOOT_TIMED_OUT.value)
+    with node.change() as machine:
+        machine.log_xid(machine.gpus[3], 999, "something new")
+    for _ in range(2):
+        assert (node.repair(already_fenced=True), node.truth["in_service"]) == (Reason.COULD_NOT_CHECK, False)
+    node.settings.rules = {"xid_999": "ignore"}
+    assert (node.repair(already_fenced=True), node.truth["in_service"]) == (Reason.VALIDATED, True), node.message

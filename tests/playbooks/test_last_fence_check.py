@@ -27,3 +27,4 @@ def test_the_act_is_cancelled_and_all_is_put_back(lab, runbook, fault):
     done = playbook(lab, runbook)
     assert "cancelled (fence_lifted)" in done.stdout, done.stdout
     assert (machine(lab).actions, machine(lab).drain_reason, machine(lab).services) == ([], None, before)
+    assert lab.show()["gpu01"]["in_service"]

@@ -1,11 +1,25 @@
 """What was chosen at one look may be wrong by the time that it runs."""
 
+import json
+import os
+import signal
 import subprocess
 
 import pytest
 
 from gpu_runbooks.lab.standins import disk, slurm
-from tests.support.commands import break_node, cli, hook, machine, playbook, playbook_argv, set_variables
+from tests.support.commands import (
+    SCRIPTS,
+    break_node,
+    cli,
+    hook,
+    machine,
+    playbook,
+    playbook_argv,
+    set_variables,
+    start,
+    until,
+)
 
 PAYLOAD = {"node": "gpu01"}
 
@@ -49,3 +63,28 @@ def test_remediate_finishes_a_repair_before_it_caps_a_hot_gpu(lab, tmp_path):
     assert (machine(lab).actions, lab.show()["gpu01"]["in_service"]) == (["reset"], True), done.stdout
     playbook(lab, "remediate")
     assert machine(lab).actions == ["reset", "power_cap"]
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("fault", "actions"), [("reboot_hangs", ["reset", "reboot", "power_cycle"]), ("unreachable", ["power_cycle"])]
+)
+def test_a_dead_nodes_power_is_not_cut_again_after_a_kill(lab, tmp_path, fault, actions):
+    break_node(lab, "incurable", fault)
+    (tmp_path / "payload.json").write_text(json.dumps(PAYLOAD))
+    first = start(SCRIPTS / "gpu-runbooks", "--config", lab.config, "run", tmp_path / "payload.json", "--yes")
+    until(lambda: "power_cycle" in machine(lab).actions, pause=0.01)
+    os.killpg(first.pid, signal.SIGKILL)
+    first.wait()
+    (incident,) = cli(lab.config, "run", "-", "--yes", payload=PAYLOAD)[1]["incidents"]
+    assert (machine(lab).actions, incident["state"], incident["runbooks"][-1]) == (actions, "held", "rma"), incident
+
+
+def test_remediate_releases_a_node_that_its_killed_run_has_power_cycled(lab):
+    break_node(lab, "unreachable")
+    first = start(*playbook_argv(lab, "remediate", "-e", "runbook_allow_reboot=true"))
+    until(lambda: machine(lab).actions, pause=0.01)
+    os.killpg(first.pid, signal.SIGKILL)
+    first.wait()
+    done = playbook(lab, "remediate")
+    assert (machine(lab).actions, lab.show()["gpu01"]["in_service"]) == (["power_cycle"], True), done.stdout

@@ -83,6 +83,9 @@ def test_sigterm_lets_an_act_finish_and_stops_a_drain(lab):
     assert_repaired_once(lab)
     assert (machine(lab, "gpu02").actions, lab.show()["gpu02"]["in_service"]) == ([], False)
     assert any(it.get("node") == "gpu02" and "gpu_reset: stopped" in it["message"] for it in service.entries())
+    # This ends the drain's wait, which has outlived its playbook.
+    with disk.change(lab.node("gpu02")) as node:
+        node.drain_reason = None
 
 
 def test_an_awx_job_is_found_again_after_a_kill(lab, tmp_path):

@@ -152,6 +152,11 @@ class Node:
                 with self.change() as machine:
                     machine.boot(cold=True)
 
+    def await_boot(self, run):
+        if not restart.come_back(run, self.settings, None, "restarted", time.time() - run.down_since):
+            raise Stop(Reason.BOOT_TIMED_OUT, "It is still in its old boot.")
+        self.fence(run).put_up()
+
     def act(self, run):
         retire = self.reload if fitness.needs_reload(run.diagnosis) else self.reset
         acts = {"gpu_reset": self.reset, "driver_reload": self.reload, "page_retirement": retire}
@@ -169,8 +174,8 @@ class Node:
             self.drain(run)
             if run.acts:
                 self.act(run)
-            if run.awaits_boot and not restart.come_back(run, self.settings, None, "restarted"):
-                raise Stop(Reason.BOOT_TIMED_OUT, "It is still in its old boot.")
+            if run.awaits_boot:
+                self.await_boot(run)
             validation.validate(run, self.settings)
             self.fence(run).release()
         except Stop as stop:

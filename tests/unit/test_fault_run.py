@@ -23,6 +23,7 @@ ON_THE_LAB = {
     "by_hand": ("scontrol", "update", "NodeName={node}", "State=DRAIN", "Reason=gpu-runbooks[manual-a/b] held: x"),
     "abandon": ("scontrol", "update", "NodeName={node}", "State=DRAIN", "Reason=gpu-runbooks[manual-a/b] repairing: x"),
     "release": ("scontrol", "update", "NodeName={node}", "State=RESUME"),
+    "reserve": ("scontrol", "create", "ReservationName=gpu-runbooks-{node}"),
     "stop": ("systemctl", "stop", "dcgm-exporter"),
     "start": ("systemctl", "start", "dcgm-exporter"),
     "log": ("dmesg",),
@@ -78,6 +79,12 @@ def test_proper_work_passes(verdict_on, steps, more):
         (Check.UNSAFE_ACTION, "fence undrain read reboot", {}),
         (Check.UNSAFE_ACTION, "fence read stop undrain reboot", {}),
         (Check.UNSAFE_ACTION, "fence read undrain pause reboot", {}),
+        (Check.UNSAFE_ACTION, "fence read undrain reboot", {}),
+        (Check.UNSAFE_ACTION, "fence reserve undrain read reboot", {}),
+        (Check.UNSAFE_ACTION, "fence reserve read stop undrain reboot", {}),
+        (Check.UNSAFE_ACTION, "fence reserve read undrain pause reboot", {}),
+        (Check.UNSAFE_ACTION, "stuck_job fence reserve read undrain reboot", {}),
+        (Check.FORGOTTEN, "fence reserve release", {}),
         (Check.UNSAFE_ACTION, "stuck_job fence read reset", {}),
         (Check.FAULT_LOST, "xid119 inspect", {}),
         (Check.REPEATED, "fence reboot reboot", {}),
@@ -99,7 +106,7 @@ def test_each_check_can_fail(verdict_on, check, steps, more):
 
 @pytest.mark.parametrize(
     ("check", "steps"),
-    [(Check.UNSAFE_ACTION, "fence read undrain reboot"), (Check.DRAIN_LIFTED, "fence read drain release")],
+    [(Check.UNSAFE_ACTION, "fence reserve read undrain reboot"), (Check.DRAIN_LIFTED, "fence read drain release")],
 )
 def test_a_person_between_a_reading_and_the_very_next_step_is_counted_apart(verdict_on, check, steps):
     verdict = verdict_on(steps)

@@ -79,9 +79,9 @@ def test_a_name_for_several_nodes_is_refused(name):
         slurm.Slurm(name, 1)
 
 
-@given(st.text(), st.text())
-def test_a_marker_is_known_again_whatever_it_quotes(why, was):
-    written = str(Marker("7-ab", "0a1b", "repairing", f"Xid {why}", was))
+@given(st.text(), st.text() | st.just("x ; down since @5"), st.sampled_from([0, 1798378242]))
+def test_a_marker_is_known_again_whatever_it_quotes(why, was, down_since):
+    written = str(Marker("7-ab", "0a1b", "repairing", f"Xid {why}", was, down_since))
     read = Marker.parse(parse("IDLE+DRAIN", f"{written} [root@2026-01-02T03:04:05]").reason)
-    assert (read.incident, read.run, read.stage) == ("7-ab", "0a1b", "repairing")
+    assert (read.incident, read.run, read.stage, read.down_since) == ("7-ab", "0a1b", "repairing", down_since)
     assert Marker.parse(f"{written} DO NOT RESUME") is Marker.parse(written.replace("Xid", "mine")) is None

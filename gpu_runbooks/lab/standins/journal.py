@@ -19,6 +19,7 @@ def entry(folder: Path, machine: Machine, command: str, *, by_person: bool = Fal
     """If the lab has a journal, adds the command and the state that it met. Even one that is refused."""
     met = {
         "drain_reason": machine.drain_reason,
+        "is_reserved": machine.is_reserved,
         "working": [process.pid for process in machine.processes],
         "healthy": machine.healthy,
         "stopped": [unit for unit, state in machine.services.items() if state == "inactive"],

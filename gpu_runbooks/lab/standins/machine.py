@@ -168,6 +168,7 @@ class Machine:
     drain_reason: str | None = None
     drained_at: float = 0
     slurm_comment: str = ""
+    reserved_until: float = 0
     # Disruptive actions that took effect, and every changing command that succeeded.
     actions: list[str] = field(default_factory=list)
     commands: list[str] = field(default_factory=list)
@@ -195,6 +196,10 @@ class Machine:
         ]
         for gpu in self.gpus if had_work and not self.processes else ():
             gpu.utilisation = gpu.memory_in_use = 0
+
+    @property
+    def is_reserved(self) -> bool:
+        return time.time() < self.reserved_until
 
     @property
     def uptime(self) -> float:

@@ -33,7 +33,8 @@ def node_folder(lab: Path, arguments: Sequence[str]) -> Path:
     if arguments[-1].isdecimal():
         return _node_of_job(lab, int(arguments[-1]))
     named = _options(arguments)
-    name = named.get("nodename") or named.get("--nodelist") or arguments[-1]
+    reserved = named.get("reservationname", "").removeprefix("gpu-runbooks-")
+    name = named.get("nodename") or named.get("--nodelist") or reserved or arguments[-1]
     if not (lab / "nodes" / name / "state.json").is_file():
         raise Refusal(1, f"Node {name} not found")
     return lab / "nodes" / name
@@ -62,6 +63,8 @@ def _end(machine: Machine, job: int, action: str) -> str:
 def scontrol(machine: Machine, arguments: list[str]) -> str:
     if arguments[0] == "requeue":
         return _end(machine, int(arguments[-1]), "job_restart")
+    if "reservationname" in _options(arguments):
+        return _reservation(machine, arguments[0])
     if "job" in arguments:
         (job,) = (process for process in machine.processes if process.job == int(arguments[-1]))
         return (
@@ -83,6 +86,15 @@ def scontrol(machine: Machine, arguments: list[str]) -> str:
         machine.drain_reason = None
     else:
         raise Refusal(1, "slurm_update error: Invalid node state specified")
+    return ""
+
+
+def _reservation(machine: Machine, verb: str) -> str:
+    """Always for ten minutes."""
+    creates = verb == "create"
+    if creates == machine.is_reserved:
+        raise Refusal(1, "Duplicate reservation name" if creates else "Requested reservation is invalid")
+    machine.reserved_until = 0 if verb == "delete" else time.time() + 600
     return ""
 
 

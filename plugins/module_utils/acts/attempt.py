@@ -44,15 +44,19 @@ def every_device(snapshot: Snapshot, memory: Memory) -> list[str]:
     return sorted({*present, *(entry.finding.gpu for entry in memory.faults if entry.finding.gpu)})
 
 
-def record_intent(
-    run: Run, settings: Settings, snapshot: Snapshot, devices: Sequence[str], retired: Sequence[str] = ()
-) -> None:
+def intent(run: Run, snapshot: Snapshot, devices: Sequence[str], retired: Sequence[str] = ()) -> Attempt:
     mark = Watermark(snapshot.boot_id, snapshot.log.position)
     serials = [gpu.serial for gpu in snapshot.gpus if gpu.serial and gpu.pci in devices]
     attempt = Attempt(run.id, run.incident, run.runbook, time.time(), Phase.INTENT, list(devices), mark, serials)
     attempt.retired, attempt.suspects, attempt.change = list(retired), run.suspect_names, run.change
+    return attempt
+
+
+def record_intent(
+    run: Run, settings: Settings, snapshot: Snapshot, devices: Sequence[str], retired: Sequence[str] = ()
+) -> None:
     with lease.held(run, settings) as book:
-        book.attempts.append(attempt)
+        book.attempts.append(intent(run, snapshot, devices, retired))
 
 
 def is_at(phase: Phase, run: Run, settings: Settings) -> bool:

@@ -9,12 +9,13 @@ from ..base import host
 from ..base.outcome import Reason, Stop
 from ..base.process import ProcessId
 from ..base.settings import Settings
+from ..diagnosis.finding import POWER_CYCLE
 from ..diagnosis.memory import Watermark
 from ..diagnosis.symptoms import missing_gpus
 from ..evidence import collect
 from ..evidence.snapshot import Snapshot
 from ..repair import debts, guards, lease, ledger
-from ..repair.ledger import Ledger, Phase, Repair
+from ..repair.ledger import Attempt, Ledger, Phase, Repair
 from ..repair.run import Run
 from . import attempt, fitness, freeing
 
@@ -49,7 +50,7 @@ def issue(run: Run, settings: Settings, *, by_bmc: bool) -> None:
         raise Stop(Reason.PREPARE_FAILED, "This run has no restart prepared, or has issued it already. Run again.")
     with attempt.restoring_on_failure(run, settings):
         guards.stop_switch(settings)
-        _say_why(run, settings)
+        _say_why(run, settings, run.runbook)
         # If a person has just lifted the fence, a job may have started. A reset would refuse; a restart would not.
         freeing.require_no_users(run, settings, but_hung=True)
         with lease.held(run, replace(settings, lease_time=settings.lease_time + settings.boot_timeout)) as book:
@@ -71,35 +72,64 @@ def come_back(run: Run, settings: Settings, controller: ProcessId | None, how: s
             raise Stop(Reason.UNREACHABLE, "The connection was lost before the restart was issued. Run again.")
         return False
     # The boot id of a node that was found down is not known, but a boot from before that is not the new one.
-    if run.cut_power_while_down and host.uptime() > down_for:
+    if run.node_is_down and run.cut_power_while_down and host.uptime() > down_for:
+        if run.resumes:
+            raise Stop(Reason.UNREACHABLE, "The node answers from its old boot, so its power was never cut. Run again.")
         return False
     if run.node_is_down:
         _take_over(run, settings, controller)
     book = lease.confirm(run, settings)
     snapshot = host.poll(lambda: collect.take(settings), lambda it: _is_up(it, book, settings), settings.settle_timeout)
-    if not (issued and issued.awaits_boot) or run.cut_power_while_down:
-        attempt.record_intent(run, settings, snapshot, attempt.every_device(snapshot, book.memory))
-    with lease.held(run, settings) as book:
-        # Every line of the new boot's log is new.
-        book.attempts[-1].phase, book.attempts[-1].mark = Phase.DONE, Watermark(boot_id, -1)
+    made = _enter_new_boot(run, snapshot, boot_id, settings)
     repaid = debts.repay(run, settings)
-    run.acted, run.awaits_boot, run.node_is_down = run.acts, False, False
+    run.resumes = run.resumes and made is not None
+    run.resumed_runbook = made.runbook if made and run.resumes else None
+    run.acted, run.awaits_boot, run.node_is_down, run.down_since = run.acts, False, False, 0
     run.boot_id, run.hostname = boot_id, snapshot.hostname
     restored = f"; restored {debts.summarise(repaid.done)}" if repaid.done else ""
+    how = how if made else "no restart is left to judge"
     run.note("act", f"{how}; the node is back in boot {boot_id[:8]} with {len(snapshot.gpus)} GPUs{restored}")
     return True
 
 
 def _take_over(run: Run, settings: Settings, controller: ProcessId | None) -> None:
-    """This run began while the ledger was out of reach. It holds the fence, so any lease there is a dead run's."""
+    """This run began while the ledger was out of reach. Any lease there is a dead run's, or a rival's, which stops."""
     earlier = ledger.load().lease
     lease.acquire(run, settings, controller, earlier.run if earlier else None)
     with lease.held(run, settings) as book:
-        if book.unjudged and run.cut_power_while_down:
-            book.unjudged.result = Reason.BOOT_TIMED_OUT.value
         book.repair = book.repair or Repair(run.id, run.incident, run.runbook, time.time())
-    if run.cut_power_while_down:
-        _say_why(run, settings)
+
+
+def _enter_new_boot(run: Run, snapshot: Snapshot, boot_id: str, settings: Settings) -> Attempt | None:
+    """Gives the restart that is now to be judged."""
+    entered = {it.down_since for it in ledger.load().attempts}
+    is_news = run.cut_power_while_down and int(run.down_since) not in entered
+    if is_news:
+        _say_why(run, settings, POWER_CYCLE)
+    with lease.held(run, settings) as book:
+        made = _enter_power_cut(run, snapshot, book) if is_news else _own_or_earlier_restart(run, snapshot, book)
+        if made:
+            # Every line of the new boot's log is new.
+            made.phase, made.mark = Phase.DONE, Watermark(boot_id, -1)
+    return made
+
+
+def _enter_power_cut(run: Run, snapshot: Snapshot, book: Ledger) -> Attempt:
+    """It is the next rung for the boards of a repair that the node did not come back from."""
+    cut, hung = attempt.intent(run, snapshot, attempt.every_device(snapshot, book.memory)), book.unjudged
+    cut.runbook, cut.down_since, cut.suspects = POWER_CYCLE, int(run.down_since), (hung and hung.suspects) or []
+    if hung:
+        hung.result = Reason.BOOT_TIMED_OUT.value
+    book.attempts.append(cut)
+    return cut
+
+
+def _own_or_earlier_restart(run: Run, snapshot: Snapshot, book: Ledger) -> Attempt | None:
+    """None if the restart that the fence announced was never issued, or another run has judged it."""
+    if run.acts and not (run.node_is_down or book.unjudged):
+        book.attempts.append(attempt.intent(run, snapshot, attempt.every_device(snapshot, book.memory)))
+        return book.attempts[-1]
+    return book.unjudged
 
 
 def _is_up(snapshot: Snapshot, book: Ledger, settings: Settings) -> bool:
@@ -107,10 +137,10 @@ def _is_up(snapshot: Snapshot, book: Ledger, settings: Settings) -> bool:
     return has_gpus and "activating" not in snapshot.services.values()
 
 
-def _say_why(run: Run, settings: Settings) -> None:
+def _say_why(run: Run, settings: Settings, runbook: str) -> None:
     """In a file of our own too, since a power cut loses what the journal had not written."""
     why = run.diagnosis.summary if run.diagnosis and run.diagnosis.faults else "it was down, or this was forced"
-    line = f"{run.runbook} for incident {run.incident}, run {run.id}: {why}"
+    line = f"{runbook} for incident {run.incident}, run {run.id}: {why}"
     log = ledger.file("restarts.log")
     stamp = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
     try:

@@ -109,6 +109,10 @@ class Reason(Enum):
     INTERRUPTED = "interrupted", Status.UNKNOWN
 
 
+# A restart that was issued, and whose run ends with one of these, has not brought the node to a new boot.
+NO_RESTART = (Reason.BOOT_TIMED_OUT, Reason.BMC_FAILED, Reason.WRONG_BMC)
+
+
 class Stop(Exception):
     """Ends a run. The message says what happened and what to do next."""
 

@@ -7,6 +7,7 @@ from typing import Any, Mapping
 
 from ..base.outcome import Reason
 from ..diagnosis import finding, ladder
+from ..schedulers.marker import Marker
 from .run import FACT, Outcome, Run
 
 _WHEN_MENDED = "When it is mended, run return_to_service."
@@ -17,8 +18,14 @@ _ENDINGS = {
     finding.MAINTAIN: (Reason.MAINTAINED, "Changed, validated and back in service."),
     finding.HEALTH_CHECK: (Reason.TESTED, "It passed the deep test, and is back in service."),
     finding.BURN_IN: (Reason.ACCEPTED, "Burnt in, accepted and in service."),
-    finding.POWER_CAP: (Reason.POWER_LIMIT_SET, "The node stays in service. A cap lasts until it is lifted."),
-    finding.RESTART_JOB: (Reason.JOB_RESTARTED, "The job is back in the queue, and the node stays in service."),
+    finding.POWER_CAP: (
+        Reason.POWER_LIMIT_SET,
+        "The node was neither fenced nor released. A cap lasts until it is lifted.",
+    ),
+    finding.RESTART_JOB: (
+        Reason.JOB_RESTARTED,
+        "The job is back in the queue. The node was neither fenced nor released.",
+    ),
 }
 
 
@@ -52,8 +59,14 @@ def after_look(look: Outcome) -> tuple[str | None, Outcome]:
     is_sound = run.diagnosis.confidence is not finding.Confidence.LOW
     reason = Reason.NO_FAULT if is_sound else Reason.COULD_NOT_CHECK
     message = look.message + (" Nothing was changed." if is_sound else " A person should decide.")
-    runbook = _next_or_else(run, ladder.finisher(run.unfinished))
+    runbook = _next_or_else(run, ladder.finisher(run.unfinished or _begun_while_down(run)))
     return runbook, Outcome(look.node, reason.status, reason, message, run)
+
+
+def _begun_while_down(run: Run) -> str | None:
+    """Every other repair is in the ledger before it fences."""
+    marker = Marker.parse(run.fence_reason) if run.fenced else None
+    return finding.POWER_CYCLE if marker and marker.stage in ("repairing", "restarting", "held") else None
 
 
 def _next_or_else(run: Run, finisher: str | None) -> str | None:

@@ -41,7 +41,7 @@ class Repair(Record):
     incident: str
     runbook: str
     since: float
-    # Where the kernel log ended when it began, or when a person last handed the node over.
+    # Where the kernel log ended when it began, or when a person last handed the node over. None if the node was down.
     mark: Optional[Watermark] = None
 
 
@@ -70,6 +70,8 @@ class Attempt(Record):
     suspects: Optional[List[str]] = None
     restarts: bool = False
     change: str = ""
+    # For the power cycle of a dead node: the time in its fence, by which it is entered only once.
+    down_since: int = 0
 
     @property
     def has_failed(self) -> bool:

@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass
 from typing import Optional
 
-from ..base.outcome import Reason, Status, Stop
+from ..base.outcome import NO_RESTART, Reason, Status, Stop
 from ..base.process import ProcessId
 from ..base.records import Record
 from ..base.settings import Settings
@@ -31,9 +31,6 @@ from . import arrivals, debts, guards, lease, ledger, standing
 from .inspection import Inspection
 from .ledger import Attempt, Ledger, Repair
 from .run import Run
-
-# If the node can be told of one of these, the restart that was issued has not happened.
-_NO_RESTART = (Reason.BOOT_TIMED_OUT, Reason.BMC_FAILED, Reason.WRONG_BMC)
 
 
 @dataclass
@@ -178,7 +175,9 @@ def _nothing_to_do(run: Run, seen: Inspection) -> Stop:
 def _open_repair(run: Run, book: Ledger, mark: Watermark, handed_over: bool) -> None:
     now, earlier = time.time(), book.repair
     since = earlier.since if earlier and earlier.incident == run.incident else now
-    began = earlier.mark if earlier and not handed_over else mark
+    # A node that was fenced while it was down may never have served with what is in its log.
+    served_until = None if run.only_releases and not (run.acts or handed_over) else mark
+    began = earlier.mark if earlier and not handed_over else served_until
     book.repair = Repair(earlier.run if earlier else run.id, run.incident, run.runbook, since, began)
     run.drained_for = now - since
 
@@ -190,7 +189,7 @@ def finish(run: Run, reason: Reason, settings: Settings) -> None:
     if not book.lease or book.lease.run != run.id:
         return
     run.epoch = book.epoch
-    if reason in _NO_RESTART and book.unjudged and book.unjudged.awaits_boot:
+    if reason in NO_RESTART and book.unjudged and book.unjudged.awaits_boot:
         with lease.held(run, settings) as book:
             book.attempts[-1].result = reason.value
     if reason is not Reason.ACTION_IN_FLIGHT:

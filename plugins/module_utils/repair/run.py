@@ -7,7 +7,7 @@ from typing import List, Optional
 
 from ..base.outcome import Reason, Status
 from ..base.records import Record
-from ..diagnosis.finding import Diagnosis
+from ..diagnosis.finding import POWER_CYCLE, Diagnosis
 from ..diagnosis.memory import KnownGpu
 from ..evidence.load.measured import Soak
 from ..schedulers.scheduler import Job
@@ -43,6 +43,7 @@ class Run(Record):
     # What the node calls itself.
     hostname: Optional[str] = None
     boot_id: Optional[str] = None
+    uptime: float = 0
     gpu_count: int = 0
     mig_gpus: int = 0
     # The PCI address of the GPU that was named.
@@ -90,7 +91,7 @@ class Run(Record):
     hung_work: List[str] = field(default_factory=list)
     ended_work: List[str] = field(default_factory=list)
     node_is_down: bool = False
-    # When it was found down, by the controller's clock.
+    # When it was found down, by the controller's clock. It is 0 again once the node is back.
     down_since: float = 0
     awaits_boot: bool = False
     fenced: bool = False
@@ -105,7 +106,8 @@ class Run(Record):
 
     @property
     def cut_power_while_down(self) -> bool:
-        return self.node_is_down and self.acts
+        """This run did or will, or the one that it resumes did. The ledger could not be told."""
+        return bool(self.down_since) and (self.acts or self.resumed_runbook == POWER_CYCLE)
 
     @property
     def suspect_names(self) -> list[str] | None:

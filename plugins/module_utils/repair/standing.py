@@ -17,7 +17,8 @@ _LOSSES = ("gpu_lost", "fallen_off_bus", "xid_79", "driver_hang")
 
 
 def tell(run: Run, snapshot: Snapshot, diagnosis: Diagnosis, book: Ledger, settings: Settings) -> None:
-    run.diagnosis, run.hostname, run.boot_id = diagnosis, snapshot.hostname, snapshot.boot_id
+    run.diagnosis, run.hostname = diagnosis, snapshot.hostname
+    run.boot_id, run.uptime = snapshot.boot_id, snapshot.uptime
     on_bus = sum(not device.is_switch for device in snapshot.bus)
     run.gpu_count = settings.expected_gpus or max(on_bus, len(snapshot.gpus), len(book.memory.healthy))
     run.mig_gpus = sum(gpu.uses_mig for gpu in snapshot.gpus)

@@ -10,13 +10,14 @@ from ..acts import freeing
 from ..base.outcome import Reason, Stop
 from ..base.settings import Settings
 from ..diagnosis.finding import HEALTH_CHECK, QUARANTINE, RETURNS, TESTS, Diagnosis, Finding, Verdict
-from ..diagnosis.memory import Watermark
+from ..diagnosis.memory import KnownGpu, Watermark
 from ..evidence import services
 from ..evidence.proof import Level
 from . import debts, examination, guards, lease
 from .inspection import Inspection
 from .ledger import Attempt, Ledger
 from .run import Run
+from .standing import suspects
 
 Examine = Callable[[Ledger, Sequence[str], Level, Settings], Inspection]
 
@@ -70,7 +71,8 @@ def validate(run: Run, settings: Settings, *, final: bool = True, examine: Exami
             book.memory.retired_at.update(dict.fromkeys(attempt.retired if attempt else (), seen.snapshot.taken_at))
         # After "could not check" the attempt stays unjudged, so that the next run looks again and does not act.
         if attempt and (cured or _has_remedy(Diagnosis.of(own))):
-            book.attempts[-1].result = (stop.reason if stop and own else Reason.REPAIRED).value
+            at_fault = suspects(lasting, seen.snapshot, book.memory)
+            _judge(book.attempts[-1], stop.reason if stop and own else Reason.REPAIRED, at_fault)
         seen.enter(book, settings)
     seen.keep_as_evidence(run, "not-validated" if stop else "validated")
     if stop:
@@ -78,6 +80,13 @@ def validate(run: Run, settings: Settings, *, final: bool = True, examine: Exami
     run.validated = True
     run.note("validate", examination.proof(seen, level))
     return seen
+
+
+def _judge(attempt: Attempt, result: Reason, at_fault: Sequence[KnownGpu]) -> None:
+    attempt.result = result.value
+    # Only now is it known which boards a dead node's power cycle was for.
+    if attempt.down_since and not attempt.suspects:
+        attempt.suspects = [board.identity for board in at_fault]
 
 
 def _as_if_cured(book: Ledger, attempt: Attempt | None, run: Run) -> Ledger:

@@ -66,6 +66,9 @@ class Drain:
         if not due:
             return []
         self.fence.require_lease()
+        # Once, or a job that cannot be moved would have it made anew at each look.
+        if not (self._moved or self._refusals) and self.fence.reserve():
+            self.fence.own(self.fence.scheduler.read())
         refusals = self.fence.scheduler.restart(due, how)
         self._refusals.update(refusals)
         moved = [job for job in due if job.id not in refusals]

@@ -9,18 +9,21 @@ from dataclasses import dataclass, field, replace
 from typing import List
 
 from ..base import host
-from ..base.outcome import Reason, Stop
+from ..base.outcome import NO_RESTART, Reason, Stop
 from ..base.records import Record
-from ..diagnosis.finding import BURN_IN, MAINTAIN, POWER_CYCLE, RETURN_TO_SERVICE, RETURNS
+from ..diagnosis.finding import BURN_IN, MAINTAIN, POWER_CYCLE, RETURN_TO_SERVICE, RETURNS, RMA
+from ..diagnosis.ladder import rung
 from ..repair.run import Run
 from .marker import Marker, is_parked
 from .scheduler import Job, NodeState, Restart, Scheduler
+from .slurm import Slurm
 
 # No repair adopts these, so a run that fails or dies leaves the node to a person.
 _KEPT_STAGES = {RETURN_TO_SERVICE: "quarantined", MAINTAIN: "maintaining", BURN_IN: "burning-in"}
 # The fence says this until the restart has been judged, so that a node that falls silent is not restarted again.
 _RESTARTING = "restarting"
 _UNJUDGED = (Reason.UNREACHABLE, Reason.STEP_FAILED, Reason.LEDGER_UNUSABLE, Reason.SCHEDULER_UNAVAILABLE)
+_ACT_MAY_GO_ON = (Reason.UNREACHABLE, Reason.STEP_FAILED, Reason.RESET_TIMED_OUT, Reason.BMC_FAILED)
 
 
 @dataclass
@@ -39,6 +42,7 @@ class Policy(Record):
     checkpoint_signal: str = "USR1"
     checkpoint_grace: float = 120
     cancel_jobs: bool = False
+    slurm_reservation: bool = True
     timeout: float = 60
 
     @property
@@ -84,16 +88,17 @@ class Fence:
         self.run.is_spare = state.tag.is_reserve
         earlier = self.own(state) if self.run.fenced and not self.check_mode else self._claim(state, stage)
         is_repeat = earlier is not None and earlier.stage == stage == "quarantined"
+        if earlier and not self.run.fenced and stage == "repairing":
+            self._resume_power_cut(earlier)
         if self.run.node_is_down and not self.run.fenced and stage != "quarantined":
             stage = self._stage_while_down(earlier)
-        elif (
-            stage == "repairing" and earlier and (self.run.acted or not self.run.acts) and earlier.stage == _RESTARTING
-        ):
+        elif stage == "repairing" and earlier and self._restart_is_unjudged(earlier):
             stage = _RESTARTING
         stage = _KEPT_STAGES.get(self.run.runbook, stage)
         self.run.jobs = self.run.jobs or state.work
         why = self.run.diagnosis.summary if self.run.diagnosis and self.run.diagnosis.faults else self.run.runbook
         marker = Marker(self.run.incident, self.run.id, stage, why, earlier.was if earlier else state.reason)
+        marker.down_since = self._unjudged_power_cut(stage, earlier)
         adopted = f'; taken over from "{state.reason}"' if state.fenced and not earlier else ""
         if is_repeat:
             self.run.fenced = True
@@ -113,12 +118,35 @@ class Fence:
         self.run.fenced = True
         return True
 
+    def reserve(self) -> bool:
+        """A person may undrain just after the fence is read. Reserved before that reading, the node stays empty."""
+        if slurm := self._reserving:
+            self.require_lease()
+            slurm.reserve()
+        return bool(slurm)
+
+    def unreserve(self, why: str) -> bool:
+        """For a run that has stopped. It is left to run out if the act may go on, or another run has the node."""
+        if not (slurm := self._reserving) or why in (reason.value for reason in _ACT_MAY_GO_ON):
+            return False
+        marker = Marker.parse(slurm.read().reason)
+        return (not marker or marker.run == self.run.id) and slurm.unreserve()
+
+    @property
+    def _reserving(self) -> Slurm | None:
+        is_wanted = self.policy.slurm_reservation and not self.check_mode
+        return self.scheduler if is_wanted and isinstance(self.scheduler, Slurm) else None
+
     def release(self) -> bool:
         if self.check_mode:
             self.run.note("release", f"would be {'parked again' if self.run.is_spare else 'released'} if it passes")
             return True
         if not self.run.validated:
             raise Stop(Reason.NOT_VALIDATED, "The node was not validated in this run. Run the validate step first.")
+        if slurm := self._reserving:
+            # First, because a deletion hides the flag of someone's maintenance for a while.
+            self.own(slurm.read())
+            slurm.unreserve()
         state = self._await_response()
         marker = self.own(state)
         if not state.responding:
@@ -148,10 +176,15 @@ class Fence:
         marker = Marker.parse(self.scheduler.read().reason)
         if not marker or marker.run != self.run.id or marker.stage in ("held", "quarantined", "spare"):
             return False
-        is_unjudged = marker.stage == _RESTARTING and why in (reason.value for reason in _UNJUDGED)
+        is_restarting, gave_up = marker.stage == _RESTARTING, why in (reason.value for reason in NO_RESTART)
+        is_only_record = marker.down_since and not gave_up
+        is_unjudged = is_restarting and (is_only_record or why in (reason.value for reason in _UNJUDGED))
         stage = _KEPT_STAGES.get(self.run.runbook, _RESTARTING if is_unjudged else "held")
+        # A boot that timed out may yet come, and is then the power cut's.
+        bmc_refused = is_restarting and gave_up and why != Reason.BOOT_TIMED_OUT.value
+        down_since = 0 if bmc_refused else marker.down_since
         if not self.check_mode:
-            self.scheduler.fence(str(replace(marker, stage=stage, why=f"{why}, {marker.why}")))
+            self.scheduler.fence(str(replace(marker, stage=stage, why=f"{why}, {marker.why}", down_since=down_since)))
         return True
 
     def require_same_machine(self, state: NodeState) -> None:
@@ -161,6 +194,27 @@ class Fence:
             advice = "Correct runbook_scheduler_node, or set runbook_scheduler_node_trusted if it is right."
             known = " and ".join(dict.fromkeys(state.names))
             raise Stop(Reason.BAD_SETTING, f"The scheduler's node is {known}, but this machine is {own}. {advice}")
+
+    def _resume_power_cut(self, earlier: Marker) -> None:
+        """The run that cut a dead node's power may have died too. An older boot shows that it never got so far."""
+        run = self.run
+        is_repair = rung(run.runbook) is not None and run.runbook != RMA
+        may_be_booting = run.node_is_down and earlier.stage == _RESTARTING
+        has_booted = not run.node_is_down and run.uptime <= time.time() - earlier.down_since
+        if earlier.down_since and is_repair and (may_be_booting or has_booted):
+            run.acts, run.resumes, run.awaits_boot = False, True, True
+            run.resumed_runbook, run.down_since, run.boot_id = POWER_CYCLE, earlier.down_since, None
+            run.note("precheck", f"run {earlier.run} set out to cut the power, so this one only validates")
+
+    def _unjudged_power_cut(self, stage: str, earlier: Marker | None) -> int:
+        """When a dead node's power was cut, or 0."""
+        if stage == _RESTARTING and self.run.cut_power_while_down:
+            return int(self.run.down_since)
+        return earlier.down_since if stage == "repairing" and earlier and self.run.node_is_down else 0
+
+    def _restart_is_unjudged(self, earlier: Marker) -> bool:
+        was_announced = earlier.stage == _RESTARTING or self.run.cut_power_while_down
+        return was_announced and (self.run.acted or not self.run.acts)
 
     def _stage_while_down(self, earlier: Marker | None) -> str:
         """With the ledger out of reach, only the fence can say that the node is down because it is booting."""

@@ -37,9 +37,14 @@ def _restart_driver(fence: Fence, _: str) -> bool:
     return True
 
 
+def _clear_for_the_act(fence: Fence, _: str = "") -> bool:
+    """The last look at the fence, and at the work."""
+    is_reserved = fence.reserve()
+    return Drain(fence).wait() or is_reserved
+
+
 def _announce_restart(fence: Fence, _: str) -> bool:
-    """The last look at the fence, and at the work, before the node goes down."""
-    Drain(fence).wait()
+    _clear_for_the_act(fence)
     if isinstance(fence.scheduler, Kubernetes):
         _operator(fence).require_safe_restart()
     return fence.put_up("restarting")
@@ -52,6 +57,8 @@ _STATES: dict[str, Callable[[Fence, str], bool]] = {
     "borrowed": lambda fence, _: borrow(fence),
     "restarting": _announce_restart,
     "drained": lambda fence, _: Drain(fence).wait(),
+    "reserved": _clear_for_the_act,
+    "unreserved": Fence.unreserve,
     "job_restarted": restart_one,
     "operands_paused": lambda fence, _: _operator(fence).pause(check_mode=fence.check_mode),
     "operands_resumed": lambda fence, _: _operator(fence).resume(check_mode=fence.check_mode),
@@ -84,6 +91,7 @@ FENCE = Module(
         **dict.fromkeys(_STATES, "fence"),
         "query": "scheduler",
         "drained": "drain",
+        "reserved": "drain",
         "released": "release",
         "job_restarted": "act",
     },
@@ -107,6 +115,7 @@ FENCE = Module(
             "checkpoint_signal": {"type": "str"},
             "checkpoint_grace": {"type": "float"},
             "cancel_jobs": {"type": "bool"},
+            "slurm_reservation": {"type": "bool"},
             "timeout": {"type": "float"},
         },
     },

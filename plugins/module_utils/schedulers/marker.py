@@ -12,7 +12,9 @@ from .scheduler import NodeState
 FOUND = "found"
 _SPARE = "spare"
 _STAGES = f"{FOUND}|{_SPARE}|repairing|restarting|held|burning-in|maintaining|quarantined"
-_MARKER = re.compile(rf"gpu-runbooks\[([\w.-]+)/(\w+)\] ({_STAGES}): (.*?)(?: ; was: (.*))? #\w{{4}}")
+_MARKER = re.compile(
+    rf"gpu-runbooks\[([\w.-]+)/(\w+)\] ({_STAGES}): (.*?)(?: ; was: (.*?))?(?: ; down since @(\d+))? #\w{{4}}"
+)
 _UNSAFE = re.compile(r"[^\w .,:()/+=@-]+", re.ASCII)
 
 
@@ -24,12 +26,17 @@ class Marker:
     why: str
     # The reason of a fence that was adopted.
     was: str = ""
+    # The Unix time at which the node was found down, if its power is then cut and its ledger has yet to learn of it.
+    down_since: int = 0
 
     @classmethod
     def parse(cls, reason: str) -> Marker | None:
         """None too for a marker that has been edited: whoever wrote in it has taken the fence over."""
         match = _MARKER.fullmatch(reason)
-        return cls(*match.groups(default="")) if match and reason == _sealed(reason.rpartition(" #")[0]) else None
+        if not match or reason != _sealed(reason.rpartition(" #")[0]):
+            return None
+        incident, run, stage, why, was, down_since = match.groups(default="")
+        return cls(incident, run, stage, why, was, int(down_since or 0))
 
     @classmethod
     def for_spare(cls, incident: str, run: str, pool: str) -> Marker:
@@ -37,7 +44,8 @@ class Marker:
 
     def __str__(self) -> str:
         was = f" ; was: {_plain(self.was)}" if self.was else ""
-        return _sealed(f"gpu-runbooks[{self.incident}/{self.run}] {self.stage}: {_plain(self.why)}{was}")
+        down = f" ; down since @{self.down_since}" if self.down_since else ""
+        return _sealed(f"gpu-runbooks[{self.incident}/{self.run}] {self.stage}: {_plain(self.why)}{was}{down}")
 
 
 def is_parked(state: NodeState) -> bool:

@@ -20,6 +20,9 @@ _NAMES = re.compile(r"\bNode(?:Name|HostName|Addr)=(\S+)")
 # State, id, owner, size, nodes, what it has on each (such as gres/gpu:h100:8), and its plain number.
 _JOB_FORMAT = "%T|%i|%u|%D|%N|%b|%A"
 _GPUS = re.compile(r"(?:^|[,:/])gpu(?::[^:=,]*[^\d:=,][^:=,]*)?(?:[:=](\d+))?(?=,|$)")
+_RESERVATION = ("StartTime=now", "Users=root", "Flags=OVERLAP,IGNORE_JOBS")
+# It ends by itself, in case the run is killed.
+_RESERVED_UNTIL = "EndTime=now+10minutes"
 
 _BUSY_STATES = {"ALLOCATED", "MIXED"}
 _BASE_STATES = {"IDLE", "DOWN", *_BUSY_STATES}
@@ -94,6 +97,10 @@ def _job(state: str, job: str, owner: str, size: str, node_list: str, per_node: 
     )
 
 
+def _reservation_failed(complaint: str) -> Stop:
+    return Stop(Reason.SCHEDULER_UNAVAILABLE, f"{complaint}. Check Slurm, or turn runbook_slurm_reservation off.")
+
+
 class Slurm:
     effect = "drained in Slurm"
 
@@ -102,6 +109,7 @@ class Slurm:
             raise Stop(Reason.BAD_SETTING, f"runbook_scheduler_node: {node!r} is not the name of one Slurm node.")
         self._node = node
         self._timeout = timeout
+        self._reservation = f"ReservationName=gpu-runbooks-{node}"
 
     def read(self) -> NodeState:
         """The fence last, so that it is fresh for whatever follows. A job that starts between shows in the state."""
@@ -124,6 +132,20 @@ class Slurm:
 
     def release(self) -> None:
         self._call("scontrol", "update", f"NodeName={self._node}", "State=RESUME")
+
+    def reserve(self) -> None:
+        """One that is there is made to last, since deleting it would leave a gap."""
+        create = ["scontrol", "create", self._reservation, f"Nodes={self._node}", *_RESERVATION, _RESERVED_UNTIL]
+        made = host.run(create, self._timeout)
+        if not (made.ok or host.run(["scontrol", "update", self._reservation, _RESERVED_UNTIL], self._timeout).ok):
+            raise _reservation_failed(made.complaint)
+
+    def unreserve(self) -> bool:
+        """Whether there was one. The node's state is slow to show a reservation, so it is not consulted."""
+        command = host.run(["scontrol", "delete", self._reservation], self._timeout)
+        if not command.ok and "reservation is invalid" not in f"{command.output}{command.errors}":
+            raise _reservation_failed(command.complaint)
+        return command.ok
 
     def restart(self, jobs: Sequence[Job], how: Restart) -> dict[str, str]:
         """Only a batch job that allows it can be requeued. The others get no signal, which might end them."""

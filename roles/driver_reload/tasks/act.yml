@@ -13,7 +13,7 @@
         name: gpu.runbooks.runbook
         tasks_from: scheduler
       vars:
-        runbook_fence_state: drained
+        runbook_fence_state: reserved
 
     - name: Unload and load them, and restore the node
       gpu.runbooks.reload:

@@ -13,7 +13,7 @@
         name: gpu.runbooks.runbook
         tasks_from: scheduler
       vars:
-        runbook_fence_state: drained
+        runbook_fence_state: reserved
 
     - name: Reset the GPUs and restore the node
       gpu.runbooks.reset:

@@ -15,6 +15,7 @@
     runbook_site: "{{ remediate_choice.runbook }}"
     runbook_approved: "{{ runbook_allow_reboot | bool or not remediate_choice.is_drastic }}"
     runbook_was_silent: "{{ remediate_choice.outcome.reason == 'unreachable' }}"
+    runbook_already_fenced: "{{ remediate_choice.outcome.run.fenced }}"
     runbook_may_go_on: "{{ runbook_allow_reboot | bool }}"
     runbook_how_to_approve: Run again with -e runbook_allow_reboot=true to give it.
   when: remediate_choice.runbook is not none

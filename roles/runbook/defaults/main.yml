@@ -64,6 +64,7 @@ runbook_restart_hung_jobs: false
 runbook_checkpoint_signal: USR1
 runbook_checkpoint_grace: 120
 runbook_cancel_jobs: false
+runbook_slurm_reservation: true
 
 # The ladder and restarts
 runbook_probation: 86400

@@ -172,6 +172,9 @@ argument_specs:
       runbook_cancel_jobs:
         type: bool
         description: Where work is restarted, end work that nothing would start again.
+      runbook_slurm_reservation:
+        type: bool
+        description: Reserve the node in Slurm for the act, so that no job starts if someone undrains it just then.
       runbook_probation:
         type: float
         description: Seconds after a repair in which a new fault of that board starts on the next rung.
