@@ -190,10 +190,7 @@ def test_a_job_that_forbids_a_requeue_gets_no_signal(slurm, fence):
 
 def test_the_fence_outlasts_a_reboot_that_slurm_did_not_order(slurm, fence):
     fence.put_up("restarting")
-    slurm.stop("slurmd")
-    time.sleep(3)  # Slurm sees a reboot only if the boot is later than the last answer, in whole seconds.
-    slurm.spawn("slurmd", "-D", "-b", "-N", "gpu01")
-    until(lambda: "unexpectedly rebooted" in (slurm.folder / "slurmctld.log").read_text())
+    slurm.feign_reboot()
     assert "] restarting: " in slurm.node()[1]
     fence.release()
     assert slurm.node()[0] == "idle"

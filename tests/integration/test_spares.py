@@ -1,7 +1,6 @@
 """Hot spares in a real Slurm and a real Kubernetes API."""
 
 import json
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -83,10 +82,7 @@ def test_slurm_remembers_the_pool_over_a_restart(slurm, in_slurm):
 def test_a_spare_that_its_repair_rebooted_stays_parked_and_can_be_released(slurm, in_slurm):
     in_slurm.park("gpu01")
     repair = in_slurm.fence("gpu01", "drain_and_reboot")
-    slurm.stop("slurmd")
-    time.sleep(3)  # Slurm sees a reboot only if the boot is later than the last answer, in whole seconds.
-    slurm.spawn("slurmd", "-D", "-b", "-N", "gpu01")
-    until(lambda: "unexpectedly rebooted" in (slurm.folder / "slurmctld.log").read_text())
+    slurm.feign_reboot()
     repair.release()
     assert in_slurm.reserve == ["gpu01"]
     in_slurm.hold("gpu02")

@@ -4,6 +4,7 @@ import getpass
 import os
 import socket
 import tempfile
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -68,6 +69,13 @@ class Cluster(Daemons):
     def node(self, name="gpu01"):
         """State and reason by sinfo, which the product does not use."""
         return tuple(self.run("sinfo", "--noheader", "--Node", f"--nodes={name}", "--format=%T|%E").split("|", 1))
+
+    def feign_reboot(self):
+        self.stop("slurmd")
+        time.sleep(3)  # Slurm sees a reboot only if the boot is later than the last answer, in whole seconds.
+        self.spawn("slurmd", "-D", "-b", "-N", "gpu01")
+        until(lambda: "unexpectedly rebooted" in (self.folder / "slurmctld.log").read_text())
+        time.sleep(2)  # Its idea of the boot time can be a second late, which after a release would be another reboot.
 
     def start_job(self, *options, prelude=":"):
         """It runs until finish_job."""
