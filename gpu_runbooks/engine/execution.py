@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason, Status, Stop
+from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason, Status, Stop, codes
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.finding import is_sites
 from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.snapshot import Snapshot
 from ansible_collections.gpu.runbooks.plugins.module_utils.repair.run import FACT, Outcome, Run, Step
@@ -83,7 +83,7 @@ class Execution(Follower):
                     books.attempts.save(self.attempt, **seen)
         if "stop_reason" in result and "phase" in result:
             self._charge(result["phase"])
-        if result.get("stop_reason") in (reason.value for reason in OUT_OF_TOUCH):
+        if result.get("stop_reason") in codes(OUT_OF_TOUCH):
             self._lost_touch = Stop(Reason(result["stop_reason"]), result["msg"])
 
     def wants_it_stopped(self) -> bool:

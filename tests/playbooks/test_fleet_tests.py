@@ -1,15 +1,24 @@
 """health_check and burn_in by hand. tests/node and tests/unit have their decisions one by one."""
 
 import json
-import os
-import signal
 import sys
 
 import pytest
 
 from gpu_runbooks.lab.fleet import Lab
 from gpu_runbooks.lab.standins import disk
-from tests.support.commands import break_node, cli, contents, hook, keep_gpus, playbook, playbook_argv, start, until
+from tests.support.commands import (
+    break_node,
+    cli,
+    contents,
+    hook,
+    keep_gpus,
+    kill,
+    playbook,
+    playbook_argv,
+    start,
+    until,
+)
 
 DEEP = ("-e", "health_check_deep=true health_check_level=quick")
 BRIEF = ("-e", "burn_in_seconds=1 runbook_burn_in_level=quick")
@@ -110,8 +119,7 @@ def test_a_burn_in_goes_no_further_on_a_node_that_a_person_has_put_in_service(la
 def test_a_killed_sweep_leaves_no_node_fenced(lab, finisher):
     sweep = start(*playbook_argv(lab, "health_check", *DEEP))
     until(lambda: not in_service(lab)[0])
-    os.killpg(sweep.pid, signal.SIGKILL)
-    sweep.wait()
+    kill(sweep)
     if finisher == "runner":
         assert cli(lab.config, "run", "-", payload={"node": "gpu01"})[0] == 0
     else:

@@ -1,8 +1,5 @@
 """The playbook by hand. tests/node has the guards one by one; these show that the role wires them in."""
 
-import os
-import signal
-
 import pytest
 
 from gpu_runbooks.lab.fleet import Lab, Scheduler
@@ -11,6 +8,7 @@ from tests.support.commands import (
     break_node,
     contents,
     hook,
+    kill,
     machine,
     playbook,
     playbook_argv,
@@ -113,8 +111,7 @@ def test_after_kill_9_the_next_run_waits_for_the_orphan_and_does_not_reset_again
     first = start(*playbook_argv(lab, "gpu_reset"))
     ledger = lab.node("gpu01") / "root/var/lib/gpu-runbooks/ledger.json"
     until(lambda: ledger.exists() and '"issued"' in ledger.read_text())
-    os.killpg(first.pid, signal.SIGKILL)
-    first.wait()
+    kill(first)
 
     done = playbook(lab, "gpu_reset")
     assert "recovered (validated)" in done.stdout, done.stdout

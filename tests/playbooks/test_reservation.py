@@ -10,6 +10,11 @@ from tests.support.commands import break_node, machine, playbook, set_variables
 THOROUGH = pytest.mark.thorough
 
 
+def refuse(lab, command, complaint):
+    with disk.change(lab.node("gpu01")) as node:
+        node.refusals[command] = (1, complaint)
+
+
 def reservations_and(lab, command):
     """The node's changing commands of those two kinds, in order."""
     kinds = {
@@ -57,24 +62,21 @@ def test_a_job_is_requeued_only_once_it_could_not_start_here_again(lab):
 
 def test_a_node_is_not_called_released_while_it_is_reserved(lab):
     break_node(lab, "xid119")
-    with disk.change(lab.node("gpu01")) as node:
-        node.refusals["scontrol delete"] = (1, "Socket timed out on send/recv operation")
+    refuse(lab, "scontrol delete", "Socket timed out on send/recv operation")
     assert "(scheduler_unavailable)" in playbook(lab, "gpu_reset").stdout
     assert machine(lab).drain_reason
 
 
 def test_it_outlasts_a_run_whose_act_may_still_go_on(lab):
     break_node(lab, "xid79_cold")
-    with disk.change(lab.node("gpu01")) as node:
-        node.refusals["ipmitool -I lanplus -H gpu01-bmc -p 623 -U lab -E chassis power cycle"] = (1, "Timeout")
+    refuse(lab, "ipmitool -I lanplus -H gpu01-bmc -p 623 -U lab -E chassis power cycle", "Timeout")
     assert "(bmc_failed)" in playbook(lab, "power_cycle").stdout
     assert machine(lab).is_reserved
 
 
 def test_nothing_is_done_if_slurm_refuses_until_the_site_does_without(lab):
     break_node(lab, "xid119")
-    with disk.change(lab.node("gpu01")) as node:
-        node.refusals["scontrol create"] = (1, "Error creating the reservation: Access/permission denied")
+    refuse(lab, "scontrol create", "Error creating the reservation: Access/permission denied")
     done = playbook(lab, "gpu_reset")
     assert machine(lab).actions == []
     assert "permission denied. Check Slurm, or turn runbook_slurm_reservation off." in done.stdout

@@ -1,8 +1,6 @@
 """What was chosen at one look may be wrong by the time that it runs."""
 
 import json
-import os
-import signal
 import subprocess
 
 import pytest
@@ -13,6 +11,7 @@ from tests.support.commands import (
     break_node,
     cli,
     hook,
+    kill,
     machine,
     playbook,
     playbook_argv,
@@ -74,8 +73,7 @@ def test_a_dead_nodes_power_is_not_cut_again_after_a_kill(lab, tmp_path, fault, 
     (tmp_path / "payload.json").write_text(json.dumps(PAYLOAD))
     first = start(SCRIPTS / "gpu-runbooks", "--config", lab.config, "run", tmp_path / "payload.json", "--yes")
     until(lambda: "power_cycle" in machine(lab).actions, pause=0.01)
-    os.killpg(first.pid, signal.SIGKILL)
-    first.wait()
+    kill(first)
     (incident,) = cli(lab.config, "run", "-", "--yes", payload=PAYLOAD)[1]["incidents"]
     assert (machine(lab).actions, incident["state"], incident["runbooks"][-1]) == (actions, "held", "rma"), incident
 
@@ -84,7 +82,6 @@ def test_remediate_releases_a_node_that_its_killed_run_has_power_cycled(lab):
     break_node(lab, "unreachable")
     first = start(*playbook_argv(lab, "remediate", "-e", "runbook_allow_reboot=true"))
     until(lambda: machine(lab).actions, pause=0.01)
-    os.killpg(first.pid, signal.SIGKILL)
-    first.wait()
+    kill(first)
     done = playbook(lab, "remediate")
     assert (machine(lab).actions, lab.show()["gpu01"]["in_service"]) == (["power_cycle"], True), done.stdout

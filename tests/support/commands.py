@@ -4,6 +4,7 @@ import importlib.metadata
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sysconfig
 import time
@@ -47,6 +48,11 @@ def start(*argv):
     """In a session of its own, so that a test can kill it as a whole."""
     quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
     return subprocess.Popen(list(map(str, argv)), start_new_session=True, **quiet)
+
+
+def kill(started):
+    os.killpg(started.pid, signal.SIGKILL)
+    started.wait()
 
 
 def set_variables(lab, node="gpu01", **variables):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from enum import Enum
+from typing import Iterable
 
 
 class Status(Enum):
@@ -111,6 +112,10 @@ class Reason(Enum):
 
 # A restart that was issued, and whose run ends with one of these, has not brought the node to a new boot.
 NO_RESTART = (Reason.BOOT_TIMED_OUT, Reason.BMC_FAILED, Reason.WRONG_BMC)
+
+
+def codes(reasons: Iterable[Reason]) -> list[str]:
+    return [reason.value for reason in reasons]
 
 
 class Stop(Exception):

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import List
 
 from ..base import host
-from ..base.outcome import NO_RESTART, Reason, Stop
+from ..base.outcome import NO_RESTART, Reason, Stop, codes
 from ..base.records import Record
 from ..diagnosis.finding import BURN_IN, MAINTAIN, POWER_CYCLE, RETURN_TO_SERVICE, RETURNS, RMA
 from ..diagnosis.ladder import rung
@@ -127,7 +127,7 @@ class Fence:
 
     def unreserve(self, why: str) -> bool:
         """For a run that has stopped. It is left to run out if the act may go on, or another run has the node."""
-        if not (slurm := self._reserving) or why in (reason.value for reason in _ACT_MAY_GO_ON):
+        if not (slurm := self._reserving) or why in codes(_ACT_MAY_GO_ON):
             return False
         marker = Marker.parse(slurm.read().reason)
         return (not marker or marker.run == self.run.id) and slurm.unreserve()
@@ -176,9 +176,9 @@ class Fence:
         marker = Marker.parse(self.scheduler.read().reason)
         if not marker or marker.run != self.run.id or marker.stage in ("held", "quarantined", "spare"):
             return False
-        is_restarting, gave_up = marker.stage == _RESTARTING, why in (reason.value for reason in NO_RESTART)
+        is_restarting, gave_up = marker.stage == _RESTARTING, why in codes(NO_RESTART)
         is_only_record = marker.down_since and not gave_up
-        is_unjudged = is_restarting and (is_only_record or why in (reason.value for reason in _UNJUDGED))
+        is_unjudged = is_restarting and (is_only_record or why in codes(_UNJUDGED))
         stage = _KEPT_STAGES.get(self.run.runbook, _RESTARTING if is_unjudged else "held")
         # A boot that timed out may yet come, and is then the power cut's.
         bmc_refused = is_restarting and gave_up and why != Reason.BOOT_TIMED_OUT.value
