@@ -23,6 +23,7 @@ class ApprovalView(TypedDict):
     id: int
     status: Answer
     plan: list[str]
+    jobs: list[str]
     evidence: list[str]
     requested_at: str | None
     expires_at: str | None
@@ -171,6 +172,7 @@ def _approval(it: Approval) -> ApprovalView:
         "id": it.id,
         "status": it.status,
         "plan": it.plan,
+        "jobs": [job.plan for job in it.jobs],
         "evidence": it.evidence,
         "requested_at": stamp(it.requested_at),
         "expires_at": stamp(it.expires_at),

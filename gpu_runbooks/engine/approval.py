@@ -1,12 +1,13 @@
-"""A request for a person's leave, and what a plan covers."""
+"""A request for a person's approval, and what a plan covers."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum, auto
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.repair.run import Run
+from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.scheduler import Fate, Job
 
 from ..intake.signal import Runbook
 
@@ -37,15 +38,32 @@ class Approval:
     comment: str = ""
     # How many of the incident's signals had arrived when it was answered.
     signals_seen: int = 0
+    # The work on the node, and what the plan does with each.
+    jobs: list[Job] = field(default_factory=list)
 
     def stands(self, now: datetime) -> bool:
         return self.status is Answer.GRANTED and self.expires_at > now
 
+    def covers(self, run: Run) -> bool:
+        """It names every runbook that the run needs, and every job that the run would requeue or end."""
+        return self.plan == plan_for(run) and moves_in(run.jobs) <= moves_in(self.jobs)
+
+    @property
+    def runbooks(self) -> str:
+        """A power cycle after a reboot is only for when that fails. A job that is ended for good is not restarted."""
+        is_fallback = Runbook.DRAIN_AND_REBOOT in self.plan
+        said: dict[str, str] = {Runbook.POWER_CYCLE: "power_cycle if need be"} if is_fallback else {}
+        if any(job.fate is Fate.END for job in self.jobs):
+            said[Runbook.RESTART_JOB] = "end work for good"
+        return ", ".join(said.get(it, it) for it in self.plan)
+
     @property
     def summary(self) -> str:
-        """A power cycle after a reboot is only for when that fails."""
-        is_fallback = Runbook.DRAIN_AND_REBOOT in self.plan
-        return ", ".join(f"{it} if need be" if is_fallback and it == Runbook.POWER_CYCLE else it for it in self.plan)
+        return "; ".join([self.runbooks, *(job.plan for job in self.jobs)])
+
+
+def moves_in(jobs: list[Job]) -> set[str]:
+    return {job.plan_id for job in jobs if job.fate is not Fate.WAIT and not job.is_moved}
 
 
 def plan_for(run: Run) -> list[str]:
@@ -65,6 +83,5 @@ def evidence_of(run: Run) -> list[str]:
         *(line for finding in findings[:1] for line in finding.evidence[:_EVIDENCE_SHOWN]),
         *(f"{name} has failed already" for name in run.failed),
         *(f"{name} seemed to work a short while ago" for name in run.on_probation),
-        *(f"running there: {job.label}" for job in run.jobs[:_EVIDENCE_SHOWN]),
     ]
     return list(dict.fromkeys(lines))

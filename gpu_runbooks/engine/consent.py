@@ -21,14 +21,15 @@ def ask(books: Books, incident: Incident, expiry: float) -> Settle:
     plan = plan_for(run)
     if (rejection := incident.standing_rejection) and run.runbook in rejection.plan:
         return rejected(incident, rejection)
-    if any(it.stands(books.now) and it.plan == plan for it in incident.approvals):
+    if any(it.stands(books.now) and it.covers(run) for it in incident.approvals):
         said = "A job hangs on the lost GPU, and restart_job is in observe mode. End the job, or change the mode."
         return Settle(State.WAITING, Gate.OBSERVING, said + wording.whereabouts(incident))
     request = incident.request
-    if request is None or request.plan != plan:
+    if request is None or not request.covers(run):
         withdraw_request(books, incident)
         evidence = evidence_of(run) + (incident.history.highlights if incident.history else [])
-        request = books.approvals.request(incident.id, plan, evidence, expiry)
+        jobs = [job for job in run.jobs if not job.is_moved]
+        request = books.approvals.request(incident.id, plan, jobs, evidence, expiry)
         incident.approvals.append(request)
         detail = f"{request.summary}, because: {'; '.join(request.evidence)}"
         books.audit.record("approval_requested", detail, incident.id, incident.node)

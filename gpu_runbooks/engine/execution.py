@@ -129,7 +129,8 @@ class Execution(Follower):
             "runbook_approved": grant.acts,
             "runbook_approved_when_down": grant.when_down,
             "runbook_was_silent": choice.is_only_for_silence(self.incident, playbook),
-            # Without these two the inventory decides.
+            # Without these the inventory decides.
+            **({} if grant.jobs is None else {"runbook_approved_jobs": " ".join(grant.jobs) or "none"}),
             **({"runbook_restart_hung_jobs": True} if grant.restarts_jobs else {}),
             **({"runbook_drain_wait": drain_wait} if drain_wait else {}),
             # A site's inventory must not turn an alert into a forced repair.

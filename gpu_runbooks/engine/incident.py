@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum, auto
 from itertools import groupby, takewhile
@@ -20,7 +20,8 @@ _UNSURE = (Reason.INTERRUPTED, Reason.STOPPED, Reason.NO_OUTCOME, Reason.SCHEDUL
 # The node, the scheduler or the runner's own machine could not be used, which often passes by itself.
 OUT_OF_TOUCH = (Reason.UNREACHABLE, Reason.STEP_FAILED, Reason.LEDGER_UNUSABLE)
 _OUTAGES = (*OUT_OF_TOUCH, Reason.SCHEDULER_UNAVAILABLE, Reason.NO_OUTCOME, Reason.INTERRUPTED)
-_WITHOUT_A_DRAIN = (*MITIGATIONS, Runbook.QUARANTINE, Runbook.RMA)
+# These have no drain, and act as soon as their pre-check is over.
+_UNSTOPPABLE = (Runbook.POWER_CAP, Runbook.QUARANTINE, Runbook.RMA)
 
 
 class State(StrEnum):
@@ -63,17 +64,21 @@ class Grant:
     restarts_jobs: bool = False
     # It runs in check mode.
     is_dry: bool = False
+    # Where it rests on an approval, the plan ids of the jobs that may be requeued or ended.
+    jobs: list[str] | None = None
 
     @classmethod
     def dry(cls) -> Grant:
         return cls(acts=True, when_down=True, restarts_jobs=True, is_dry=True)
 
     def adds_to(self, earlier: Grant) -> bool:
-        return any(now > then for now, then in zip(astuple(self), astuple(earlier), strict=True))
+        has_more_jobs = earlier.jobs is not None and (self.jobs is None or not set(self.jobs) <= set(earlier.jobs))
+        flags = ("acts", "when_down", "restarts_jobs", "is_dry")
+        return has_more_jobs or any(getattr(self, flag) > getattr(earlier, flag) for flag in flags)
 
     @property
     def remark(self) -> str:
-        return ", in check mode" if self.is_dry else "" if self.acts else ", with no leave to act"
+        return ", in check mode" if self.is_dry else "" if self.acts else ", without approval to act"
 
 
 @dataclass
@@ -115,12 +120,13 @@ class Attempt:
 
     @property
     def is_past_the_drain(self) -> bool:
-        return self.run.resumes or self.run.only_releases or any(step.phase == "drain" for step in self.run.steps)
+        has_drained = any(step.phase == "drain" for step in self.run.steps) and not self.run.drain_started_at
+        return self.run.resumes or self.run.only_releases or has_drained
 
     @property
     def can_be_stopped(self) -> bool:
         """Once it acts, a node is better off if the playbook goes on to restore it."""
-        may_be_acting = self.is_past_the_drain or (self.runbook in _WITHOUT_A_DRAIN and self.run.steps)
+        may_be_acting = self.is_past_the_drain or (self.runbook in _UNSTOPPABLE and self.run.steps)
         return self.grant.is_dry or not may_be_acting
 
     @property

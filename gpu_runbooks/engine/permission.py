@@ -12,6 +12,7 @@ from ..intake.signal import Runbook
 from ..settings import Mode, Settings
 from ..site.inventory import Inventory
 from . import reconciler
+from .approval import moves_in
 from .incident import Grant, Incident
 
 
@@ -39,18 +40,22 @@ class Permission:
             return Grant.dry()
         approved, rejection = _approved(incident, now), incident.standing_rejection
 
+        def needs_nobody(name: str) -> bool:
+            is_rejected = rejection is not None and name in rejection.plan
+            return self.mode(node, name) is Mode.AUTO and name not in self.settings.needs_approval and not is_rejected
+
         def allows(name: str) -> bool:
-            mode, is_rejected = self.mode(node, name), rejection is not None and name in rejection.plan
-            needs_nobody = mode is Mode.AUTO and name not in self.settings.needs_approval and not is_rejected
-            return mode is not Mode.OBSERVE and (says_yes or name in approved or needs_nobody)
+            return self.mode(node, name) is not Mode.OBSERVE and (says_yes or name in approved or needs_nobody(name))
 
         judged = [it.reason for it in incident.repairs if it.reason and not reconciler.goes_on(it)]
         when_down = says_yes or judged[-1:] == [Reason.BOOT_TIMED_OUT] or Runbook.POWER_CYCLE in approved
+        shown = [job for it in incident.approvals if it.stands(now) for job in it.jobs]
         return Grant(
-            # Leave for a power cycle that the ladder has reached is none for a node that has missed one look.
+            # Approval of a power cycle that the ladder has reached is none for a node that has missed one look.
             acts=allows(runbook) and (when_down or not incident.is_silent),
             when_down=when_down,
             restarts_jobs=allows(Runbook.RESTART_JOB),
+            jobs=sorted(moves_in(shown)) if approved and not says_yes else None,
         )
 
 

@@ -116,7 +116,7 @@ class Turn:
         if isinstance(step, Start) or step.reason != Reason.APPROVAL_NEEDED.value:
             return step
         last = self.incident.attempts[-1]
-        # Leave may have come while the playbook ran.
+        # Approval may have come while the playbook ran.
         if self._grant(last.runbook).adds_to(last.grant):
             return Start(last.runbook)
         return consent.ask(self.books, self.incident, self.settings.approval_expiry)

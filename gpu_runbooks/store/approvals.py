@@ -8,14 +8,18 @@ from typing import Any
 
 from sqlalchemy import update
 
+from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.scheduler import Job
+
 from ..engine.approval import Answer, Approval
 from .book import Book, build
 from .tables import approvals
 
 
 class Approvals(Book):
-    def request(self, incident_id: int, plan: list[str], evidence: list[str], seconds: float) -> Approval:
-        approval = Approval(0, plan, evidence, self.now, self.now + timedelta(seconds=seconds))
+    def request(
+        self, incident_id: int, plan: list[str], jobs: list[Job], evidence: list[str], seconds: float
+    ) -> Approval:
+        approval = Approval(0, plan, evidence, self.now, self.now + timedelta(seconds=seconds), jobs=jobs)
         approval.id = self._add(approvals, incident_id=incident_id, **_columns(approval))
         return approval
 
@@ -32,8 +36,9 @@ class Approvals(Book):
 
 
 def approval_of(row: Mapping[Any, Any]) -> Approval:
-    return build(Approval, row, status=Answer(row["status"]))
+    return build(Approval, row, status=Answer(row["status"]), jobs=list(map(Job.from_dict, row["jobs"] or ())))
 
 
 def _columns(approval: Approval) -> dict[str, Any]:
-    return {name: value for name, value in vars(approval).items() if name != "id"}
+    plain = {name: value for name, value in vars(approval).items() if name != "id"}
+    return plain | {"jobs": [job.to_dict() for job in approval.jobs]}

@@ -16,7 +16,7 @@ from ..settings import Settings
 from . import engines
 from .books import Books
 
-REVISION = 5
+REVISION = 6
 FILE_NAME = "gpu-runbooks.db"
 
 

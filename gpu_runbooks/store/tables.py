@@ -148,6 +148,7 @@ approvals = Table(
     Column("incident_id", ForeignKey("incidents.id"), nullable=False, index=True),
     Column("plan", JSON, nullable=False),
     Column("evidence", JSON, nullable=False),
+    Column("jobs", JSON(none_as_null=True)),
     Column("requested_at", UtcTime, nullable=False),
     Column("expires_at", UtcTime, nullable=False),
     Column("status", String, nullable=False, index=True),

@@ -20,10 +20,11 @@ options:
       quarantined: As V(fenced), with a mark that repairs leave alone.
       borrowed: As V(fenced), but only for an idle node. The fence is lifted again if work has slipped in.
       restarting: As V(reserved), with a mark that says that the node is about to go down.
-      drained: The fence is still ours and no work is left.
-      reserved: As V(drained). In Slurm no job starts for ten minutes, even if someone undrains the node.
+      drained: One round of the drain. Call it again while the run's C(drain_started_at) is set.
+      reserved: The fence is still ours and no work is left. None starts, even if someone lifts the fence.
       unreserved: That reservation has ended, unless the act may still go on. V(released) ends it too.
-      job_restarted: One job has been moved off the node, which needs no fence.
+      job_chosen: The run's C(jobs) has the one job to restart, and says what that would do to it.
+      job_restarted: That job has been moved, which needs no fence. It takes two calls if the job gets a signal first.
       operands_paused: The GPU Operator's pods have let go of the GPUs.
       operands_resumed: They may start again.
       driver_restarted: The GPU Operator's driver pod has been replaced.
@@ -39,7 +40,9 @@ options:
     type: str
     required: true
   subject:
-    description: The reason for O(state=held) and O(state=unreserved), or the job for O(state=job_restarted).
+    description:
+      - The reason for O(state=held) and O(state=unreserved), or the job for O(state=job_chosen).
+      - For O(state=reserved), V(site_tasks) asks for a reservation that outlasts a site's own tasks.
     type: str
     default: ''
   policy:
@@ -84,6 +87,9 @@ options:
       cancel_jobs:
         description: End work that nothing would start again.
         type: bool
+      approved_jobs:
+        description: The ids of the plans for jobs that an approval has named. No other job is then requeued or ended.
+        type: str
       slurm_reservation:
         description: Reserve the node in Slurm for the act.
         type: bool

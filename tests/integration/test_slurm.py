@@ -7,11 +7,10 @@ import pytest
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
 from ansible_collections.gpu.runbooks.plugins.module_utils.repair.run import Run
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.drain import Drain
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.fence import Fence, Policy
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.slurm import Slurm
 from tests.support.commands import break_node, machine, playbook, set_variables, until
-from tests.support.node import stops
+from tests.support.node import drain, stops
 
 
 @pytest.fixture
@@ -29,12 +28,12 @@ def test_a_job_is_waited_for_and_never_ended(slurm, fence, monkeypatch, suspende
     monkeypatch.setenv("SQUEUE_USERS", "nobody")
     fence.put_up()
     with stops(Reason.DRAIN_DEADLINE, f"job {job} "):
-        Drain(fence).wait()
+        drain(fence)
     if suspended:
         slurm.run("scontrol", "resume", job)
     slurm.finish_job()
     fence.policy.drain_deadline = 60
-    Drain(fence).wait()
+    drain(fence)
     assert (slurm.folder / "finished").exists()
     assert slurm.node()[0] == "drained"
     fence.release()
@@ -65,7 +64,7 @@ def test_an_adoptable_fence_is_taken_over_and_lifted(slurm, fence, state, reason
     slurm.update(f"State={state}", f"Reason={reason}")
     fence.put_up()
     assert f"was: {reason[:14]}" in slurm.node()[1]
-    Drain(fence).wait()
+    drain(fence)
     fence.release()
     assert slurm.node()[0] == "idle"
 
@@ -82,7 +81,7 @@ def test_a_persons_resume_cancels(slurm, fence):
     fence.put_up()
     slurm.update("State=RESUME")
     with stops(Reason.FENCE_LIFTED):
-        Drain(fence).wait()
+        drain(fence)
 
 
 @pytest.mark.parametrize("users_own", [False, True])
@@ -170,7 +169,7 @@ def test_a_job_gets_its_signal_and_its_grace_and_is_then_requeued(slurm, fence):
     until((slurm.folder / "ready").exists)
     vars(fence.policy).update(drain_policy="restart", checkpoint_grace=3, drain_deadline=60)
     fence.put_up()
-    assert Drain(fence).wait()
+    assert drain(fence)
     assert (slurm.folder / "checkpointed").exists()
     assert (slurm.run("squeue", "--noheader", f"--jobs={job}", "--format=%T"), slurm.node()[0]) == (
         "PENDING",
@@ -183,7 +182,7 @@ def test_a_job_that_forbids_a_requeue_gets_no_signal(slurm, fence):
     fence.policy.drain_policy = "restart"
     fence.put_up()
     with stops(Reason.DRAIN_DEADLINE, "cannot requeue"):
-        Drain(fence).wait()
+        drain(fence)
     assert slurm.run("squeue", "--noheader", f"--jobs={job}", "--format=%T") == "RUNNING"
     slurm.finish_job()
 

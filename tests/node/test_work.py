@@ -4,9 +4,8 @@ import pytest
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
 from ansible_collections.gpu.runbooks.plugins.module_utils.repair import ledger
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.drain import restart_one
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.fence import Fence
-from tests.support.node import stops
+from tests.support.node import restart_job, stops
 
 REBOOT = "drain_and_reboot"
 
@@ -52,11 +51,11 @@ def test_a_job_that_cannot_be_requeued_is_named_and_ended_only_if_the_site_says_
 def test_a_stalled_job_is_restarted_once_and_the_node_is_not_fenced(node):
     node.inject("job_stall")
     run = node.begin(node.new_run(runbook="restart_job"))
-    assert restart_one(Fence(node.scheduler, run, node.policy, check_mode=True), "")
+    restart_job(Fence(node.scheduler, run, node.policy, check_mode=True), "")
     assert node.truth["actions"] == []
-    restart_one(node.fence(run), "")
+    restart_job(node.fence(run), "")
     with stops(Reason.NO_FAULT):
-        restart_one(node.fence(run), "")
+        restart_job(node.fence(run), "")
     assert (node.truth["actions"], node.truth["in_service"]) == (["job_restart"], True)
 
 
@@ -66,10 +65,10 @@ def test_it_does_not_guess_among_jobs_nor_touch_one_that_is_not_here(node):
         node.begin(node.new_run(runbook="restart_job"))
     run = node.begin(node.new_run(force=True, runbook="restart_job"), dead_run=ledger.load().lease.run)
     with stops(Reason.BAD_SETTING, "runbook_job"):
-        restart_one(node.fence(run), "")
+        restart_job(node.fence(run), "")
     with stops(Reason.NO_FAULT):
-        restart_one(node.fence(run), "999")
-    restart_one(node.fence(run), "20002")
+        restart_job(node.fence(run), "999")
+    restart_job(node.fence(run), "20002")
     assert [process.job for process in node.machine.processes] == [20001]
 
 
@@ -78,4 +77,5 @@ def test_the_restart_policy_alone_does_not_end_a_hung_job_that_cannot_be_requeue
     with node.change() as machine:
         machine.processes[0].can_requeue = False
     node.policy.drain_policy = "restart"
-    assert (node.repair(runbook=REBOOT), node.truth["actions"]) == (Reason.DRAIN_DEADLINE, [])
+    assert (node.repair(runbook=REBOOT), node.truth["actions"]) == (Reason.APPROVAL_NEEDED, [])
+    assert "is ended for good, since Slurm cannot requeue it" in node.message

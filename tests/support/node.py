@@ -17,6 +17,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.base.settings import 
 from ansible_collections.gpu.runbooks.plugins.module_utils.evidence import collect, gpus, kernel_log
 from ansible_collections.gpu.runbooks.plugins.module_utils.repair import conclusion, inspection, lifecycle, validation
 from ansible_collections.gpu.runbooks.plugins.module_utils.repair.run import Run
+from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers import job_restart
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.drain import Drain
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.fence import Fence, Policy
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.no_scheduler import NoScheduler
@@ -32,6 +33,21 @@ def stops(reason, saying=None):
     with pytest.raises(Stop, match=saying) as stop:
         yield
     assert stop.value.reason is reason, stop.value.message
+
+
+def drain(fence):
+    """The rounds of roles/runbook/tasks/steps/drain_round.yml. Whether any work was moved."""
+    changed = Drain(fence).advance()
+    while fence.run.drain_started_at:
+        changed |= Drain(fence).advance()
+    return changed
+
+
+def restart_job(fence, job_id=""):
+    job_restart.choose(fence, job_id)
+    job_restart.advance(fence)
+    if fence.run.drain_started_at:
+        job_restart.advance(fence)
 
 
 class FinishedProbe:
@@ -125,7 +141,7 @@ class Node:
         return Fence(self.scheduler, run, self.policy)
 
     def drain(self, run):
-        return Drain(self.fence(run)).wait()
+        return drain(self.fence(run))
 
     def fenced(self, run=None, **request):
         run = self.begin(run, **request)

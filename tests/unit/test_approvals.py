@@ -28,8 +28,8 @@ def test_one_approval_covers_the_job_the_reboot_and_the_power_cycle(make_fleet):
     fleet = make_fleet()
     fleet.break_and_work("n1", needs=REBOOT, cured_by=POWER_CYCLE, has_lost_gpu=True, jobs=[Job("job 7")])
     request = fleet.incident().request
-    assert request.summary == "restart_job, drain_and_reboot, power_cycle if need be"
-    assert request.evidence == ["trouble on n1", "running there: job 7"]
+    assert request.summary == "restart_job, drain_and_reboot, power_cycle if need be; job 7 is waited for"
+    assert request.evidence == ["trouble on n1"]
     fleet.work(after=3600)
     assert (fleet.acts, len(fleet.plays)) == ({}, 2)
 

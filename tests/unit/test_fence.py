@@ -8,11 +8,10 @@ import pytest
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
 from ansible_collections.gpu.runbooks.plugins.module_utils.repair.run import Run
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers import fence_module
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.drain import Drain, restart_one
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.fence import Fence, Policy
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.marker import Marker
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.scheduler import Job, NodeState
-from tests.support.node import stops
+from tests.support.node import drain, restart_job, stops
 
 JOB = Job("job 1", "1")
 
@@ -37,9 +36,15 @@ class Scheduler:
     def release(self):
         self._change("release", fenced=False, reason="")
 
-    def restart(self, jobs, how):
-        self._change("restart", work=[])
-        return {}
+    def reserve(self, seconds):
+        return False
+
+    def checkpoint(self, job, signal):
+        return False
+
+    def move(self, job):
+        self._change("move", work=[])
+        return ""
 
     def _change(self, call, **changes):
         self.calls.append(call)
@@ -69,7 +74,7 @@ def to_be(state):
     return lambda fence: fence_module._STATES[state](fence, "")
 
 
-@pytest.mark.parametrize("step", ["query", "fenced", "job_restarted"])
+@pytest.mark.parametrize("step", ["query", "fenced", "job_chosen"])
 def test_another_machines_node_is_left_alone(fence, scheduler, step):
     scheduler.become(names=["gpu07"], work=[JOB])
     with stops(Reason.BAD_SETTING, "this machine is gpu01"):
@@ -113,7 +118,7 @@ def test_a_later_runs_fence_is_not_marked_as_held(standing, scheduler):
     assert (standing.hold("lease_lost"), scheduler.calls) == (False, [])
 
 
-@pytest.mark.parametrize("step", [Fence.release, lambda it: Drain(it).wait(), lambda it: restart_one(it, "")])
+@pytest.mark.parametrize("step", [Fence.release, lambda it: drain(it), lambda it: restart_job(it, "")])
 def test_a_run_past_its_lease_neither_releases_nor_moves_work(standing, scheduler, step):
     scheduler.become(work=[JOB])
     standing.policy.drain_policy, standing.run.expires_at = "restart", time.time() - 1

@@ -53,6 +53,7 @@ class Reason(Enum):
     ACCEPTED = "accepted", Status.RECOVERED
     POWER_LIMIT_SET = "power_limit_set", Status.MITIGATED
     JOB_RESTARTED = "job_restarted", Status.MITIGATED
+    JOB_ENDED = "job_ended", Status.MITIGATED
     NO_FAULT = "no_fault", Status.NO_ACTION
     NOT_IDLE = "not_idle", Status.NO_ACTION
     CHECK_MODE = "check_mode", Status.PLANNED

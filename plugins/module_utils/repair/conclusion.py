@@ -8,6 +8,7 @@ from typing import Any, Mapping
 from ..base.outcome import Reason
 from ..diagnosis import finding, ladder
 from ..schedulers.marker import Marker
+from ..schedulers.scheduler import Fate
 from .run import FACT, Outcome, Run
 
 _WHEN_MENDED = "When it is mended, run return_to_service."
@@ -92,6 +93,8 @@ def _completed(run: Run, check_mode: bool) -> tuple[Reason, str]:
         return Reason.CHECK_MODE, "Nothing was changed. Run without --check to do this."
     if run.node_is_down and not run.fenced:
         return Reason.UNREACHABLE, "The node cannot be reached, and with no scheduler it can be fenced only there."
+    if run.runbook == finding.RESTART_JOB and any(job.fate is Fate.END for job in run.jobs):
+        return Reason.JOB_ENDED, "The job is ended for good: tell its owner. The node was neither fenced nor released."
     if run.runbook in _ENDINGS and (run.acts or run.resumes or run.runbook == finding.QUARANTINE):
         return _ENDINGS[run.runbook]
     if run.acted:

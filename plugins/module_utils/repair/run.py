@@ -81,10 +81,12 @@ class Run(Record):
     only_releases: bool = False
     # How long this incident had been draining when the run began, in seconds.
     drained_for: float = 0
+    # Set while a drain, or the restart of a job, needs another round. By the clock of the scheduler's host.
+    drain_started_at: float = 0
     scheduler_read: bool = False
     # Why it was out of service when the scheduler was read.
     fence_reason: str = ""
-    # The work on the node when the scheduler was first read: the blast radius.
+    # The work that the run has met on the node, and what it does with each: the blast radius.
     jobs: List[Job] = field(default_factory=list)
     # Keys of the work that has a lost or stalled GPU open, and of such work that has been told to end.
     has_lost_gpu: bool = False

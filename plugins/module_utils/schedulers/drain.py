@@ -3,121 +3,181 @@
 from __future__ import annotations
 
 import time
-from dataclasses import dataclass, field
+from typing import Callable
 
 from ..base import host
 from ..base.outcome import Reason, Stop
 from ..diagnosis.finding import RESTARTS
 from .fence import Fence, listing
-from .scheduler import Job, NodeState, Restart
+from .mover import Mover, fate_if_moved, why_left
+from .scheduler import Fate, Job, NodeState
+
+# A move that was refused is tried about this often in one run.
+_ROUNDS = 10
 
 
-@dataclass
 class Drain:
-    fence: Fence
-    _moved: dict[str, Job] = field(default_factory=dict)
-    _refusals: dict[str, str] = field(default_factory=dict)
-    _started: float = field(default_factory=time.monotonic)
+    def __init__(self, fence: Fence) -> None:
+        self._fence, self._run, self._policy = fence, fence.run, fence.policy
+        self._mover = Mover(fence, "drain")
 
-    def wait(self) -> bool:
-        """Whether any work was moved."""
-        run, policy, first = self.fence.run, self.fence.policy, self.fence.scheduler.read()
-        if self.fence.check_mode:
-            if all(step.phase != "drain" for step in run.steps):
-                run.note("drain", self._preview(first))
+    def plan(self) -> None:
+        """Gives each of the run's jobs its fate, for a request to show."""
+        for job in self._run.jobs:
+            if not (job.is_signalled or job.is_moved):
+                job.fate = self._fate(job)
+
+    def advance(self) -> bool:
+        """One round: moves what is due now, and then only waits. Whether it signalled or moved a job."""
+        run, state = self._run, self._fence.scheduler.read()
+        if self._fence.check_mode:
+            self._track(state)
+            self._note_once(self._preview)
             return False
-        left = policy.drain_deadline - run.drained_for
-        # Half of the lease at most, so that the rest of the run still has it.
-        wait = min(left, policy.drain_wait, (run.expires_at - time.time()) / 2)
-        work = self._push(first) and host.poll(
-            lambda: self._push(self.fence.scheduler.read()), lambda it: not it, wait, longest_pause=max(1, wait / 60)
-        )
-        if self._moved:
-            run.note("drain", f"restarted {listing(list(self._moved.values()))}")
-        if work:
-            raise self._still_there(work, is_late=wait >= left)
-        waited_for = [job for job in self._work(first) if job.id not in self._moved]
-        if waited_for:
-            run.note("drain", f"waited {time.monotonic() - self._started:.0f} s for {listing(waited_for)}")
-        elif all(step.phase != "drain" for step in run.steps):
-            run.note("drain", "no work was running")
-        return bool(self._moved)
+        self._mover.start_round()
+        self._mover.requeue_ended(state)
+        work = self._work(state)
+        due = self._due(work)
+        if due and self._move(due):
+            return True
+        if due:
+            work = self._wait(min(self._time_left, max(self._allowed / _ROUNDS, 1)), lambda work: not work)
+        elif work:
+            work = self._wait(self._time_left, lambda work: not work or bool(self._due(work)))
+        if not work:
+            self._finish()
+            run.drain_started_at = 0
+        elif self._time_left <= 0:
+            raise self._still_there(work)
+        return self._mover.changed
 
-    def _push(self, state: NodeState) -> list[Job]:
-        """Moves what is due, and gives what is still to be waited for."""
-        self.fence.own(state)
-        policy, run = self.fence.policy, self.fence.run
-        hung = [job for job in state.work if self._hangs(job)]
+    def require_empty(self) -> None:
+        """For the last look before an act. It moves nothing: the next run's drain does."""
+        if not self._fence.check_mode and (work := self._wait(self._allowed, lambda work: not work)):
+            raise self._still_there(work)
+
+    def _move(self, due: list[Job]) -> bool:
+        """True if jobs have only been signalled. The next round requeues them, if the run still wants to."""
+        hung = [job for job in due if self._hangs(job)]
+        self._require_approval_for_hung(hung)
+        self._mover.require_approval(due)
+        if self._fence.reserve():
+            self._fence.own(self._fence.scheduler.read())
+        for job in hung:
+            self._mover.move(job)
         # A hung process may never die; only the restart of the node will end it.
-        run.ended_work += [job.key for job in hung if job.is_ending and job.key not in run.ended_work]
-        hung = [job for job in self._work(state) if job in hung]
-        if hung and not (policy.restart_hung_jobs or policy.drain_policy == "restart"):
-            advice = "To restart it, run again with --yes, or with -e runbook_restart_hung_jobs=true."
-            raise Stop(Reason.APPROVAL_NEEDED, f"{listing(hung)} hangs on a lost GPU, and will not end. {advice}")
-        run.ended_work += [
-            job.key for job in self._move(hung, Restart(may_cancel=policy.restart_hung_jobs or policy.cancel_jobs))
-        ]
-        if policy.drain_policy == "restart" and run.drained_for + time.monotonic() - self._started >= policy.patience:
-            self._move([job for job in self._work(state) if job not in hung and not job.is_ending], policy.restart)
-        return self._work(state)
+        self._run.ended_work += [key for job in hung if job.is_moved for key in job.keys]
+        others = [job for job in due if job not in hung]
+        if self._mover.checkpoint(others):
+            return True
+        for job in others:
+            self._mover.move(job)
+        return False
 
-    def _move(self, jobs: list[Job], how: Restart) -> list[Job]:
-        due = [job for job in jobs if job.id and job.id not in self._moved]
-        if not due:
-            return []
-        self.fence.require_lease()
-        # Once, or a job that cannot be moved would have it made anew at each look.
-        if not (self._moved or self._refusals) and self.fence.reserve():
-            self.fence.own(self.fence.scheduler.read())
-        refusals = self.fence.scheduler.restart(due, how)
-        self._refusals.update(refusals)
-        moved = [job for job in due if job.id not in refusals]
-        self._moved.update({job.id: job for job in moved})
-        return moved
+    def _require_approval_for_hung(self, hung: list[Job]) -> None:
+        policy = self._policy
+        by_policy = policy.drain_policy == "restart"
+        refused = [job for job in hung if not (by_policy and (job.fate is Fate.REQUEUE or policy.cancel_jobs))]
+        if refused and not policy.restart_hung_jobs:
+            plans = "; ".join(job.plan for job in refused)
+            advice = f"With --yes, or -e runbook_restart_hung_jobs=true, {plans}."
+            raise Stop(Reason.APPROVAL_NEEDED, f"{listing(refused)} hangs on a lost GPU, and will not end. {advice}")
+
+    def _wait(self, seconds: float, is_over: Callable[[list[Job]], bool]) -> list[Job]:
+        pause = max(1, self._allowed / 60)
+        return host.poll(lambda: self._work(self._fence.scheduler.read()), is_over, seconds, longest_pause=pause)
 
     def _work(self, state: NodeState) -> list[Job]:
-        # Nothing on a dead node can end, or say that it has.
-        if self.fence.run.node_is_down and not state.responding:
-            return []
-        return [job for job in state.work if not (job.key and job.key in self.fence.run.ended_work)]
+        """What is still to be waited for, as the run's own jobs."""
+        run = self._run
+        self._fence.own(state)
+        work = self._track(state)
+        if run.node_is_down:
+            # Nothing on a dead node can end, or say that it has.
+            return work if state.responding else []
+        ending = [key for job in work if job.is_ending and self._hangs(job) for key in job.keys]
+        run.ended_work += [key for key in ending if key not in run.ended_work]
+        return [job for job in work if not job.is_among(run.ended_work)]
+
+    def _track(self, state: NodeState) -> list[Job]:
+        jobs, tracked = self._run.jobs, []
+        for job in state.work:
+            known = next((it for it in jobs if it.is_same(job)), None)
+            if known and (known.is_signalled or known.is_moved):
+                known.is_ending, job = job.is_ending, known
+            elif known:
+                jobs[jobs.index(known)] = job
+            else:
+                jobs.append(job)
+            tracked.append(job)
+        self.plan()
+        return tracked
+
+    def _fate(self, job: Job) -> Fate:
+        if job.is_ending:
+            return Fate.WAIT
+        if self._run.node_is_down:
+            # We move none. The scheduler requeues what it can of a node that has restarted.
+            return Fate.END if job.why_lost else Fate.REQUEUE
+        if self._hangs(job):
+            return fate_if_moved(job, may_end=True)
+        is_moved = self._policy.drain_policy == "restart"
+        return fate_if_moved(job, may_end=self._policy.cancel_jobs) if is_moved else Fate.WAIT
 
     def _hangs(self, job: Job) -> bool:
-        run = self.fence.run
+        run = self._run
         return run.runbook in RESTARTS and run.has_lost_gpu and job.uses(run.hung_work, run.gpu_count)
 
-    def _preview(self, state: NodeState) -> str:
-        policy = self.fence.policy
-        moved = [job for job in state.work if self._hangs(job) or policy.drain_policy == "restart"]
-        plans = {"restart": moved, "wait for": [job for job in state.work if job not in moved]}
-        return (
-            "; ".join(f"would {verb} {listing(jobs)}" for verb, jobs in plans.items() if jobs) or "no work is running"
-        )
+    def _due(self, work: list[Job]) -> list[Job]:
+        is_out_of_patience = self._run.drained_for + self._waited >= self._policy.patience
+        movable = [job for job in work if job.fate is not Fate.WAIT and not job.is_moved]
+        return [job for job in movable if not self._run.node_is_down and (is_out_of_patience or self._hangs(job))]
 
-    def _still_there(self, work: list[Job], is_late: bool) -> Stop:
-        why = "".join(f" {job.label}: {self._refusals[job.id]}." for job in work[:5] if job.id in self._refusals)
-        if not is_late:
+    @property
+    def _waited(self) -> float:
+        started = self._run.drain_started_at
+        return time.time() - started if started else 0
+
+    @property
+    def _until_deadline(self) -> float:
+        return self._policy.drain_deadline - self._run.drained_for
+
+    @property
+    def _allowed(self) -> float:
+        """Seconds that this run waits. Half of the lease at most, so that the rest of the run still has it."""
+        half_of_lease = (self._run.expires_at - time.time() + self._waited) / 2
+        return min(self._until_deadline, self._policy.drain_wait, half_of_lease)
+
+    @property
+    def _time_left(self) -> float:
+        grace = self._policy.checkpoint_grace if any(job.is_signalled for job in self._run.jobs) else 0
+        return self._allowed + grace - self._waited
+
+    @property
+    def _preview(self) -> str:
+        jobs = self._run.jobs
+        return "if it is run, " + "; ".join(job.plan for job in jobs) if jobs else "no work is running"
+
+    def _finish(self) -> None:
+        left_alone = [job for job in self._run.jobs if not job.is_moved]
+        if left_alone and self._run.node_is_down:
+            self._run.note("drain", "with the dead node, " + "; ".join(job.plan for job in left_alone))
+        elif left_alone:
+            self._run.note("drain", f"waited {self._waited:.0f} s for {', '.join(job.label for job in left_alone)}")
+        self._note_once("no work was running")
+
+    def _note_once(self, summary: str) -> None:
+        if all(step.phase != "drain" for step in self._run.steps):
+            self._run.note("drain", summary)
+
+    def _still_there(self, work: list[Job]) -> Stop:
+        refusals = dict(self._mover.refusals)
+        if self._policy.drain_policy == "restart":
+            refusals.update((job.id, why_left(job)) for job in work if job.fate is Fate.WAIT)
+        why = "".join(f" {job.label}: {refusals[job.id]}." for job in work[:5] if refusals.get(job.id))
+        if self._allowed < self._until_deadline:
             return Stop(Reason.JOBS_RUNNING, f"Waiting for {listing(work)}.{why} Run again later to go on.")
-        late = f"Still running at the drain deadline of {self.fence.policy.drain_deadline:g} s"
+        late = f"Still running at the drain deadline of {self._policy.drain_deadline:g} s"
         return Stop(
             Reason.DRAIN_DEADLINE, f"{late}: {listing(work)}.{why} It was not killed; run again when it has ended."
         )
-
-
-def restart_one(fence: Fence, job_id: str) -> bool:
-    """The named job, or else the only one that is stalled. It needs no fence: the node is sound."""
-    run, state = fence.run, fence.scheduler.read()
-    fence.require_same_machine(state)
-    work = [job for job in state.work if job.id and not job.is_ending]
-    stalled = [job for job in work if job.uses(run.hung_work, run.gpu_count) or not run.hung_work]
-    jobs = [job for job in work if job.id == job_id] if job_id else stalled
-    if not jobs:
-        raise Stop(Reason.NO_FAULT, "No such job is running on the node, so nothing was changed.")
-    if len(jobs) > 1:
-        raise Stop(Reason.BAD_SETTING, f"It could be {listing(jobs)}. Name one with runbook_job.")
-    run.jobs = jobs
-    if not fence.check_mode:
-        fence.require_lease()
-        for why in fence.scheduler.restart(jobs, fence.policy.restart).values():
-            raise Stop(Reason.JOB_NOT_RESTARTED, f"{jobs[0].label} was left running: {why}.")
-    run.note("act", f"{'would restart' if fence.check_mode else 'restarted'} {jobs[0].label}")
-    return True

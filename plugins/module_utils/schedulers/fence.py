@@ -6,7 +6,7 @@ import fnmatch
 import re
 import time
 from dataclasses import dataclass, field, replace
-from typing import List
+from typing import List, Optional
 
 from ..base import host
 from ..base.outcome import NO_RESTART, Reason, Stop, codes
@@ -15,14 +15,15 @@ from ..diagnosis.finding import BURN_IN, MAINTAIN, POWER_CYCLE, RETURN_TO_SERVIC
 from ..diagnosis.ladder import rung
 from ..repair.run import Run
 from .marker import Marker, is_parked
-from .scheduler import Job, NodeState, Restart, Scheduler
-from .slurm import Slurm
+from .scheduler import Job, NodeState, Scheduler
 
 # No repair adopts these, so a run that fails or dies leaves the node to a person.
 _KEPT_STAGES = {RETURN_TO_SERVICE: "quarantined", MAINTAIN: "maintaining", BURN_IN: "burning-in"}
 # The fence says this until the restart has been judged, so that a node that falls silent is not restarted again.
 _RESTARTING = "restarting"
 _UNJUDGED = (Reason.UNREACHABLE, Reason.STEP_FAILED, Reason.LEDGER_UNUSABLE, Reason.SCHEDULER_UNAVAILABLE)
+# Longer than a reset, a reload or the start of a reboot takes.
+_ACT_SECONDS = 600
 _ACT_MAY_GO_ON = (Reason.UNREACHABLE, Reason.STEP_FAILED, Reason.RESET_TIMED_OUT, Reason.BMC_FAILED)
 
 
@@ -42,12 +43,10 @@ class Policy(Record):
     checkpoint_signal: str = "USR1"
     checkpoint_grace: float = 120
     cancel_jobs: bool = False
+    # The plan ids of the jobs that an approval has named. None where the run rests on no approval.
+    approved_jobs: Optional[str] = None
     slurm_reservation: bool = True
     timeout: float = 60
-
-    @property
-    def restart(self) -> Restart:
-        return Restart(self.checkpoint_signal, self.checkpoint_grace, self.cancel_jobs)
 
     def __post_init__(self) -> None:
         for name in ("drain_wait", "drain_deadline", "checkpoint_grace"):
@@ -118,24 +117,19 @@ class Fence:
         self.run.fenced = True
         return True
 
-    def reserve(self) -> bool:
+    def reserve(self, seconds: float = _ACT_SECONDS) -> bool:
         """A person may undrain just after the fence is read. Reserved before that reading, the node stays empty."""
-        if slurm := self._reserving:
-            self.require_lease()
-            slurm.reserve()
-        return bool(slurm)
+        if self.check_mode:
+            return False
+        self.require_lease()
+        return self.scheduler.reserve(seconds)
 
     def unreserve(self, why: str) -> bool:
         """For a run that has stopped. It is left to run out if the act may go on, or another run has the node."""
-        if not (slurm := self._reserving) or why in codes(_ACT_MAY_GO_ON):
+        if self.check_mode or why in codes(_ACT_MAY_GO_ON):
             return False
-        marker = Marker.parse(slurm.read().reason)
-        return (not marker or marker.run == self.run.id) and slurm.unreserve()
-
-    @property
-    def _reserving(self) -> Slurm | None:
-        is_wanted = self.policy.slurm_reservation and not self.check_mode
-        return self.scheduler if is_wanted and isinstance(self.scheduler, Slurm) else None
+        marker = Marker.parse(self.scheduler.read().reason)
+        return (not marker or marker.run == self.run.id) and self.scheduler.unreserve()
 
     def release(self) -> bool:
         if self.check_mode:
@@ -143,10 +137,6 @@ class Fence:
             return True
         if not self.run.validated:
             raise Stop(Reason.NOT_VALIDATED, "The node was not validated in this run. Run the validate step first.")
-        if slurm := self._reserving:
-            # First, because a deletion hides the flag of someone's maintenance for a while.
-            self.own(slurm.read())
-            slurm.unreserve()
         state = self._await_response()
         marker = self.own(state)
         if not state.responding:
@@ -157,6 +147,7 @@ class Fence:
         self.run.is_spare = state.tag.is_reserve
         if self.run.is_spare:
             self.scheduler.fence(str(Marker.for_spare(self.run.incident, self.run.id, state.tag.pool)))
+            self.scheduler.unreserve()
             self.run.fenced = False
             self.run.note("release", f"parked again in the pool {state.tag.pool}")
             return True
@@ -168,7 +159,8 @@ class Fence:
             reason = f" ({state.reason})" if state.reason else ""
             raise Stop(Reason.RELEASE_FAILED, f"After its release the node was {state.state}{reason}. Find out why.")
         self.run.fenced = False
-        self.run.note("release", f"the scheduler reads it back as {state.state}")
+        but = f", but it still has {', '.join(state.restrictions)}" if state.restrictions else ""
+        self.run.note("release", f"the scheduler reads it back as {state.state}{but}")
         return True
 
     def hold(self, why: str) -> bool:

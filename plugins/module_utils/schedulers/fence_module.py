@@ -9,8 +9,9 @@ from ..base.settings import Settings
 from ..diagnosis.finding import MAINTAIN, RESTARTS
 from ..repair.run import Run
 from ..step import Module, given
+from . import job_restart
 from .borrowing import borrow
-from .drain import Drain, restart_one
+from .drain import Drain
 from .fence import Fence, Policy
 from .gpu_operator import GpuOperator
 from .kubernetes import Kubernetes
@@ -19,6 +20,8 @@ from .scheduler import Scheduler
 from .slurm import Slurm
 
 _DRIVER_POD_SECONDS = 900
+# Nothing bounds a site's own tasks. The run ends the reservation, so only a kill leaves it for this long.
+_SITE_TASK_SECONDS = 24 * 3600
 
 
 def _operator(fence: Fence) -> GpuOperator:
@@ -37,10 +40,17 @@ def _restart_driver(fence: Fence, _: str) -> bool:
     return True
 
 
-def _clear_for_the_act(fence: Fence, _: str = "") -> bool:
+def _fence_and_plan(fence: Fence, _: str) -> bool:
+    changed = fence.put_up()
+    Drain(fence).plan()
+    return changed
+
+
+def _clear_for_the_act(fence: Fence, subject: str = "") -> bool:
     """The last look at the fence, and at the work."""
-    is_reserved = fence.reserve()
-    return Drain(fence).wait() or is_reserved
+    is_reserved = fence.reserve(_SITE_TASK_SECONDS) if subject == "site_tasks" else fence.reserve()
+    Drain(fence).require_empty()
+    return is_reserved
 
 
 def _announce_restart(fence: Fence, _: str) -> bool:
@@ -52,14 +62,15 @@ def _announce_restart(fence: Fence, _: str) -> bool:
 
 _STATES: dict[str, Callable[[Fence, str], bool]] = {
     "query": lambda fence, _: fence.look(),
-    "fenced": lambda fence, _: fence.put_up(),
+    "fenced": _fence_and_plan,
     "quarantined": lambda fence, _: fence.put_up("quarantined"),
     "borrowed": lambda fence, _: borrow(fence),
     "restarting": _announce_restart,
-    "drained": lambda fence, _: Drain(fence).wait(),
+    "drained": lambda fence, _: Drain(fence).advance(),
     "reserved": _clear_for_the_act,
     "unreserved": Fence.unreserve,
-    "job_restarted": restart_one,
+    "job_chosen": job_restart.choose,
+    "job_restarted": lambda fence, _: job_restart.advance(fence),
     "operands_paused": lambda fence, _: _operator(fence).pause(check_mode=fence.check_mode),
     "operands_resumed": lambda fence, _: _operator(fence).resume(check_mode=fence.check_mode),
     "driver_restarted": _restart_driver,
@@ -72,7 +83,7 @@ def _bring_about(run: Run, settings: Settings, parameters: Mapping[str, Any], ch
     policy = Policy.from_dict(given(parameters["policy"]))
     scheduler: Scheduler
     if parameters["scheduler"] == "slurm":
-        scheduler = Slurm(parameters["node"], policy.timeout)
+        scheduler = Slurm(parameters["node"], policy.timeout, reserves=policy.slurm_reservation)
     elif parameters["scheduler"] == "kubernetes":
         # Only a restart disturbs the pods that use no GPU.
         every_pod, whole_gpus = run.runbook in (*RESTARTS, MAINTAIN), run.gpu_count - run.mig_gpus
@@ -93,6 +104,7 @@ FENCE = Module(
         "drained": "drain",
         "reserved": "drain",
         "released": "release",
+        "job_chosen": "precheck",
         "job_restarted": "act",
     },
     _bring_about,
@@ -115,6 +127,7 @@ FENCE = Module(
             "checkpoint_signal": {"type": "str"},
             "checkpoint_grace": {"type": "float"},
             "cancel_jobs": {"type": "bool"},
+            "approved_jobs": {"type": "str"},
             "slurm_reservation": {"type": "bool"},
             "timeout": {"type": "float"},
         },

@@ -8,7 +8,7 @@ from ..base.outcome import Reason, Stop
 from . import kubectl
 from .gpu_operator import driver_upgrade, gpu_counts, shortfall
 from .kubectl import FIELD_MANAGER, Kubectl, Object
-from .scheduler import Job, NodeState, Restart
+from .scheduler import Job, NodeState
 from .tag import Tag
 
 ANNOTATION = "gpu-runbooks/fence"
@@ -150,7 +150,12 @@ class Kubernetes:
 
     def read(self) -> NodeState:
         self._seen = self._kubectl.node()
-        return parse(self._seen, self._kubectl.pods(), every_pod=self._every_pod, expected_gpus=self._expected_gpus)
+        pods = list(filter(_is_work, self._kubectl.pods()))
+        state = parse(self._seen, pods, every_pod=self._every_pod, expected_gpus=self._expected_gpus)
+        by_uid = {kubectl.uid(pod): pod for pod in pods}
+        for job in state.work:
+            job.why_lost = self._why_lost(by_uid[job.key], pods)
+        return state
 
     def survey(self) -> dict[str, NodeState]:
         nodes = self._kubectl.get("nodes", "--show-managed-fields")["items"]
@@ -177,16 +182,19 @@ class Kubernetes:
 
         self._change(uncordon)
 
-    def restart(self, jobs: Sequence[Job], how: Restart) -> dict[str, str]:
-        """Evicts each pod that is still on this node, with its own grace period."""
-        pods, keys, left = list(filter(_is_work, self._kubectl.pods())), {job.key for job in jobs}, {}
-        chosen = [pod for pod in pods if kubectl.uid(pod) in keys and not kubectl.is_ending(pod)]
-        # Judged before any eviction, which would change a Job's count of failures.
-        losses = ["" if how.may_cancel else self._why_lost(pod, pods) for pod in chosen]
-        for pod, loss in zip(chosen, losses):
-            if why := loss or self._evict(pod):
-                left[kubectl.full_name(pod)] = why
-        return left
+    def reserve(self, seconds: float) -> bool:
+        return False
+
+    def unreserve(self) -> bool:
+        return False
+
+    def checkpoint(self, job: Job, signal: str) -> bool:
+        return False
+
+    def move(self, job: Job) -> str:
+        """Evicts the pod, with its own grace period, if it is still on this node."""
+        pods = (pod for pod in self._kubectl.pods() if kubectl.uid(pod) == job.key and not kubectl.is_ending(pod))
+        return next(map(self._evict, pods), "")
 
     def _change(self, plan: Callable[[Object], Object]) -> None:
         seen = self._seen or self._kubectl.node()

@@ -8,9 +8,10 @@ from typing import Sequence
 from ..base import host
 from ..base.outcome import Reason, Stop
 from ..evidence import collect, services
-from .scheduler import Job, NodeState, Restart
+from .scheduler import Job, NodeState
 
 _MARKER_FILE = "/etc/gpu-runbooks/fence"
+_WHY_LOST = "no scheduler would start it again"
 
 
 class NoScheduler:
@@ -26,7 +27,7 @@ class NoScheduler:
         if holders.error:
             raise Stop(Reason.COULD_NOT_CHECK, f"Could not see who uses the GPUs ({holders.error}). Check sudo.")
         work = [
-            Job(str(it), str(it.pid), _owner(it.uid), key=it.work_keys[0])
+            Job(f"{it} on this node", str(it.pid), _owner(it.uid), key=it.work_keys[0], why_lost=_WHY_LOST)
             for it in services.users(holders.items, self._site_units)
         ]
         fenced = self._marker.exists()
@@ -44,11 +45,18 @@ class NoScheduler:
         self._marker.unlink()
         self._tell("The work on the GPUs is over, and this node can be used again.")
 
-    def restart(self, jobs: Sequence[Job], how: Restart) -> dict[str, str]:
-        if not how.may_cancel:
-            return {job.id: "with no scheduler, nothing would start it again" for job in jobs}
-        ended = {job.id: host.run(["kill", "-TERM", job.id], self._timeout) for job in jobs}
-        return {job: command.complaint for job, command in ended.items() if not command.ok}
+    def reserve(self, seconds: float) -> bool:
+        return False
+
+    def unreserve(self) -> bool:
+        return False
+
+    def checkpoint(self, job: Job, signal: str) -> bool:
+        return False
+
+    def move(self, job: Job) -> str:
+        command = host.run(["kill", "-TERM", job.id], self._timeout)
+        return "" if command.ok else command.complaint
 
     def _tell(self, notice: str) -> None:
         # A courtesy: a node without wall is repaired all the same.

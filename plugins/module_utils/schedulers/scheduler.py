@@ -2,11 +2,21 @@
 
 from __future__ import annotations
 
+import hashlib
 from dataclasses import dataclass, field
+from enum import Enum
 from typing import List, Optional, Protocol, Sequence
 
 from ..base.records import Record
 from .tag import Tag
+
+
+class Fate(Enum):
+    """What a run is to do with a job."""
+
+    WAIT = "wait"
+    REQUEUE = "requeue"
+    END = "end"
 
 
 @dataclass
@@ -27,20 +37,41 @@ class Job(Record):
     # It has been told to end, and has not gone yet.
     is_ending: bool = False
 
+    # Why nothing would start it again if it were moved, as in "Slurm cannot requeue it". Empty if something would.
+    why_lost: str = ""
+    # Why moving it would not get it off the node. Such a job is only ever waited for.
+    why_pinned: str = ""
+    # How often the scheduler has started it again, which tells one run of a job from the next.
+    restarts: int = 0
+    # The drain sets these three.
+    fate: Fate = Fate.WAIT
+    is_signalled: bool = False
+    is_moved: bool = False
+
     def uses(self, keys: Sequence[str], gpus_on_node: int) -> bool:
         """It is among those that have a certain GPU open, or it has been given every GPU of the node."""
-        return self.key in keys or 0 < gpus_on_node <= (self.gpus or 0) // self.nodes
+        return self.is_among(keys) or 0 < gpus_on_node <= (self.gpus or 0) // self.nodes
 
+    @property
+    def keys(self) -> list[str]:
+        """Everything that its processes' cgroups may call it."""
+        return [self.key] if self.key else []
 
-@dataclass
-class Restart(Record):
-    """How running work is moved off a node."""
+    def is_among(self, keys: Sequence[str]) -> bool:
+        return any(key in keys for key in self.keys)
 
-    # A signal's name, such as USR1, or empty for none.
-    signal: str = ""
-    grace: float = 0
-    # End work that nothing would start again.
-    may_cancel: bool = False
+    def is_same(self, other: Job) -> bool:
+        return (self.id, self.key) == (other.id, other.key)
+
+    @property
+    def plan(self) -> str:
+        said = {Fate.WAIT: "waited for", Fate.REQUEUE: "requeued", Fate.END: f"ended for good, since {self.why_lost}"}
+        return f"{self.label} is {said[self.fate]}"
+
+    @property
+    def plan_id(self) -> str:
+        """An approval names the plan by this, since a variable must not carry the scheduler's text into Ansible."""
+        return hashlib.sha256(self.plan.encode()).hexdigest()[:16]
 
 
 @dataclass
@@ -60,6 +91,10 @@ class NodeState(Record):
     # The names and addresses that the scheduler has for it. Empty where the scheduler is the node itself.
     names: List[str] = field(default_factory=list)
     tag: Tag = field(default_factory=Tag)
+    # How many whole GPUs the scheduler's own record gives it. 0 where that does not say.
+    gpus: int = 0
+    # What will still keep some work off it after a release, such as another's taint.
+    restrictions: List[str] = field(default_factory=list)
 
 
 class Scheduler(Protocol):
@@ -70,12 +105,26 @@ class Scheduler(Protocol):
 
     def read(self) -> NodeState: ...
 
-    def fence(self, reason: str) -> None: ...
+    def fence(self, reason: str) -> None:
+        """Raises Stop, and leaves a person's fence as it was, if that has changed since the latest read."""
 
-    def release(self) -> None: ...
+    def release(self) -> None:
+        """Lifts the fence, as carefully, and ends the reservation."""
 
-    def restart(self, jobs: Sequence[Job], how: Restart) -> dict[str, str]:
-        """Has each job start again elsewhere. Gives, by id, why any was left running; the caller may ask again."""
+    def reserve(self, seconds: float) -> bool:
+        """Keeps new work off for at least that long, even if a person lifts the fence. False if there is no way to."""
+
+    def unreserve(self) -> bool:
+        """Whether there was a reservation."""
+
+    def checkpoint(self, job: Job, signal: str) -> bool:
+        """Tells a job to save its work. False if it was not told, as where the move itself gives it time to."""
+
+    def move(self, job: Job) -> str:
+        """Requeues that run of the job, also if a signal has ended it; or ends it, if its fate says so.
+
+        Gives why it was left running, if it was. The caller may ask again.
+        """
 
 
 class PoolScheduler(Scheduler, Protocol):

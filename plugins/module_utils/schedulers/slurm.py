@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import re
-from typing import Sequence
 
 from ..base import host
 from ..base.outcome import Reason, Stop
-from .scheduler import Job, NodeState, Restart
+from .scheduler import Fate, Job, NodeState
 from .tag import Tag
 
 # One node: scontrol would expand a list, a range or ALL.
@@ -21,8 +20,6 @@ _NAMES = re.compile(r"\bNode(?:Name|HostName|Addr)=(\S+)")
 _JOB_FORMAT = "%T|%i|%u|%D|%N|%b|%A"
 _GPUS = re.compile(r"(?:^|[,:/])gpu(?::[^:=,]*[^\d:=,][^:=,]*)?(?:[:=](\d+))?(?=,|$)")
 _RESERVATION = ("StartTime=now", "Users=root", "Flags=OVERLAP,IGNORE_JOBS")
-# It ends by itself, in case the run is killed.
-_RESERVED_UNTIL = "EndTime=now+10minutes"
 
 _BUSY_STATES = {"ALLOCATED", "MIXED"}
 _BASE_STATES = {"IDLE", "DOWN", *_BUSY_STATES}
@@ -104,11 +101,12 @@ def _reservation_failed(complaint: str) -> Stop:
 class Slurm:
     effect = "drained in Slurm"
 
-    def __init__(self, node: str, timeout: float) -> None:
+    def __init__(self, node: str, timeout: float, *, reserves: bool = True) -> None:
         if not _NODE_NAME.fullmatch(node):
             raise Stop(Reason.BAD_SETTING, f"runbook_scheduler_node: {node!r} is not the name of one Slurm node.")
         self._node = node
         self._timeout = timeout
+        self._reserves = reserves
         self._reservation = f"ReservationName=gpu-runbooks-{node}"
 
     def read(self) -> NodeState:
@@ -116,7 +114,13 @@ class Slurm:
         jobs = self._call(
             "squeue", "--all", "--noheader", "--states=all", f"--nodelist={self._node}", f"--format={_JOB_FORMAT}"
         )
-        return parse(self._show_nodes(self._node), jobs)
+        shown = {row.split("|")[-1]: self._show(row.split("|")[-1]) for row in jobs.splitlines()}
+        state = parse(self._show_nodes(self._node), jobs)
+        for job in state.work:
+            its = shown.get(job.key, {})
+            job.restarts = int(its.get("Restarts", 0))
+            job.why_lost = "" if (its.get("Requeue"), its.get("BatchFlag")) == ("1", "1") else "Slurm cannot requeue it"
+        return state
 
     def survey(self) -> dict[str, NodeState]:
         _, *parts = _NODE_START.split(self._show_nodes())
@@ -131,58 +135,55 @@ class Slurm:
         self._call("scontrol", "update", f"NodeName={self._node}", "State=DRAIN", f"Reason={reason}")
 
     def release(self) -> None:
+        self.unreserve()
         self._call("scontrol", "update", f"NodeName={self._node}", "State=RESUME")
 
-    def reserve(self) -> None:
+    def reserve(self, seconds: float) -> bool:
         """One that is there is made to last, since deleting it would leave a gap."""
-        create = ["scontrol", "create", self._reservation, f"Nodes={self._node}", *_RESERVATION, _RESERVED_UNTIL]
+        if not self._reserves:
+            return False
+        until = f"EndTime=now+{seconds:.0f}seconds"
+        create = ["scontrol", "create", self._reservation, f"Nodes={self._node}", *_RESERVATION, until]
         made = host.run(create, self._timeout)
-        if not (made.ok or host.run(["scontrol", "update", self._reservation, _RESERVED_UNTIL], self._timeout).ok):
+        if not (made.ok or host.run(["scontrol", "update", self._reservation, until], self._timeout).ok):
             raise _reservation_failed(made.complaint)
+        return True
 
     def unreserve(self) -> bool:
-        """Whether there was one. The node's state is slow to show a reservation, so it is not consulted."""
+        """The node's state is slow to show a reservation, so it is not consulted."""
+        if not self._reserves:
+            return False
         command = host.run(["scontrol", "delete", self._reservation], self._timeout)
         if not command.ok and "reservation is invalid" not in f"{command.output}{command.errors}":
             raise _reservation_failed(command.complaint)
         return command.ok
 
-    def restart(self, jobs: Sequence[Job], how: Restart) -> dict[str, str]:
-        """Only a batch job that allows it can be requeued. The others get no signal, which might end them."""
-        before = {job.id: self._show(job) for job in jobs}
-        batch = [job for job in jobs if (before[job.id].get("Requeue"), before[job.id].get("BatchFlag")) == ("1", "1")]
-        others = [job for job in jobs if job not in batch and before[job.id]]
-        if how.signal and batch:
-            for job in batch:
-                # Without --full the batch script itself is not told.
-                host.run(["scancel", "--full", f"--signal={how.signal}", job.key], self._timeout)
-            host.poll(self.read, lambda now: {it.id for it in batch}.isdisjoint(it.id for it in now.work), how.grace)
-        commands = {job.id: ["scontrol", "requeue", job.key] for job in batch if self._is_same_try(job, before[job.id])}
-        commands.update({job.id: ["scancel", job.key] for job in others if how.may_cancel})
-        done = {job: host.run(argv, self._timeout) for job, argv in commands.items()}
-        return {
-            **{
-                job.id: "Slurm cannot requeue it, and runbook_cancel_jobs is off"
-                for job in others
-                if not how.may_cancel
-            },
-            **{job: command.complaint for job, command in done.items() if not command.ok},
-        }
+    def checkpoint(self, job: Job, signal: str) -> bool:
+        # Without --full the batch script itself is not told.
+        return host.run(["scancel", "--full", f"--signal={signal}", job.id], self._timeout).ok
+
+    def move(self, job: Job) -> str:
+        if not self._is_same_try(job):
+            return ""
+        command = host.run(
+            ["scancel", job.id] if job.fate is Fate.END else ["scontrol", "requeue", job.id], self._timeout
+        )
+        return "" if command.ok else command.complaint
 
     def _show_nodes(self, *names: str) -> str:
         return self._call("scontrol", "--all", "show", "node", *names)
 
-    def _is_same_try(self, job: Job, before: dict[str, str]) -> bool:
+    def _is_same_try(self, job: Job) -> bool:
         """On the signal a job may have requeued itself, and be running elsewhere; or its owner cancelled it."""
-        now = self._show(job)
-        return now.get("Restarts") == before.get("Restarts") and now.get("JobState") not in ("PENDING", "CANCELLED")
+        now = self._show(job.key)
+        return now.get("Restarts") == str(job.restarts) and now.get("JobState") not in ("PENDING", "CANCELLED")
 
-    def _show(self, job: Job) -> dict[str, str]:
+    def _show(self, number: str) -> dict[str, str]:
         """Empty for a job that Slurm has forgotten. The first line has the job's name, which its owner chose."""
-        shown = host.run(["scontrol", "show", "job", job.key], self._timeout)
+        shown = host.run(["scontrol", "show", "job", number], self._timeout)
         if not shown.ok and "Invalid job id" not in f"{shown.output}{shown.errors}":
             raise Stop(Reason.SCHEDULER_UNAVAILABLE, f"{shown.complaint}. Check Slurm.")
-        own = next((it for it in shown.output.split("\n\n") if it.startswith(f"JobId={job.key} ")), "")
+        own = next((it for it in shown.output.split("\n\n") if it.startswith(f"JobId={number} ")), "")
         return dict(reversed(re.findall(r"\b(\w+)=(\S+)", own.partition("\n")[2])))
 
     def _call(self, *argv: str) -> str:

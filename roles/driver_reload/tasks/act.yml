@@ -24,6 +24,13 @@
 - name: Have the GPU Operator reload it
   when: driver_reload_stopped.prepared is defined and driver_reload_stopped.prepared.driver.in_container
   block:
+    - name: Check the fence
+      ansible.builtin.import_role:
+        name: gpu.runbooks.runbook
+        tasks_from: scheduler
+      vars:
+        runbook_fence_state: reserved
+
     - name: See that its pod may be restarted
       ansible.builtin.import_role:
         name: gpu.runbooks.runbook

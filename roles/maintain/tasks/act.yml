@@ -1,4 +1,9 @@
 ---
+- name: Keep new work off the node, whatever becomes of the fence
+  ansible.builtin.import_role:
+    name: gpu.runbooks.runbook
+    tasks_from: reserve_for_site_tasks
+
 - name: See that nothing speaks against a change
   gpu.runbooks.attempt:
     run: "{{ runbook_run }}"

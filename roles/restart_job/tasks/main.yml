@@ -6,4 +6,5 @@
   vars:
     runbook_name: restart_job
     runbook_steps: gpu.runbooks.restart_job
+    runbook_steps_also: [precheck]
     runbook_always_acts: "{{ runbook_job not in [none, ''] }}"

@@ -41,6 +41,9 @@ argument_specs:
       runbook_approved:
         type: bool
         description: When false, fence the node and then wait.
+      runbook_approved_jobs:
+        type: raw
+        description: Which jobs an approval has allowed to be requeued or ended. Any other needs a new one. The runner sets it.
       runbook_stop:
         type: bool
         description: The inventory's stop switch. Refuses every disruptive step.

@@ -22,6 +22,7 @@
         checkpoint_signal=runbook_checkpoint_signal,
         checkpoint_grace=runbook_checkpoint_grace,
         cancel_jobs=runbook_cancel_jobs,
+        approved_jobs=runbook_approved_jobs,
         slurm_reservation=runbook_slurm_reservation,
         timeout=runbook_scheduler_timeout) }}
   delegate_to: "{{ inventory_hostname if runbook_scheduler == 'none' else runbook_scheduler_host }}"

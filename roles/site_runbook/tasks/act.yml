@@ -1,5 +1,10 @@
 ---
 # A site's runbook supplies only its tasks. The ledger is kept for it here.
+- name: Keep new work off the node, whatever becomes of the fence
+  ansible.builtin.import_role:
+    name: gpu.runbooks.runbook
+    tasks_from: reserve_for_site_tasks
+
 - name: Write down that the act begins
   gpu.runbooks.attempt:
     run: "{{ runbook_run }}"

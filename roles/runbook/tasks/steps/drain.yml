@@ -6,7 +6,5 @@
     loop_var: runbook_hook
   when: not runbook_run.node_is_down
 
-- name: Wait for running work
-  ansible.builtin.import_tasks: ../scheduler.yml
-  vars:
-    runbook_fence_state: drained
+- name: See the running work gone
+  ansible.builtin.import_tasks: drain_round.yml

@@ -10,14 +10,14 @@
     - runbook_outcome.run.steps | selectattr('phase', 'eq', 'drain') | list | length > 0
     - not runbook_outcome.succeeded and runbook_outcome.status != 'busy'
 
-- name: End the reservation in Slurm
+- name: End the reservation
   ansible.builtin.import_tasks: ../scheduler.yml
   vars:
     runbook_fence_state: unreserved
     runbook_fence_subject: "{{ runbook_outcome.reason }}"
   ignore_errors: true # noqa: ignore-errors (the imported task registers its result)
   when:
-    - runbook_scheduler == 'slurm' and not runbook_outcome.succeeded
+    - runbook_scheduler in ['slurm', 'kubernetes'] and not runbook_outcome.succeeded
     - runbook_outcome.run.fenced or runbook_outcome.reason in ['fence_lifted', 'foreign_fence']
 
 - name: Follow the outcome up
