@@ -136,7 +136,7 @@ def busy(machine: Machine, gpu: Gpu) -> None:
     if any(other.utilisation for other in machine.gpus):
         return
     _start_work(machine, job=True, ends_after_fence=3)
-    for other, at_work in zip(machine.gpus, _AT_WORK, strict=True):
+    for other, at_work in zip(machine.gpus, _AT_WORK, strict=False):
         other.utilisation, other.heat_at_work, other.clock_at_work = at_work
         other.memory_in_use = 80
 
@@ -217,8 +217,29 @@ def driver_mismatch(machine: Machine, gpu: Gpu) -> None:
 
 @_fault
 def unreachable(machine: Machine, gpu: Gpu) -> None:
-    """The node does not answer SSH."""
+    """The node hangs. Only its BMC answers."""
     machine.reachable = False
+
+
+@_fault
+def ssh_down(machine: Machine, gpu: Gpu) -> None:
+    """Only our SSH path is down. The node is well, and the scheduler and its neighbours hear from it."""
+    machine.is_cut_off = True
+
+
+@_fault
+def ssh_back(machine: Machine, gpu: Gpu) -> None:
+    """Our SSH path works again."""
+    machine.is_cut_off = False
+
+
+@_fault
+def gpu_absent(machine: Machine, gpu: Gpu) -> None:
+    """The GPU has been missing from the bus since the boot, with nothing in the log. A reboot brings it back."""
+    machine.gpus.remove(gpu)
+    machine.absent.append(gpu)
+    for process in machine.processes:
+        process.minors = [minor for minor in process.minors if minor != gpu.minor]
 
 
 @_fault

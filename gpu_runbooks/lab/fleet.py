@@ -24,6 +24,11 @@ from .standins.machine import Machine
 MAX_NODES = 1000
 # All that a lab node has of this machine's programs, for Ansible and for a site's hooks.
 _HARMLESS_PROGRAMS = "cat chmod cp date dd echo false grep id ls mkdir mv rm sh sleep test touch true uname"
+# How one node asks after another, whose name is the last argument; and what each prints if that node is up.
+_NETWORK_PROGRAMS = {
+    "ping": "1 packets transmitted, 1 received, 0% packet loss, time 0ms",
+    "ssh-keyscan": "$node ssh-ed25519 AAAAC3NzaC1lZDI1NTE5",
+}
 _SHORT_DEADLINES = {
     "runbook_drain_deadline": 10,
     "runbook_probe_timeout": 5,
@@ -135,6 +140,13 @@ class Lab:
         for name in programs.NAMES:
             long_way = f'{python} -S -c {start} {quote(str(self.folder))} {name} "$@"'
             _script(binaries / name, *shortcut(self.folder, name), long_way)
+        for name, answer in _NETWORK_PROGRAMS.items():
+            _script(
+                binaries / name,
+                "for node; do :; done",
+                f'read -r alive < {quote(str(self.folder / "nodes"))}/"$node"/alive && [ "$alive" = yes ] || exit 1',
+                f'echo "{answer}"',
+            )
         for name in _HARMLESS_PROGRAMS.split():
             (binaries / name).symlink_to(shutil.which(name) or name)
 

@@ -48,6 +48,7 @@ def save(folder: Path, machine: Machine) -> None:
     for file, text in drawn.items():
         _write(file, text)
     _write(folder / "reachable", f"{'yes' if machine.reachable and not machine.is_cut_off else 'no'} {machine.boots}\n")
+    _write(folder / "alive", f"{'yes' if machine.reachable else 'no'}\n")
     root = folder / "root"
     ring = list(enumerate(machine.kernel_log))[machine.overwritten :]
     files = {
@@ -65,11 +66,13 @@ def save(folder: Path, machine: Machine) -> None:
         _write(root / name, f"{text}\n")
     for gpu in machine.gpus:
         _draw_device(root, gpu.pci, "0x030200", "nvidia", 63 if gpu.lost else gpu.link_width)
+    for gpu in machine.absent:
+        _erase(root / f"sys/bus/pci/devices/{gpu.pci}.0")
     for switch in machine.switches:
         _draw_device(root, switch, "0x068000", "nvidia-nvswitch", 2)
     holders = {process.pid: process for process in machine.holders}
     for pid in _shown_pids(folder) - set(holders):
-        _erase_process(root / f"proc/{pid}")
+        _erase(root / f"proc/{pid}")
     for process in holders.values():
         _draw_process(root / f"proc/{process.pid}", process)
 
@@ -98,10 +101,11 @@ def _draw_process(entry: Path, process: Process) -> None:
         _link(entry / "fd" / name, f"../../../dev/nvidia{minor}")
 
 
-def _erase_process(entry: Path) -> None:
-    import shutil  # Here, because most programs end no process and would pay for it.
+def _erase(folder: Path) -> None:
+    import shutil  # Here, because most programs erase nothing and would pay for it.
 
-    shutil.rmtree(entry)
+    if folder.exists():
+        shutil.rmtree(folder)
 
 
 def _link(link: Path, target: str) -> None:

@@ -24,6 +24,8 @@ def main(machine: Machine, arguments: list[str]) -> str:
     match arguments[-2:]:
         case ["mc", "guid"]:
             return f"System GUID  : {machine.system_uuid}\n"
+        case ["chassis", "restart_cause"]:
+            return f"System restart cause: {machine.restart_cause}\n"
         case ["power", "status"]:
             # It is seen off once, as a real node is for a few seconds.
             is_off, machine.seems_off = machine.seems_off, False

@@ -155,6 +155,10 @@ class Machine:
     can_reset: bool = True
     reboot_hangs: bool = False
     seems_off: bool = False
+    # What the BMC gives as the cause of the latest restart, in ipmitool's words.
+    restart_cause: str = "unknown"
+    # GPUs that did not come up at boot, so that nothing on the node knows of them.
+    absent: list[Gpu] = field(default_factory=list)
     # Something in the kernel has the driver open.
     driver_is_pinned: bool = False
     # Counts the restarts, so that the first login after each is refused.
@@ -179,7 +183,8 @@ class Machine:
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Machine:
         gpus, processes = ([Gpu(**gpu) for gpu in data["gpus"]], [Process(**item) for item in data["processes"]])
-        machine = cls(**{**data, "gpus": gpus, "processes": processes})
+        absent = [Gpu(**gpu) for gpu in data.get("absent", ())]
+        machine = cls(**{**data, "gpus": gpus, "absent": absent, "processes": processes})
         if machine.drain_reason is not None:
             machine.end_jobs(time.time() - machine.drained_at)
         for gpu in gpus:
@@ -233,6 +238,8 @@ class Machine:
             return
         self.boot_id, self.booted_at, self.boots = _NEW_UUID.read_text().strip(), time.time(), self.boots + 1
         self.kernel_log, self.overwritten, self.modules = [], 0, list(MODULES)
+        self.gpus, self.absent = sorted((*self.gpus, *self.absent), key=lambda gpu: gpu.pci), []
+        self.restart_cause = "chassis power control command" if cold else "soft reset"
         self.reachable, self.driver_hangs, self.driver_is_pinned, self.switch_failed = True, False, False, False
         self.services = {unit: "inactive" if state == "inactive" else "active" for unit, state in self.services.items()}
         for gpu in self.gpus:
@@ -267,4 +274,4 @@ class Machine:
     def healthy(self) -> bool:
         sick = any(gpu.is_sick for gpu in self.gpus) or "DOWN" in self.infiniband.values()
         driver_works = not self.driver_hangs and self.driver_loaded == self.driver_on_disk
-        return self.reachable and driver_works and self.fabric_is_up and not (sick or self.switch_failed)
+        return self.reachable and driver_works and self.fabric_is_up and not (sick or self.absent or self.switch_failed)

@@ -20,6 +20,8 @@ def systemctl(machine: Machine, arguments: list[str]) -> str:
             f"ActiveState={machine.services.get(unit, 'inactive')}\n"
             for unit in units
         )
+    if verb == "is-system-running":
+        return "running\n"
     if verb not in ("start", "stop", "restart", "is-enabled"):
         raise Refusal(1, f"Unknown command verb {verb}.")
     for unit in units:
