@@ -79,6 +79,8 @@ class Pool:
             raise Stop(
                 Reason.FOREIGN_FENCE, f"{self.node} is {condition(state)}. Only a node in service can be parked."
             )
+        if state.unfenceable:
+            raise Stop(Reason.BAD_SETTING, state.unfenceable)
         self._require_fit(inventory_name, state)
         if self._acts():
             # The tag first: a spare's fence without it would belong to no pool.
@@ -124,6 +126,10 @@ class Pool:
         state = nodes[name]
         if not _is_free(state):
             return condition(state)
+        # It would take none of the held node's work.
+        extra = [it for it in state.restrictions if it not in nodes[self.node].restrictions]
+        if extra:
+            return f"parked, but has {', '.join(extra)}"
         rivals = _rivals(name, self.node, nodes)
         return f"being claimed for {rivals[0]}" if rivals else self._look(state.tag.host).objection(state)
 
@@ -174,7 +180,13 @@ class Pool:
         parked = scheduler.read()
         if not (is_parked(parked) and _is_available(parked)):
             return condition(parked)
-        scheduler.release()
+        try:
+            scheduler.release()
+        except Stop as stop:
+            if stop.reason not in (Reason.FOREIGN_FENCE, Reason.FENCE_LIFTED):
+                raise
+            state = scheduler.read()
+            return condition(state) if state.fenced else ""
         state = host.poll(scheduler.read, lambda it: it.responding, self.timeout, longest_pause=1)
         if state.responding and not state.fenced:
             return ""

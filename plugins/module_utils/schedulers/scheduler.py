@@ -36,6 +36,10 @@ class Job(Record):
     key: str = ""
     # It has been told to end, and has not gone yet.
     is_ending: bool = False
+    # Other names that those cgroups may have: Slurm's SLUID, and the numbers of a heterogeneous job's other components.
+    other_keys: List[str] = field(default_factory=list)
+    # The whole GPUs that it has on this node, where a job can span nodes.
+    gpus_here: Optional[int] = None
 
     # Why nothing would start it again if it were moved, as in "Slurm cannot requeue it". Empty if something would.
     why_lost: str = ""
@@ -50,12 +54,13 @@ class Job(Record):
 
     def uses(self, keys: Sequence[str], gpus_on_node: int) -> bool:
         """It is among those that have a certain GPU open, or it has been given every GPU of the node."""
-        return self.is_among(keys) or 0 < gpus_on_node <= (self.gpus or 0) // self.nodes
+        here = self.gpus if self.gpus_here is None and self.nodes == 1 else self.gpus_here
+        return self.is_among(keys) or 0 < gpus_on_node <= (here or 0)
 
     @property
     def keys(self) -> list[str]:
         """Everything that its processes' cgroups may call it."""
-        return [self.key] if self.key else []
+        return [self.key, *self.other_keys] if self.key else []
 
     def is_among(self, keys: Sequence[str]) -> bool:
         return any(key in keys for key in self.keys)
@@ -95,6 +100,10 @@ class NodeState(Record):
     gpus: int = 0
     # What will still keep some work off it after a release, such as another's taint.
     restrictions: List[str] = field(default_factory=list)
+    # What a run that died has left, and still keeps work off the node although the fence has been lifted.
+    leftover: str = ""
+    # Why a fence would not last there, and what to change. The node is then not fenced.
+    unfenceable: str = ""
 
 
 class Scheduler(Protocol):
