@@ -77,6 +77,12 @@ class Memory(Record):
     # By UUID.
     histories: Dict[str, History] = field(default_factory=dict)
     caps: Dict[str, Cap] = field(default_factory=dict)
+    # The whole GPUs in the scheduler's record, which the node cannot read for itself. 0 where that does not say.
+    scheduler_gpus: int = 0
+
+    def expect(self, scheduler_gpus: int | None) -> None:
+        if scheduler_gpus is not None:
+            self.scheduler_gpus = scheduler_gpus
 
     def known(self, pci: str | None) -> KnownGpu | None:
         return next((gpu for gpu in self.healthy if gpu.pci == pci), None)

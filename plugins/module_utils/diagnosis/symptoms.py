@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Iterator
 
 from ..evidence.snapshot import FABRIC_MANAGER, Snapshot
+from . import gpu_count
 from .finding import Confidence, Finding, Verdict
 from .memory import Memory
 from .rules.named import fire
@@ -16,7 +17,8 @@ def find(snapshot: Snapshot, memory: Memory, expected_gpus: int) -> Iterator[Fin
     yield from _driver(snapshot)
     yield from _sources(snapshot)
     if "NVML" not in snapshot.unread and not snapshot.is_saved:
-        yield from missing_gpus(snapshot, memory, expected_gpus)
+        missing = list(missing_gpus(snapshot, memory, expected_gpus))
+        yield from missing or gpu_count.doubts(snapshot, memory, expected_gpus)
     if snapshot.switches and FABRIC_MANAGER in snapshot.services and not snapshot.fabric_manager_runs:
         state = snapshot.services[FABRIC_MANAGER]
         starting = replace(could_not_check("Fabric Manager is still starting"), check="fabric_manager")
@@ -29,11 +31,11 @@ def find(snapshot: Snapshot, memory: Memory, expected_gpus: int) -> Iterator[Fin
 
 
 def missing_gpus(snapshot: Snapshot, memory: Memory, expected_gpus: int) -> Iterator[Finding]:
-    """Against the bus, and against the inventory's count or else the remembered healthy node."""
+    """Against the bus, and against the inventory's count or else the most that anything else expects."""
     seen = {gpu.pci for gpu in snapshot.gpus}
     on_bus = {device.pci for device in snapshot.bus if device.driver and not device.is_switch}
     missing = on_bus - seen
-    expected = max(expected_gpus or len(memory.healthy), len(seen) + snapshot.unnamed_gpus)
+    expected = max(expected_gpus or gpu_count.expected(snapshot, memory), len(seen) + snapshot.unnamed_gpus)
     # Only on a shortfall: new firmware can renumber the bus without losing a GPU.
     gone = {gpu.pci for gpu in memory.healthy} - seen
     if len(gone) <= expected - len(seen):
