@@ -79,6 +79,7 @@ def evidence_of(run: Run) -> list[str]:
     findings = run.diagnosis.findings if run.diagnosis else []
     lines = [
         *["the node does not answer"] * run.node_is_down,
+        *run.liveness,
         *(finding.message for finding in findings[:_EVIDENCE_SHOWN]),
         *(line for finding in findings[:1] for line in finding.evidence[:_EVIDENCE_SHOWN]),
         *(f"{name} has failed already" for name in run.failed),

@@ -30,10 +30,10 @@ def for_fault(incident: Incident, latest: Attempt, diagnosis: Diagnosis) -> str 
 
 
 def for_silence(incident: Incident) -> str | None:
-    """A node that is wanted out may be off because someone has their hands in it."""
+    """A node that is wanted out may be off because someone has their hands in it, so it is only fenced."""
     is_spent = any(it.tried == Runbook.POWER_CYCLE and it.reason is Reason.BOOT_TIMED_OUT for it in incident.repairs)
     is_wanted_out = any(signal.runbook in (Runbook.QUARANTINE, Runbook.RMA) for signal in incident.signals)
-    return None if is_spent or is_wanted_out else Runbook.POWER_CYCLE
+    return None if is_spent else Runbook.QUARANTINE if is_wanted_out else Runbook.POWER_CYCLE
 
 
 def is_only_for_silence(incident: Incident, runbook: str) -> bool:

@@ -30,6 +30,7 @@ from .incident import OUT_OF_TOUCH, Attempt, Incident
 from .outcomes import outcome_of
 
 _HEARTBEAT_SECONDS = 1
+_GPUS_REPORTED = 16
 
 
 class Watcher:
@@ -121,6 +122,9 @@ class Execution(Follower):
 
     def _play(self, drain_wait: int | None) -> Play:
         grant, playbook = self.attempt.grant, self.attempt.runbook
+        signals = self.incident.newest_signals(self.attempt.signals_seen)
+        # A signal names a GPU only by UUID, PCI address or index.
+        reported = " ".join(sorted({signal.gpu for signal in signals if signal.gpu})[:_GPUS_REPORTED])
         variables: dict[str, bool | int | str] = {
             "runbook_incident": self.incident.name,
             # The claim makes this the incident's only run, whatever an earlier one has left on the node.
@@ -133,6 +137,7 @@ class Execution(Follower):
             **({} if grant.jobs is None else {"runbook_approved_jobs": " ".join(grant.jobs) or "none"}),
             **({"runbook_restart_hung_jobs": True} if grant.restarts_jobs else {}),
             **({"runbook_drain_wait": drain_wait} if drain_wait else {}),
+            **({"runbook_reported_gpus": reported} if reported and self.attempt.is_look else {}),
             # A site's inventory must not turn an alert into a forced repair.
             "runbook_force": False,
             "runbook_take_over": False,

@@ -48,6 +48,7 @@ class Permission:
             return self.mode(node, name) is not Mode.OBSERVE and (says_yes or name in approved or needs_nobody(name))
 
         judged = [it.reason for it in incident.repairs if it.reason and not reconciler.goes_on(it)]
+        judged = [reason for reason in judged if reason is not Reason.ACT_UNPROVEN]
         when_down = says_yes or judged[-1:] == [Reason.BOOT_TIMED_OUT] or Runbook.POWER_CYCLE in approved
         shown = [job for it in incident.approvals if it.stands(now) for job in it.jobs]
         return Grant(

@@ -74,7 +74,7 @@ def only_releases(incident: Incident, runbook: str) -> bool:
 def _go_on(incident: Incident, last: Attempt) -> Start:
     """A request that has come since is heeded first."""
     requests = {signal.runbook for signal in incident.signals[last.signals_seen :]}
-    if Runbook.QUARANTINE in requests or _are_looks(requests):
+    if Runbook.QUARANTINE in requests or _are_looks(requests) or last.reason is Reason.SSH_DOWN:
         return Start(Runbook.INVESTIGATE)
     return Start(last.runbook)
 
@@ -162,6 +162,10 @@ def _next_rung(incident: Incident, repair: Attempt, status: Status) -> str | Non
     diagnosis = repair.run.remaining or repair.run.diagnosis
     if repair.reason is Reason.BOOT_TIMED_OUT:
         return choice.for_silence(incident)
+    if repair.reason is Reason.ACT_UNPROVEN:
+        # The ledger counts a node's tries, but a dead node's is out of reach.
+        is_first = sum(it.reason is Reason.ACT_UNPROVEN for it in incident.repairs) == 1
+        return choice.for_silence(incident) if repair.run.node_is_down and is_first else None
     if not diagnosis or not diagnosis.faults or repair.runbook in (Runbook.QUARANTINE, Runbook.RMA):
         return None
     if status.climbs or repair.reason is Reason.OTHER_FAULT:

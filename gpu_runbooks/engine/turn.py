@@ -58,6 +58,8 @@ class Turn:
         step = ending or self._after_the_outage(step) or self._consent(step)
         if isinstance(step, Start):
             return self._start(step.runbook)
+        if step.reason == Reason.SSH_DOWN.value:
+            settling.withdraw_request(self.books, self.incident)
         if step.state is State.WAITING and self.incident.attempts[-1].is_look and self.incident.ended_at:
             self._stay_held(step.reason)
         else:

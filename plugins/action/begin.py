@@ -12,7 +12,7 @@ from ansible.module_utils.common.validation import check_type_bool, check_type_i
 from ..module_utils.base.outcome import Reason, Stop
 from ..module_utils.base.settings import Settings
 from ..module_utils.diagnosis.finding import MAINTAIN, QUARANTINE, RESTARTS, TESTS
-from ..module_utils.repair import guards
+from ..module_utils.repair import guards, liveness
 from ..module_utils.repair.run import FACT, Run
 from ..module_utils.step import given
 from .step import ActionModule as StepAction
@@ -20,11 +20,6 @@ from .step import controller
 
 # Only a node that is alive can say these.
 _REFUSED_LOGIN = re.compile(r"permission denied|host key|authentication|password|could not resolve", re.IGNORECASE)
-# Any other failure may be the controller's own, such as a full disk, and says nothing about the node.
-_SILENCE = re.compile(
-    r"timed out|not responding|no route to host|host is down|connection (refused|reset|closed)|closed by remote host",
-    re.IGNORECASE,
-)
 # In seconds. On a busy controller Ansible sometimes reports a broken pipe in place of what ssh said.
 _SECOND_CHANCE = 5
 
@@ -39,7 +34,7 @@ class ActionModule(StepAction):
             guards.blast_radius(len(nodes), check_type_int(arguments.get("max_nodes", 1)))
         self._require_hooks(arguments.get("hooks") or {})
         arguments["controller"] = controller()
-        if run.runbook not in RESTARTS and not (run.runbook == QUARANTINE and run.force):
+        if run.runbook not in (*RESTARTS, QUARANTINE):
             return super()._step(arguments, variables)
         failures: list[Stop] = []
         for seconds in (float(arguments.get("down_after", 60)), _SECOND_CHANCE):
@@ -49,7 +44,7 @@ class ActionModule(StepAction):
                 if answer.reason is not Reason.UNREACHABLE or _REFUSED_LOGIN.search(answer.message):
                     raise answer
                 failures.append(answer)
-            if any(_SILENCE.search(failure.message) for failure in failures):
+            if any(liveness.is_silence(failure.message) for failure in failures):
                 return _begin_without_the_node(run, given(arguments.get("settings")))
         raise failures[-1]
 

@@ -7,6 +7,8 @@ from typing import Any
 
 from ..module_utils.base.outcome import Reason, Stop
 from ..module_utils.base.settings import Settings
+from ..module_utils.diagnosis.finding import POWER_CYCLE
+from ..module_utils.repair.run import Run
 from .step import ActionModule as StepAction
 from .step import controller
 
@@ -28,4 +30,8 @@ class ActionModule(StepAction):
                 return answer
             else:
                 state = "is still in its old boot"
+        run = Run.from_dict(arguments["run"])
+        if (run.resumed_runbook or run.runbook) == POWER_CYCLE and not (run.acts or run.has_cut_power):
+            said = f"After {seconds:g} s the node {state}, and nothing shows that its power was ever cut."
+            raise Stop(Reason.ACT_UNPROVEN, f"{said} Run power_cycle again.")
         raise Stop(Reason.BOOT_TIMED_OUT, f"After {seconds:g} s the node {state}. It needs a power cycle, or a person.")

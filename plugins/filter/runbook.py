@@ -7,13 +7,13 @@ import secrets
 from typing import Any, Callable, Mapping, Sequence
 
 from ..module_utils.acts import fitness
-from ..module_utils.base.outcome import Stop
+from ..module_utils.base.outcome import Reason, Stop
 from ..module_utils.base.settings import Settings
 from ..module_utils.diagnosis import ladder
 from ..module_utils.diagnosis.finding import is_sites
 from ..module_utils.evidence.snapshot import Snapshot
 from ..module_utils.repair import checkup as judging
-from ..module_utils.repair import conclusion
+from ..module_utils.repair import conclusion, liveness
 from ..module_utils.repair.run import Outcome, Run
 
 
@@ -64,10 +64,16 @@ def checkup(
     return [check.to_dict() for check in judging.checks(ping, look, scheduler, bmc)]
 
 
+def is_silence(failure: Mapping[str, Any]) -> bool:
+    return failure.get("stop_reason") == Reason.UNREACHABLE.value and liveness.is_silence(failure["msg"])
+
+
 class FilterModule:
     def filters(self) -> dict[str, Callable[..., Any]]:
         return {
             "checkup": checkup,
+            "is_silence": is_silence,
+            "neighbours": liveness.neighbours,
             "new_run": new_run,
             "next_rung": next_rung,
             "outcome": outcome,

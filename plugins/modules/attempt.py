@@ -16,6 +16,11 @@ options:
       issued: No user holds a GPU, the evidence is saved, and the act begins.
       done: The act has ended, and what was stopped for it is restored.
       visited: A technician has been there. Every open fault is taken for mended, until validation says otherwise.
+      booted: The node is in a new boot. That counts as the power cycle of a killed run, unless it has another cause.
+  other_cause:
+    description: For O(state=booted), what the BMC gives as the cause of the boot, if that is not a power command.
+    type: str
+    default: ''
   summary:
     description: What was done, for the account.
     type: str
@@ -45,6 +50,7 @@ from typing import Any, Mapping
 
 from ..module_utils.acts import elsewhere
 from ..module_utils.base.settings import Settings
+from ..module_utils.repair import interrupted
 from ..module_utils.repair.run import Run
 from ..module_utils.step import Module
 
@@ -60,6 +66,8 @@ def act(run: Run, settings: Settings, parameters: Mapping[str, Any], check_mode:
         go_on = elsewhere.issue(run, settings)
     elif parameters["state"] == "done":
         elsewhere.complete(run, settings, parameters["summary"])
+    elif parameters["state"] == "booted":
+        interrupted.explain_boot(run, parameters["other_cause"], settings)
     else:
         elsewhere.accept_visit(run, settings)
     return {"changed": False, "go_on": go_on}
@@ -68,7 +76,8 @@ def act(run: Run, settings: Settings, parameters: Mapping[str, Any], check_mode:
 STEP = Module(
     "act",
     act,
-    state={"type": "str", "required": True, "choices": ["unhindered", "issued", "done", "visited"]},
+    state={"type": "str", "required": True, "choices": ["unhindered", "issued", "done", "visited", "booted"]},
+    other_cause={"type": "str", "default": ""},
     summary={"type": "str", "default": "acted"},
 )
 

@@ -24,7 +24,7 @@ options:
     type: bool
     default: false
   down_after:
-    description: For a restart or a forced quarantine, the seconds of silence after which the node counts as down.
+    description: For a restart or a quarantine, the seconds of silence after which the node counts as down.
     type: float
     default: 60
   max_nodes:

@@ -19,6 +19,7 @@ options:
     required: true
     choices:
       checked: The BMC answers, and nothing says that it is another node's.
+      explained: As V(checked), and the BMC is asked what last restarted the node.
       cycled: As V(checked), and the power has been off and is on.
   uuid:
     description: The node's system UUID, if known.
@@ -75,6 +76,14 @@ RETURN = r"""
 summary:
   description: What was found or done.
   returned: success
+  type: str
+is_on:
+  description: Whether the power is on.
+  returned: unless the power was cycled
+  type: bool
+other_cause:
+  description: What last restarted the node, if the BMC knows that it was not one of its own power commands.
+  returned: for O(state=explained)
   type: str
 """
 

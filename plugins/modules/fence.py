@@ -20,6 +20,7 @@ options:
       quarantined: As V(fenced), with a mark that repairs leave alone.
       borrowed: As V(fenced), but only for an idle node. The fence is lifted again if work has slipped in.
       restarting: As V(reserved), with a mark that says that the node is about to go down.
+      power_cut: The mark says that the BMC has accepted the power cycle, so that no later run repeats it.
       drained: One round of the drain. Call it again while the run's C(drain_started_at) is set.
       reserved: The fence is still ours and no work is left. None starts, even if someone lifts the fence.
       unreserved: That reservation has ended, unless the act may still go on. V(released) ends it too.

@@ -14,6 +14,10 @@ options:
   dead_run:
     description: A run whose lease may be ignored. Set by the controller once it has seen that run's process gone.
     type: str
+  reported_gpus:
+    description: The GPUs that alerts name, with spaces between. A node that lacks one is not called healthy.
+    type: str
+    default: ''
 """
 
 EXAMPLES = r"""
@@ -51,11 +55,13 @@ from ..module_utils.step import Module
 
 
 def look(run: Run, settings: Settings, parameters: Mapping[str, Any], check_mode: bool) -> dict[str, Any]:
-    snapshot = inspection.investigate(run, settings, parameters["dead_run"], check_mode)
+    snapshot = inspection.investigate(
+        run, settings, parameters["dead_run"], check_mode, parameters["reported_gpus"].split()
+    )
     return {"changed": False, "snapshot": snapshot.to_dict(), "diagnosis": run.to_dict()["diagnosis"]}
 
 
-STEP = Module("investigate", look, dead_run={"type": "str"})
+STEP = Module("investigate", look, dead_run={"type": "str"}, reported_gpus={"type": "str", "default": ""})
 
 
 def main() -> None:

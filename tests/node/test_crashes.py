@@ -1,20 +1,27 @@
-"""A run is killed at each of its commands. The next must finish the job and repeat no action."""
+"""A run is killed at a command. The next must finish the job on the same rung, and repeat no act that was made."""
 
+import contextlib
 import errno
 import os
 import signal
 
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.acts import reset
+from ansible_collections.gpu.runbooks.plugins.module_utils.acts import elsewhere, reset, restart
 from ansible_collections.gpu.runbooks.plugins.module_utils.base import host
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
-from ansible_collections.gpu.runbooks.plugins.module_utils.repair import ledger, lifecycle, validation
+from ansible_collections.gpu.runbooks.plugins.module_utils.repair import (
+    interrupted,
+    lease,
+    ledger,
+    lifecycle,
+    validation,
+)
 from tests.support.node import stops
 
 
-def killed_at(node, command, after):
-    run = node.fenced()
+def killed_at(node, command, after, runbook="gpu_reset", **request):
+    run = node.fenced(node.new_run("7", runbook=runbook), **request)
     child = os.fork()
     if child == 0:
         real = host.run
@@ -26,7 +33,7 @@ def killed_at(node, command, after):
 
         host.run = run_or_die
         try:
-            node.reset(run)
+            node.act(run)
         finally:
             os._exit(0)
     assert os.waitpid(child, 0)[1] == signal.SIGKILL
@@ -56,13 +63,113 @@ def test_the_next_run_restores_and_finishes(node, command, after, reason):
     assert (ledger.load().debts, ledger.load().repair, ledger.load().lease) == ([], None, None)
 
 
-def test_an_issued_reset_is_not_issued_again_even_if_it_never_ran(node):
-    node.inject("xid119")
+@pytest.mark.parametrize(
+    ("fault", "runbook", "command", "action"),
+    [
+        ("xid119", "gpu_reset", "--gpu-reset", "reset"),
+        ("sxid_fatal", "gpu_reset", "--gpu-reset", "reset"),
+        ("remap_pending", "page_retirement", "--gpu-reset", "reset"),
+        ("driver_mismatch", "driver_reload", "rmmod nvidia_uvm", "reload"),
+        ("xid79", "drain_and_reboot", "shutdown", "reboot"),
+    ],
+)
+def test_an_act_that_was_issued_and_never_made_keeps_its_rung(node, fault, runbook, command, action):
+    node.inject(fault)
     before = node.as_found()
+    dead = killed_at(node, command, after=False, runbook=runbook)
+    assert node.repair(runbook=runbook, dead_run=dead.id) is Reason.REPAIRED, node.message
+    assert (node.truth["actions"], node.truth["healthy"], node.as_found()) == ([action], True, before)
+
+
+@pytest.mark.parametrize(
+    ("fault", "runbook", "command"),
+    [
+        ("remap_pending", "page_retirement", "--gpu-reset"),
+        ("driver_mismatch", "driver_reload", "modprobe nvidia"),
+        ("xid79", "drain_and_reboot", "shutdown"),
+    ],
+)
+def test_an_act_whose_effect_shows_is_not_made_again(node, fault, runbook, command):
+    node.inject(fault)
+    dead = killed_at(node, command, after=True, runbook=runbook)
+    assert (node.repair(runbook=runbook, dead_run=dead.id), len(node.truth["actions"])) == (Reason.VALIDATED, 1)
+
+
+def test_an_act_is_tried_once_more_and_then_left_to_a_person_on_the_same_rung(node):
+    node.inject("xid119")
     dead = killed_at(node, "--gpu-reset", after=False)
-    assert node.repair(force=True, dead_run=dead.id) is Reason.FAULT_PERSISTS
-    assert (node.truth["in_service"], node.truth["actions"]) == (False, [])
-    assert node.as_found() == before
+    dead = killed_at(node, "--gpu-reset", after=False, dead_run=dead.id)
+    assert (node.repair("7", dead_run=dead.id), node.truth["in_service"]) == (Reason.ACT_UNPROVEN, False)
+    node.look()
+    assert node.last_run.next_runbook == "gpu_reset"
+    assert (node.repair(), node.truth["actions"]) == (Reason.REPAIRED, ["reset"])
+
+
+def test_a_reboot_whose_step_dies_before_the_command_is_not_waited_for(node):
+    node.inject("xid79")
+    run = killed_at(node, "shutdown", after=False, runbook="drain_and_reboot")
+    with stops(Reason.UNREACHABLE, "before the restart was issued"):
+        node.await_boot(run)
+
+
+@pytest.mark.parametrize("sign", ["systemd is stopping", "the command is running"])
+def test_a_reboot_that_may_be_under_way_is_not_issued_again(node, monkeypatch, sign):
+    node.inject("xid79")
+    dead = killed_at(node, "shutdown", after=False, runbook="drain_and_reboot")
+    with contextlib.ExitStack() as stack:
+        if sign == "the command is running":
+            stack.enter_context(lease.restart_lock())
+        else:
+            with node.change() as machine:
+                machine.refusals["systemctl is-system-running"] = (1, "stopping")
+        assert node.repair(runbook="drain_and_reboot", dead_run=dead.id) is Reason.BOOT_TIMED_OUT
+    assert node.truth["actions"] == []
+
+
+def about_to_lose_power(node):
+    node.inject("incurable")
+    run = node.fenced(node.new_run(runbook="power_cycle"))
+    restart.prepare(run, node.settings)
+    restart.issue(run, node.settings, by_bmc=True)
+    return run
+
+
+def test_a_board_is_not_sent_back_for_a_power_cycle_that_never_reached_the_bmc(node):
+    dead = about_to_lose_power(node)
+    assert node.repair(runbook="power_cycle", dead_run=dead.id) is Reason.FAULT_PERSISTS
+    assert node.truth["actions"] == ["power_cycle"]
+
+
+def test_a_power_cycle_that_left_the_node_in_its_boot_has_not_failed(node):
+    lifecycle.finish(about_to_lose_power(node), Reason.BOOT_TIMED_OUT, node.settings)
+    node.look()
+    assert node.last_run.failed == []
+
+
+@pytest.mark.parametrize(("cause", "age", "counts"), [("", 0, True), ("watchdog expired", 0, False), ("", 7200, False)])
+def test_a_boot_with_another_cause_is_not_a_killed_runs_power_cycle(node, cause, age, counts):
+    dead = about_to_lose_power(node)
+    with node.change() as machine, ledger.update() as book:
+        machine.boot(cold=False)
+        book.attempts[-1].started_at -= age
+    run = node.fenced(node.new_run(runbook="power_cycle"), dead_run=dead.id)
+    node.await_boot(run)
+    interrupted.explain_boot(run, cause, node.settings)
+    with stops(Reason.FAULT_PERSISTS if counts else Reason.OTHER_FAULT):
+        validation.validate(run, node.settings)
+    lifecycle.finish(run, Reason.OTHER_FAULT, node.settings)
+    node.look()
+    assert (node.last_run.next_runbook == "rma") is counts
+
+
+def test_a_sites_role_that_was_cut_short_is_neither_run_again_nor_followed_by_a_reboot(node):
+    node.inject("xid119")
+    dead = node.fenced(node.new_run(runbook="site_mps"))
+    assert elsewhere.issue(dead, node.settings)
+    assert node.repair(runbook="site_mps", dead_run=dead.id) is Reason.ACT_UNPROVEN
+    assert node.repair(runbook="site_mps") is Reason.ACT_UNPROVEN
+    node.look()
+    assert (node.last_run.failed, node.truth["actions"]) == ([], [])
 
 
 def test_a_run_killed_before_its_release_is_released_by_the_next(node):

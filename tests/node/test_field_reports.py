@@ -6,7 +6,6 @@ from dataclasses import replace
 import pytest
 
 from ansible_collections.gpu.runbooks.plugins.action.step import ActionModule
-from ansible_collections.gpu.runbooks.plugins.module_utils.acts import restart
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason, Stop
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.process import ProcessId
 from ansible_collections.gpu.runbooks.plugins.module_utils.repair import conclusion, ledger
@@ -69,10 +68,9 @@ def test_a_repair_that_failed_by_hand_is_not_tried_again_by_the_runner(node, ale
     assert (alert(), node.truth["actions"]) == (("recovered", [POWER_CYCLE]), ["reboot", "power_cycle"])
 
 
-def test_a_reboot_that_never_happens_is_an_ending_and_gives_the_lease_back(node, monkeypatch):
+def test_a_reboot_that_never_happens_is_an_ending_and_gives_the_lease_back(node):
     node.inject("xid79")
-    issue = restart.issue
-    monkeypatch.setattr(restart, "issue", lambda run, settings, by_bmc: issue(run, settings, by_bmc=True))
+    node.settings.reboot_command = ["logger"]
     assert (node.repair(runbook=REBOOT), node.outcome.held) == (Reason.BOOT_TIMED_OUT, True)
     assert (ledger.load().lease, ledger.load().unjudged) == (None, None)
     node.look()

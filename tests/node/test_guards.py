@@ -132,16 +132,6 @@ def test_the_controller_is_refused_unless_allowed(node):
     assert node.repair(controller=controller, allow_controller=True) is Reason.REPAIRED
 
 
-@pytest.mark.parametrize("text", ["", "[]", '{"format": 1, "epoch": null}', '{"format": 1, "lea', '{"format": 2}'])
-def test_a_ledger_that_cannot_be_trusted_is_neither_used_nor_overwritten(node, text):
-    node.inject("xid119")
-    ledger.file("").mkdir(parents=True)
-    ledger.file("ledger.json").write_text(text)
-    with stops(Reason.LEDGER_UNUSABLE, "ledger.json"):
-        node.begin()
-    assert ledger.file("ledger.json").read_text() == text
-
-
 def test_a_ledger_of_format_1_opens_whole(node):
     stored = (ROOT / "tests/data/ledger-1.json").read_text()
     ledger.file("").mkdir(parents=True)

@@ -1,10 +1,16 @@
 """What the ledger takes in, from whom, and that it lasts."""
 
+import errno
 import fcntl
 import os
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import pytest
+
+from ansible_collections.gpu.runbooks.plugins.module_utils.acts import reset
+from ansible_collections.gpu.runbooks.plugins.module_utils.base import host
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.process import ProcessId
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.finding import Diagnosis
@@ -95,4 +101,69 @@ def test_no_repair_begins_if_its_evidence_cannot_be_kept(node):
     node.inject("xid119")
     ledger.file("").mkdir(parents=True)
     ledger.file("evidence").touch()
-    assert (node.repair(), node.truth["in_service"]) == (Reason.LEDGER_UNUSABLE, True)
+    assert (node.repair(), node.truth["actions"]) == (Reason.LEDGER_UNUSABLE, [])
+
+
+BROKEN = ["[]", '{"format": 1, "epoch": null}', '{"format": 1, "lea', '{"format": 2}']
+
+
+def write_ledger(text):
+    ledger.file("").mkdir(parents=True, exist_ok=True)
+    ledger.file("ledger.json").write_text(text)
+
+
+@pytest.mark.parametrize("text", ["", "\n", "\0" * 4096], ids=["empty", "blank", "zeros"])
+def test_a_ledger_with_nothing_in_it_keeps_no_repair_back(node, text):
+    node.inject("xid79")
+    write_ledger(text)
+    assert (node.repair(runbook="drain_and_reboot"), node.truth["actions"]) == (Reason.REPAIRED, ["reboot"])
+
+
+@pytest.mark.parametrize("text", BROKEN)
+def test_a_faulty_node_is_fenced_although_its_ledger_can_be_neither_used_nor_overwritten(node, text):
+    node.inject("xid79")
+    write_ledger(text)
+    assert node.look().runbook == "drain_and_reboot"
+    assert (node.repair(runbook="drain_and_reboot"), "ledger.json" in node.message) == (Reason.LEDGER_UNUSABLE, True)
+    assert (node.truth["in_service"], node.truth["actions"]) == (False, [])
+    assert ledger.file("ledger.json").read_text() == text
+
+
+def test_a_faulty_node_whose_disk_is_full_is_fenced(node, monkeypatch):
+    def no_room(file, text):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    node.inject("xid119")
+    monkeypatch.setattr(host, "write_durably", no_room)
+    assert (node.repair(), node.truth["in_service"], node.truth["actions"]) == (Reason.LEDGER_UNUSABLE, False, [])
+
+
+def test_with_a_broken_ledger_a_well_node_is_not_called_healthy_and_is_fenced_only_on_an_order(node):
+    write_ledger(BROKEN[0])
+    with stops(Reason.LEDGER_UNUSABLE):
+        node.look()
+    for run in (node.new_run(force=True), node.new_run(runbook="quarantine")):
+        with stops(Reason.LEDGER_UNUSABLE):
+            node.begin(run)
+    node.fence(node.begin(node.new_run(force=True, runbook="quarantine"))).put_up("quarantined")
+    assert not node.truth["in_service"]
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+@pytest.mark.parametrize("lose", [lambda: shutil.rmtree(ledger.file("")), lambda: write_ledger("")])
+def test_a_ledger_that_is_lost_during_a_repair_leaves_nothing_stopped(node, lose, is_killed):
+    node.inject("xid119", "mig")
+    before, run = node.as_found(), node.fenced()
+    plan = reset.prepare(run, node.settings)
+    lose()
+    if not is_killed:
+        reset.perform(run, plan, node.settings)
+    assert node.repair(dead_run=run.id).status.succeeded, node.message
+    assert (node.as_found(), node.truth["actions"], node.truth["in_service"]) == (before, ["reset"], True)
+
+
+def test_a_ledger_that_is_moved_away_between_repairs_is_forgotten(node):
+    node.inject("xid119")
+    node.repair()
+    ledger.file("ledger.json").unlink()
+    assert ledger.load() == ledger.Ledger()

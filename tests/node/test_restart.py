@@ -42,8 +42,9 @@ def prepared(node):
 
 
 def issued(node):
-    run = prepared(node)
-    restart.issue(run, node.settings, by_bmc=True)
+    """By a command that returns, and has yet to take effect."""
+    run, node.settings.reboot_command = prepared(node), ["logger"]
+    restart.issue(run, node.settings, by_bmc=False)
     return run
 
 

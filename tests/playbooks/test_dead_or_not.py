@@ -1,10 +1,16 @@
 """Not every failure of SSH is the node's."""
 
+import time
+
 import pytest
 
-from tests.support.commands import machine, playbook, set_variables
+from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.marker import Marker
+from gpu_runbooks.lab.fleet import Lab, Scheduler
+from gpu_runbooks.lab.standins import disk
+from tests.support.commands import break_node, cli, machine, playbook, set_variables
 
 THOROUGH = pytest.mark.thorough
+PAYLOAD = {"node": "gpu01"}
 
 
 def fail_with(lab, tmp_path, *messages):
@@ -45,6 +51,47 @@ def test_only_a_node_that_is_silent_counts_as_dead(lab, tmp_path, message):
     ],
 )
 def test_a_silent_node_is_power_cycled_even_if_the_first_try_said_nothing(lab, tmp_path, message):
+    break_node(lab, "unreachable")
     fail_with(lab, tmp_path, "", message)
     playbook(lab, "power_cycle")
     assert machine(lab).actions == ["power_cycle"]
+
+
+def run(lab, *options):
+    (incident,) = cli(lab.config, "run", "-", *options, payload=PAYLOAD)[1]["incidents"]
+    return incident
+
+
+def test_a_node_that_only_ssh_cannot_reach_stays_in_service_until_it_can_be_looked_at(lab):
+    break_node(lab, "ssh_down")
+    incident = run(lab, "--yes")
+    assert (incident["state"], incident["reason"], incident["runbooks"]) == ("waiting", "ssh_down", [])
+    assert "the scheduler hears from the node" in incident["message"]
+    assert "gpu02 gets an answer from its SSH server" in incident["message"]
+    assert "waiting (ssh_down)" in playbook(lab, "power_cycle").stdout
+    break_node(lab, "ssh_back")
+    assert (run(lab, "--yes")["state"], machine(lab).commands) == ("no_action", [])
+
+
+def test_with_no_scheduler_a_jump_host_that_is_down_makes_no_node_dead(tmp_path):
+    lab = Lab.create(tmp_path / "lab", 2, scheduler=Scheduler.NONE)
+    for node in lab.names:
+        break_node(lab, "ssh_down", node=node)
+    assert "waiting (ssh_down)" in playbook(lab, "power_cycle").stdout
+    assert machine(lab).actions == []
+
+
+def test_a_dead_node_without_a_bmc_is_fenced(lab):
+    break_node(lab, "unreachable")
+    set_variables(lab, runbook_bmc={})
+    incident = run(lab)
+    assert (incident["state"], incident["reason"]) == ("held", "no_bmc")
+    assert "] held: no_bmc" in machine(lab).drain_reason
+
+
+def test_a_dead_node_whose_power_a_killed_run_never_cut_gets_its_power_cycle(lab):
+    break_node(lab, "unreachable")
+    with disk.change(lab.node("gpu01")) as node:
+        node.drain_reason = str(Marker("7", "dead", "restarting", "power_cycle", down_since=int(time.time())))
+    set_variables(lab, runbook_boot_timeout=3)
+    assert (run(lab, "--yes")["state"], machine(lab).actions) == ("recovered", ["power_cycle"])

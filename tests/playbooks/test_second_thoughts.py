@@ -23,16 +23,22 @@ from tests.support.commands import (
 PAYLOAD = {"node": "gpu01"}
 
 
-def cut_off(lab, is_cut_off=True):
+def hang(lab, hangs=True):
     with disk.change(lab.node("gpu01")) as node:
-        node.is_cut_off = is_cut_off
+        node.reachable = not hangs
 
 
 def test_an_approved_power_cycle_gives_way_to_a_reset_when_the_node_answers_again(lab):
     break_node(lab, "xid119")
-    cut_off(lab)
-    assert (cli(lab.config, "run", "-", payload=PAYLOAD)[0], lab.show()["gpu01"]["in_service"]) == (3, False)
-    cut_off(lab, False)
+    hang(lab)
+    (incident,) = cli(lab.config, "run", "-", payload=PAYLOAD)[1]["incidents"]
+    assert incident["approvals"][0]["evidence"][1:4] == [
+        "the scheduler does not hear from the node",
+        "a BMC that could not be matched to the node says that the power is on",
+        "its neighbour gpu02 gets no answer from it",
+    ]
+    assert machine(lab).drain_reason
+    hang(lab, False)
     status, answer = cli(lab.config, "run", "-", "--yes", payload=PAYLOAD)
     assert (status, machine(lab).actions, lab.show()["gpu01"]["in_service"]) == (0, ["reset"], True), answer
 
@@ -41,11 +47,11 @@ def test_an_approved_power_cycle_gives_way_to_a_reset_when_the_node_answers_agai
 def test_remediate_does_not_power_cycle_a_node_that_has_missed_only_its_look(lab):
     break_node(lab, "xid119")
     set_variables(lab, runbook_down_after=60)
-    cut_off(lab)
+    hang(lab)
     argv = playbook_argv(lab, "remediate", "-e", "runbook_allow_reboot=true")
     with subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as play:
         assert any(b"Choose the rung" in line for line in play.stdout)
-        cut_off(lab, False)
+        hang(lab, False)
         assert b"(wrong_runbook)" in play.stdout.read()
     assert (machine(lab).actions, lab.show()["gpu01"]["in_service"]) == ([], True)
 

@@ -2,7 +2,9 @@
 
 import pytest
 
-from tests.support.commands import break_node, cli
+from gpu_runbooks.lab.fleet import Lab
+from gpu_runbooks.lab.platforms import Platform
+from tests.support.commands import break_node, cli, playbook
 
 ROWS = [
     ([], [], "no_action", True),
@@ -23,6 +25,7 @@ ROWS = [
     (["remap_failure"], [], "held", False),
     (["incurable"], ["reset", "reboot", "power_cycle"], "held", False),
     (["overheat"], ["power_cap"], "mitigated", True),
+    (["gpu_absent"], ["reboot"], "recovered", True),
     (["xid79", "reboot_hangs"], ["reboot", "power_cycle"], "recovered", True),
     (["xid119", "overheat"], ["reset", "power_cap"], "mitigated", True),
     (["unreachable", "admin_drain"], [], "held", False),
@@ -49,3 +52,11 @@ def test_row(lab, faults, actions, state, in_service):
     _, again = cli(lab.config, "run", "-", "--yes", payload={"node": "gpu01"})
     assert (again["incidents"][0]["id"] == 1) is (state == "held")
     assert (lab.show()["gpu01"]["actions"], lab.show()["gpu01"]["in_service"]) == (actions, in_service)
+
+
+def test_a_gpu_that_only_slurms_record_knows_of_is_missed(tmp_path):
+    lab = Lab.create(tmp_path / "lab", 1, Platform.PCIE_A100)
+    break_node(lab, "gpu_absent")
+    assert "the driver sees 7 of 8" in playbook(lab, "drain_and_reboot", "--check").stdout
+    _, answer = cli(lab.config, "run", "-", "--yes", payload={"node": "gpu01"})
+    assert (answer["incidents"][0]["state"], lab.show()["gpu01"]["actions"]) == ("recovered", ["reboot"])

@@ -187,6 +187,8 @@ class Node:
             if run.acts:
                 fitness.require(run, self.snapshot, self.settings)
             self.fence(run).put_up()
+            if run.ledger_error:
+                raise Stop(Reason.LEDGER_UNUSABLE, run.ledger_error)
             self.drain(run)
             if run.acts:
                 self.act(run)
@@ -198,7 +200,8 @@ class Node:
             failure = stop.as_result()
         self.outcome = conclusion.conclude("gpu01", run, failure, "", check_mode=False)
         self.message = self.outcome.message
-        lifecycle.finish(run, self.outcome.reason, self.settings)
+        if run.epoch or not run.ledger_error:
+            lifecycle.finish(run, self.outcome.reason, self.settings)
         return self.outcome.reason
 
     def as_found(self):

@@ -1,11 +1,13 @@
 """The fence's own checks, against a scheduler that can be put in any state. tests/node has it on the lab."""
 
+import contextlib
 import time
 from dataclasses import replace
 
 import pytest
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
+from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.finding import Diagnosis, Finding, Verdict
 from ansible_collections.gpu.runbooks.plugins.module_utils.repair.run import Run
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers import fence_module
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.fence import Fence, Policy
@@ -76,7 +78,7 @@ def to_be(state):
 
 @pytest.mark.parametrize("step", ["query", "fenced", "job_chosen"])
 def test_another_machines_node_is_left_alone(fence, scheduler, step):
-    scheduler.become(names=["gpu07"], work=[JOB])
+    scheduler.become(names=["gpu07"], work=[replace(JOB)])
     with stops(Reason.BAD_SETTING, "this machine is gpu01"):
         to_be(step)(fence)
     assert scheduler.calls == []
@@ -120,7 +122,7 @@ def test_a_later_runs_fence_is_not_marked_as_held(standing, scheduler):
 
 @pytest.mark.parametrize("step", [Fence.release, lambda it: drain(it), lambda it: restart_job(it, "")])
 def test_a_run_past_its_lease_neither_releases_nor_moves_work(standing, scheduler, step):
-    scheduler.become(work=[JOB])
+    scheduler.become(work=[replace(JOB)])
     standing.policy.drain_policy, standing.run.expires_at = "restart", time.time() - 1
     with stops(Reason.LEASE_LOST):
         step(standing)
@@ -128,7 +130,7 @@ def test_a_run_past_its_lease_neither_releases_nor_moves_work(standing, schedule
 
 
 def test_work_that_has_slipped_in_keeps_the_node_from_restarting(standing, scheduler):
-    scheduler.become(work=[JOB])
+    scheduler.become(work=[replace(JOB)])
     with stops(Reason.JOBS_RUNNING):
         to_be("restarting")(standing)
     assert scheduler.calls == []
@@ -148,3 +150,38 @@ def test_a_release_that_does_not_hold_is_a_failure_and_leaves_a_fence(standing, 
     with stops(Reason.RELEASE_FAILED, "After its release"):
         standing.release()
     assert scheduler.state.fenced
+
+
+def test_a_job_that_our_signal_has_ended_is_requeued_even_after_an_undrain(standing, scheduler):
+    def ends_of_it(job, signal):
+        scheduler.become(work=[], fenced=False, reason="")
+        return True
+
+    scheduler.become(work=[replace(JOB)])
+    scheduler.checkpoint, standing.policy.drain_policy = ends_of_it, "restart"
+    with stops(Reason.FENCE_LIFTED):
+        drain(standing)
+    assert scheduler.calls == ["move"]
+
+
+def test_a_job_that_would_come_straight_back_is_named_and_not_moved(standing, scheduler):
+    scheduler.become(work=[replace(JOB, why_pinned="it tolerates the cordon")])
+    standing.policy.drain_policy = "restart"
+    with stops(Reason.JOBS_RUNNING, "job 1: it tolerates the cordon"):
+        drain(standing)
+    assert scheduler.calls == []
+
+
+def test_a_dead_node_that_the_scheduler_hears_from_again_keeps_its_power(standing):
+    standing.run.node_is_down = True
+    with stops(Reason.SSH_DOWN):
+        to_be("restarting")(standing)
+
+
+@pytest.mark.parametrize("rule", ["gpu_count", "xid_119"])
+def test_slurms_own_drain_for_a_missing_gpu_is_adopted_only_for_that_fault(fence, scheduler, rule):
+    scheduler.become(fenced=True, reason="gres/gpu count reported lower than configured (7 < 8)")
+    fence.run.diagnosis = Diagnosis.of([Finding(rule, Verdict.FAULTY, "trouble", rule=rule)])
+    with contextlib.nullcontext() if rule == "gpu_count" else stops(Reason.FOREIGN_FENCE):
+        fence.put_up()
+    assert fence.run.fenced is (rule == "gpu_count")

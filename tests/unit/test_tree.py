@@ -9,7 +9,7 @@ from unittest.mock import patch
 import pytest
 import yaml
 
-from ansible_collections.gpu.runbooks.plugins.action import acceptance, rma_case
+from ansible_collections.gpu.runbooks.plugins.action import acceptance, liveness, rma_case
 from ansible_collections.gpu.runbooks.plugins.doc_fragments.step import ModuleDocFragment
 from ansible_collections.gpu.runbooks.plugins.module_utils import step
 from ansible_collections.gpu.runbooks.plugins.module_utils.acts import power
@@ -88,6 +88,7 @@ def shape(options):
 def test_a_modules_page_matches_its_options(name):
     module = importlib.import_module(f"ansible_collections.gpu.runbooks.plugins.modules.{name}")
     on_the_controller = {"acceptance": acceptance.ARGUMENTS, "bmc": power.ARGUMENTS, "rma_case": rma_case.ARGUMENTS}
+    on_the_controller["liveness"] = liveness.ARGUMENTS
     pages, options = [module.DOCUMENTATION], on_the_controller.get(name)
     if not options:
         with patch.object(step.Module, "serve", autospec=True) as serve:

@@ -1,4 +1,4 @@
-"""The ledger's side of every act: intent, issued, done. So an act is never repeated, and always undone."""
+"""The ledger's side of every act: intent, issued, done. So no proven act is repeated, and each is undone."""
 
 from __future__ import annotations
 

@@ -9,7 +9,7 @@ from ..bmc.client import Access, BmcError, Identity, connect
 from ..step import given
 
 ARGUMENTS = {
-    "state": {"type": "str", "required": True, "choices": ["checked", "cycled"]},
+    "state": {"type": "str", "required": True, "choices": ["checked", "explained", "cycled"]},
     "uuid": {"type": "str"},
     "serial": {"type": "str"},
     "access": {
@@ -33,19 +33,22 @@ def answer(parameters: Mapping[str, Any], check_mode: bool) -> dict[str, Any]:
             advice = "Set its address, username and password in runbook_bmc, or cycle the power by hand."
             raise Stop(Reason.NO_BMC, f"The node needs a power cycle, and no BMC is known. {advice}")
         own = Identity(parameters["uuid"] or None, parameters["serial"] or None)
-        summary = _work(Access.from_dict(access), own, cycles and not check_mode)
+        found = _work(Access.from_dict(access), own, "checked" if cycles and check_mode else parameters["state"])
     except BmcError as error:
         return Stop(Reason.BMC_FAILED, f"{error} Check runbook_bmc.").as_result()
     except Stop as stop:
         return stop.as_result()
-    return {"changed": cycles, "summary": summary}
+    return {"changed": cycles, **found}
 
 
-def _work(access: Access, own: Identity, cycles: bool) -> str:
+def _work(access: Access, own: Identity, state: str) -> dict[str, Any]:
     bmc = connect(access)
     identity, is_on = bmc.identity(), bmc.is_on()
     difference = identity.contradicts(own)
     if difference:
         raise Stop(Reason.WRONG_BMC, f"The BMC is another machine's. {difference} Correct runbook_bmc.")
     known = "the node's own BMC" if identity.confirms(own) else "a BMC that could not be matched to the node"
-    return f"{bmc.cycle()}, through {known}" if cycles else f"{known} says that the power is {'on' if is_on else 'off'}"
+    if state == "cycled":
+        return {"summary": f"{bmc.cycle()}, through {known}"}
+    found = {"summary": f"{known} says that the power is {'on' if is_on else 'off'}", "is_on": is_on}
+    return {**found, "other_cause": bmc.other_restart_cause()} if state == "explained" else found

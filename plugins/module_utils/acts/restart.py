@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from dataclasses import replace
 
@@ -14,7 +15,7 @@ from ..diagnosis.memory import Watermark
 from ..diagnosis.symptoms import missing_gpus
 from ..evidence import collect
 from ..evidence.snapshot import Snapshot
-from ..repair import debts, guards, lease, ledger
+from ..repair import debts, guards, interrupted, lease, ledger
 from ..repair.ledger import Attempt, Ledger, Phase, Repair
 from ..repair.run import Run
 from . import attempt, fitness, freeing
@@ -53,14 +54,24 @@ def issue(run: Run, settings: Settings, *, by_bmc: bool) -> None:
         _say_why(run, settings, run.runbook)
         # If a person has just lifted the fence, a job may have started. A reset would refuse; a restart would not.
         freeing.require_no_users(run, settings, but_hung=True)
-        with lease.held(run, replace(settings, lease_time=settings.lease_time + settings.boot_timeout)) as book:
-            book.attempts[-1].phase, book.attempts[-1].restarts = Phase.ISSUED, True
-        run.awaits_boot = True
-        command = None if by_bmc else host.run(settings.reboot_command, settings.command_timeout)
-        # A signal or a timeout is the shutdown itself, which the wait for the new boot judges.
-        if command and (command.status or 0) > 0:
-            run.awaits_boot = False
-            raise Stop(Reason.PREPARE_FAILED, f"{command.complaint}. Fix that, or set runbook_reboot_command.")
+        while_booting = replace(settings, lease_time=settings.lease_time + settings.boot_timeout)
+        with lease.restart_lock() as lock:
+            with lease.held(run, while_booting) as book:
+                book.attempts[-1].phase, book.attempts[-1].restarts = Phase.ISSUED, True
+            run.awaits_boot = True
+            if not by_bmc:
+                _reboot(run, while_booting, lock)
+
+
+def _reboot(run: Run, settings: Settings, lock: int) -> None:
+    command = host.run(settings.reboot_command, settings.command_timeout, keep_open=[lock])
+    # A signal or a timeout is the shutdown itself, which the wait for the new boot judges.
+    if (command.status or 0) > 0:
+        run.awaits_boot = False
+        raise Stop(Reason.PREPARE_FAILED, f"{command.complaint}. Fix that, or set runbook_reboot_command.")
+    # The node is going down, and its disk may be gone already.
+    with contextlib.suppress(Stop), lease.held(run, settings) as book:
+        book.attempts[-1].is_accepted = True
 
 
 def come_back(run: Run, settings: Settings, controller: ProcessId | None, how: str, down_for: float = 0) -> bool:
@@ -68,7 +79,7 @@ def come_back(run: Run, settings: Settings, controller: ProcessId | None, how: s
     boot_id, issued = host.boot_id(), ledger.load().unjudged
     left = {run.boot_id, issued.mark.boot_id if issued and issued.awaits_boot else None}
     if not boot_id or boot_id in left:
-        if run.epoch and attempt.is_at(Phase.INTENT, run, settings):
+        if run.epoch and (attempt.is_at(Phase.INTENT, run, settings) or _was_never_rebooted(run, settings)):
             raise Stop(Reason.UNREACHABLE, "The connection was lost before the restart was issued. Run again.")
         return False
     # The boot id of a node that was found down is not known, but a boot from before that is not the new one.
@@ -90,6 +101,15 @@ def come_back(run: Run, settings: Settings, controller: ProcessId | None, how: s
     how = how if made else "no restart is left to judge"
     run.note("act", f"{how}; the node is back in boot {boot_id[:8]} with {len(snapshot.gpus)} GPUs{restored}")
     return True
+
+
+def _was_never_rebooted(run: Run, settings: Settings) -> bool:
+    """The step died between writing the reboot down and giving its command."""
+    issued = ledger.load().unjudged
+    if not (issued and issued.awaits_boot and issued.run == run.id) or issued.runbook == POWER_CYCLE:
+        return False
+    # Read again, in case that the command has returned since.
+    return not (interrupted.restart_is_under_way(issued, settings) or ledger.load().attempts[-1].is_accepted)
 
 
 def _take_over(run: Run, settings: Settings, controller: ProcessId | None) -> None:

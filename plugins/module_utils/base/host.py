@@ -15,6 +15,7 @@ T = TypeVar("T")
 
 # Between looks at a child. A repair waits for dozens in a row, and Popen.wait sleeps up to 50 ms.
 CHILD_PAUSE = 0.003
+_SLURM_OPTIONS = ("SQUEUE_", "SCANCEL_", "SCONTROL_", "SACCTMGR_", "SLURM_TIME_FORMAT", "SLURM_JSON", "SLURM_YAML")
 _BOOT_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
@@ -103,8 +104,8 @@ def run(argv: Sequence[str], timeout: float, *, keep_open: Sequence[int] = ()) -
 
 
 def _environment() -> dict[str, str]:
-    """A login's own settings must not translate a program's output, or hide jobs from squeue."""
-    return {**{name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}, "LC_ALL": "C"}
+    """A login's own settings must not translate a program's output, nor filter or reformat that of Slurm's commands."""
+    return {**{name: value for name, value in os.environ.items() if not name.startswith(_SLURM_OPTIONS)}, "LC_ALL": "C"}
 
 
 def poll(look: Callable[[], T], good: Callable[[T], object], timeout: float, *, longest_pause: float = 5) -> T:

@@ -71,6 +71,7 @@ class Reason(Enum):
 
     JOBS_RUNNING = "jobs_running", Status.DRAINING
     APPROVAL_NEEDED = "approval_needed", Status.WAITING
+    SSH_DOWN = "ssh_down", Status.WAITING
     STOPPED = "stopped", Status.WAITING
     LEASE_HELD = "lease_held", Status.BUSY
     LEASE_LOST = "lease_lost", Status.BUSY
@@ -89,6 +90,7 @@ class Reason(Enum):
     MIG_CHANGE_PENDING = "mig_change_pending", Status.BLOCKED
     PREPARE_FAILED = "prepare_failed", Status.BLOCKED
     RESTORE_FAILED = "restore_failed", Status.BLOCKED
+    ACT_UNPROVEN = "act_unproven", Status.BLOCKED
     DRIVER_BROKEN = "driver_broken", Status.BLOCKED
     NO_BMC = "no_bmc", Status.BLOCKED
     WRONG_BMC = "wrong_bmc", Status.BLOCKED
@@ -112,7 +114,7 @@ class Reason(Enum):
 
 
 # A restart that was issued, and whose run ends with one of these, has not brought the node to a new boot.
-NO_RESTART = (Reason.BOOT_TIMED_OUT, Reason.BMC_FAILED, Reason.WRONG_BMC)
+NO_RESTART = (Reason.BOOT_TIMED_OUT, Reason.BMC_FAILED, Reason.WRONG_BMC, Reason.ACT_UNPROVEN)
 
 
 def codes(reasons: Iterable[Reason]) -> list[str]:

@@ -19,6 +19,9 @@ class Bmc(Protocol):
     def is_on(self) -> bool:
         """A node that is on its way up or down counts as on."""
 
+    def other_restart_cause(self) -> str:
+        """What last restarted the node, if the BMC knows that it was not one of its own power commands."""
+
     def cycle(self) -> str:
         """Cut the power and restore it, or only turn on a node that is off. Says what it did."""
 

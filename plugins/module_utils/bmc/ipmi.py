@@ -18,6 +18,7 @@ _STATE = re.compile(r"^Chassis Power is (on|off)$", re.MULTILINE)
 _GUID = re.compile(r"^System GUID *: *(\S+)", re.MULTILINE)
 # The one that SMBIOS gives as the system's; the board and the chassis have their own.
 _SERIAL = re.compile(r"^ *Product Serial *:(.*)", re.MULTILINE)
+_OTHER_CAUSE = re.compile(r"^System restart cause: (.*(?:pushbutton|watchdog|PEF|soft reset|RTC).*)$", re.MULTILINE)
 _NO_SESSION = "Unable to establish"
 _REFUSAL = re.compile(r"Set Chassis Power Control to \S+ failed: (?!Timeout)")
 
@@ -53,6 +54,10 @@ class Ipmi:
 
     def is_on(self) -> bool:
         return self._state() == ON
+
+    def other_restart_cause(self) -> str:
+        shown = _OTHER_CAUSE.search(self._run("chassis", "restart_cause").output)
+        return shown[1] if shown else ""
 
     def cycle(self) -> str:
         power = Power(self._state, partial(self._power, "on"), self._access.power_timeout)

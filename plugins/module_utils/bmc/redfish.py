@@ -13,6 +13,7 @@ from .redfish_http import Service
 
 # Worth trying where a BMC does not say what it allows.
 _USUAL_RESETS = ["PowerCycle", "ForceOff", "On"]
+_OTHER_CAUSES = ("PowerButtonPress", "RTCWakeup", "WatchdogExpiration", "OSSoftRestart", "SystemCrash", "ThermalEvent")
 
 
 def _at(document: Any, *names: str) -> Any:
@@ -41,6 +42,10 @@ class Redfish:
 
     def is_on(self) -> bool:
         return self._state() != OFF
+
+    def other_restart_cause(self) -> str:
+        cause = self._system().get("LastResetCause")
+        return str(cause) if cause in _OTHER_CAUSES else ""
 
     def cycle(self) -> str:
         action = _at(self._system(), "Actions", "#ComputerSystem.Reset")

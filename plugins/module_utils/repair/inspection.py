@@ -5,10 +5,12 @@ from __future__ import annotations
 import json
 import time
 from dataclasses import dataclass, field
+from typing import Sequence
 
 from ..base import host
 from ..base.outcome import Reason, Stop
 from ..base.settings import Settings
+from ..diagnosis import gpu_count
 from ..diagnosis.diagnose import diagnose
 from ..diagnosis.finding import Diagnosis, Verdict
 from ..diagnosis.policy import Policy
@@ -60,24 +62,63 @@ class Inspection:
             raise Stop(Reason.LEDGER_UNUSABLE, f"The evidence cannot be saved ({error}). Check the disk.") from error
 
 
-def investigate(run: Run, settings: Settings, dead_run: str | None, check_mode: bool) -> Snapshot:
+def investigate(
+    run: Run, settings: Settings, dead_run: str | None, check_mode: bool, reported_gpus: Sequence[str] = ()
+) -> Snapshot:
+    try:
+        snapshot = _investigate(run, settings, dead_run, check_mode, reported_gpus)
+    except Stop as stop:
+        if stop.reason is not Reason.LEDGER_UNUSABLE:
+            raise
+        snapshot = without_ledger(run, settings, stop, dead_run)
+    run.note("investigate", _describe(snapshot))
+    return snapshot
+
+
+def without_ledger(
+    run: Run, settings: Settings, trouble: Stop, dead_run: str | None, *, needs_a_fault: bool = True
+) -> Snapshot:
+    """A broken ledger must not keep a faulty node in service. Raises the trouble unless a fault is certain."""
+    try:
+        book = ledger.load()
+    except Stop:
+        book = Ledger()
+    if not run.epoch:
+        lease.require_free(book, dead_run)
+    book.memory.expect(run.scheduler_gpus)
+    seen = Inspection.of(book, settings)
+    # An Xid that may be over could be one that the ledger knows as repaired.
+    if needs_a_fault and all(fault.retirable for fault in seen.diagnosis.faults):
+        raise trouble
+    standing.tell(run, seen.snapshot, seen.diagnosis, book, settings)
+    run.note("precheck", trouble.message.rstrip("."))
+    return seen.snapshot
+
+
+def _investigate(
+    run: Run, settings: Settings, dead_run: str | None, check_mode: bool, reported_gpus: Sequence[str]
+) -> Snapshot:
     """Stays away from a node under repair, where a probe's open handle would fail the reset."""
     book = ledger.load()
     if not (book.lease and book.lease.run == run.id):
         lease.require_free(book, dead_run)
         lease.await_orphan(settings)
         book = ledger.load()
+    book.memory.expect(run.scheduler_gpus)
     # Only here: DCGM's health check can add to the picture, and never decides a repair.
     seen = Inspection.of(book, settings, dcgm_health=settings.dcgm)
+    doubts = gpu_count.unaccounted_for(reported_gpus, seen.snapshot, settings.expected_gpus)
+    seen.diagnosis = Diagnosis.of([*seen.diagnosis.findings, *doubts])
     if not check_mode:
         with ledger.update() as current:
             # What was seen is out of date if a repair has begun meanwhile.
             if current.epoch == book.epoch:
+                current.memory.expect(run.scheduler_gpus)
                 seen.enter(current, settings)
     arrivals.notice(book, seen.snapshot)
     standing.tell(run, seen.snapshot, seen.diagnosis, book, settings)
+    run.scheduler_gpus = book.memory.scheduler_gpus
     run.unfinished = book.repair.runbook if book.repair else None
-    run.note("investigate", _describe(seen.snapshot))
     return seen.snapshot
 
 

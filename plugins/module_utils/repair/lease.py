@@ -64,10 +64,25 @@ def confirm(run: Run, settings: Settings) -> Ledger:
 @contextlib.contextmanager
 def action_lock() -> Iterator[int]:
     """Held while a module acts. A program that inherits it holds it on if the module is killed."""
-    with ledger.file("action.lock").open("a") as lock:
+    with ledger.lock_file("action.lock") as lock:
         if not host.poll(lambda: ledger.try_lock(lock.fileno()), bool, 2):
             raise Stop(Reason.RESET_TIMED_OUT, "An earlier action is still stuck in the driver. Reboot the node.")
         yield lock.fileno()
+
+
+@contextlib.contextmanager
+def restart_lock() -> Iterator[int]:
+    """Held while a reboot is issued. Not the action lock, which a reset that is stuck in the driver keeps."""
+    with ledger.lock_file("restart.lock") as lock:
+        fcntl.flock(lock, fcntl.LOCK_SH)
+        yield lock.fileno()
+
+
+def is_restart_locked() -> bool:
+    if not ledger.file("restart.lock").exists():
+        return False
+    with ledger.file("restart.lock").open() as lock:
+        return not ledger.try_lock(lock.fileno())
 
 
 def await_orphan(settings: Settings) -> None:

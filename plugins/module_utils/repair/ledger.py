@@ -8,7 +8,7 @@ import json
 from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
-from typing import Iterator, List, Optional
+from typing import Iterator, List, Optional, TextIO
 
 from ..base import host
 from ..base.outcome import Reason, Stop
@@ -20,6 +20,8 @@ from .run import Arrival
 
 FORMAT = 1
 _FOLDER = "/var/lib/gpu-runbooks"
+# A copy for as long as a repair is unfinished, so that a ledger that is removed or emptied leaves nothing stopped.
+_BACKUP = "/run/gpu-runbooks/ledger.json"
 _ATTEMPTS_KEPT = 200
 _LOCK_SECONDS = 30
 
@@ -72,6 +74,8 @@ class Attempt(Record):
     change: str = ""
     # For the power cycle of a dead node: the time in its fence, by which it is entered only once.
     down_since: int = 0
+    # Its reboot command has returned.
+    is_accepted: bool = False
 
     @property
     def has_failed(self) -> bool:
@@ -137,15 +141,21 @@ def file(name: str) -> Path:
     return host.path(f"{_FOLDER}/{name}")
 
 
+def lock_file(name: str) -> TextIO:
+    file("").mkdir(parents=True, exist_ok=True, mode=0o750)
+    return file(name).open("a")
+
+
 def load() -> Ledger:
     source = file("ledger.json")
     try:
-        data = json.loads(source.read_bytes())
+        stored = _content(source) or _content(host.path(_BACKUP))
+        if not stored:
+            return Ledger()
+        data = json.loads(stored)
         if data["format"] > FORMAT:
             raise Stop(Reason.LEDGER_UNUSABLE, f"{source} was written by a newer release. Upgrade the collection.")
         return Ledger.from_dict(data)
-    except FileNotFoundError:
-        return Ledger()
     except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
         advice = "Repair it, or move it away to make the node forget its history."
         raise Stop(Reason.LEDGER_UNUSABLE, f"{source} cannot be read ({error!r}). {advice}") from error
@@ -155,16 +165,33 @@ def load() -> Ledger:
 def update() -> Iterator[Ledger]:
     """Read, change and sync under a lock. An exception writes nothing."""
     try:
-        file("").mkdir(parents=True, exist_ok=True, mode=0o750)
-        with file("ledger.lock").open("a") as lock:
+        with lock_file("ledger.lock") as lock:
             if not host.poll(lambda: try_lock(lock.fileno()), bool, _LOCK_SECONDS, longest_pause=0.05):
                 raise Stop(Reason.LEDGER_UNUSABLE, f"Another process keeps {lock.name} locked. End it and run again.")
             ledger = load()
             yield ledger
             del ledger.attempts[:-_ATTEMPTS_KEPT]
-            host.write_durably(file("ledger.json"), json.dumps(ledger.to_dict(), indent=1))
+            text = json.dumps(ledger.to_dict(), indent=1)
+            host.write_durably(file("ledger.json"), text)
+            _back_up(text if ledger.lease or ledger.debts or ledger.unjudged else "")
     except OSError as error:
         raise Unwritable(error) from error
+
+
+def _content(source: Path) -> bytes:
+    """A crash can leave a file empty, or full of zeros. There is nothing in it to keep."""
+    return source.read_bytes().strip(b"\0 \t\r\n") if source.exists() else b""
+
+
+def _back_up(text: str) -> None:
+    """In place, since /run does not outlast a crash. Trouble with the copy must not stop a repair."""
+    backup = host.path(_BACKUP)
+    with contextlib.suppress(OSError):
+        if text:
+            backup.parent.mkdir(exist_ok=True, mode=0o750)
+            backup.write_text(text, encoding="utf-8")
+        else:
+            backup.unlink()
 
 
 def try_lock(descriptor: int, kind: int = fcntl.LOCK_EX) -> bool:

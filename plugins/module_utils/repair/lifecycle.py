@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass
 from typing import Optional
 
+from ..base import host
 from ..base.outcome import NO_RESTART, Reason, Status, Stop
 from ..base.process import ProcessId
 from ..base.records import Record
@@ -17,6 +18,7 @@ from ..diagnosis.finding import (
     MITIGATIONS,
     POWER_CAP,
     POWER_CYCLE,
+    QUARANTINE,
     RESTART_JOB,
     RETURN_TO_SERVICE,
     RMA,
@@ -24,11 +26,12 @@ from ..diagnosis.finding import (
     Finding,
     Verdict,
 )
+from ..diagnosis.ladder import rung
 from ..diagnosis.memory import Watermark
 from ..diagnosis.policy import Policy
 from ..evidence.snapshot import Snapshot
-from . import arrivals, debts, guards, lease, ledger, standing
-from .inspection import Inspection
+from . import arrivals, debts, guards, interrupted, lease, ledger, standing
+from .inspection import Inspection, without_ledger
 from .ledger import Attempt, Ledger, Repair
 from .run import Run
 
@@ -50,23 +53,47 @@ def begin(run: Run, request: Request, settings: Settings, check_mode: bool) -> S
     Policy.of(settings.rules, settings.thresholds)
     if not request.allow_controller:
         guards.not_the_controller(request.controller.boot_id if request.controller else None)
-    if check_mode:
-        book = ledger.load()
-        lease.require_free(book, request.dead_run)
-        if book.debts:
-            run.note("precheck", f"would first restore what an earlier run left: {debts.describe(book.debts)}")
-        return _decide(run, request, Inspection.of(book, settings), book, settings)
+    try:
+        return _preview(run, request, settings) if check_mode else _take(run, request, settings)
+    except Stop as stop:
+        fences_faults = run.runbook == QUARANTINE or rung(run.runbook) is not None
+        if stop.reason is not Reason.LEDGER_UNUSABLE or not fences_faults:
+            raise
+        is_ordered = run.force and run.runbook == QUARANTINE
+        snapshot = without_ledger(run, settings, stop, request.dead_run, needs_a_fault=not is_ordered)
+        run.ledger_error, run.acts, run.resumes, run.only_releases = stop.message, False, False, False
+        run.expires_at = time.time() + settings.lease_time
+        return snapshot
 
+
+def _preview(run: Run, request: Request, settings: Settings) -> Snapshot:
+    book = ledger.load()
+    lease.require_free(book, request.dead_run)
+    if book.debts:
+        run.note("precheck", f"would first restore what an earlier run left: {debts.describe(book.debts)}")
+    book.memory.expect(run.scheduler_gpus)
+    seen = Inspection.of(book, settings)
+    interrupted.review(book, seen, settings)
+    return _decide(run, request, seen, book, settings)
+
+
+def _take(run: Run, request: Request, settings: Settings) -> Snapshot:
     # The lease comes before the look, because looking opens the GPUs.
     lease.acquire(run, settings, request.controller, request.dead_run)
     lease.await_orphan(settings)
-    repaid = debts.repay(run, settings)
-    if repaid.done:
-        run.note("precheck", f"restored what an earlier run left: {', '.join(repaid.done)}")
-    seen = Inspection.of(ledger.load(), settings)
+    _restore(run, settings)
+    book = ledger.load()
+    book.memory.expect(run.scheduler_gpus)
+    seen = Inspection.of(book, settings)
     with lease.held(run, settings) as book:
+        was_not_made = interrupted.review(book, seen, settings)
+        book.memory.expect(run.scheduler_gpus)
         seen.enter(book, settings)
         debts.forget_replaced_gpus(book, seen.snapshot, settings)
+    if was_not_made:
+        run.note("precheck", f"the {book.attempts[-1].runbook} of run {book.attempts[-1].run} was cut short, unproven")
+        # What was kept for the boot that never came.
+        _restore(run, settings)
     _decide(run, request, seen, book, settings)
     seen.keep_as_evidence(run, "found")
     if run.runbook in MITIGATIONS:
@@ -76,6 +103,12 @@ def begin(run: Run, request: Request, settings: Settings, check_mode: bool) -> S
         if run.runbook == BURN_IN:
             run.arrival = arrivals.begin_burn_in(book)
     return seen.snapshot
+
+
+def _restore(run: Run, settings: Settings) -> None:
+    repaid = debts.repay(run, settings)
+    if repaid.done:
+        run.note("precheck", f"restored what an earlier run left: {', '.join(repaid.done)}")
 
 
 def _decide(run: Run, request: Request, seen: Inspection, book: Ledger, settings: Settings) -> Snapshot:
@@ -101,6 +134,7 @@ def _decide(run: Run, request: Request, seen: Inspection, book: Ledger, settings
         _resume(run, book.unjudged)
     elif causes or run.force:
         _refuse_repeat(run, book, settings)
+        interrupted.require_a_try_left(run, book)
         _refuse_needless_power_cycle(run, request, seen)
         run.acts = True
         run.note("precheck", "the fault is confirmed on the node" if causes else "no fault, but forced")
@@ -191,7 +225,10 @@ def finish(run: Run, reason: Reason, settings: Settings) -> None:
     run.epoch = book.epoch
     if reason in NO_RESTART and book.unjudged and book.unjudged.awaits_boot:
         with lease.held(run, settings) as book:
-            book.attempts[-1].result = reason.value
+            attempt = book.attempts[-1]
+            # A node that has lost its power does not stay in its boot, whatever the BMC said.
+            was_not_cut = attempt.runbook == POWER_CYCLE and attempt.mark.boot_id == host.boot_id()
+            attempt.result = (Reason.ACT_UNPROVEN if was_not_cut else reason).value
     if reason is not Reason.ACTION_IN_FLIGHT:
         lease.await_orphan(settings)
         repaid = debts.repay(run, settings)

@@ -46,6 +46,8 @@ class Run(Record):
     uptime: float = 0
     gpu_count: int = 0
     mig_gpus: int = 0
+    # How many whole GPUs the scheduler's record gives the node. None until that is known.
+    scheduler_gpus: Optional[int] = None
     # The PCI address of the GPU that was named.
     gpu: Optional[str] = None
     diagnosis: Optional[Diagnosis] = None
@@ -71,6 +73,8 @@ class Run(Record):
     # The lease. An epoch of 0 means that this run holds none.
     epoch: int = 0
     expires_at: float = 0
+    # Why the ledger cannot be used. The run then has no lease, and only fences the faulty node.
+    ledger_error: str = ""
     # False when only validation is owed: an earlier run has acted, or the fault is gone.
     acts: bool = False
     # An earlier run has acted, and was not followed to its end.
@@ -84,6 +88,7 @@ class Run(Record):
     # Set while a drain, or the restart of a job, needs another round. By the clock of the scheduler's host.
     drain_started_at: float = 0
     scheduler_read: bool = False
+    scheduler_hears: bool = False
     # Why it was out of service when the scheduler was read.
     fence_reason: str = ""
     # The work that the run has met on the node, and what it does with each: the blast radius.
@@ -95,7 +100,11 @@ class Run(Record):
     node_is_down: bool = False
     # When it was found down, by the controller's clock. It is 0 again once the node is back.
     down_since: float = 0
+    # What the scheduler, the BMC and the neighbours said of a node that SSH could not reach.
+    liveness: List[str] = field(default_factory=list)
     awaits_boot: bool = False
+    # The BMC has accepted the power cycle of this run, or of the one that it resumes.
+    has_cut_power: bool = False
     fenced: bool = False
     fenced_by_other: bool = False
     # It is a spare that stands in for nobody, so the fleet does not miss it.

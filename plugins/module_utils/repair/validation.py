@@ -13,9 +13,9 @@ from ..diagnosis.finding import HEALTH_CHECK, QUARANTINE, RETURNS, TESTS, Diagno
 from ..diagnosis.memory import KnownGpu, Watermark
 from ..evidence import services
 from ..evidence.proof import Level
-from . import debts, examination, guards, lease
+from . import debts, examination, guards, interrupted, lease
 from .inspection import Inspection
-from .ledger import Attempt, Ledger
+from .ledger import Attempt, Ledger, Phase
 from .run import Run
 from .standing import suspects
 
@@ -46,6 +46,7 @@ def validate(run: Run, settings: Settings, *, final: bool = True, examine: Exami
         require_clear(settings)
     level = level_for(run, book, settings) if final else Level.QUICK
     lease.confirm(run, replace(settings, lease_time=settings.lease_time + level.load_seconds + level.dcgm_seconds))
+    book.memory.expect(run.scheduler_gpus)
     attempt = book.unjudged
     hoped = _as_if_cured(book, attempt, run)
     repaired = sorted(set(attempt.devices) - set(attempt.retired)) if attempt else []
@@ -61,7 +62,7 @@ def validate(run: Run, settings: Settings, *, final: bool = True, examine: Exami
 
     own = [found for found in problems.findings if found.gpu is None or (attempt and found.gpu in attempt.devices)]
     lasting = Diagnosis.of(found for found in own if repaired and found.gpu in {None, *repaired})
-    stop = _objection(run, problems, lasting) if problems.findings else None
+    stop = _objection(run, attempt, problems, lasting) if problems.findings else None
     with lease.held(run, settings) as book:
         if run.runbook in TESTS:
             run.tested_at = book.tested_at = seen.snapshot.taken_at
@@ -116,12 +117,14 @@ def _has_remedy(diagnosis: Diagnosis) -> bool:
     return bool(diagnosis.faults) and diagnosis.runbook not in (None, QUARANTINE)
 
 
-def _objection(run: Run, problems: Diagnosis, lasting: Diagnosis) -> Stop:
+def _objection(run: Run, attempt: Attempt | None, problems: Diagnosis, lasting: Diagnosis) -> Stop:
     """Only a fault on what was repaired calls for a stronger repair."""
     if run.runbook in TESTS and problems.faults:
         again = "Have it mended, and run burn_in again."
         advice = "Run remediate." if run.runbook == HEALTH_CHECK else again
         return Stop(Reason.TEST_FAILED, f"It failed the test: {problems.summary}. {advice}")
+    if _has_remedy(lasting) and attempt and attempt.phase is Phase.ISSUED:
+        return interrupted.not_proven(attempt.runbook)
     if _has_remedy(lasting):
         return Stop(Reason.FAULT_PERSISTS, f"Validation failed: {lasting.summary}. It needs a stronger repair.")
     if problems.faults:

@@ -76,15 +76,20 @@ class Fence:
         is_out = state.fenced and not is_parked(state)
         self.run.fenced = is_out and Marker.parse(state.reason) is not None
         self.run.fenced_by_other = is_out and not self.run.fenced
-        self.run.is_spare = state.tag.is_reserve
-        reason = f" ({state.reason})" if state.reason else ""
+        self.run.is_spare, self.run.scheduler_gpus = state.tag.is_reserve, state.gpus
+        self.run.scheduler_hears = state.responding and not state.obstacle
+        if state.leftover:
+            self.run.fenced, self.run.fence_reason = True, state.leftover
+        reason = f" ({self.run.fence_reason})" if self.run.fence_reason else ""
         self.run.note("scheduler", f"{state.state}{reason}, with {listing(state.work) or 'no work'}")
+        if self.run.runbook == "doctor":
+            _require_fenceable(state)
         return False
 
     def put_up(self, stage: str = "repairing") -> bool:
         state = self.scheduler.read()
         self.require_same_machine(state)
-        self.run.is_spare = state.tag.is_reserve
+        self.run.is_spare, self.run.scheduler_gpus = state.tag.is_reserve, state.gpus
         earlier = self.own(state) if self.run.fenced and not self.check_mode else self._claim(state, stage)
         is_repeat = earlier is not None and earlier.stage == stage == "quarantined"
         if earlier and not self.run.fenced and stage == "repairing":
@@ -98,6 +103,7 @@ class Fence:
         why = self.run.diagnosis.summary if self.run.diagnosis and self.run.diagnosis.faults else self.run.runbook
         marker = Marker(self.run.incident, self.run.id, stage, why, earlier.was if earlier else state.reason)
         marker.down_since = self._unjudged_power_cut(stage, earlier)
+        marker.is_cut = self._is_cut(marker, earlier)
         adopted = f'; taken over from "{state.reason}"' if state.fenced and not earlier else ""
         if is_repeat:
             self.run.fenced = True
@@ -176,6 +182,7 @@ class Fence:
         bmc_refused = is_restarting and gave_up and why != Reason.BOOT_TIMED_OUT.value
         down_since = 0 if bmc_refused else marker.down_since
         if not self.check_mode:
+            marker.is_cut &= stage == _RESTARTING or bool(down_since)
             self.scheduler.fence(str(replace(marker, stage=stage, why=f"{why}, {marker.why}", down_since=down_since)))
         return True
 
@@ -193,7 +200,7 @@ class Fence:
         is_repair = rung(run.runbook) is not None and run.runbook != RMA
         may_be_booting = run.node_is_down and earlier.stage == _RESTARTING
         has_booted = not run.node_is_down and run.uptime <= time.time() - earlier.down_since
-        if earlier.down_since and is_repair and (may_be_booting or has_booted):
+        if earlier.down_since and is_repair and not run.ledger_error and (may_be_booting or has_booted):
             run.acts, run.resumes, run.awaits_boot = False, True, True
             run.resumed_runbook, run.down_since, run.boot_id = POWER_CYCLE, earlier.down_since, None
             run.note("precheck", f"run {earlier.run} set out to cut the power, so this one only validates")
@@ -203,6 +210,12 @@ class Fence:
         if stage == _RESTARTING and self.run.cut_power_while_down:
             return int(self.run.down_since)
         return earlier.down_since if stage == "repairing" and earlier and self.run.node_is_down else 0
+
+    def _is_cut(self, marker: Marker, earlier: Marker | None) -> bool:
+        """An earlier run's proof is kept for as long as its power cycle is unjudged, and is none for this run's."""
+        was_cut = earlier is not None and earlier.is_cut
+        self.run.has_cut_power |= was_cut and self.run.resumes
+        return self.run.has_cut_power if marker.stage == _RESTARTING else was_cut and bool(marker.down_since)
 
     def _restart_is_unjudged(self, earlier: Marker) -> bool:
         was_announced = earlier.stage == _RESTARTING or self.run.cut_power_while_down
@@ -225,21 +238,28 @@ class Fence:
         ours = earlier is not None and (decides or earlier.stage not in kept_from_us)
         handed_over = state.fenced and self.policy.take_over
         is_anothers = state.fenced and self.run.runbook == RETURN_TO_SERVICE
-        if self.run.only_releases and not (ours or handed_over or is_anothers):
+        if self.run.only_releases and not (ours or handed_over or is_anothers or state.leftover):
             force = "To act all the same, add -e runbook_force=true."
             raise Stop(Reason.NO_FAULT, f"No fault and no fence of ours was found, so nothing was changed. {force}")
         if self.policy.already_fenced and not state.fenced:
             raise _lifted()
-        # Slurm itself gives a dead node this reason.
-        patterns = [*self.policy.adopt, *["Not responding"] * self.run.node_is_down]
-        adoptable = any(fnmatch.fnmatchcase(state.reason, pattern) for pattern in patterns)
+        adoptable = any(fnmatch.fnmatchcase(state.reason, pattern) for pattern in self._adoptable)
         if state.fenced and not (ours or handed_over or adoptable):
             advice = "To hand it over, add -e runbook_take_over=true."
             raise Stop(
                 Reason.FOREIGN_FENCE, f'The node is {state.state} for another reason: "{state.reason}". {advice}'
             )
         _require_no_obstacle(state)
+        _require_fenceable(state)
         return earlier
+
+    @property
+    def _adoptable(self) -> list[str]:
+        """The site's patterns, and the reasons that Slurm itself gives for the fault that this run has found."""
+        faults = self.run.diagnosis.faults if self.run.diagnosis else []
+        lacks_a_gpu = any(fault.rule in ("gpu_count", "gpu_lost") for fault in faults)
+        slurms_own = {"Not responding": self.run.node_is_down, "gres/gpu count reported lower than *": lacks_a_gpu}
+        return [*self.policy.adopt, *(reason for reason, applies in slurms_own.items() if applies)]
 
     def own(self, state: NodeState) -> Marker:
         marker = Marker.parse(state.reason)
@@ -271,6 +291,11 @@ def _require_no_obstacle(state: NodeState) -> None:
     if state.obstacle:
         advice = "It is left alone; run again when that is over."
         raise Stop(Reason.SCHEDULER_STATE, f"The scheduler has the node as {state.state} ({state.obstacle}). {advice}")
+
+
+def _require_fenceable(state: NodeState) -> None:
+    if state.unfenceable:
+        raise Stop(Reason.BAD_SETTING, state.unfenceable)
 
 
 def is_same_machine(hostname: str | None, state: NodeState) -> bool:

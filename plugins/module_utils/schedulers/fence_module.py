@@ -7,6 +7,7 @@ from typing import Any, Callable, Mapping
 from ..base.outcome import Reason, Stop
 from ..base.settings import Settings
 from ..diagnosis.finding import MAINTAIN, RESTARTS
+from ..repair import liveness
 from ..repair.run import Run
 from ..step import Module, given
 from . import job_restart
@@ -55,8 +56,15 @@ def _clear_for_the_act(fence: Fence, subject: str = "") -> bool:
 
 def _announce_restart(fence: Fence, _: str) -> bool:
     _clear_for_the_act(fence)
+    if fence.run.node_is_down and not (fence.run.force or fence.check_mode) and fence.scheduler.read().responding:
+        raise liveness.not_dead("the scheduler hears from it again")
     if isinstance(fence.scheduler, Kubernetes):
         _operator(fence).require_safe_restart()
+    return fence.put_up("restarting")
+
+
+def _record_power_cut(fence: Fence, _: str) -> bool:
+    fence.run.has_cut_power = True
     return fence.put_up("restarting")
 
 
@@ -66,6 +74,7 @@ _STATES: dict[str, Callable[[Fence, str], bool]] = {
     "quarantined": lambda fence, _: fence.put_up("quarantined"),
     "borrowed": lambda fence, _: borrow(fence),
     "restarting": _announce_restart,
+    "power_cut": _record_power_cut,
     "drained": lambda fence, _: Drain(fence).advance(),
     "reserved": _clear_for_the_act,
     "unreserved": Fence.unreserve,

@@ -13,7 +13,8 @@ FOUND = "found"
 _SPARE = "spare"
 _STAGES = f"{FOUND}|{_SPARE}|repairing|restarting|held|burning-in|maintaining|quarantined"
 _MARKER = re.compile(
-    rf"gpu-runbooks\[([\w.-]+)/(\w+)\] ({_STAGES}): (.*?)(?: ; was: (.*?))?(?: ; down since @(\d+))? #\w{{4}}"
+    rf"gpu-runbooks\[([\w.-]+)/(\w+)\] ({_STAGES}): (.*?)"
+    r"(?: ; was: (.*?))?(?: ; down since @(\d+))?( ; power cut)? #\w{4}"
 )
 _UNSAFE = re.compile(r"[^\w .,:()/+=@-]+", re.ASCII)
 
@@ -28,6 +29,8 @@ class Marker:
     was: str = ""
     # The Unix time at which the node was found down, if its power is then cut and its ledger has yet to learn of it.
     down_since: int = 0
+    # The BMC has accepted the power cycle.
+    is_cut: bool = False
 
     @classmethod
     def parse(cls, reason: str) -> Marker | None:
@@ -35,8 +38,8 @@ class Marker:
         match = _MARKER.fullmatch(reason)
         if not match or reason != _sealed(reason.rpartition(" #")[0]):
             return None
-        incident, run, stage, why, was, down_since = match.groups(default="")
-        return cls(incident, run, stage, why, was, int(down_since or 0))
+        incident, run, stage, why, was, down_since, cut = match.groups(default="")
+        return cls(incident, run, stage, why, was, int(down_since or 0), bool(cut))
 
     @classmethod
     def for_spare(cls, incident: str, run: str, pool: str) -> Marker:
@@ -45,7 +48,8 @@ class Marker:
     def __str__(self) -> str:
         was = f" ; was: {_plain(self.was)}" if self.was else ""
         down = f" ; down since @{self.down_since}" if self.down_since else ""
-        return _sealed(f"gpu-runbooks[{self.incident}/{self.run}] {self.stage}: {_plain(self.why)}{was}{down}")
+        cut = " ; power cut" if self.is_cut else ""
+        return _sealed(f"gpu-runbooks[{self.incident}/{self.run}] {self.stage}: {_plain(self.why)}{was}{down}{cut}")
 
 
 def is_parked(state: NodeState) -> bool:

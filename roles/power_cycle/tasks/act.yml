@@ -31,6 +31,16 @@
       vars:
         runbook_bmc_state: cycled
 
+    # If this fails, the next step finds out why.
+    - name: Note in the fence that the power was cut
+      ansible.builtin.import_role:
+        name: gpu.runbooks.runbook
+        tasks_from: scheduler
+      vars:
+        runbook_fence_state: power_cut
+      ignore_errors: true # noqa: ignore-errors (the imported task registers its result)
+      when: runbook_scheduler != 'none' and not ansible_check_mode
+
     - name: Keep that for the account
       ansible.builtin.set_fact:
         runbook_restarted_by: "{{ runbook_bmc_result.summary }}" # noqa: var-naming[no-role-prefix] (the life cycle reads it)

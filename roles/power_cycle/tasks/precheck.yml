@@ -5,3 +5,5 @@
     tasks_from: bmc
   vars:
     runbook_bmc_state: checked
+  # A dead node is fenced first, BMC or not.
+  when: not runbook_run.node_is_down

@@ -3,6 +3,7 @@
 
 # What to do
 runbook_gpu: null
+runbook_reported_gpus: ""
 runbook_force: false
 runbook_take_over: false
 runbook_incident: null

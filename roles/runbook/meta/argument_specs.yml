@@ -44,6 +44,9 @@ argument_specs:
       runbook_approved_jobs:
         type: raw
         description: Which jobs an approval has allowed to be requeued or ended. Any other needs a new one. The runner sets it.
+      runbook_reported_gpus:
+        type: str
+        description: For a look, the GPUs that alerts have named, with spaces between. The runner sets it.
       runbook_stop:
         type: bool
         description: The inventory's stop switch. Refuses every disruptive step.

@@ -4,6 +4,7 @@
     - name: Read and diagnose the node
       gpu.runbooks.snapshot:
         settings: "{{ runbook_settings }}"
+        reported_gpus: "{{ runbook_reported_gpus }}"
       register: runbook_found
 
     - name: Ask the scheduler
@@ -18,6 +19,12 @@
           ansible.builtin.debug:
             msg: "{{ ansible_failed_result.msg }}"
 
+    - name: Look again if the scheduler's count of its GPUs is news
+      ansible.builtin.include_tasks: steps/recount.yml
+      vars:
+        runbook_counts: "{{ [runbook_run.scheduler_gpus or 0, runbook_found.ansible_facts.gpu_runbook.scheduler_gpus or 0] }}"
+      when: runbook_counts | unique | length > 1 and runbook_counts | max > runbook_run.gpu_count
+
     - name: Conclude
       ansible.builtin.import_tasks: steps/completed.yml
   rescue:
@@ -25,3 +32,7 @@
       ansible.builtin.set_fact:
         runbook_outcome: >-
           {{ 'investigate' | gpu.runbooks.new_run | gpu.runbooks.outcome(inventory_hostname, ansible_failed_result) }}
+
+    - name: Ask others about a node that does not answer
+      ansible.builtin.include_tasks: steps/silent_look.yml
+      when: runbook_found | gpu.runbooks.is_silence

@@ -9,6 +9,10 @@
       vars:
         runbook_fence_state: fenced
 
+    - name: Stop here if no repair is possible
+      ansible.builtin.include_tasks: steps/cannot_act.yml
+      when: runbook_run.node_is_down or runbook_run.ledger_error | length > 0
+
     - name: Approval
       ansible.builtin.import_tasks: approval.yml
 

@@ -14,6 +14,11 @@
     msg: runbook_scheduler is not set for this node. Set it to slurm, kubernetes or none in the inventory.
   when: runbook_scheduler == 'unset'
 
+# The runner has just looked at the node, which then remembers the count.
+- name: Ask the scheduler how many GPUs the node should have
+  ansible.builtin.include_tasks: count_gpus.yml
+  when: runbook_scheduler != 'none' and not (runbook_supersedes or runbook_expected_gpus | int)
+
 - name: Take the node and confirm the fault
   gpu.runbooks.begin:
     run: "{{ runbook_started }}"
@@ -33,6 +38,12 @@
       runbook_on_hold: "{{ runbook_on_hold }}"
       runbook_tasks: "{{ runbook_tasks }}"
   register: runbook_found
+
+- name: See that a silent node is dead
+  ansible.builtin.include_tasks: liveness.yml
+  vars:
+    runbook_found_silent: "{{ runbook_run }}"
+  when: runbook_found.ansible_facts.gpu_runbook.node_is_down and runbook_name != 'drain_and_reboot'
 
 - name: Refuse what this runbook cannot cure
   gpu.runbooks.stop:

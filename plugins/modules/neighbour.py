@@ -1,0 +1,50 @@
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: neighbour
+short_description: Ask one node whether it hears from another
+description:
+  - Runs C(ssh-keyscan), and then C(ping) if that gets no answer. It needs no login on the other node.
+extends_documentation_fragment: [gpu.runbooks.step]
+options:
+  node:
+    description: The other node's host name.
+    type: str
+    required: true
+"""
+
+EXAMPLES = r"""
+- name: Ask gpu02 about this node
+  gpu.runbooks.neighbour:
+    node: "{{ inventory_hostname_short }}"
+  delegate_to: gpu02
+"""
+
+RETURN = r"""
+heard:
+  description: V(ssh) if the node's SSH server answers, V(ping) if only a ping is answered, or else V(nothing).
+  returned: success
+  type: str
+"""
+
+from typing import Any, Mapping
+
+from ..module_utils.base.settings import Settings
+from ..module_utils.repair import liveness
+from ..module_utils.repair.run import Run
+from ..module_utils.step import Module
+
+
+def listen(run: Run, settings: Settings, parameters: Mapping[str, Any], check_mode: bool) -> dict[str, Any]:
+    return {"changed": False, "heard": liveness.listen_for(parameters["node"])}
+
+
+STEP = Module("precheck", listen, node={"type": "str", "required": True})
+
+
+def main() -> None:
+    STEP.serve()
+
+
+if __name__ == "__main__":
+    main()

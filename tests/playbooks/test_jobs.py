@@ -1,0 +1,76 @@
+"""What a request says of a job, and that a drain which has been stopped moves none."""
+
+import contextlib
+import json
+from pathlib import Path
+
+import pytest
+
+from gpu_runbooks.lab.standins import disk
+from tests.support.commands import (
+    SCRIPTS,
+    break_node,
+    cli,
+    hook,
+    kill,
+    machine,
+    playbook,
+    playbook_argv,
+    set_variables,
+    start,
+    until,
+)
+
+PAYLOAD = {"node": "gpu01"}
+
+
+def run(lab):
+    (incident,) = cli(lab.config, "run", "-", payload=PAYLOAD)[1]["incidents"]
+    return incident
+
+
+def test_an_approval_covers_the_jobs_that_it_named_and_no_other(lab):
+    break_node(lab, "xid79", "stuck_job")
+    set_variables(lab, runbook_drain_policy="restart")
+    assert run(lab)["approvals"][0]["jobs"] == ["job 20001 (trainer, 4 nodes: gpu01,peer[1-3]) is requeued"]
+    cli(lab.config, "approve", "1")
+    with disk.change(lab.node("gpu01")) as node:
+        node.processes[0].can_requeue = False
+    incident = run(lab)
+    assert (incident["reason"], machine(lab).actions) == ("approval_needed", [])
+    assert "is ended for good, since Slurm cannot requeue it" in incident["message"]
+    assert "restart_job" not in incident["message"]
+    cli(lab.config, "approve", "1")
+    assert (run(lab)["state"], machine(lab).actions) == ("recovered", ["job_kill", "reboot"])
+
+
+def tasks_of(lab):
+    """The processes that have this test's home in their environment, as a task's worker does."""
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            found += [process] * (bytes(lab.folder.parent) in (process / "environ").read_bytes())
+    return found
+
+
+@pytest.mark.parametrize("stopped_by", ["a kill", "a pause"])
+def test_a_drain_that_is_stopped_during_the_grace_requeues_nothing(lab, tmp_path, stopped_by):
+    break_node(lab, "xid119", "stuck_job")
+    set_variables(lab, runbook_drain_policy="restart", runbook_checkpoint_grace=12, runbook_drain_deadline=600)
+    (tmp_path / "payload.json").write_text(json.dumps(PAYLOAD))
+    by_runner = (SCRIPTS / "gpu-runbooks", "--config", lab.config, "run", tmp_path / "payload.json")
+    started = start(*(playbook_argv(lab, "gpu_reset") if stopped_by == "a kill" else by_runner))
+    until(lambda: machine(lab).is_reserved)
+    kill(started) if stopped_by == "a kill" else cli(lab.config, "pause")
+    started.wait()
+    until(lambda: not tasks_of(lab), pause=0.5)
+    assert machine(lab).actions == []
+
+
+@pytest.mark.parametrize("runbook", ["maintain", "gpu_reset"])
+def test_a_sites_tasks_run_on_a_reserved_node(lab, tmp_path, runbook):
+    break_node(lab, *["xid119"] * (runbook == "gpu_reset"))
+    tasks = hook(tmp_path, "look", {"raw": f"cp '{lab.node('gpu01')}/state.json' '{tmp_path}'"})
+    set_variables(lab, **{"runbook_tasks" if runbook == "maintain" else "runbook_before_act": tasks})
+    assert playbook(lab, runbook).returncode == 0
+    assert (disk.load(tmp_path).is_reserved, machine(lab).is_reserved) == (True, False)
