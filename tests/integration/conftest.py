@@ -1,5 +1,8 @@
 """These tests need real programs, and fail where one is missing. .ci/run installs them."""
 
+from contextlib import ExitStack
+from functools import cache
+
 import pytest
 
 from tests.support.commands import set_variables
@@ -13,6 +16,30 @@ def slurm(lab):
     with running() as cluster:
         set_variables(lab, runbook_scheduler_environment=cluster.variables, runbook_drain_deadline=60)
         yield cluster
+
+
+@pytest.fixture(scope="session")
+def shared_slurms():
+    """Two nodes on each version, each started on first use. Only the newer one has slurmdbd."""
+    with ExitStack() as stack:
+        yield cache(lambda newer: stack.enter_context(running(2, newer=newer, accounting=newer)))
+
+
+def _use(cluster, monkeypatch):
+    cluster.reset()
+    for name, value in cluster.variables.items():
+        monkeypatch.setenv(name, value)
+    return cluster
+
+
+@pytest.fixture(params=[False, True], ids=["22.05", "24.11"])
+def each_slurm(request, shared_slurms, monkeypatch):
+    return _use(shared_slurms(request.param), monkeypatch)
+
+
+@pytest.fixture
+def accounted_slurm(shared_slurms, monkeypatch):
+    return _use(shared_slurms(True), monkeypatch)
 
 
 @pytest.fixture(scope="session")
