@@ -78,7 +78,7 @@ def test_the_fence_gives_way_to_a_job_that_slipped_in(node, monkeypatch):
     fence = node.scheduler.fence
     monkeypatch.setattr(node.scheduler, "fence", lambda reason: (node.inject("stuck_job"), fence(reason)))
     assert deep_test(node) is Reason.NOT_IDLE
-    assert [line.split()[3] for line in node.machine.commands] == ["State=DRAIN", "State=RESUME"]
+    assert [line.split()[3] for line in node.machine.commands] == ["State=DRAIN", "State=UNDRAIN"]
     assert (node.truth["in_service"], len(node.machine.processes), ledger.load().repair) == (True, 1, None)
 
 

@@ -23,7 +23,8 @@ def reservations_and(lab, command):
         "scontrol delete": "unreserve",
         command: "act",
     }
-    return [kind for line in machine(lab).commands for words, kind in kinds.items() if words in line]
+    lines = [line for line in machine(lab).commands if "+release" not in line]
+    return [kind for line in lines for words, kind in kinds.items() if words in line]
 
 
 @pytest.mark.parametrize(
@@ -47,7 +48,7 @@ def test_the_node_is_reserved_for_the_act_and_no_longer(lab, runbook, fault, com
 def test_a_reservation_that_a_killed_run_left_is_renewed_without_a_gap(lab):
     break_node(lab, "xid119")
     with disk.change(lab.node("gpu01")) as node:
-        node.reserved_until = time.time() + 600
+        node.reserved_until = time.time() + 300
     playbook(lab, "gpu_reset")
     assert reservations_and(lab, "nvidia-smi --gpu-reset") == ["reserve", "act", "unreserve"]
 
@@ -57,7 +58,8 @@ def test_a_job_is_requeued_only_once_it_could_not_start_here_again(lab):
     lab.inject("gpu01", "stuck_job")
     set_variables(lab, runbook_drain_policy="restart", runbook_drain_patience=0, runbook_checkpoint_grace=0)
     playbook(lab, "gpu_reset")
-    assert reservations_and(lab, "scontrol requeue")[:2] == ["reserve", "act"]
+    steps = reservations_and(lab, "scontrol requeue")
+    assert set(steps[: steps.index("act")]) == {"reserve"}
 
 
 def test_a_node_is_not_called_released_while_it_is_reserved(lab):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers import hostlist, slurm
+from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers import hostlist
 from tests.support.commands import shared_data
 from tests.support.saved import diagnose, outcome
 
@@ -67,10 +67,7 @@ def test_every_dcgm_report(name, verdict):
     assert outcome(dcgm_diag=shared_data(f"dcgm-diag/{name}")) == (verdict, None)
 
 
-def test_a_real_clusters_jobs():
+def test_a_real_clusters_node_lists():
     rows = [line.split("|#") for line in shared_data("slurm/gcm-squeue.txt").read_text().splitlines()]
-    listed = "\n".join("|".join(row[column] for column in (9, 2, 10, 12, 15, 0, 3)) for row in rows)
-    jobs = slurm.parse("   State=MIXED\n", listed).work
-    assert [(job.nodes, len(list(hostlist.expand(job.node_list))), job.gpus) for job in jobs] == [
-        *((1, 1, None), (1, 1, 1), (32, 32, 256))
-    ]
+    running = [row for row in rows if row[9] == "RUNNING"]
+    assert [(int(row[12]), len(list(hostlist.expand(row[15])))) for row in running] == [(1, 1), (1, 1), (32, 32)]

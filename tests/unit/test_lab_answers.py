@@ -12,6 +12,9 @@ QUERIES = (
     "dcgmi discovery -l",
     "dcgmi health -g 2 -c -j",
     "scontrol --all show node gpu01",
+    "scontrol show config",
+    "scontrol --all --oneliner show reservations",
+    "sacctmgr --noheader --parsable2 show event Clusters=lab Nodes=gpu01",
     "squeue --all --noheader --states=all --nodelist=gpu01",
 )
 

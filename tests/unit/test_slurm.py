@@ -3,13 +3,34 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers import hostlist, slurm
+from ansible_collections.gpu.runbooks.plugins.module_utils.evidence import holders
+from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers import hostlist, slurm, slurm_events
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.marker import Marker
+from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.slurm_client import Client
+from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.slurm_jobs import Jobs
+from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.slurm_nodes import Node
 from tests.support.node import stops
 
 
-def parse(state, reason="old [root@2026-01-02T03:04:05]", jobs=""):
-    return slurm.parse(f"NodeName=a\n   State={state} Weight=1\n   NextState=RESUME\n   Reason={reason}\n", jobs)
+def parse(state, reason="old [root@2026-01-02T03:04:05]", gres="(null)"):
+    return Node(
+        f"NodeName=a\n   Gres={gres}\n   State={state} Weight=1\n   NextState=RESUME\n   Reason={reason}\n"
+    ).state()
+
+
+class Answers(Client):
+    """By a word of the command."""
+
+    def __init__(self, **answers):
+        super().__init__(1)
+        self.answers = answers
+
+    def call(self, *argv, harmless=""):
+        return next(text for word, text in self.answers.items() if word in argv)
+
+
+def row(state, job, nodes="a", sluid="", asked="N/A"):
+    return f"{state}|{job}|{job}|u|1|{nodes}|1|1|0|{sluid}|OK|cpu=1|{asked}|N/A|N/A|N/A|\n"
 
 
 @pytest.mark.parametrize(
@@ -20,6 +41,8 @@ def parse(state, reason="old [root@2026-01-02T03:04:05]", jobs=""):
         ("IDLE+COMPLETING+DRAIN", True, True, True, None),
         ("DOWN*", True, False, False, None),
         ("DOWN+DRAIN+INVALID_REG", True, False, False, None),
+        ("UNKNOWN+DRAIN+INVALID_REG", True, False, False, None),
+        ("IDLE+FAIL", True, False, True, "FAIL"),
         ("IDLE+CLOUD+RESERVED+PLANNED", False, False, True, None),
         ("REBOOT*+DRAIN", True, False, False, "REBOOT"),
         ("IDLE+DRAIN+REBOOT_REQUESTED", True, False, True, "REBOOT_REQUESTED"),
@@ -30,7 +53,8 @@ def parse(state, reason="old [root@2026-01-02T03:04:05]", jobs=""):
 )
 def test_base_state_suffix_and_flags(state, fenced, busy, responding, obstacle):
     read = parse(state)
-    assert (read.fenced, bool(read.work), read.responding, read.obstacle) == (fenced, busy, responding, obstacle)
+    assert (read.fenced, read.responding, read.obstacle) == (fenced, responding, obstacle)
+    assert Node(f" State={state}").is_busy == busy
     assert read.reason == ("old" if fenced else "")
 
 
@@ -40,26 +64,113 @@ def test_a_reason_may_look_like_other_fields():
 
 
 def test_suspended_and_unknown_job_states_are_work():
-    jobs = "SUSPENDED|1|u|1|a|N/A|9\nCOMPLETED|2|u|1|a|N/A|9\nNEW_STATE|3|u|2|a,b|N/A|9\nPENDING|4|u|1||N/A|9\n"
-    assert [job.label for job in parse("IDLE", jobs=jobs).work] == [
+    rows = row("SUSPENDED", 1) + row("COMPLETED", 2) + row("NEW_STATE", 3, "a,b") + row("PENDING", 4, "")
+    assert [job.label for job in Jobs(Answers(squeue=rows), "a").on_node()] == [
         "job 1 (u, this node only)",
         "job 3 (u, 2 nodes: a,b)",
     ]
 
 
+@pytest.mark.parametrize("folder", ["job_7", "sEKNKTV3WPV500"])
+def test_a_process_is_matched_to_its_job_by_number_or_sluid(tmp_path, monkeypatch, folder):
+    process = tmp_path / "proc/50"
+    (process / "fd").mkdir(parents=True)
+    (process / "fd/3").symlink_to("/dev/nvidia0")
+    (process / "status").write_text("Name:\tpython\nPPid:\t1\nUid:\t1000\n")
+    (process / "cgroup").write_text(f"0::/system.slice/slurmstepd.scope/{folder}/step_batch/user/task_0/job_8\n")
+    monkeypatch.setenv("GPU_RUNBOOKS_ROOT", str(tmp_path))
+    rows = row("RUNNING", 7, sluid="sEKNKTV3WPV500") + row("RUNNING", 8, sluid="sEKNKTV3WPV600")
+    keys = [holder.job for holder in holders.scan(2)]
+    assert [job.uses(keys, 8) for job in Jobs(Answers(squeue=rows), "a").on_node()] == [True, False]
+
+
 @pytest.mark.parametrize(
-    ("per_node", "gpus"),
+    ("node", "gres", "gpus", "here"),
     [
-        ("gres/gpu:8", 32),
-        ("gres:gpu:h100:2", 8),
-        ("gpu:1", 4),
-        ("gres/gpu", 4),
-        ("gres/gpu:a100=2,gres/nic:1", 8),
-        ("N/A", None),
+        ("a", "gpu:h100:2(IDX:0,3)", 18, 2),
+        ("b1", "gpu:h100:2(IDX:0,3)", 18, 8),
+        ("a", "nic:1(IDX:0),gpu:a:1(IDX:0),gpu:2080:2(IDX:1-2)", 19, 3),
+        ("a", "gpu:1g.10gb:8(IDX:0-7)", 24, 0),
+        ("a", "shard:8(8/8,0/8)", 16, 0),
     ],
 )
-def test_a_jobs_size_in_gpus(per_node, gpus):
-    assert parse("MIXED", jobs=f"RUNNING|7_1|ana|4|n[1-4]|{per_node}|8\n").work[0].gpus == gpus
+def test_a_job_with_unequal_shares_is_judged_by_its_whole_gpus_on_this_node(node, gres, gpus, here):
+    shown = f"JobId=7\n   JOB_GRES=x\n     Nodes=a CPU_IDs=0 Mem=1 GRES={gres}\n"
+    shown += "     Nodes=b[1-2] CPU_IDs=0 Mem=1 GRES=gpu:8(IDX:0-7)\n   MinCPUsNode=1\n"
+    (job,) = Jobs(Answers(squeue=row("RUNNING", 7, "a,b[1-2]", asked="gres/gpu"), job=shown), node).on_node()
+    assert (job.gpus, job.gpus_here, job.uses([], 4)) == (gpus, here, here >= 4)
+
+
+@pytest.mark.parametrize(
+    ("state", "gres", "reason", "gpus"),
+    [
+        ("IDLE", "gpu:8", "", 8),
+        ("IDLE", "gpu:h100:4(S:0),gpu:a100:2(S:0,1),shard:h100:64(S:0-1),mps:800", "", 6),
+        ("IDLE", "gpu:h100:7(S:0),gpu:nvidia_h100_1g.10gb:7(S:1)", "", 0),
+        ("IDLE", "(null)", "x Gres=gpu:8", 0),
+        ("IDLE+DRAIN+INVALID_REG", "gpu:h100:7", "gres/gpu count reported lower than configured (7 < 8)", 8),
+        ("IDLE+DRAIN+INVALID_REG", "gpu:7", "x ; was: gres/gpu count reported lower than configured (7   8) #0a1b", 8),
+        ("IDLE+DRAIN+INVALID_REG", "gpu:h100:7", "new fan", 0),
+    ],
+)
+def test_a_nodes_whole_gpus(state, gres, reason, gpus):
+    assert parse(state, reason, gres).gpus == gpus
+
+
+@pytest.mark.parametrize(
+    ("settings", "partition_times", "is_at_risk"),
+    [
+        ({}, ["GLOBAL"], True),
+        ({"SuspendProgram": "(null)"}, ["GLOBAL"], False),
+        ({"SuspendTime": "INFINITE"}, ["GLOBAL"], False),
+        ({"SuspendTime": "INFINITE"}, ["GLOBAL", "500"], True),
+        ({}, ["500", "INFINITE"], False),
+        ({"SuspendExcStates": "down,drain"}, ["GLOBAL"], False),
+        ({"SuspendExcStates": "DOWN"}, ["GLOBAL"], True),
+        ({"SuspendExcNodes": "n[1-4]"}, ["GLOBAL"], False),
+        ({"SuspendExcNodes": "n[1-4]:2,n9"}, ["GLOBAL"], True),
+        ({"SuspendExcNodes": "m[1-4]:2,n1"}, ["GLOBAL"], False),
+        ({"SuspendExcParts": "p0"}, ["GLOBAL"], False),
+        ({"SuspendExcParts": "other"}, ["GLOBAL"], True),
+    ],
+)
+def test_whether_power_saving_would_suspend_a_drained_node(settings, partition_times, is_at_risk):
+    settings = {"SLURM_VERSION": "24.11.5", "SuspendProgram": "/bin/off", "SuspendTime": "600 sec", **settings}
+    partitions = [f"PartitionName=p{n} Nodes=n[1-2] SuspendTime={it}" for n, it in enumerate(partition_times)]
+    client = Answers(
+        config="".join(f"{name:23} = {value}\n" for name, value in settings.items()),
+        partitions="\n".join([*partitions, "PartitionName=other Nodes=n3 SuspendTime=INFINITE"]),
+    )
+    assert bool(client.power_saving_risk("n1")) == is_at_risk
+
+
+def ours(was=""):
+    return str(Marker("7", "0a1b", "repairing", "Xid 119", was))
+
+
+@pytest.mark.parametrize(
+    ("reasons", "marker", "replaced"),
+    [
+        ([ours()], ours(), ""),
+        (["fan", ours()], ours(), "fan"),
+        (["fan", None, ours()], ours(), ""),
+        ([ours(), "fan\nand cable"], ours(), "fan\nand cable"),
+        ([ours(), f"{ours()} KEEP"], ours(), f"{ours()} KEEP"),
+        (["NHC: 'x'", ours("NHC: 'x'")], ours(), ""),
+        (["NHC: x", "fan", ours("NHC: x")], ours("NHC: x"), "fan"),
+        ([ours("fan"), "fan"], ours("fan"), "fan"),
+        ([ours("fan"), "fan", ours("fan")], ours("fan"), ""),
+        (["fan", ours("cable")], ours("cable"), ""),
+    ],
+)
+def test_which_drain_the_events_show_to_have_been_replaced(reasons, marker, replaced):
+    """None is a time in service."""
+    text = "".join(
+        f"2026-01-02T03:04:0{second}|2026-01-02T03:04:0{second + 1}|root(0)|{reason}\n"
+        for second, reason in enumerate(reasons)
+        if reason
+    )
+    assert slurm_events.replaced(slurm_events.parse(text), marker) == replaced
 
 
 def test_a_hostlist_is_expanded():
@@ -70,7 +181,7 @@ def test_a_hostlist_is_expanded():
 
 def test_output_without_a_state_is_not_an_idle_node():
     with stops(Reason.SCHEDULER_UNAVAILABLE):
-        slurm.parse("Node a not found\n", "")
+        Node("Node a not found\n")
 
 
 @pytest.mark.parametrize("name", ["ALL", "gpu[1-9]", "a,b", "-a", "", "a b"])

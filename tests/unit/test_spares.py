@@ -56,6 +56,9 @@ class Client:
     def release(self):
         self._write(fenced=False, reason="")
 
+    def unreserve(self):
+        return False
+
     def tag(self, tag):
         self._write(tag=Tag.find(str(tag)))
 

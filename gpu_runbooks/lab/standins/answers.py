@@ -24,6 +24,7 @@ def of(machine: Machine) -> dict[str, str]:
         "health": (dcgmi.main, "health -g 2 -c -j"),
         "node": (slurm.scontrol, "show node"),
         "jobs": (slurm.squeue, ""),
+        "events": (slurm.sacctmgr, ""),
     }
     found = {}
     for name, (program, arguments) in queries.items():

@@ -31,13 +31,15 @@ def change(folder: Path) -> Iterator[Machine]:
         fcntl.flock(lock, fcntl.LOCK_EX)
         machine = load(folder)
         before = repr(machine)
+        machine.account()
         yield machine
+        machine.account()
         if repr(machine) != before or _shown_pids(folder) != {process.pid for process in machine.holders}:
             save(folder, machine)
 
 
 def save(folder: Path, machine: Machine) -> None:
-    from . import answers  # Here, because the programs that give them import this module.
+    from . import answers, slurm  # Here, because the programs that give the answers import this module.
 
     drawn = {folder / "answers" / name: text for name, text in answers.of(machine).items()}
     # First, so that a kill leaves none that is out of date.
@@ -47,6 +49,7 @@ def save(folder: Path, machine: Machine) -> None:
     _write(folder / "state.json", json.dumps(machine, default=vars))
     for file, text in drawn.items():
         _write(file, text)
+    _write(folder / "reservations", slurm.reservations(machine))
     _write(folder / "reachable", f"{'yes' if machine.reachable and not machine.is_cut_off else 'no'} {machine.boots}\n")
     _write(folder / "alive", f"{'yes' if machine.reachable else 'no'}\n")
     root = folder / "root"

@@ -172,7 +172,13 @@ class Machine:
     drain_reason: str | None = None
     drained_at: float = 0
     slurm_comment: str = ""
+    # When each of the node's two reservations ends: the one for an act, and the one for a release.
     reserved_until: float = 0
+    releasing_until: float = 0
+    idle_since: int = 0
+    # slurmdbd's node events: start, end or 0, and reason. And the reason that it has last been told of.
+    events: list[tuple[int, int, str]] = field(default_factory=list)
+    accounted_reason: str | None = None
     # Disruptive actions that took effect, and every changing command that succeeded.
     actions: list[str] = field(default_factory=list)
     commands: list[str] = field(default_factory=list)
@@ -204,7 +210,25 @@ class Machine:
 
     @property
     def is_reserved(self) -> bool:
-        return time.time() < self.reserved_until
+        return time.time() < max(self.reserved_until, self.releasing_until)
+
+    @property
+    def has_jobs(self) -> bool:
+        return any(process.job for process in self.processes)
+
+    def account(self) -> None:
+        """As slurmdbd does: a drain has no event while jobs run, and two drains in one second share one."""
+        now, reason, is_new = int(time.time()), self.drain_reason, self.drain_reason != self.accounted_reason
+        self.accounted_reason = reason
+        start, end, old = self.events[-1] if self.events else (0, 1, "")
+        if reason is None:
+            if not end:
+                self.events[-1], self.idle_since = (start, now, old), now
+        elif not self.has_jobs and (is_new or end):
+            if start == now:
+                self.events[-1] = (start, 0, old if end else reason[:255])
+            else:
+                self.events[-1:] = [(start, end or now, old)] * bool(start) + [(now, 0, reason[:255])]
 
     @property
     def uptime(self) -> float:

@@ -28,7 +28,7 @@ _ON_NODE: dict[str, Callable[[Machine, list[str]], str]] = {
     "systemctl": system.systemctl,
     "wall": system.wall,
 }
-_OF_SLURM = {"scancel": slurm.scancel, "scontrol": slurm.scontrol, "squeue": slurm.squeue}
+_OF_SLURM = {"sacctmgr": slurm.sacctmgr, "scancel": slurm.scancel, "scontrol": slurm.scontrol, "squeue": slurm.squeue}
 _PROGRAMS = {**_ON_NODE, **_OF_SLURM, "ipmitool": ipmitool.main}
 NAMES = tuple(_PROGRAMS)
 
@@ -50,7 +50,7 @@ def execute(lab: Path, name: str, *arguments: str) -> str:
         return slurm.every_node(lab, arguments)
     folder, line = _node_folder(lab, name, arguments), " ".join((name, *arguments))
     with journal.observed(folder, line):
-        if name in _OF_SLURM:
+        if name in _OF_SLURM and name != "sacctmgr":
             slurm.require_controller(lab)
         _misbehave(disk.load(folder), line)
         with disk.change(folder) as machine, journal.entry(folder, machine, line):

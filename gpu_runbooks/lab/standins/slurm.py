@@ -1,4 +1,4 @@
-"""scontrol, squeue and scancel, as far as the life cycle uses them."""
+"""scontrol, squeue, scancel and sacctmgr, as far as the life cycle uses them. Written from Slurm 24.11's output."""
 
 from __future__ import annotations
 
@@ -7,11 +7,20 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from . import disk
-from .machine import Machine
+from .machine import Machine, Process
 from .refusal import Refusal
 
 # The last words of scontrol's commands that name no node.
-FOR_EVERY_NODE = ("node", "reconfigure")
+FOR_EVERY_NODE = ("node", "reconfigure", "config", "reservations")
+CONFIG = """\
+AccountingStorageType   = accounting_storage/slurmdbd
+ClusterName             = lab
+SlurmUser               = slurm(64030)
+SLURM_VERSION           = 24.11.5
+SuspendProgram          = (null)
+SuspendTime             = INFINITE
+"""
+_PREFIX, _FOR_RELEASE = "gpu-runbooks-", "+release"
 
 
 def outage_file(lab: Path) -> Path:
@@ -25,16 +34,21 @@ def require_controller(lab: Path) -> None:
 
 
 def every_node(lab: Path, arguments: Sequence[str]) -> str:
+    require_controller(lab)
+    if arguments[-1] == "config":
+        return CONFIG
+    show = reservations if arguments[-1] == "reservations" else _show
     folders = sorted((lab / "nodes").iterdir()) if "show" in arguments else []
-    return "".join(_show(disk.load(folder)) for folder in folders)
+    return "".join(show(disk.load(folder)) for folder in folders)
 
 
 def node_folder(lab: Path, arguments: Sequence[str]) -> Path:
-    if arguments[-1].isdecimal():
-        return _node_of_job(lab, int(arguments[-1]))
     named = _options(arguments)
-    reserved = named.get("reservationname", "").removeprefix("gpu-runbooks-")
-    name = named.get("nodename") or named.get("--nodelist") or reserved or arguments[-1]
+    job = named.get("--jobs", arguments[-1])
+    if job.isdecimal():
+        return _node_of_job(lab, int(job))
+    reserved = named.get("reservationname", "").removeprefix(_PREFIX).removesuffix(_FOR_RELEASE)
+    name = named.get("nodename") or named.get("--nodelist") or named.get("nodes") or reserved or arguments[-1]
     if not (lab / "nodes" / name / "state.json").is_file():
         raise Refusal(1, f"Node {name} not found")
     return lab / "nodes" / name
@@ -61,61 +75,113 @@ def _end(machine: Machine, job: int, action: str) -> str:
 
 
 def scontrol(machine: Machine, arguments: list[str]) -> str:
-    if arguments[0] == "requeue":
-        return _end(machine, int(arguments[-1]), "job_restart")
-    if "reservationname" in _options(arguments):
-        return _reservation(machine, arguments[0])
-    if "job" in arguments:
-        (job,) = (process for process in machine.processes if process.job == int(arguments[-1]))
-        return (
-            f"JobId={job.job} JobName=a\n   JobState=RUNNING\n   Requeue={job.can_requeue:d} Restarts=0 BatchFlag=1\n"
-        )
-    if "show" in arguments:
-        return _show(machine)
     named = _options(arguments)
-    state = named.get("state", "").upper()
+    if arguments[0] == "requeue":
+        if not _job(machine, arguments[-1]).can_requeue:
+            raise Refusal(1, f"Requested operation is presently disabled for job {arguments[-1]}")
+        return _end(machine, int(arguments[-1]), "job_restart")
+    if "reservationname" in named:
+        _reserve(machine, arguments[0], named)
+    elif "job" in arguments:
+        return _show_job(machine, _job(machine, arguments[-1]))
+    elif "show" in arguments:
+        return _show(machine)
+    else:
+        _update(machine, named)
+    return ""
+
+
+def _update(machine: Machine, named: dict[str, str]) -> None:
+    state, reason, is_drained = named.get("state", "").upper(), named.get("reason"), machine.drain_reason is not None
     if "comment" in named:
         machine.slurm_comment = named["comment"]
-    elif state == "DRAIN" and named.get("reason"):
-        if machine.drain_reason is None:
-            machine.drained_at = time.time()
-        machine.drain_reason = named["reason"]
+    elif state == "DRAIN" and reason:
+        machine.drain_reason, machine.drained_at = reason, machine.drained_at if is_drained else time.time()
     elif state == "DRAIN":
         raise Refusal(1, "You must specify a reason when DOWNING or DRAINING a node. Request denied")
-    elif state == "RESUME" and machine.drain_reason is not None:
+    elif reason and not state:
+        # A reason alone drains nothing, and makes no event.
+        machine.drain_reason = machine.accounted_reason = reason if is_drained else None
+    elif state == "UNDRAIN" or (state == "RESUME" and is_drained):
         machine.drain_reason = None
     else:
         raise Refusal(1, "slurm_update error: Invalid node state specified")
-    return ""
 
 
-def _reservation(machine: Machine, verb: str) -> str:
-    """Always for ten minutes."""
+def _reserve(machine: Machine, verb: str, named: dict[str, str]) -> None:
+    """One that has run out stays until it is deleted. Real Slurm purges it a little later."""
+    which = "releasing_until" if named["reservationname"].endswith(_FOR_RELEASE) else "reserved_until"
     creates = verb == "create"
-    if creates == machine.is_reserved:
+    if creates == bool(getattr(machine, which)):
         raise Refusal(1, "Duplicate reservation name" if creates else "Requested reservation is invalid")
-    machine.reserved_until = 0 if verb == "delete" else time.time() + 600
-    return ""
+    seconds = int(named.get("endtime", "600").removeprefix("now+").removesuffix("seconds"))
+    setattr(machine, which, 0 if verb == "delete" else time.time() + seconds)
+
+
+def reservations(machine: Machine) -> str:
+    return "".join(
+        f"ReservationName={_PREFIX}{machine.name}{suffix} EndTime={_stamp(until)} Nodes={machine.name} NodeCnt=1 "
+        f"Flags=OVERLAP,IGNORE_JOBS,SPEC_NODES Users=root State={'ACTIVE' if time.time() < until else 'INACTIVE'}\n"
+        for suffix, until in {"": machine.reserved_until, _FOR_RELEASE: machine.releasing_until}.items()
+        if until
+    )
+
+
+def sacctmgr(machine: Machine, arguments: list[str]) -> str:
+    return "".join(
+        f"{_stamp(start)}|{_stamp(end) if end else 'Unknown'}|root(0)|{reason}\n"
+        for start, end, reason in machine.events
+    )
 
 
 def squeue(machine: Machine, arguments: list[str]) -> str:
-    nodes = f"{machine.name},peer[1-3]"
+    wanted = _options(arguments).get("--jobs")
     return "".join(
-        f"RUNNING|{it.job}|trainer|4|{nodes}|gres/gpu:{len(it.minors)}|{it.job}\n" for it in machine.processes if it.job
+        f"RUNNING|{it.job}|{it.job}|trainer|4|{_nodes(machine)}|{it.can_requeue:d}|1|0||OK|node=4|"
+        f"gres/gpu:{len(it.minors)}|N/A|N/A|N/A|\n"
+        for it in machine.processes
+        if it.job and wanted in (None, str(it.job))
+    )
+
+
+def _job(machine: Machine, number: str) -> Process:
+    for process in machine.processes:
+        if process.job == int(number):
+            return process
+    raise Refusal(1, "slurm_load_jobs error: Invalid job id specified")
+
+
+def _nodes(machine: Machine) -> str:
+    return f"{machine.name},peer[1-3]"
+
+
+def _show_job(machine: Machine, job: Process) -> str:
+    count, indexes = len(job.minors), ",".join(map(str, job.minors))
+    return (
+        f"JobId={job.job} JobName=train\n   JobState=RUNNING\n   Requeue={job.can_requeue:d} Restarts=0 BatchFlag=1\n"
+        f"   JOB_GRES=gpu:{4 * count}\n     Nodes={_nodes(machine)} CPU_IDs=0 Mem=0 GRES=gpu:{count}(IDX:{indexes})\n"
+        "   MinCPUsNode=1\n\n"
     )
 
 
 def _show(machine: Machine) -> str:
-    state = ["ALLOCATED" if any(process.job for process in machine.processes) else "IDLE"]
+    state = ["ALLOCATED" if machine.has_jobs else "IDLE"]
     reason = ""
     if machine.drain_reason is not None:
         state.append("DRAIN")
-        stamp = time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(machine.drained_at))
-        reason = f"   Reason={machine.drain_reason} [root@{stamp}]\n"
+        reason = f"   Reason={machine.drain_reason} [root@{_stamp(machine.drained_at)}]\n"
     if not machine.reachable:
         state.append("NOT_RESPONDING")
     comment = f"   Comment={machine.slurm_comment}\n" if machine.slurm_comment else ""
-    return f"NodeName={machine.name} Arch=x86_64\n   State={'+'.join(state)} ThreadsPerCore=1\n{reason}{comment}\n"
+    return (
+        f"NodeName={machine.name} Arch=x86_64\n   Gres=gpu:{len(machine.gpus) + len(machine.absent)}\n"
+        f"   State={'+'.join(state)} ThreadsPerCore=1\n"
+        f"   LastBusyTime={_stamp(machine.idle_since)} ResumeAfterTime=None\n{reason}{comment}\n"
+    )
+
+
+def _stamp(moment: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(moment))
 
 
 def _options(arguments: Sequence[str]) -> dict[str, str]:

@@ -15,7 +15,10 @@ _DEVICE = re.compile(r"/dev/nvidia(\d+)(?: \(deleted\))?$")
 _STATUS = re.compile(r"^(Name|PPid|Uid):\t([^\t\n]*)", re.MULTILINE)
 # Only the system's own units: users can start a unit of any name in their own slice.
 _UNIT = re.compile(r"^\d+:(?:name=systemd)?:/system\.slice/(?:[^/\n]+\.slice/)*([^/\n]+)\.service(?:/|$)", re.M)
-_JOB = re.compile(r"^\d+:[^:]*:/(?!user\.slice)[^\n]*?(?:/job_(\d+)(?:/|$)|pod([0-9a-f_-]{36}))", re.M)
+# Slurm names a job's cgroup by its number or, from 26.05, by its SLUID. Kubernetes uses the pod's UID.
+_JOB = re.compile(
+    r"^\d+:[^:]*:/(?!user\.slice)[^\n]*?(?:/job_(\d+)(?:/|$)|/(s[0-9A-Z]{13})(?:/|$)|pod([0-9a-f_-]{36}))", re.M
+)
 
 
 def scan(own_pid: int) -> Iterator[Holder]:
@@ -44,7 +47,7 @@ def scan(own_pid: int) -> Iterator[Holder]:
 def _holder(process: Path, status: dict[str, str], minors: list[int]) -> Holder:
     cgroup = host.read(process / "cgroup") or ""
     unit, job = _UNIT.search(cgroup), _JOB.search(cgroup)
-    key = (job[1] or job[2].replace("_", "-")) if job else None
+    key = (job[1] or job[2] or job[3].replace("_", "-")) if job else None
     return Holder(int(process.name), status["Name"], int(status["Uid"]), unit[1] if unit else None, minors, key)
 
 

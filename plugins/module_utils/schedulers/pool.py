@@ -250,7 +250,7 @@ def is_missed(name: str, nodes: Nodes) -> bool:
         # A node that is away for repair may have been deleted.
         if state is None:
             return True
-        if state.tag.is_reserve or (state.responding and not state.fenced):
+        if state.tag.is_reserve or (state.responding and not (state.fenced or state.leftover)):
             return False
         if not state.tag.covers:
             return True

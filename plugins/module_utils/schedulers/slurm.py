@@ -1,101 +1,25 @@
-"""Slurm, through scontrol and squeue. Their text is read, because their JSON differs between releases."""
+"""Fencing in Slurm. It has no conditional write, so each write has a reading just before it and a check after it."""
 
 from __future__ import annotations
 
 import re
+import time
+from datetime import datetime
 
-from ..base import host
 from ..base.outcome import Reason, Stop
-from .scheduler import Fate, Job, NodeState
+from . import slurm_events
+from .marker import Marker
+from .scheduler import Job, NodeState
+from .slurm_client import Client
+from .slurm_jobs import Jobs
+from .slurm_nodes import Node
+from .slurm_reservations import Reservations
 from .tag import Tag
 
 # One node: scontrol would expand a list, a range or ALL.
 _NODE_NAME = re.compile(r"(?!all$)\w[\w.-]*", re.IGNORECASE | re.ASCII)
-_STATE = re.compile(r"^ +State=(\S+)", re.MULTILINE)
-_REASON = re.compile(r"^ +Reason=(.*?)(?: \[[^\s\[]+@[^\]\n]+\])?$", re.MULTILINE)
-_COMMENT = re.compile(r"^ +Comment=(.*?)(?=\n +\w+=|\s*\Z)", re.MULTILINE | re.DOTALL)
-_NODE_START = re.compile(r"^NodeName=(\S+)", re.MULTILINE)
-_NAMES = re.compile(r"\bNode(?:Name|HostName|Addr)=(\S+)")
-# State, id, owner, size, nodes, what it has on each (such as gres/gpu:h100:8), and its plain number.
-_JOB_FORMAT = "%T|%i|%u|%D|%N|%b|%A"
-_GPUS = re.compile(r"(?:^|[,:/])gpu(?::[^:=,]*[^\d:=,][^:=,]*)?(?:[:=](\d+))?(?=,|$)")
-_RESERVATION = ("StartTime=now", "Users=root", "Flags=OVERLAP,IGNORE_JOBS")
-
-_BUSY_STATES = {"ALLOCATED", "MIXED"}
-_BASE_STATES = {"IDLE", "DOWN", *_BUSY_STATES}
-# Before 21.08 some flags were a character after the state.
-_SUFFIXES = {
-    "*": "NOT_RESPONDING",
-    "~": "POWERED_DOWN",
-    "#": "POWERING_UP",
-    "!": "POWER_DOWN",
-    "%": "POWERING_DOWN",
-    "$": "MAINTENANCE",
-    "@": "REBOOT_REQUESTED",
-    "^": "REBOOT_ISSUED",
-    "-": "PLANNED",
-}
-# Any other flag is someone's plan for the node, or one that we do not know. RESUME would cancel a reboot.
-_HARMLESS_FLAGS = {
-    *("DRAIN", "COMPLETING", "NOT_RESPONDING", "INVALID_REG", "RESERVED", "PLANNED", "BLOCKED"),
-    *("CLOUD", "DYNAMIC", "DYNAMIC_NORM", "DYNAMIC_FUTURE"),
-}
-_ABSENT_JOB_STATES = {
-    *("PENDING", "COMPLETED", "CANCELLED", "FAILED", "TIMEOUT", "NODE_FAIL", "PREEMPTED", "BOOT_FAIL"),
-    *("DEADLINE", "OUT_OF_MEMORY", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "SPECIAL_EXIT", "REVOKED"),
-    "RESV_DEL_HOLD",
-}
-
-
-def parse(node_text: str, jobs_text: str) -> NodeState:
-    shown, reason = _STATE.search(node_text), _REASON.search(node_text)
-    if not shown:
-        raise Stop(Reason.SCHEDULER_UNAVAILABLE, "scontrol showed no state for the node. Check it by hand.")
-    base, *rest = shown[1].split("+")
-    flags = {*rest, *(_SUFFIXES[mark] for mark in base if mark in _SUFFIXES)}
-    base = base.rstrip("".join(_SUFFIXES))
-    fenced = base == "DOWN" or "DRAIN" in flags
-    rows = (line.split("|") for line in jobs_text.splitlines() if line.count("|") == _JOB_FORMAT.count("|"))
-    work = [_job(state, *row) for state, *row in rows if state not in _ABSENT_JOB_STATES]
-    # PrivateData can hide jobs from squeue, but not from the node's state.
-    if not work and (base in _BUSY_STATES or "COMPLETING" in flags):
-        work = [Job(f"a job that squeue does not show (the node is {shown[1]})")]
-    unexpected = sorted(({base} - _BASE_STATES) | (flags - _HARMLESS_FLAGS))
-    return NodeState(
-        state=shown[1],
-        fenced=fenced,
-        # Some releases go on showing the reason after a resume.
-        reason=reason[1] if reason and fenced else "",
-        work=work,
-        obstacle=", ".join(unexpected) or None,
-        responding=flags.isdisjoint({"NOT_RESPONDING", "INVALID_REG"}),
-        names=_NAMES.findall(node_text[: shown.start()]),
-        tag=Tag.find(_comment(node_text)),
-    )
-
-
-def _comment(node_text: str) -> str:
-    found = _COMMENT.search(node_text)
-    return found[1] if found and found[1] != "(null)" else ""
-
-
-def _job(state: str, job: str, owner: str, size: str, node_list: str, per_node: str, number: str) -> Job:
-    nodes, gpus = int(size) if size.isdecimal() else 1, sum(int(count or 1) for count in _GPUS.findall(per_node))
-    where = f"{nodes} nodes: {node_list}" if nodes > 1 else "this node only"
-    return Job(
-        f"job {job} ({owner}, {where})",
-        job,
-        owner,
-        nodes,
-        gpus * nodes or None,
-        node_list,
-        number,
-        state == "COMPLETING",
-    )
-
-
-def _reservation_failed(complaint: str) -> Stop:
-    return Stop(Reason.SCHEDULER_UNAVAILABLE, f"{complaint}. Check Slurm, or turn runbook_slurm_reservation off.")
+# After a kill, the next run has this long to finish a release before jobs may start.
+_RELEASE_SECONDS = 600
 
 
 class Slurm:
@@ -104,91 +28,155 @@ class Slurm:
     def __init__(self, node: str, timeout: float, *, reserves: bool = True) -> None:
         if not _NODE_NAME.fullmatch(node):
             raise Stop(Reason.BAD_SETTING, f"runbook_scheduler_node: {node!r} is not the name of one Slurm node.")
-        self._node = node
-        self._timeout = timeout
-        self._reserves = reserves
-        self._reservation = f"ReservationName=gpu-runbooks-{node}"
+        self._node, self._reserves = node, reserves
+        self._client = Client(timeout)
+        self._jobs = Jobs(self._client, node)
+        self._for_act, self._for_release = Reservations.for_act(node), Reservations.for_release(node)
+        self._unfenceable: str | None = None
+        self._last_read: NodeState | None = None
 
     def read(self) -> NodeState:
         """The fence last, so that it is fresh for whatever follows. A job that starts between shows in the state."""
-        jobs = self._call(
-            "squeue", "--all", "--noheader", "--states=all", f"--nodelist={self._node}", f"--format={_JOB_FORMAT}"
-        )
-        shown = {row.split("|")[-1]: self._show(row.split("|")[-1]) for row in jobs.splitlines()}
-        state = parse(self._show_nodes(self._node), jobs)
-        for job in state.work:
-            its = shown.get(job.key, {})
-            job.restarts = int(its.get("Restarts", 0))
-            job.why_lost = "" if (its.get("Requeue"), its.get("BatchFlag")) == ("1", "1") else "Slurm cannot requeue it"
+        work, reservations = self._jobs.on_node(), Reservations(self._client)
+        if self._unfenceable is None:
+            self._unfenceable = self._client.power_saving_risk(self._node)
+        node = self._show()
+        state = self._last_read = node.state(reservations.maintenance(self._node))
+        # PrivateData can hide jobs from squeue, but not from the node's state.
+        state.work = work or [Job(f"a job that squeue does not show (the node is {node.shown})")] * node.is_busy
+        state.unfenceable = self._unfenceable
+        if not node.fenced and reservations.is_active(self._for_release):
+            state.leftover = f"the reservation {self._for_release}, from a release that was cut short"
         return state
 
     def survey(self) -> dict[str, NodeState]:
-        _, *parts = _NODE_START.split(self._show_nodes())
-        return {name: parse(f"NodeName={name}{rest}", "") for name, rest in zip(parts[::2], parts[1::2])}
+        reservations = Reservations(self._client)
+        nodes = Node.each(self._client.call("scontrol", "--all", "show", "node"))
+        return {name: node.state(reservations.maintenance(name)) for name, node in nodes.items()}
 
     def tag(self, tag: Tag) -> None:
         """In the node's comment, since a node in service has no reason."""
-        comment = tag.put_in(_comment(self._show_nodes(self._node)))
-        self._call("scontrol", "update", f"NodeName={self._node}", f"Comment={comment}")
+        comment = self._show().comment
+        if tag.put_in(comment) != comment:
+            self._update(f"Comment={tag.put_in(comment)}")
 
     def fence(self, reason: str) -> None:
-        self._call("scontrol", "update", f"NodeName={self._node}", "State=DRAIN", f"Reason={reason}")
+        seen = self._last_read or self.read()
+        if seen.leftover:
+            self._check_release("")
+        has_events = slurm_events.is_recorded(self._client)
+        before = self._show()
+        if has_events and self._follows_anothers_drain(before):
+            time.sleep(1)
+            before = self._show()
+        _require_unchanged(seen, before)
+        # Without a state this cannot drain a node that was just resumed, nor overwrite the event of a person's drain.
+        only_renames = "DRAIN" in before.flags and Marker.parse(before.reason) is not None
+        keep_drained = ["ResumeAfter=-1"] * (before.field("ResumeAfterTime") not in ("", "None"))
+        self._update(*([] if only_renames else ["State=DRAIN", *keep_drained]), f"Reason={reason}")
+        after = self._show()
+        self._last_read = NodeState(after.shown, fenced=True, reason=reason)
+        _require_unchanged(self._last_read, after)
+        if has_events and not after.is_busy:
+            self._check_fence(after, is_new=not before.fenced, has_event=not only_renames)
+        if after.base == "DOWN" != before.base and "NOT_RESPONDING" not in after.flags:
+            self._put_back(_lost("Someone set it down"))
 
     def release(self) -> None:
-        self.unreserve()
-        self._call("scontrol", "update", f"NodeName={self._node}", "State=RESUME")
+        """Where the events can show a drain that this lifts, no job can start until they have been read."""
+        seen, reservations = self._last_read or self.read(), Reservations(self._client)
+        has_events = slurm_events.is_recorded(self._client)
+        if has_events and self._reserves and not seen.work:
+            reservations.ensure(self._for_release, self._node, _RELEASE_SECONDS)
+        reservations.delete(self._for_act)
+        try:
+            before = self._show()
+            _require_unchanged(seen, before)
+            # Unlike RESUME, UNDRAIN leaves a person's DOWN, and a reboot that they have asked for.
+            self._update("State=RESUME" if before.base == "DOWN" else "State=UNDRAIN")
+            if has_events and not before.is_busy:
+                self._check_release(before.reason)
+        except Stop as stop:
+            if stop.reason is not Reason.SCHEDULER_UNAVAILABLE:
+                reservations.delete(self._for_release)
+            raise
+        reservations.delete(self._for_release)
 
     def reserve(self, seconds: float) -> bool:
-        """One that is there is made to last, since deleting it would leave a gap."""
-        if not self._reserves:
-            return False
-        until = f"EndTime=now+{seconds:.0f}seconds"
-        create = ["scontrol", "create", self._reservation, f"Nodes={self._node}", *_RESERVATION, until]
-        made = host.run(create, self._timeout)
-        if not (made.ok or host.run(["scontrol", "update", self._reservation, until], self._timeout).ok):
-            raise _reservation_failed(made.complaint)
-        return True
+        if self._reserves:
+            Reservations(self._client).ensure(self._for_act, self._node, seconds)
+        return self._reserves
 
     def unreserve(self) -> bool:
-        """The node's state is slow to show a reservation, so it is not consulted."""
-        if not self._reserves:
-            return False
-        command = host.run(["scontrol", "delete", self._reservation], self._timeout)
-        if not command.ok and "reservation is invalid" not in f"{command.output}{command.errors}":
-            raise _reservation_failed(command.complaint)
-        return command.ok
+        reservations = Reservations(self._client)
+        if reservations.is_active(self._for_release) and (lifted := self._lifted_by_release("")):
+            self._update("State=DRAIN", f"Reason={lifted}")
+        return any([reservations.delete(self._for_act), reservations.delete(self._for_release)])
 
     def checkpoint(self, job: Job, signal: str) -> bool:
-        # Without --full the batch script itself is not told.
-        return host.run(["scancel", "--full", f"--signal={signal}", job.id], self._timeout).ok
+        return self._jobs.signal(job, signal)
 
     def move(self, job: Job) -> str:
-        if not self._is_same_try(job):
-            return ""
-        command = host.run(
-            ["scancel", job.id] if job.fate is Fate.END else ["scontrol", "requeue", job.id], self._timeout
+        return self._jobs.move(job)
+
+    def _follows_anothers_drain(self, node: Node) -> bool:
+        """One that was resumed in this very second would pass for one that we have replaced."""
+        idle_since = node.field("LastBusyTime")
+        if node.fenced or node.is_busy or not idle_since[:1].isdecimal():
+            return False
+        is_recent = time.time() < datetime.fromisoformat(idle_since).timestamp() + 1
+        return is_recent and any(not it.is_ours for it in slurm_events.read(self._client, self._node)[-1:])
+
+    def _check_fence(self, node: Node, *, is_new: bool, has_event: bool) -> None:
+        """It also finds what a run that was killed has replaced."""
+        events = slurm_events.read(
+            self._client, self._node, (lambda it: it.is_ours and not it.end) if has_event else None
         )
-        return "" if command.ok else command.complaint
+        if not events or events[-1].end:
+            return
+        if theirs := slurm_events.replaced(events, node.reason):
+            self._put_back(theirs)
+        # Of two drains in one second, the event has the first one's user and the second one's reason.
+        last, slurm_user = events[-1], self._client.config["SlurmUser"].partition("(")[0]
+        if is_new and node.reason.startswith(last.reason) and last.user not in (node.reason_user, slurm_user):
+            self._put_back(_lost(f"{last.user} drained it"))
 
-    def _show_nodes(self, *names: str) -> str:
-        return self._call("scontrol", "--all", "show", "node", *names)
+    def _check_release(self, marker: str) -> None:
+        if theirs := self._lifted_by_release(marker):
+            self._put_back(theirs)
 
-    def _is_same_try(self, job: Job) -> bool:
-        """On the signal a job may have requeued itself, and be running elsewhere; or its owner cancelled it."""
-        now = self._show(job.key)
-        return now.get("Restarts") == str(job.restarts) and now.get("JobState") not in ("PENDING", "CANCELLED")
+    def _lifted_by_release(self, marker: str) -> str:
+        node = self._show()
+        if node.fenced:
+            return ""
+        # A release ends the event and makes the node idle at one and the same time.
+        events = slurm_events.read(self._client, self._node, lambda it: it.end == node.field("LastBusyTime"))
+        return slurm_events.replaced(events, marker)
 
-    def _show(self, number: str) -> dict[str, str]:
-        """Empty for a job that Slurm has forgotten. The first line has the job's name, which its owner chose."""
-        shown = host.run(["scontrol", "show", "job", number], self._timeout)
-        if not shown.ok and "Invalid job id" not in f"{shown.output}{shown.errors}":
-            raise Stop(Reason.SCHEDULER_UNAVAILABLE, f"{shown.complaint}. Check Slurm.")
-        own = next((it for it in shown.output.split("\n\n") if it.startswith(f"JobId={number} ")), "")
-        return dict(reversed(re.findall(r"\b(\w+)=(\S+)", own.partition("\n")[2])))
+    def _put_back(self, reason: str) -> None:
+        now = self._show()
+        if not now.fenced or Marker.parse(now.reason):
+            self._update("State=DRAIN", f"Reason={reason}")
+        raise Stop(
+            Reason.FOREIGN_FENCE,
+            f'Someone else drained the node just as we changed it. Their drain is put back: "{reason}". Ask them.',
+        )
 
-    def _call(self, *argv: str) -> str:
-        command = host.run(argv, self._timeout)
-        if not command.ok:
-            advice = "Check Slurm, runbook_scheduler_host and runbook_scheduler_node."
-            raise Stop(Reason.SCHEDULER_UNAVAILABLE, f"{command.complaint}. {advice}")
-        return command.output
+    def _show(self) -> Node:
+        return Node(self._client.call("scontrol", "--all", "show", "node", self._node))
+
+    def _update(self, *settings: str) -> None:
+        self._client.call("scontrol", "update", f"NodeName={self._node}", *settings)
+
+
+def _require_unchanged(seen: NodeState, now: Node) -> None:
+    if seen.fenced and not now.fenced:
+        raise Stop(
+            Reason.FENCE_LIFTED, "Someone put the node back in service, so the repair is cancelled. Ask them why."
+        )
+    if (seen.fenced, seen.reason) != (now.fenced, now.reason):
+        raise Stop(Reason.FOREIGN_FENCE, f'Someone else has just taken the node out: "{now.reason}". Ask them.')
+
+
+def _lost(what: str) -> str:
+    return f"{what} just as gpu-runbooks drained it. Their reason is in the log of slurmctld"

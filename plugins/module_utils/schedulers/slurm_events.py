@@ -1,0 +1,92 @@
+"""slurmdbd's record of a node's drains, which shows one that a write of ours has replaced."""
+
+from __future__ import annotations
+
+import re
+from typing import Callable, NamedTuple, Sequence
+
+from ..base import host
+from .marker import Marker
+from .slurm_client import Client
+
+_EVENT = re.compile(r"^(\d{4}-[\dT:-]+)\|(?:(\d{4}-[\dT:-]+)|\w*)\|([^|(\n]*)[^|\n]*\|", re.MULTILINE)
+# The database keeps no more of a reason.
+_LONGEST_REASON = 255
+# slurmctld sends its events from a queue.
+_LAG_SECONDS = 5
+
+
+class Event(NamedTuple):
+    start: str
+    # Empty while it lasts.
+    end: str
+    user: str
+    reason: str
+
+    @property
+    def is_ours(self) -> bool:
+        is_cut = len(self.reason) >= _LONGEST_REASON - 1 and self.reason.startswith("gpu-runbooks[")
+        return is_cut or Marker.parse(self.reason) is not None
+
+
+def is_recorded(client: Client) -> bool:
+    return client.config.get("AccountingStorageType", "").endswith("slurmdbd")
+
+
+def read(client: Client, node: str, is_current: Callable[[Event], bool] | None = None) -> list[Event]:
+    """Oldest first, once the newest is current. Empty if slurmdbd does not answer, or has fallen behind."""
+    selection = (f"Clusters={client.config['ClusterName']}", f"Nodes={node}", "Start=now-30days", "End=now+1days")
+    argv = (
+        "sacctmgr",
+        "--noheader",
+        "--parsable2",
+        "show",
+        "event",
+        *selection,
+        "format=TimeStart,TimeEnd,User,Reason",
+    )
+
+    def look() -> list[Event] | None:
+        command = host.run(argv, min(client.timeout, 2 * _LAG_SECONDS))
+        return parse(command.output) if command.ok else None
+
+    def is_fresh(events: list[Event]) -> bool:
+        return not is_current or (bool(events) and is_current(events[-1]))
+
+    events = host.poll(look, lambda it: it is None or is_fresh(it), _LAG_SECONDS, longest_pause=0.5)
+    return events if events and is_fresh(events) else []
+
+
+def parse(text: str) -> list[Event]:
+    _, *parts = _EVENT.split(text)
+    rows = zip(parts[::4], parts[1::4], parts[2::4], parts[3::4])
+    return sorted(Event(start, end or "", user, reason.rstrip("\n")) for start, end, user, reason in rows)
+
+
+def replaced(events: Sequence[Event], marker: str) -> str:
+    """The reason of someone else's drain, in the node's latest time out of service, that no marker has adopted."""
+    spell = list(events[-1:])
+    for event in reversed(events[:-1]):
+        if event.end != spell[0].start:
+            break
+        spell.insert(0, event)
+    foreign = [index for index, event in enumerate(spell) if event.reason and not event.is_ours]
+    if not foreign:
+        return ""
+    earlier, (theirs, *later) = spell[: foreign[-1]], spell[foreign[-1] :]
+    adopted = _adopted(later[0].reason if later else marker)
+    if not adopted:
+        return theirs.reason
+    # A marker goes on quoting an earlier drain. It may also quote a text that no event has, if only that was edited.
+    quotes_earlier = any(_same(adopted, _adopted(it.reason) if it.is_ours else it.reason) for it in earlier)
+    return theirs.reason if quotes_earlier and not (later and _same(adopted, theirs.reason)) else ""
+
+
+def _adopted(marker: str) -> str:
+    return re.sub(r"( ; down since @\d+)? #\w{4}$", "", marker.partition(" ; was: ")[2])
+
+
+def _same(quoted: str, reason: str) -> bool:
+    """A marker drops some characters, and the database cuts a long one short."""
+    one, other = (re.sub(r"[^A-Za-z0-9]", "", text) for text in (quoted, reason))
+    return bool(other) and (other.startswith(one) or one.startswith(other))

@@ -1,0 +1,122 @@
+"""Reading and moving jobs, on both versions of a real Slurm."""
+
+import getpass
+import threading
+
+import pytest
+
+from ansible_collections.gpu.runbooks.plugins.module_utils.base import host
+from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
+from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.scheduler import Fate
+from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.slurm import Slurm
+from tests.support.commands import until
+from tests.support.node import drain, restart_job, stops
+from tests.support.slurm import new_fence
+
+HERE = "--nodelist=gpu01"
+TRAPS = "trap 'touch checkpointed' USR1; touch ready"
+
+
+@pytest.fixture
+def slurm(each_slurm):
+    return each_slurm
+
+
+def work(node="gpu01"):
+    return Slurm(node, 20).read().work
+
+
+def restarting(**policy):
+    fence = new_fence(**{"drain_policy": "restart", "checkpoint_grace": 10, **policy})
+    fence.put_up()
+    return fence
+
+
+@pytest.mark.parametrize(("option", "becomes"), [("--requeue", "PENDING"), ("--no-requeue", "CANCELLED")])
+def test_moving_an_arrays_last_task_leaves_the_others_alone(slurm, option, becomes):
+    job = slurm.start_array(option)
+    assert [(it.id, it.key) for it in work()] == [(f"{job}_3", job)]
+    drain(restarting(cancel_jobs=True))
+    assert slurm.states(job) == {f"{job}_1": "COMPLETED", f"{job}_2": "RUNNING", f"{job}_3": becomes}
+    assert [it.restarts for it in work("gpu02")] == [0]
+
+
+def test_a_heterogeneous_job_is_named_whole_and_moved_from_a_later_components_node(slurm):
+    job = slurm.start_job("--nodelist=gpu02", "--gpus=8", ":", HERE, "--gpus=2", prelude=TRAPS)
+    until((slurm.folder / "ready").exists)
+    (found,) = work()
+    assert found.label == f"job {job}+1 ({getpass.getuser()}, 2 nodes: gpu02,gpu01)"
+    assert (found.nodes, found.gpus, found.gpus_here, found.uses([], 4)) == (2, 10, 2, False)
+    restart_job(new_fence(checkpoint_grace=2), found.id)
+    assert (slurm.folder / "checkpointed").exists()
+    until(lambda: slurm.states(job) == {f"{job}+0": "PENDING", f"{job}+1": "PENDING"})
+
+
+@pytest.mark.parametrize(
+    ("options", "gpus", "here"),
+    [
+        ("--gpus=8", 8, 8),
+        ("--gpus-per-task=2 --ntasks=4", 8, 8),
+        ("--exclusive --gres=gpu:1", 8, 8),
+        ("--nodes=2 --gres=gpu:3", 6, 3),
+        ("--ntasks=1", None, 0),
+    ],
+)
+def test_gpus_are_counted_from_the_allocation(slurm, options, gpus, here):
+    slurm.start_job(HERE, *options.split())
+    assert [(it.gpus, it.gpus_here, it.uses([], 8)) for it in work()] == [(gpus, here, here == 8)]
+    assert Slurm("gpu01", 20).read().gpus == 8
+
+
+def test_an_owners_text_passes_for_no_field(slurm):
+    forged = "a|b\n   Requeue=1 Restarts=7\n   JOB_GRES=gpu:8\n     Nodes=gpu01 CPU_IDs=0 Mem=1 GRES=gpu:8(IDX:0-7)\n"
+    slurm.start_job(HERE, "--gpus=1", "--no-requeue", f"--job-name={forged}", f"--comment={forged}")
+    assert [(it.gpus, it.restarts, it.why_lost) for it in work()] == [(1, 0, "Slurm cannot requeue it")]
+
+
+def test_jobs_without_gpus_cost_no_more_commands(slurm, monkeypatch):
+    slurm.start_job(HERE, "--array=1-4")
+    client, run, commands = Slurm("gpu01", 20), host.run, []
+    first = client.read().work
+    monkeypatch.setattr(host, "run", lambda argv, timeout: commands.append(argv) or run(argv, timeout))
+    assert (client.read().work, len(first), len(commands)) == (first, 4, 3)
+
+
+@pytest.mark.parametrize("ends", ["by itself", "cancelled after our signal"])
+def test_a_job_that_has_ended_meanwhile_is_not_run_again(slurm, ends):
+    job, client = slurm.start_job(HERE), Slurm("gpu01", 20)
+    (found,) = client.read().work
+    found.fate, found.is_signalled = Fate.REQUEUE, ends != "by itself"
+    if found.is_signalled:
+        slurm.run("scancel", job)
+    else:
+        slurm.finish_job()
+        until(lambda: not work())
+    state = "CANCELLED" if found.is_signalled else "COMPLETED"
+    assert (client.move(found), slurm.states(job)) == (f"it is {state} already", {job: state})
+
+
+@pytest.mark.parametrize("signal", ["TERM", "KILL"])
+def test_a_job_that_dies_of_the_signal_is_requeued(slurm, signal):
+    job = slurm.start_job(HERE, prelude="touch ready")
+    until((slurm.folder / "ready").exists)
+    drain(restarting(checkpoint_signal=signal))
+    assert slurm.states(job) == {job: "PENDING"}
+
+
+def test_an_undrain_during_the_grace_spares_a_running_job_and_one_that_our_signal_ended_is_requeued(slurm):
+    survivor = slurm.start_job(HERE, prelude=TRAPS)
+    ended = slurm.start_job(HERE, prelude="trap 'until [ -e undrained ]; do sleep 0.1; done; exit 3' USR1; touch set")
+    until(lambda: (slurm.folder / "ready").exists() and (slurm.folder / "set").exists())
+
+    def undrain():
+        until((slurm.folder / "checkpointed").exists)
+        slurm.update("State=RESUME")
+        (slurm.folder / "undrained").touch()
+
+    person = threading.Thread(target=undrain)
+    person.start()
+    with stops(Reason.FENCE_LIFTED):
+        drain(restarting(checkpoint_grace=5))
+    person.join()
+    assert (slurm.states(survivor), slurm.states(ended)) == ({survivor: "RUNNING"}, {ended: "PENDING"})
