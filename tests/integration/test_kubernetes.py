@@ -1,5 +1,6 @@
 """The Kubernetes client against a real API server, etcd and disruption controller."""
 
+import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,16 +12,14 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.fence impo
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.gpu_operator import PAUSED, GpuOperator
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.kubectl import Kubectl
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.kubernetes import ANNOTATION, Kubernetes
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.scheduler import Restart
+from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.kubernetes_taints import RESERVATION
 from tests.support.commands import until
 from tests.support.kubernetes import BUDGETS, DRIVER, JOBS, NODE, container
 from tests.support.node import stops
 from tests.support.servers import free_port
 
 DEPLOY = "nvidia.com/gpu.deploy."
-IGNORE_EVICTIONS = {
-    "rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]}]
-}
+SCALE_DOWN, DISRUPT = "cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"
 
 
 @pytest.fixture
@@ -36,6 +35,36 @@ def fence(client):
 @pytest.fixture
 def operator(kubernetes):
     return GpuOperator("gpu01", 20)
+
+
+def annotations(kubernetes):
+    return kubernetes.node()["metadata"].get("annotations", {})
+
+
+def annotate(kubernetes, values):
+    kubernetes.api("PATCH", NODE, {"metadata": {"annotations": values}})
+
+
+def apply_cordon(kubernetes):
+    node = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": "gpu01"}, "spec": {"unschedulable": True}}
+    (kubernetes.folder / "node.json").write_text(json.dumps(node))
+    kubernetes.run("kubectl", "apply", "--server-side", "--field-manager=gitops", "--filename=node.json")
+
+
+def move_all(client):
+    return [client.move(job) for job in client.read().work]
+
+
+def on_eviction(action):
+    return {"action": action, "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]}
+
+
+def on_exit(action, operator, *codes):
+    return {"action": action, "onExitCodes": {"operator": operator, "values": codes}}
+
+
+def policy(*rules, retries=0):
+    return {"backoffLimit": retries, "podFailurePolicy": {"rules": rules}}
 
 
 def deploy(kubernetes, values):
@@ -72,6 +101,93 @@ def test_a_leftover_annotation_does_not_make_the_next_cordon_ours(kubernetes, cl
     with stops(Reason.FOREIGN_FENCE):
         client.release()
     assert kubernetes.node()["spec"]["unschedulable"]
+
+
+@pytest.mark.parametrize("adopted", [False, True])
+def test_a_cordon_that_is_applied_on_top_of_ours_is_never_lifted(kubernetes, client, fence, adopted):
+    if adopted:
+        apply_cordon(kubernetes)
+    fence.policy.take_over = adopted
+    fence.put_up()
+    apply_cordon(kubernetes)
+    theirs = kubernetes.node()
+    with stops(Reason.FOREIGN_FENCE):
+        client.release()
+    with stops(Reason.FOREIGN_FENCE, "gitops"):
+        fence.release()
+    assert (fence.hold("step_failed"), kubernetes.node()) == (False, theirs)
+
+
+@pytest.mark.parametrize(
+    "command", ["cordon gpu01", "drain gpu01", 'patch node gpu01 --patch={"spec":{"unschedulable":true}}']
+)
+def test_any_other_cordon_on_top_of_ours_leaves_no_trace_to_go_by(kubernetes, client, command):
+    client.fence("ours")
+    before = kubernetes.node()
+    kubernetes.run("kubectl", *command.split())
+    assert kubernetes.node() == before
+
+
+@pytest.mark.parametrize("own", [{}, {SCALE_DOWN: "true"}, {SCALE_DOWN: "false", DISRUPT: ""}])
+def test_autoscalers_are_kept_off_a_fenced_node_and_the_sites_values_put_back(kubernetes, client, own):
+    annotate(kubernetes, own)
+    for reason in ("repairing", "held"):
+        client.fence(reason)
+        assert annotations(kubernetes).items() >= {SCALE_DOWN: "true", DISRUPT: "true"}.items()
+    client.release()
+    assert annotations(kubernetes) == own
+
+
+def test_what_the_site_tells_an_autoscaler_during_the_fence_stays(kubernetes, client):
+    client.fence("ours")
+    annotate(kubernetes, {SCALE_DOWN: "false", DISRUPT: "false"})
+    annotate(kubernetes, {DISRUPT: "true"})
+    client.release()
+    assert annotations(kubernetes) == {SCALE_DOWN: "false", DISRUPT: "true"}
+
+
+def test_a_node_that_is_being_deleted_is_left_alone(kubernetes, fence):
+    kubernetes.taint("ToBeDeletedByClusterAutoscaler=1:NoSchedule")
+    with stops(Reason.SCHEDULER_STATE, "ToBeDeletedByClusterAutoscaler"):
+        fence.put_up()
+    assert "unschedulable" not in kubernetes.node()["spec"]
+
+
+def test_the_release_ends_the_reservation_and_names_the_taints_that_stay(kubernetes, client, fence):
+    fence.put_up()
+    assert (fence.reserve(), fence.reserve()) == (True, True)
+    kubernetes.taint("team=vision:NoSchedule")
+    assert sorted(kubernetes.taints()) == [RESERVATION, "team"]
+    fence.release()
+    assert (kubernetes.taints(), client.unreserve()) == (["team"], False)
+    assert fence.run.steps[-1].summary.endswith("but it still has the taint team=vision:NoSchedule")
+
+
+def test_what_a_killed_run_left_on_an_uncordoned_node_is_seen_and_removed(kubernetes, client, operator):
+    deploy(kubernetes, {"device-plugin": "true"})
+    before = kubernetes.node()
+    client.fence("ours")
+    client.reserve(600)
+    operator.pause()
+    assert not client.read().leftover
+    kubernetes.run("kubectl", "uncordon", "gpu01")
+    assert all(it in client.read().leftover for it in (RESERVATION, "paused"))
+    assert client.unreserve()
+    assert (kubernetes.node()["spec"], annotations(kubernetes)) == (before["spec"], {})
+    assert (deployed(kubernetes), client.read().leftover) == ({"device-plugin": "true"}, "")
+
+
+def test_a_node_that_is_to_restart_keeps_the_taint_until_it_is_down(kubernetes, client, operator):
+    kubernetes.api("PATCH", f"{NODE}/status", {"status": {"nodeInfo": {"bootID": "old"}}})
+    client.reserve(600)
+    with ThreadPoolExecutor() as pool:
+        untainting = pool.submit(operator.untaint, "old")
+        assert operator.untaint(check_mode=True)
+        client.read()
+        assert kubernetes.taints() == [RESERVATION]
+        kubernetes.api("PATCH", f"{NODE}/status", {"status": {"conditions": [{"type": "Ready", "status": "False"}]}})
+        assert untainting.result()
+    assert (kubernetes.taints(), operator.untaint("old")) == ([], False)
 
 
 def test_a_node_with_no_record_of_its_managers_can_be_fenced(kubernetes, client):
@@ -123,8 +239,7 @@ def test_an_evicted_pod_has_its_own_grace_and_is_work_until_it_has_gone(kubernet
     kubernetes.add_pod("train", terminationGracePeriodSeconds=77)
     kubernetes.add_pod("web", gpus=0)
     kubernetes.add_pod("elsewhere", nodeName="gpu02")
-    jobs = client.read().work
-    assert client.restart(jobs, Restart(grace=1)) == client.restart(jobs, Restart()) == {}
+    assert move_all(client) == move_all(client) == [""]
     assert kubernetes.terminating() == ["train"]
     assert kubernetes.pods()["train"]["metadata"]["deletionGracePeriodSeconds"] == 77
     assert [job.is_ending for job in client.read().work] == [True]
@@ -136,13 +251,12 @@ def test_a_disruption_budget_is_named_and_never_forced(kubernetes, client):
     kubernetes.add_pod("train", labels={"app": "train"})
     kubernetes.add_budget("keep", {"matchExpressions": [{"key": "app", "operator": "In", "values": ["train"]}]})
     kubernetes.add_budget("other", {"matchLabels": {"app": "web"}})
-    jobs, how = client.read().work, Restart(may_cancel=True)
-    assert client.restart(jobs, how) == {"default/train": "the disruption budget keep does not allow its eviction"}
+    assert move_all(client) == ["the disruption budget keep does not allow its eviction"]
     kubernetes.add_budget("second", {"matchLabels": {"app": "train"}})
-    assert "keep and second" in client.restart(jobs, how)["default/train"]
+    assert "keep and second" in move_all(client)[0]
     assert kubernetes.terminating() == []
     kubernetes.api("DELETE", BUDGETS)
-    assert client.restart(jobs, how) == {}
+    assert move_all(client) == [""]
     assert kubernetes.terminating() == ["train"]
 
 
@@ -152,34 +266,58 @@ def test_a_pod_of_the_same_name_on_another_node_is_left_alone(kubernetes, client
     kubernetes.remove_pod("db-0")
     assert kubectl.evict(old) is None
     kubernetes.add_pod("db-0", owner="StatefulSet", nodeName="gpu02")
-    assert client.restart(jobs, Restart()) == {}
+    assert client.move(jobs[0]) == ""
     assert kubectl.evict(old) is None
     kubectl.delete(old)
     assert (list(kubernetes.pods()), kubernetes.terminating()) == (["db-0"], [])
 
 
-def test_a_pod_that_nothing_would_start_again_is_evicted_only_with_leave(kubernetes, client):
-    kubernetes.add_pod("bare", owner=None)
-    kubernetes.add_pod("orphan", owner="Job")
-    kubernetes.add_pod("step", owner="Workflow")
-    jobs = client.read().work
-    assert list(client.restart(jobs, Restart())) == ["default/bare", "default/orphan", "default/step"]
-    assert kubernetes.terminating() == []
-    assert client.restart(jobs, Restart(may_cancel=True)) == {}
-    assert kubernetes.terminating() == ["bare", "orphan", "step"]
+def test_a_pod_that_nothing_would_start_again_says_why(kubernetes, client):
+    for name, owner in {"bare": None, "orphan": "Job", "step": "Workflow", "web": "ReplicaSet"}.items():
+        kubernetes.add_pod(name, owner=owner)
+    assert [job.why_lost for job in client.read().work] == [
+        "no controller would start it again",
+        "its Job owner could fail for good instead of starting it again",
+        "its Workflow owner is not known to start it again",
+        "",
+    ]
 
 
 @pytest.mark.parametrize(
-    ("spec", "evicted"),
-    [({}, 2), ({"backoffLimit": 1}, 0), ({"backoffLimit": 0, "podFailurePolicy": IGNORE_EVICTIONS}, 2)],
+    ("spec", "survives"),
+    [
+        ({}, True),
+        ({"backoffLimit": 1}, False),
+        ({"completionMode": "Indexed", "completions": 2, "backoffLimitPerIndex": 1}, True),
+        ({"completionMode": "Indexed", "completions": 2, "backoffLimitPerIndex": 0}, False),
+        (policy(on_eviction("Ignore")), True),
+        (policy(on_exit("FailJob", "In", 42), on_eviction("Ignore")), True),
+        (policy(on_exit("FailJob", "In", 42), retries=2), True),
+        (policy(on_exit("FailJob", "In", 42, 137), on_eviction("Ignore")), False),
+        (policy(on_exit("FailJob", "NotIn", 42), on_eviction("Ignore")), False),
+        (policy(on_exit("Count", "In", 143), on_eviction("Ignore")), False),
+        (policy(on_exit("Ignore", "In", 143)), False),
+        (policy(on_eviction("Count"), on_exit("FailJob", "In", 143), retries=2), True),
+        (policy(on_eviction("FailJob"), retries=2), False),
+    ],
 )
-def test_a_jobs_pods_are_evicted_only_if_it_has_the_retries(kubernetes, client, spec, evicted):
+def test_a_jobs_pods_are_lost_unless_its_policy_or_its_retries_save_them(kubernetes, client, spec, survives):
     template = {"spec": {"containers": [container()], "restartPolicy": "Never"}}
     job = kubernetes.api("POST", JOBS, {"metadata": {"name": "owner"}, "spec": {"template": template, **spec}})
     for name in "ab":
         kubernetes.add_pod(name, owner="Job", owner_uid=job["metadata"]["uid"])
-    assert len(client.restart(client.read().work, Restart())) == 2 - evicted
-    assert len(kubernetes.terminating()) == evicted
+    assert [not job.why_lost for job in client.read().work] == [survives] * 2
+
+
+def test_a_gangs_pod_names_all_of_the_gangs_nodes(kubernetes, client):
+    for name, node in {"a": "gpu01", "b": "gpu02", "c": "gpu02", "d": "gpu03"}.items():
+        kubernetes.add_pod(
+            name, gpus=4, owner="Workflow", labels={"training.kubeflow.org/job-name": "llm"}, nodeName=node
+        )
+    kubernetes.add_pod("other", labels={"training.kubeflow.org/job-name": "other"}, nodeName="gpu04")
+    (job,) = client.read().work
+    assert (job.label, job.node_list) == ("pod default/a (training job llm, 3 nodes)", "gpu01,gpu02,gpu03")
+    assert (job.uses([], 4), job.uses([], 8)) == (True, False)
 
 
 def test_operands_are_paused_and_exactly_those_resumed(kubernetes, client, operator):

@@ -7,6 +7,7 @@ import secrets
 import shutil
 import socket
 import ssl
+from contextlib import contextmanager
 
 from tests.support.commands import until
 from tests.support.servers import Daemons, free_port
@@ -14,6 +15,8 @@ from tests.support.servers import Daemons, free_port
 NODE = "/api/v1/nodes/gpu01"
 PODS = "/api/v1/namespaces/default/pods"
 JOBS = "/apis/batch/v1/namespaces/default/jobs"
+REPLICA_SETS = "/apis/apps/v1/namespaces/default/replicasets"
+DAEMON_SETS = "/apis/apps/v1/namespaces/default/daemonsets"
 BUDGETS = "/apis/policy/v1/namespaces/default/poddisruptionbudgets"
 READY = [{"type": "Ready", "status": "True"}]
 DRIVER = {"gpus": 0, "owner": "DaemonSet", "labels": {"app.kubernetes.io/component": "nvidia-driver"}}
@@ -68,6 +71,21 @@ class Cluster(Daemons):
         self.spawn("kube-controller-manager", *options)
         self.reset()
 
+    @contextmanager
+    def scheduling(self):
+        """Meanwhile, controllers make pods and the scheduler places them."""
+        options = ("--kubeconfig=kubeconfig", "--leader-elect=false", "--secure-port=0")
+        controllers = "--controllers=replicaset,job,daemonset,nodelifecycle"
+        # No kubelet sends heartbeats.
+        patience = ("--node-monitor-grace-period=1h", "--node-startup-grace-period=1h")
+        others = Daemons(self.folder, {**os.environ, **self.variables})
+        try:
+            others.spawn("kube-controller-manager", *options, controllers, *patience)
+            others.spawn("kube-scheduler", *options)
+            yield
+        finally:
+            others.stop()
+
     def write_config(self, file, port):
         server = {"server": f"https://127.0.0.1:{port}", "certificate-authority": str(self.certificate)}
         config = {
@@ -105,12 +123,14 @@ class Cluster(Daemons):
 
     def reset(self):
         """Leaves only a new gpu01, Ready with 8 GPUs."""
-        for collection in (PODS, JOBS, BUDGETS, "/api/v1/nodes"):
+        for collection in (JOBS, REPLICA_SETS, DAEMON_SETS, BUDGETS, "/api/v1/nodes", PODS):
             self.api("DELETE", collection, {"gracePeriodSeconds": 0, "propagationPolicy": "Background"})
+        for name in self.pods():
+            self.request("PATCH", f"{PODS}/{name}", {"metadata": {"finalizers": None}})
         self.add_node("gpu01")
 
     def add_node(self, name):
-        gpus = {"nvidia.com/gpu": "8"}
+        gpus = {"nvidia.com/gpu": "8", "pods": "110"}
         status = {"conditions": READY, "capacity": gpus, "allocatable": gpus}
         self.api("POST", "/api/v1/nodes", {"metadata": {"name": name}, "status": status})
 
@@ -119,6 +139,14 @@ class Cluster(Daemons):
 
     def label(self, labels):
         self.api("PATCH", NODE, {"metadata": {"labels": labels}})
+
+    def taint(self, *taints):
+        self.run("kubectl", "taint", "node", "gpu01", *taints)
+
+    def taints(self):
+        """But for those that Kubernetes itself sets."""
+        keys = (it["key"] for it in self.node()["spec"].get("taints", ()))
+        return [key for key in keys if not key.startswith("node.kubernetes.io/")]
 
     def offer(self, gpus):
         self.api("PATCH", f"{NODE}/status", {"status": {"allocatable": {"nvidia.com/gpu": str(gpus)}}})
@@ -135,6 +163,11 @@ class Cluster(Daemons):
 
     def pods(self):
         return {it["metadata"]["name"]: it for it in self.api("GET", PODS)["items"]}
+
+    def placed(self):
+        """The node of each pod that has one, and is not ending."""
+        pods = {name: it for name, it in self.pods().items() if "deletionTimestamp" not in it["metadata"]}
+        return {name: it["spec"]["nodeName"] for name, it in pods.items() if "nodeName" in it["spec"]}
 
     def terminating(self):
         return [name for name, it in self.pods().items() if "deletionTimestamp" in it["metadata"]]

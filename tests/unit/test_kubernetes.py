@@ -1,10 +1,12 @@
 """Reading a Kubernetes node and its pods."""
 
+from dataclasses import replace
+
 import pytest
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.kubernetes import ANNOTATION, Kubernetes, parse
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.scheduler import Job
+from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.kubernetes_work import jobs
 from tests.support.kubernetes import READY, container, pod
 from tests.support.node import stops
 
@@ -13,7 +15,19 @@ def read(*pods, every_pod=False, expected_gpus=0, spec=None, status=None, **meta
     node = {"metadata": {"name": "gpu01", **metadata}, "spec": spec or {}, "status": status or {}}
     for it in pods:
         it["metadata"]["uid"] = "u1"
-    return parse(node, pods, every_pod=every_pod, expected_gpus=expected_gpus)
+    return replace(parse(node, expected_gpus), work=jobs(node, pods, lambda *_: [], every_pod=every_pod))
+
+
+def discovered(**labels):
+    """As GPU feature discovery labels a node."""
+    return {f"nvidia.com/gpu.{name}": str(it) for name, it in {"product": "NVIDIA-H100", **labels}.items()}
+
+
+def offering(resources):
+    return {
+        key: {f"nvidia.com/{name}": str(counts[index]) for name, counts in resources.items()}
+        for index, key in enumerate(("allocatable", "capacity"))
+    }
 
 
 @pytest.mark.parametrize("name", ["", "--all", "a,b", "a b", "GPU01", "node/a", "a..b", "a-", "a\n", "a" * 254])
@@ -76,21 +90,89 @@ def test_a_driver_upgrade_is_an_obstacle(labels, blocked):
         ({"gpu": (0, 0), "hostdev": (8, 8)}, 0, "no GPU is allocatable"),
         ({"gpu": (7, 8)}, 0, "7 of 8 nvidia.com/gpu are allocatable"),
         ({"gpu": (4, 4), "mig-1g.10gb": (21, 28)}, 0, "21 of 28 nvidia.com/mig-1g.10gb are allocatable"),
-        ({"gpu": (7, 7)}, 8, "7 of the expected 8 nvidia.com/gpu are allocatable"),
+        ({"gpu": (7, 7)}, 8, "7 of the expected 8 GPUs are allocatable"),
     ],
 )
 def test_a_node_that_offers_too_few_gpus_has_a_shortfall(resources, expected, shortfall):
-    status = {
-        key: {f"nvidia.com/{name}": str(counts[index]) for name, counts in resources.items()}
-        for index, key in enumerate(("allocatable", "capacity"))
-    }
-    assert read(status=status, expected_gpus=expected).shortfall == shortfall
+    assert read(status=offering(resources), expected_gpus=expected).shortfall == shortfall
+
+
+@pytest.mark.parametrize("resource", ["gpu", "gpu.shared"])
+@pytest.mark.parametrize("labels", [discovered(count=8, replicas=4), {}])
+def test_the_replicas_of_seven_gpus_do_not_pass_for_eight(resource, labels):
+    assert read(status=offering({resource: (28, 28)}), labels=labels, expected_gpus=8).shortfall
+    assert not read(status=offering({resource: (32, 32)}), labels=labels, expected_gpus=8).shortfall
+
+
+def test_the_labels_tell_replicas_where_their_number_cannot():
+    state = read(status=offering({"gpu": (56, 56)}), labels=discovered(count=7, replicas=8), expected_gpus=8)
+    assert state.shortfall == "7 of the expected 8 GPUs are allocatable"
+
+
+@pytest.mark.parametrize(
+    ("resources", "labels", "gpus"),
+    [
+        ({"gpu": (8, 8)}, discovered(count=8, replicas=1), 8),
+        ({"gpu": (7, 8)}, discovered(count=7, replicas=1), 8),
+        ({"gpu": (0, 0)}, discovered(count=8, replicas=1), 8),
+        ({"gpu": (32, 32)}, discovered(count=8, replicas=4, product="NVIDIA-H100-SHARED"), 8),
+        ({"gpu": (0, 0), "gpu.shared": (28, 32)}, discovered(count=7, replicas=4), 8),
+        ({"gpu": (32, 32)}, discovered(count=8, replicas=1), 8),
+        ({"gpu": (4, 4), "mig-1g.10gb": (28, 28)}, discovered(count=8, replicas=1), 8),
+        ({"gpu": (56, 56)}, discovered(count=56, replicas=1, product="NVIDIA-H100-MIG-1g.10gb"), 0),
+        ({"gpu": (32, 32)}, {}, 0),
+        ({"gpu": (8, 8)}, discovered(count="many"), 0),
+    ],
+)
+def test_only_whole_gpus_are_counted(resources, labels, gpus):
+    assert read(status=offering(resources), labels=labels).gpus == gpus
+
+
+@pytest.mark.parametrize("labels", [discovered(replicas=4), discovered(product="NVIDIA-H100-MIG-1g.10gb")])
+def test_a_pod_with_eight_replicas_or_slices_has_not_been_given_every_gpu(labels):
+    assert read(pod("a", gpus=8)).work[0].uses([], 8)
+    assert not read(pod("a", gpus=8), labels=labels).work[0].uses([], 8)
+
+
+@pytest.mark.parametrize(
+    ("taint", "is_obstacle", "is_restriction"),
+    [
+        ("ToBeDeletedByClusterAutoscaler:NoSchedule", True, True),
+        ("karpenter.sh/disrupted:NoSchedule", True, True),
+        ("node.kubernetes.io/out-of-service:NoExecute", True, True),
+        ("node.kubernetes.io/disk-pressure:NoSchedule", False, True),
+        ("team:NoExecute", False, True),
+        ("DeletionCandidateOfClusterAutoscaler:PreferNoSchedule", False, False),
+        ("node.kubernetes.io/unschedulable:NoSchedule", False, False),
+    ],
+)
+def test_a_taint_is_an_obstacle_a_restriction_or_nothing(taint, is_obstacle, is_restriction):
+    state = read(spec={"taints": [dict(zip(("key", "effect"), taint.split(":"), strict=True))]})
+    assert (bool(state.obstacle), state.restrictions) == (is_obstacle, [f"the taint {taint}"] * is_restriction)
+
+
+@pytest.mark.parametrize(
+    ("toleration", "owner", "is_pinned"),
+    [
+        ({"operator": "Exists"}, "ReplicaSet", True),
+        ({"operator": "Exists", "effect": "NoSchedule"}, "Workflow", True),
+        ({"key": "node.kubernetes.io/unschedulable"}, "StatefulSet", True),
+        ({"operator": "Exists"}, None, False),
+        ({"operator": "Exists", "effect": "NoExecute"}, "ReplicaSet", False),
+        ({"key": "node.kubernetes.io/unschedulable", "value": "true"}, "ReplicaSet", False),
+        ({"key": "nvidia.com/gpu", "operator": "Exists"}, "ReplicaSet", False),
+    ],
+)
+def test_a_pod_whose_replacement_would_ignore_the_cordon_is_pinned(toleration, owner, is_pinned):
+    assert bool(read(pod("a", owner=owner, tolerations=[toleration])).work[0].why_pinned) == is_pinned
 
 
 def test_terminating_and_not_ready_pods_are_work():
     ending = pod("train", gpus=2) | {"status": {"phase": "Running", "conditions": []}}
     ending["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z"
-    assert read(ending).work == [Job("pod default/train", "default/train", "default", 1, 2, "gpu01", "u1", True)]
+    (job,) = read(ending).work
+    assert (job.label, job.id, job.key) == ("pod default/train (this node only)", "default/train", "u1")
+    assert (job.owner, job.nodes, job.gpus, job.node_list, job.is_ending) == ("default", 1, 2, "gpu01", True)
 
 
 def test_finished_daemon_and_mirror_pods_are_not_work():
@@ -109,7 +191,7 @@ def test_finished_daemon_and_mirror_pods_are_not_work():
         ({"gpus": 0, "initContainers": [container(4)]}, [4]),
         ({"gpus": 2, "initContainers": [container(1)]}, [2]),
         ({"gpus": 2, "initContainers": [container(1, restartPolicy="Always")]}, [3]),
-        ({"containers": [container(1), container(2, resource="nvidia.com/mig-1g.10gb")]}, [3]),
+        ({"containers": [container(1), container(2, resource="nvidia.com/mig-1g.10gb")]}, [2]),
     ],
 )
 def test_a_pod_is_work_if_it_asks_for_gpus_or_every_pod_is(spec, gpus):

@@ -19,9 +19,11 @@ from .kubectl import (
     labels_of,
     uid,
 )
+from .kubernetes_taints import is_reserved, without_reservation
 
 PAUSED = "paused-by-gpu-runbooks"
 
+_GPU = "nvidia.com/gpu"
 _DEPLOY = "nvidia.com/gpu.deploy."
 _UPGRADE_STATE = "nvidia.com/gpu-driver-upgrade-state"
 # Paused in this order: pods that hold claims cannot end without the DRA driver.
@@ -46,21 +48,69 @@ def gpu_counts(resources: dict[str, str]) -> dict[str, int]:
     }
 
 
+def _label(node: Object, name: str) -> int:
+    """A number from GPU feature discovery, or 0."""
+    value = labels_of(node).get(f"{_GPU}.{name}", "")
+    return int(value) if value.isdigit() else 0
+
+
+def _is_sliced(node: Object) -> bool:
+    """Under the MIG strategy `single`, the plain resource and its count are slices."""
+    return "-MIG-" in labels_of(node).get(f"{_GPU}.product", "")
+
+
+def _counts(node: Object, kind: str) -> dict[str, int]:
+    return gpu_counts(node.get("status", {}).get(kind, {}))
+
+
+def _unshared(node: Object, counts: dict[str, int]) -> int:
+    """The GPUs behind the replicas, which have the plain name unless renameByDefault is on."""
+    return (counts.get(f"{_GPU}.shared") or counts.get(_GPU, 0)) // max(_label(node, "replicas"), 1)
+
+
+def is_whole(node: Object, resource: str) -> bool:
+    return resource == _GPU and not _is_sliced(node) and _label(node, "replicas") <= 1
+
+
+def whole_gpus(node: Object) -> int:
+    """0 without GPU feature discovery: the capacity alone may be slices or replicas."""
+    labelled = 0 if _is_sliced(node) else _label(node, "count")
+    # The capacity keeps a GPU that is lost. Twice as much is sharing that the labels have yet to show.
+    registered = _unshared(node, _counts(node, "capacity"))
+    return registered if labelled < registered < 2 * labelled else labelled
+
+
 def shortfall(node: Object, expected_gpus: int = 0) -> str | None:
-    offered, present = (gpu_counts(node.get("status", {}).get(it, {})) for it in ("allocatable", "capacity"))
-    if any(PAUSED in value for value in _operands(node).values()):
+    offered = _counts(node, "allocatable")
+    if is_paused(node):
         return "the GPU Operator's pods are still paused"
-    for name, count in sorted(present.items()):
+    for name, count in sorted(_counts(node, "capacity").items()):
         if offered.get(name, 0) < count:
             return f"{offered.get(name, 0)} of {count} {name} are allocatable"
     # A name that is no longer in use stays in the status, at zero.
     in_use = {name for name, count in offered.items() if count}
     if not in_use:
         return "no GPU is allocatable"
-    # Slices and shares cannot be compared with a number of boards.
-    if in_use == {"nvidia.com/gpu"} and offered["nvidia.com/gpu"] < expected_gpus:
-        return f"{offered['nvidia.com/gpu']} of the expected {expected_gpus} nvidia.com/gpu are allocatable"
+    # Slices cannot be compared with a number of boards.
+    if not expected_gpus or _is_sliced(node) or not in_use <= {_GPU, f"{_GPU}.shared"}:
+        return None
+    found = _unshared(node, offered)
+    if found < expected_gpus:
+        return f"{found} of the expected {expected_gpus} GPUs are allocatable"
+    # No label says how many replicas a GPU has, but each has as many as the others.
+    is_shared = found >= 2 * expected_gpus or f"{_GPU}.shared" in in_use
+    if is_shared and not _label(node, "replicas") and found % expected_gpus:
+        return f"{found} replicas are allocatable, which cannot come from the expected {expected_gpus} GPUs"
     return None
+
+
+def is_paused(node: Object) -> bool:
+    return any(PAUSED in value for value in _operands(node).values())
+
+
+def unpaused(node: Object) -> dict[str, str]:
+    """The labels to set, so that the pods that only we have paused start again."""
+    return {_DEPLOY + name: "true" for name, value in _operands(node).items() if value == PAUSED}
 
 
 def driver_upgrade(node: Object) -> str | None:
@@ -90,12 +140,27 @@ class GpuOperator:
                 self._await_exit(operands)
         return changed
 
+    def untaint(self, old_boot: str | None = None, check_mode: bool = False) -> bool:
+        """Ends the reservation, under which no DaemonSet starts a pod. A node that is to restart goes down first."""
+
+        def is_still_up(node: Object) -> bool:
+            return is_ready(node) and node["status"].get("nodeInfo", {}).get("bootID") == old_boot
+
+        node = self._kubectl.node()
+        if check_mode or not is_reserved(node):
+            return is_reserved(node)
+        if old_boot:
+            node = host.poll(self._kubectl.node, lambda it: not is_still_up(it), self._timeout)
+        self._kubectl.patch_node(node, lambda it: {"spec": without_reservation(it)} if is_reserved(it) else None)
+        return True
+
     def resume(self, check_mode: bool = False) -> bool:
         """The labels themselves say what was paused."""
+        changed = self.untaint(check_mode=check_mode)
         node = self._kubectl.node()
         if not _operands(node):
-            return bool(shortfall(node)) and self._restart_device_plugin(check_mode)
-        changed = self._relabel(list(_operands(node)), PAUSED, "true", check_mode)
+            return (bool(shortfall(node)) and self._restart_device_plugin(check_mode)) or changed
+        changed |= self._relabel(list(_operands(node)), PAUSED, "true", check_mode)
         # NVIDIA's managers append their own pause to ours, and later write back the value that they first saw.
         held = [name for name, value in _operands(node).items() if PAUSED in value and value != PAUSED]
         if held:
@@ -124,6 +189,7 @@ class GpuOperator:
         for pod in old:
             if not is_ending(pod):
                 self._kubectl.delete(pod)
+        self.untaint()
 
         def replaced(pods: list[Object]) -> bool:
             return bool(pods) and all(uid(it) not in map(uid, old) and is_ready(it) for it in pods)

@@ -34,6 +34,18 @@ def uid(item: Object) -> str:
     return str(item["metadata"]["uid"])
 
 
+def managers(item: Object, *path: str) -> list[Object]:
+    """The entries of managedFields that have a share in one field."""
+
+    def has_field(entry: Object) -> bool:
+        fields = entry.get("fieldsV1", {})
+        for name in path[:-1]:
+            fields = fields.get(f"f:{name}", {})
+        return f"f:{path[-1]}" in fields
+
+    return list(filter(has_field, item["metadata"].get("managedFields", ())))
+
+
 def is_ready(item: Object) -> bool:
     return any(it["type"] == "Ready" and it["status"] == "True" for it in item.get("status", {}).get("conditions", ()))
 
@@ -83,7 +95,11 @@ class Kubectl:
         return self.get("node", self._node, "--show-managed-fields")
 
     def pods(self) -> list[Object]:
-        return list(self.get("pods", "--all-namespaces", f"--field-selector=spec.nodeName={self._node}")["items"])
+        on_node = f"--field-selector=spec.nodeName={self._node}"
+        return list(self.get("pods", "--all-namespaces", on_node, "--show-managed-fields")["items"])
+
+    def find(self, kind: str, namespace: str, *options: str) -> list[Object]:
+        return list(self.get(kind, f"--namespace={namespace}", *options)["items"])
 
     def patch_node(self, node: Object, plan: Callable[[Object], Object | None]) -> Object:
         """Applies plan(node) to that version of the node only, and plans again if there is a newer one."""
@@ -92,7 +108,7 @@ class Kubectl:
             patch = plan(node)
             if not patch:
                 return node
-            patch["metadata"]["resourceVersion"] = node["metadata"]["resourceVersion"]
+            patch.setdefault("metadata", {})["resourceVersion"] = node["metadata"]["resourceVersion"]
             command = self._send(patch, *argv, "--output=json", "--show-managed-fields", "--patch-file")
             if refusal(command) != "Conflict":
                 return _answer(command)

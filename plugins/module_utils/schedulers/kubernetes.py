@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Callable, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Callable
 
 from ..base.outcome import Reason, Stop
-from . import kubectl
-from .gpu_operator import driver_upgrade, gpu_counts, shortfall
+from . import gpu_operator, kubectl
+from . import kubernetes_autoscalers as autoscalers
+from . import kubernetes_taints as taints
+from . import kubernetes_work as work
 from .kubectl import FIELD_MANAGER, Kubectl, Object
 from .scheduler import Job, NodeState
 from .tag import Tag
@@ -14,11 +18,9 @@ from .tag import Tag
 ANNOTATION = "gpu-runbooks/fence"
 TAG_ANNOTATION = "gpu-runbooks/spares"
 
-# Any other controller may take the loss of a pod as the failure of all its work.
-_REPLACING_CONTROLLERS = ("ReplicaSet", "StatefulSet", "ReplicationController")
 
-
-def parse(node: Object, pods: Sequence[Object], *, every_pod: bool, expected_gpus: int) -> NodeState:
+def parse(node: Object, expected_gpus: int = 0) -> NodeState:
+    """Without its work."""
     fenced, ready = _is_cordoned(node), kubectl.is_ready(node)
     addresses = (it["address"] for it in node.get("status", {}).get("addresses", ()) if it["type"] == "Hostname")
     names = (node["metadata"]["name"], kubectl.labels_of(node).get("kubernetes.io/hostname"), *addresses)
@@ -26,27 +28,52 @@ def parse(node: Object, pods: Sequence[Object], *, every_pod: bool, expected_gpu
         state=("Ready" if ready else "NotReady") + (",SchedulingDisabled" if fenced else ""),
         fenced=fenced,
         reason=_reason(node),
-        work=[_job(pod) for pod in pods if _is_work(pod) and (every_pod or _asks_for_gpus(pod))],
-        obstacle=driver_upgrade(node),
+        obstacle=_obstacle(node),
         responding=ready,
-        shortfall=shortfall(node, expected_gpus),
+        shortfall=gpu_operator.shortfall(node, expected_gpus),
         names=[name for name in dict.fromkeys(names) if name],
         tag=Tag.find(kubectl.annotations_of(node).get(TAG_ANNOTATION, "")),
+        gpus=gpu_operator.whole_gpus(node),
+        restrictions=taints.restrictions(node),
+        leftover=_leftover(node),
     )
+
+
+def _obstacle(node: Object) -> str | None:
+    return taints.obstacle(node) or gpu_operator.driver_upgrade(node)
+
+
+def _leftover(node: Object) -> str:
+    """Neither runs out, and an uncordon removes neither."""
+    marks = {
+        f"tainted {taints.RESERVATION}": taints.is_reserved(node),
+        "with the GPU Operator's pods paused": gpu_operator.is_paused(node),
+    }
+    left = " and ".join(mark for mark, is_there in marks.items() if is_there)
+    return f"uncordoned, but a run left it {left}; run return_to_service" if left and not _is_cordoned(node) else ""
 
 
 def _is_cordoned(node: Object) -> bool:
     return bool(node.get("spec", {}).get("unschedulable"))
 
 
-def _cordoned_by(node: Object) -> list[str]:
+def _cordons(node: Object) -> list[Object]:
     """An uncordon leaves our annotation behind, but the API server takes the field from all of its managers."""
-    entries = node["metadata"].get("managedFields", ())
-    return sorted(it["manager"] for it in entries if "f:unschedulable" in it.get("fieldsV1", {}).get("f:spec", {}))
+    return kubectl.managers(node, "spec", "unschedulable")
+
+
+def _cordoned_by(node: Object) -> list[str]:
+    return sorted(it["manager"] for it in _cordons(node))
+
+
+def _is_applied(cordon: Object) -> bool:
+    """Only a server-side apply gets a share in a cordon that is already there. Any other manager came before us."""
+    return cordon.get("operation") == "Apply"
 
 
 def _own_reason(node: Object) -> str:
-    return kubectl.annotations_of(node).get(ANNOTATION, "") if FIELD_MANAGER in _cordoned_by(node) else ""
+    is_ours = FIELD_MANAGER in _cordoned_by(node) and not any(map(_is_applied, _cordons(node)))
+    return kubectl.annotations_of(node).get(ANNOTATION, "") if is_ours else ""
 
 
 def _reason(node: Object) -> str:
@@ -57,12 +84,30 @@ def _reason(node: Object) -> str:
 
 
 def _claimed_fields(node: Object) -> list[Object]:
-    """Setting a field to the value that it has gives no share in it, so an adopted cordon must be claimed."""
+    """Setting a field to the value that it has gives no share in it, so an adopted cordon must be claimed.
+
+    One that was applied is taken from its manager, so that it shows if that manager applies it again.
+    """
+
+    def with_cordon(entry: Object, *, has_it: bool) -> Object:
+        fields = entry.get("fieldsV1", {})
+        spec = {name: it for name, it in fields.get("f:spec", {}).items() if name != "f:unschedulable"}
+        spec.update({"f:unschedulable": {}} if has_it else {})
+        others = {name: it for name, it in fields.items() if name != "f:spec"}
+        return {**entry, "fieldsV1": {**others, **({"f:spec": spec} if spec else {})}}
+
     entries = node["metadata"].get("managedFields", [])
     ours: Object = next((it for it in entries if it.get("manager") == FIELD_MANAGER), {})
-    fields = {**ours.get("fieldsV1", {}), "f:spec": {"f:unschedulable": {}}}
     claim = {"manager": FIELD_MANAGER, "operation": "Update", "apiVersion": "v1", "fieldsType": "FieldsV1"}
-    return [*(it for it in entries if it is not ours), {**ours, **claim, "fieldsV1": fields}]
+    theirs = [with_cordon(it, has_it=False) if _is_applied(it) else it for it in entries if it is not ours]
+    return [*theirs, with_cordon({**ours, **claim}, has_it=True)]
+
+
+def _unmarked(node: Object) -> Object:
+    """The patch that takes away all that came with our cordon."""
+    annotations = {**autoscalers.restore(node), ANNOTATION: None}
+    metadata = {"annotations": annotations, "labels": gpu_operator.unpaused(node)}
+    return {"metadata": metadata, "spec": taints.without_reservation(node)}
 
 
 def _require_unchanged(seen: Object, node: Object) -> None:
@@ -71,61 +116,9 @@ def _require_unchanged(seen: Object, node: Object) -> None:
         raise Stop(Reason.FENCE_LIFTED, "Someone has just uncordoned the node, so it is left alone. Ask them why.")
     if (_reason(seen), _cordoned_by(seen)) != (_reason(node), _cordoned_by(node)):
         raise Stop(Reason.FOREIGN_FENCE, f'The fence has just changed to "{_reason(node)}". Ask whoever changed it.')
-    if (kubectl.uid(seen), driver_upgrade(seen)) != (kubectl.uid(node), driver_upgrade(node)):
-        raise Stop(Reason.SCHEDULER_STATE, "The node has just been replaced, or its driver is changing. Run again.")
-
-
-def _is_work(pod: Object) -> bool:
-    is_mirror = "kubernetes.io/config.mirror" in kubectl.annotations_of(pod)
-    return not (is_mirror or kubectl.is_daemon(pod) or kubectl.is_finished(pod))
-
-
-def _resources(container: Object) -> dict[str, str]:
-    resources = container.get("resources", {})
-    return {**resources.get("requests", {}), **resources.get("limits", {})}
-
-
-def _asks_for_gpus(pod: Object) -> bool:
-    spec = pod["spec"]
-    containers = (*spec.get("initContainers", ()), *spec["containers"])
-    asked = (name for it in containers for name, quantity in _resources(it).items() if quantity != "0")
-    return bool(spec.get("resourceClaims")) or any(name.startswith("nvidia.com/") for name in asked)
-
-
-def _gpus(pod: Object) -> int:
-    """Init containers run one at a time and hand their GPUs on, except sidecars, which keep them."""
-    kept = peak = 0
-    for container in pod["spec"].get("initContainers", ()):
-        count = sum(gpu_counts(_resources(container)).values())
-        peak = max(peak, kept + count)
-        kept += count if container.get("restartPolicy") == "Always" else 0
-    return max(peak, kept + sum(sum(gpu_counts(_resources(it)).values()) for it in pod["spec"]["containers"]))
-
-
-def _job(pod: Object) -> Job:
-    name = kubectl.full_name(pod)
-    return Job(
-        label=f"pod {name}",
-        id=name,
-        owner=pod["metadata"]["namespace"],
-        gpus=_gpus(pod) or None,
-        node_list=pod["spec"].get("nodeName", ""),
-        key=kubectl.uid(pod),
-        is_ending=kubectl.is_ending(pod),
-    )
-
-
-def _survives(batch_job: Object, losses: int) -> bool:
-    """A Job counts an evicted pod as a failure, unless its policy says otherwise."""
-    spec = batch_job["spec"]
-    for rule in spec.get("podFailurePolicy", {}).get("rules", ()):
-        conditions = [(it["type"], it.get("status", "True")) for it in rule.get("onPodConditions") or ()]
-        if rule["action"] != "Ignore":
-            return False
-        if ("DisruptionTarget", "True") in conditions:
-            return True
-    failures = batch_job.get("status", {}).get("failed", 0) + losses
-    return bool(failures <= spec.get("backoffLimitPerIndex", spec.get("backoffLimit", 0)))
+    if (kubectl.uid(seen), _obstacle(seen)) != (kubectl.uid(node), _obstacle(node)):
+        why = _obstacle(node) or _obstacle(seen) or "it has been replaced"
+        raise Stop(Reason.SCHEDULER_STATE, f"The node has just changed ({why}). Run again.")
 
 
 def _selects(selector: Object | None, labels: dict[str, str]) -> bool:
@@ -150,16 +143,14 @@ class Kubernetes:
 
     def read(self) -> NodeState:
         self._seen = self._kubectl.node()
-        pods = list(filter(_is_work, self._kubectl.pods()))
-        state = parse(self._seen, pods, every_pod=self._every_pod, expected_gpus=self._expected_gpus)
-        by_uid = {kubectl.uid(pod): pod for pod in pods}
-        for job in state.work:
-            job.why_lost = self._why_lost(by_uid[job.key], pods)
-        return state
+        # The pods of one Job ask the same questions.
+        find = lru_cache(maxsize=None)(self._kubectl.find)
+        jobs = work.jobs(self._seen, self._kubectl.pods(), find, every_pod=self._every_pod)
+        return replace(parse(self._seen, self._expected_gpus), work=jobs)
 
     def survey(self) -> dict[str, NodeState]:
         nodes = self._kubectl.get("nodes", "--show-managed-fields")["items"]
-        return {node["metadata"]["name"]: parse(node, (), every_pod=False, expected_gpus=0) for node in nodes}
+        return {node["metadata"]["name"]: parse(node) for node in nodes}
 
     def tag(self, tag: Tag) -> None:
         self._seen = self._kubectl.patch_node(
@@ -169,7 +160,8 @@ class Kubernetes:
 
     def fence(self, reason: str) -> None:
         def cordon(node: Object) -> Object:
-            metadata = {"annotations": {ANNOTATION: reason}, "managedFields": _claimed_fields(node)}
+            annotations = {ANNOTATION: reason, **autoscalers.protect(node)}
+            metadata = {"annotations": annotations, "managedFields": _claimed_fields(node)}
             return {"metadata": metadata, "spec": {"unschedulable": True}}
 
         self._change(cordon)
@@ -178,15 +170,32 @@ class Kubernetes:
         def uncordon(node: Object) -> Object:
             if _is_cordoned(node) and not _own_reason(node):
                 raise Stop(Reason.FOREIGN_FENCE, f"The node is {_reason(node)}, so it stays cordoned. Ask them.")
-            return {"metadata": {"annotations": {ANNOTATION: None}}, "spec": {"unschedulable": None}}
+            patch = _unmarked(node)
+            patch["spec"]["unschedulable"] = None
+            return patch
 
         self._change(uncordon)
 
     def reserve(self, seconds: float) -> bool:
-        return False
+        """A taint, which lasts until it is removed."""
+
+        def taint(node: Object) -> Object | None:
+            return None if taints.is_reserved(node) else {"spec": taints.with_reservation(node)}
+
+        self._kubectl.patch_node(self._kubectl.node(), taint)
+        return True
 
     def unreserve(self) -> bool:
-        return False
+        """A node that a person has uncordoned will get no release, so it loses our other marks too."""
+
+        def untaint(node: Object) -> Object | None:
+            if not _is_cordoned(node) and (_leftover(node) or autoscalers.restore(node)):
+                return _unmarked(node)
+            return {"spec": taints.without_reservation(node)} if taints.is_reserved(node) else None
+
+        node = self._kubectl.node()
+        self._kubectl.patch_node(node, untaint)
+        return untaint(node) is not None
 
     def checkpoint(self, job: Job, signal: str) -> bool:
         return False
@@ -205,22 +214,6 @@ class Kubernetes:
 
         self._seen = self._kubectl.patch_node(seen, guarded)
 
-    def _why_lost(self, pod: Object, neighbours: Sequence[Object]) -> str:
-        """Empty if the pod would be started again."""
-        owner = kubectl.controller(pod)
-        if not owner:
-            return "no controller would start it again"
-        group, kind = owner["apiVersion"].rpartition("/")[0], owner["kind"]
-        if group in ("", "apps") and kind in _REPLACING_CONTROLLERS:
-            return ""
-        if (group, kind) != ("batch", "Job"):
-            return f"its {kind} {owner['name']} is not known to start it again"
-        found = self._list("jobs.batch", pod, f"--field-selector=metadata.name={owner['name']}")
-        losses = sum(kubectl.controller(it) == owner for it in neighbours)
-        if any(kubectl.uid(it) == owner["uid"] and _survives(it, losses) for it in found):
-            return ""
-        return f"its Job {owner['name']} could fail for good instead of starting it again"
-
     def _evict(self, pod: Object) -> str:
         """Empty if the pod is on its way out."""
         failure = self._kubectl.evict(pod)
@@ -229,7 +222,7 @@ class Kubernetes:
         if kubectl.refusal(failure) != "TooManyRequests" and "more than one PodDisruptionBudget" not in failure.errors:
             raise kubectl.unavailable(failure)
         # kubectl leaves out the part of the answer that names the budget.
-        budgets = self._list("poddisruptionbudgets", pod)
+        budgets = self._kubectl.find("poddisruptionbudgets", pod["metadata"]["namespace"])
         names = [
             it["metadata"]["name"] for it in budgets if _selects(it["spec"].get("selector"), kubectl.labels_of(pod))
         ]
@@ -237,6 +230,3 @@ class Kubernetes:
         if names and "disruptionbudget" in said.lower().replace(" ", ""):
             return f"the disruption budget {' and '.join(names)} does not allow its eviction"
         return f"its eviction was refused: {said}"
-
-    def _list(self, kind: str, beside: Object, *options: str) -> list[Object]:
-        return list(self._kubectl.get(kind, f"--namespace={beside['metadata']['namespace']}", *options)["items"])
