@@ -13,6 +13,8 @@ plugin_routing:
       action_plugin: gpu.runbooks.step
     rma_evidence:
       action_plugin: gpu.runbooks.step
+    rma_record:
+      action_plugin: gpu.runbooks.step
     finish:
       action_plugin: gpu.runbooks.step
     reset:

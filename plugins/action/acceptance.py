@@ -40,7 +40,9 @@ class ActionModule(ActionBase):
                 return compare(Run.from_dict(options["run"]), folder, options)
             if self._task.check_mode:
                 return {"changed": options["state"] == "reported"}
-            return _prepare(folder) if options["state"] == "ready" else report(options["outcome"], folder)
+            if options["state"] == "ready":
+                return _prepare(folder)
+            return report(options["outcome"], folder, (task_vars or {}).get("awx_job_id"))
         except OSError as error:
             return Stop(Reason.BAD_SETTING, f"burn_in_report_dir: {folder} cannot be written ({error}).").as_result()
 
@@ -69,11 +71,13 @@ def compare(run: Run, folder: Path, options: dict[str, Any]) -> dict[str, Any]:
     return {"changed": False, "ansible_facts": {FACT: run.to_dict()}}
 
 
-def report(outcome: dict[str, Any], folder: Path) -> dict[str, Any]:
+def report(outcome: dict[str, Any], folder: Path, awx_job: object = None) -> dict[str, Any]:
     written = reports.Report.of(Outcome.from_dict(outcome))
-    page = written.path(folder, ".md")
+    page, text = written.path(folder, ".md"), markdown.render(written)
     host.write_durably(written.path(folder, ".json"), json.dumps(written.to_dict(), indent=1))
-    host.write_durably(page, markdown.render(written))
+    host.write_durably(page, text)
     took = markdown.duration(written.seconds_to_service)
     since = f", {took} after it was first seen" if took else ""
-    return {"changed": True, "report": written.to_dict(), "msg": f"{written.verdict}{since}. The report is {page}"}
+    place = f"the artifact gpu_runbooks_burn_in_markdown of AWX job {awx_job}" if awx_job else page
+    said = f"{written.verdict}{since}. The report is {place}"
+    return {"changed": True, "report": written.to_dict(), "markdown": text, "msg": said}

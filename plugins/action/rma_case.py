@@ -11,15 +11,17 @@ from ansible.plugins.action import ActionBase
 from ..module_utils.base.outcome import Reason, Stop
 from ..module_utils.evidence.snapshot import Snapshot
 from ..module_utils.repair.run import FACT, Run
+from ..plugin_utils.rma import artifacts
 from ..plugin_utils.rma.building import Material
 from ..plugin_utils.rma.cases import Cabinet, CaseError
 from ..plugin_utils.rma.desk import Desk
 
 ARGUMENTS = {
-    "state": {"type": "str", "required": True, "choices": ["query", "built", "filed", "closed"]},
+    "state": {"type": "str", "required": True, "choices": ["query", "built", "filed", "closed", "exported"]},
     "run": {"type": "dict", "required": True},
     "node": {"type": "str", "required": True},
     "folder": {"type": "path", "required": True},
+    "known": {"type": "list", "elements": "str", "default": []},
     **{name: {"type": "dict"} for name in ("snapshot", "evidence", "filing")},
     **{name: {"type": "path"} for name in ("bundle", "field_diagnostic", "template")},
 }
@@ -32,9 +34,12 @@ class ActionModule(ActionBase):
         super().run(tmp, task_vars)
         _, options = self.validate_argument_spec(ARGUMENTS)
         run, cabinet = Run.from_dict(options["run"]), Cabinet(Path(options["folder"]))
-        desk = Desk(cabinet, run, options["node"], options["filing"] or {}, self._task.check_mode)
+        awx_job = str((task_vars or {}).get("awx_job_id", ""))
+        desk = Desk(cabinet, run, options["node"], options["filing"] or {}, self._task.check_mode, awx_job)
         only_reads = desk.check_mode or options["state"] == "query"
         try:
+            known = (case for records in options["known"] for case in artifacts.unpack(records))
+            cabinet.known = [case for case in known if case.node == desk.node]
             with contextlib.nullcontext() if only_reads else cabinet.locked():
                 return {**_bring_about(desk, options), "ansible_facts": {FACT: run.to_dict()}}
         except CaseError as error:
@@ -52,6 +57,10 @@ def _bring_about(desk: Desk, options: dict[str, Any]) -> dict[str, Any]:
     if options["state"] == "query":
         desk.filer()
         return {"changed": False, "needs_evidence": bool(desk.to_build(log is not None)) and not desk.check_mode}
+    if options["state"] == "exported":
+        own = [case for case in desk.cabinet.all() if case.node == desk.node]
+        exported = {desk.cabinet.folder_of(case).name: artifacts.export(desk.cabinet, case) for case in own}
+        return {"changed": False, "cases": exported, "records": artifacts.pack(own)}
     if options["state"] == "built":
         findings, evidence = desk.run.diagnosis.findings if desk.run.diagnosis else [], options["evidence"]
         material = Material(snapshot, findings, evidence["history"], evidence["missing"], Path(options["bundle"]), log)

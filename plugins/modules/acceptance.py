@@ -56,6 +56,10 @@ report:
   description: The content of the JSON file.
   returned: O(state=reported), outside check mode
   type: dict
+markdown:
+  description: The content of the Markdown file.
+  returned: O(state=reported), outside check mode
+  type: str
 ansible_facts:
   description: The run, as C(gpu_runbook), with the comparison added.
   returned: O(state=compared)

@@ -22,6 +22,7 @@ options:
       built: Each suspect board has a case, with a report and a checksummed archive.
       filed: Each of those cases has been filed.
       closed: Every open case of the node is closed.
+      exported: Only return the node's cases, for an AWX job to hand back.
   run:
     description: The state of the run. Give C(runbook_run).
     type: dict
@@ -34,6 +35,11 @@ options:
     description: Where cases are kept.
     type: path
     required: true
+  known:
+    description: Each is what an earlier AWX job returned as RV(records), or is empty.
+    type: list
+    elements: str
+    default: []
   snapshot:
     description: The node as the run found it.
     type: dict
@@ -68,4 +74,12 @@ needs_evidence:
   description: Whether a case is still to be built.
   returned: success
   type: bool
+cases:
+  description: By the name of its folder, each case's record as C(case), its C(report), and its C(archive) in base64.
+  returned: O(state=exported)
+  type: dict
+records:
+  description: The records alone, packed for O(known).
+  returned: O(state=exported)
+  type: str
 """

@@ -106,7 +106,7 @@ def _pack(lab, job, sent, disk, credentials):
     shutil.copy(lab.inventory, sent / "inventory")
     for variables in lab.folder.glob("*_vars"):
         shutil.copytree(variables, sent / "inventory" / variables.name)
-    variables, environment = dict(job.variables), {}
+    variables, environment = {**job.variables, "awx_job_id": job.id}, {}
     for number, (kind, inputs) in enumerate(credentials):
         files, its_environment, its_variables = awx_rules.inject(kind, inputs, f"{disk}/env/{number}")
         (sent / f"env/{number}").write_text(files.get("template", ""))

@@ -6,9 +6,12 @@ import threading
 import uuid
 from typing import ClassVar
 
+from ansible_collections.gpu.runbooks.plugins.plugin_utils.rma.cases import CaseError
+
 from ...errors import BadInput
 from ...settings import Settings
 from ..executor import Follower, Play, Played, Unavailable
+from . import cases
 from .api import Api, Page, Refused, Trouble
 from .following import Following
 from .job import Job, Launch, tag_of
@@ -45,7 +48,7 @@ class AwxJobs:
             )
             watch.complain(why)
             raise Unavailable(f"{why} {following.abort().ending}")
-        return following.to_its_end(self._settings.playbook_timeout)
+        return self._follow(following, watch)
 
     def rejoin(self, key: str, follower: Follower) -> Played | None:
         watch = Watch(follower, self.closing)
@@ -53,10 +56,19 @@ class AwxJobs:
         if job is None:
             return None
         try:
-            return Following(self._api, self._awx, watch, job).to_its_end(self._settings.playbook_timeout)
+            return self._follow(Following(self._api, self._awx, watch, job), watch)
         except Unavailable as never_played:
             watch.complain(never_played)
             return None
+
+    def _follow(self, following: Following, watch: Watch) -> Played:
+        played = following.to_its_end(self._settings.playbook_timeout)
+        try:
+            cases.keep(played, self._settings.rma_dir)
+        except CaseError as error:
+            watch.complain(said := f"An RMA case is only in the job's artifacts in AWX: {error}.")
+            played.output += f"{said}\n"
+        return played
 
     def _prepare(self, play: Play, watch: Watch) -> tuple[Template, Launch]:
         if not play.nodes or not all(node.strip() for node in play.nodes):
@@ -64,6 +76,11 @@ class AwxJobs:
         if play.playbook in self._distrusted:
             raise Unavailable(self._distrusted[play.playbook])
         variables = {"runbook_group": self._settings.group, **play.variables}
+        try:
+            variables |= cases.variables_for(play, self._settings.rma_dir)
+        except CaseError as error:
+            # The node has its own copy, and a faulty one must be fenced all the same.
+            watch.complain(error)
         try:
             template, survey = watch.call(fit_for, self._api, self._awx, play.playbook, variables)
         except Trouble as trouble:

@@ -56,7 +56,7 @@ def build(case: Case, cabinet: Cabinet, material: Material, template: Path) -> N
     _pack(archive, _members(case, report, material))
     with archive.open("rb") as stream:
         case.sha256 = hashlib.file_digest(stream, "sha256").hexdigest()
-    host.write_durably(archive.with_name(f"{archive.name}.sha256"), f"{case.sha256}  {archive.name}\n")
+    cabinet.save_checksum(case)
     cabinet.save(case)
 
 

@@ -7,10 +7,11 @@ import fcntl
 import json
 import re
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from pathlib import Path
+from typing import Any
 
 from ...module_utils.base import host
 from ...module_utils.base.records import Record
@@ -67,6 +68,12 @@ def id_of(board: KnownGpu, node: str) -> str:
     return re.sub(r"[^A-Za-z0-9]+", "-", name).strip("-")[:80]
 
 
+def later(first: Case, second: Case) -> Case:
+    """Of two records of one case, the one at the later stage, or else the second."""
+    ahead = max(second, first, key=lambda case: list(Stage).index(case.stage))
+    return replace(ahead, vendor_number=first.vendor_number or second.vendor_number)
+
+
 def now() -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
 
@@ -74,9 +81,14 @@ def now() -> str:
 @dataclass
 class Cabinet:
     folder: Path
+    # Records from elsewhere, for an AWX job, whose folder starts empty.
+    known: Sequence[Case] = ()
 
     def all(self) -> list[Case]:
-        return sorted(map(_read, self.folder.glob(f"*/{_RECORD}")), key=lambda case: case.opened_at)
+        found: dict[Path, Case] = {}
+        for case in (*self.known, *map(_read, self.folder.glob(f"*/{_RECORD}"))):
+            found[self.folder_of(case)] = later(found.get(self.folder_of(case), case), case)
+        return sorted(found.values(), key=lambda case: case.opened_at)
 
     def open_case(self, case_id: str) -> Case | None:
         return next((case for case in self.all() if case.id == case_id and case.stage is not Stage.CLOSED), None)
@@ -94,6 +106,10 @@ class Cabinet:
     def save(self, case: Case) -> None:
         host.write_durably(self.folder_of(case) / _RECORD, json.dumps(case.to_dict(), indent=1))
 
+    def save_checksum(self, case: Case) -> None:
+        archive = self.archive_of(case)
+        host.write_durably(archive.with_name(f"{archive.name}.sha256"), f"{case.sha256}  {archive.name}\n")
+
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """So that two runs do not both file one case."""
@@ -106,11 +122,20 @@ class Cabinet:
             raise CaseError(f"the cases in {self.folder} cannot be written: {error}") from error
 
 
+def parse(data: Any, source: object) -> Case:
+    try:
+        if data["format"] > FORMAT:
+            raise CaseError(f"{source} was written by a newer release; upgrade")
+        # It names a folder.
+        if not re.fullmatch(r"[A-Za-z0-9-]+", data["id"]):
+            raise ValueError("its id is not a board's")
+        return Case.from_dict(data)
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
+        raise CaseError(f"{source} cannot be read: {error!r}") from error
+
+
 def _read(file: Path) -> Case:
     try:
-        data = json.loads(file.read_bytes())
-        if data["format"] > FORMAT:
-            raise CaseError(f"{file} was written by a newer release; upgrade")
-        return Case.from_dict(data)
-    except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
+        return parse(json.loads(file.read_bytes()), file)
+    except (OSError, ValueError) as error:
         raise CaseError(f"{file} cannot be read: {error!r}") from error

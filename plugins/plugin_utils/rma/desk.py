@@ -13,6 +13,7 @@ from ...module_utils.repair.run import Run
 from ..filing.filers import Filer, filer
 from ..filing.ticket import FilingError, Ticket
 from . import building, cases
+from .artifacts import ARTIFACT
 from .cases import Cabinet, Case, Stage
 
 
@@ -23,16 +24,20 @@ class Desk:
     node: str
     filing: Mapping[str, Any]
     check_mode: bool
+    awx_job: str = ""
 
     def to_build(self, has_field_diagnostic: bool) -> list[Case]:
         """A field diagnostic that comes later is added to the archive."""
-        return [case for case in self._cases() if not case.sha256 or has_field_diagnostic > case.has_field_diagnostic]
+        found = self._cases()
+        return [case for case in found if self._lacks_archive(case) or has_field_diagnostic > case.has_field_diagnostic]
 
     def build(self, material: building.Material, template: Path) -> bool:
         due = self.to_build(material.field_diagnostic is not None)
         for case in due:
+            if case.stage is Stage.FILED and self._lacks_archive(case):
+                case.reference = self._place_of(case)
             building.build(case, self.cabinet, material, template)
-            self.run.note("act", f"built the case of board {case.id} in {self.cabinet.folder_of(case)}")
+            self.run.note("act", f"built the case of board {case.id} in {self._place_of(case)}")
         material.bundle.unlink()
         return bool(due)
 
@@ -65,6 +70,16 @@ class Desk:
         except ValueError as error:
             raise Stop(Reason.BAD_SETTING, f"runbook_rma_filing: {error}") from None
 
+    def _lacks_archive(self, case: Case) -> bool:
+        """An earlier AWX job's went with its disk. That matters unless the case was sent somewhere."""
+        was_on_job_disk = self.awx_job and self.filing.get("type", "folder") == "folder"
+        is_sent = case.stage is Stage.FILED and (not was_on_job_disk or Path(case.reference).exists())
+        return not (case.sha256 and (is_sent or self.cabinet.archive_of(case).exists()))
+
+    def _place_of(self, case: Case) -> str:
+        in_awx = f"the artifact {ARTIFACT} of AWX job {self.awx_job}"
+        return in_awx if self.awx_job else str(self.cabinet.folder_of(case))
+
     def _cases(self) -> list[Case]:
         ids = {cases.id_of(board, self.node): board for board in self.run.suspects}
         return [
@@ -76,11 +91,12 @@ class Desk:
         report = self.cabinet.report_of(case).read_text(encoding="utf-8")
         title = f"RMA: {case.board.name or 'GPU'} {case.id} in {case.node}"
         ticket = Ticket(key, title, f"{report}\nCase {key}\n", archive, case.sha256, case.to_dict())
+        unsent = self._place_of(case) if self.awx_job else str(archive)
         try:
-            case.reference, case.stage, case.error = chosen.file(ticket) if chosen else str(archive), Stage.FILED, ""
+            case.reference, case.stage, case.error = chosen.file(ticket) if chosen else unsent, Stage.FILED, ""
         except FilingError as error:
             case.error = str(error)
-            advice = f"The case is kept in {archive.parent}; run again to file it."
+            advice = f"The case is kept in {self._place_of(case)}; run again to file it."
             raise Stop(Reason.FILING_FAILED, f"The case of board {case.id} was not filed: {error} {advice}") from None
         finally:
             self.cabinet.save(case)

@@ -11,6 +11,7 @@
   ansible.builtin.set_stats:
     data:
       gpu_runbooks_burn_in: "{{ {inventory_hostname: burn_in_reported.report} }}"
+      gpu_runbooks_burn_in_markdown: "{{ {inventory_hostname: burn_in_reported.markdown} }}"
 
 - name: Say where it is
   ansible.builtin.debug:

@@ -1,19 +1,18 @@
 ---
+- name: Learn of the cases that are not on this job's disk
+  ansible.builtin.include_tasks: read_records.yml
+  when: awx_job_id is defined
+
 - name: See whether the case exists
   gpu.runbooks.rma_case:
     state: query
     run: "{{ runbook_run }}"
     node: "{{ inventory_hostname }}"
     folder: "{{ runbook_rma_dir }}"
+    known: "{{ rma_records }}"
     filing: "{{ runbook_rma_filing }}"
     field_diagnostic: "{{ runbook_rma_field_diagnostic }}"
   register: rma_known
-
-- name: Refuse a case that would go with its AWX job
-  gpu.runbooks.stop:
-    reason: filing_failed
-    msg: This job's disk is thrown away, and the case with it. Set runbook_rma_filing, or runbook_rma_dir to a mount.
-  when: awx_job_id is defined and runbook_rma_filing | length == 0 and runbook_rma_dir.startswith('~/' | expanduser)
 
 - name: Build the case
   when: rma_known.needs_evidence
@@ -38,6 +37,7 @@
         run: "{{ runbook_run }}"
         node: "{{ inventory_hostname }}"
         folder: "{{ runbook_rma_dir }}"
+        known: "{{ rma_records }}"
         filing: "{{ runbook_rma_filing }}"
         field_diagnostic: "{{ runbook_rma_field_diagnostic }}"
         snapshot: "{{ runbook_found.snapshot }}"
@@ -45,15 +45,22 @@
         bundle: "{{ rma_bundle }}"
         template: "{{ runbook_rma_template or role_path ~ '/templates/report.md.j2' }}"
 
-- name: Wait for approval to file it
-  ansible.builtin.import_role:
-    name: gpu.runbooks.runbook
-    tasks_from: approval
-
 - name: File the case
-  gpu.runbooks.rma_case:
-    state: filed
-    run: "{{ runbook_run }}"
-    node: "{{ inventory_hostname }}"
-    folder: "{{ runbook_rma_dir }}"
-    filing: "{{ runbook_rma_filing }}"
+  block:
+    - name: Wait for approval to file it
+      ansible.builtin.import_role:
+        name: gpu.runbooks.runbook
+        tasks_from: approval
+
+    - name: File it
+      gpu.runbooks.rma_case:
+        state: filed
+        run: "{{ runbook_run }}"
+        node: "{{ inventory_hostname }}"
+        folder: "{{ runbook_rma_dir }}"
+        known: "{{ rma_records }}"
+        filing: "{{ runbook_rma_filing }}"
+  always:
+    - name: Hand the case back
+      ansible.builtin.include_tasks: hand_back.yml
+      when: awx_job_id is defined and not ansible_check_mode

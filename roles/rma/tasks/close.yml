@@ -1,0 +1,18 @@
+---
+- name: Learn of the cases that are not on this job's disk
+  ansible.builtin.include_tasks: read_records.yml
+  when: awx_job_id is defined
+
+- name: Close the node's RMA cases
+  gpu.runbooks.rma_case:
+    state: closed
+    run: "{{ runbook_run }}"
+    node: "{{ inventory_hostname }}"
+    folder: "{{ runbook_rma_dir }}"
+    known: "{{ rma_records }}"
+    filing: "{{ runbook_rma_filing }}"
+    snapshot: "{{ runbook_found.snapshot }}"
+
+- name: Hand the cases back
+  ansible.builtin.include_tasks: hand_back.yml
+  when: awx_job_id is defined and not ansible_check_mode
