@@ -5,7 +5,7 @@
 #
 # Its last lines say how each node ended and where its report is. See docs/runbooks/burn_in.md.
 - name: Burn nodes in
-  hosts: "{{ runbook_group | default('gpu_nodes') }}"
+  hosts: "{{ lookup('gpu.runbooks.hosts', runbook_group | default('gpu_nodes')) }}"
   gather_facts: false
   become: true
   # The admission and the comparison depend on the nodes keeping in step.

@@ -5,7 +5,7 @@
 #
 # See docs/awx.md.
 - name: Configure AWX
-  hosts: localhost
+  hosts: "{{ lookup('gpu.runbooks.hosts', 'localhost') }}"
   connection: local
   gather_facts: false
   roles:

@@ -6,8 +6,21 @@
 #
 # The rules come after the route and the exporters, so that the first alerts are true and have somewhere to go.
 # The monitoring role is included, since an import would demand each part's variables whatever the tags.
+- name: Refuse a run that would reach no host
+  hosts: >-
+    {{ lookup('gpu.runbooks.hosts', *([runbook_group] if runbook_group is defined else []),
+              parts=monitoring_parts, optional=['alertmanager', 'prometheus', 'grafana']) }}
+  gather_facts: false
+  vars:
+    monitoring_parts: "{{ monitoring_plays | combine({'export': 'localhost'} if 'export' in ansible_run_tags else {}) }}"
+    monitoring_plays:
+      alertmanager: &alertmanager "{{ monitoring_alertmanager_hosts | default('alertmanager') }}"
+      exporter: &exporter "{{ runbook_group | default('gpu_nodes') }}"
+      prometheus: &prometheus "{{ monitoring_prometheus_hosts | default('prometheus') }}"
+      grafana: &grafana "{{ monitoring_grafana_hosts | default('grafana') }}"
+
 - name: Route alerts to the service
-  hosts: "{{ monitoring_alertmanager_hosts | default('alertmanager') }}"
+  hosts: *alertmanager
   gather_facts: false
   become: true
   serial: 1
@@ -19,7 +32,7 @@
         tasks_from: alertmanager
 
 - name: Export the GPUs' metrics
-  hosts: "{{ runbook_group | default('gpu_nodes') }}"
+  hosts: *exporter
   gather_facts: false
   become: true
   tags: [exporter]
@@ -29,7 +42,7 @@
         name: gpu.runbooks.dcgm_exporter
 
 - name: Scrape the metrics and evaluate the rules
-  hosts: "{{ monitoring_prometheus_hosts | default('prometheus') }}"
+  hosts: *prometheus
   gather_facts: false
   become: true
   serial: 1
@@ -41,7 +54,7 @@
         tasks_from: prometheus
 
 - name: Show the dashboards
-  hosts: "{{ monitoring_grafana_hosts | default('grafana') }}"
+  hosts: *grafana
   gather_facts: false
   become: true
   serial: 1

@@ -3,7 +3,7 @@
 #
 #   ansible-playbook -i hosts.yml playbooks/deploy_service.yml [--check]
 - name: Deploy the service
-  hosts: "{{ service_hosts | default('runbook_service') }}"
+  hosts: "{{ lookup('gpu.runbooks.hosts', service_hosts | default('runbook_service')) }}"
   gather_facts: false
   become: true
   # A replica that does not come back stops the play before the next one is touched.

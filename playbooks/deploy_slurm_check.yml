@@ -3,7 +3,7 @@
 #
 #   ansible-playbook playbooks/deploy_slurm_check.yml [--check] [-e slurm_check_edit_conf=true]
 - name: Deploy the quick check for Slurm
-  hosts: "{{ slurm_check_hosts | default('gpu_nodes') }}"
+  hosts: "{{ lookup('gpu.runbooks.hosts', slurm_check_hosts | default('gpu_nodes')) }}"
   gather_facts: false
   become: true
   # Slurm drains a node that lacks a script which slurm.conf names, so one failure stops the reconfiguring.

@@ -3,7 +3,7 @@
 #
 #   ansible-playbook playbooks/doctor.yml [--limit gpu01]
 - name: Check that repairs could run
-  hosts: "{{ runbook_group | default('gpu_nodes') }}"
+  hosts: "{{ lookup('gpu.runbooks.hosts', runbook_group | default('gpu_nodes')) }}"
   gather_facts: false
   become: true
   tasks:

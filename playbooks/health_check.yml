@@ -5,7 +5,7 @@
 #
 # It fails for each node that is faulty or could not be checked. See docs/runbooks/health_check.md.
 - name: Sweep the fleet
-  hosts: "{{ runbook_group | default('gpu_nodes') }}"
+  hosts: "{{ lookup('gpu.runbooks.hosts', runbook_group | default('gpu_nodes')) }}"
   gather_facts: false
   become: true
   # The budget depends on the nodes keeping in step.

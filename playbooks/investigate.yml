@@ -3,7 +3,7 @@
 #
 #   ansible-playbook playbooks/investigate.yml [--limit gpu01]
 - name: Investigate GPU nodes
-  hosts: "{{ runbook_group | default('gpu_nodes') }}"
+  hosts: "{{ lookup('gpu.runbooks.hosts', runbook_group | default('gpu_nodes')) }}"
   gather_facts: false
   become: true
   tasks:

@@ -5,7 +5,7 @@
 #
 # Its last line says how it ended and what to do next. See docs/runbooks/maintain.md.
 - name: Roll a change through the nodes
-  hosts: "{{ runbook_group | default('gpu_nodes') }}"
+  hosts: "{{ lookup('gpu.runbooks.hosts', runbook_group | default('gpu_nodes')) }}"
   gather_facts: false
   become: true
   serial: [1, "{{ runbook_max_nodes | default(1) }}"]

@@ -5,7 +5,7 @@
 #
 # Its last line says how it ended and what to do next. See docs/runbooks/power_cycle.md.
 - name: Cycle a node's power
-  hosts: "{{ runbook_group | default('gpu_nodes') }}"
+  hosts: "{{ lookup('gpu.runbooks.hosts', runbook_group | default('gpu_nodes')) }}"
   gather_facts: false
   become: true
   roles:

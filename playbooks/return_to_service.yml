@@ -5,7 +5,7 @@
 #
 # Its last line says how it ended and what to do next. See docs/runbooks/return_to_service.md.
 - name: Return a mended node to service
-  hosts: "{{ runbook_group | default('gpu_nodes') }}"
+  hosts: "{{ lookup('gpu.runbooks.hosts', runbook_group | default('gpu_nodes')) }}"
   gather_facts: false
   become: true
   roles:

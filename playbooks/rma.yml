@@ -5,7 +5,7 @@
 #
 # Its last line says how it ended and what to do next. See docs/runbooks/rma.md.
 - name: Hold a node and file its RMA case
-  hosts: "{{ runbook_group | default('gpu_nodes') }}"
+  hosts: "{{ lookup('gpu.runbooks.hosts', runbook_group | default('gpu_nodes')) }}"
   gather_facts: false
   become: true
   roles:

@@ -5,7 +5,7 @@
 #
 # Its last line says how it ended and what to do next. See docs/runbooks/site_runbook.md.
 - name: Run a site's own runbook
-  hosts: "{{ runbook_group | default('gpu_nodes') }}"
+  hosts: "{{ lookup('gpu.runbooks.hosts', runbook_group | default('gpu_nodes')) }}"
   gather_facts: false
   become: true
   roles:

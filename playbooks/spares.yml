@@ -6,7 +6,7 @@
 #
 # See docs/spares.md.
 - name: Look after the spare pools
-  hosts: "{{ runbook_group | default('gpu_nodes') }}"
+  hosts: "{{ lookup('gpu.runbooks.hosts', runbook_group | default('gpu_nodes')) }}"
   gather_facts: false
   become: true
   tasks:

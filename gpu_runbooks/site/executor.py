@@ -23,7 +23,7 @@ class Play:
 
 @dataclass
 class Played:
-    """How ansible-playbook ended. Success alone proves nothing: a play that matches no host succeeds."""
+    """How ansible-playbook ended. Only the artifacts say what became of a node."""
 
     artifacts: dict[str, Any] = field(default_factory=dict)
     bad_settings: list[str] = field(default_factory=list)

@@ -60,6 +60,7 @@ def _load_the_collection(folder: Path) -> None:
         importlib.import_module(f"{_OURS}.{file.parent.name}.{file.stem}")
     for file in folder.glob("action/[!_]*.py"):
         plugins.action_loader.get(f"gpu.runbooks.{file.stem}", class_only=True)
+    plugins.lookup_loader.get("gpu.runbooks.hosts", class_only=True)
     importlib.import_module(f"{_OURS}.plugin_utils.parcel.packing").library()
 
 
