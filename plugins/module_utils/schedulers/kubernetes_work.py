@@ -43,12 +43,14 @@ def _job(node: Object, pod: Object, neighbours: Sequence[Object], find: Find) ->
     # A member that is ending still counts, so that the first eviction does not change the others' labels.
     nodes = {it["spec"].get("nodeName") for it in (pod, *members) if not kubectl.is_finished(it)} - {None}
     where = f"{gang}, {len(nodes)} nodes" if len(nodes) > 1 else "this node only"
+    gpus = _gpus(node, pod)
     return Job(
         label=f"pod {name} ({where})",
         id=name,
         owner=pod["metadata"]["namespace"],
         nodes=len(nodes),
-        gpus=_gpus(node, pod) * len(nodes) or None,
+        gpus=gpus * len(nodes) or None,
+        gpus_here=gpus,
         node_list=",".join(sorted(nodes)),
         key=kubectl.uid(pod),
         is_ending=kubectl.is_ending(pod),
