@@ -23,7 +23,7 @@ def test_every_runbook_has_a_template():
 
 def _is_runbook(path):
     """Unlike a playbook that sets something up, it is aimed at the GPU nodes."""
-    return "runbook_group" in yaml.safe_load(path.read_text())[0].get("hosts", "")
+    return "'gpu.runbooks.hosts', runbook_group" in yaml.safe_load(path.read_text())[0].get("hosts", "")
 
 
 def test_every_question_is_asked_and_every_survey_is_one_that_awx_takes():
