@@ -15,6 +15,8 @@ RUN apt-get update \
     && useradd --uid 10001 --user-group --create-home --home-dir /var/lib/gpu-runbooks gpu-runbooks
 COPY --from=build /opt/gpu-runbooks /opt/gpu-runbooks
 ENV PATH=/opt/gpu-runbooks/bin:$PATH
+# The same for `exec --user root`, and where the settings are mounted read-only.
+ENV GPU_RUNBOOKS_STATE_DIR=/var/lib/gpu-runbooks/.local/state/gpu-runbooks
 USER 10001:10001
 WORKDIR /var/lib/gpu-runbooks
 VOLUME /var/lib/gpu-runbooks

@@ -26,8 +26,11 @@ SWEEP = {
     "out_of_service": ("5%", "7.5%", "10%", "15%"),
     "breaker": ("0.75%", "1%", "1.25%", "1.5%", "2%", "3%"),
     "breaker_window": (60, 300, 900, 3600),
+    "same_fault_window": (3600, 21600, 43200),
     "investigations": (2, 4, 8),
 }
+# Minutes between one node and the next.
+PACES = (4, 30, 120, 480)
 
 
 def mass_events(records: Sequence[Record]) -> list[datetime]:
@@ -95,6 +98,17 @@ def small_fleets(records: Sequence[Record], nodes: int, limits: FleetLimits) -> 
     }
 
 
+def slow_spread(nodes: int, fault: str | None) -> dict[str, Any]:
+    """How many nodes go ahead before the first trip, when one after another fails and is back in 20 minutes."""
+    row: dict[str, Any] = {"Nodes": nodes, "Fault": "the same" if fault else "any"}
+    for minutes in PACES:
+        starts = (DAY_0 + number * timedelta(minutes=minutes) for number in range(min(nodes, 2000)))
+        records = [Record(str(node), at, at + timedelta(minutes=20), fault) for node, at in enumerate(starts)]
+        trips = run(records, FleetLimits(), nodes).trips
+        row[f"Every {minutes} min"] = trips[0].went_ahead if trips else "all"
+    return row
+
+
 def overall(name: str, replayed: Replayed) -> dict[str, Any]:
     return {
         "Replay": name,
@@ -129,6 +143,8 @@ def main() -> None:
         "Ordinary days' incidents that waited, mass events caught, other trips", list(sweep(records, (False, True)))
     )
     print_table("The whole trace", list(variations(records)))
+    sweeps = [(16, "Xid 79"), (400, "Xid 79"), (400, None), (2000, "Xid 79"), (10_000, "Xid 79")]
+    print_table("Nodes that go ahead when a fault sweeps the fleet", [slow_spread(*it) for it in sweeps])
     print_table(f"{DRAWS} random fleets of each size", [small_fleets(records, it, FleetLimits()) for it in (16, 64)])
 
 

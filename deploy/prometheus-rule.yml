@@ -512,7 +512,7 @@ spec:
           for: 1m
           labels: { tier: page, fault: unknown }
           annotations:
-            summary: "gpu-runbooks cannot reach its database"
+            summary: "gpu-runbooks cannot store signals: its database is down or lost, or its disk is full"
             runbook_url: docs/service.md#stops-kills-and-replicas
 
         - alert: GpuRunbooksBreakerOpen

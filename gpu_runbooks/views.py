@@ -54,6 +54,7 @@ class DetailView(IncidentView):
 
 
 class PauseView(TypedDict):
+    id: int
     scope: str
     actor: str
     since: str | None
@@ -73,6 +74,7 @@ class ScopeView(TypedDict):
     breaker: Usage
     breaker_open: bool
     tripped_by: list[str]
+    trip: int | None
 
 
 class StatusView(TypedDict):
@@ -122,7 +124,7 @@ def detail(books: Books, it: Incident, *, with_output: bool) -> DetailView:
 
 
 def status(books: Books, settings: Settings, inventory: Inventory) -> StatusView:
-    tripped = {scope: breaker.nodes for scope, breaker in books.breakers.open().items()}
+    opened = books.breakers.open()
     return {
         "mode": settings.mode,
         "pauses": [pause(it) for it in books.pauses.active()],
@@ -133,7 +135,8 @@ def status(books: Books, settings: Settings, inventory: Inventory) -> StatusView
                 "out_of_service": {"used": load.out_of_service, "limit": load.scope.out_of_service},
                 "breaker": {"used": load.confirmed, "limit": load.scope.breaker},
                 "breaker_open": load.is_tripped,
-                "tripped_by": tripped.get(load.scope.name, []),
+                "tripped_by": opened[load.scope.name].nodes if load.is_tripped else [],
+                "trip": opened[load.scope.name].trip if load.is_tripped else None,
             }
             for load in Census(books, settings, inventory).loads()
         ],
@@ -143,6 +146,7 @@ def status(books: Books, settings: Settings, inventory: Inventory) -> StatusView
 
 def pause(it: Pause) -> PauseView:
     return {
+        "id": it.id,
         "scope": it.scope,
         "actor": it.actor,
         "since": stamp(it.since),

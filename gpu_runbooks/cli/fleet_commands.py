@@ -11,6 +11,8 @@ from .options import Json, terminal_of
 app = typer.Typer()
 breaker_app = typer.Typer(no_args_is_help=True, help="The breakers, which stop repairs when many nodes fail together.")
 app.add_typer(breaker_app, name="breaker")
+database_app = typer.Typer(no_args_is_help=True, help="The database of incidents, pauses and breakers.")
+app.add_typer(database_app, name="database")
 
 Id = Annotated[int, typer.Argument(metavar="ID", help="The incident.")]
 Comment = Annotated[str, typer.Option(help="For the audit trail.")]
@@ -81,12 +83,14 @@ def reject(
 
 
 @app.command()
-def cancel(context: typer.Context, incident: Id, comment: Comment = "", as_json: Json = False) -> None:
+def cancel(
+    context: typer.Context, incident: Id, request: Request = None, comment: Comment = "", as_json: Json = False
+) -> None:
     """End an incident. An act that has begun is finished, and a fence stays."""
     from . import deciding
 
     with terminal_of(context, as_json) as terminal:
-        deciding.cancel(terminal, incident, comment)
+        deciding.cancel(terminal, incident, request, comment)
 
 
 @app.command()
@@ -107,19 +111,25 @@ def pause(
 
 @app.command()
 def resume(
-    context: typer.Context, group: Group = None, node: Node = None, comment: Comment = "", as_json: Json = False
+    context: typer.Context,
+    group: Group = None,
+    node: Node = None,
+    pause: Annotated[int | None, typer.Option(help="Lift only the pause with this number.")] = None,
+    comment: Comment = "",
+    as_json: Json = False,
 ) -> None:
-    """Lift the pause of the fleet, a group or a node."""
+    """Lift your pause of the fleet, a group or a node, or the only one that it has."""
     from . import deciding
 
     with terminal_of(context, as_json) as terminal:
-        deciding.resume(terminal, group, node, comment)
+        deciding.resume(terminal, group, node, pause, comment)
 
 
 @breaker_app.command("reset")
 def breaker_reset(
     context: typer.Context,
     rack: Annotated[str | None, typer.Option(help="Only this rack's.")] = None,
+    trip: Annotated[list[int] | None, typer.Option(help="Only this trip, and no newer one. May be repeated.")] = None,
     comment: Comment = "",
     as_json: Json = False,
 ) -> None:
@@ -127,4 +137,13 @@ def breaker_reset(
     from . import deciding
 
     with terminal_of(context, as_json) as terminal:
-        deciding.reset_breakers(terminal, rack, comment)
+        deciding.reset_breakers(terminal, rack, trip or [], comment)
+
+
+@database_app.command("new")
+def database_new(context: typer.Context, comment: Comment = "", as_json: Json = False) -> None:
+    """Start afresh after the database was lost. The fleet is paused until `resume`."""
+    from . import deciding
+
+    with terminal_of(context, as_json) as terminal:
+        deciding.new_database(terminal, comment)

@@ -69,8 +69,8 @@ def _settings(lab: Lab, token: str) -> Settings:
     more = {
         "service": {"approvers": {"demo": "approver"}, "token_file": "sender", "stop_grace": 1},
         # No real fleet fails this often.
-        "fleet": {"out_of_service": 8, "breaker": 10, "breaker_window": 120},
-        "rack": {"out_of_service": 4, "breaker": 6, "breaker_window": 120},
+        "fleet": {"out_of_service": 8, "breaker": 10, "breaker_window": 120, "same_fault_window": 1},
+        "rack": {"out_of_service": 4, "breaker": 6, "breaker_window": 120, "same_fault_window": 1},
     }
     lab.config.write_text(lab.config.read_text() + yaml.safe_dump(more))
     # Never the site's own database, which the environment may name.

@@ -13,10 +13,12 @@ from .terminal import Terminal, table, text
 
 
 def status(terminal: Terminal) -> None:
-    settings = load(terminal.config)
+    settings = load(terminal.config).unattended()
     inventory = load_checked(settings)
     with Store.for_reading(settings).reading() as books:
-        document, pauses = views.status(books, settings.unattended(), inventory), books.pauses.active()
+        served = books.presence.as_served(settings)
+        document, pauses = views.status(books, served, inventory), books.pauses.active()
+        breakers = books.breakers.open().values()
     rows = (
         (
             it["scope"],
@@ -28,10 +30,13 @@ def status(terminal: Terminal) -> None:
         )
         for it in document["scopes"]
     )
-    rules = f", unless one of {len(settings.modes)} rules says otherwise" if settings.modes else ""
+    rules = f", unless one of {len(served.modes)} rules says otherwise" if served.modes else ""
+    is_behind = (served.mode, served.modes) != (settings.mode, settings.modes)
     shown: list[RenderableType] = [
         text(f"The service's mode is {document['mode']}{rules}."),
+        *[text("The settings file has other modes now. Restart the service for them to hold.", "red")] * is_behind,
         *(text(wording.pause(it), "yellow") for it in pauses),
+        *(text(wording.breaker(it), "red") for it in breakers),
         table(("Scope", "In repair", "Out of service", "Just failed", "Breaker"), rows),
         *(text(f"Incident {it['id']} on {it['node']}: {it['message']}") for it in document["awaiting_approval"]),
     ]

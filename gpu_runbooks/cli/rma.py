@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from ansible_collections.gpu.runbooks.plugins.plugin_utils.rma import cases
@@ -11,6 +11,7 @@ from ansible_collections.gpu.runbooks.plugins.plugin_utils.rma.cases import Cabi
 
 from ..errors import BadInput
 from ..settings import load
+from ..store.folder import give_to_owner
 from .terminal import Terminal, table, text
 
 _LONGEST_NUMBER = 100
@@ -36,10 +37,18 @@ def close(terminal: Terminal, board: str) -> None:
 
 @contextmanager
 def _cabinet(terminal: Terminal) -> Iterator[Cabinet]:
+    settings = load(terminal.config)
     try:
-        yield Cabinet(load(terminal.config).rma_dir)
+        # A folder that this login may not read would pass for an empty one.
+        with suppress(FileNotFoundError):
+            next(settings.rma_dir.iterdir(), None)
+        yield Cabinet(settings.rma_dir)
     except CaseError as error:
         raise BadInput(str(error)) from None
+    except PermissionError as error:
+        raise BadInput(f"state_dir: {error.filename} cannot be read; be the service's user, or root") from None
+    finally:
+        give_to_owner(settings.state_dir)
 
 
 @contextmanager

@@ -22,6 +22,7 @@ from ..site.executor import Executor
 from ..site.executors import executor_of
 from ..site.inventory import Inventory
 from ..store.database import Store
+from ..store.folder import give_to_owner
 from ..telling.courier import Courier
 from . import accounts, planning
 from .terminal import Exit, Terminal, duration, login_name, text
@@ -68,11 +69,16 @@ def run(terminal: Terminal, payload: str, node: str | None, *, approved: bool, c
 def drive(
     terminal: Terminal, settings: Settings, inventory: Inventory, signals: Sequence[Signal], overrides: Overrides
 ) -> list[Incident]:
-    store = Store.in_memory() if overrides.check else Store.of(settings)
+    store = Store.in_memory() if overrides.check else Store.for_repairs(settings)
     executor, courier = executor_of(settings), Courier.of(store, settings.notifications)
     with terminal.console.status("") as status, _stopping_on_signals(executor):
         driver = Driver(store, settings, inventory, executor, _Progress(status), overrides)
-        incidents = driver.handle(signals, login_name())
+        try:
+            incidents = driver.handle(signals, login_name())
+        finally:
+            if not overrides.check:
+                # The rma runbook may have written a case.
+                give_to_owner(settings.state_dir)
     if executor.closing.is_set():
         terminal.refuse("interrupted; a fenced node stays fenced, and the same command goes on from here")
         raise SystemExit(Exit.INTERRUPTED)

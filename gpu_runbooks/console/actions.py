@@ -13,7 +13,7 @@ from ..engine import deadline
 from ..engine.approval import Answer
 from ..engine.control import Control, scope_of
 from ..errors import BadInput
-from ..service.control_routes import Period, Place, Rack, Verdict
+from ..service.control_routes import Lifting, Period, Place, Rack, Verdict
 from ..service.requests import IncidentId, Shared
 from .rendering import link, see
 from .visitors import Form, SignedIn
@@ -43,7 +43,8 @@ def reject(control: Controls, incident_id: IncidentId, form: Form) -> Response:
 
 @router.post("/incidents/{id}/cancel")
 def cancel(control: Controls, incident_id: IncidentId, form: Form) -> Response:
-    control.cancel(incident_id, documents.validate(Verdict, form).comment)
+    said = documents.validate(Verdict, form)
+    control.cancel(incident_id, said.comment, said.approval)
     return see(f"/incidents/{incident_id}")
 
 
@@ -57,15 +58,15 @@ def pause(context: Shared, control: Controls, form: Form) -> Response:
 
 @router.post("/resume")
 def resume(context: Shared, control: Controls, form: Form) -> Response:
-    said = documents.validate(Place, form)
-    control.resume(lambda: context.inventory, said.group, said.node, said.comment)
+    said = documents.validate(Lifting, form)
+    control.resume(lambda: context.inventory, said.group, said.node, said.comment, said.pause)
     return _back_to(said) if said.node in context.inventory.nodes else see("/")
 
 
 @router.post("/breaker/reset")
 def reset(control: Controls, form: Form) -> Response:
     said = documents.validate(Rack, form)
-    control.reset_breakers(said.rack, said.comment)
+    control.reset_breakers(said.rack, said.comment, said.trips)
     return see("/")
 
 

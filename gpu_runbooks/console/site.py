@@ -68,7 +68,7 @@ async def _refuse(request: Request, error: Exception) -> Response:
             status, said = 422, "; ".join(f"{it['loc'][-1]}: {it['msg']}" for it in error.errors())
         case StoreDown():
             _log.error("%s", error)
-            status, said = 503, "The database is down or its disk is full. Nothing was changed."
+            status, said = 503, "The database is down or lost, or its disk is full. Nothing was changed."
         case _:
             status, said = _STATUSES.get(type(error), 422), str(error)
     return render("error.html", status, said=said, visitor=getattr(request.state, "visitor", None))

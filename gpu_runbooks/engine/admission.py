@@ -39,12 +39,15 @@ class Scope:
     out_of_service: int
     breaker: int
     breaker_window: int
+    same_fault_window: int = 0
+    nodes: int = 0
 
     @classmethod
     def of(cls, name: str, limits: FleetLimits | RackLimits, nodes: int) -> Scope:
         counts = (nodes_in(limit, nodes) for limit in (limits.in_repair, limits.out_of_service))
         # One faulty node is never a pattern.
-        return cls(name, next(counts), next(counts), max(2, nodes_in(limits.breaker, nodes)), limits.breaker_window)
+        breaker = max(2, nodes_in(limits.breaker, nodes))
+        return cls(name, next(counts), next(counts), breaker, limits.breaker_window, limits.same_fault_window, nodes)
 
     @property
     def title(self) -> str:
@@ -80,7 +83,7 @@ def refusal(loads: Sequence[Load], *, takes_out: bool) -> Refusal | None:
 
 
 def _breaker(load: Load) -> Refusal | None:
-    said = f"The breaker of {load.scope.title} is open: too many nodes failed together. Find the cause, then reset it."
+    said = f"The breaker of {load.scope.title} is open: too many nodes have failed. Find the cause, then reset it."
     return Refusal(Gate.BREAKER_OPEN, said) if load.is_tripped or load.trips else None
 
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from datetime import datetime, timedelta
+from operator import itemgetter
 
 from ..settings import Settings
 from ..site.inventory import Inventory
@@ -12,11 +14,12 @@ from ..store.books import Books
 from ..store.figures import Brief
 from .admission import FLEET, Load, Scope, rack_scope_name
 from .incident import Activity
+from .spread import Failures, Spread, longest_window
 
 
 class Census:
     def __init__(self, books: Books, settings: Settings, inventory: Inventory) -> None:
-        self._now, self._settings, self._inventory = books.now, settings, inventory
+        self._books, self._now, self._settings, self._inventory = books, books.now, settings, inventory
         self._breakers = books.breakers.all()
         longest = max(settings.fleet.breaker_window, settings.rack.breaker_window)
         self._by_rack: dict[str | None, list[Brief]] = defaultdict(list)
@@ -35,19 +38,36 @@ class Census:
         others = [it for it in self._briefs(rack) if it.node != besides]
         scope = self._scope(rack)
         unexamined = (it for it in others if it.examined_at is None and is_awaited(it))
+        confirmed = (node for _, node, _ in self._counted(self._briefs(rack), scope.breaker_window))
         return Load(
             scope,
             in_repair=len({it.node for it in others if self._is_in_repair(it)}),
             out_of_service=len({it.node for it in others if it.is_out}),
-            confirmed=self._causes(rack, self.confirmed(rack)),
+            confirmed=self._causes(rack, confirmed),
             unexamined=self._causes(rack, (it.node for it in unexamined)),
             is_tripped=self._is_tripped(rack),
         )
 
-    def confirmed(self, rack: str | None) -> list[str]:
+    def spread(self, rack: str | None, fault: str | None) -> Spread | None:
+        """What trips that breaker, now that a node has failed with this fault."""
         scope = self._scope(rack)
-        recent = (it for it in self._briefs(rack) if it.confirmed_at and it.confirmed_at > self._counts_from(scope, it))
-        return sorted({it.node for it in recent})
+        window, failures = longest_window(scope), Failures(scope)
+        recent = self._books.figures.confirmed(self._now - timedelta(seconds=window))
+        inside = (it for it in recent if not rack or self._inventory.racks.get(it.node) == rack)
+        counted = sorted(self._counted(inside, window), key=itemgetter(0))
+        for at, node, its_fault in counted:
+            failures.add(self._cause(rack, node), its_fault, at.timestamp())
+        if (spread := failures.spread(fault, self._now.timestamp())) is None:
+            return None
+        # By name, also where a whole rack has counted as one.
+        since = self._now - timedelta(seconds=spread.seconds)
+        nodes = {node for at, node, its_fault in counted if at > since and spread.fault in (None, its_fault)}
+        return replace(spread, nodes=sorted(nodes))
+
+    def _counted(self, briefs: Iterable[Brief], window: int) -> Iterator[tuple[datetime, str, str | None]]:
+        for it in briefs:
+            if it.confirmed_at and it.confirmed_at > self._counts_from(window, it):
+                yield it.confirmed_at, it.node, it.fault
 
     def _briefs(self, rack: str | None) -> list[Brief]:
         return self._by_rack.get(rack, []) if rack else [it for its in self._by_rack.values() for it in its]
@@ -58,15 +78,18 @@ class Census:
         return Scope.of(rack_scope_name(rack), self._settings.rack, self._inventory.rack_sizes[rack])
 
     def _causes(self, rack: str | None, nodes: Iterable[str]) -> int:
-        """To the fleet, a rack whose own breaker is open is one failure."""
-        racks = {node: self._inventory.racks.get(node) for node in nodes}
-        return len({(its,) if not rack and its and self._is_tripped(its) else node for node, its in racks.items()})
+        return len({self._cause(rack, node) for node in nodes})
 
-    def _counts_from(self, scope: Scope, brief: Brief) -> datetime:
+    def _cause(self, rack: str | None, node: str) -> str:
+        """To the fleet, a rack whose own breaker is open is one failure."""
+        its = self._inventory.racks.get(node)
+        return rack_scope_name(its) if not rack and its and self._is_tripped(its) else node
+
+    def _counts_from(self, window: int, brief: Brief) -> datetime:
         """What a person has seen when they reset either breaker counts for neither again."""
         names = (FLEET, rack_scope_name(self._inventory.racks.get(brief.node, "")))
         resets = (self._breakers[name].reset_at for name in names if name in self._breakers)
-        return max([self._now - timedelta(seconds=scope.breaker_window), *filter(None, resets)])
+        return max([self._now - timedelta(seconds=window), *filter(None, resets)])
 
     def _is_tripped(self, rack: str | None) -> bool:
         breaker = self._breakers.get(rack_scope_name(rack) if rack else FLEET)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -11,13 +11,16 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import R
 from ..errors import BadInput
 from ..settings import Settings
 from ..site.inventory import Inventory
-from ..store.controls import Breaker, Pause
+from ..store.books import Books
+from ..store.controls import Pause
 from ..store.database import Store
 from ..telling import wording
 from . import consent, settling, turn
 from .admission import FLEET, Gate, rack_scope_name
-from .approval import Answer
+from .approval import Answer, Approval
 from .incident import Incident, State
+
+_UNANSWERED = (Answer.WITHDRAWN, Answer.EXPIRED)
 
 
 class NotNow(BadInput):
@@ -39,8 +42,10 @@ class Control:
                 raise NotNow(f"incident {incident_id} is {incident.state}, and does not wait for an answer")
             if request.expires_at <= books.now:
                 raise NotNow(f"the request of incident {incident_id} has expired; a new signal asks again")
-            if request_id not in (None, request.id):
-                raise NotNow(f"incident {incident_id} has a newer request, {request.id}; read that one first")
+            # Whoever was paged for the one before may well be answering that.
+            follows_unanswered = any(it.status in _UNANSWERED for it in incident.approvals[-2:-1])
+            if request_id != request.id and (request_id is not None or follows_unanswered):
+                raise _unseen(incident, request)
             consent.answer(books, incident, request, status, self.actor, comment, self.settings.approval_expiry)
             if status is Answer.REJECTED and incident.state is State.WAITING:
                 settling.settle(books, incident, consent.rejected(incident, request), self.actor)
@@ -49,13 +54,15 @@ class Control:
                 books.incidents.change(incident_id, wake_at=books.now, message=said)
             return books.incidents.get(incident_id)
 
-    def cancel(self, incident_id: int, comment: str = "") -> Incident:
+    def cancel(self, incident_id: int, comment: str = "", request_id: int | None = None) -> Incident:
         """A playbook that has begun to act is left to finish. Nothing follows it."""
         with self.store.writing() as books:
             books.claims.free_lapsed()
             incident = books.incidents.get(incident_id)
             if incident.state not in (State.OPEN, State.WAITING, State.HELD) or incident.returned_at:
                 raise NotNow(f"incident {incident_id} has ended already, as {incident.state}")
+            if (request := incident.request) and request_id not in (None, request.id):
+                raise _unseen(incident, request)
             books.incidents.change(incident_id, cancelled_by=self.actor)
             books.audit.record("cancel_requested", comment, incident_id, incident.node, actor=self.actor)
             running = incident.running
@@ -69,44 +76,89 @@ class Control:
             return books.incidents.get(incident_id)
 
     def pause(self, scope: str, until: datetime | None, comment: str = "") -> list[Pause]:
+        """It stands beside other people's, so a maintenance window neither ends nor rests on an emergency stop."""
         with self.store.writing() as books:
             if until and until <= books.now:
                 raise BadInput(f"until: {wording.moment(until)} is in the past")
-            pause = Pause(scope, self.actor, books.now, until, comment)
-            # A maintenance window must not put an end to someone's emergency stop.
-            outlasting = (it for it in books.pauses.active() if until and (it.until is None or it.until > until))
-            if not any(it.scope == scope for it in outlasting):
-                books.pauses.put(pause)
-            books.audit.record("paused", wording.pause(pause), actor=self.actor)
+            own = (it for it in books.pauses.active() if (it.scope, it.actor) == (scope, self.actor))
+            # Logins are shared, so this may be a script's window and that one a person's emergency stop.
+            if longer := next((it for it in own if until and (it.until is None or it.until > until)), None):
+                advice = "To end it sooner, resume it and pause again."
+                raise NotNow(f"nothing was changed, since your pause lasts longer. {advice} {wording.pause(longer)}")
+            pause = books.pauses.add(scope, self.actor, until, comment)
+            longest = next(it for it in books.pauses.active() if it.scope == scope)
+            beyond = f" After that, {wording.pause(longest)}" * (longest.until != until)
+            books.audit.record("paused", wording.pause(pause) + beyond, actor=self.actor)
             return books.pauses.active()
 
     def resume(
-        self, inventory: Callable[[], Inventory], group: str | None, node: str | None, comment: str = ""
+        self,
+        inventory: Callable[[], Inventory],
+        group: str | None,
+        node: str | None,
+        comment: str = "",
+        pause_id: int | None = None,
     ) -> list[Pause]:
-        """Lifts that pause alone, and gives those that remain."""
+        """Lifts that very pause, or else what the caller can only mean in that scope. Gives those that remain."""
         with self.store.reading() as books:
             paused = {pause.scope for pause in books.pauses.active()}
         # What was paused may have left the inventory since.
         scope = next(iter(paused & {f"group {group}", f"node {node}"}), None) or scope_of(inventory, group, node)
         with self.store.writing() as books:
-            if scope in paused:
-                books.pauses.remove(scope)
+            if pause_id is None:
+                lifted = self._pauses_meant(books, scope)
+            else:
+                standing = [it for it in books.pauses.active() if scope in (FLEET, it.scope)]
+                if not (lifted := [it for it in standing if it.id == pause_id]):
+                    raise NotNow(f"pause {pause_id} is not in force, so nothing was resumed. {_listed(standing)}")
+                scope = lifted[0].scope
+            for pause in lifted:
+                books.pauses.lift(pause)
+                detail = ": ".join(filter(None, (f"{scope}, pause {pause.id} by {pause.actor}", comment)))
+                books.audit.record("resumed", detail, actor=self.actor)
                 books.incidents.wake()
-                books.audit.record("resumed", ": ".join(filter(None, (scope, comment))), actor=self.actor)
+            books.pauses.forget_ended(scope, self.actor)
             return books.pauses.active()
 
-    def reset_breakers(self, rack: str | None, comment: str = "") -> list[str]:
-        """That rack's, or else all that are open. Gives their scopes."""
+    def reset_breakers(self, rack: str | None, comment: str = "", trips: Collection[int] = ()) -> list[str]:
+        """That rack's, or else all that are open; with `trips`, only those very ones. Gives their scopes."""
         with self.store.writing() as books:
-            opened = list(books.breakers.open())
+            opened = books.breakers.open()
             if rack is not None and rack_scope_name(rack) not in opened:
                 raise NotNow(f"the breaker of rack {rack} is not open; open: {', '.join(opened) or 'none'}")
-            scopes = opened if rack is None else [rack_scope_name(rack)]
-            for scope in scopes:
-                books.breakers.put(Breaker(scope, reset_at=books.now))
-                books.audit.record("breaker_reset", ": ".join(filter(None, (scope, comment))), actor=self.actor)
+            chosen = list(opened.values()) if rack is None else [opened[rack_scope_name(rack)]]
+            if over := set(trips).difference(it.trip for it in chosen):
+                now_open = " ".join(map(wording.breaker, opened.values())) or "No breaker is open."
+                raise NotNow(f"trip {min(over)} is not open, so nothing was reset. {now_open}")
+            chosen = [it for it in chosen if not trips or it.trip in trips]
+            for breaker in chosen:
+                books.breakers.reset(breaker)
+                detail = ": ".join(filter(None, (f"{breaker.scope}, trip {breaker.trip}", comment)))
+                books.audit.record("breaker_reset", detail, actor=self.actor)
             books.incidents.wake([Gate.BREAKER_OPEN])
-            return scopes
+            return [it.scope for it in chosen]
+
+    def _pauses_meant(self, books: Books, scope: str) -> list[Pause]:
+        """The caller's own; or someone else's, if there is no other that they could have in mind."""
+        standing = [it for it in books.pauses.active() if it.scope == scope]
+        if own := [it for it in standing if it.actor == self.actor]:
+            return own
+        if len(standing) > 1 or (standing and books.pauses.has_ended_one(scope, self.actor)):
+            advice = "To lift one, give its number with --pause, or as `pause` in the API."
+            raise NotNow(f"no pause of yours is in force on the {scope}. {_listed(standing)} {advice}")
+        return standing
+
+
+def _unseen(incident: Incident, request: Approval) -> NotNow:
+    return NotNow(
+        f"incident {incident.id} has a newer request, {request.id}, so nothing was answered.\n"
+        f"Plan: {request.summary}\nEvidence: {'; '.join(request.evidence)}\n"
+        f"To answer this one, add `--request {request.id}`, or give it as `approval` in the API."
+    )
+
+
+def _listed(pauses: list[Pause]) -> str:
+    return " ".join(map(wording.pause, pauses)) or "Nothing is paused."
 
 
 def scope_of(inventory: Callable[[], Inventory], group: str | None, node: str | None) -> str:

@@ -6,18 +6,20 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property, partial
 
+from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.finding import MITIGATIONS
 
 from ..settings import Settings
 from ..site.inventory import Inventory
 from ..store.books import Books
-from ..store.controls import Breaker, Pause
+from ..store.controls import Pause
 from ..store.figures import Brief
 from ..telling import wording
 from . import admission
-from .admission import FLEET, Gate, Refusal
+from .admission import FLEET, Gate, Refusal, Scope
 from .census import Census
 from .incident import Incident
+from .spread import Spread
 
 # Reports that come later than this after a node's fault was confirmed do not hold its repair back.
 _SAME_TIME = timedelta(minutes=1)
@@ -48,15 +50,17 @@ class Gatekeeper:
         node = incident.node
         if paused := self._paused(node):
             return paused
+        fault, is_new = _fault_of(incident), incident.confirmed_at is None
         if incident.confirmed_at is None:
             incident.confirmed_at = self.books.now
-            self.books.incidents.change(incident.id, confirmed_at=self.books.now)
+            self.books.incidents.change(incident.id, confirmed_at=self.books.now, fault=fault)
         # The rack first: once its breaker is open, it is one failure to the fleet.
         racks = [*filter(None, [self.inventory.racks.get(node)]), None]
         census = Census(self.books, self.settings, self.inventory)
         for rack in racks:
-            if census.load(rack).trips:
-                self._trip(census, rack)
+            load = census.load(rack)
+            if (load.trips or (is_new and not load.is_tripped)) and (spread := census.spread(rack, fault)):
+                self._trip(load.scope, rack, spread)
                 census = Census(self.books, self.settings, self.inventory)
         is_awaited = partial(self._is_awaited, incident.confirmed_at + _SAME_TIME)
         loads = [census.load(rack, besides=node, is_awaited=is_awaited) for rack in racks]
@@ -76,10 +80,8 @@ class Gatekeeper:
         pause = self.pause_of(node)
         return Refusal(Gate.PAUSED, wording.pause(pause)) if pause else None
 
-    def _trip(self, census: Census, rack: str | None) -> None:
-        scope = census.load(rack).scope
-        breaker = Breaker(scope.name, self.books.now, nodes=census.confirmed(rack))
-        self.books.breakers.put(breaker)
+    def _trip(self, scope: Scope, rack: str | None, spread: Spread) -> None:
+        breaker = self.books.breakers.trip(scope.name, spread.nodes, str(spread))
         self.books.incidents.wake([Gate.OTHERS_UNEXAMINED])
         notice = wording.tripped(breaker, scope, rack)
         self.books.audit.record("breaker_opened", notice.body)
@@ -89,3 +91,12 @@ class Gatekeeper:
             fleets and fleets.opened_at and self.books.now - fleets.opened_at < timedelta(seconds=scope.breaker_window)
         ):
             self.books.outbox.add(notice)
+
+
+def _fault_of(incident: Incident) -> str | None:
+    """The leading finding, in words that are the same on every node."""
+    if incident.is_silent:
+        return str(Reason.UNREACHABLE.value)
+    diagnoses = (it.run.diagnosis for it in reversed(incident.attempts))
+    leading = (it.findings[0] for it in diagnoses if it and it.findings)
+    return next((it.check if it.code is None else f"{it.check} {it.code}" for it in leading), None)

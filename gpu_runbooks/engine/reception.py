@@ -9,6 +9,7 @@ from datetime import timedelta
 
 from ..intake.signal import Fault, Signal
 from ..store.books import Books
+from ..store.signals import Mute
 from .incident import State
 
 Keyed = tuple[Signal, str | None]
@@ -27,18 +28,22 @@ class Receipt:
     incidents: dict[str, int] = field(default_factory=dict)
     stored: int = 0
     duplicates: int = 0
+    # The cancellations for which some of the duplicates were dropped.
+    mutes: list[Mute] = field(default_factory=list)
 
 
 def receive(books: Books, keyed: Sequence[Keyed], actor: str, quiet: timedelta = timedelta()) -> Receipt:
     """A signal whose key has come within the `quiet` time is a duplicate. One without a key never is."""
-    heard = books.signals.heard([key for _, key in keyed if key], books.now - quiet)
+    keys = [key for _, key in keyed if key]
+    heard, muted = books.signals.heard(keys, books.now - quiet), books.signals.muted(keys)
     by_node: dict[str, list[Keyed]] = defaultdict(list)
     for signal, key in dict.fromkeys(keyed):
-        if key not in heard:
+        if key not in heard and key not in muted:
             by_node[signal.node].append((signal, key))
     receipt = Receipt({node: _file(books, node, its, actor, quiet) for node, its in by_node.items()})
     receipt.stored = sum(map(len, by_node.values()))
     receipt.duplicates = len(keyed) - receipt.stored
+    receipt.mutes = sorted(set(muted.values()))
     return receipt
 
 

@@ -32,7 +32,7 @@ def one(store: Store, settings: Settings, inventory: Inventory, executor: Execut
         if incident is None:
             return False
         if incident.node not in inventory.nodes:
-            _free(books, incident.id, incident.version, "The node has left the inventory.")
+            _free(books, incident.id, incident.version, None)
             return True
         if Gatekeeper(books, settings, inventory).pause_of(incident.node):
             return True
@@ -43,7 +43,7 @@ def one(store: Store, settings: Settings, inventory: Inventory, executor: Execut
     run = outcome_of(played, incident.node, Run(Runbook.INVESTIGATE)).run
     if run.scheduler_read and not (run.fenced or run.fenced_by_other):
         with store.writing() as books:
-            _free(books, incident.id, incident.version, "The node is back in service.")
+            _free(books, incident.id, incident.version, run)
         if any(attempt.run.stand_in for attempt in incident.repairs):
             _refill_pools(executor, incident.node)
     return not executor.closing.is_set()
@@ -55,7 +55,8 @@ def _refill_pools(executor: Executor, node: str) -> None:
         executor.run(Play("spares", [node], {"runbook_spare": "listed"}), Follower())
 
 
-def _free(books: Books, incident_id: int, version: int, why: str) -> None:
+def _free(books: Books, incident_id: int, version: int, look: Run | None) -> None:
+    """Without a look, the node has left the inventory."""
     incident = books.incidents.get(incident_id)
     if incident.version != version:
         return  # It may have been fenced again since the look.
@@ -63,5 +64,12 @@ def _free(books: Books, incident_id: int, version: int, why: str) -> None:
         # Its next run finds the fence gone, and cancels.
         books.incidents.change(incident.id, is_out=False, wake_at=books.now)
         books.incidents.wake([Gate.BUDGET_OUT_OF_SERVICE])
-    elif not incident.wake_at:
-        settling.note_return(books, incident, why)
+    elif incident.wake_at:
+        return
+    elif look is None:
+        settling.note_return(books, incident, "The node has left the inventory.", "left_inventory")
+    elif not settling.note_in_service(books, incident, look):
+        # It was charged for in case a run that was cut short had fenced it.
+        books.incidents.change(incident.id, is_out=False)
+        books.audit.record("not_fenced", "The node is in service, and not proven well.", incident.id, incident.node)
+        books.incidents.wake([Gate.BUDGET_OUT_OF_SERVICE])

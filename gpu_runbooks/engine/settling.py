@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
+from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.finding import Verdict
+from ansible_collections.gpu.runbooks.plugins.module_utils.repair.run import Run
 
 from ..store.audit import RUNNER
 from ..store.books import Books
 from ..telling import wording
 from .admission import Gate
 from .approval import Answer
-from .incident import Incident, State
+from .incident import Ending, Incident, State
 from .reconciler import Settle
 
+_MUTED_FOR = timedelta(days=7)
 _MAY_LEAVE_IT_OUT = (State.WAITING, State.HELD, State.CANCELLED)
 # The longest sleep, in seconds. Those that wait for a person are woken by what the person does.
 _LONGEST_SLEEP: dict[str, float] = {Reason.JOBS_RUNNING.value: 300, Gate.OTHERS_UNEXAMINED: 10}
@@ -26,6 +30,10 @@ _FIXED_SLEEP: dict[str, float] = {
 
 
 def settle(books: Books, incident: Incident, step: Settle, actor: str = RUNNER) -> None:
+    if step.state is State.CANCELLED:
+        step = replace(step, message=step.message + _mute(books, incident, step))
+    elif step.state is State.RECOVERED:
+        books.incidents.unmute(incident.node)
     is_news = (incident.reason, incident.message) != (step.reason, step.message)
     incident.state, incident.reason, incident.message = step.state, step.reason, step.message
     # A guard that has just refused a node must not charge for it, or it would pass as admitted next time.
@@ -47,12 +55,40 @@ def settle(books: Books, incident: Incident, step: Settle, actor: str = RUNNER) 
         books.outbox.add(notice)
 
 
-def note_return(books: Books, incident: Incident, how: str) -> None:
+def _mute(books: Books, incident: Incident, step: Settle) -> str:
+    """Keeps the next repeat from overruling a person who has stopped a repair or keeps the node out, and says so."""
+    if not books.signals.has_alerts(incident.id) or step.reason == Ending.NOT_IN_INVENTORY:
+        return ""
+    is_out = incident.may_be_fenced
+    # A held incident has no repair to stop, and its node must not fail in service unheard.
+    if incident.ended_at and not is_out:
+        return " If its alert is sent again, that opens a new incident."
+    until = books.now + _MUTED_FOR
+    books.incidents.change(incident.id, muted_until=until)
+    end = f"until {wording.moment(until)}" + ", or until the node is back in service" * is_out
+    return f" Repeats of its alerts are dropped {end}. Another alert, or `run`, opens a new incident."
+
+
+def note_return(books: Books, incident: Incident, how: str, action: str = "returned") -> None:
     """It keeps its ending, but is no longer charged for, and later signals are another incident's."""
     message = f"{how} Until {wording.moment(books.now)}: {incident.message}"
-    books.incidents.change(incident.id, listens_to=None, is_out=False, returned_at=books.now, message=message)
-    books.audit.record("returned", how, incident.id, incident.node)
+    ended = {"listens_to": None, "muted_until": None, "is_out": False}
+    books.incidents.change(incident.id, returned_at=books.now, message=message, **ended)
+    books.audit.record(action, how, incident.id, incident.node)
     books.incidents.wake([Gate.BUDGET_OUT_OF_SERVICE])
+
+
+def note_in_service(books: Books, incident: Incident, look: Run) -> bool:
+    """For an ended incident whose node a look has found in service. False if that is no news, so it goes on."""
+    faults = look.diagnosis.faults if look.diagnosis else []
+    if any(it.run.fenced or it.run.fenced_by_other for it in incident.attempts):
+        still = f", and is faulty: {faults[0].message}" if faults else ""
+        note_return(books, incident, f"The node is back in service{still}.")
+    elif look.diagnosis and look.diagnosis.verdict in (Verdict.HEALTHY, Verdict.DEGRADED):
+        note_return(books, incident, "The node shows no fault now. It was never seen out of service.", "cleared")
+    else:
+        return False
+    return True
 
 
 def withdraw_request(books: Books, incident: Incident) -> None:

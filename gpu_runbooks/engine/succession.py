@@ -14,8 +14,11 @@ def after_return(books: Books, held: Incident, claim: Claim) -> Incident:
     """Leaves a held incident as it ended, and moves the latest look and its signals to a new one."""
     look = held.attempts[-1]
     kept = max((it.signals_seen for it in held.attempts[:-1] if it.signals_seen < look.signals_seen), default=0)
+    if not settling.note_in_service(books, held, look.run):
+        # Still faulty and never out: nobody has dealt with it, and only what it needs has changed.
+        books.incidents.change(held.id, ended_at=None, reason="", message="")
+        return books.incidents.get(held.id)
     books.incidents.change(held.id, state=State.HELD)
-    settling.note_return(books, held, "The node is back in service.")
     new = _open(books, held, claim, books.signals.after(held.id, kept), look.started_at)
     books.attempts.move(look, new, look.signals_seen - kept)
     books.incidents.change(new, examined_at=books.now)

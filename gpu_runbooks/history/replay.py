@@ -52,9 +52,9 @@ def replay(records: Iterable[Record], fleet: Fleet, timing: Timing) -> Replayed:
 class _Replay:
     def __init__(self, fleet: Fleet, timing: Timing) -> None:
         self._timing, self._rack_of, self._free_looks = timing, fleet.racks, fleet.limits.investigations
-        self._fleet = ScopeState(Scope.of(FLEET, fleet.limits, fleet.nodes), fleet.nodes)
+        self._fleet = ScopeState(Scope.of(FLEET, fleet.limits, fleet.nodes))
         self._racks = {
-            rack: ScopeState(Scope.of(rack_scope_name(rack), fleet.rack_limits, nodes), nodes)
+            rack: ScopeState(Scope.of(rack_scope_name(rack), fleet.rack_limits, nodes))
             for rack, nodes in sorted(Counter(fleet.racks.values()).items())
         }
         self._now, self._turns = 0.0, itertools.count()

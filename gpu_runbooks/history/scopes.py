@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections import OrderedDict
 from dataclasses import dataclass, field
 
 from ..engine.admission import Gate, Load, Scope, refusal
+from ..engine.spread import Failures
+from ..intake import hints
 from .records import Record
+
+_LONGEST_FAULT = 300
+# A GPU's UUID, PCI address or index.
+_PLACES = re.compile(r"\bGPU-[\w-]+|\b[\da-f]{4,8}:[\da-f]{2}:[\da-f]{2}(\.\d)?|(?<=\bGPU) ?#?\d+\b", re.IGNORECASE)
 
 
 @dataclass(eq=False, slots=True)
@@ -35,16 +42,20 @@ class Trip:
     incidents: dict[str, Incident]
     # How many of them were admitted before it tripped.
     went_ahead: int
+    cause: str
 
 
 class ScopeState:
-    def __init__(self, scope: Scope, nodes: int) -> None:
-        self.scope, self.nodes = scope, nodes
+    def __init__(self, scope: Scope) -> None:
+        self.scope = scope
         self.in_repair = self.out_of_service = self.peak_in_repair = self.peak_out_of_service = 0
         self.trip: Trip | None = None
         # By node, oldest first.
         self._confirmed: OrderedDict[str, tuple[float, Incident]] = OrderedDict()
         self._unexamined: OrderedDict[str, tuple[float, Incident]] = OrderedDict()
+        # Since the last reset.
+        self._failures = Failures(scope)
+        self._latest: dict[str, Incident] = {}
         # A scope gives all who wait the same answer, so one clock a gate serves them all, however many they are.
         self.gate: Gate | None = None
         self._gate_since = 0.0
@@ -65,14 +76,19 @@ class ScopeState:
         self._confirmed.move_to_end(incident.node)
         if self.trip:
             self.trip.incidents.setdefault(incident.node, incident)
-        elif self._load(now).trips:
-            counted = {node: it for node, (_, it) in self._confirmed.items()}
-            self.trip = Trip(self.scope, now, counted, sum(it.admitted_at is not None for it in counted.values()))
+            return None
+        fault = _fault_of(incident.records[0])
+        self._failures.add(incident.node, fault, now)
+        self._latest[incident.node] = incident
+        if spread := self._failures.spread(fault, now):
+            counted = {node: self._latest[node] for node in spread.nodes}
+            went_ahead = sum(it.admitted_at is not None for it in counted.values())
+            self.trip = Trip(self.scope, now, counted, went_ahead, str(spread))
             return self.trip
         return None
 
     def reset(self) -> None:
-        self.trip = None
+        self.trip, self._failures = None, Failures(self.scope)
         self._confirmed.clear()
         self._unexamined.clear()
 
@@ -109,3 +125,12 @@ class ScopeState:
         if self.gate:
             self._closed_for[self.gate] = self._closed_for.get(self.gate, 0) + (now - self._gate_since)
         self._gate_since = now
+
+
+def _fault_of(record: Record) -> str | None:
+    """What the runner would compare: the fault without its place. Text that calls it unknown names none."""
+    text = (record.fault or "")[:_LONGEST_FAULT]
+    if xid := hints.xid((), text):
+        return f"xid {xid}"
+    words = _PLACES.sub("", " ".join(it for it in text.split() if it.strip(":,") != record.node)).casefold().split()
+    return None if "unknown" in " ".join(words) else " ".join(words) or None

@@ -53,6 +53,7 @@ def _trip(trip: Trip) -> dict[str, Any]:
         "at": datetime.fromtimestamp(trip.at, UTC).isoformat(timespec="seconds"),
         "scope": trip.scope.name,
         "nodes": len(trip.incidents),
+        "cause": trip.cause,
         "went_ahead": trip.went_ahead,
         "faults": [{"fault": fault, "nodes": nodes} for fault, nodes in faults.most_common(_FAULTS_NAMED)],
     }
@@ -61,4 +62,4 @@ def _trip(trip: Trip) -> dict[str, Any]:
 def _scope(state: ScopeState) -> dict[str, Any]:
     limits = asdict(state.scope)
     peaks = {"in_repair": state.peak_in_repair, "out_of_service": state.peak_out_of_service}
-    return {"scope": limits.pop("name"), "nodes": state.nodes, "limits": limits, "peaks": peaks}
+    return {"scope": limits.pop("name"), "nodes": limits.pop("nodes"), "limits": limits, "peaks": peaks}

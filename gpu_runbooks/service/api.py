@@ -32,7 +32,7 @@ _ERRORS = {
     409: "The incident or breaker is not in a state for this.",
     413: "The body is too large, or has too many entries.",
     422: "The body or a parameter is wrong, or names no known node.",
-    503: "The database is down or its disk is full. Nothing was stored; send it again.",
+    503: "The database is down or lost, or its disk is full. Nothing was stored; send it again.",
 }
 _log = logging.getLogger(__name__)
 
@@ -58,10 +58,9 @@ def build(context: Context, callers: Callers, registry: CollectorRegistry) -> Fa
     for kind in (BadInput, HTTPException, RequestValidationError, ClientDisconnect):
         app.add_exception_handler(kind, _refuse)
 
-    @app.get("/healthz", tags=["Watching"], summary="Say whether the database answers", responses=_described(503))
+    @app.get("/healthz", tags=["Watching"], summary="Say whether signals can be stored", responses=_described(503))
     def healthz() -> Health:
-        with context.store.reading() as books:
-            books.pauses.active()
+        context.store.check()
         return {"status": "ok"}
 
     @app.get("/metrics", tags=["Watching"], summary="Give metrics to Prometheus", response_class=Response)

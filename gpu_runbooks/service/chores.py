@@ -55,6 +55,11 @@ def _succeeds(name: str, chore: Callable[[], None]) -> bool:
     return False
 
 
+def say_present(context: Context) -> None:
+    with context.store.writing() as books:
+        books.presence.note(None if context.stopping.is_set() else context.settings)
+
+
 def read_inventory(context: Context) -> None:
     """If it cannot be read, the last good one stays."""
     if not context.stopping.wait(context.settings.service.inventory_refresh):

@@ -30,6 +30,12 @@ def _is_a_value(value: Any) -> Any:
 # Left out, these widen what the request covers. A script whose variable is unset must not do that by accident.
 Name = Annotated[Annotated[str, Field(max_length=300)] | SkipJsonSchema[None], BeforeValidator(_is_a_value)]
 Number = Annotated[int | SkipJsonSchema[None], BeforeValidator(_is_a_value)]
+Trips = Annotated[
+    list[Annotated[int, BeforeValidator(_is_a_value)]],
+    Field(min_length=1),
+    # A form has them in one field.
+    BeforeValidator(lambda value: value.split() if isinstance(value, str) else value),
+]
 
 
 class Remark(BaseModel):
@@ -51,8 +57,13 @@ class Period(Place):
     until: str | None = Field(None, description="A length such as 4h, or a time. Without it, until it is resumed.")
 
 
+class Lifting(Place):
+    pause: Number = Field(None, description="The id of the pause that was seen. No other is lifted.")
+
+
 class Rack(Remark):
     rack: Name = Field(None, description="Without it, every breaker that is open.")
+    trips: Trips = Field([], description="The trips that were seen. A newer one is not reset.")
 
 
 class Pauses(TypedDict):
@@ -86,10 +97,10 @@ def reject(control: Controls, incident_id: IncidentId, fields: Fields) -> Incide
     return {"incidents": [views.incident(control.answer(incident_id, Answer.REJECTED, said.comment, said.approval))]}
 
 
-@router.post("/incidents/{id}/cancel", summary="End an incident; its fence stays", openapi_extra=takes(Remark))
+@router.post("/incidents/{id}/cancel", summary="End an incident; its fence stays", openapi_extra=takes(Verdict))
 def cancel(control: Controls, incident_id: IncidentId, fields: Fields) -> Incidents:
-    said = documents.validate(Remark, fields)
-    return {"incidents": [views.incident(control.cancel(incident_id, said.comment))]}
+    said = documents.validate(Verdict, fields)
+    return {"incidents": [views.incident(control.cancel(incident_id, said.comment, said.approval))]}
 
 
 @router.post("/pause", summary="Stop work on the fleet, a group or a node", openapi_extra=takes(Period))
@@ -100,14 +111,14 @@ def pause(context: Shared, control: Controls, fields: Fields) -> Pauses:
     return {"pauses": list(map(views.pause, pauses))}
 
 
-@router.post("/resume", summary="Lift one pause", openapi_extra=takes(Place))
+@router.post("/resume", summary="Lift one pause", openapi_extra=takes(Lifting))
 def resume(context: Shared, control: Controls, fields: Fields) -> Pauses:
-    said = documents.validate(Place, fields)
-    pauses = control.resume(lambda: context.inventory, said.group, said.node, said.comment)
+    said = documents.validate(Lifting, fields)
+    pauses = control.resume(lambda: context.inventory, said.group, said.node, said.comment, said.pause)
     return {"pauses": list(map(views.pause, pauses))}
 
 
 @router.post("/breaker/reset", summary="Close open breakers", openapi_extra=takes(Rack))
 def reset(control: Controls, fields: Fields) -> Reset:
     said = documents.validate(Rack, fields)
-    return {"reset": control.reset_breakers(said.rack, said.comment)}
+    return {"reset": control.reset_breakers(said.rack, said.comment, said.trips)}

@@ -12,6 +12,7 @@ from typing_extensions import TypedDict
 from ..engine import reception
 from ..errors import BadInput
 from ..intake import body
+from ..telling import wording
 from .callers import Caller
 from .context import Context
 from .requests import AnyCaller, Document, SendersSecret, Shared
@@ -90,11 +91,12 @@ def _store(context: Context, caller: Caller, intake: body.Intake) -> Accepted:
                 books.audit.record("signal_refused", refusals, actor=caller.name)
         context.nudged.set()
     context.signals.update(stored=receipt.stored, duplicate=receipt.duplicates, skipped=len(intake.skipped))
+    reasons = [*(entry.reason for entry in intake.skipped), *map(wording.mute, receipt.mutes)]
     return {
         "stored": receipt.stored,
         "duplicates": receipt.duplicates,
         "incidents": [{"id": incident, "node": name} for name, incident in receipt.incidents.items()],
-        "skipped": [{"reason": entry.reason} for entry in intake.skipped[:_SKIPS_SHOWN]],
+        "skipped": [{"reason": reason} for reason in reasons[:_SKIPS_SHOWN]],
     }
 
 

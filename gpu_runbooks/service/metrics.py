@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import statistics
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
@@ -59,12 +60,13 @@ class Meter(Watcher, Collector):
         yield _by("fate", signals, "signals", "Signals that have come.", CounterMetricFamily)
         yield _by("tier", failures, "notification_failures", "Messages that were not taken.", CounterMetricFamily)
         yield _by("mode", modes, "mode", "1 for the mode that holds where no rule says otherwise.")
-        try:
+        stored, is_up = [], False
+        with suppress(StoreDown):
             with self._context.store.reading() as books:
                 stored = [*_incidents(books), *_times(books), *self._guards(books)]
-        except StoreDown:
-            stored = []
-        yield GaugeMetricFamily(f"{_PREFIX}database_up", "Whether the database answers.", bool(stored))
+            self._context.store.check()
+            is_up = True
+        yield GaugeMetricFamily(f"{_PREFIX}database_up", "Whether signals can be stored.", is_up)
         yield from stored
 
     def _guards(self, books: Books) -> Iterator[Metric]:

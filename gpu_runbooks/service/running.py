@@ -7,6 +7,7 @@ import signal
 import socket
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 import uvicorn
@@ -19,6 +20,7 @@ from ..errors import BadInput
 from ..settings import Settings
 from ..settings.service import Service
 from ..site.executors import executor_of
+from ..store import presence
 from ..store.database import Store, StoreDown
 from ..telling.courier import Courier
 from ..telling.silences import Silences
@@ -61,13 +63,16 @@ def serve(settings: Settings, host: str, port: int, on_ready: Callable[[Context,
 
 
 def _open_store(settings: Settings) -> Store:
-    store = Store.of(settings)
+    store = Store.for_repairs(settings)
     try:
-        store.prepare()
+        with store.writing() as books:
+            books.presence.note(settings)
+        if store.is_new:
+            _log.warning("There was no database, so a new one was made, with no pauses (%s).", store.place)
     except StoreDown as error:
         if not settings.database_url:
-            raise
-        # A server may well come back, and until then senders get 503.
+            store.prepare()
+        # A server may well come back, or a disk be cleared, and until then senders get 503.
         _log.error("%s", error)
     return store
 
@@ -106,6 +111,7 @@ def _start_chores(
 ) -> list[threading.Thread]:
     """Gives those that start playbooks."""
     repeat = partial(chores.repeat, until=context.stopping)
+    repeat("presence", partial(chores.say_present, context), presence.RENEW_EVERY_SECONDS)
     repeat("notifications", courier.deliver, 1)
     repeat("inventory", partial(chores.read_inventory, context), 0)
     repeat("readiness", context.executor.get_ready, 10)
@@ -131,4 +137,6 @@ def _stop(context: Context, dispatcher: Dispatcher, threads: list[threading.Thre
     context.executor.closing.set()
     dispatcher.wait_for_workers(_LAST_SECONDS)
     reviewing.join(_LAST_SECONDS)
+    with suppress(StoreDown):
+        chores.say_present(context)
     _log.info("Stopped.")

@@ -49,6 +49,7 @@ class FleetLimits(Section):
     out_of_service: Limit = ["3", "15%"]
     breaker: Limit = ["5", "1.25%"]
     breaker_window: Seconds = 900
+    same_fault_window: Seconds = 21600
     investigations: int = Field(4, ge=1)
 
 
@@ -57,3 +58,4 @@ class RackLimits(Section):
     out_of_service: Limit = ["2", "50%"]
     breaker: Limit = ["3", "10%"]
     breaker_window: Seconds = 900
+    same_fault_window: Seconds = 21600

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import Field, SecretStr, field_validator
+from pydantic import Field, PrivateAttr, SecretStr, field_validator
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.ladder import DRASTIC
 
@@ -18,15 +18,19 @@ from .fields import ExistingPath, FilePath, Listed, MayBeEmpty, Seconds, Section
 from .guards import FleetLimits, Mode, ModeRule, RackLimits
 from .report import Report
 from .service import Alertmanager, Notifications, Prometheus, Service
+from .state_link import UNDER_HOME, StateLink
 
 FORMAT = 1
 TOKEN_VARIABLE = "GPU_RUNBOOKS_TOKEN"
 DATABASE_VARIABLE = "GPU_RUNBOOKS_DATABASE_URL"
+STATE_VARIABLE = "GPU_RUNBOOKS_STATE_DIR"
 _USUAL_FILES = (Path("gpu-runbooks.yml"), Path("/etc/gpu-runbooks/config.yml"))
 
 
 def _default_state_dir() -> Path:
-    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "gpu-runbooks")
+    if named := os.environ.get(STATE_VARIABLE):
+        return Path(named)
+    return Path(base, "gpu-runbooks") if (base := os.environ.get("XDG_STATE_HOME")) else Path.home() / UNDER_HOME
 
 
 def _database_url_from_environment() -> SecretStr | None:
@@ -58,6 +62,21 @@ class Settings(Section):
     prometheus: Prometheus | None = None
     awx: Awx | None = None
     report: Annotated[Report, MayBeEmpty] = Report()
+    _file: Path | None = PrivateAttr(None)
+    _state_link: StateLink | None = PrivateAttr(None)
+
+    @property
+    def file(self) -> Path | None:
+        return self._file
+
+    @property
+    def state_link(self) -> StateLink | None:
+        """None if the file's `state_dir` is the same for every login, or there is no file."""
+        return self._state_link
+
+    @property
+    def is_database_in_file(self) -> bool:
+        return bool(self.database_url) and "database_url" in self.model_fields_set
 
     @property
     def rma_dir(self) -> Path:
@@ -95,6 +114,17 @@ def load(file: Path | None) -> Settings:
     if isinstance(data, dict) and "ANSIBLE_CONFIG" not in os.environ and (folder / "ansible.cfg").exists():
         data = {"ansible_config": "ansible.cfg", **data}
     try:
-        return documents.validate(Settings, data, context=folder)
+        settings = documents.validate(Settings, data, context=folder)
     except BadInput as error:
         raise BadInput(f"{file}: {error}") from None
+    if link := file.is_file() and _state_link(file.resolve(), settings.state_dir, data.get("state_dir")):
+        settings = settings.model_copy(update={"state_dir": link.folder()})
+    settings._file, settings._state_link = file, link or None
+    return settings
+
+
+def _state_link(file: Path, own: Path, written: str | None) -> StateLink | None:
+    if written is None:
+        return StateLink(file, own, is_named=bool(os.environ.get(STATE_VARIABLE)))
+    home, _, rest = written.partition("/")
+    return StateLink(file, own, Path(rest)) if home == "~" else None

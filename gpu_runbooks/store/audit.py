@@ -52,8 +52,9 @@ class Audit(Book):
         rows = self.connection.execute(query.order_by(audit.c.id.desc()).limit(count)).mappings()
         return [build(Entry, row) for row in rows][::-1]
 
-    def log(self) -> None:
-        """After the commit, so that the log tells of nothing that was rolled back."""
+    def log(self) -> int:
+        """After the commit, so that the log tells of nothing that was rolled back. Gives how many there were."""
         for entry in self._written:
             fields = {name: value for name, value in asdict(entry).items() if name not in ("at", "detail") and value}
             _log.info("%s", entry.detail, extra={"fields": fields})
+        return len(self._written)

@@ -18,6 +18,7 @@ from .incidents import Incidents
 from .lists import Lists
 from .outbox import Outbox
 from .past import Past
+from .presence import Presence
 from .sign_ins import SignIns
 from .signals import Signals
 
@@ -32,6 +33,7 @@ class Books:
         self.approvals = Approvals(connection, now)
         self.pauses = Pauses(connection, now)
         self.breakers = Breakers(connection, now)
+        self.presence = Presence(connection, now)
         self.audit = Audit(connection, now)
         self.outbox = Outbox(connection, now)
         self.sign_ins = SignIns(connection, now)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
 
-from sqlalchemy import delete, insert, or_, select
+from sqlalchemy import ColumnElement, delete, func, insert, or_, select, update
 
 from .book import Book, build
 from .tables import breakers, pauses
@@ -13,6 +13,7 @@ from .tables import breakers, pauses
 
 @dataclass(frozen=True)
 class Pause:
+    id: int
     # "fleet", "group NAME" or "node NAME".
     scope: str
     actor: str
@@ -29,19 +30,43 @@ class Breaker:
     reset_at: datetime | None = None
     # Those that tripped it.
     nodes: list[str] = field(default_factory=list)
+    # The table says what these mean.
+    trip: int | None = None
+    cause: str | None = None
 
 
 class Pauses(Book):
+    """Each person has at most one in a scope. One that has ended is kept until its owner resumes."""
+
     def active(self) -> list[Pause]:
-        query = select(pauses).where(or_(pauses.c.until.is_(None), pauses.c.until > self.now)).order_by("scope")
+        """In each scope, the longest first."""
+        order = "scope", pauses.c.until.desc().nulls_first(), "id"
+        query = select(pauses).where(self._is_active).order_by(*order)
         return [build(Pause, row) for row in self.connection.execute(query).mappings()]
 
-    def put(self, pause: Pause) -> None:
-        self.remove(pause.scope)
-        self.connection.execute(insert(pauses).values(asdict(pause)))
+    def add(self, scope: str, actor: str, until: datetime | None, comment: str) -> Pause:
+        """It takes the place of its owner's earlier one."""
+        self._forget(scope, actor)
+        values = {"scope": scope, "actor": actor, "since": self.now, "until": until, "comment": comment}
+        return build(Pause, values, id=self._add(pauses, **values))
 
-    def remove(self, scope: str) -> None:
-        self.connection.execute(delete(pauses).where(pauses.c.scope == scope))
+    def lift(self, pause: Pause) -> None:
+        self.connection.execute(update(pauses).where(pauses.c.id == pause.id).values(is_lifted=True))
+
+    def has_ended_one(self, scope: str, actor: str) -> bool:
+        """A pause of theirs has run out, or was lifted by someone else, since they last resumed."""
+        query = select(pauses.c.id).where(pauses.c.scope == scope, pauses.c.actor == actor, ~self._is_active)
+        return self.connection.scalar(query.limit(1)) is not None
+
+    def forget_ended(self, scope: str, actor: str) -> None:
+        self._forget(scope, actor, ~self._is_active)
+
+    def _forget(self, scope: str, actor: str, *conditions: ColumnElement[bool]) -> None:
+        self.connection.execute(delete(pauses).where(pauses.c.scope == scope, pauses.c.actor == actor, *conditions))
+
+    @property
+    def _is_active(self) -> ColumnElement[bool]:
+        return ~pauses.c.is_lifted & or_(pauses.c.until.is_(None), pauses.c.until > self.now)
 
 
 class Breakers(Book):
@@ -52,6 +77,15 @@ class Breakers(Book):
     def open(self) -> dict[str, Breaker]:
         return {scope: breaker for scope, breaker in self.all().items() if breaker.opened_at}
 
-    def put(self, breaker: Breaker) -> None:
+    def trip(self, scope: str, nodes: list[str], cause: str | None) -> Breaker:
+        number = 1 + (self.connection.scalar(select(func.max(breakers.c.trip))) or 0)
+        reset_at = self.connection.scalar(select(breakers.c.reset_at).where(breakers.c.scope == scope))
+        return self._put(Breaker(scope, self.now, reset_at, nodes, number, cause))
+
+    def reset(self, breaker: Breaker) -> None:
+        self._put(Breaker(breaker.scope, reset_at=self.now, trip=breaker.trip))
+
+    def _put(self, breaker: Breaker) -> Breaker:
         self.connection.execute(delete(breakers).where(breakers.c.scope == breaker.scope))
         self.connection.execute(insert(breakers).values(asdict(breaker)))
+        return breaker

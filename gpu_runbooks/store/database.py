@@ -1,27 +1,43 @@
-"""Opens the database, brings an older one up to date, and hands out transactions."""
+"""Opens the database, brings an older one up to date, notices a lost one, and hands out transactions."""
 
 from __future__ import annotations
 
+import os
+import secrets
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from sqlalchemy import Connection, Engine, inspect, text
+from sqlalchemy import Connection, Engine, inspect, select, text, update
 from sqlalchemy.exc import DBAPIError, TimeoutError
 
 from ..errors import BadInput
 from ..settings import Settings
+from ..settings.runner import DATABASE_VARIABLE
+from ..settings.state_link import DATABASE_FILE
 from . import engines
 from .books import Books
+from .folder import SQLITE, StateFolder, give_to_owner
+from .tables import identity, incidents
 
-REVISION = 6
-FILE_NAME = "gpu-runbooks.db"
+REVISION = 7
+FILE_NAME = DATABASE_FILE
+# More than a signal needs, with its journal.
+_ROOM = 256 * 1024
+_PROBE_EVERY_SECONDS = 5
+# SQLite's own names for a file that is no database, or no longer a whole one.
+_DAMAGED = ("SQLITE_NOTADB", "SQLITE_CORRUPT")
 
 
 class StoreDown(BadInput):
     """The database does not answer, or its disk is full. Nothing was stored."""
+
+
+class StoreLost(StoreDown):
+    """There was a database, and what it held cannot be read any more."""
 
 
 @dataclass
@@ -29,59 +45,218 @@ class Store:
     engine: Engine
     # For errors: the setting that names it, and where it is.
     place: str
+    folder: StateFolder | None = None
     clock: Callable[[], datetime] = lambda: datetime.now(UTC)
-    _is_up_to_date: bool = False
+    # This process has made the database, and found none before it.
+    is_new: bool = False
+    # Of the database that this process has opened.
+    _id: str | None = None
+    _inode: int | None = None
+    # When a write last went through, by time.monotonic().
+    _wrote_at: float | None = None
+    _has_failed: bool = False
 
     @classmethod
     def of(cls, settings: Settings) -> Store:
-        if settings.database_url:
-            engine = engines.postgresql(settings.database_url.get_secret_value())
-            return cls(engine, f"database_url: {engine.url.database} on {engine.url.host or 'this machine'}")
-        return cls.in_folder(settings.state_dir)
+        """Every login that uses one settings file gets the same database, or an error."""
+        store, link = cls._named_by(settings), settings.state_link
+        if link and not link.is_made:
+            if settings.is_database_in_file or link.is_named:
+                with suppress(BadInput):
+                    link.make(settings.state_dir)
+            else:
+                link.check_can_be_made()
+                store.prepare()
+                link.make(settings.state_dir)
+        return store
+
+    @classmethod
+    def for_repairs(cls, settings: Settings) -> Store:
+        if settings.state_link and not settings.database_url:
+            settings.state_link.check_nothing_is_left_behind()
+        return cls.of(settings)
+
+    @classmethod
+    def for_controls(cls, settings: Settings) -> Store:
+        """Without a settings file, a pause could go to a database that nothing heeds."""
+        if settings.file is None and not settings.database_url and not cls.for_reading(settings)._is_in_use():
+            raise BadInput(
+                f"there is no settings file here, and nothing has run on this login's state in {settings.state_dir}. "
+                "Give the service's file with --config, or be the service's user. Note that sudo drops "
+                "GPU_RUNBOOKS_CONFIG."
+            )
+        return cls.of(settings)
+
+    @classmethod
+    def for_reading(cls, settings: Settings) -> Store:
+        """Creates no database."""
+        folder, link = StateFolder(settings.state_dir), settings.state_link
+        if settings.database_url or (link and link.is_made):
+            return cls._named_by(settings)
+        with _as_down(f"state_dir: {folder.path}"):
+            return cls._named_by(settings) if folder.marked() or folder.database.exists() else cls.in_memory()
+
+    @classmethod
+    def in_place_of_the_lost(cls, settings: Settings, fill: Callable[[Books], None]) -> Store:
+        """`fill` is stored in the transaction that makes the new database."""
+        store = cls._named_by(settings, is_folder_needed=False)
+        if store._is_whole():
+            raise BadInput(f"{store.place} is in order. To start afresh all the same, move it away first.")
+        store.engine.dispose()
+        store._open(in_place_of_the_lost=fill)
+        return store
 
     @classmethod
     def in_folder(cls, folder: Path) -> Store:
-        try:
-            folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-        except OSError as error:
-            raise BadInput(f"state_dir: {folder} cannot be opened: {error.strerror}") from None
-        return cls(engines.sqlite(str(folder / FILE_NAME)), f"state_dir: {folder / FILE_NAME}")
+        state = StateFolder(folder)
+        with _as_down(f"state_dir: {folder}"):
+            state.create()
+        return cls(engines.sqlite(str(state.database)), f"state_dir: {state.database}", state)
 
     @classmethod
     def in_memory(cls) -> Store:
         return cls(engines.sqlite(":memory:"), "the database in memory")
 
     @classmethod
-    def for_reading(cls, settings: Settings) -> Store:
-        """Creates no file."""
-        exists = settings.database_url or (settings.state_dir / FILE_NAME).exists()
-        return cls.of(settings) if exists else cls.in_memory()
+    def _named_by(cls, settings: Settings, *, is_folder_needed: bool = True) -> Store:
+        folder, link = StateFolder(settings.state_dir), settings.state_link
+        if settings.database_url:
+            engine = engines.postgresql(settings.database_url.get_secret_value())
+            store = cls(engine, f"database_url: {engine.url.database} on {engine.url.host or 'this machine'}", folder)
+        else:
+            with _as_down(f"state_dir: {folder.path}"):
+                if is_folder_needed and link and link.is_made and not folder.path.exists():
+                    raise _lost(f"state_dir: {folder.path}, to which {link.path} leads,", "is gone")
+            store = cls.in_folder(folder.path)
+        marked = store._marked()
+        if marked not in (None, store._kind) and not settings.is_database_in_file:
+            raise BadInput(
+                f"the state of {folder.path} is in {marked}, but this login would use {store._kind}. Give it the "
+                f"service's {DATABASE_VARIABLE}, which sudo drops. To change databases, remove {folder.marker}."
+            )
+        return store
 
     @contextmanager
     def reading(self) -> Iterator[Books]:
-        self.prepare()
-        with self._transaction(writes=False) as connection:
+        with self._checked(writes=False) as connection:
             yield Books(connection, self.clock())
 
     @contextmanager
     def writing(self) -> Iterator[Books]:
         """Writers take turns, in every process. So what is read here still holds when the change is stored."""
-        self.prepare()
-        with self._transaction(writes=True) as connection:
+        with self._checked(writes=True) as connection:
             books = Books(connection, self.clock())
             yield books
-        books.audit.log()
+        if books.audit.log():
+            self._wrote_at, self._has_failed = time.monotonic(), False
+
+    def check(self) -> None:
+        """Raises StoreDown unless a signal could be stored now."""
+        with self._checked(writes=False), _as_down(self.place):
+            if self._file_folder and self._file_folder.free_bytes < _ROOM:
+                raise StoreDown(f"{self.place} cannot be written: its disk is full")
+        if self._has_failed or not self._wrote_at or time.monotonic() - self._wrote_at > _PROBE_EVERY_SECONDS:
+            # Where a signal did not fit, as under a quota, a small write may still.
+            for padding in map(secrets.token_bytes, (_ROOM, 8) if self._has_failed else (8,)):
+                with self._checked(writes=True) as connection:
+                    connection.execute(update(identity).values(padding=padding))
+            self._wrote_at, self._has_failed = time.monotonic(), False
 
     def prepare(self) -> None:
-        if self._is_up_to_date:
+        if self._id is None:
+            self._open()
+
+    def _open(self, in_place_of_the_lost: Callable[[Books], None] | None = None) -> None:
+        folder, marked = self._file_folder, self._marked
+        if folder is None:
+            has_existed = marked() == self._kind and not in_place_of_the_lost
+            self._bring_up_to_date(has_existed, in_place_of_the_lost or self._take_over_stops)
+            # With PostgreSQL, a login needs no access to the folder.
+            if self.folder and marked() != self._kind:
+                with suppress(OSError):
+                    self.folder.create()
+                    self.folder.mark(self._kind)
             return
+        with _as_down(self.place), folder.locked():
+            if in_place_of_the_lost:
+                folder.set_aside(self.clock())
+            exists = folder.database.exists()
+            if not exists and marked() and not in_place_of_the_lost:
+                raise _lost(self.place, "is gone")
+            try:
+                self._bring_up_to_date(exists, in_place_of_the_lost)
+            except BaseException:
+                if not exists:
+                    self.engine.dispose()
+                    folder.database.unlink(missing_ok=True)
+                raise
+            if marked() != self._kind:
+                folder.mark(self._kind)
+            elif not exists:
+                give_to_owner(folder.path)
+
+    def _take_over_stops(self, books: Books) -> None:
+        """A move to PostgreSQL leaves the history behind, but must lift no pause and close no breaker."""
+        if not (self.folder and os.access(self.folder.database, os.F_OK)):
+            return
+        with Store.in_folder(self.folder.path).reading() as earlier:
+            for pause in earlier.pauses.active():
+                books.pauses.add(pause.scope, pause.actor, pause.until, pause.comment)
+            for breaker in earlier.breakers.open().values():
+                books.breakers.trip(breaker.scope, breaker.nodes, breaker.cause)
+
+    def _bring_up_to_date(self, has_existed: bool, fill: Callable[[Books], None] | None) -> None:
         with self._transaction(writes=True) as connection:
             revision = _revision(connection)
             if revision > REVISION:
                 raise BadInput(f"{self.place} was written by a newer release; upgrade gpu-runbooks")
+            if has_existed and not revision:
+                raise _lost(self.place, "has been emptied")
             if revision < REVISION:
                 migrate(connection)
-        self._is_up_to_date = True
+            if fill and not revision:
+                fill(Books(connection, self.clock()))
+            found = connection.scalar(select(identity.c.id))
+        self._id, self.is_new = found, not revision
+
+    @contextmanager
+    def _checked(self, *, writes: bool) -> Iterator[Connection]:
+        """A transaction on the database that this process began with: another would have none of its pauses."""
+        self.prepare()
+        self._check_file()
+        try:
+            with self._transaction(writes=writes) as connection:
+                if connection.scalar(select(identity.c.id)) != self._id:
+                    raise StoreDown(f"{self.place} is another database than this process began with; restart it")
+                yield connection
+        except StoreDown:
+            self._has_failed |= writes
+            raise
+
+    def _check_file(self) -> None:
+        """An open connection goes on reading a file that has been deleted or replaced."""
+        if not self._file_folder:
+            return
+        with _as_down(self.place):
+            try:
+                found = self._file_folder.database.stat()
+            except FileNotFoundError:
+                raise _lost(self.place, "is gone") from None
+        if not found.st_size:
+            raise _lost(self.place, "has been emptied")
+        if self._inode not in (None, found.st_ino):
+            self.engine.dispose()
+        self._inode = found.st_ino
+
+    def _is_whole(self) -> bool:
+        folder = self._file_folder
+        if folder and not folder.database.exists():
+            return False
+        try:
+            with self._checked(writes=False) as connection:
+                return connection.scalar(text("PRAGMA quick_check(1)")) == "ok" if folder else not self.is_new
+        except StoreLost:
+            return False
 
     @contextmanager
     def _transaction(self, *, writes: bool) -> Iterator[Connection]:
@@ -90,9 +265,47 @@ class Store:
                 engines.begin(connection, writes=writes)
                 yield connection
         except (DBAPIError, TimeoutError) as error:
+            original = getattr(error, "orig", error)
             # Only the driver's first line: the rest can quote what was being stored.
-            cause = str(getattr(error, "orig", error)).partition("\n")[0]
-            raise StoreDown(f"{self.place} cannot be opened or written: {cause}") from None
+            said = "cannot be opened or written: " + str(original).partition("\n")[0]
+            is_damaged = getattr(original, "sqlite_errorname", "").startswith(_DAMAGED)
+            raise (_lost(self.place, said) if is_damaged else StoreDown(f"{self.place} {said}")) from None
+
+    def _is_in_use(self) -> bool:
+        with self._checked(writes=False) as connection:
+            return any(connection.scalar(select(it).limit(1)) for it in (identity.c.served_at, incidents.c.id))
+
+    def _marked(self) -> str | None:
+        if self._file_folder:
+            with _as_down(self.place):
+                return self._file_folder.marked()
+        with suppress(OSError):
+            return self.folder.marked() if self.folder else None
+        return None
+
+    @property
+    def _kind(self) -> str:
+        return SQLITE if self.engine.dialect.name == "sqlite" else f"PostgreSQL's database {self.engine.url.database}"
+
+    @property
+    def _file_folder(self) -> StateFolder | None:
+        return self.folder if self._kind == SQLITE else None
+
+
+def _lost(place: str, what: str) -> StoreLost:
+    return StoreLost(
+        f"{place} {what}. Its pauses, breakers and incidents are unknown, so nothing is repaired. "
+        "Put it back from a backup, or start afresh with `gpu-runbooks database new`."
+    )
+
+
+@contextmanager
+def _as_down(place: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        advice = " Run this as the service's user, or as root." * isinstance(error, PermissionError)
+        raise StoreDown(f"{place} cannot be opened: {error.strerror}.{advice}") from None
 
 
 def _revision(connection: Connection) -> int:

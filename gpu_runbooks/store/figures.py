@@ -28,6 +28,7 @@ class Brief:
     claimed_until: datetime | None
     examined_at: datetime | None
     confirmed_at: datetime | None
+    fault: str | None
 
 
 class Figures(Book):
@@ -36,6 +37,9 @@ class Figures(Book):
         is_new = and_(incidents.c.examined_at.is_(None), incidents.c.state.in_((State.OPEN, State.WAITING)))
         is_repairing = incidents.c.activity == Activity.REPAIR
         return self._briefs(or_(incidents.c.is_out, is_repairing, incidents.c.confirmed_at > since, is_new))
+
+    def confirmed(self, since: datetime) -> list[Brief]:
+        return self._briefs(incidents.c.confirmed_at > since)
 
     def worked_on(self, waits: Collection[str]) -> list[Brief]:
         """Out of service, and being repaired or waiting for one of these reasons."""

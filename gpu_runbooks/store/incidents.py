@@ -65,6 +65,10 @@ class Incidents(Book):
         later = update(incidents).where(incidents.c.wake_at > self.now, *chosen)
         self.connection.execute(later.values(wake_at=self.now))
 
+    def unmute(self, node: str) -> None:
+        muted = update(incidents).where(incidents.c.node == node, incidents.c.muted_until.is_not(None))
+        self.connection.execute(muted.values(muted_until=None))
+
     def is_to_be_cancelled(self, incident_id: int) -> bool:
         return bool(self.connection.scalar(select(incidents.c.cancelled_by).where(incidents.c.id == incident_id)))
 

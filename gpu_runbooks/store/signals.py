@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from datetime import datetime, timedelta
-from typing import Any
+from datetime import datetime
+from typing import Any, NamedTuple
 
-from sqlalchemy import and_, delete, insert, or_, select, update
+from sqlalchemy import delete, insert, select, update
 
-from ..engine.incident import State
 from ..intake.signal import Signal
 from .book import Book
 from .tables import incidents, peers, signals
 
 # Well under either database's limit on parameters.
 _VALUES_A_QUERY = 500
-_CANCELLED_FOR = timedelta(days=7)
+
+
+class Mute(NamedTuple):
+    incident: int
+    node: str
+    until: datetime
 
 
 class Signals(Book):
@@ -25,13 +29,25 @@ class Signals(Book):
         self.connection.execute(insert(signals), rows)
 
     def heard(self, keys: Sequence[str], since: datetime) -> set[str]:
-        """The keys that have come since that time, or whose incident a person has lately cancelled."""
-        cancelled = and_(incidents.c.state == State.CANCELLED, incidents.c.ended_at > self.now - _CANCELLED_FOR)
-        recent = or_(signals.c.received_at > since, cancelled)
-        query = select(signals.c.key).join(incidents).where(recent)
+        """The keys that have come since that time."""
+        query = select(signals.c.key).where(signals.c.received_at > since)
         return {
             key for batch in _batches(keys) for key in self.connection.scalars(query.where(signals.c.key.in_(batch)))
         }
+
+    def muted(self, keys: Sequence[str]) -> dict[str, Mute]:
+        """Those whose incident was cancelled."""
+        query = select(signals.c.key, *incidents.c["id", "node", "muted_until"]).join(incidents)
+        query = query.where(incidents.c.muted_until > self.now)
+        rows = (
+            row for batch in _batches(keys) for row in self.connection.execute(query.where(signals.c.key.in_(batch)))
+        )
+        return {key: Mute(*rest) for key, *rest in rows}
+
+    def has_alerts(self, incident_id: int) -> bool:
+        """Signals that can be repeated."""
+        query = select(signals.c.id).where(signals.c.incident_id == incident_id, signals.c.key.is_not(None))
+        return self.connection.scalar(query.limit(1)) is not None
 
     def after(self, incident_id: int, count: int, *, without_repeats: bool = False) -> list[int]:
         """The ids of the incident's own signals, less the first so many."""

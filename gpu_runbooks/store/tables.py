@@ -12,6 +12,7 @@ from sqlalchemy import (
     Dialect,
     ForeignKey,
     Integer,
+    LargeBinary,
     MetaData,
     String,
     Table,
@@ -67,6 +68,8 @@ incidents = Table(
     # When the first look ended, and when the node was first found to need a runbook.
     Column("examined_at", UtcTime),
     Column("confirmed_at", UtcTime, index=True),
+    # What the node then showed first, such as "xid 79". The breaker compares it with other nodes'.
+    Column("fault", Words),
     # It counts against the budget of nodes out of service, until it is seen to have returned.
     Column("is_out", Boolean, nullable=False, server_default=false(), index=True),
     Column("reviewed_at", UtcTime),
@@ -74,6 +77,8 @@ incidents = Table(
     # The kind of playbook that is running.
     Column("activity", String, index=True),
     Column("cancelled_by", Words),
+    # Of a cancelled one: until then, repeats of its alerts are dropped.
+    Column("muted_until", UtcTime),
     Column("claim", String, index=True),
     Column("claimant", JSON(none_as_null=True)),
     Column("claimed_until", UtcTime),
@@ -161,11 +166,16 @@ approvals = Table(
 pauses = Table(
     "pauses",
     metadata,
-    Column("scope", Words, primary_key=True),
+    Column("id", Integer, primary_key=True),
+    Column("scope", Words, nullable=False),
     Column("actor", Words, nullable=False),
     Column("since", UtcTime, nullable=False),
     Column("until", UtcTime),
     Column("comment", Words, nullable=False),
+    # It has been resumed by someone else.
+    Column("is_lifted", Boolean, nullable=False, server_default=false()),
+    # An id that a page still shows must never come to mean another pause.
+    sqlite_autoincrement=True,
 )
 
 breakers = Table(
@@ -175,6 +185,22 @@ breakers = Table(
     Column("opened_at", UtcTime),
     Column("reset_at", UtcTime),
     Column("nodes", JSON, nullable=False),
+    # The number of its latest trip, counted over all breakers, and what tripped it.
+    Column("trip", Integer),
+    Column("cause", Words),
+)
+
+# One row.
+identity = Table(
+    "identity",
+    metadata,
+    # Random, so that a process notices another database in this one's place.
+    Column("id", String, primary_key=True),
+    # When a service was last heard from, and its `mode` and `modes` unless it has stopped since.
+    Column("served_at", UtcTime),
+    Column("service_modes", JSON(none_as_null=True)),
+    # Written to learn whether there is room.
+    Column("padding", LargeBinary),
 )
 
 audit = Table(

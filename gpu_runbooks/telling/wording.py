@@ -11,6 +11,7 @@ from ..engine.admission import Gate, Scope
 from ..engine.incident import Ending, Incident, State
 from ..store.controls import Breaker, Pause
 from ..store.outbox import Notice, Tier
+from ..store.signals import Mute
 
 _NAMES_SHOWN = 30
 _DEEDS = ("fence", "drain", "act", "restore", "release")
@@ -62,18 +63,25 @@ def ending(state: str, reason: str) -> str:
     return state if reason == state else f"{state} ({reason})"
 
 
-def tripped(breaker: Breaker, scope: Scope, rack: str | None) -> Notice:
-    happened = f"{len(breaker.nodes)} nodes failed within {scope.breaker_window} s: {names(breaker.nodes)}"
+def tripped(it: Breaker, scope: Scope, rack: str | None) -> Notice:
     done = f"No further node of {scope.title} is fenced or repaired. A repair that has begun to act is finished."
-    command = "gpu-runbooks breaker reset" + (f" --rack {rack}" if rack else "")
+    command = "gpu-runbooks breaker reset" + (f" --rack {rack}" if rack else "") + f" --trip {it.trip}"
     needed = f"Look for a common cause, such as power, cooling, a switch or a new driver. Then run `{command}`."
     title = f"The breaker of {scope.title} is open"
-    return Notice(f"{title} {breaker.opened_at}", Tier.PAGE, title, account(happened, done, needed))
+    return Notice(f"{title} {it.opened_at}", Tier.PAGE, title, account(f"{it.cause}: {names(it.nodes)}", done, needed))
+
+
+def breaker(it: Breaker) -> str:
+    return f"The breaker of the {it.scope} is open (trip {it.trip}): {it.cause or 'nodes failed together'}."
 
 
 def pause(it: Pause) -> str:
     end = f"until {moment(it.until)}" if it.until else "until it is resumed"
-    return f"{it.actor} has paused the {it.scope} {end}" + (f": {it.comment}" if it.comment else ".")
+    return f"{it.actor} has paused the {it.scope} {end} (pause {it.id})" + (f": {it.comment}" if it.comment else ".")
+
+
+def mute(it: Mute) -> str:
+    return f"{it.node}: incident {it.incident} was cancelled, so its alerts are dropped until {moment(it.until)}"
 
 
 def whereabouts(incident: Incident) -> str:

@@ -113,8 +113,11 @@ def test_a_full_disk_gives_503_until_there_is_room(lab):
         filler = Path(f"/proc/{service.process.pid}/root{state}/filler")
         with suppress(OSError):
             filler.write_bytes(bytes(3 * 1024**2))
+        assert service.client.get("/healthz").status_code == 503
+        assert "gpu_runbooks_database_up 0.0" in service.client.get("/metrics").text
         assert service.client.post("/api/v1/alertmanager", json=alert("gpu01")).status_code == 503
         filler.unlink()
+        assert service.client.get("/healthz").status_code == 200
         assert service.send(alert("gpu01"))["stored"] == 1
         assert service.until_settled() == ["no_action"]
 

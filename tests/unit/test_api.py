@@ -246,3 +246,22 @@ def test_a_null_from_a_script_does_not_pass_for_the_whole_fleet(client):
         assert client.post(f"/api/v1/{route}", content=body).status_code == 422, (route, body)
     assert [it["scope"] for it in client.get("/api/v1/status").json()["pauses"]] == ["fleet"]
     assert client.post("/api/v1/resume").json() == {"pauses": []}
+
+
+def test_a_resume_and_a_reset_can_name_what_was_seen(fleet, client):
+    def post(route, **fields):
+        return client.post(f"/api/v1/{route}", json=fields, headers=AS_APPROVER).status_code
+
+    fleet.break_and_work("n1", "n2", "n3")
+    fleet.control.pause("node n9", None)
+    status = client.get("/api/v1/status").json()
+    pause, trip = status["pauses"][0]["id"], status["scopes"][1]["trip"]
+    assert [post("resume", pause=it) for it in (None, pause + 1, pause)] == [422, 409, 200]
+    assert [post("breaker/reset", trips=it) for it in (None, [], "", [trip + 1], [trip])] == [422, 422, 422, 409, 200]
+
+
+def test_a_sender_is_told_why_its_alert_is_dropped(fleet, client):
+    client.post("/api/v1/alertmanager", json=alert("n1"))
+    fleet.control.cancel(1)
+    (skipped,) = client.post("/api/v1/alertmanager", json=alert("n1")).json()["skipped"]
+    assert skipped["reason"] == "n1: incident 1 was cancelled, so its alerts are dropped until 2027-01-11 12:00 UTC"

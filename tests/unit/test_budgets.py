@@ -194,7 +194,7 @@ def test_what_a_person_has_seen_does_not_trip_a_breaker_again(make_fleet, rack_s
 
 @pytest.mark.parametrize(("apart", "repaired"), [(60, 4), (300, 8)])
 def test_the_breaker_counts_nodes_within_its_window(make_fleet, apart, repaired):
-    fleet = make_fleet()
+    fleet = make_fleet(fleet={"same_fault_window": 900})
     for node in nodes(1, 8):
         fleet.break_and_work(node)
         fleet.work(after=apart)

@@ -187,6 +187,22 @@ def test_pause_resume_and_the_breaker(fleet, visit):
     assert fleet.acts == {node: [RESET] for node in ("n1", "n2", "n3")}
 
 
+def test_a_stale_page_resets_no_newer_breaker_and_lifts_no_newer_pause(fleet, visit):
+    fleet.break_and_work("n1", "n2", "n3")
+    fleet.control.pause("fleet", None)
+    stale = visit.page("/console/")
+    fleet.control.reset_breakers(None)
+    fleet.control.resume(None, None, None)
+    fleet.work(after=10)
+    fleet.break_and_work("n4", "n5", "n6")
+    fleet.control.pause("fleet", None, "fire")
+    for page, status in ((stale, 409), (visit.page("/console/"), 303)):
+        assert visit.submit("/console/resume", pause=page.field("pause")).status_code == status
+        assert visit.submit("/console/breaker/reset", rack="r1", trips=page.field("trips")).status_code == status
+        shown = visit.page("/console/").text
+        assert ("is paused" in shown, "rack r1 is open since" in shown) == (status == 409,) * 2
+
+
 def test_a_boards_history_follows_it_from_node_to_node(fleet, visit):
     for node, serial in (("n1", "1650001"), ("n2", "1650002"), ("n11", "1650001")):
         look_finds(fleet, node, "lost", serial)

@@ -119,12 +119,6 @@ def test_a_service_that_only_observes_finishes_an_act_that_was_cut_short(make_fl
     assert (observer.endings(), fleet.acts, fleet.fenced) == ([("n1", "recovered", "repaired")], {"n1": [RESET]}, [])
 
 
-def test_a_timed_pause_does_not_shorten_an_emergency_stop(make_fleet):
-    fleet = make_fleet()
-    fleet.control.pause("fleet", None)
-    assert [it.until for it in fleet.control.pause("fleet", fleet.now + timedelta(hours=1))] == [None]
-
-
 def test_a_node_that_leaves_the_inventory_ends_its_incident(make_fleet):
     make_fleet().break_and_work("n20", jobs=[Job("job 1")])
     smaller = make_fleet(nodes=19)

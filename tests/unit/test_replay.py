@@ -66,6 +66,7 @@ def test_a_case_worked_out_on_paper():
         "budget_out_of_service": (3, 20 + 10 + 20),
     }
     faults = [{"fault": "psu", "nodes": 2}, {"fault": "fan", "nodes": 1}]
+    assert figures["trips"][0].pop("cause") == "3 nodes failed within 15 min"
     assert figures["trips"] == [
         {"at": "2024-03-30T03:21:00+00:00", "scope": "fleet", "nodes": 4, "went_ahead": 0, "faults": faults}
     ]

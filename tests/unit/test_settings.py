@@ -26,7 +26,7 @@ def test_paths_are_relative_to_the_file_and_its_ansible_cfg_is_used(tmp_path):
 
 
 def test_an_empty_file_gives_the_defaults(tmp_path):
-    assert load(tmp_path, "# nothing yet\n") == settings.Settings()
+    assert load(tmp_path, "# nothing yet\n").model_dump() == settings.Settings().model_dump()
 
 
 @pytest.mark.parametrize(
