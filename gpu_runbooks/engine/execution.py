@@ -10,7 +10,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason, Status, Stop, codes
-from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.finding import is_sites
+from ansible_collections.gpu.runbooks.plugins.module_utils.bmc.identity import Identity
+from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.finding import POWER_CYCLE, is_sites
 from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.snapshot import Snapshot
 from ansible_collections.gpu.runbooks.plugins.module_utils.repair.run import FACT, Outcome, Run, Step
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers import hostlist
@@ -90,7 +91,9 @@ class Execution(Follower):
     def wants_it_stopped(self) -> bool:
         if time.monotonic() - self._asked_at >= _HEARTBEAT_SECONDS:
             self._beat()
-        is_closing = self.stopping.is_set() and not self.executor.outlives_us
+        # The task that requeues a job which our signal has ended would die with the service.
+        may_finish = self.executor.outlives_us or self.attempt.may_be_in_a_checkpoint_grace
+        is_closing = self.stopping.is_set() and not may_finish
         self._was_stopped |= (self._is_unwanted or is_closing) and self.attempt.can_be_stopped
         return self._was_stopped
 
@@ -138,6 +141,7 @@ class Execution(Follower):
             **({"runbook_restart_hung_jobs": True} if grant.restarts_jobs else {}),
             **({"runbook_drain_wait": drain_wait} if drain_wait else {}),
             **({"runbook_reported_gpus": reported} if reported and self.attempt.is_look else {}),
+            **({"runbook_system_uuid": uuid} if playbook == POWER_CYCLE and (uuid := self._system_uuid()) else {}),
             # A site's inventory must not turn an alert into a forced repair.
             "runbook_force": False,
             "runbook_take_over": False,
@@ -146,6 +150,12 @@ class Execution(Follower):
         if is_sites(playbook):
             playbook, variables["runbook_site"] = "site_runbook", playbook
         return Play(playbook, [self.incident.node], variables, grant.is_dry, self._key)
+
+    def _system_uuid(self) -> str | None:
+        """As the node last gave it. A dead node cannot, and a mistyped BMC address would cut another's power."""
+        with self.store.reading() as books:
+            snapshot = books.attempts.latest_snapshot(self.incident.node)
+        return Identity(snapshot.system_uuid).uuid if snapshot else None
 
     def _conclude(self, played: Played) -> None:
         outcome = self._unless_unrestored(outcome_of(played, self.incident.node, self.attempt.run))

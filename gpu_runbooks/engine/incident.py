@@ -10,6 +10,7 @@ from itertools import groupby, takewhile
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason, Status
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.finding import MITIGATIONS
 from ansible_collections.gpu.runbooks.plugins.module_utils.repair.run import Run
+from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.scheduler import Fate
 
 from ..intake.signal import Runbook, Signal
 from ..telemetry.history import History
@@ -127,7 +128,12 @@ class Attempt:
     def can_be_stopped(self) -> bool:
         """Once it acts, a node is better off if the playbook goes on to restore it."""
         may_be_acting = self.is_past_the_drain or (self.runbook in _UNSTOPPABLE and self.run.steps)
-        return self.grant.is_dry or not may_be_acting
+        has_restarted_its_job = self.runbook == Runbook.RESTART_JOB and any(job.is_moved for job in self.run.jobs)
+        return self.grant.is_dry or not (may_be_acting or has_restarted_its_job)
+
+    @property
+    def may_be_in_a_checkpoint_grace(self) -> bool:
+        return self.grant.acts and any(job.fate is Fate.REQUEUE and not job.is_moved for job in self.run.jobs)
 
     @property
     def has_released(self) -> bool:

@@ -18,7 +18,7 @@ options:
     type: dict
     suboptions:
       expected_gpus:
-        description: How many GPUs the node should have. With 0, as many as when it was last healthy.
+        description: How many GPUs the node should have. With 0, the most that its past, board or scheduler expects.
         type: int
       services:
         description: More systemd units that may be stopped for a repair.

@@ -29,6 +29,7 @@ options:
       operands_paused: The GPU Operator's pods have let go of the GPUs.
       operands_resumed: They may start again.
       driver_restarted: The GPU Operator's driver pod has been replaced.
+      untainted: Kubernetes' reservation has ended after the act, so that DaemonSets can start their pods.
       released: Work may start again. Needs a run that has been validated.
       held: The fence's reason says why the node is still out.
   scheduler:

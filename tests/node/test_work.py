@@ -102,7 +102,7 @@ def records(run):
     ("can_requeue", "policy", "plan", "record"),
     [
         (True, {}, f"{JOB} is requeued", f"requeued {JOB}"),
-        (False, {"cancel_jobs": True}, f"{JOB} is ended for good, since Slurm", f"ended {JOB} for good, since Slurm"),
+        (False, {"cancel_jobs": True}, f"{JOB} is ended for good", f"ended {JOB} for good, since Slurm"),
     ],
 )
 def test_the_plan_and_the_record_say_what_becomes_of_a_job(node, can_requeue, policy, plan, record):

@@ -7,6 +7,7 @@ import pytest
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.marker import Marker
 from gpu_runbooks.lab.fleet import Lab, Scheduler
 from gpu_runbooks.lab.standins import disk
+from gpu_runbooks.lab.standins.ipmitool import PASSWORD
 from tests.support.commands import break_node, cli, machine, playbook, set_variables
 
 THOROUGH = pytest.mark.thorough
@@ -95,3 +96,11 @@ def test_a_dead_node_whose_power_a_killed_run_never_cut_gets_its_power_cycle(lab
         node.drain_reason = str(Marker("7", "dead", "restarting", "power_cycle", down_since=int(time.time())))
     set_variables(lab, runbook_boot_timeout=3)
     assert (run(lab, "--yes")["state"], machine(lab).actions) == ("recovered", ["power_cycle"])
+
+
+def test_a_dead_node_that_the_runner_has_seen_is_not_cycled_through_anothers_bmc(lab):
+    run(lab)
+    break_node(lab, "unreachable")
+    set_variables(lab, runbook_bmc={"protocol": "ipmi", "address": "gpu02-bmc", "username": "a", "password": PASSWORD})
+    assert (run(lab, "--yes")["reason"], machine(lab, "gpu02").actions) == ("wrong_bmc", [])
+    assert machine(lab).drain_reason

@@ -156,7 +156,7 @@ class Drain:
     @property
     def _preview(self) -> str:
         jobs = self._run.jobs
-        return "if it is run, " + "; ".join(job.plan for job in jobs) if jobs else "no work is running"
+        return f"would see to it that {'; '.join(job.plan for job in jobs)}" if jobs else "no work is running"
 
     def _finish(self) -> None:
         left_alone = [job for job in self._run.jobs if not job.is_moved]

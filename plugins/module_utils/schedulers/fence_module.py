@@ -83,6 +83,9 @@ _STATES: dict[str, Callable[[Fence, str], bool]] = {
     "operands_paused": lambda fence, _: _operator(fence).pause(check_mode=fence.check_mode),
     "operands_resumed": lambda fence, _: _operator(fence).resume(check_mode=fence.check_mode),
     "driver_restarted": _restart_driver,
+    "untainted": lambda fence, _: _operator(fence).untaint(
+        fence.run.boot_id if fence.run.awaits_boot else None, check_mode=fence.check_mode
+    ),
     "released": lambda fence, _: fence.release(),
     "held": Fence.hold,
 }

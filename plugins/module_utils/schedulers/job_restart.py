@@ -30,7 +30,7 @@ def advance(fence: Fence) -> bool:
     """Moves the chosen job and no other. If it only signals it, the run asks again after the grace."""
     run, job, mover = fence.run, fence.run.jobs[0], Mover(fence, "act")
     if fence.check_mode:
-        run.note("act", f"if it is run, {job.plan}")
+        run.note("act", f"would see to it that {job.plan}")
         return True
     if not job.is_signalled:
         _require_still_running(fence, job)

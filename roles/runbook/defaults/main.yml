@@ -79,6 +79,7 @@ runbook_bmc: {}
 runbook_bmc_host: localhost
 runbook_bmc_environment: {}
 runbook_system_serial: null
+runbook_system_uuid: null
 
 # RMA
 runbook_rma_dir: "{{ lookup('ansible.builtin.env', 'XDG_STATE_HOME') or '~/.local/state' | expanduser }}/gpu-runbooks/rma"

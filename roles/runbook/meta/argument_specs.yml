@@ -97,7 +97,7 @@ argument_specs:
         description: For spares, whether to list and refill the pools, park the node, or take it out of its pool.
       runbook_expected_gpus:
         type: int
-        description: How many GPUs it should have. With 0, as many as when it was last healthy.
+        description: How many GPUs it should have. With 0, the most that its past, its baseboard or the scheduler expects.
       runbook_services:
         type: list
         elements: str
@@ -212,6 +212,9 @@ argument_specs:
       runbook_bmc_environment:
         type: dict
         description: Environment variables for that, such as PATH.
+      runbook_system_uuid:
+        type: raw
+        description: The server's UUID, against which a dead node's BMC is checked. The runner gives the one that it last saw.
       runbook_system_serial:
         type: raw
         description: The server's serial, against which a dead node's BMC is checked.

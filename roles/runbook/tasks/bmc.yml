@@ -3,7 +3,7 @@
   gpu.runbooks.bmc:
     state: "{{ runbook_bmc_state }}"
     access: "{{ runbook_bmc }}"
-    uuid: "{{ runbook_found.snapshot.system_uuid | default('', true) }}"
+    uuid: "{{ runbook_found.snapshot.system_uuid | default(runbook_system_uuid, true) | default('', true) }}"
     serial: "{{ runbook_found.snapshot.system_serial | default(runbook_system_serial, true) | default('', true) }}"
   delegate_to: "{{ runbook_bmc_host }}"
   become: false

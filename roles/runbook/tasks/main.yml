@@ -23,6 +23,12 @@
       ansible.builtin.import_tasks: steps/act.yml
       when: runbook_run.acts
 
+    - name: Let DaemonSets start their pods, the driver's among them
+      ansible.builtin.import_tasks: scheduler.yml
+      vars:
+        runbook_fence_state: untainted
+      when: runbook_scheduler == 'kubernetes'
+
     - name: Wait until the node is back
       ansible.builtin.include_tasks: steps/boot.yml
       when: (runbook_run.awaits_boot or runbook_run.node_is_down) and not ansible_check_mode
