@@ -55,7 +55,7 @@ def test_a_play_that_matches_no_host_gives_no_outcome(lab):
     played = Playbooks(load(lab.config).model_copy(update={"group": "nobody"})).run(
         Play("gpu_reset", ["gpu01"]), Follower()
     )
-    assert "no hosts matched" in played.output
+    assert "No host matches" in played.output
     assert played.artifacts == {}
 
 
