@@ -38,7 +38,7 @@ def _of_the_cluster(lab: Path) -> list[str]:
     cat, nodes = quote(str(lab / "bin/cat")), quote(str(lab / "nodes"))
     return [
         f'[ -e {quote(str(slurm.outage_file(lab)))} ] || case "$*" in',
-        f"'show config') printf %s {quote(slurm.CONFIG)} && exit ;;",
+        f"'show config') printf %s {quote(slurm.config(lab))} && exit ;;",
         f"'--all --oneliner show reservations') {cat} {nodes}/*/reservations 2>/dev/null && exit ;;",
         "esac",
     ]

@@ -27,8 +27,7 @@ def shared_slurms():
 
 def _use(cluster, monkeypatch):
     cluster.reset()
-    for name, value in cluster.variables.items():
-        monkeypatch.setenv(name, value)
+    cluster.use(monkeypatch)
     return cluster
 
 

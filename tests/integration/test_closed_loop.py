@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from gpu_runbooks.settings.service import Alertmanager
 from gpu_runbooks.telling.silences import Silences
-from tests.support.commands import break_node, machine, until
+from tests.support.commands import machine, set_variables, until
 from tests.support.fleet import REBOOT
 from tests.support.prometheus import alertmanager, prometheus, static_job
 from tests.support.servers import free_port, http_server
@@ -14,16 +14,24 @@ from tests.support.service import configure, serving
 HASTY = {"group_wait": "0s", "group_interval": "1s", "repeat_interval": "2s"}
 # As most public rules are, so that it never ends.
 STICKY = {"groups": [{"name": "gpu", "rules": [{"alert": "GpuXid", "expr": "DCGM_FI_DEV_XID_ERRORS > 0"}]}]}
+ENDS = {"gpu01": "recovered", "gpu02": "held"}
 
 
 def states(api):
     return {it["labels"]["Hostname"]: it["status"]["state"] for it in api.get("/alerts").json()}
 
 
-def test_a_metric_ends_in_a_resumed_node_and_its_stuck_gauge_in_no_second_repair(lab, slurm, tmp_path):
-    break_node(lab, "xid119")
-    gauge = f'DCGM_FI_DEV_XID_ERRORS{{Hostname="gpu01",UUID="{machine(lab).gpus[3].uuid}",err_code="119"}} 119\n'
-    port, job = free_port(), slurm.start_job()
+def test_a_metric_ends_in_a_resumed_node_and_its_stuck_gauge_in_no_second_repair(lab, each_slurm, tmp_path):
+    """Both nodes are faulty. gpu01 has an array's last task and a job that forbids a requeue; a person has gpu02."""
+    slurm, port, gauge = each_slurm, free_port(), ""
+    array, job = slurm.start_array(), slurm.start_job("--nodelist=gpu01", "--no-requeue")
+    slurm.update("State=DRAIN", "Reason=new fan", node="gpu02")
+    for node in ("gpu01", "gpu02"):
+        lab.inject(node, "xid119", 3)
+        labels = f'Hostname="{node}",UUID="{machine(lab, node).gpus[3].uuid}",err_code="119"'
+        gauge += f"DCGM_FI_DEV_XID_ERRORS{{{labels}}} 119\n"
+        moving = {"runbook_drain_policy": "restart", "runbook_drain_deadline": 240, "runbook_drain_wait": 60}
+        set_variables(lab, node, runbook_scheduler_environment=slurm.variables, **moving)
     configure(lab, alertmanager={"url": f"http://127.0.0.1:{port}"})
     (tmp_path / "rules.yml").write_text(json.dumps(STICKY))
     with (
@@ -38,21 +46,25 @@ def test_a_metric_ends_in_a_resumed_node_and_its_stuck_gauge_in_no_second_repair
             flags=["--rules.alert.resend-delay=1s"],
         ),
     ):
-        until(lambda: slurm.node()[0] == "draining", 180, pause=0.3)
-        until(lambda: states(api) == {"gpu01": "suppressed"}, pause=0.3)
-        assert machine(lab).actions == []
+        until(lambda: slurm.states(array)[f"{array}_3"] == "PENDING", 180, pause=0.3)
+        until(lambda: states(api).get("gpu01") == "suppressed", pause=0.3)
+        assert slurm.states(array) == {f"{array}_1": "COMPLETED", f"{array}_2": "RUNNING", f"{array}_3": "PENDING"}
+        assert (slurm.node()[0], slurm.states(job), machine(lab).actions) == ("draining", {job: "RUNNING"}, [])
         slurm.finish_job()
-        assert service.until_settled() == ["recovered"]
-        until(lambda: states(api) == {"gpu01": "active"}, pause=0.3)
+        until(lambda: {it["node"]: it["state"] for it in service.incidents()} == ENDS, 240, pause=0.5)
+        until(lambda: states(api)["gpu01"] == "active", pause=0.3)
 
         def duplicates():
             return next(it for it in service.client.get("/metrics").text.splitlines() if 'fate="duplicate"' in it)
 
         so_far = duplicates()
         until(lambda: duplicates() != so_far, pause=0.3)
-        assert len(service.incidents()) == 1
-    assert (slurm.folder / "finished").exists(), f"job {job} did not end by itself"
-    assert (slurm.node()[0], machine(lab).actions, machine(lab).healthy) == ("idle", ["reset"], True)
+        assert len(service.incidents()) == 2
+    assert (slurm.states(job), slurm.states(array)[f"{array}_2"]) == ({job: "COMPLETED"}, "COMPLETED")
+    assert (machine(lab).actions, machine(lab).healthy, machine(lab, "gpu02").actions) == (["reset"], True, [])
+    assert slurm.run("sinfo", "--list-reasons", "--noheader", "--format=%N %E") == "gpu02 new fan"
+    assert "gpu-runbooks" not in slurm.run("scontrol", "show", "reservations")
+    slurm.run("srun", "--nodelist=gpu01", "--immediate=30", "true")
 
 
 def test_a_silence_covers_only_its_node_is_renewed_and_ends_when_a_person_is_needed(make_fleet, tmp_path):

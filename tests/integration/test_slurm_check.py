@@ -51,7 +51,7 @@ def add_script(slurm, name, line):
 
 
 def reason(slurm):
-    return until(lambda: slurm.node()[0] == "drained" and slurm.node()[1], pause=0.2)
+    return until(lambda: slurm.shown("State") == "IDLE+DRAIN" and slurm.node()[1], pause=0.2)
 
 
 def test_a_prolog_keeps_the_job_off_and_the_runner_repairs_the_node(lab, slurm, deploy):

@@ -1,5 +1,6 @@
 """A person's drain at the worst moment, reservations and power saving, on a real Slurm."""
 
+import itertools
 import time
 
 import pytest
@@ -48,6 +49,10 @@ def fenced(**policy):
     fence = new_fence(**policy)
     fence.put_up()
     return fence
+
+
+def steps(fence):
+    return {"fence": fence.put_up, "hold": lambda: fence.hold("fault_persists"), "release": fence.release}
 
 
 def listed(slurm):
@@ -111,7 +116,7 @@ def test_a_down_in_the_same_second_stays_a_persons_even_without_its_words(each_s
 def test_a_drain_that_we_replace_is_put_back(accounted_slurm, before_our_write, write, settings, pause, is_killed):
     slurm = accounted_slurm
     fence = new_fence() if write == "fence" else fenced()
-    step = {"fence": fence.put_up, "hold": lambda: fence.hold("fault_persists"), "release": fence.release}[write]
+    step = steps(fence)[write]
     job = write == "release" and slurm.run("sbatch", "--parsable", "--nodelist=gpu01", "--wrap=true")
     before_our_write(slurm, *settings, pause=pause, then_kill=is_killed)
     if is_killed:
@@ -121,11 +126,28 @@ def test_a_drain_that_we_replace_is_put_back(accounted_slurm, before_our_write, 
         time.sleep(3 * bool(job))
         fence = new_fence()
         step = fence.put_up
-    with stops(Reason.FOREIGN_FENCE, "put back"):
+    with stops(Reason.FOREIGN_FENCE, "Their drain stands"):
         step()
     fence.unreserve("foreign_fence")
     assert (listed(slurm), "gpu-runbooks" in reservations(slurm)) == (f"gpu01 {THEIRS}", False)
     assert not job or slurm.states(job) == {job: "PENDING"}
+
+
+@pytest.mark.parametrize("newer", [False, True], ids=["22.05", "24.11"])
+def test_on_the_controller_the_log_gives_back_what_the_events_cannot(monkeypatch, before_our_write, tmp_path, newer):
+    """With no accounting, in one and the same second, on an idle node and then on a busy one."""
+    with running(1, f"SlurmctldLogFile={tmp_path}/log", newer=newer) as slurm:
+        slurm.use(monkeypatch)
+        for is_busy, write in itertools.product((False, True), ("fence", "hold", "release")):
+            if is_busy and write == "fence":
+                slurm.start_job()
+            fence = new_fence() if write == "fence" else fenced()
+            before_our_write(slurm, *DRAIN)
+            with stops(Reason.FOREIGN_FENCE, "Their drain stands"):
+                steps(fence)[write]()
+            assert (listed(slurm), "gpu-runbooks" in reservations(slurm)) == (f"gpu01 {THEIRS}", False)
+            slurm.update("State=RESUME")
+        fenced().release()
 
 
 def test_a_drain_that_was_lifted_or_handed_over_is_not_put_back(accounted_slurm):
@@ -153,7 +175,7 @@ def test_a_marker_that_is_too_long_for_the_database_is_still_ours(accounted_slur
     assert listed(accounted_slurm) == ""
 
 
-def test_what_slurm_keeps_no_record_of(accounted_slurm):
+def test_what_slurmdbd_keeps_no_record_of(accounted_slurm):
     """The limits in docs/slurm.md: a drain of a busy node, and the first of two in one second."""
     slurm = accounted_slurm
     slurm.start_job("--nodelist=gpu02")
@@ -208,10 +230,11 @@ def test_under_power_saving_a_node_is_fenced_only_once_slurm_conf_exempts_it(mon
     saving = "SuspendProgram=/bin/true\nResumeProgram=/bin/true\n"
     saving += "SlurmctldParameters=idle_on_node_suspend,power_save_interval=1"
     with running(2, f"{saving}\nSuspendTime=600", newer=newer) as slurm:
-        for name, value in slurm.variables.items():
-            monkeypatch.setenv(name, value)
+        slurm.use(monkeypatch)
         with stops(Reason.BAD_SETTING, advice):
             fenced()
+        with stops(Reason.BAD_SETTING, advice):
+            new_fence("doctor").look()
         assert listed(slurm) == ""
 
         conf = slurm.folder / "slurm.conf"
@@ -220,7 +243,7 @@ def test_under_power_saving_a_node_is_fenced_only_once_slurm_conf_exempts_it(mon
         slurm.run("scontrol", "reconfigure")
         fence = fenced()
         slurm.finish_job()
-        until(lambda: slurm.node()[0] == "drained")
+        until(lambda: slurm.shown("State") == "IDLE+DRAIN")
         time.sleep(9)
         assert (slurm.shown("State"), "POWER" in slurm.shown("State", "gpu02")) == ("IDLE+DRAIN", True)
         fence.release()

@@ -7,6 +7,7 @@ import pytest
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
 from ansible_collections.gpu.runbooks.plugins.module_utils.evidence import collect
 from ansible_collections.gpu.runbooks.plugins.module_utils.repair import ledger
+from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.slurm import Slurm
 from ansible_collections.gpu.runbooks.plugins.module_utils.slurm_check import check, program
 from tests.support import slurm_check
 from tests.support.commands import until
@@ -35,6 +36,24 @@ def test_someone_elses_reason_stays(node):
     node.inject("xid119", "admin_drain")
     assert run(node).is_unfit
     assert node.truth["drain_reason"] == "replacing a fan, do not resume"
+
+
+def test_a_drain_that_comes_between_its_reading_and_its_write_stays(node, monkeypatch):
+    node.inject("xid119")
+    read = Slurm.read
+    monkeypatch.setattr(Slurm, "read", lambda self: (read(self), node.inject("admin_drain"))[0])
+    assert run(node).is_drained
+    assert node.truth["drain_reason"] == "replacing a fan, do not resume"
+
+
+def test_with_an_unreadable_ledger_a_present_fault_drains_and_a_repaired_one_does_not(node):
+    node.inject("xid119")
+    assert node.repair() is Reason.REPAIRED
+    ledger.file("ledger.json").write_text("{")
+    assert (run(node).is_unfit, node.truth["in_service"]) == (False, True)
+    node.inject("xid79")
+    assert program.fails("prolog", run(node))
+    assert "] found: " in node.truth["drain_reason"]
 
 
 def test_an_applications_xid_drains_only_by_the_sites_rule(node):

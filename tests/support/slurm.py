@@ -125,6 +125,11 @@ class Cluster(Daemons):
         until(lambda: listens(port))
         return _ACCOUNTING.format(folder=folder, port=port)
 
+    def use(self, monkeypatch):
+        """Points the test's own process at it."""
+        for name, value in self.variables.items():
+            monkeypatch.setenv(name, value)
+
     def reset(self):
         """For the next test of a cluster that several share."""
         self.run("scancel", f"--user={getpass.getuser()}")

@@ -166,7 +166,7 @@ def ours(was=""):
 def test_which_drain_the_events_show_to_have_been_replaced(reasons, marker, replaced):
     """None is a time in service."""
     text = "".join(
-        f"2026-01-02T03:04:0{second}|2026-01-02T03:04:0{second + 1}|root(0)|{reason}\n"
+        f"2026-01-02T03:04:0{second}|2026-01-02T03:04:0{second + 1}|{reason}\n"
         for second, reason in enumerate(reasons)
         if reason
     )

@@ -6,10 +6,13 @@ import contextlib
 import fcntl
 import json
 import os
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from .machine import Machine, Process
+
+SLURM_LOG = "slurmctld.log"
 
 
 def own_folder() -> Path:
@@ -32,8 +35,13 @@ def change(folder: Path) -> Iterator[Machine]:
         machine = load(folder)
         before = repr(machine)
         machine.account()
+        reason = machine.drain_reason
         yield machine
         machine.account()
+        if machine.drain_reason not in (reason, None):
+            with (folder.parents[1] / SLURM_LOG).open("a") as log:
+                stamp = time.strftime("%Y-%m-%dT%H:%M:%S")
+                log.write(f"[{stamp}] update_node: node {machine.name} reason set to: {machine.drain_reason}\n")
         if repr(machine) != before or _shown_pids(folder) != {process.pid for process in machine.holders}:
             save(folder, machine)
 

@@ -12,10 +12,10 @@ from .refusal import Refusal
 
 # The last words of scontrol's commands that name no node.
 FOR_EVERY_NODE = ("node", "reconfigure", "config", "reservations")
-CONFIG = """\
+_CONFIG = """\
 AccountingStorageType   = accounting_storage/slurmdbd
 ClusterName             = lab
-SlurmUser               = slurm(64030)
+SlurmctldLogFile        = {log}
 SLURM_VERSION           = 24.11.5
 SuspendProgram          = (null)
 SuspendTime             = INFINITE
@@ -28,6 +28,10 @@ def outage_file(lab: Path) -> Path:
     return lab / "slurmctld-is-down"
 
 
+def config(lab: Path) -> str:
+    return _CONFIG.format(log=lab / disk.SLURM_LOG)
+
+
 def require_controller(lab: Path) -> None:
     if outage_file(lab).exists():
         raise Refusal(1, "slurm_load_node error: Unable to contact slurm controller (connect failure)")
@@ -36,7 +40,7 @@ def require_controller(lab: Path) -> None:
 def every_node(lab: Path, arguments: Sequence[str]) -> str:
     require_controller(lab)
     if arguments[-1] == "config":
-        return CONFIG
+        return config(lab)
     show = reservations if arguments[-1] == "reservations" else _show
     folders = sorted((lab / "nodes").iterdir()) if "show" in arguments else []
     return "".join(show(disk.load(folder)) for folder in folders)
@@ -129,8 +133,7 @@ def reservations(machine: Machine) -> str:
 
 def sacctmgr(machine: Machine, arguments: list[str]) -> str:
     return "".join(
-        f"{_stamp(start)}|{_stamp(end) if end else 'Unknown'}|root(0)|{reason}\n"
-        for start, end, reason in machine.events
+        f"{_stamp(start)}|{_stamp(end) if end else 'Unknown'}|{reason}\n" for start, end, reason in machine.events
     )
 
 

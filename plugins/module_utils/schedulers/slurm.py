@@ -20,6 +20,7 @@ from .tag import Tag
 _NODE_NAME = re.compile(r"(?!all$)\w[\w.-]*", re.IGNORECASE | re.ASCII)
 # After a kill, the next run has this long to finish a release before jobs may start.
 _RELEASE_SECONDS = 600
+_SET_DOWN = "Someone set it down just as gpu-runbooks drained it. Their reason is in the log of slurmctld"
 
 
 class Slurm:
@@ -63,11 +64,13 @@ class Slurm:
     def fence(self, reason: str) -> None:
         seen = self._last_read or self.read()
         if seen.leftover:
-            self._check_release("")
-        has_events = slurm_events.is_recorded(self._client)
+            self._put_back(self._lifted_by_release(""))
+        has_events, log = slurm_events.is_recorded(self._client), slurm_events.Log(self._client, self._node)
+        log.mark()
         before = self._show()
         if has_events and self._follows_anothers_drain(before):
             time.sleep(1)
+            log.mark()
             before = self._show()
         _require_unchanged(seen, before)
         # Without a state this cannot drain a node that was just resumed, nor overwrite the event of a person's drain.
@@ -77,25 +80,28 @@ class Slurm:
         after = self._show()
         self._last_read = NodeState(after.shown, fenced=True, reason=reason)
         _require_unchanged(self._last_read, after)
+        self._put_back(log.anothers_reason(reason))
         if has_events and not after.is_busy:
-            self._check_fence(after, is_new=not before.fenced, has_event=not only_renames)
+            self._put_back(self._replaced_by_fence(reason, has_event=not only_renames))
         if after.base == "DOWN" != before.base and "NOT_RESPONDING" not in after.flags:
-            self._put_back(_lost("Someone set it down"))
+            self._put_back(_SET_DOWN)
 
     def release(self) -> None:
-        """Where the events can show a drain that this lifts, no job can start until they have been read."""
+        """Where a record can show a drain that this lifts, no job can start until it has been read."""
         seen, reservations = self._last_read or self.read(), Reservations(self._client)
-        has_events = slurm_events.is_recorded(self._client)
-        if has_events and self._reserves and not seen.work:
+        has_events, log = slurm_events.is_recorded(self._client), slurm_events.Log(self._client, self._node)
+        if (has_events or log.is_readable) and self._reserves and not seen.work:
             reservations.ensure(self._for_release, self._node, _RELEASE_SECONDS)
         reservations.delete(self._for_act)
         try:
+            log.mark()
             before = self._show()
             _require_unchanged(seen, before)
             # Unlike RESUME, UNDRAIN leaves a person's DOWN, and a reboot that they have asked for.
             self._update("State=RESUME" if before.base == "DOWN" else "State=UNDRAIN")
+            self._put_back(log.anothers_reason())
             if has_events and not before.is_busy:
-                self._check_release(before.reason)
+                self._put_back(self._lifted_by_release(before.reason))
         except Stop as stop:
             if stop.reason is not Reason.SCHEDULER_UNAVAILABLE:
                 reservations.delete(self._for_release)
@@ -127,39 +133,31 @@ class Slurm:
         is_recent = time.time() < datetime.fromisoformat(idle_since).timestamp() + 1
         return is_recent and any(not it.is_ours for it in slurm_events.read(self._client, self._node)[-1:])
 
-    def _check_fence(self, node: Node, *, is_new: bool, has_event: bool) -> None:
+    def _replaced_by_fence(self, marker: str, *, has_event: bool) -> str:
         """It also finds what a run that was killed has replaced."""
         events = slurm_events.read(
             self._client, self._node, (lambda it: it.is_ours and not it.end) if has_event else None
         )
-        if not events or events[-1].end:
-            return
-        if theirs := slurm_events.replaced(events, node.reason):
-            self._put_back(theirs)
-        # Of two drains in one second, the event has the first one's user and the second one's reason.
-        last, slurm_user = events[-1], self._client.config["SlurmUser"].partition("(")[0]
-        if is_new and node.reason.startswith(last.reason) and last.user not in (node.reason_user, slurm_user):
-            self._put_back(_lost(f"{last.user} drained it"))
-
-    def _check_release(self, marker: str) -> None:
-        if theirs := self._lifted_by_release(marker):
-            self._put_back(theirs)
+        return slurm_events.replaced(events, marker) if events and not events[-1].end else ""
 
     def _lifted_by_release(self, marker: str) -> str:
         node = self._show()
-        if node.fenced:
+        if node.fenced or node.is_busy:
             return ""
         # A release ends the event and makes the node idle at one and the same time.
         events = slurm_events.read(self._client, self._node, lambda it: it.end == node.field("LastBusyTime"))
         return slurm_events.replaced(events, marker)
 
     def _put_back(self, reason: str) -> None:
+        """Raises Stop, unless there is no reason."""
+        if not reason:
+            return
         now = self._show()
         if not now.fenced or Marker.parse(now.reason):
             self._update("State=DRAIN", f"Reason={reason}")
         raise Stop(
             Reason.FOREIGN_FENCE,
-            f'Someone else drained the node just as we changed it. Their drain is put back: "{reason}". Ask them.',
+            f'Someone else drained the node just as we changed it. Their drain stands: "{reason}". Ask them.',
         )
 
     def _show(self) -> Node:
@@ -176,7 +174,3 @@ def _require_unchanged(seen: NodeState, now: Node) -> None:
         )
     if (seen.fenced, seen.reason) != (now.fenced, now.reason):
         raise Stop(Reason.FOREIGN_FENCE, f'Someone else has just taken the node out: "{now.reason}". Ask them.')
-
-
-def _lost(what: str) -> str:
-    return f"{what} just as gpu-runbooks drained it. Their reason is in the log of slurmctld"

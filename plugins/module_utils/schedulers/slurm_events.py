@@ -1,15 +1,21 @@
-"""slurmdbd's record of a node's drains, which shows one that a write of ours has replaced."""
+"""Slurm's records of a node's drains, which show one that a write of ours has replaced.
+
+slurmctld's log has every drain, but only on the controller. slurmdbd's events can be read anywhere, and by a later run,
+but have no drain of a busy node, and only the last of those in one second.
+"""
 
 from __future__ import annotations
 
+import os
 import re
+from pathlib import Path
 from typing import Callable, NamedTuple, Sequence
 
 from ..base import host
 from .marker import Marker
 from .slurm_client import Client
 
-_EVENT = re.compile(r"^(\d{4}-[\dT:-]+)\|(?:(\d{4}-[\dT:-]+)|\w*)\|([^|(\n]*)[^|\n]*\|", re.MULTILINE)
+_EVENT = re.compile(r"^(\d{4}-[\dT:-]+)\|(?:(\d{4}-[\dT:-]+)|\w*)\|", re.MULTILINE)
 # The database keeps no more of a reason.
 _LONGEST_REASON = 255
 # slurmctld sends its events from a queue.
@@ -20,13 +26,39 @@ class Event(NamedTuple):
     start: str
     # Empty while it lasts.
     end: str
-    user: str
     reason: str
 
     @property
     def is_ours(self) -> bool:
         is_cut = len(self.reason) >= _LONGEST_REASON - 1 and self.reason.startswith("gpu-runbooks[")
         return is_cut or Marker.parse(self.reason) is not None
+
+
+class Log:
+    """What slurmctld logs from `mark` on. Nothing, where this host cannot read that."""
+
+    def __init__(self, client: Client, node: str) -> None:
+        self._file = Path(client.config.get("SlurmctldLogFile", ""))
+        self._line = re.compile(rf"^\[[^\]\n]*\] update_node: node {re.escape(node)} reason set to: (.*)", re.MULTILINE)
+        self._offset = 0
+
+    @property
+    def is_readable(self) -> bool:
+        return os.access(self._file, os.R_OK) and self._file.is_file()
+
+    def mark(self) -> None:
+        if self.is_readable:
+            # Over NFS, only a file that has just been opened has its true size.
+            with self._file.open("rb") as stream:
+                self._offset = stream.seek(0, os.SEEK_END)
+
+    def anothers_reason(self, own: str = "") -> str:
+        if not self.is_readable:
+            return ""
+        with self._file.open("rb") as stream:
+            stream.seek(self._offset)
+            reasons = self._line.findall(stream.read().decode(errors="replace"))
+        return next((it for it in reversed(reasons) if it != own and not Marker.parse(it)), "")
 
 
 def is_recorded(client: Client) -> bool:
@@ -43,7 +75,7 @@ def read(client: Client, node: str, is_current: Callable[[Event], bool] | None =
         "show",
         "event",
         *selection,
-        "format=TimeStart,TimeEnd,User,Reason",
+        "format=TimeStart,TimeEnd,Reason",
     )
 
     def look() -> list[Event] | None:
@@ -59,8 +91,8 @@ def read(client: Client, node: str, is_current: Callable[[Event], bool] | None =
 
 def parse(text: str) -> list[Event]:
     _, *parts = _EVENT.split(text)
-    rows = zip(parts[::4], parts[1::4], parts[2::4], parts[3::4])
-    return sorted(Event(start, end or "", user, reason.rstrip("\n")) for start, end, user, reason in rows)
+    rows = zip(parts[::3], parts[1::3], parts[2::3])
+    return sorted(Event(start, end or "", reason.rstrip("\n")) for start, end, reason in rows)
 
 
 def replaced(events: Sequence[Event], marker: str) -> str:

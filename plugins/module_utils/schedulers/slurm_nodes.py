@@ -10,7 +10,7 @@ from .scheduler import NodeState
 from .tag import Tag
 
 _NODE_START = re.compile(r"^NodeName=(\S+)", re.MULTILINE)
-_REASON = re.compile(r"^ +Reason=(.*?)(?: \[([^\s\[]+)@[^\]\n]+\])?$", re.MULTILINE)
+_REASON = re.compile(r"^ +Reason=(.*?)(?: \[[^\s\[]+@[^\]\n]+\])?$", re.MULTILINE)
 _COMMENT = re.compile(r"^ +Comment=(.*?)(?=\n {3}[A-Z]\w*=|\s*\Z)", re.MULTILINE | re.DOTALL)
 _NAMES = re.compile(r"\bNode(?:Name|HostName|Addr)=(\S+)")
 _GPU = re.compile(r"(?:^|,)gpu(?::([^,(]*))?:(\d+)(?=[,(]|$)")
@@ -58,7 +58,7 @@ class Node:
         self.fenced = self.base == "DOWN" or not self.flags.isdisjoint({"DRAIN", "FAIL"})
         # Some releases go on showing the reason after a resume.
         reason = _REASON.search(self.text) if self.fenced else None
-        self.reason, self.reason_user = (reason[1], reason[2]) if reason else ("", "")
+        self.reason = reason[1] if reason else ""
 
     @classmethod
     def each(cls, text: str) -> dict[str, Node]:

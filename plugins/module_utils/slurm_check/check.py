@@ -9,7 +9,7 @@ import time
 from dataclasses import dataclass, field
 
 from ..base import host
-from ..base.outcome import Stop
+from ..base.outcome import Reason, Stop
 from ..base.records import Record
 from ..base.settings import Settings
 from ..diagnosis.diagnose import diagnose
@@ -62,6 +62,8 @@ def run(hook: str, node: str, options: Options) -> Result:
         # A probe's open handle would fail the repair's reset.
         lease.require_free(book, None)
     except Stop as stop:
+        if stop.reason is Reason.LEDGER_UNUSABLE:
+            return _run_without_ledger(node, options, stop.message, has_just_booted=has_just_booted)
         return Result(f"not checked: {stop.message}")
     snapshot = collect.take(options.settings, book.stuck_probes, quick=True)
     seen = Inspection(snapshot, diagnose(snapshot, book.memory, options.settings))
@@ -76,12 +78,31 @@ def run(hook: str, node: str, options: Options) -> Result:
         return result
     if not _remember(seen, book, options.settings):
         return Result("not checked: a repair began meanwhile")
-    if is_unfit:
-        try:
-            result.message += f"; {_drain(Slurm(node, _SLURM_SECONDS), seen)}"
-            result.is_drained = True
-        except Stop as stop:
-            result.message += f"; could not drain the node: {stop.message}"
+    return _drained(result, node, seen) if is_unfit else result
+
+
+def _run_without_ledger(node: str, options: Options, trouble: str, *, has_just_booted: bool) -> Result:
+    """Only the ledger says whether an old Xid has been repaired, so just what is wrong now counts."""
+    # Its lease is unknown too, but a node that is under repair is drained.
+    with contextlib.suppress(Stop):
+        if node and Slurm(node, _SLURM_SECONDS).read().fenced:
+            return Result(f"not checked: {trouble}")
+    book = Ledger()
+    snapshot = collect.take(options.settings, book.stuck_probes, quick=True)
+    seen = Inspection(snapshot, diagnose(snapshot, book.memory, options.settings))
+    if all(fault.retirable for fault in seen.diagnosis.faults) or (has_just_booted and _may_be_starting(seen)):
+        return Result(f"not checked: {trouble}")
+    result = Result(f"faulty: {seen.diagnosis.summary}; {trouble}", is_unfit=True)
+    return _drained(result, node, seen) if node else result
+
+
+def _drained(result: Result, node: str, seen: Inspection) -> Result:
+    try:
+        said, result.is_drained = _drain(Slurm(node, _SLURM_SECONDS), seen), True
+    except Stop as stop:
+        result.is_drained = stop.reason is Reason.FOREIGN_FENCE
+        said = stop.message if result.is_drained else f"could not drain the node: {stop.message}"
+    result.message += f"; {said}"
     return result
 
 
