@@ -58,6 +58,7 @@ def test_a_heterogeneous_job_is_named_whole_and_moved_from_a_later_components_no
         ("--gpus=8", 8, 8),
         ("--gpus-per-task=2 --ntasks=4", 8, 8),
         ("--exclusive --gres=gpu:1", 8, 8),
+        ("--exclusive", 8, 8),
         ("--nodes=2 --gres=gpu:3", 6, 3),
         ("--ntasks=1", None, 0),
     ],

@@ -32,7 +32,8 @@ class Client:
     def records(self, kind: str) -> list[dict[str, str]]:
         """Every reservation or partition. A comment comes last, so the first value of a name is the true one."""
         lines = self.call("scontrol", "--all", "--oneliner", "show", kind).splitlines()
-        return [dict(reversed(re.findall(r"(?:^| )(\w+)=(\S*)", line))) for line in lines if "Name=" in line]
+        starts = (line for line in lines if line.startswith(("ReservationName=", "PartitionName=")))
+        return [dict(reversed(re.findall(r"(?:^| )(\w+)=(\S*)", line))) for line in starts]
 
     @cached_property
     def config(self) -> dict[str, str]:

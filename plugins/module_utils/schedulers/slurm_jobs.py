@@ -13,7 +13,7 @@ from .slurm_nodes import count_gpus
 
 # None of these is text that a job's owner chooses. Before 25.11 squeue complains of SLUID, and leaves it empty.
 _FIELDS = (
-    *("State", "JobArrayID", "JobID", "UserName", "NumNodes", "NodeList", "Requeue", "BatchFlag", "RestartCnt"),
+    *("State", "JobArrayID", "JobID", "UserName", "NodeList", "Requeue", "BatchFlag", "RestartCnt"),
     *("SLUID", "OverSubscribe", "tres-alloc", "tres-per-node", "tres-per-job", "tres-per-task", "tres-per-socket"),
 )
 # The owner's text that `scontrol show job` prints before the allocation.
@@ -38,7 +38,6 @@ class _Row(NamedTuple):
     id: str
     number: str
     owner: str
-    size: str
     node_list: str
     requeue: str
     batch: str
@@ -97,7 +96,7 @@ class Jobs:
         first = here[0]
         parts = (self._parts(first.id) if "+" in first.id else []) or here
         node_list = ",".join(dict.fromkeys(part.node_list for part in parts if part.node_list))
-        nodes = len(set(hostlist.expand(node_list))) or int(first.size)
+        nodes = len(set(hostlist.expand(node_list))) or 1
         where = f"{nodes} nodes: {node_list}" if nodes > 1 else "this node only"
         shares = [share for part in parts for share in self._allocation(part)]
         return Job(
