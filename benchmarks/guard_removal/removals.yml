@@ -21,13 +21,21 @@
     becomes: ''
     test: tests/node/test_ledger.py::test_a_watermark_of_another_boot_hides_no_xid
   - file: plugins/module_utils/repair/lifecycle.py
-    function: begin
+    function: _take
     cut: seen.enter(
     test: tests/node/test_ladder.py::test_a_reload_that_cannot_read_the_gpus_restores_the_limit_as_we_last_set_it
   - file: plugins/module_utils/acts/reload.py
     function: prepare
     cut: if not seen.diagnosis.faults
     test: tests/node/test_last_moment.py::test_a_driver_whose_fault_no_longer_counts_is_not_reloaded
+  - file: plugins/module_utils/repair/liveness.py
+    function: judge
+    cut: 'if not (run.force'
+    test: tests/unit/test_liveness.py::test_not_dead_unless_a_person_forces_it
+  - file: plugins/module_utils/schedulers/fence_module.py
+    function: _announce_restart
+    cut: 'if fence.run.node_is_down'
+    test: tests/unit/test_fence.py::test_a_dead_node_that_the_scheduler_hears_from_again_keeps_its_power
 2 Could not check:
   - file: plugins/module_utils/repair/lifecycle.py
     function: _calls_for
@@ -50,7 +58,7 @@
     test: tests/node/test_last_moment.py::test_nothing_is_begun_under_a_user_nor_when_users_cannot_be_seen
   - file: plugins/action/begin.py
     function: _step
-    cut: _SILENCE.search(failure.message)
+    cut: liveness.is_silence(failure.message)
     becomes: 'True'
     test: tests/playbooks/test_dead_or_not.py::test_only_a_node_that_is_silent_counts_as_dead
 3 A GPU is its UUID:
@@ -64,13 +72,23 @@
     cut: ' or any(missing_gpus(snapshot, memory, settings.expected_gpus))'
     becomes: ''
     test: tests/node/test_guards.py::test_an_index_is_refused_while_a_gpu_is_missing
+  - file: plugins/module_utils/diagnosis/gpu_count.py
+    function: expected
+    cut: ', by_baseboard, by_scheduler'
+    becomes: ', by_scheduler'
+    test: tests/node/test_gpu_count.py::test_a_baseboard_with_nvswitches_needs_no_record_to_miss_a_gpu
+  - file: plugins/module_utils/diagnosis/gpu_count.py
+    function: expected
+    cut: '0 if _may_be_slices(memory.scheduler_gpus, snapshot) else '
+    becomes: ''
+    test: tests/node/test_gpu_count.py::test_slices_and_replicas_are_not_missing_gpus
 4 One run a node:
   - file: plugins/module_utils/repair/lease.py
     function: acquire
     cut: require_free(
     test: tests/node/test_guards.py::test_one_run_a_node_and_nobody_probes_it_meanwhile
   - file: plugins/module_utils/repair/lifecycle.py
-    function: begin
+    function: _preview
     cut: lease.require_free(
     test: tests/node/test_ledger.py::test_check_mode_stays_off_a_node_under_repair
   - file: plugins/module_utils/repair/lease.py
@@ -86,7 +104,7 @@
     cut: if not host.poll
     test: tests/node/test_last_moment.py::test_a_reset_that_outlives_its_module_keeps_every_other_step_away
   - file: plugins/module_utils/repair/lifecycle.py
-    function: begin
+    function: _take
     cut: lease.await_orphan(
     test: tests/node/test_last_moment.py::test_a_reset_that_outlives_its_module_keeps_every_other_step_away
   - file: plugins/module_utils/schedulers/fence.py
@@ -97,9 +115,9 @@
     function: release
     cut: self.require_lease()
     test: tests/unit/test_fence.py::test_a_run_past_its_lease_neither_releases_nor_moves_work
-  - file: plugins/module_utils/schedulers/drain.py
-    function: _move
-    cut: self.fence.require_lease()
+  - file: plugins/module_utils/schedulers/fence.py
+    function: reserve
+    cut: self.require_lease()
     test: tests/unit/test_fence.py::test_a_run_past_its_lease_neither_releases_nor_moves_work
   - file: plugins/module_utils/repair/ledger.py
     function: update
@@ -117,7 +135,7 @@
   - file: plugins/module_utils/acts/reset.py
     function: perform
     cut: attempt.advance(
-    test: tests/node/test_crashes.py::test_an_issued_reset_is_not_issued_again_even_if_it_never_ran
+    test: tests/node/test_crashes.py::test_an_act_whose_effect_shows_is_not_made_again
   - file: plugins/module_utils/acts/reload.py
     function: perform
     cut: attempt.advance(
@@ -147,7 +165,7 @@
     cut: _refuse_repeat(
     test: tests/node/test_crashes.py::test_an_incident_never_gets_a_second_reset_after_a_failed_one
   - file: plugins/module_utils/repair/lifecycle.py
-    function: begin
+    function: _restore
     cut: debts.repay(run, settings)
     becomes: debts.Repaid()
     test: tests/node/test_crashes.py::test_the_next_run_restores_and_finishes
@@ -155,6 +173,23 @@
     function: restoring_on_failure
     cut: signal.signal(
     test: tests/node/test_last_moment.py::test_a_dropped_connection_does_not_interrupt_an_act
+  - file: plugins/module_utils/repair/interrupted.py
+    function: review
+    cut: 'if not counts:'
+    test: tests/node/test_crashes.py::test_an_act_that_was_issued_and_never_made_keeps_its_rung
+  - file: plugins/module_utils/repair/interrupted.py
+    function: review
+    cut: ' or restart_is_under_way(attempt, settings)'
+    becomes: ''
+    test: tests/node/test_crashes.py::test_a_reboot_that_may_be_under_way_is_not_issued_again
+  - file: plugins/module_utils/repair/lifecycle.py
+    function: _decide
+    cut: 'interrupted.require_a_try_left('
+    test: tests/node/test_crashes.py::test_an_act_is_tried_once_more_and_then_left_to_a_person_on_the_same_rung
+  - file: plugins/module_utils/repair/ledger.py
+    function: update
+    cut: '_back_up('
+    test: tests/node/test_ledger.py::test_a_ledger_that_is_lost_during_a_repair_leaves_nothing_stopped
 6 Only our own fence:
   - file: plugins/module_utils/schedulers/fence.py
     function: _claim
@@ -190,8 +225,8 @@
     becomes: Marker.parse(state.reason)
     test: tests/unit/test_fence.py::test_no_step_goes_on_once_the_fence_is_not_this_runs
   - file: plugins/module_utils/schedulers/drain.py
-    function: _push
-    cut: self.fence.own(
+    function: _work
+    cut: self._fence.own(
     test: tests/unit/test_fence.py::test_no_step_goes_on_once_the_fence_is_not_this_runs
   - file: plugins/module_utils/schedulers/marker.py
     function: parse
@@ -207,8 +242,8 @@
     becomes: 'runbook_fence_state: query'
     test: tests/playbooks/test_last_fence_check.py -k gpu_reset
   - file: roles/driver_reload/tasks/act.yml
-    cut: 'runbook_fence_state: reserved'
-    becomes: 'runbook_fence_state: query'
+    cut: "reserved\n\n    - name: Unload"
+    becomes: "query\n\n    - name: Unload"
     test: tests/playbooks/test_last_fence_check.py -k driver_reload
   - file: roles/drain_and_reboot/tasks/act.yml
     cut: 'runbook_fence_state: restarting'
@@ -218,6 +253,11 @@
     cut: 'runbook_fence_state: restarting'
     becomes: 'runbook_fence_state: query'
     test: tests/playbooks/test_last_fence_check.py -k power_cycle
+  - file: plugins/module_utils/schedulers/kubernetes.py
+    function: _own_reason
+    cut: ' and not any(map(_is_applied, _cordons(node)))'
+    becomes: ''
+    test: tests/integration/test_kubernetes.py::test_a_cordon_that_is_applied_on_top_of_ours_is_never_lifted
 7 Users' work is not killed:
   - file: plugins/module_utils/schedulers/fence_module.py
     function: _clear_for_the_act
@@ -225,17 +265,18 @@
     becomes: 'False'
     test: tests/playbooks/test_reservation.py -k gpu_reset
   - file: plugins/module_utils/schedulers/drain.py
-    function: wait
-    cut: 'if work:'
+    function: advance
+    cut: 'if not work:'
+    becomes: 'if True:'
     test: tests/node/test_work.py::test_a_job_on_the_other_gpus_is_still_waited_for
   - file: plugins/module_utils/schedulers/drain.py
-    function: _push
-    cut: if hung and not
-    test: tests/node/test_work.py::test_a_job_on_a_lost_gpu_is_not_waited_for_and_not_ended_without_leave
+    function: _move
+    cut: self._require_approval_for_hung(
+    test: tests/node/test_work.py::test_a_job_on_a_lost_gpu_is_not_waited_for_and_not_ended_without_approval
   - file: plugins/module_utils/schedulers/drain.py
-    function: _push
-    cut: policy.drain_policy == "restart" and run.drained_for
-    becomes: run.drained_for
+    function: _fate
+    cut: self._policy.drain_policy == "restart"
+    becomes: 'True'
     test: tests/node/test_work.py::test_a_job_on_the_other_gpus_is_still_waited_for
   - file: plugins/module_utils/acts/reset.py
     function: prepare
@@ -265,6 +306,27 @@
     function: require_clear
     cut: freeing.require_released(
     test: tests/node/test_deep_test.py::test_no_load_starts_after_a_stop_switch_or_a_user_that_came_behind_the_fence
+  - file: plugins/module_utils/schedulers/drain.py
+    function: _move
+    cut: 'self._mover.require_approval('
+    test: tests/node/test_work.py::test_an_approval_covers_neither_another_job_nor_another_fate
+  - file: plugins/module_utils/schedulers/drain.py
+    function: _move
+    cut: 'if self._mover.checkpoint(others):'
+    becomes: 'if self._mover.checkpoint(others) and False:'
+    test: tests/node/test_work.py::test_the_task_that_signals_a_job_does_not_requeue_it_and_an_undrain_stops_the_next
+  - file: plugins/module_utils/schedulers/job_restart.py
+    function: advance
+    cut: '_require_still_running('
+    test: tests/node/test_work.py::test_a_job_that_takes_a_stalled_ones_place_is_not_restarted
+  - file: plugins/module_utils/schedulers/kubernetes.py
+    function: reserve
+    cut: self._kubectl.patch_node(
+    test: tests/integration/test_kubernetes_scheduling.py::test_the_reservation_keeps_new_work_off_after_an_uncordon
+  - file: plugins/module_utils/schedulers/kubernetes_work.py
+    function: _why_pinned
+    cut: if tolerates_cordon(pod)
+    test: tests/unit/test_kubernetes.py::test_a_pod_whose_replacement_would_ignore_the_cordon_is_pinned
 8 Every wait has a deadline:
   - file: plugins/module_utils/base/probe.py
     function: report
@@ -280,13 +342,13 @@
     becomes: ''
     test: tests/node/test_ledger.py::test_a_probe_that_is_stuck_keeps_later_looks_off_the_driver
   - file: plugins/module_utils/schedulers/drain.py
-    function: wait
-    cut: is_late=wait >= left
-    becomes: is_late=False
+    function: _still_there
+    cut: self._allowed < self._until_deadline
+    becomes: 'True'
     test: tests/node/test_work.py::test_a_job_on_the_other_gpus_is_still_waited_for
 9 Evidence before action:
   - file: plugins/module_utils/repair/lifecycle.py
-    function: begin
+    function: _take
     cut: seen.keep_as_evidence(
     test: tests/node/test_ledger.py::test_the_evidence_of_the_first_look_is_kept_among_the_last_hundred
   - file: plugins/module_utils/acts/attempt.py
@@ -332,6 +394,10 @@
     function: queue_or_fail
     cut: if strategy._pending_results
     test: tests/playbooks/test_dropped_tasks.py::test_a_node_is_released_only_once_the_sites_check_has_run
+  - file: plugins/module_utils/schedulers/gpu_operator.py
+    function: shortfall
+    cut: if found < expected_gpus
+    test: tests/unit/test_kubernetes.py::test_the_labels_tell_replicas_where_their_number_cannot
 11 Stop switches:
   - file: plugins/module_utils/repair/guards.py
     function: stop_switch
@@ -471,3 +537,28 @@ Fleet:
     cut: '- runbook_run.acts'
     becomes: '- false'
     test: tests/runner/test_commands.py::test_approval_history_and_text_that_stays_text
+  - file: gpu_runbooks/engine/gatekeeper.py
+    function: refusal_of_repair
+    cut: is_new and not load.is_tripped
+    becomes: 'False'
+    test: tests/unit/test_spread.py::test_the_runner_and_the_replay_stop_a_sweep_at_the_same_node
+  - file: gpu_runbooks/engine/control.py
+    function: answer
+    cut: ' or follows_unanswered'
+    becomes: ''
+    test: tests/unit/test_stale_answers.py::test_a_plain_answer_is_none_to_a_request_that_replaced_an_unanswered_one
+  - file: gpu_runbooks/engine/control.py
+    function: resume
+    cut: if pause_id is None
+    becomes: if True
+    test: tests/unit/test_stale_answers.py::test_a_resume_of_an_earlier_pause_leaves_the_newer_one
+  - file: gpu_runbooks/engine/control.py
+    function: reset_breakers
+    cut: not trips or it.trip in trips
+    becomes: 'True'
+    test: tests/unit/test_stale_answers.py::test_a_reset_of_what_was_seen_leaves_a_rack_that_has_tripped_since
+  - file: gpu_runbooks/store/database.py
+    function: _bring_up_to_date
+    cut: has_existed and not revision
+    becomes: 'False'
+    test: tests/unit/test_state.py::test_the_releases_database_is_not_new_once_emptied
