@@ -258,6 +258,18 @@
     cut: ' and not any(map(_is_applied, _cordons(node)))'
     becomes: ''
     test: tests/integration/test_kubernetes.py::test_a_cordon_that_is_applied_on_top_of_ours_is_never_lifted
+  - file: plugins/module_utils/schedulers/slurm.py
+    function: fence
+    cut: self._put_back(log.anothers_reason(reason))
+    test: tests/node/test_slurm_window.py::test_their_drain_is_put_back
+  - file: plugins/module_utils/schedulers/slurm.py
+    function: fence
+    cut: if seen.leftover
+    test: tests/node/test_slurm_window.py::test_after_a_kill_the_node_stays_out_and_the_next_run_puts_it_back
+  - file: plugins/module_utils/schedulers/slurm.py
+    function: fence
+    cut: _require_unchanged(seen, before)
+    test: tests/node/test_slurm_check.py::test_a_drain_that_comes_between_its_reading_and_its_write_stays
 7 Users' work is not killed:
   - file: plugins/module_utils/schedulers/fence_module.py
     function: _clear_for_the_act

@@ -18,10 +18,8 @@ def test_one_reboot_that_says_why_stays_fenced_and_restores_a_lost_gpus_mig(node
     assert node.repair("7", runbook=REBOOT) is Reason.REPAIRED, node.message
     assert "drain_and_reboot for incident 7" in ledger.file("restarts.log").read_text()
     commands = node.machine.commands
-    assert ("] restarting: " in commands[commands.index("shutdown -r now") - 1], "RESUME" in commands[-1]) == (
-        True,
-        True,
-    )
+    assert "] restarting: " in commands[commands.index("shutdown -r now") - 1]
+    assert [it for it in commands[: commands.index("shutdown -r now")] if "UNDRAIN" in it] == []
     assert node.as_found() == before
     assert (node.repair(runbook=REBOOT), node.truth["actions"]) == (Reason.NO_FAULT, ["reboot"])
 
@@ -162,7 +160,8 @@ def test_slurmd_counts_the_mig_devices_only_once_they_are_back(node):
     with node.change() as machine:
         machine.services["slurmd"] = "failed"
     node.repair(force=True, gpu="3")
-    assert node.machine.commands[-2] == "systemctl restart slurmd.service"
+    on_the_node = [command for command in node.machine.commands if not command.startswith("scontrol")]
+    assert on_the_node[-1] == "systemctl restart slurmd.service"
 
 
 def test_a_job_that_starts_after_the_last_look_at_the_fence_stops_the_reboot(node):

@@ -1,6 +1,7 @@
 ---
 runbook_scheduler: slurm
 # scontrol runs here, so that a dead node can still be drained. It needs root or a Slurm operator.
+# Choose the controller, whose log shows a person's drain that comes just before one of our writes.
 runbook_scheduler_host: slurm-head.example.org
 runbook_scheduler_become: true
 

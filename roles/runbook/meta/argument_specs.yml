@@ -62,7 +62,7 @@ argument_specs:
         description: What places work on the node. Repairs refuse to guess.
       runbook_scheduler_host:
         type: str
-        description: The inventory host that runs scontrol and squeue, or kubectl.
+        description: The inventory host that runs kubectl, or Slurm's commands. For Slurm, the controller is best.
       runbook_scheduler_become:
         type: bool
         description: Use sudo on that host.
