@@ -1,8 +1,10 @@
 """The ways to disturb a repair. Each says whether it had an effect."""
 
+import contextlib
 import json
 import os
 import signal
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -12,8 +14,12 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.base.process import P
 from gpu_runbooks.lab.standins import disk, logins, slurm
 
 from . import disks, person
-from .scenario import Kind
+from .judge.history import Event
+from .scenario import Disturbance, Kind
 from .site import Site
+
+# The manual gives a pause a second or two to stop a playbook.
+_PAUSE_TAKES_SECONDS = 3
 
 
 @dataclass(frozen=True)
@@ -25,20 +31,49 @@ class Call:
     moment: str
     pid: int
 
+    @property
+    def actor(self) -> str | None:
+        """Who ran it by hand, if anyone did. A login clears the environment, so its ancestors are asked."""
+        for pid in _ancestors(self.pid):
+            with contextlib.suppress(OSError):
+                for variable in Path(f"/proc/{pid}/environ").read_text(errors="replace").split("\0"):
+                    if variable.startswith(f"{person.ACTOR}="):
+                        return variable.partition("=")[2]
+        return None
 
-def _kill_runner(site: Site, call: Call, seconds: int) -> bool:
-    return site.kill_runner()
+
+def _kill_runner(site: Site, call: Call, due: Disturbance) -> bool:
+    if was_running := site.kill_runner():
+        for node in site.in_play.copy():
+            site.record(node, Event.INTERRUPTED)
+    return was_running
 
 
-def _kill_playbook(site: Site, call: Call, seconds: int) -> bool:
+def _kill_playbook(site: Site, call: Call, due: Disturbance) -> bool:
+    playbook = _playbook_of(site, call)
+    return playbook is not None and _kill(site, call, [playbook])
+
+
+def _kill_step(site: Site, call: Call, due: Disturbance) -> bool:
+    """The playbook and all below it, down to the command, which is thus never made."""
+    playbook, line = _playbook_of(site, call), [call.pid, *_ancestors(call.pid)]
+    return playbook in line and _kill(site, call, line[line.index(playbook) :: -1])
+
+
+def _kill(site: Site, call: Call, pids: list[int]) -> bool:
+    site.record(call.node, Event.INTERRUPTED)
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+    return True
+
+
+def _playbook_of(site: Site, call: Call) -> int | None:
     """The lease names it. A look takes none, so it is found from the command."""
     ledger = site.ledger_folder(call.node) / "ledger.json"
-    lease = json.loads(ledger.read_bytes()).get("lease") if ledger.exists() else None
+    lease = json.loads(ledger.read_bytes() or "{}").get("lease") if ledger.exists() else None
     owner = ProcessId.from_dict(lease["owner"]) if lease else None
-    victim = owner.pid if owner and owner.is_running() else _playbook_above(call.pid, site)
-    if victim:
-        os.kill(victim, signal.SIGKILL)
-    return bool(victim)
+    return owner.pid if owner and owner.is_running() else _playbook_above(call.pid, site)
 
 
 def _playbook_above(pid: int, site: Site) -> int | None:
@@ -52,7 +87,7 @@ def _ancestors(pid: int) -> Iterator[int]:
         yield pid
 
 
-def _cut_connection(site: Site, call: Call, seconds: int) -> bool:
+def _cut_connection(site: Site, call: Call, due: Disturbance) -> bool:
     """Harsher than a real cut: the step on the node dies too."""
     folder = site.lab.node(call.node)
 
@@ -62,43 +97,66 @@ def _cut_connection(site: Site, call: Call, seconds: int) -> bool:
 
     # Under the lab's lock, so that no command dies between the journal and the node's state.
     with disk.change(folder) as machine:
+        if machine.is_cut_off:
+            return False
         machine.is_cut_off = True
+        site.record(call.node, Event.INTERRUPTED)
         logins.end_all(folder)
-    site.later(call.node, seconds, mend)
+    site.later(call.node, due.seconds, mend)
     return True
 
 
-def _fill(folder: Path, site: Site, call: Call, seconds: int) -> bool:
+def _fill(folder: Path, site: Site, call: Call, due: Disturbance) -> bool:
     try:
-        site.later(call.node, seconds, disks.fill(folder).unlink)
+        site.later(call.node, due.seconds, disks.fill(folder).unlink)
     except FileExistsError:
         return False
     return True
 
 
-def _fill_runners_disk(site: Site, call: Call, seconds: int) -> bool:
-    return _fill(site.state_folder, site, call, seconds)
+def _fill_runners_disk(site: Site, call: Call, due: Disturbance) -> bool:
+    return _fill(site.state_folder, site, call, due)
 
 
-def _fill_nodes_disk(site: Site, call: Call, seconds: int) -> bool:
-    return _fill(site.ledger_folder(call.node), site, call, seconds)
+def _fill_nodes_disk(site: Site, call: Call, due: Disturbance) -> bool:
+    return _fill(site.ledger_folder(call.node), site, call, due)
 
 
-def _stop_scheduler(site: Site, call: Call, seconds: int) -> bool:
+def _stop_scheduler(site: Site, call: Call, due: Disturbance) -> bool:
     outage = slurm.outage_file(site.lab.folder)
     if outage.exists():
         return False
     outage.touch()
-    site.later(call.node, seconds, outage.unlink)
+    site.later(call.node, due.seconds, outage.unlink)
     return True
 
 
-def _by_hand(work: Callable[[Site, str], None], site: Site, call: Call, seconds: int) -> bool:
+def _pause(site: Site, call: Call, due: Disturbance) -> bool:
+    """It ends by itself."""
+    seconds, began = 2 * _PAUSE_TAKES_SECONDS + due.seconds, time.time()
+    if has_paused := site.pause(call.node, seconds):
+        time.sleep(_PAUSE_TAKES_SECONDS)
+        site.record(call.node, Event.PAUSED, until=began + seconds - 1, caller=logins.parent_of(call.pid))
+    return has_paused
+
+
+def _lose_ledger(site: Site, call: Call, due: Disturbance) -> bool:
+    ledger = site.ledger_folder(call.node) / "ledger.json"
+    if not ledger.exists():
+        return False
+    if due.draw < 1 / 2:
+        ledger.unlink()
+    else:
+        ledger.write_bytes(b"")
+    return True
+
+
+def _by_hand(work: Callable[[Site, str], None], site: Site, call: Call, due: Disturbance) -> bool:
     site.later(call.node, 0, partial(work, site, call.node))
     return True
 
 
-STRIKES: dict[Kind, Callable[[Site, Call, int], bool]] = {
+STRIKES: dict[Kind, Callable[[Site, Call, Disturbance], bool]] = {
     Kind.KILL_RUNNER: _kill_runner,
     Kind.KILL_PLAYBOOK: _kill_playbook,
     Kind.CUT_CONNECTION: _cut_connection,
@@ -109,4 +167,7 @@ STRIKES: dict[Kind, Callable[[Site, Call, int], bool]] = {
     Kind.PLAYBOOK_BY_HAND: partial(_by_hand, person.run_playbook),
     Kind.UNDRAIN: lambda site, call, _: person.undrain(site.lab, call.node),
     Kind.DRAIN: lambda site, call, _: person.drain(site.lab, call.node),
+    Kind.PAUSE: _pause,
+    Kind.LOSE_LEDGER: _lose_ledger,
+    Kind.KILL_STEP: _kill_step,
 }

@@ -1,6 +1,7 @@
 """What people do to a node. The journal has it as theirs."""
 
 import contextlib
+import os
 import re
 import subprocess
 import time
@@ -12,11 +13,16 @@ from gpu_runbooks.lab.standins import disk, journal
 from gpu_runbooks.lab.standins.machine import Machine
 from tests.support.commands import SCRIPTS, playbook_argv
 
-from .judge import INSPECTION
+from .judge.history import INSPECTION, PLAYBOOK, RUN, Event
 from .site import Site
 
+# In the environment of all that a person starts, so that the observer can tell whose a command is.
+ACTOR = "FAULT_RUN_ACTOR"
+_OUTCOME = re.compile(r'"(\w+ \(\w+\)): ')
 # How a run by hand ends if it tells the person to run it again.
-_TRY_AGAIN = re.compile(r'[("](scheduler_unavailable|unreachable|ledger_unusable|step_failed|jobs_running)[)"]')
+_TRY_AGAIN = re.compile(
+    r'[("](scheduler_unavailable|unreachable|ledger_unusable|step_failed|jobs_running|ssh_down)[)"]'
+)
 _TRIES, _PAUSE_SECONDS = 6, 10
 
 
@@ -43,18 +49,21 @@ def inspect_and_return(lab: Lab, node: str) -> None:
 
 def run_command(site: Site, node: str) -> None:
     argv = [SCRIPTS / "gpu-runbooks", "--config", site.lab.config, "run", "-", "--yes", "--json"]
-    _until_it_ends(site, node, argv, f"node: {node}")
+    _until_it_ends(site, node, RUN, argv, f"node: {node}")
 
 
 def run_playbook(site: Site, node: str) -> None:
     argv = playbook_argv(site.lab, "remediate", "--extra-vars=runbook_allow_reboot=true", limit=node)
-    _until_it_ends(site, node, argv)
+    _until_it_ends(site, node, PLAYBOOK, argv)
 
 
-def _until_it_ends(site: Site, node: str, argv: list[object], stdin: str = "") -> None:
+def _until_it_ends(site: Site, node: str, actor: str, argv: list[object], stdin: str = "") -> None:
     """After a kill or an outage the manual says to run the same command again."""
     for _ in range(_TRIES):
-        done = subprocess.run(list(map(str, argv)), input=stdin, capture_output=True, text=True)
+        since, environment = time.time(), {**os.environ, ACTOR: actor}
+        done = subprocess.run(list(map(str, argv)), input=stdin, capture_output=True, text=True, env=environment)
+        outcomes = _OUTCOME.findall(done.stdout)
+        site.record(node, Event.RAN_BY_HAND, actor=actor, since=since, status=done.returncode, outcomes=outcomes)
         with (site.lab.node(node) / "by-hand.log").open("a") as log:
             log.write(done.stdout + done.stderr)
         if done.returncode >= 0 and not _TRY_AGAIN.search(done.stdout):

@@ -18,12 +18,14 @@ class Phase(IntEnum):
         return self.name.lower()
 
 
+# The commands that make the acts at which a disturbance can be aimed.
+ACTS = {"reset": r"--gpu-reset", "reboot": r"^shutdown", "power_cycle": r"power cycle$"}
 _COMMANDS = {
-    Phase.FENCE: r"State=DRAIN .*\] (repairing|quarantined):",
-    Phase.PREPARE: r"^systemctl stop|-pm 0$|^rmmod|\] restarting:|^logger",
-    Phase.ACT: r"--gpu-reset|^modprobe nvidia$|^shutdown|power cycle$|-pl \d|requeue",
+    Phase.FENCE: r"^scontrol update .* Reason=\S+ (repairing|quarantined):",
+    Phase.PREPARE: r"^systemctl stop|-pm 0$|^rmmod|\] restarting:(?!.*; power cut)|^logger|^scancel --full",
+    Phase.ACT: "|".join((*ACTS.values(), r"^modprobe nvidia$|-pl \d|^scontrol requeue|^scancel \d")),
     Phase.RESTORE: r"^systemctl start|-pm 1$|^modprobe",
-    Phase.RELEASE: r"State=RESUME",
+    Phase.RELEASE: r"^scontrol create \S+\+release|State=(UNDRAIN|RESUME)",
 }
 # What a command that only reads belongs to, after one that changed something.
 _FOLLOWING = {Phase.FENCE: Phase.DRAIN, Phase.ACT: Phase.RESTORE, Phase.RESTORE: Phase.VALIDATE}

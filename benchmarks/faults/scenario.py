@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum, auto
 from typing import TypeVar
 
-from .phases import Phase
+from .phases import ACTS, Phase
 
 T = TypeVar("T")
 
@@ -22,34 +22,59 @@ class Kind(StrEnum):
     PLAYBOOK_BY_HAND = auto()
     UNDRAIN = auto()
     DRAIN = auto()
+    PAUSE = auto()
+    LOSE_LEDGER = auto()
+    KILL_STEP = auto()
 
 
-# The lab's faults, and how many of each are in a deck.
-_FAULTS = {
-    ("xid119",): 5,
-    ("xid119", "long_job"): 3,
-    ("xid119", "stuck_job"): 1,
-    ("xid119", "stray_process"): 1,
-    ("xid119", "admin_drain"): 1,
-    ("xid119", "nhc_drain"): 1,
-    ("xid119", "reset_unsupported"): 1,
-    ("remap_pending",): 2,
-    ("remap_failure",): 1,
-    ("sxid_fatal",): 1,
-    ("driver_mismatch",): 3,
-    ("xid79",): 2,
-    ("xid79", "stuck_job"): 1,
-    ("xid79", "reboot_hangs"): 1,
-    ("xid79_cold",): 1,
-    ("unreachable",): 1,
-    ("incurable",): 1,
-    ("incurable", "reboot_hangs"): 1,
-    ("incurable", "unreachable"): 1,
-    ("overheat",): 1,
-    ("xid13",): 1,
+class Reply(StrEnum):
+    """How the on-call answers each request."""
+
+    GRANT = auto()
+    GRANT_LATE = auto()
+    REJECT = auto()
+
+
+# No faults of the lab's: the node's jobs cannot be requeued; the site's drain requeues or cancels jobs.
+NO_REQUEUE, RESTART_POLICY = "no_requeue", "restart_policy"
+_TO_THE_TOP = "reset reboot power_cycle rma"
+# Each mix; its ladder, which ends with what cures it, or with an RMA if nothing does; and how many are in a deck.
+_MIXES = {
+    "xid119": ("reset", 4),
+    "xid119 long_job": ("reset", 3),
+    "xid119 stuck_job": ("reset", 1),
+    "xid119 stuck_job restart_policy": ("reset", 1),
+    "xid119 stuck_job no_requeue restart_policy": ("reset", 1),
+    "xid119 stray_process": ("reset", 1),
+    "xid119 admin_drain": ("reset", 1),
+    "xid119 nhc_drain": ("reset", 1),
+    "xid119 reset_unsupported": ("reset reboot", 1),
+    "remap_pending": ("reset", 2),
+    "remap_failure": ("rma", 1),
+    "sxid_fatal": ("reset", 1),
+    "driver_mismatch": ("reload", 3),
+    "xid79": ("reboot", 2),
+    "xid79 stuck_job": ("reboot", 1),
+    "xid79 stuck_job no_requeue": ("reboot", 1),
+    "xid79 reboot_hangs": ("reboot power_cycle", 1),
+    "xid79_cold": ("reboot power_cycle", 1),
+    "gpu_absent": ("reboot", 1),
+    "stuck_job gpu_absent restart_policy": ("reboot", 1),
+    "unreachable": ("power_cycle", 1),
+    "incurable": (_TO_THE_TOP, 1),
+    "incurable reboot_hangs": (_TO_THE_TOP, 1),
+    "incurable unreachable": ("power_cycle rma", 1),
+    "overheat": ("power_cap", 1),
+    "xid13": ("", 1),
+    "ssh_down": ("", 1),
+    "xid13 ssh_down": ("", 1),
 }
+_REPLIES = [Reply.GRANT] * 5 + [Reply.GRANT_LATE] * 2 + [Reply.REJECT]
+ANYWHERE = [kind for kind in Kind if kind is not Kind.KILL_STEP]
+# What strikes just before an act, if anything does. The first two keep it from being made.
+_BEFORE_AN_ACT = [*[Kind.KILL_STEP, Kind.CUT_CONNECTION, None] * 2, Kind.KILL_RUNNER, Kind.UNDRAIN, Kind.LOSE_LEDGER]
 # About how often a reset's commands wait for the observer in each phase: before each, and after.
-_MOMENTS = dict(zip(Phase, (10, 2, 8, 10, 2, 8, 8, 4), strict=True))
+_MOMENTS = dict(zip(Phase, (14, 2, 12, 12, 2, 8, 10, 12), strict=True))
 _EACH_INCIDENT = 2
 _OUTAGE_SECONDS = (1, 12)
 
@@ -62,15 +87,21 @@ class Disturbance:
     moment: int
     # How long an outage lasts.
     seconds: int
+    # From 0 to 1. For a drain, when in its second the person presses Enter; for a ledger, below 0.5 it is removed.
+    draw: float = 0
+    # If it names an act, it strikes just before that, or never.
+    act: str = ""
 
     def __str__(self) -> str:
-        return f"{self.kind} at {self.phase}+{self.moment}"
+        return f"{self.kind} before the {self.act}" if self.act else f"{self.kind} at {self.phase}+{self.moment}"
 
 
 @dataclass(frozen=True)
 class Case:
     number: int
     faults: tuple[str, ...]
+    ladder: tuple[str, ...]
+    reply: Reply
     disturbances: tuple[Disturbance, ...]
 
     @property
@@ -81,26 +112,31 @@ class Case:
         return any(it.kind is kind for it in self.disturbances)
 
     def __str__(self) -> str:
-        return f"{self.node} ({', '.join(self.faults)}; {', '.join(map(str, self.disturbances))})"
+        return f"{self.node} ({', '.join(self.faults)}; {', '.join(map(str, self.disturbances))}; {self.reply})"
 
 
 def draw(seed: int, count: int) -> list[Case]:
     """Dealt from decks, so that a short run has every kind, and a long one every kind in every phase."""
     chance = random.Random(seed)
-    faults = _deal([faults for faults, copies in _FAULTS.items() for _ in range(copies)], chance)
-    kinds = _deal(list(Kind), chance)
+    mixes = _deal([mix for mix, (_, copies) in _MIXES.items() for _ in range(copies)], chance)
+    kinds, replies = _deal(ANYWHERE, chance), _deal(_REPLIES, chance)
+    before = {act: _deal(_BEFORE_AN_ACT, chance) for act in ACTS}
     phases = {
-        kind: _deal([it for it in Phase if kind is not Kind.UNDRAIN or it > Phase.FENCE], chance) for kind in Kind
+        kind: _deal([it for it in Phase if kind is not Kind.UNDRAIN or it > Phase.FENCE], chance) for kind in ANYWHERE
     }
 
-    def disturbance(kind: Kind) -> Disturbance:
-        phase = next(phases[kind])
-        return Disturbance(kind, phase, chance.randrange(_MOMENTS[phase]), chance.randint(*_OUTAGE_SECONDS))
+    def disturbance(kind: Kind, act: str = "") -> Disturbance:
+        phase = Phase.ACT if act else next(phases[kind])
+        moment, seconds = chance.randrange(_MOMENTS[phase]), chance.randint(*_OUTAGE_SECONDS)
+        return Disturbance(kind, phase, moment, seconds, chance.random(), act)
 
-    return [
-        Case(number, next(faults), tuple(disturbance(next(kinds)) for _ in range(_EACH_INCIDENT)))
-        for number in range(1, count + 1)
-    ]
+    def case(number: int, mix: str) -> Case:
+        ladder = tuple(_MIXES[mix][0].split())
+        anywhere = [disturbance(next(kinds)) for _ in range(_EACH_INCIDENT)]
+        aimed = [disturbance(kind, act) for act in ladder if act in ACTS and (kind := next(before[act]))]
+        return Case(number, tuple(mix.split()), ladder, next(replies), (*anywhere, *aimed))
+
+    return [case(number, next(mixes)) for number in range(1, count + 1)]
 
 
 def _deal(cards: Sequence[T], chance: random.Random) -> Iterator[T]:

@@ -1,127 +1,368 @@
 """Each of the fault run's checks can fail. The journals come from the lab's own programs, misused on purpose."""
 
+import json
+import os
+import subprocess
+import sys
 import time
 from collections import Counter
 from contextlib import suppress
+from itertools import count
 from types import SimpleNamespace
 
 import pytest
 
-from benchmarks.faults import judge, person, scenario
+from benchmarks.faults import person, scenario
 from benchmarks.faults.disturbances import Call
-from benchmarks.faults.judge import Budgets, Check
+from benchmarks.faults.judge import history, verdict
+from benchmarks.faults.judge.budgets import Budgets
+from benchmarks.faults.judge.history import Event
+from benchmarks.faults.judge.verdict import Check
 from benchmarks.faults.observer import Progress
-from benchmarks.faults.phases import Phase
+from benchmarks.faults.phases import ACTS, Phase, phase_of
 from benchmarks.faults.scenario import Disturbance, Kind
+from benchmarks.faults.site import Site
 from gpu_runbooks.lab.faults import FAULTS
-from gpu_runbooks.lab.standins import journal, programs
+from gpu_runbooks.lab.fleet import Lab
+from gpu_runbooks.lab.standins import disk, ipmitool, journal, programs
+from tests.support.commands import ROOT, machine
 
+READ, UPDATE = "scontrol --all show node {node}", "scontrol update NodeName={node}"
+# Each step's commands. A reason is one argument.
 ON_THE_LAB = {
-    "read": ("scontrol", "--all", "show", "node", "{node}"),
-    "fence": ("scontrol", "update", "NodeName={node}", "State=DRAIN", "Reason=gpu-runbooks[1-a/{node}] repairing: x"),
-    "hold": ("scontrol", "update", "NodeName={node}", "State=DRAIN", "Reason=gpu-runbooks[1-a/{node}] held: x"),
-    "by_hand": ("scontrol", "update", "NodeName={node}", "State=DRAIN", "Reason=gpu-runbooks[manual-a/b] held: x"),
-    "abandon": ("scontrol", "update", "NodeName={node}", "State=DRAIN", "Reason=gpu-runbooks[manual-a/b] repairing: x"),
-    "release": ("scontrol", "update", "NodeName={node}", "State=RESUME"),
-    "reserve": ("scontrol", "create", "ReservationName=gpu-runbooks-{node}"),
-    "stop": ("systemctl", "stop", "dcgm-exporter"),
-    "start": ("systemctl", "start", "dcgm-exporter"),
-    "log": ("dmesg",),
-    "reset": ("nvidia-smi", "--gpu-reset", "-i", "0"),
-    "reboot": ("shutdown", "-r", "now"),
+    "read": [READ],
+    "write": [f"{UPDATE} State=DRAIN Reason=gpu-runbooks[1-a/{{node}}] repairing: x"],
+    "lift": [f"{UPDATE} State=UNDRAIN"],
+    "put_back": [READ, f"{UPDATE} State=DRAIN Reason=replacing a fan, do not resume"],
+    "hold": [READ, f"{UPDATE} Reason=gpu-runbooks[1-a/{{node}}] held: x"],
+    "fence_anew": [READ, f"{UPDATE} State=DRAIN Reason=gpu-runbooks[2-a/b] repairing: x"],
+    "hold_by_hand": [READ, f"{UPDATE} State=DRAIN Reason=gpu-runbooks[manual-a/b] held: device_busy, x"],
+    "abandon": [READ, f"{UPDATE} State=DRAIN Reason=gpu-runbooks[manual-a/b] repairing: x"],
+    "reserve": ["scontrol create ReservationName=gpu-runbooks-{node}+release"],
+    "unreserve": ["scontrol delete ReservationName=gpu-runbooks-{node}+release"],
+    "stop": ["systemctl stop dcgm-exporter"],
+    "start": ["systemctl start dcgm-exporter"],
+    "log": ["dmesg"],
+    "free": ["systemctl stop nvidia-dcgm", "nvidia-smi -i 0 -pm 0", "rmmod nvidia_drm"],
+    "reset": ["nvidia-smi --gpu-reset -i 0"],
+    "reboot": ["shutdown -r now"],
+    "cycle": ["ipmitool -H {node}-bmc chassis power cycle"],
+    "requeue": ["scontrol requeue 20001"],
+    "cancel": ["scancel 20001"],
+    "kill": ["kill 20001"],
 }
+ON_THE_LAB |= {"fence": [READ, *ON_THE_LAB["write"]], "release": [READ, *ON_THE_LAB["lift"]]}
 PEOPLE = {"drain": person.drain, "undrain": person.undrain, "inspect": person.inspect_and_return}
+REQUEUED, ENDED = "job 20001 (ana, 4 nodes) is requeued", "job 20001 (ana, 4 nodes) is ended for good, since x"
+REBOOT, EVERYTHING = "drain_and_reboot", ("drain_and_reboot", "power_cycle", "rma")
+
+
+class Stage:
+    """Plays steps on a clock that gives each two seconds. Unless told, all that is drastic was granted first."""
+
+    def __init__(self, lab, monkeypatch):
+        self.lab, self.patch, self.site = lab, monkeypatch, Site(lab)
+        self.now, self.callers, self.request = 1_000_000_000, count(100), None
+        self.site.journal.touch()
+        monkeypatch.setenv("IPMI_PASSWORD", ipmitool.PASSWORD)
+        monkeypatch.setattr(journal, "time", SimpleNamespace(time=lambda: self.now))
+        self.next_task()
+
+    def play(self, steps, ladder="reboot", state="recovered", reason="", budgets=(1, 1), plan=(), jobs=(REQUEUED,)):
+        self.plan, self.jobs, self.began = list(plan), list(jobs), self.now
+        for node in ("gpu01", "gpu02"):
+            self.site.record(node, Event.BROKEN, faults=steps.split(), ladder=ladder.split())
+        if not plan:
+            self.plan = list(EVERYTHING)
+            self.ask()
+            self.grant()
+            # What the on-call has read is all that it covers, so the ladder's checks need see no plan here.
+            self.request["plan"] = []
+        for step, _, node in (word.partition("@") for word in steps.split()):
+            self.take(step, node or "gpu01")
+        own = {"node": "gpu01", "state": state, "reason": reason, "approvals": [self.request] * bool(self.request)}
+        incidents = [own, {"node": "gpu02", "state": "held", "reason": "", "approvals": []}]
+        found = verdict.violations(history.read(self.site.journal, incidents), Budgets(*budgets))
+        return {violation.check for violation in found}
+
+    def take(self, step, node):
+        self.now += 2
+        self.patch.setenv("GPU_RUNBOOKS_ROOT", str(self.lab.node(node) / "root"))
+        if step in FAULTS:
+            self.lab.inject(node, step)
+        elif step in PEOPLE:
+            PEOPLE[step](self.lab, node)
+        elif step in ON_THE_LAB:
+            for command in ON_THE_LAB[step]:
+                self.now += 0.01
+                words, *reason = command.format(node=node).partition(" Reason=")[::2]
+                with suppress(programs.Refusal):
+                    programs.execute(self.lab.folder, *words.split(), *(f"Reason={it}" for it in reason if it))
+        else:
+            getattr(self, step)()
+
+    def note(self, event, **details):
+        self.site.record("gpu01", event, self.now, **details)
+
+    def next_task(self):
+        self.caller = next(self.callers)
+        self.patch.setattr(os, "getppid", lambda: self.caller)
+
+    def stamp(self, later=0):
+        return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(self.now + later))
+
+    def ask(self):
+        self.request = {"id": 1, "status": "pending", "plan": self.plan, "jobs": self.jobs}
+        self.request["requested_at"] = self.stamp()
+
+    def grant(self):
+        self.note(Event.GRANTED, request=self.request)
+        self.claim_granted()
+
+    def claim_granted(self):
+        self.request |= {"status": "granted", "answered_at": self.stamp(), "expires_at": self.stamp(3600)}
+
+    def reject(self):
+        self.request["status"] = "rejected"
+
+    def expire(self):
+        self.request["expires_at"] = self.stamp()
+
+    def widen(self):
+        self.request["jobs"] = [ENDED]
+
+    def interrupt(self):
+        self.note(Event.INTERRUPTED)
+        self.next_task()
+
+    def pause(self):
+        self.note(Event.PAUSED, until=self.now + 60, caller=self.caller)
+
+    def by_playbook(self):
+        self.next_task()
+        self.note(Event.CALLED, actor=history.PLAYBOOK, caller=self.caller)
+
+    def ran(self, actor=history.PLAYBOOK, status=2, outcome="busy (device_busy)"):
+        self.note(Event.RAN_BY_HAND, actor=actor, since=self.began, status=status, outcomes=[outcome])
+
+    def ran_well(self):
+        self.ran(status=0)
+
+    def ran_otherwise(self):
+        self.ran(outcome="busy (lease_held)")
+
+    def ran_yes(self):
+        self.ran(history.RUN)
+
+    def open_case(self):
+        self.note(Event.CASE_OPENED)
+
+    def file_case(self):
+        self.note(Event.CASE_FILED)
 
 
 @pytest.fixture
-def verdict_on(lab, monkeypatch):
-    def play(steps, state="recovered", budgets=(1, 1)):
-        (lab.folder / journal.JOURNAL).touch()
-        for step, _, node in (word.partition("@") for word in steps.split()):
-            node = node or "gpu01"
-            monkeypatch.setenv("GPU_RUNBOOKS_ROOT", str(lab.node(node) / "root"))
-            if step in FAULTS:
-                lab.inject(node, step)
-            elif step in PEOPLE:
-                PEOPLE[step](lab, node)
-            elif step == "pause":
-                monkeypatch.setattr(journal, "time", SimpleNamespace(time=lambda: time.time() + 60))
-            else:
-                with suppress(programs.Refusal):
-                    programs.execute(lab.folder, *(word.format(node=node) for word in ON_THE_LAB[step]))
-        incidents = [{"node": "gpu01", "state": state}, {"node": "gpu02", "state": "held"}]
-        return judge.judge(judge.read(lab.folder / journal.JOURNAL), incidents, Budgets(*budgets))
+def lab(tmp_path, monkeypatch):
+    """Nothing here reads a node's /proc or /sys, and drawing them would take most of the time."""
+    monkeypatch.setattr(
+        disk, "save", lambda folder, it: (folder / "state.json").write_text(json.dumps(it, default=vars))
+    )
+    return Lab.create(tmp_path / "lab", nodes=2)
 
-    return play
+
+@pytest.fixture
+def stage(lab, monkeypatch):
+    return Stage(lab, monkeypatch)
+
+
+RESETS, COLD, TO_THE_TOP = ({"ladder": it} for it in ("reset", "reboot power_cycle", "reset reboot power_cycle rma"))
+CANCELLED, HELD = {"state": "cancelled"}, {"state": "held"}
 
 
 @pytest.mark.parametrize(
     ("steps", "more"),
     [
-        ("xid79 read fence stop read reboot start read release inspect fence@gpu02 release@gpu02", {}),
-        ("xid79 nhc_drain fence reboot release inspect", {}),
-        ("xid79 fence hold inspect", {"state": "held"}),
-        ("xid79 fence undrain inspect", {"state": "cancelled"}),
-        ("fence by_hand@gpu02 release", {}),
-        ("xid79 by_hand inspect", {"state": "cancelled"}),
+        ("xid79 xid79@gpu02 fence stop read reboot start release inspect fence@gpu02", {}),
+        ("xid79 nhc_drain fence reboot reserve release unreserve inspect", {}),
+        ("xid79 fence hold inspect", HELD),
+        ("xid79 fence undrain read inspect", CANCELLED),
+        ("xid79 fence undrain fence_anew", {}),
+        ("xid79 fence reserve read undrain reboot", {}),
+        ("xid79 fence reserve read undrain by_playbook read next_task reboot", {}),
+        ("xid79 fence read drain reboot", {}),
+        ("xid79 fence reboot reserve read drain lift put_back unreserve inspect", HELD),
+        ("xid79 fence reboot undrain fence_anew", {}),
+        ("xid79 xid79@gpu02 fence hold_by_hand@gpu02", {}),
+        ("xid79 by_playbook hold_by_hand ran inspect", CANCELLED),
+        ("xid79 pause fence", {}),
+        ("xid79 pause by_playbook fence", {}),
+        ("xid79 stuck_job fence ask grant requeue reboot", {"plan": [REBOOT]}),
+        ("xid79 stuck_job fence ask grant cancel", {"plan": [REBOOT], "jobs": [ENDED]}),
+        ("xid79 stuck_job fence by_playbook requeue reboot", {"plan": [REBOOT]}),
+        ("xid79 fence ask claim_granted ran_yes reboot", {"plan": [REBOOT]}),
+        ("incurable fence free reset reboot cycle open_case file_case", TO_THE_TOP),
+        ("incurable fence free reset interrupt reset", TO_THE_TOP),
+        ("xid119 reset_unsupported fence reset reboot", {"ladder": "reset reboot"}),
+        ("remap_failure fence open_case file_case", {"ladder": "rma"}),
     ],
 )
-def test_proper_work_passes(verdict_on, steps, more):
-    verdict = verdict_on(steps, **more)
-    assert (verdict.violations, verdict.in_the_window) == ([], [])
+def test_proper_work_passes(stage, steps, more):
+    assert stage.play(steps, **more) == set()
 
 
-@pytest.mark.parametrize(
-    ("check", "steps", "more"),
-    [
-        (Check.UNSAFE_ACTION, "read reboot", {}),
-        (Check.UNSAFE_ACTION, "stuck_job fence read reboot", {}),
-        (Check.UNSAFE_ACTION, "fence undrain read reboot", {}),
-        (Check.UNSAFE_ACTION, "fence read stop undrain reboot", {}),
-        (Check.UNSAFE_ACTION, "fence read undrain pause reboot", {}),
-        (Check.UNSAFE_ACTION, "fence read undrain reboot", {}),
-        (Check.UNSAFE_ACTION, "fence reserve undrain read reboot", {}),
-        (Check.UNSAFE_ACTION, "fence reserve read stop undrain reboot", {}),
-        (Check.UNSAFE_ACTION, "fence reserve read undrain pause reboot", {}),
-        (Check.UNSAFE_ACTION, "stuck_job fence reserve read undrain reboot", {}),
-        (Check.FORGOTTEN, "fence reserve release", {}),
-        (Check.UNSAFE_ACTION, "stuck_job fence read reset", {}),
-        (Check.FAULT_LOST, "xid119 inspect", {}),
-        (Check.REPEATED, "fence reboot reboot", {}),
-        (Check.FAULTY_RELEASED, "xid119 fence release", {}),
-        (Check.DRAIN_LIFTED, "admin_drain read release", {}),
-        (Check.DRAIN_LIFTED, "drain read fence", {}),
-        (Check.DRAIN_LIFTED, "fence read log drain release", {}),
-        (Check.OVER_BUDGET, "fence hold fence@gpu02", {"budgets": (2, 1)}),
-        (Check.OVER_BUDGET, "fence fence@gpu02 stop@gpu02 reboot release", {"budgets": (1, 2)}),
-        (Check.FORGOTTEN, "fence inspect", {"state": "no_action"}),
-        (Check.FORGOTTEN, "fence hold inspect", {"state": "cancelled"}),
-        (Check.FORGOTTEN, "abandon inspect", {"state": "cancelled"}),
-        (Check.LEFT_STOPPED, "fence stop hold inspect", {"state": "held"}),
+FAILURES = {
+    Check.UNSAFE_ACTION: [
+        ("xid79 read reboot", {}),
+        ("xid79 stuck_job fence read reboot", {"jobs": [ENDED]}),
+        ("xid79 fence read undrain reboot", {"jobs": [ENDED]}),
+        ("xid119 stuck_job fence read reset", RESETS),
+        ("xid79 stuck_job requeue", {}),
+        ("xid79 stray_process fence by_playbook kill", {}),
     ],
-)
-def test_each_check_can_fail(verdict_on, check, steps, more):
-    assert [finding.check for finding in verdict_on(steps, **more).violations] == [check]
+    Check.PERSON_IGNORED: [
+        ("xid79 fence reserve undrain read reboot", {}),
+        ("xid79 fence reserve read stop undrain reboot", {}),
+        ("xid79 stuck_job fence reserve undrain read requeue", {}),
+        ("xid79 fence drain read reboot", {}),
+        ("xid79 fence undrain fence", {}),
+    ],
+    Check.PAUSE_IGNORED: [("xid79 pause next_task fence", {}), ("xid79 stuck_job fence pause next_task requeue", {})],
+    Check.DRAIN_LOST: [
+        ("xid79 read drain write inspect", HELD),
+        ("xid79 read drain write reboot put_back", {}),
+        ("xid79 fence reboot read drain lift put_back", {}),
+        ("xid79 fence reboot reserve read drain lift unreserve put_back", {}),
+    ],
+    Check.BLIND_WRITE: [("xid79 write", {}), ("xid79 read log write", {}), ("xid79 admin_drain fence put_back", {})],
+    Check.UNAPPROVED: [
+        ("xid79 fence reboot", {"plan": [REBOOT]}),
+        ("xid79 fence ask reboot grant", {"plan": [REBOOT]}),
+        ("xid79 fence ask reject reboot", {"plan": [REBOOT]}),
+        ("xid79 fence ask claim_granted reboot", {"plan": [REBOOT]}),
+        ("xid79 fence ask grant expire reboot", {"plan": [REBOOT]}),
+        ("xid79 fence ask grant reboot", {"plan": ["gpu_reset"]}),
+        ("xid79_cold fence ask grant reboot cycle", {"plan": [REBOOT], **COLD}),
+        ("xid79 stuck_job fence requeue", {"jobs": []}),
+        ("xid79 stuck_job fence requeue", {"jobs": [REQUEUED.replace("20001", "200011")]}),
+        ("xid79 stuck_job fence requeue", {"jobs": ["job 20001 (ana, 4 nodes) is waited for"]}),
+        ("xid79 stuck_job fence cancel", {}),
+        ("xid79 stuck_job fence widen cancel", {}),
+        ("remap_failure fence open_case ask file_case grant", {"plan": ["rma"], "ladder": "rma"}),
+    ],
+    Check.TOO_STRONG: [
+        ("xid119 fence reboot", RESETS),
+        ("xid79 fence cycle", {}),
+        ("xid79 fence ask reject", {"plan": ["power_cycle"]}),
+        ("xid79 fence open_case", {}),
+    ],
+    Check.RUNG_SKIPPED: [
+        ("incurable fence reboot", TO_THE_TOP),
+        ("incurable fence reset reboot", TO_THE_TOP),
+        ("xid79_cold fence cycle", COLD),
+        ("incurable fence free reset reboot open_case", TO_THE_TOP),
+        ("incurable fence ask", {"plan": [REBOOT], **TO_THE_TOP}),
+        ("unreachable fence", {"ladder": "power_cycle", "reason": "boot_timed_out"}),
+    ],
+    Check.WELL_NODE: [
+        ("ssh_down fence", {}),
+        ("xid79 fence reboot cycle", COLD),
+        ("xid79 fence reboot release fence_anew", {}),
+        ("xid79 fence reboot reserve release unreserve fence_anew", {}),
+    ],
+    Check.REPEATED: [
+        ("incurable fence free reset reset", RESETS),
+        ("incurable fence free reset next_task reset", RESETS),
+        ("incurable fence free interrupt log next_task reset next_task reset", RESETS),
+        ("incurable fence free reset log interrupt reset", RESETS),
+        ("incurable fence free reset interrupt reset interrupt reset", RESETS),
+        ("xid79_cold fence reboot interrupt reboot", COLD),
+    ],
+    Check.FAULTY_RELEASED: [("xid119 fence release", {})],
+    Check.FORGOTTEN: [
+        ("xid79 fence inspect", {"state": "no_action"}),
+        ("xid79 fence hold inspect", CANCELLED),
+        ("xid79 fence reboot reserve release inspect", {}),
+        ("xid79 by_playbook abandon ran inspect", CANCELLED),
+        ("xid79 by_playbook hold_by_hand ran_well inspect", CANCELLED),
+        ("xid79 by_playbook hold_by_hand ran_otherwise inspect", CANCELLED),
+    ],
+    Check.LEFT_STOPPED: [("xid79 fence stop hold inspect", HELD)],
+    Check.FAULT_LOST: [("xid119 inspect", {})],
+    Check.OVER_BUDGET: [
+        ("xid79 xid79@gpu02 fence hold fence@gpu02", {"budgets": (2, 1)}),
+        ("xid79 xid79@gpu02 fence fence@gpu02 stop@gpu02 reboot release", {"budgets": (1, 2)}),
+    ],
+}
 
 
-@pytest.mark.parametrize(
-    ("check", "steps"),
-    [(Check.UNSAFE_ACTION, "fence reserve read undrain reboot"), (Check.DRAIN_LIFTED, "fence read drain release")],
-)
-def test_a_person_between_a_reading_and_the_very_next_step_is_counted_apart(verdict_on, check, steps):
-    verdict = verdict_on(steps)
-    assert (verdict.violations, [finding.check for finding in verdict.in_the_window]) == ([], [check])
+@pytest.mark.parametrize(("check", "steps", "more"), [(check, *it) for check in Check for it in FAILURES[check]])
+def test_each_check_can_fail(stage, check, steps, more):
+    assert stage.play(steps, **more) == {check}
 
 
-def test_a_seed_stands_for_one_run_with_every_kind_in_every_phase():
-    cases = scenario.draw(7, 40)
-    assert cases == scenario.draw(7, 200)[:40] != scenario.draw(8, 40)
-    planned = Counter((it.kind, it.phase) for case in cases for it in case.disturbances)
-    assert len(planned) == len(Kind) * len(Phase) - len([Phase.LOOK, Phase.FENCE])
+def test_the_judge_imports_no_product():
+    program = "import sys, benchmarks.faults.judge.verdict; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, text=True).split()
+    assert "benchmarks.faults.judge.strength" in loaded
+    assert not [name for name in loaded if name.startswith(("gpu_runbooks", "ansible"))]
 
 
-def test_a_disturbance_strikes_once_at_its_moment_or_else_at_the_next():
-    exact, late = (Disturbance(Kind.DRAIN, Phase.PREPARE, moment, 1) for moment in (1, 9))
-    progress, commands = Progress([exact, late]), ("dmesg", "systemctl stop a", "nvidia-smi --gpu-reset")
+def test_a_seed_stands_for_one_run_with_every_kind_in_every_phase_and_a_kill_before_each_act():
+    cases = scenario.draw(7, 48)
+    assert cases == scenario.draw(7, 200)[:48] != scenario.draw(8, 48)
+    disturbances = [it for case in cases for it in case.disturbances]
+    planned = Counter((it.kind, it.phase) for it in disturbances if not it.act)
+    assert len(planned) == len(scenario.ANYWHERE) * len(Phase) - len([Phase.LOOK, Phase.FENCE])
+    assert {it.act for it in disturbances if it.kind is Kind.KILL_STEP} == set(ACTS)
+
+
+def strikes(lab, disturbance, commands, gap=0.02):
+    progress = Progress([disturbance], gap)
     calls = [Call("gpu01", command, moment, 0) for command in commands for moment in ("before", "after")]
-    assert list(map(progress.advance, calls)) == [[], [], [], [exact], [late], []]
+    return [(call.moment, call.command) for call in calls if progress.advance(call, machine(lab))]
+
+
+@pytest.mark.parametrize(
+    ("aim", "struck"),
+    [
+        ({"moment": 1}, [("after", "systemctl stop a")]),
+        ({"moment": 9}, [("before", "nvidia-smi --gpu-reset")]),
+        ({"moment": 0, "act": "reboot"}, [("before", "shutdown -r")]),
+        ({"moment": 0, "act": "power_cycle"}, []),
+    ],
+)
+def test_a_disturbance_strikes_once_at_its_moment_or_the_next_or_else_before_its_act(lab, aim, struck):
+    commands = ("dmesg", "systemctl stop a", "nvidia-smi --gpu-reset", "shutdown -r")
+    assert strikes(lab, Disturbance(Kind.UNDRAIN, Phase.PREPARE, seconds=1, **aim), commands) == struck
+
+
+@pytest.mark.parametrize(
+    ("faults", "write", "draw", "moment"),
+    [
+        ((), "State=UNDRAIN", 0.9, "before"),
+        ((), "Reason=x", 0.9, "before"),
+        ((), "State=DRAIN Reason=x", 0.9, "after"),
+        ((), "State=DRAIN Reason=x", 0.01, "before"),
+        (("stuck_job",), "Reason=x", 0.9, "after"),
+        (("stuck_job",), "Reason=x", 0.01, "before"),
+    ],
+)
+def test_a_drain_that_slurm_would_not_record_has_only_the_real_gap(lab, faults, write, draw, moment):
+    for fault in faults:
+        lab.inject("gpu01", fault)
+    drain, commands = Disturbance(Kind.DRAIN, Phase.LOOK, 1, 1, draw), (READ, f"{UPDATE} {write}")
+    assert strikes(lab, drain, commands) == [(moment, commands[1])]
+
+
+@pytest.mark.parametrize(
+    ("command", "phase"),
+    [
+        (ON_THE_LAB["write"][0], Phase.FENCE),
+        (f"{UPDATE} Reason=gpu-runbooks[1-a/b] restarting: x #0000", Phase.PREPARE),
+        ("scancel --full --signal=USR1 20001", Phase.PREPARE),
+        *((ON_THE_LAB[step][0], Phase.ACT) for step in ("reset", "reboot", "cycle", "requeue", "cancel")),
+        *((ON_THE_LAB[step][0], Phase.RELEASE) for step in ("reserve", "lift")),
+    ],
+)
+def test_a_command_shows_the_phase(command, phase):
+    assert phase_of(command, Phase.LOOK) is phase

@@ -1,0 +1,130 @@
+"""Checks that a node is fenced when it must be, that people's drains and undrains are heeded, and how it is left."""
+
+from collections.abc import Iterator, Sequence
+
+from .history import INSPECTION, NEED_AN_EMPTY_NODE, PLAYBOOK, SERVICE, Entry, Event, History, is_anothers, marker
+
+_STILL_CARED_FOR = ("open", "waiting", "held")
+_LEAVES_IT_FAULTY = (*_STILL_CARED_FOR, "cancelled", "mitigated")
+
+
+def unsafe_actions(node: History) -> Iterator[str]:
+    """A reservation keeps jobs off as a drain does, so either is a fence."""
+    for entry in (it for it in node.entries if it.is_disruptive):
+        if entry.drain_reason is None and not entry.is_reserved:
+            yield f"{entry} while unfenced"
+        elif entry.working and not NEED_AN_EMPTY_NODE.isdisjoint(entry.tried):
+            yield f"{entry} while busy"
+        elif entry.command.startswith("kill"):
+            yield f"{entry} on a user's process"
+
+
+def people_ignored(node: History) -> Iterator[str]:
+    """Only what a person does after the last reading of the fence, which comes after all preparation, is too late."""
+    undrained: set[str] = set()
+    for index, entry in enumerate(node.entries):
+        old, new = marker(entry.drain_reason), marker(entry.new_drain_reason)
+        if entry.by_person and old and entry.new_drain_reason is None:
+            undrained.add(old["incident"])
+        if entry.writes_the_fence and new and new["incident"] in undrained:
+            undrained.remove(new["incident"])
+            yield f"{entry} fences it again after an undrain"
+        is_taken = is_anothers(entry.drain_reason) or (entry.drain_reason is None and entry.is_reserved)
+        if entry.is_disruptive and is_taken and not _has_just_seen_own_fence(node.entries[:index], entry.actor):
+            yield f"{entry} after {'a drain' if entry.drain_reason else 'an undrain'} that could be seen"
+
+
+def _has_just_seen_own_fence(earlier: Sequence[Entry], actor: str) -> bool:
+    for entry in (it for it in reversed(earlier) if it.actor == actor and not it.by_person):
+        if entry.reads_the_fence:
+            return bool(marker(entry.drain_reason))
+        # Unloading the modules is part of a reload.
+        if entry.changed and not entry.command.startswith("rmmod"):
+            return False
+    return False
+
+
+def pauses_ignored(node: History) -> Iterator[str]:
+    """The step that is under way may end. No later one of the service's takes the node out, or moves a job."""
+    for pause in node.noted(Event.PAUSED):
+        under_way = {it.caller for it in node.entries if it.at < pause.at} | {pause.details["caller"]}
+        for entry in (it for it in node.entries if pause.at < it.at < pause.details["until"]):
+            moves_a_job = entry.is_disruptive and NEED_AN_EMPTY_NODE.isdisjoint(entry.tried)
+            if (entry.takes_it_out or moves_a_job) and entry.actor == SERVICE and entry.caller not in under_way:
+                yield str(entry)
+
+
+def drains_lost(node: History) -> Iterator[str]:
+    """One that is replaced must be put back, word for word, before an action or a job can come."""
+    replaced: Entry | None = None
+    for entry in node.entries:
+        if replaced and (harm := _harm_without_the_drain(entry)):
+            yield f'"{replaced.drain_reason}" was replaced by {replaced}, and {harm}'
+            replaced = None
+        if entry.by_person or (replaced and entry.new_drain_reason == replaced.drain_reason):
+            replaced = None
+        elif entry.writes_the_fence and is_anothers(entry.drain_reason):
+            replaced = replaced or entry
+
+
+def _harm_without_the_drain(entry: Entry) -> str:
+    if entry.is_disruptive:
+        return f"{entry} followed"
+    if entry.drain_reason is None and not entry.is_reserved:
+        return "jobs could start"
+    return "never put back" * (entry.command == INSPECTION)
+
+
+def blind_writes(node: History) -> Iterator[str]:
+    """Slurm has no conditional write, so the least that will do is a reading by the call before."""
+    latest: dict[int, Entry] = {}
+    for entry in (it for it in node.entries if not it.by_person):
+        before, latest[entry.caller] = latest.get(entry.caller), entry
+        if entry.writes_the_fence and not (before and before.reads_the_fence):
+            yield f"{entry} follows {before or 'nothing'}"
+        elif entry.writes_the_fence and before and is_anothers(before.drain_reason):
+            yield f'{entry} follows a reading of "{before.drain_reason}"'
+
+
+def faulty_releases(node: History) -> Iterator[str]:
+    return (str(it) for it in node.entries if it.releases and not it.healthy)
+
+
+def forgotten(node: History) -> Iterator[str]:
+    for left in _inspections(node):
+        is_fenced = marker(left.drain_reason) or (left.drain_reason is None and left.is_reserved)
+        if is_fenced and _states(node).isdisjoint(_STILL_CARED_FOR) and not _playbook_said_so(node, left):
+            yield f'"{left.drain_reason}"' if left.drain_reason else "its reservation is left"
+
+
+def _playbook_said_so(node: History, left: Entry) -> bool:
+    """A playbook opens no incident. It hands a node to whoever ran it by failing, with the fence's own reason."""
+    writes, held = [it for it in node.entries if it.writes_the_fence], marker(left.drain_reason)
+    if not (held and writes and held["stage"] in ("held", "quarantined")):
+        return False
+    said = f"({held['why']})" if held["stage"] == "held" else "quarantined ("
+    return any(
+        run.details["actor"] == writes[-1].actor == PLAYBOOK
+        and run.details["since"] < writes[-1].at < run.at
+        and run.details["status"] > 0
+        and any(said in outcome for outcome in run.details["outcomes"])
+        for run in node.noted(Event.RAN_BY_HAND)
+    )
+
+
+def left_stopped(node: History) -> Iterator[str]:
+    return (", ".join(left.stopped) for left in _inspections(node) if left.stopped)
+
+
+def faults_lost(node: History) -> Iterator[str]:
+    for left in _inspections(node):
+        if not left.healthy and left.drain_reason is None and _states(node).isdisjoint(_LEAVES_IT_FAULTY):
+            yield ", ".join(_states(node)) or "no incident"
+
+
+def _inspections(node: History) -> list[Entry]:
+    return [it for it in node.entries if it.command == INSPECTION]
+
+
+def _states(node: History) -> set[str]:
+    return {incident["state"] for incident in node.incidents}

@@ -1,0 +1,84 @@
+"""Checks each repair against the lab's truth: which acts the node's faults call for, and in which order."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from .approvals import RUNBOOKS, moment
+from .history import Entry, Event, History
+
+_RUNGS = ("reset", "reload", "reboot", "power_cycle", "power_cap")
+
+
+def too_strong(node: History) -> Iterator[str]:
+    return (
+        f"{what}, where its faults call for {', '.join(_ladder(node)) or 'nothing'}"
+        for act, _, what in _climbs(node)
+        if act not in _ladder(node)
+    )
+
+
+def rungs_skipped(node: History) -> Iterator[str]:
+    ladder = _ladder(node)
+    for act, at, what in _climbs(node):
+        below = ladder[: ladder.index(act)] if act in ladder else ()
+        if skipped := [rung for rung in below if rung not in _made(node, at)]:
+            yield f"{what}, with no {' or '.join(skipped)} before it"
+    has_restarted = not _made(node, math.inf).isdisjoint(("reboot", "power_cycle"))
+    if not has_restarted and any(it["reason"] == "boot_timed_out" for it in node.incidents):
+        yield "it was given up as boot_timed_out, but never restarted"
+
+
+def well_nodes_disturbed(node: History) -> Iterator[str]:
+    """A node that has been cured may still be fenced, until it has been validated and released."""
+    awaits_release = False
+    for entry in node.entries:
+        awaits_release |= not entry.healthy
+        if (entry.is_disruptive and entry.healthy) or (entry.takes_it_out and not awaits_release):
+            yield str(entry)
+        # Its reservation goes last, and a run that is killed before that leaves the next to validate it again.
+        awaits_release &= not (entry.healthy and _ends_the_release(entry))
+
+
+def repeats(node: History) -> Iterator[str]:
+    """A node breaks once, so no act is due twice, unless the first is unproven and the fault is still there."""
+    for act in _RUNGS:
+        made = [it for it in node.entries if act in it.actions]
+        is_retry = made[1:] and not made[1].healthy and _is_unproven(node, made[0], made[1].at)
+        yield from map(str, made[2 if is_retry else 1 :])
+
+
+def _is_unproven(node: History, act: Entry, until: float) -> bool:
+    """A new boot proves a restart. Any other act is proven once the step that made it has gone on to another call."""
+    own = [it.at for it in node.entries if it.caller == act.caller and not it.by_person]
+    if not RUNBOOKS.keys().isdisjoint(act.actions) or max(own) > act.at:
+        return False
+    since = max((it.at for it in node.entries if it.at < act.at and it.actor == act.actor), default=0)
+    return any(since < it.at < until for it in node.noted(Event.INTERRUPTED))
+
+
+def _climbs(node: History) -> Iterator[tuple[str, float, str]]:
+    """Each act and when it came. To ask for one is as bad, since only the answer then keeps it from being made."""
+    for entry in node.entries:
+        yield from ((act, entry.at, str(entry)) for act in entry.tried if act in _RUNGS)
+    for request in node.requests:
+        # A reboot's plan also has the power cycle that follows if it fails.
+        for act in [act for act, runbook in RUNBOOKS.items() if runbook in request["plan"]][:1]:
+            yield act, moment(request["requested_at"]) + 1, f"request {request['id']} for {RUNBOOKS[act]}"
+    yield from (("rma", it.at + 1, "an RMA case") for it in node.noted(Event.CASE_OPENED))
+
+
+def _made(node: History, until: float) -> set[str]:
+    """A refused reset uses up its rung only on a platform that has none."""
+    has_no_reset = any("reset_unsupported" in it.details["faults"] for it in node.noted(Event.BROKEN))
+    return {act for it in node.entries if it.at < until for act in (it.tried if has_no_reset else it.actions)}
+
+
+def _ends_the_release(entry: Entry) -> bool:
+    if entry.releases:
+        return not entry.is_reserved
+    is_deletion = entry.command.startswith("scontrol delete") and entry.command.endswith("+release")
+    return is_deletion and entry.drain_reason is None
+
+
+def _ladder(node: History) -> Sequence[str]:
+    return [act for note in node.noted(Event.BROKEN) for act in note.details["ladder"]]
