@@ -47,7 +47,8 @@ def with_spares(ended: Mapping[str, Any], result: Mapping[str, Any]) -> dict[str
 
 
 def _published(ended: Outcome) -> dict[str, Any]:
-    return {**ended.to_dict(), "succeeded": ended.status.succeeded, "held": ended.held, "account": ended.account}
+    derived = {"succeeded": ended.status.succeeded, "held": ended.held, "account": ended.account}
+    return {**ended.to_dict(), **derived, "job_plan_ids": [job.plan_id for job in ended.run.jobs]}
 
 
 def refusal(run: Mapping[str, Any], snapshot: Mapping[str, Any], services: Sequence[str]) -> dict[str, str]:

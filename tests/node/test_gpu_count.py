@@ -76,3 +76,8 @@ def test_a_full_baseboard_outweighs_an_alert_about_a_board_that_has_been_replace
     old = node.machine.gpus[3].uuid
     node.inject("board_replaced")
     assert look(node, reported=[old]) == ("healthy", None)
+
+
+def test_half_of_a_baseboard_is_missing_if_the_scheduler_has_all_of_it(node):
+    node.inject(*["gpu_absent"] * 4)
+    assert look(node, 8) == ("faulty", REBOOT)

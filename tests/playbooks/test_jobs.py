@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import os
+import re
 from pathlib import Path
 
 import pytest
@@ -74,3 +76,14 @@ def test_a_sites_tasks_run_on_a_reserved_node(lab, tmp_path, runbook):
     set_variables(lab, **{"runbook_tasks" if runbook == "maintain" else "runbook_before_act": tasks})
     assert playbook(lab, runbook).returncode == 0
     assert (disk.load(tmp_path).is_reserved, machine(lab).is_reserved) == (True, False)
+
+
+def test_the_repair_of_an_awx_workflow_moves_only_the_jobs_of_its_plan(lab):
+    break_node(lab, "xid119", "stuck_job")
+    set_variables(lab, runbook_drain_policy="restart", awx_workflow_job_id=7)
+    plan = playbook(lab, "remediate", "--check", env={**os.environ, "ANSIBLE_SHOW_CUSTOM_STATS": "1"}).stdout
+    assert "job 20001 (trainer, 4 nodes: gpu01,peer[1-3]) is requeued" in plan
+    (approved,) = re.findall(r'"runbook_approved_jobs": "[^"]*"', plan)
+    break_node(lab, "stuck_job")
+    assert "did not say that job 20002" in playbook(lab, "remediate", "-e", f"{{{approved}}}").stdout
+    assert machine(lab).actions == []

@@ -63,4 +63,7 @@ def _uses_mig(snapshot: Snapshot) -> bool:
 
 def _may_be_slices(offered: int, snapshot: Snapshot) -> bool:
     """A scheduler can offer each GPU several times over, with nothing in its record to show it."""
-    return not snapshot.gpus or _uses_mig(snapshot) or offered % len(snapshot.gpus) == 0
+    if not snapshot.gpus or _uses_mig(snapshot):
+        return True
+    is_the_baseboards = bool(snapshot.switches) and offered == _BASEBOARD
+    return offered % len(snapshot.gpus) == 0 and not is_the_baseboards

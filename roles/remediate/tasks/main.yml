@@ -30,3 +30,10 @@
     name: gpu.runbooks.runbook
     tasks_from: steps/report
   when: remediate_choice.runbook is none
+
+# AWX gives a job's artifacts to the later jobs of its workflow, as extra variables.
+- name: Bind the workflow's approval to what this plan says of each job
+  ansible.builtin.set_stats:
+    data:
+      runbook_approved_jobs: "{{ runbook_outcome.job_plan_ids | join(' ') or 'none' }} "
+  when: ansible_check_mode and awx_workflow_job_id is defined
