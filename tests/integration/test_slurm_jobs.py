@@ -77,10 +77,9 @@ def test_an_owners_text_passes_for_no_field(slurm):
 
 def test_jobs_without_gpus_cost_no_more_commands(slurm, monkeypatch):
     slurm.start_job(HERE, "--array=1-4")
-    client, run, commands = Slurm("gpu01", 20), host.run, []
-    first = client.read().work
+    first, run, commands = work(), host.run, []
     monkeypatch.setattr(host, "run", lambda argv, timeout: commands.append(argv) or run(argv, timeout))
-    assert (client.read().work, len(first), len(commands)) == (first, 4, 3)
+    assert (work(), len(first), len(commands)) == (first, 4, 4)
 
 
 @pytest.mark.parametrize("ends", ["by itself", "cancelled after our signal"])

@@ -30,7 +30,7 @@ class Answers(Client):
 
 
 def row(state, job, nodes="a", sluid="", asked="N/A"):
-    return f"{state}|{job}|{job}|u|{nodes}|1|1|0|{sluid}|OK|cpu=1|{asked}|N/A|N/A|N/A|\n"
+    return f"{state}|{job}|{job}|u|{nodes}|1|1|0|{sluid}|OK||cpu=1|{asked}|N/A|N/A|N/A|\n"
 
 
 @pytest.mark.parametrize(

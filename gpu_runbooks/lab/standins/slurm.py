@@ -140,7 +140,7 @@ def sacctmgr(machine: Machine, arguments: list[str]) -> str:
 def squeue(machine: Machine, arguments: list[str]) -> str:
     wanted = _options(arguments).get("--jobs")
     return "".join(
-        f"RUNNING|{it.job}|{it.job}|trainer|{_nodes(machine)}|{it.can_requeue:d}|1|0||OK|node=4|"
+        f"RUNNING|{it.job}|{it.job}|trainer|{_nodes(machine)}|{it.can_requeue:d}|1|0||OK||node=4|"
         f"gres/gpu:{len(it.minors)}|N/A|N/A|N/A|\n"
         for it in machine.processes
         if it.job and wanted in (None, str(it.job))

@@ -116,7 +116,7 @@ class Slurm:
     def unreserve(self) -> bool:
         reservations = Reservations(self._client)
         if reservations.is_active(self._for_release) and (lifted := self._lifted_by_release("")):
-            self._update("State=DRAIN", f"Reason={lifted}")
+            self._drain_for_another(lifted)
         return any([reservations.delete(self._for_act), reservations.delete(self._for_release)])
 
     def checkpoint(self, job: Job, signal: str) -> bool:
@@ -152,13 +152,17 @@ class Slurm:
         """Raises Stop, unless there is no reason."""
         if not reason:
             return
-        now = self._show()
-        if not now.fenced or Marker.parse(now.reason):
-            self._update("State=DRAIN", f"Reason={reason}")
+        self._drain_for_another(reason)
         raise Stop(
             Reason.FOREIGN_FENCE,
             f'Someone else drained the node just as we changed it. Their drain stands: "{reason}". Ask them.',
         )
+
+    def _drain_for_another(self, reason: str) -> None:
+        """A drain that someone has made since is newer, and stays."""
+        now = self._show()
+        if not now.fenced or Marker.parse(now.reason):
+            self._update("State=DRAIN", f"Reason={reason}")
 
     def _show(self) -> Node:
         return Node(self._client.call("scontrol", "--all", "show", "node", self._node))

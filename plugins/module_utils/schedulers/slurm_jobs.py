@@ -11,10 +11,11 @@ from .scheduler import Fate, Job
 from .slurm_client import Client
 from .slurm_nodes import count_gpus
 
-# None of these is text that a job's owner chooses. Before 25.11 squeue complains of SLUID, and leaves it empty.
+# None of these is text that a job's owner chooses. An older squeue leaves SLUID and Exclusive empty.
 _FIELDS = (
     *("State", "JobArrayID", "JobID", "UserName", "NodeList", "Requeue", "BatchFlag", "RestartCnt"),
-    *("SLUID", "OverSubscribe", "tres-alloc", "tres-per-node", "tres-per-job", "tres-per-task", "tres-per-socket"),
+    *("SLUID", "OverSubscribe", "Exclusive"),
+    *("tres-alloc", "tres-per-node", "tres-per-job", "tres-per-task", "tres-per-socket"),
 )
 # The owner's text that `scontrol show job` prints before the allocation.
 _FREE_TEXT = ("Name", "Account", "QOS", "MCSLabel", "AllocNodes")
@@ -44,7 +45,13 @@ class _Row(NamedTuple):
     restarts: str
     sluid: str
     oversubscribe: str
+    exclusive: str
     resources: str
+
+    @property
+    def may_have_gpus(self) -> bool:
+        has_whole_nodes = self.exclusive != "NO" if self.exclusive else self.oversubscribe == "NO"
+        return has_whole_nodes or "gpu" in self.resources
 
 
 def _address(job_id: str) -> str:
@@ -127,7 +134,7 @@ class Jobs:
 
     def _allocation(self, row: _Row) -> list[tuple[list[str], str]]:
         """Its nodes, in groups that have the same GRES. What it asked for does not say, as under --exclusive."""
-        if "gpu" not in row.resources and row.oversubscribe != "NO":
+        if not row.may_have_gpus:
             return []
         if row not in self._allocations:
             shown = self._client.call("scontrol", "--details", "show", "job", row.id, harmless=_FORGOTTEN)
