@@ -285,7 +285,8 @@ class Incident:
         diagnoses = [attempt.run.diagnosis for attempt in self.attempts if attempt.run.diagnosis]
         if diagnoses:
             return next(([it.message for it in each.findings] for each in diagnoses if each.findings), ["no fault"])
-        return ["the node does not answer"] * any(attempt.reason is Reason.UNREACHABLE for attempt in self.attempts)
+        is_silent = any(attempt.reason in (Reason.UNREACHABLE, Reason.SSH_DOWN) for attempt in self.attempts)
+        return ["the node does not answer"] * is_silent
 
     @property
     def history(self) -> History | None:

@@ -20,7 +20,13 @@ from .reconciler import Settle
 _MUTED_FOR = timedelta(days=7)
 _MAY_LEAVE_IT_OUT = (State.WAITING, State.HELD, State.CANCELLED)
 # The longest sleep, in seconds. Those that wait for a person are woken by what the person does.
-_LONGEST_SLEEP: dict[str, float] = {Reason.JOBS_RUNNING.value: 300, Gate.OTHERS_UNEXAMINED: 10}
+_LONGEST_SLEEP: dict[str, float] = {
+    Reason.JOBS_RUNNING.value: 300,
+    Reason.SSH_DOWN.value: 300,
+    Gate.OTHERS_UNEXAMINED: 10,
+}
+# The shortest and the longest time, in seconds, between looks at a dead node whose request is unanswered.
+_DEAD_NODE_SLEEP = (30, 900)
 _FIXED_SLEEP: dict[str, float] = {
     Gate.PAUSED: 600,
     Gate.BREAKER_OPEN: 600,
@@ -99,9 +105,12 @@ def withdraw_request(books: Books, incident: Incident) -> None:
 
 def wake_time(books: Books, incident: Incident, reason: str) -> datetime:
     """The longer that it has waited, the longer it sleeps: a drain may last days."""
-    if reason == Reason.APPROVAL_NEEDED.value and incident.request:
-        return incident.request.expires_at
     waited = (books.now - incident.waits_since).total_seconds()
+    if reason == Reason.APPROVAL_NEEDED.value and incident.request:
+        shortest, longest = _DEAD_NODE_SLEEP
+        next_look = books.now + timedelta(seconds=min(max(waited / 5, shortest), longest))
+        rests_on_silence = incident.attempts[-1].run.node_is_down
+        return min(incident.request.expires_at, next_look) if rests_on_silence else incident.request.expires_at
     seconds = _FIXED_SLEEP.get(reason, min(max(waited / 5, 2), _LONGEST_SLEEP.get(reason, 30)))
     pauses = books.pauses.active() if reason == Gate.PAUSED else []
     return min([books.now + timedelta(seconds=seconds), *(pause.until for pause in pauses if pause.until)])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
 
@@ -31,7 +31,10 @@ _WAITS_TOLD: dict[str, Tier] = {
     Gate.EXECUTOR_UNAVAILABLE: Tier.PAGE,
     Gate.OBSERVING: Tier.PAGE,
     Reason.JOBS_RUNNING.value: Tier.NOTIFY,
+    Reason.SSH_DOWN.value: Tier.NOTIFY,
 }
+# By then the scheduler has noticed a node that has just died, so what is left is an alert that nobody can check.
+_SSH_DOWN_PAGES_AFTER = timedelta(minutes=15)
 
 
 def settled(incident: Incident, now: datetime) -> Notice | None:
@@ -41,6 +44,9 @@ def settled(incident: Incident, now: datetime) -> Notice | None:
     key, happened, needed = f"{incident.name} {incident.state} {incident.reason}", incident.found, _needed(incident)
     if incident.reason == Gate.EXECUTOR_UNAVAILABLE:
         key = f"{incident.reason} {now:%F %H}"
+    elif incident.reason == Reason.SSH_DOWN.value and now - incident.waits_since >= _SSH_DOWN_PAGES_AFTER:
+        # One jump host is behind many nodes.
+        key, tier = f"{incident.reason} {now:%F}", Tier.PAGE
     elif incident.reason == Ending.JOB_SLOWED:
         # Every node of the job ends so, and one notice will do.
         key = f"{incident.reason} {[job.id for job in incident.attempts[-1].run.jobs] or incident.node} {now:%F %H}"

@@ -4,6 +4,7 @@ import pytest
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason, Stop
 from ansible_collections.gpu.runbooks.plugins.module_utils.repair.run import FACT, Run, Step
+from gpu_runbooks.engine.approval import Answer
 from gpu_runbooks.site.executor import Played
 from tests.support.fleet import POWER_CYCLE, RESET, ends
 
@@ -77,3 +78,64 @@ def test_a_cancelled_run_that_could_not_restore_the_node_is_run_again_and_fences
     assert fleet.endings() == [("n1", "waiting", "unreachable")]
     fleet.work(after=2)
     assert (fleet.endings(), fleet.fenced, fleet.acts) == ([("n1", "cancelled", "fence_lifted")], [], {})
+
+
+def test_a_node_that_others_hear_from_is_looked_at_again_counts_for_no_breaker_and_pages_late_and_once(make_fleet):
+    fleet = make_fleet(fleet={"breaker": 2})
+    fleet.run = lambda play, _: ends(play.nodes[0], play.playbook, Reason.SSH_DOWN)
+    fleet.report("n1", "n2", "n3")
+    pages = []
+    for seconds in (0, 600, 600, 600):
+        fleet.work(after=seconds)
+        pages.append(len(fleet.notices("page")))
+    assert (pages, {it[1:] for it in fleet.endings()}) == ([0, 0, 1, 1], {("waiting", "ssh_down")})
+    del fleet.run
+    fleet.work(after=300)
+    assert ({it[1] for it in fleet.endings()}, fleet.fenced) == ({"no_action"}, [])
+
+
+@pytest.fixture
+def dead(make_fleet):
+    fleet = make_fleet()
+    down = {"node_is_down": True, "fenced": True, "liveness": ["the scheduler does not hear from the node"]}
+    fleet.nodes["n1"].is_fenced = True
+    fleet.run = lambda play, _: (
+        SILENCE if play.playbook == "investigate" else ends("n1", POWER_CYCLE, Reason.APPROVAL_NEEDED, **down)
+    )
+    fleet.report("n1")
+    fleet.work()
+    return fleet
+
+
+def test_a_request_that_rests_on_silence_stands_while_the_node_is_dead_and_goes_when_it_answers(dead):
+    dead.work(after=60)
+    (request,) = dead.incident().approvals
+    assert (len(dead.incident().repairs), len(dead.notices("page"))) == (2, 1)
+    assert "the scheduler does not hear from the node" in request.evidence
+    del dead.run
+    dead.work(after=60)
+    assert (dead.incident().state, dead.incident().approvals[0].status) == ("recovered", "withdrawn")
+    assert (dead.acts, dead.fenced) == ({}, [])
+
+
+def test_a_request_that_rests_on_silence_is_withdrawn_when_others_hear_from_the_node(dead):
+    dead.run = lambda play, _: ends("n1", play.playbook, Reason.SSH_DOWN)
+    dead.work(after=60)
+    assert (dead.endings(), dead.incident().request) == ([("n1", "waiting", "ssh_down")], None)
+
+
+def test_a_dead_nodes_unproven_power_cycle_is_tried_once_more_and_then_held(dead):
+    dead.control.answer(1, Answer.GRANTED)
+    dead.run = lambda play, _: ends("n1", POWER_CYCLE, Reason.ACT_UNPROVEN, node_is_down=True, fenced=True)
+    dead.work()
+    assert (dead.endings(), len(dead.incident().repairs)) == ([("n1", "held", "act_unproven")], 3)
+    assert dead.incident().repairs[-1].grant.when_down
+
+
+def test_a_dead_node_that_is_wanted_out_is_fenced_and_not_turned_on(make_fleet):
+    fleet = make_fleet()
+    fleet.fail("n1")
+    fleet.script("investigate", SILENCE)
+    fleet.report("n1", runbook="rma")
+    fleet.work()
+    assert (fleet.incident().runbooks, fleet.fenced, fleet.acts) == (["quarantine"], ["n1"], {})
