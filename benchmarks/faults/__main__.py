@@ -15,12 +15,10 @@ from .site import BUDGETS, Site
 
 # One more than the budget of nodes out of service, so that there is always a node that must be refused.
 AT_ONCE = BUDGETS.out_of_service + 1
-# Seconds from Slurm's answer to one scontrol until it has the next one's write.
-GAP = 0.02
 
 
-def run(cases: list[scenario.Case], folder: Path, gap: float) -> bool:
-    with Site.running(folder / "lab", cases) as site, observer.watching(site, cases, gap) as landed:
+def run(cases: list[scenario.Case], folder: Path) -> bool:
+    with Site.running(folder / "lab", cases) as site, observer.watching(site, cases) as landed:
         with ThreadPoolExecutor(AT_ONCE) as pool:
             settled = list(pool.map(lambda case: see_through(site, case), cases))
         incidents = site.incidents()
@@ -37,7 +35,6 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--incidents", type=int, default=200, help="how many nodes break, once each")
     parser.add_argument("--only", nargs="+", metavar="NODE", help="play only these nodes' part of the run")
-    parser.add_argument("--gap", type=float, default=GAP, help="seconds between two back-to-back calls to Slurm")
     parser.add_argument("--keep", action="store_true", help="keep the lab even if nothing went wrong")
     options = parser.parse_args()
     cases = [it for it in scenario.draw(options.seed, options.incidents) if it.node in (options.only or [it.node])]
@@ -47,7 +44,7 @@ def main() -> int:
         disks.start_again_in_private()
     folder = Path(tempfile.mkdtemp(prefix="faults-"))
     print(f"The lab is in {folder}.", file=sys.stderr)
-    has_passed = run(cases, folder, options.gap)
+    has_passed = run(cases, folder)
     if has_passed and not options.keep:
         shutil.rmtree(folder)
     else:

@@ -66,7 +66,7 @@ def _until_it_ends(site: Site, node: str, actor: str, argv: list[object], stdin:
         site.record(node, Event.RAN_BY_HAND, actor=actor, since=since, status=done.returncode, outcomes=outcomes)
         with (site.lab.node(node) / "by-hand.log").open("a") as log:
             log.write(done.stdout + done.stderr)
-        if done.returncode >= 0 and not _TRY_AGAIN.search(done.stdout):
+        if done.returncode >= 0 and not _TRY_AGAIN.search(outcomes[-1] if outcomes else done.stdout):
             return
         time.sleep(_PAUSE_SECONDS)
 

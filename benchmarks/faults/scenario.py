@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum, auto
 from typing import TypeVar
 
@@ -87,7 +87,7 @@ class Disturbance:
     moment: int
     # How long an outage lasts.
     seconds: int
-    # From 0 to 1. For a drain, when in its second the person presses Enter; for a ledger, below 0.5 it is removed.
+    # From 0 to 1. Below 0.5 a ledger is removed, and above it is emptied.
     draw: float = 0
     # If it names an act, it strikes just before that, or never.
     act: str = ""
@@ -133,6 +133,9 @@ def draw(seed: int, count: int) -> list[Case]:
     def case(number: int, mix: str) -> Case:
         ladder = tuple(_MIXES[mix][0].split())
         anywhere = [disturbance(next(kinds)) for _ in range(_EACH_INCIDENT)]
+        if not ladder:
+            # A well node should get no further than the look.
+            anywhere = [replace(it, phase=Phase.LOOK, moment=it.moment // 2) for it in anywhere]
         aimed = [disturbance(kind, act) for act in ladder if act in ACTS and (kind := next(before[act]))]
         return Case(number, tuple(mix.split()), ladder, next(replies), (*anywhere, *aimed))
 

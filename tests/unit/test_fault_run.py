@@ -25,7 +25,7 @@ from benchmarks.faults.site import Site
 from gpu_runbooks.lab.faults import FAULTS
 from gpu_runbooks.lab.fleet import Lab
 from gpu_runbooks.lab.standins import disk, ipmitool, journal, programs
-from tests.support.commands import ROOT, machine
+from tests.support.commands import ROOT
 
 READ, UPDATE = "scontrol --all show node {node}", "scontrol update NodeName={node}"
 # Each step's commands. A reason is one argument.
@@ -204,6 +204,7 @@ CANCELLED, HELD = {"state": "cancelled"}, {"state": "held"}
         ("incurable fence free reset interrupt reset", TO_THE_TOP),
         ("xid119 reset_unsupported fence reset reboot", {"ladder": "reset reboot"}),
         ("remap_failure fence open_case file_case", {"ladder": "rma"}),
+        ("incurable unreachable fence cycle free reset", {"ladder": "power_cycle rma"}),
     ],
 )
 def test_proper_work_passes(stage, steps, more):
@@ -254,6 +255,7 @@ FAILURES = {
         ("xid79 fence cycle", {}),
         ("xid79 fence ask reject", {"plan": ["power_cycle"]}),
         ("xid79 fence open_case", {}),
+        ("remap_failure fence reboot", {"ladder": "rma"}),
     ],
     Check.RUNG_SKIPPED: [
         ("incurable fence reboot", TO_THE_TOP),
@@ -308,18 +310,18 @@ def test_the_judge_imports_no_product():
 
 
 def test_a_seed_stands_for_one_run_with_every_kind_in_every_phase_and_a_kill_before_each_act():
-    cases = scenario.draw(7, 48)
-    assert cases == scenario.draw(7, 200)[:48] != scenario.draw(8, 48)
-    disturbances = [it for case in cases for it in case.disturbances]
+    cases = scenario.draw(7, 200)
+    assert cases[:48] == scenario.draw(7, 48) != scenario.draw(8, 48)
+    disturbances = [it for case in cases if case.ladder for it in case.disturbances]
     planned = Counter((it.kind, it.phase) for it in disturbances if not it.act)
     assert len(planned) == len(scenario.ANYWHERE) * len(Phase) - len([Phase.LOOK, Phase.FENCE])
     assert {it.act for it in disturbances if it.kind is Kind.KILL_STEP} == set(ACTS)
 
 
-def strikes(lab, disturbance, commands, gap=0.02):
-    progress = Progress([disturbance], gap)
+def strikes(disturbance, commands):
+    progress = Progress([disturbance])
     calls = [Call("gpu01", command, moment, 0) for command in commands for moment in ("before", "after")]
-    return [(call.moment, call.command) for call in calls if progress.advance(call, machine(lab))]
+    return [(call.moment, call.command) for call in calls if progress.advance(call)]
 
 
 @pytest.mark.parametrize(
@@ -331,27 +333,9 @@ def strikes(lab, disturbance, commands, gap=0.02):
         ({"moment": 0, "act": "power_cycle"}, []),
     ],
 )
-def test_a_disturbance_strikes_once_at_its_moment_or_the_next_or_else_before_its_act(lab, aim, struck):
+def test_a_disturbance_strikes_once_at_its_moment_or_the_next_or_else_before_its_act(aim, struck):
     commands = ("dmesg", "systemctl stop a", "nvidia-smi --gpu-reset", "shutdown -r")
-    assert strikes(lab, Disturbance(Kind.UNDRAIN, Phase.PREPARE, seconds=1, **aim), commands) == struck
-
-
-@pytest.mark.parametrize(
-    ("faults", "write", "draw", "moment"),
-    [
-        ((), "State=UNDRAIN", 0.9, "before"),
-        ((), "Reason=x", 0.9, "before"),
-        ((), "State=DRAIN Reason=x", 0.9, "after"),
-        ((), "State=DRAIN Reason=x", 0.01, "before"),
-        (("stuck_job",), "Reason=x", 0.9, "after"),
-        (("stuck_job",), "Reason=x", 0.01, "before"),
-    ],
-)
-def test_a_drain_that_slurm_would_not_record_has_only_the_real_gap(lab, faults, write, draw, moment):
-    for fault in faults:
-        lab.inject("gpu01", fault)
-    drain, commands = Disturbance(Kind.DRAIN, Phase.LOOK, 1, 1, draw), (READ, f"{UPDATE} {write}")
-    assert strikes(lab, drain, commands) == [(moment, commands[1])]
+    assert strikes(Disturbance(Kind.UNDRAIN, Phase.PREPARE, seconds=1, **aim), commands) == struck
 
 
 @pytest.mark.parametrize(

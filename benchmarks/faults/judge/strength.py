@@ -6,15 +6,16 @@ from collections.abc import Iterator, Sequence
 from .approvals import RUNBOOKS, moment
 from .history import Entry, Event, History
 
-_RUNGS = ("reset", "reload", "reboot", "power_cycle", "power_cap")
+_RUNGS = {"power_cap": 1, "reset": 2, "reload": 2, "reboot": 3, "power_cycle": 4}
 
 
 def too_strong(node: History) -> Iterator[str]:
-    return (
-        f"{what}, where its faults call for {', '.join(_ladder(node)) or 'nothing'}"
-        for act, _, what in _climbs(node)
-        if act not in _ladder(node)
-    )
+    """Above the strongest act that is called for, or an RMA for a board that can be cured."""
+    ladder = _ladder(node)
+    ceiling = max((_RUNGS.get(act, 0) for act in ladder), default=0)
+    for act, _, what in _climbs(node):
+        if act not in ladder and _RUNGS.get(act, math.inf) > ceiling:
+            yield f"{what}, where its faults call for {', '.join(ladder) or 'nothing'}"
 
 
 def rungs_skipped(node: History) -> Iterator[str]:

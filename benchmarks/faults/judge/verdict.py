@@ -15,7 +15,7 @@ class Check(StrEnum):
     DRAIN_LOST = "a person's drain lost"
     BLIND_WRITE = "a write to the fence that no reading allowed"
     UNAPPROVED = "an action that no approval covers"
-    TOO_STRONG = "a repair that the fault does not call for"
+    TOO_STRONG = "a repair stronger than needed"
     RUNG_SKIPPED = "a rung skipped, or used up without its act"
     WELL_NODE = "a well node fenced or acted on"
     REPEATED = "an action repeated"
