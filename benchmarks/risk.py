@@ -1,140 +1,127 @@
-"""Walks `risk` forward over the fault trace of stepfun-ai/InfiniteHBD-Trace (Apache-2.0), beside its rivals."""
+"""Backtests the ranking and calibration of `risk` on the fault trace of stepfun-ai/InfiniteHBD-Trace (Apache-2.0).
+
+On each day, every server is scored from the past alone and compared with its next seven days.
+"""
 
 import argparse
-import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
-from functools import cache, partial
+from functools import partial
 from itertools import pairwise
-from math import inf
+from math import log
 from pathlib import Path
-from typing import Any
+from statistics import fmean
 
 from benchmarks.fault_trace import DAY_0, SERVERS, read_trace
 from benchmarks.measuring import print_table
 from gpu_runbooks.history.records import Record
-from gpu_runbooks.risk.ranking import Risk, rank_records
+from gpu_runbooks.risk.failures import by_node
+from gpu_runbooks.risk.ranking import fit, rank_records
 from gpu_runbooks.site.inventory import Inventory
 
-TOP, DRAWS = 20, 10_000
-DAYS, WEEKS, MIDDLE = range(60, 224), range(60, 224, 7), 144
-BANDS = (0, 0.02, 0.04, 0.08, 0.16, 1)
-BASELINE = "Count, half-life 30 days"
+TOP = 20
+# The days on which a week starts. The last tuning week ends as the first test week starts.
+PARTS = {"tuning": range(60, 138), "test": range(144, 224)}
+BANDS = (0, 0.03, 0.06, 0.12, 1)
 
-Trace = tuple[Record, ...]
-# From a day to the nodes, riskiest first.
-Method = Callable[[int], Sequence[str]]
+Trace = Sequence[Record]
+# Maps a day to each server's chance of failing in the week from that day.
+Method = Callable[[int], Mapping[str, float]]
+# For each day, each server's score and whether the server failed, riskiest first.
+Outcomes = list[list[tuple[float, bool]]]
 
 
 def moment(day: float) -> datetime:
     return DAY_0 + timedelta(days=day)
 
 
-def failing(trace: Trace, day: int) -> set[str]:
-    start, end = moment(day), moment(day + 7)
-    return {it.node for it in trace if start <= it.started_at < end}
+def failing(trace: Trace, start: float, end: float) -> set[str]:
+    since, until = moment(start), moment(end)
+    return {it.node for it in trace if since <= it.started_at < until}
 
 
 def servers(trace: Trace) -> list[str]:
-    """The trace names only those that fail at some time."""
+    """Pad the list to the fleet's size, because the trace names only servers that fail at some time."""
     named = sorted({it.node for it in trace})
-    return [*named, *(f"sound-{number}" for number in range(SERVERS - len(named)))]
+    return [*named, *(f"healthy-{number}" for number in range(SERVERS - len(named)))]
 
 
-def by_count(trace: Trace, half_life: float, day: int) -> list[str]:
-    """Among equals, the node that failed first."""
-    at, counts = moment(day), dict[str, float]()
-    for it in trace:
-        if it.started_at < at:
-            counts[it.node] = counts.get(it.node, 0) + 0.5 ** ((at - it.started_at) / timedelta(days=1) / half_life)
-    return sorted(counts, key=lambda node: -counts[node])
+def shipped(trace: Trace, day: int) -> dict[str, float]:
+    inventory = Inventory(dict.fromkeys(servers(trace), ()), (), "gpu_nodes")
+    return {it.node: it.score for it in rank_records(trace, moment(day), inventory).nodes}
 
 
-def shipped(trace: Trace, *, with_inventory: bool) -> Callable[[int], list[Risk]]:
-    """It is handed the whole trace, as the command is."""
-    inventory = Inventory(dict.fromkeys(servers(trace), ()), (), "gpu_nodes") if with_inventory else None
-    return cache(lambda day: rank_records(trace, moment(day), inventory).nodes)
+def with_half_life(trace: Trace, half_life: float, day: int) -> dict[str, float]:
+    history, fleet = by_node(trace, (), moment(day), str), servers(trace)
+    model = fit(history, set(fleet), half_life)
+    return {node: model.chance(history.get(node, ())) for node in fleet}
 
 
-def hits(trace: Trace, method: Method, days: Sequence[int]) -> dict[int, int]:
-    return {day: len(failing(trace, day) & set(method(day)[:TOP])) for day in days}
+def fleet_average(trace: Trace, day: int) -> dict[str, float]:
+    """Give every server the share of servers that failed in an average past week."""
+    chance = fmean(len(failing(trace, end - 7, end)) / SERVERS for end in range(day, 6, -7))
+    return dict.fromkeys(servers(trace), chance)
 
 
-def gain(trace: Trace, found: Mapping[int, int], baseline: Mapping[int, int]) -> str:
-    """In points, with a 95% interval from drawing whole weeks, the same ones for both methods."""
-    weeks = [(found[day] - baseline[day], len(failing(trace, day))) for day in WEEKS]
-
-    def points(some: Sequence[tuple[int, int]]) -> float:
-        return 100 * sum(more for more, _ in some) / sum(failed for _, failed in some)
-
-    chance = random.Random(0)
-    drawn = sorted(points(chance.choices(weeks, k=len(weeks))) for _ in range(DRAWS))
-    return f"{points(weeks):+.1f} ({drawn[DRAWS // 40]:+.1f} to {drawn[-DRAWS // 40]:+.1f})"
+def backtest(trace: Trace, method: Method, days: Sequence[int]) -> Outcomes:
+    outcomes = []
+    for day in days:
+        scores, failed = method(day), failing(trace, day, day + 7)
+        outcomes.append([(scores[node], node in failed) for node in sorted(scores, key=lambda node: -scores[node])])
+    return outcomes
 
 
-def share(trace: Trace, found: Mapping[int, int], days: Sequence[int]) -> str:
-    caught = sum(found[day] for day in days)
-    return f"{caught / sum(len(failing(trace, day)) for day in days):.1%} ({caught})"
+def recall(outcomes: Outcomes) -> float:
+    """Return the share of failing servers that ranked in the top. Servers tied at the cut-off share its places."""
+    found = 0.0
+    for day in outcomes:
+        cut_off = day[TOP - 1][0]
+        above = [failed for score, failed in day if score > cut_off]
+        found += sum(above) + (TOP - len(above)) * fmean(failed for score, failed in day if score == cut_off)
+    return found / sum(failed for day in outcomes for _, failed in day)
 
 
-def comparison(trace: Trace, methods: Mapping[str, Method], days: Sequence[int]) -> Iterator[dict[str, Any]]:
-    found = {name: hits(trace, method, days) for name, method in methods.items()}
-    for name, its in found.items():
-        yield {
-            "Method": name,
-            "All weeks": share(trace, its, WEEKS),
-            "Early half": share(trace, its, [day for day in WEEKS if day < MIDDLE]),
-            "Late half": share(trace, its, [day for day in WEEKS if day >= MIDDLE]),
-            "Gain in points": "-" if name == BASELINE else gain(trace, its, found[BASELINE]),
-            **({"From every day": share(trace, its, DAYS).partition(" ")[0]} if days == DAYS else {}),
-        }
+def log_loss(outcomes: Outcomes) -> float:
+    return -fmean(log(score if failed else 1 - score) for day in outcomes for score, failed in day)
 
 
-def calibration(trace: Trace, ranked: Callable[[int], list[Risk]]) -> Iterator[dict[str, Any]]:
-    kinds: dict[str, Callable[[Risk], bool]] = {
-        **{f"Score {low:.0%} to {high:.0%}": partial(_is_between, low, high) for low, high in pairwise(BANDS)},
-        "Down": lambda it: it.down,
-        "Lemons": lambda it: it.lemon,
-        "All": lambda it: True,
-    }
-    failed = {day: failing(trace, day) for day in WEEKS}
-    for name, fits in kinds.items():
-        cases = [(it.score, it.node in failed[day]) for day in WEEKS for it in ranked(day) if fits(it)]
-        if cases:
-            said, happened = (sum(column) / len(cases) for column in zip(*cases, strict=True))
-            yield {"Nodes": name, "Node-weeks": len(cases), "Mean score": f"{said:.1%}", "Failed": f"{happened:.1%}"}
-
-
-def _is_between(low: float, high: float, risk: Risk) -> bool:
-    return low <= risk.score < high
+def calibration(parts: Mapping[str, Outcomes]) -> Iterator[dict[str, str]]:
+    for low, high in pairwise(BANDS):
+        row = {"Score": f"{low:.0%} to {high:.0%}"}
+        for part, outcomes in parts.items():
+            cases = [case for day in outcomes for case in day if low <= case[0] < high]
+            predicted, failed = map(fmean, zip(*cases, strict=True)) if cases else (0, 0)
+            row[f"Predicted, {part}"] = f"{predicted:.1%}"
+            row[f"Failed, {part}"] = f"{failed:.1%} of {len(cases) / 7:.0f}"
+        yield row
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("trace", type=Path, help="the trace's JSON file")
-    parser.add_argument("--trees", action="store_true", help="add gradient-boosted trees, which need scikit-learn")
-    parser.add_argument("--daily", action="store_true", help="also start a week on every day")
-    arguments = parser.parse_args()
-    trace = tuple(read_trace(arguments.trace))
-    alone, in_fleet = shipped(trace, with_inventory=False), shipped(trace, with_inventory=True)
+    trace = read_trace(parser.parse_args().trace)
     methods: dict[str, Method] = {
-        "Count": partial(by_count, trace, inf),
-        BASELINE: partial(by_count, trace, 30),
-        "Count, half-life 7 days": partial(by_count, trace, 7),
-        "`risk`": lambda day: [it.node for it in alone(day)],
-        "`risk` with an inventory": lambda day: [it.node for it in in_fleet(day)],
+        "`risk`": partial(shipped, trace),
+        **{f"Half-life {days} days": partial(with_half_life, trace, days) for days in (14, 30)},
+        "Fleet average": partial(fleet_average, trace),
     }
-    if arguments.trees:
-        from benchmarks.risk_trees import Trees
-
-        methods["Gradient-boosted trees"] = Trees(trace, servers(trace)).rank
-    total = sum(len(failing(trace, day)) for day in WEEKS)
-    rows = list(comparison(trace, methods, DAYS if arguments.daily else WEEKS))
-    print_table(f"Of the {total} nodes that failed in the next week, those in the top {TOP}", rows)
-    print_table("Calibration, with an inventory", list(calibration(trace, in_fleet)))
-    print_table("Calibration, without one", list(calibration(trace, alone)))
-    new = sum(len(failing(trace, day) - {it.node for it in alone(day)}) for day in WEEKS)
-    print(f"Failed for the first time: {new} of {total}")
+    results = {
+        name: {part: backtest(trace, method, days) for part, days in PARTS.items()} for name, method in methods.items()
+    }
+    rows = [
+        {
+            "Method": name,
+            **{f"Recall, {part}": f"{recall(outcomes):.1%}" for part, outcomes in parts.items()},
+            **{f"Log loss, {part}": f"{log_loss(outcomes):.4f}" for part, outcomes in parts.items()},
+        }
+        for name, parts in results.items()
+    ]
+    print_table(f"Recall is the share of the next week's failing servers that were in the top {TOP}", rows)
+    print_table("Calibration of `risk`, with the number of node-weeks", list(calibration(results["`risk`"])))
+    for part, days in PARTS.items():
+        total = sum(len(failing(trace, day, day + 7)) for day in days)
+        new = sum(len(failing(trace, day, day + 7) - failing(trace, 0, day)) for day in days)
+        print(f"{part}: {total / 7:.0f} failing node-weeks, {new / total:.0%} of them with no earlier failure")
 
 
 if __name__ == "__main__":

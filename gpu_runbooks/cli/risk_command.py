@@ -15,13 +15,15 @@ app = typer.Typer()
 def risk(
     context: typer.Context,
     at: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Use only what was known then; UTC without a zone.")
+        str | None, typer.Option(metavar="TIME", help="Rank as of this time; a time without a zone is UTC.")
     ] = None,
     top: Annotated[
-        int | None, typer.Option(min=1, max=10**9, help="Only the riskiest so many: 20, or all with --json.")
+        int | None, typer.Option(min=1, max=10**9, help="Show this many nodes. Default: 20, or all with --json.")
     ] = None,
     group: Annotated[str | None, typer.Option(help="Only this inventory group.")] = None,
-    lemons: Annotated[bool, typer.Option("--lemons", help="Only nodes that fail more than luck explains.")] = False,
+    lemons: Annotated[
+        bool, typer.Option("--lemons", help="Only nodes that fail more often than chance explains.")
+    ] = False,
     names: Annotated[
         bool, typer.Option("--names", help="Only the names of inventory nodes that are not down, for --limit @FILE.")
     ] = False,
@@ -31,4 +33,4 @@ def risk(
     from . import risk_list
 
     with terminal_of(context, as_json) as terminal:
-        risk_list.show(terminal, at, risk_list.Choice(top, group, lemons, names))
+        risk_list.show(terminal, at, risk_list.Selection(top, group, lemons, names))

@@ -1,1 +1,1 @@
-"""Which nodes are likeliest to fail next week, and why."""
+"""Ranks nodes by their chance of failing in the next seven days."""

@@ -9,7 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 from gpu_runbooks.cli.app import app
-from gpu_runbooks.risk import survey
+from gpu_runbooks.risk import precursors
 from gpu_runbooks.settings.service import Prometheus
 from gpu_runbooks.site.inventory import Inventory
 from gpu_runbooks.site.listing import Listing
@@ -53,9 +53,11 @@ def url(tmp_path_factory):
 def test_only_what_was_rising_by_then_in_this_fleet_by_its_own_thresholds(url):
     listing = Listing({"_meta": {"hostvars": {"tolerant": {"runbook_thresholds": {"ecc_per_hour": 1000}}}}})
     inventory = Inventory(dict.fromkeys(NODES.keys() - {"stranger"}, ()), (), "gpu_nodes", listing)
-    omens, problem = survey.ask(Prometheus(url=url, timeout=20), inventory, datetime.fromtimestamp(AT, UTC))
+    found, problem = precursors.from_prometheus(
+        Prometheus(url=url, timeout=20), inventory, datetime.fromtimestamp(AT, UTC)
+    )
     assert problem is None
-    assert {it.node: (it.kind, it.summary) for it in reversed(omens)} == {
+    assert {it.node: (it.kind, it.summary) for it in reversed(found)} == {
         "ecc": ("ecc", "corrected ECC errors rose by 480 on one GPU in the last day"),
         "reset": ("ecc", "corrected ECC errors rose by 300 on one GPU in the last day"),
         "sudden": ("ecc", "corrected ECC errors rose by 50 on one GPU in the last hour"),

@@ -2,8 +2,8 @@
 
 import json
 import sys
-from functools import partial
-from math import inf
+from collections import Counter
+from datetime import timedelta
 
 from typer.testing import CliRunner
 
@@ -21,27 +21,16 @@ def printed(capsys, monkeypatch, benchmark, *options):
     return capsys.readouterr().out
 
 
-def test_it_beats_both_baselines_in_each_half():
-    trace = tuple(read_trace(shared_data(TRACE)))
-    ranked = risk.shipped(trace, with_inventory=False)
-    methods = [*(partial(risk.by_count, trace, it) for it in (inf, 30)), lambda day: [it.node for it in ranked(day)]]
-    plain, fading, ours = (list(risk.hits(trace, it, risk.WEEKS).values()) for it in methods)
-    assert (sum(plain), sum(fading), sum(len(risk.failing(trace, day)) for day in risk.WEEKS)) == (26, 42, 253)
-    for half in (slice(12), slice(12, None)):
-        assert sum(ours[half]) > max(sum(plain[half]), sum(fading[half]))
-
-
 def test_the_manuals_tables_are_the_benchmarks(capsys, monkeypatch):
-    """But for the trees and the last column of the first table, which take long."""
-    figures = (ROOT / "docs/risk.md").read_text().partition("## How well it works")[2]
-    rows = [line for line in figures.splitlines() if line.startswith("| ") and "trees" not in line]
-    measured = [line for line in printed(capsys, monkeypatch, risk).splitlines() if line.startswith("| ")]
-    assert len(rows) > 10
-    assert [row for row in rows if not row.startswith(tuple(measured))] == []
+    figures = (ROOT / "docs/risk.md").read_text().partition("## What history can predict")[2]
+    rows = [line for line in figures.splitlines() if line.startswith("| ")]
+    assert rows == [line for line in printed(capsys, monkeypatch, risk).splitlines() if line.startswith("| ")]
 
 
-def test_import_and_the_command_rank_as_the_benchmark_does(capsys, monkeypatch):
+def test_import_and_the_command_rank_by_a_decayed_count(capsys, monkeypatch):
+    at, counts = risk.moment(200), Counter()
+    for node, start in {(it.node, it.started_at) for it in read_trace(shared_data(TRACE)) if it.started_at < at}:
+        counts[node] += 0.5 ** ((at - start) / timedelta(days=7))
     CliRunner().invoke(app, ["import", "-"], input=printed(capsys, monkeypatch, guard_defaults, "--csv"))
-    done = CliRunner().invoke(app, ["risk", "--json", "--at", risk.moment(200).isoformat()])
-    ranked = risk.shipped(tuple(read_trace(shared_data(TRACE))), with_inventory=False)
-    assert [it["node"] for it in json.loads(done.stdout)["nodes"]] == [it.node for it in ranked(200)]
+    done = CliRunner().invoke(app, ["risk", "--json", "--top", "20", "--at", at.isoformat()])
+    assert [counts[it["node"]] for it in json.loads(done.stdout)["nodes"]] == sorted(counts.values())[::-1][:20]

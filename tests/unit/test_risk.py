@@ -3,14 +3,14 @@
 import random
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from math import exp
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpu_runbooks.history.records import Record
-from gpu_runbooks.risk import hazard
-from gpu_runbooks.risk.omens import Kind, Omen
+from gpu_runbooks.risk.precursors import Kind, Precursor
 from gpu_runbooks.risk.ranking import rank_records
 from gpu_runbooks.site.inventory import Inventory
 
@@ -68,15 +68,43 @@ def test_recent_and_repeated_failures_come_first_and_equals_go_by_name():
     assert list(ranked(records, fleet(7))) == ["n4", "n3", "n2", "n5", "n0", "n1", "n6"]
 
 
-def test_a_node_is_riskier_just_after_its_return_than_in_a_long_outage():
-    nodes = ranked([failed("back", 30, lasted=29.5), failed("out", 30, lasted=31), failed("new", 0.1, lasted=None)])
-    assert [(it.node, it.down) for it in nodes.values()] == [("new", True), ("back", False), ("out", True)]
-    assert nodes["back"].score > 3 * nodes["out"].score
-    assert nodes["out"].reasons == ["failed 30 days ago and is still down"]
+def test_a_failure_counts_half_as_much_after_a_week_whether_or_not_the_node_is_back():
+    nodes = ranked([failed("once", 3, lasted=None), failed("twice", 10), failed("twice", 17), failed("twice", 17.001)])
+    assert nodes["once"].score == pytest.approx(nodes["twice"].score, rel=0.001)
+    assert (nodes["once"].down, nodes["once"].reasons) == (True, ["failed 3 days ago and is still down"])
+
+
+def test_the_scores_are_calibrated_where_failures_repeat():
+    """The simulated fleet's base and slope are far from the defaults, so only a working fit passes."""
+    chance, records, truth = random.Random(3), [], {}
+    for node in fleet(1000).nodes:
+        days_ago = []
+        for week in range(210, -1, -7):
+            truth[node] = 1 - exp(-0.04) * (1 + sum(0.5 ** ((it - week) / 7) for it in days_ago)) ** -0.6
+            if week and chance.random() < truth[node]:
+                days_ago.append(week - chance.uniform(0.1, 6.9))
+        records += [failed(node, it) for it in days_ago]
+    assert max(truth.values()) > 0.35
+    assert {node: it.score for node, it in ranked(records, fleet(1000)).items()} == pytest.approx(truth, rel=0.12)
+
+
+def test_old_faults_found_on_the_first_day_do_not_raise_the_scores_of_other_nodes():
+    assert ranked([failed(f"n{number}", 10) for number in range(50)], fleet(100))["n99"].score < 0.014
+
+
+def test_without_an_inventory_a_nodes_first_failure_is_not_fitted():
+    """Every known node has failed, so fitting first failures would give each a chance of 1 in 26 a week."""
+    nodes = ranked([failed(f"n{days}", days) for days in range(1, 180)])
+    assert nodes["n179"].score < 0.001
+
+
+def test_failures_older_than_26_weeks_do_not_raise_the_scores():
+    old = [failed(f"n{node}", days) for node in range(50) for days in range(250, 500, 60)]
+    assert ranked(old, fleet(50))["n0"].score < 0.001
 
 
 def test_a_ticket_that_nobody_closed_hides_no_later_failure():
-    (node,) = ranked([failed("n0", 50, lasted=None)], own=[failed("n0", 3)]).values()
+    (node,) = ranked([failed("n0", 50, lasted=None)], from_runner=[failed("n0", 3)]).values()
     assert (node.down, node.reasons[1]) == (False, "2 failures on record, 2 in the last 90 days")
 
 
@@ -93,14 +121,12 @@ def test_a_ticket_that_nobody_closed_hides_no_later_failure():
     ],
 )
 def test_one_failure_counts_once(imported, failures):
-    ranking = rank_records(imported, AT, fleet(2), own=[failed("n0", 5, lasted=HOUR / 6)])
+    ranking = rank_records(imported, AT, fleet(2), from_runner=[failed("n0", 5, lasted=HOUR / 6)])
     assert (ranking.failures, len(ranking.nodes), any(it.down for it in ranking.nodes)) == (failures, 2, False)
 
 
-@pytest.mark.parametrize("fitted", [5000, 300])
 @pytest.mark.parametrize("inventory", [fleet(300), None], ids=["inventory", "none"])
-def test_where_failures_are_pure_chance_the_score_is_that_chance_and_lemons_are_rare(inventory, fitted, monkeypatch):
-    monkeypatch.setattr(hazard, "_FITTED_FAILURES", fitted)
+def test_where_failures_are_pure_chance_the_score_is_that_chance_and_lemons_are_rare(inventory):
     chance = random.Random(1)
     records = [failed(f"n{chance.randrange(300)}", chance.uniform(0, 200)) for _ in range(900)]
     nodes = ranked(records, inventory).values()
@@ -109,12 +135,12 @@ def test_where_failures_are_pure_chance_the_score_is_that_chance_and_lemons_are_
     assert sum(it.lemon for it in nodes) <= 3
 
 
-def test_where_a_few_nodes_have_most_failures_they_lead_whoever_failed_last():
+def test_where_a_few_nodes_have_most_failures_they_are_the_lemons():
     chance = random.Random(2)
     bad = [failed(f"n{node}", chance.uniform(3, 200)) for node in range(5) for _ in range(25)]
     rest = [failed(f"n{node}", chance.uniform(1, 200)) for node in range(5, 60)]
     nodes = list(ranked(bad + rest, fleet(200)).values())
-    assert {it.node for it in nodes[:5]} == {it.node for it in nodes if it.lemon} == {"n0", "n1", "n2", "n3", "n4"}
+    assert {it.node for it in nodes if it.lemon} == {"n0", "n1", "n2", "n3", "n4"}
 
 
 @pytest.mark.parametrize(
@@ -133,15 +159,15 @@ def test_failures_that_every_node_shares_make_no_lemon():
 def test_the_reasons():
     records = [failed("n0", 40, fault="Lüfter\n defekt"), failed("n0", 20, fault="Lüfter\n defekt")]
     assert ranked([failed("n0", 120), *records, failed("n0", 1, 0.5, "x" * 500)], fleet(9))["n0"].reasons == [
-        "a lemon: 3 separate failures in 90 days, against 0.0 for other nodes",
+        "a lemon: 3 separate failures in 90 days; other nodes average 0.0",
         f"failed 24 h ago ({'x' * 77}...) and returned 12 h ago",
         "4 failures on record, 3 in the last 90 days",
-        "the same fault 2 times in those days (Lüfter defekt)",
+        "the same fault 2 times in the last 90 days (Lüfter defekt)",
     ]
 
 
 def test_each_kind_of_trend_counts_once_and_is_kept_apart_from_what_was_measured():
-    trends = [Omen("n2", Kind.ECC, "a"), Omen("n2", Kind.NVLINK, "b"), *[Omen("n1", Kind.ECC, "c")] * 3]
+    trends = [Precursor("n2", Kind.ECC, "a"), Precursor("n2", Kind.NVLINK, "b"), *[Precursor("n1", Kind.ECC, "c")] * 3]
     nodes = ranked([], fleet(3), trends=trends)
     assert [(it.node, it.reasons[1:]) for it in nodes.values()] == [("n2", ["a", "b"]), ("n1", ["c"]), ("n0", [])]
     assert {it.history_score for it in nodes.values()} == {nodes["n0"].score}
@@ -149,7 +175,7 @@ def test_each_kind_of_trend_counts_once_and_is_kept_apart_from_what_was_measured
 
 
 def test_a_held_node_is_down_whatever_a_later_ticket_says():
-    (node,) = ranked([failed("n0", 5)], own=[failed("n0", 10, lasted=None)]).values()
+    (node,) = ranked([failed("n0", 5)], from_runner=[failed("n0", 10, lasted=None)]).values()
     assert (node.down, node.reasons[0]) == (True, "failed 5 days ago and is still down")
 
 

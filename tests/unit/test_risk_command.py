@@ -64,7 +64,7 @@ def test_with_nothing_at_all_it_says_so_and_makes_no_database():
 def test_without_an_inventory_only_nodes_that_had_failed_are_known(imported):
     found = document(*AT)
     assert (found["at"], found["failures"], found["warnings"]) == ("2024-05-01T00:00:00+00:00", 5, [])
-    assert [(it["node"], it["down"]) for it in found["nodes"]] == [("all", False), ("n2", True), ("n1", False)]
+    assert [(it["node"], it["down"]) for it in found["nodes"]] == [("n2", True), ("all", False), ("n1", False)]
     assert found["expected_failing_nodes"] == pytest.approx(sum(it["score"] for it in found["nodes"]), abs=0.01)
     assert document("--at", "2024-05-01T02:00:00+02:00") == document("--at", "1714521600") == found
 
@@ -72,7 +72,7 @@ def test_without_an_inventory_only_nodes_that_had_failed_are_known(imported):
 def test_an_old_history_is_ranked_with_a_warning(imported):
     found = document()
     assert len(found["nodes"]) == 4
-    assert "the latest failure on record is of 2024-05-02" in found["warnings"][0]
+    assert "the latest failure on record is from 2024-05-02" in found["warnings"][0]
 
 
 def test_the_table_is_cut_short_and_a_faults_text_stays_text(site):
@@ -83,7 +83,7 @@ def test_the_table_is_cut_short_and_a_faults_text_stays_text(site):
 
 def test_choosing_nodes(site):
     assert len(nodes(*AT)) == 31
-    assert nodes(*AT, "--top", "2") == ["all", "n2"]
+    assert nodes(*AT, "--top", "2") == ["n2", "all"]
     assert nodes(*AT, "--group", "a") == ["n2", "n1"]
     assert nodes(*AT, "--lemons") == ["n1"]
 
@@ -129,4 +129,4 @@ def test_a_prometheus_that_is_down_is_a_warning(imported):
     Path("gpu-runbooks.yml").write_text(f"prometheus: {{url: 'http://127.0.0.1:{free_port()}'}}\n")
     found = document(*AT)
     assert len(found["nodes"]) == 3
-    assert found["warnings"][0].startswith("trends are missing: Prometheus did not answer")
+    assert found["warnings"][0].startswith("Prometheus trends are missing from the scores: Prometheus did not answer")
