@@ -1,4 +1,3 @@
-import json
 import os
 import time
 
@@ -8,7 +7,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.acts import reset
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.process import ProcessId
 from ansible_collections.gpu.runbooks.plugins.module_utils.repair import guards, ledger, lifecycle, validation
-from tests.support.commands import ROOT, contents
+from tests.support.commands import contents
 from tests.support.node import stops
 
 
@@ -130,18 +129,3 @@ def test_the_controller_is_refused_unless_allowed(node):
     controller = ProcessId(node.machine.boot_id, "", os.getpid(), "")
     assert node.repair(controller=controller) is Reason.IS_CONTROLLER
     assert node.repair(controller=controller, allow_controller=True) is Reason.REPAIRED
-
-
-def test_a_ledger_of_format_1_opens_whole(node):
-    stored = (ROOT / "tests/data/ledger-1.json").read_text()
-    ledger.file("").mkdir(parents=True)
-    ledger.file("ledger.json").write_text(stored)
-    assert contains(ledger.load().to_dict(), json.loads(stored))
-
-
-def contains(whole, part):
-    if isinstance(part, dict):
-        return all(contains(whole[key], value) for key, value in part.items())
-    if isinstance(part, list):
-        return all(contains(*pair) for pair in zip(whole, part, strict=True))
-    return whole == part

@@ -5,7 +5,8 @@ from sqlalchemy import text
 
 from gpu_runbooks.settings import load
 from gpu_runbooks.store.database import Store, StoreDown
-from tests.unit.test_state import CONFIG, as_the_release_left_it, command, databases, paused
+from tests.support.released import restore_sqlite
+from tests.unit.test_state import CONFIG, command, databases, paused
 
 
 def test_a_login_without_the_services_variable_is_refused(postgresql, monkeypatch, tmp_path):
@@ -34,7 +35,7 @@ def test_a_database_that_was_emptied_is_lost(postgresql):
 
 
 def test_a_move_from_sqlite_keeps_the_pauses_and_the_open_breakers(postgresql, tmp_path):
-    as_the_release_left_it(tmp_path / "state")
+    restore_sqlite(tmp_path / "state")
     CONFIG.write_text(f"state_dir: state\ndatabase_url: {postgresql.new_database()}")
     store = Store.for_repairs(load(None))
     with store.reading() as books:

@@ -1,6 +1,5 @@
 """The console around a scripted fleet, and a visitor without a browser."""
 
-import json
 import shutil
 from contextlib import contextmanager
 from html.parser import HTMLParser
@@ -21,8 +20,8 @@ from gpu_runbooks.console import site
 from gpu_runbooks.history.records import Record
 from gpu_runbooks.service.callers import Callers
 from gpu_runbooks.service.context import Context
-from tests.support.commands import ROOT
 from tests.support.fleet import REBOOT, ends
+from tests.support.released import CASE, read
 from tests.support.servers import asgi_server
 from tests.support.service import APPROVERS_TOKEN, TOKEN
 
@@ -113,7 +112,7 @@ def fill_with(fleet, words):
     with fleet.store.writing() as books:
         books.imported.store([Record(node, fleet.now, fleet.now, words, words) for node in ("n1", words)], {})
     fleet.work(after=60)
-    case = Case.from_dict(json.loads((ROOT / "tests/data/case-1.json").read_text()))
+    case = Case.from_dict(read(CASE) | {"stage": "filed"})
     case.node, case.criteria, case.reference = "n1", [Criterion(words, True, words)], "javascript:alert(1)"
     case.summary = case.error = case.vendor_number = case.board.serial = words
     cabinet = Cabinet(fleet.settings.rma_dir)

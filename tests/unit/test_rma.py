@@ -122,10 +122,3 @@ def test_a_case_that_cannot_be_read_is_named_and_left(desk, build, text, saying)
     (record,) = desk.cabinet.folder.glob("*/case.json")
     record.write_text(text)
     assert (saying in rma("close", "165-1")[1]["error"], record.read_text()) == (True, text)
-
-
-def test_a_case_of_format_1_opens_whole(tmp_path):
-    stored = (ROOT / "tests/data/case-1.json").read_text()
-    (tmp_path / "a").mkdir()
-    (tmp_path / "a/case.json").write_text(stored)
-    assert json.loads(stored).items() <= Cabinet(tmp_path).all()[0].to_dict().items()

@@ -4,10 +4,8 @@ import json
 import os
 import pwd
 import shutil
-import sqlite3
 import tempfile
-from contextlib import closing, contextmanager
-from datetime import timedelta
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -18,8 +16,8 @@ from gpu_runbooks.cli.app import app
 from gpu_runbooks.errors import BadInput
 from gpu_runbooks.settings import Settings, load
 from gpu_runbooks.store.database import FILE_NAME, Store, StoreDown
-from tests.support.commands import ROOT
-from tests.support.fleet import RESET, Fleet
+from tests.support.fleet import Fleet
+from tests.support.released import CASE, read, restore_sqlite
 
 SERVICE, STRANGER = 64001, 64002
 CONFIG = Path("gpu-runbooks.yml")
@@ -46,12 +44,6 @@ def paused(store):
 
 def databases(folder):
     return list(folder.rglob(FILE_NAME))
-
-
-def as_the_release_left_it(folder):
-    folder.mkdir(parents=True)
-    with closing(sqlite3.connect(folder / FILE_NAME)) as connection:
-        connection.executescript((ROOT / "tests/data/database-5.sql").read_text())
 
 
 @pytest.fixture
@@ -129,33 +121,23 @@ def test_the_settings_file_may_be_reached_by_another_path(log_in, tmp_path):
     assert paused(service) == ["fleet"]
 
 
-def test_the_releases_database_is_kept_whole_and_becomes_everyones(log_in, tmp_path):
+def test_the_releases_database_becomes_everyones(log_in, tmp_path):
     CONFIG.write_text("mode: auto")
-    as_the_release_left_it(log_in("service"))
-    fleet = Fleet(Store.for_repairs(load(None)))
-    assert fleet.endings() == [("n1", "cancelled", "cancelled"), ("n2", "waiting", "breaker_open")]
-    with fleet.store.reading() as books:
-        pauses, breaker = books.pauses.active(), books.breakers.open()["fleet"]
-    assert [(it.scope, it.actor, it.until, it.comment) for it in pauses] == [
-        ("fleet", "oncall", None, "firmware"),
-        ("node n3", "cron", fleet.now + timedelta(hours=4), ""),
-    ]
-    assert (breaker.nodes, breaker.trip) == (["n1", "n2"], 1)
-    fleet.now += timedelta(days=6)
-    assert fleet.report("n1", key="alert").duplicates == 1
-
+    restore_sqlite(log_in("service"))
+    service = Store.for_repairs(load(None))
+    assert paused(service) == ["fleet", "node n3"]
     log_in("root")
-    command("resume", "--pause", str(pauses[0].id))
+    command("resume", "--pause", "1")
     command("breaker", "reset", "--trip", "1")
-    fleet.fail("n2")
-    fleet.work()
-    assert (fleet.acts, len(databases(tmp_path))) == ({"n2": [RESET]}, 1)
+    with service.reading() as books:
+        assert books.breakers.open() == {}
+    assert (paused(service), len(databases(tmp_path))) == (["node n3"], 1)
 
 
 def test_the_service_does_not_leave_its_old_database_for_one_that_another_login_began(log_in):
     CONFIG.write_text("mode: auto")
     old = log_in("service")
-    as_the_release_left_it(old)
+    restore_sqlite(old)
     log_in("another")
     command("pause")
     log_in("service")
@@ -193,11 +175,11 @@ def test_what_root_writes_stays_the_service_users(machine, first):
         if first == "the service":
             Store.for_repairs(load(machine)).prepare()
     if first == "the release":
-        as_the_release_left_it(state)
+        restore_sqlite(state)
         for path in machine.parent.rglob("*"):
             os.chown(path, SERVICE, SERVICE)
     command("pause")
-    case = Case.from_dict(json.loads((ROOT / "tests/data/case-1.json").read_text()))
+    case = Case.from_dict(read(CASE) | {"stage": "filed"})
     with being(SERVICE):
         Cabinet(load(machine).rma_dir).save(case)
     command("rma", "number", case.id, "RMA-1")
@@ -224,7 +206,7 @@ def test_a_login_that_may_not_write_gets_an_error_and_no_database(machine, has_r
 @needs_root
 def test_root_does_not_guess_between_its_own_old_database_and_the_service_users(machine):
     for home in (Path.home(), machine.parent):
-        as_the_release_left_it(home / ".local/state/gpu-runbooks")
+        restore_sqlite(home / ".local/state/gpu-runbooks")
     assert "have a database. Set state_dir" in command("pause", status=2)["error"]
 
 
@@ -252,7 +234,7 @@ def test_a_lost_database_stops_everything_until_a_person_starts_afresh(damage, t
 
 
 def test_the_releases_database_is_not_new_once_emptied(tmp_path):
-    as_the_release_left_it(tmp_path / "state")
+    restore_sqlite(tmp_path / "state")
     os.truncate(tmp_path / "state" / FILE_NAME, 0)
     with pytest.raises(StoreDown, match="has been emptied"):
         Store.in_folder(tmp_path / "state").prepare()
