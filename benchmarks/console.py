@@ -21,8 +21,8 @@ PAGES = ("", "nodes", "incidents", "incidents?state=cancelled", "incidents/1", "
 
 def multiply(store: Store) -> None:
     """Copies the first incident, with all of its rows, over the past year and the fleet."""
-    with store.writing() as books:
-        connection = books.incidents.connection
+    with store.writing() as tx:
+        connection = tx.incidents.connection
         start = connection.scalar(select(func.max(tables.incidents.c.id))) + 1
         numbers = range(start, INCIDENTS + 1)
         for table, key in (("incidents", "id"), ("attempts", "incident_id"), ("audit", "incident")):

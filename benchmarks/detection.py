@@ -10,7 +10,7 @@ from datetime import datetime
 from pathlib import Path
 from statistics import median
 
-from gpu_runbooks.lab import exporter
+from gpu_runbooks.lab import metrics
 from gpu_runbooks.lab.fleet import Lab
 from tests.support.prometheus import RULES, alertmanager, lab_job, prometheus
 from tests.support.servers import free_port
@@ -47,7 +47,7 @@ def measure(folder: Path) -> bool:
         lab.inject(name, "busy")
     with (
         redirect_stdout(io.StringIO()),  # The service's log.
-        exporter.serving(lab, collect_interval=PACE),
+        metrics.serving(lab, collect_interval=PACE),
         serving(lab) as service,
         alertmanager(folder, port, service.url),
         prometheus(folder, [lab_job(lab)], rules=[RULES], alertmanager_port=port, interval=f"{PACE}s") as server,

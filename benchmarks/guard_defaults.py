@@ -12,9 +12,9 @@ from typing import Any
 
 from benchmarks.fault_trace import DAY_0, SERVERS, read_trace
 from benchmarks.measuring import print_table
-from gpu_runbooks.history.records import Record
-from gpu_runbooks.history.replay import Fleet, Replayed, Timing, replay
-from gpu_runbooks.settings.guards import FleetLimits, RackLimits, nodes_in
+from gpu_runbooks.analytics.replay import Fleet, Replayed, Timing, replay
+from gpu_runbooks.model.incident import PastIncident
+from gpu_runbooks.settings.sections import FleetLimits, RackLimits, nodes_in
 
 # The defaults were chosen on the days before this one.
 MIDDLE = DAY_0 + timedelta(days=115)
@@ -33,7 +33,7 @@ SWEEP = {
 PACES = (4, 30, 120, 480)
 
 
-def mass_events(records: Sequence[Record]) -> list[datetime]:
+def mass_events(records: Sequence[PastIncident]) -> list[datetime]:
     """When each began. They are found without the replay, so that they can judge it."""
     starts: list[datetime] = []
     for first in records:
@@ -43,7 +43,7 @@ def mass_events(records: Sequence[Record]) -> list[datetime]:
     return starts
 
 
-def run(records: Sequence[Record], limits: FleetLimits, nodes: int = SERVERS, **timing: int) -> Replayed:
+def run(records: Sequence[PastIncident], limits: FleetLimits, nodes: int = SERVERS, **timing: int) -> Replayed:
     return replay(records, Fleet(nodes, limits, {}, RackLimits()), Timing(**timing))
 
 
@@ -68,7 +68,7 @@ def judge(replayed: Replayed, events: Sequence[datetime], is_second_half: bool) 
     }
 
 
-def sweep(records: Sequence[Record], halves: Sequence[bool]) -> Iterator[dict[str, Any]]:
+def sweep(records: Sequence[PastIncident], halves: Sequence[bool]) -> Iterator[dict[str, Any]]:
     events = mass_events(records)
     trials = [{}, *({name: value} for name, values in SWEEP.items() for value in values)]
     for trial in trials:
@@ -80,7 +80,7 @@ def sweep(records: Sequence[Record], halves: Sequence[bool]) -> Iterator[dict[st
         yield row
 
 
-def small_fleets(records: Sequence[Record], nodes: int, limits: FleetLimits) -> dict[str, Any]:
+def small_fleets(records: Sequence[PastIncident], nodes: int, limits: FleetLimits) -> dict[str, Any]:
     """Seeded draws from all the servers, those that never failed among them."""
     failed = sorted({it.node for it in records})
     servers, chance = [*failed, *map(str, range(SERVERS - len(failed)))], random.Random(nodes)
@@ -103,7 +103,7 @@ def slow_spread(nodes: int, fault: str | None) -> dict[str, Any]:
     row: dict[str, Any] = {"Nodes": nodes, "Fault": "the same" if fault else "any"}
     for minutes in PACES:
         starts = (DAY_0 + number * timedelta(minutes=minutes) for number in range(min(nodes, 2000)))
-        records = [Record(str(node), at, at + timedelta(minutes=20), fault) for node, at in enumerate(starts)]
+        records = [PastIncident(str(node), at, at + timedelta(minutes=20), fault) for node, at in enumerate(starts)]
         trips = run(records, FleetLimits(), nodes).trips
         row[f"Every {minutes} min"] = trips[0].went_ahead if trips else "all"
     return row
@@ -120,7 +120,7 @@ def overall(name: str, replayed: Replayed) -> dict[str, Any]:
     }
 
 
-def variations(records: Sequence[Record]) -> Iterator[dict[str, Any]]:
+def variations(records: Sequence[PastIncident]) -> Iterator[dict[str, Any]]:
     defaults, unlimited = FleetLimits(), dict.fromkeys(("in_repair", "out_of_service", "breaker"), "100%")
     yield overall("The defaults", run(records, defaults))
     yield overall("No limits", run(records, FleetLimits(**unlimited, investigations=SERVERS)))

@@ -10,9 +10,9 @@ from typing import Any
 
 from sqlalchemy import Table, insert
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.finding import Diagnosis, Finding, Verdict
-from ansible_collections.gpu.runbooks.plugins.module_utils.repair.run import Run, Step
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.scheduler import Job
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Diagnosis, Finding, Verdict
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import Job
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Run, Step
 from benchmarks.measuring import timed_command
 from gpu_runbooks.store import tables
 from gpu_runbooks.store.database import Store
@@ -68,9 +68,9 @@ def handled() -> Rows:
 def fill(folder: Path, rows: Rows) -> None:
     store = Store.in_folder(folder / "state")
     while batch := list(islice(rows, 12_000)):
-        with store.writing() as books:
+        with store.writing() as tx:
             for table in dict.fromkeys(table for table, _ in batch):
-                books.past.connection.execute(insert(table), [row for its, row in batch if its is table])
+                tx.past.connection.execute(insert(table), [row for its, row in batch if its is table])
     (folder / "config.yml").write_text(f"state_dir: state\nreport: {{nodes: {NODES}, price: 2}}\n")
 
 

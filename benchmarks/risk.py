@@ -14,17 +14,17 @@ from statistics import fmean
 
 from benchmarks.fault_trace import DAY_0, SERVERS, read_trace
 from benchmarks.measuring import print_table
-from gpu_runbooks.history.records import Record
-from gpu_runbooks.risk.failures import by_node
-from gpu_runbooks.risk.ranking import fit, rank_records
-from gpu_runbooks.site.inventory import Inventory
+from gpu_runbooks.analytics.risk.failures import by_node
+from gpu_runbooks.analytics.risk.ranking import fit, rank_records
+from gpu_runbooks.inventory.hosts import Inventory
+from gpu_runbooks.model.incident import PastIncident
 
 TOP = 20
 # The days on which a week starts. The last tuning week ends as the first test week starts.
 PARTS = {"tuning": range(60, 138), "test": range(144, 224)}
 BANDS = (0, 0.03, 0.06, 0.12, 1)
 
-Trace = Sequence[Record]
+Trace = Sequence[PastIncident]
 # Maps a day to each server's chance of failing in the week from that day.
 Method = Callable[[int], Mapping[str, float]]
 # For each day, each server's score and whether the server failed, riskiest first.

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from sqlalchemy import insert
 
-from gpu_runbooks.history.records import Record
-from gpu_runbooks.risk.ranking import rank
+from gpu_runbooks.analytics.risk.ranking import rank
+from gpu_runbooks.inventory.hosts import Inventory
+from gpu_runbooks.model.incident import PastIncident
 from gpu_runbooks.settings import Settings
-from gpu_runbooks.site.inventory import Inventory
 from gpu_runbooks.store import tables
 from gpu_runbooks.store.database import Store
 
@@ -33,20 +33,20 @@ ENDED = {"state": "recovered", "version": 1, "reason": "repaired", "message": ""
 def fill(store: Store) -> None:
     chance = random.Random(0)
     starts = sorted(NOW - timedelta(days=chance.uniform(0, 365)) for _ in range(INCIDENTS))
-    records = [Record(f"gpu{chance.randrange(NODES)}", it, it + timedelta(hours=1), "Xid 79") for it in starts]
+    records = [PastIncident(f"gpu{chance.randrange(NODES)}", it, it + timedelta(hours=1), "Xid 79") for it in starts]
     own = dict(enumerate(records[INCIDENTS // 2 :], 1))
-    with store.writing() as books:
-        books.imported.store(records[: INCIDENTS // 2], {})
+    with store.writing() as tx:
+        tx.imported.store(records[: INCIDENTS // 2], {})
         rows = [
             {"id": key, "node": it.node, "opened_at": it.started_at, "ended_at": it.resolved_at, **ENDED}
             for key, it in own.items()
         ]
-        books.imported.connection.execute(insert(tables.incidents), rows)
+        tx.imported.connection.execute(insert(tables.incidents), rows)
         rows = [
             {"incident_id": key, "started_at": it.started_at, "ended_at": it.started_at, **LOOK}
             for key, it in own.items()
         ]
-        books.imported.connection.execute(insert(tables.attempts), rows)
+        tx.imported.connection.execute(insert(tables.attempts), rows)
 
 
 def main() -> None:
@@ -55,8 +55,8 @@ def main() -> None:
         store = Store.in_folder(Path(folder))
         fill(store)
         began = time.process_time()
-        with store.reading() as books:
-            ranking = rank(books, Settings(), inventory, NOW)
+        with store.reading() as tx:
+            ranking = rank(tx, Settings(), inventory, NOW)
         print(f"{len(ranking.nodes)} nodes, {ranking.failures} failures: {time.process_time() - began:.1f} s of CPU")
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.process import ProcessId
+from ansible_collections.gpu.runbooks.plugins.module_utils.base.probe import ProcessId
 from gpu_runbooks.lab.standins import disk, logins, slurm
 
 from . import disks, person

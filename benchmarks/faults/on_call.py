@@ -5,8 +5,8 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
-from gpu_runbooks.engine.incident import State
 from gpu_runbooks.lab.standins import disk
+from gpu_runbooks.model.incident import State
 from tests.support.commands import break_node
 
 from . import person

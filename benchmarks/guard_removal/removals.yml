@@ -1,58 +1,58 @@
 ---
 # By the guards of docs/safety.md. removal.py says what the keys mean.
 1 The node is the evidence:
-  - file: plugins/module_utils/repair/lifecycle.py
+  - file: plugins/module_utils/lifecycle/precheck.py
     function: _decide
     cut: _refuse_needless_power_cycle(
     test: tests/node/test_restart.py::test_a_silent_node_that_answers_again_is_power_cycled_only_if_its_fault_needs_that
-  - file: plugins/module_utils/repair/lifecycle.py
+  - file: plugins/module_utils/lifecycle/precheck.py
     function: _decide
     cut: causes or run.force
     becomes: 'True'
     test: tests/node/test_guards.py::test_without_a_fault_nothing_changes_and_it_says_how_to_force
-  - file: plugins/module_utils/diagnosis/memory.py
+  - file: plugins/module_utils/model/node_history.py
     function: watermark
     cut: mark and mark.boot_id == boot_id
     becomes: 'False'
     test: tests/node/test_validation.py::test_each_kind_of_harm_keeps_the_node_out
-  - file: plugins/module_utils/diagnosis/memory.py
+  - file: plugins/module_utils/model/node_history.py
     function: watermark
     cut: ' and mark.boot_id == boot_id'
     becomes: ''
     test: tests/node/test_ledger.py::test_a_watermark_of_another_boot_hides_no_xid
-  - file: plugins/module_utils/repair/lifecycle.py
+  - file: plugins/module_utils/lifecycle/precheck.py
     function: _take
     cut: seen.enter(
     test: tests/node/test_ladder.py::test_a_reload_that_cannot_read_the_gpus_restores_the_limit_as_we_last_set_it
-  - file: plugins/module_utils/acts/reload.py
+  - file: plugins/module_utils/actions/reload.py
     function: prepare
     cut: if not seen.diagnosis.faults
     test: tests/node/test_last_moment.py::test_a_driver_whose_fault_no_longer_counts_is_not_reloaded
-  - file: plugins/module_utils/repair/liveness.py
+  - file: plugins/module_utils/lifecycle/liveness.py
     function: judge
     cut: 'if not (run.force'
     test: tests/unit/test_liveness.py::test_not_dead_unless_a_person_forces_it
-  - file: plugins/module_utils/schedulers/fence_module.py
+  - file: plugins/module_utils/actions/fence_step.py
     function: _announce_restart
     cut: 'if fence.run.node_is_down'
     test: tests/unit/test_fence.py::test_a_dead_node_that_the_scheduler_hears_from_again_keeps_its_power
 2 Could not check:
-  - file: plugins/module_utils/repair/lifecycle.py
+  - file: plugins/module_utils/lifecycle/precheck.py
     function: _calls_for
     cut: finding.verdict is Verdict.FAULTY
     becomes: finding.verdict in (Verdict.FAULTY, Verdict.UNKNOWN)
     test: tests/node/test_guards.py::test_a_source_that_cannot_be_read_justifies_nothing
-  - file: plugins/module_utils/repair/examination.py
+  - file: plugins/module_utils/lifecycle/validation.py
     function: objects
     cut: ', Verdict.UNKNOWN'
     becomes: ','
     test: tests/node/test_validation.py::test_each_kind_of_harm_keeps_the_node_out
-  - file: plugins/module_utils/repair/lifecycle.py
+  - file: plugins/module_utils/lifecycle/precheck.py
     function: _open_repair
     cut: None if run.only_releases and not (run.acts or handed_over) else mark
     becomes: mark
     test: tests/node/test_restart.py::test_an_unknown_xid_keeps_a_node_that_was_fenced_while_down_out_until_it_has_a_rule
-  - file: plugins/module_utils/acts/freeing.py
+  - file: plugins/module_utils/lifecycle/quiesce.py
     function: require_released
     cut: if report.error
     test: tests/node/test_last_moment.py::test_nothing_is_begun_under_a_user_nor_when_users_cannot_be_seen
@@ -62,65 +62,65 @@
     becomes: 'True'
     test: tests/playbooks/test_dead_or_not.py::test_only_a_node_that_is_silent_counts_as_dead
 3 A GPU is its UUID:
-  - file: plugins/module_utils/repair/guards.py
+  - file: plugins/module_utils/lifecycle/guards.py
     function: resolve_gpu
     cut: '"NVML" in snapshot.unread or '
     becomes: ''
     test: tests/node/test_guards.py::test_an_index_is_refused_while_only_nvidia_smi_lists_the_gpus
-  - file: plugins/module_utils/repair/guards.py
+  - file: plugins/module_utils/lifecycle/guards.py
     function: resolve_gpu
     cut: ' or any(missing_gpus(snapshot, memory, settings.expected_gpus))'
     becomes: ''
     test: tests/node/test_guards.py::test_an_index_is_refused_while_a_gpu_is_missing
-  - file: plugins/module_utils/diagnosis/gpu_count.py
-    function: expected
+  - file: plugins/module_utils/components/nvidia/node_checks.py
+    function: expected_gpu_count
     cut: ', by_baseboard, by_scheduler'
     becomes: ', by_scheduler'
     test: tests/node/test_gpu_count.py::test_a_baseboard_with_nvswitches_needs_no_record_to_miss_a_gpu
-  - file: plugins/module_utils/diagnosis/gpu_count.py
-    function: expected
+  - file: plugins/module_utils/components/nvidia/node_checks.py
+    function: expected_gpu_count
     cut: '0 if _may_be_slices(memory.scheduler_gpus, snapshot) else '
     becomes: ''
     test: tests/node/test_gpu_count.py::test_slices_and_replicas_are_not_missing_gpus
 4 One run a node:
-  - file: plugins/module_utils/repair/lease.py
+  - file: plugins/module_utils/lifecycle/lease.py
     function: acquire
     cut: require_free(
     test: tests/node/test_guards.py::test_one_run_a_node_and_nobody_probes_it_meanwhile
-  - file: plugins/module_utils/repair/lifecycle.py
+  - file: plugins/module_utils/lifecycle/precheck.py
     function: _preview
     cut: lease.require_free(
     test: tests/node/test_ledger.py::test_check_mode_stays_off_a_node_under_repair
-  - file: plugins/module_utils/repair/lease.py
+  - file: plugins/module_utils/lifecycle/lease.py
     function: held
-    cut: if not book.lease
+    cut: if not ledger.lease
     test: tests/node/test_guards.py::test_a_replaced_run_can_change_nothing
-  - file: plugins/module_utils/repair/lease.py
+  - file: plugins/module_utils/lifecycle/lease.py
     function: acquire
-    cut: book.epoch += 1
+    cut: ledger.epoch += 1
     test: tests/node/test_ledger.py::test_the_epoch_stops_an_earlier_run_of_the_same_name_even_from_restoring
-  - file: plugins/module_utils/repair/lease.py
+  - file: plugins/module_utils/lifecycle/lease.py
     function: action_lock
     cut: if not host.poll
     test: tests/node/test_last_moment.py::test_a_reset_that_outlives_its_module_keeps_every_other_step_away
-  - file: plugins/module_utils/repair/lifecycle.py
+  - file: plugins/module_utils/lifecycle/precheck.py
     function: _take
     cut: lease.await_orphan(
     test: tests/node/test_last_moment.py::test_a_reset_that_outlives_its_module_keeps_every_other_step_away
-  - file: plugins/module_utils/schedulers/fence.py
+  - file: plugins/module_utils/lifecycle/fence.py
     function: put_up
     cut: self.require_lease()
     test: tests/node/test_guards.py::test_a_run_past_its_lease_does_not_fence
-  - file: plugins/module_utils/schedulers/fence.py
+  - file: plugins/module_utils/lifecycle/fence.py
     function: release
     cut: self.require_lease()
     test: tests/unit/test_fence.py::test_a_run_past_its_lease_neither_releases_nor_moves_work
-  - file: plugins/module_utils/schedulers/fence.py
+  - file: plugins/module_utils/lifecycle/fence.py
     function: reserve
     cut: self.require_lease()
     test: tests/unit/test_fence.py::test_a_run_past_its_lease_neither_releases_nor_moves_work
-  - file: plugins/module_utils/repair/ledger.py
-    function: update
+  - file: plugins/module_utils/lifecycle/ledger.py
+    function: update_ledger
     cut: if not host.poll
     test: tests/node/test_ledger.py::test_it_is_not_written_while_another_process_has_it
 5 Intent first:
@@ -128,112 +128,112 @@
     function: write_durably
     cut: os.fsync(stream
     test: tests/node/test_ledger.py::test_a_change_is_synced_before_it_takes_the_old_ones_place_and_the_folder_after
-  - file: plugins/module_utils/acts/freeing.py
+  - file: plugins/module_utils/lifecycle/quiesce.py
     function: change
-    cut: debts.incur(
+    cut: rollback.record(
     test: tests/node/test_crashes.py::test_the_next_run_restores_and_finishes
-  - file: plugins/module_utils/acts/reset.py
+  - file: plugins/module_utils/actions/reset.py
     function: perform
-    cut: attempt.advance(
+    cut: attempts.advance(
     test: tests/node/test_crashes.py::test_an_act_whose_effect_shows_is_not_made_again
-  - file: plugins/module_utils/acts/reload.py
+  - file: plugins/module_utils/actions/reload.py
     function: perform
-    cut: attempt.advance(
+    cut: attempts.advance(
     test: tests/node/test_last_moment.py::test_a_reload_is_written_down_before_a_module_goes_and_is_done_once
-  - file: plugins/module_utils/acts/reset.py
+  - file: plugins/module_utils/actions/reset.py
     function: perform
-    cut: if not attempt.is_at
+    cut: if not attempts.is_at
     test: tests/node/test_reset.py::test_a_plan_is_carried_out_once
-  - file: plugins/module_utils/acts/reload.py
+  - file: plugins/module_utils/actions/reload.py
     function: perform
-    cut: if not attempt.is_at
+    cut: if not attempts.is_at
     test: tests/node/test_last_moment.py::test_a_reload_is_written_down_before_a_module_goes_and_is_done_once
-  - file: plugins/module_utils/schedulers/fence.py
+  - file: plugins/module_utils/lifecycle/fence.py
     function: put_up
     cut: self._resume_power_cut(
     test: tests/node/test_restart.py::test_a_power_cycle_that_only_the_fence_knows_of_is_judged_and_not_repeated
-  - file: plugins/module_utils/acts/restart.py
+  - file: plugins/module_utils/actions/restart.py
     function: issue
-    cut: if not attempt.is_at
+    cut: if not attempts.is_at
     test: tests/node/test_last_moment.py::test_a_reboot_is_issued_once
-  - file: plugins/module_utils/acts/attempt.py
+  - file: plugins/module_utils/lifecycle/attempts.py
     function: may_begin
     cut: if lease.confirm
     test: tests/node/test_last_moment.py::test_a_reload_is_written_down_before_a_module_goes_and_is_done_once
-  - file: plugins/module_utils/repair/lifecycle.py
+  - file: plugins/module_utils/lifecycle/precheck.py
     function: _decide
     cut: _refuse_repeat(
     test: tests/node/test_crashes.py::test_an_incident_never_gets_a_second_reset_after_a_failed_one
-  - file: plugins/module_utils/repair/lifecycle.py
+  - file: plugins/module_utils/lifecycle/precheck.py
     function: _restore
-    cut: debts.repay(run, settings)
+    cut: rollback.restore(run, settings)
     becomes: debts.Repaid()
     test: tests/node/test_crashes.py::test_the_next_run_restores_and_finishes
-  - file: plugins/module_utils/acts/attempt.py
+  - file: plugins/module_utils/lifecycle/attempts.py
     function: restoring_on_failure
     cut: signal.signal(
     test: tests/node/test_last_moment.py::test_a_dropped_connection_does_not_interrupt_an_act
-  - file: plugins/module_utils/repair/interrupted.py
-    function: review
+  - file: plugins/module_utils/lifecycle/attempts.py
+    function: review_interrupted
     cut: 'if not counts:'
     test: tests/node/test_crashes.py::test_an_act_that_was_issued_and_never_made_keeps_its_rung
-  - file: plugins/module_utils/repair/interrupted.py
-    function: review
+  - file: plugins/module_utils/lifecycle/attempts.py
+    function: review_interrupted
     cut: ' or restart_is_under_way(attempt, settings)'
     becomes: ''
     test: tests/node/test_crashes.py::test_a_reboot_that_may_be_under_way_is_not_issued_again
-  - file: plugins/module_utils/repair/lifecycle.py
+  - file: plugins/module_utils/lifecycle/precheck.py
     function: _decide
-    cut: 'interrupted.require_a_try_left('
+    cut: 'attempts.require_a_try_left('
     test: tests/node/test_crashes.py::test_an_act_is_tried_once_more_and_then_left_to_a_person_on_the_same_rung
-  - file: plugins/module_utils/repair/ledger.py
-    function: update
+  - file: plugins/module_utils/lifecycle/ledger.py
+    function: update_ledger
     cut: '_back_up('
     test: tests/node/test_ledger.py::test_a_ledger_that_is_lost_during_a_repair_leaves_nothing_stopped
 6 Only our own fence:
-  - file: plugins/module_utils/schedulers/fence.py
+  - file: plugins/module_utils/lifecycle/fence.py
     function: _claim
     cut: if state.fenced and not (ours
     test: tests/node/test_fence.py::test_someone_elses_fence_is_kept_until_handed_over
-  - file: plugins/module_utils/schedulers/fence.py
+  - file: plugins/module_utils/lifecycle/fence.py
     function: _claim
     cut: if self.policy.already_fenced
     test: tests/node/test_fence.py::test_an_undrain_cancels_the_run_and_the_incident
-  - file: plugins/module_utils/schedulers/fence.py
+  - file: plugins/module_utils/lifecycle/fence.py
     function: _claim
     cut: _require_no_obstacle(
     test: tests/unit/test_fence.py::test_a_node_in_a_state_that_is_not_ours_to_change_is_not_fenced
-  - file: plugins/module_utils/schedulers/fence.py
+  - file: plugins/module_utils/lifecycle/fence.py
     function: own
     cut: if not state.fenced
     test: tests/unit/test_fence.py::test_a_fence_is_read_back
-  - file: plugins/module_utils/schedulers/fence.py
+  - file: plugins/module_utils/lifecycle/fence.py
     function: own
     cut: 'if marker.run != '
     test: tests/unit/test_fence.py::test_no_step_goes_on_once_the_fence_is_not_this_runs
-  - file: plugins/module_utils/schedulers/fence.py
+  - file: plugins/module_utils/lifecycle/fence.py
     function: put_up
     cut: self.require_same_machine(
     test: tests/unit/test_fence.py::test_another_machines_node_is_left_alone
-  - file: plugins/module_utils/schedulers/fence.py
+  - file: plugins/module_utils/lifecycle/fence.py
     function: put_up
     cut: self.own(self.scheduler.read())
     test: tests/unit/test_fence.py::test_a_fence_is_read_back
-  - file: plugins/module_utils/schedulers/fence.py
+  - file: plugins/module_utils/lifecycle/fence.py
     function: release
     cut: self.own(state)
     becomes: Marker.parse(state.reason)
     test: tests/unit/test_fence.py::test_no_step_goes_on_once_the_fence_is_not_this_runs
-  - file: plugins/module_utils/schedulers/drain.py
+  - file: plugins/module_utils/lifecycle/drain.py
     function: _work
     cut: self._fence.own(
     test: tests/unit/test_fence.py::test_no_step_goes_on_once_the_fence_is_not_this_runs
-  - file: plugins/module_utils/schedulers/marker.py
+  - file: plugins/module_utils/model/marker.py
     function: parse
     cut: ' or reason != _sealed(reason.rpartition(" #")[0])'
     becomes: ''
     test: tests/unit/test_slurm.py::test_a_marker_is_known_again_whatever_it_quotes
-  - file: plugins/module_utils/acts/attempt.py
+  - file: plugins/module_utils/lifecycle/attempts.py
     function: may_begin
     cut: if not run.fenced
     test: tests/node/test_reset.py::test_it_needs_the_lease_and_the_fence
@@ -271,64 +271,64 @@
     cut: _require_unchanged(seen, before)
     test: tests/node/test_slurm_check.py::test_a_drain_that_comes_between_its_reading_and_its_write_stays
 7 Users' work is not killed:
-  - file: plugins/module_utils/schedulers/fence_module.py
+  - file: plugins/module_utils/actions/fence_step.py
     function: _clear_for_the_act
     cut: fence.reserve()
     becomes: 'False'
     test: tests/playbooks/test_reservation.py -k gpu_reset
-  - file: plugins/module_utils/schedulers/drain.py
+  - file: plugins/module_utils/lifecycle/drain.py
     function: advance
     cut: 'if not work:'
     becomes: 'if True:'
     test: tests/node/test_work.py::test_a_job_on_the_other_gpus_is_still_waited_for
-  - file: plugins/module_utils/schedulers/drain.py
+  - file: plugins/module_utils/lifecycle/drain.py
     function: _move
     cut: self._require_approval_for_hung(
     test: tests/node/test_work.py::test_a_job_on_a_lost_gpu_is_not_waited_for_and_not_ended_without_approval
-  - file: plugins/module_utils/schedulers/drain.py
+  - file: plugins/module_utils/lifecycle/drain.py
     function: _fate
     cut: self._policy.drain_policy == "restart"
     becomes: 'True'
     test: tests/node/test_work.py::test_a_job_on_the_other_gpus_is_still_waited_for
-  - file: plugins/module_utils/acts/reset.py
+  - file: plugins/module_utils/actions/reset.py
     function: prepare
-    cut: freeing.require_no_users(
+    cut: quiesce.require_no_users(
     test: tests/node/test_reset.py::test_a_users_process_stops_it_before_anything_is_touched
-  - file: plugins/module_utils/acts/reset.py
+  - file: plugins/module_utils/actions/reset.py
     function: perform
-    cut: freeing.require_released(
+    cut: quiesce.require_released(
     test: tests/node/test_last_moment.py::test_a_user_who_comes_after_that_stops_the_act_before_it_is_issued
-  - file: plugins/module_utils/acts/reload.py
+  - file: plugins/module_utils/actions/reload.py
     function: prepare
-    cut: freeing.require_no_users(
+    cut: quiesce.require_no_users(
     test: tests/node/test_last_moment.py::test_nothing_is_begun_under_a_user_nor_when_users_cannot_be_seen
-  - file: plugins/module_utils/acts/reload.py
+  - file: plugins/module_utils/actions/reload.py
     function: perform
-    cut: freeing.require_released(
+    cut: quiesce.require_released(
     test: tests/node/test_last_moment.py::test_a_user_who_comes_after_that_stops_the_act_before_it_is_issued
-  - file: plugins/module_utils/acts/restart.py
+  - file: plugins/module_utils/actions/restart.py
     function: prepare
-    cut: freeing.require_no_users(
+    cut: quiesce.require_no_users(
     test: tests/node/test_last_moment.py::test_nothing_is_begun_under_a_user_nor_when_users_cannot_be_seen
-  - file: plugins/module_utils/acts/restart.py
+  - file: plugins/module_utils/actions/restart.py
     function: issue
-    cut: freeing.require_no_users(
+    cut: quiesce.require_no_users(
     test: tests/node/test_restart.py::test_a_job_that_starts_after_the_last_look_at_the_fence_stops_the_reboot
-  - file: plugins/module_utils/repair/validation.py
+  - file: plugins/module_utils/lifecycle/validation.py
     function: require_clear
-    cut: freeing.require_released(
+    cut: quiesce.require_released(
     test: tests/node/test_deep_test.py::test_no_load_starts_after_a_stop_switch_or_a_user_that_came_behind_the_fence
-  - file: plugins/module_utils/schedulers/drain.py
+  - file: plugins/module_utils/lifecycle/drain.py
     function: _move
     cut: 'self._mover.require_approval('
     test: tests/node/test_work.py::test_an_approval_covers_neither_another_job_nor_another_fate
-  - file: plugins/module_utils/schedulers/drain.py
+  - file: plugins/module_utils/lifecycle/drain.py
     function: _move
     cut: 'if self._mover.checkpoint(others):'
     becomes: 'if self._mover.checkpoint(others) and False:'
     test: tests/node/test_work.py::test_the_task_that_signals_a_job_does_not_requeue_it_and_an_undrain_stops_the_next
-  - file: plugins/module_utils/schedulers/job_restart.py
-    function: advance
+  - file: plugins/module_utils/actions/fence_step.py
+    function: restart_job
     cut: '_require_still_running('
     test: tests/node/test_work.py::test_a_job_that_takes_a_stalled_ones_place_is_not_restarted
   - file: plugins/module_utils/schedulers/kubernetes.py
@@ -348,61 +348,61 @@
     function: _serve
     cut: signal.alarm(
     test: tests/unit/test_probe.py::test_a_child_ends_by_itself_if_its_parent_is_killed
-  - file: plugins/module_utils/evidence/collect.py
+  - file: plugins/module_utils/components/collect.py
     function: take
     cut: 'None if snapshot.stuck_probes else '
     becomes: ''
     test: tests/node/test_ledger.py::test_a_probe_that_is_stuck_keeps_later_looks_off_the_driver
-  - file: plugins/module_utils/schedulers/drain.py
+  - file: plugins/module_utils/lifecycle/drain.py
     function: _still_there
     cut: self._allowed < self._until_deadline
     becomes: 'True'
     test: tests/node/test_work.py::test_a_job_on_the_other_gpus_is_still_waited_for
 9 Evidence before action:
-  - file: plugins/module_utils/repair/lifecycle.py
+  - file: plugins/module_utils/lifecycle/precheck.py
     function: _take
     cut: seen.keep_as_evidence(
     test: tests/node/test_ledger.py::test_the_evidence_of_the_first_look_is_kept_among_the_last_hundred
-  - file: plugins/module_utils/acts/attempt.py
-    function: look_again
+  - file: plugins/module_utils/lifecycle/attempts.py
+    function: inspect_again
     cut: seen.keep_as_evidence(
     test: tests/node/test_reset.py::test_evidence_is_on_disk_before_the_reset_erases_it
 10 Release only on proof:
-  - file: plugins/module_utils/schedulers/fence.py
+  - file: plugins/module_utils/lifecycle/fence.py
     function: release
     cut: if not self.run.validated
     test: tests/node/test_fence.py::test_no_release_without_validation
-  - file: plugins/module_utils/repair/validation.py
+  - file: plugins/module_utils/lifecycle/validation.py
     function: validate
     cut: 'if stop:'
     test: tests/node/test_validation.py::test_each_kind_of_harm_keeps_the_node_out
-  - file: plugins/module_utils/repair/validation.py
+  - file: plugins/module_utils/lifecycle/validation.py
     function: validate
-    cut: if book.debts and not any
+    cut: if ledger.debts and not any
     test: tests/node/test_validation.py::test_a_healthy_node_does_not_pass_while_something_is_owed_to_it
-  - file: plugins/module_utils/repair/examination.py
+  - file: plugins/module_utils/lifecycle/validation.py
     function: examine
     cut: '[gpu for gpu in idle.snapshot.gpus if not gpu.lost]'
     becomes: '[]'
     test: tests/node/test_validation.py::test_each_kind_of_harm_keeps_the_node_out
-  - file: plugins/module_utils/repair/examination.py
+  - file: plugins/module_utils/lifecycle/validation.py
     function: examine
     cut: _ask_dcgm(idle.snapshot, trials, level, settings)
     becomes: Report([])
     test: tests/node/test_validation.py::test_each_kind_of_harm_keeps_the_node_out
-  - file: plugins/module_utils/schedulers/fence.py
+  - file: plugins/module_utils/lifecycle/fence.py
     function: release
     cut: 'if not state.responding:'
     test: tests/unit/test_fence.py::test_a_node_that_the_scheduler_could_not_use_is_not_released
-  - file: plugins/module_utils/schedulers/fence.py
+  - file: plugins/module_utils/lifecycle/fence.py
     function: release
     cut: if state.shortfall
     test: tests/unit/test_fence.py::test_a_node_that_the_scheduler_could_not_use_is_not_released
-  - file: plugins/module_utils/schedulers/fence.py
+  - file: plugins/module_utils/lifecycle/fence.py
     function: release
     cut: if state.fenced or not
     test: tests/unit/test_fence.py::test_a_release_that_does_not_hold_is_a_failure_and_leaves_a_fence
-  - file: plugins/plugin_utils/dropped_tasks.py
+  - file: plugins/plugin_utils/ansible_compat/dropped_tasks.py
     function: queue_or_fail
     cut: if strategy._pending_results
     test: tests/playbooks/test_dropped_tasks.py::test_a_node_is_released_only_once_the_sites_check_has_run
@@ -411,39 +411,39 @@
     cut: if found < expected_gpus
     test: tests/unit/test_kubernetes.py::test_the_labels_tell_replicas_where_their_number_cannot
 11 Stop switches:
-  - file: plugins/module_utils/repair/guards.py
+  - file: plugins/module_utils/lifecycle/guards.py
     function: stop_switch
     cut: if settings.stop
     test: tests/node/test_guards.py::test_the_stop_switches_work_before_and_during_a_run
-  - file: plugins/module_utils/repair/guards.py
+  - file: plugins/module_utils/lifecycle/guards.py
     function: stop_switch
     cut: if host.path
     test: tests/node/test_guards.py::test_the_stop_switches_work_before_and_during_a_run
-  - file: plugins/module_utils/repair/lifecycle.py
+  - file: plugins/module_utils/lifecycle/precheck.py
     function: begin
     cut: guards.stop_switch(
     test: tests/node/test_guards.py::test_the_stop_switches_work_before_and_during_a_run
-  - file: plugins/module_utils/acts/attempt.py
+  - file: plugins/module_utils/lifecycle/attempts.py
     function: may_begin
     cut: guards.stop_switch(
     test: tests/node/test_last_moment.py::test_the_switch_stops_both_halves_of_an_act
-  - file: plugins/module_utils/acts/freeing.py
+  - file: plugins/module_utils/lifecycle/quiesce.py
     function: change
     cut: guards.stop_switch(
     test: tests/node/test_last_moment.py::test_the_switch_stops_the_freeing_at_its_next_step_and_all_is_put_back
-  - file: plugins/module_utils/acts/reset.py
+  - file: plugins/module_utils/actions/reset.py
     function: perform
     cut: guards.stop_switch(
     test: tests/node/test_guards.py::test_the_switch_is_read_again_just_before_the_reset
-  - file: plugins/module_utils/acts/reload.py
+  - file: plugins/module_utils/actions/reload.py
     function: perform
     cut: guards.stop_switch(
     test: tests/node/test_last_moment.py::test_the_switch_stops_both_halves_of_an_act
-  - file: plugins/module_utils/acts/restart.py
+  - file: plugins/module_utils/actions/restart.py
     function: issue
     cut: guards.stop_switch(
     test: tests/node/test_last_moment.py::test_the_switch_stops_both_halves_of_an_act
-  - file: plugins/module_utils/repair/validation.py
+  - file: plugins/module_utils/lifecycle/validation.py
     function: require_clear
     cut: guards.stop_switch(
     test: tests/node/test_deep_test.py::test_no_load_starts_after_a_stop_switch_or_a_user_that_came_behind_the_fence
@@ -452,41 +452,41 @@
     function: _step
     cut: guards.blast_radius(
     test: tests/playbooks/test_gpu_reset.py::test_refusals_change_nothing
-  - file: plugins/module_utils/repair/lifecycle.py
+  - file: plugins/module_utils/lifecycle/precheck.py
     function: begin
     cut: guards.not_the_controller(
     test: tests/node/test_guards.py::test_the_controller_is_refused_unless_allowed
 Fleet:
-  - file: gpu_runbooks/engine/admission.py
+  - file: gpu_runbooks/engine/budgets.py
     function: refusal
     cut: '_breaker, '
     becomes: ''
     test: tests/unit/test_admission.py::test_each_gate_at_its_edge
-  - file: gpu_runbooks/engine/admission.py
+  - file: gpu_runbooks/engine/budgets.py
     function: refusal
     cut: '_others, '
     becomes: ''
     test: tests/unit/test_admission.py::test_each_gate_at_its_edge
-  - file: gpu_runbooks/engine/admission.py
+  - file: gpu_runbooks/engine/budgets.py
     function: refusal
     cut: '*[_out_of_service] * takes_out, '
     becomes: ''
     test: tests/unit/test_admission.py::test_each_gate_at_its_edge
-  - file: gpu_runbooks/engine/admission.py
+  - file: gpu_runbooks/engine/budgets.py
     function: refusal
     cut: ', _in_repair'
     becomes: ''
     test: tests/unit/test_admission.py::test_each_gate_at_its_edge
-  - file: gpu_runbooks/engine/gatekeeper.py
+  - file: gpu_runbooks/engine/admission.py
     function: refusal_of_repair
     cut: '[self.inventory.racks.get(node)]'
     becomes: '[]'
     test: tests/unit/test_budgets.py::test_a_racks_budget_holds_back_only_that_rack
-  - file: gpu_runbooks/engine/gatekeeper.py
+  - file: gpu_runbooks/engine/admission.py
     function: refusal_of_repair
     cut: if paused :=
     test: tests/unit/test_control.py::test_a_pause_stops_a_playbook_unless_it_has_begun_to_act
-  - file: gpu_runbooks/engine/gatekeeper.py
+  - file: gpu_runbooks/engine/admission.py
     function: refusal_of_look
     cut: if is_full
     becomes: if False
@@ -498,7 +498,7 @@ Fleet:
     test: tests/unit/test_control.py::test_a_pause_stops_a_playbook_unless_it_has_begun_to_act
   - file: gpu_runbooks/engine/execution.py
     function: _is_told_to_stop
-    cut: ' or books.incidents.is_to_be_cancelled(self.incident.id)'
+    cut: ' or tx.incidents.is_to_be_cancelled(self.incident.id)'
     becomes: ''
     test: tests/unit/test_control.py::test_cancel_during_a_playbook
   - file: gpu_runbooks/engine/execution.py
@@ -506,33 +506,33 @@ Fleet:
     cut: 'not is_ours or '
     becomes: ''
     test: tests/unit/test_control.py::test_a_playbook_whose_claim_another_runner_has_taken_does_not_act
-  - file: gpu_runbooks/engine/permission.py
+  - file: gpu_runbooks/engine/approvals.py
     function: grant
     cut: if self.mode(node, runbook) is Mode.OBSERVE
     test: tests/unit/test_approvals.py::test_modes_by_group_and_runbook_with_the_first_rule_winning
-  - file: gpu_runbooks/engine/permission.py
+  - file: gpu_runbooks/engine/approvals.py
     function: grant
     cut: ' and name not in self.settings.needs_approval'
     becomes: ''
     test: tests/unit/test_approvals.py::test_one_approval_covers_the_job_the_reboot_and_the_power_cycle
-  - file: gpu_runbooks/engine/permission.py
+  - file: gpu_runbooks/engine/approvals.py
     function: grant
     cut: ' and not is_rejected'
     becomes: ''
     test: tests/unit/test_approvals.py::test_a_rejection_also_holds_back_what_would_have_needed_nobody
-  - file: gpu_runbooks/engine/permission.py
+  - file: gpu_runbooks/engine/approvals.py
     function: grant
     cut: ' and (when_down or not incident.is_silent)'
     becomes: ''
     test: tests/unit/test_outages.py::test_a_node_that_has_missed_one_look_gets_the_repair_that_its_fault_needs
-  - file: gpu_runbooks/engine/approval.py
+  - file: gpu_runbooks/model/approval.py
     function: stands
     cut: ' and self.expires_at > now'
     becomes: ''
     test: tests/unit/test_approvals.py::test_leave_expires_during_a_long_drain
-  - file: gpu_runbooks/engine/reception.py
+  - file: gpu_runbooks/engine/correlation.py
     function: _file
-    cut: books.incidents.listening_to(node)
+    cut: tx.incidents.listening_to(node)
     becomes: None
     test: tests/unit/test_reception.py::test_alerts_that_our_own_act_causes_join_the_incident_and_repair_nothing
   - file: gpu_runbooks/engine/reconciler.py
@@ -549,7 +549,7 @@ Fleet:
     cut: '- runbook_run.acts'
     becomes: '- false'
     test: tests/runner/test_commands.py::test_approval_history_and_text_that_stays_text
-  - file: gpu_runbooks/engine/gatekeeper.py
+  - file: gpu_runbooks/engine/admission.py
     function: refusal_of_repair
     cut: is_new and not load.is_tripped
     becomes: 'False'

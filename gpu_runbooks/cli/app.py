@@ -8,13 +8,12 @@ from typing import Annotated, Any
 
 import typer
 
-from . import fleet_commands, report_command, risk_command
-from .options import Json, terminal_of
+from . import fleet_commands
+from .terminal import Json, terminal_of
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 lab_app = typer.Typer(no_args_is_help=True, help="A simulated fleet, on which the playbooks run unchanged.")
 rma_app = typer.Typer(no_args_is_help=True, help="The RMA cases that the rma runbook has built.")
-
 Payload = Annotated[str, typer.Argument(help="A diagnosis payload or webhook body, or - for standard input.")]
 About = Annotated[str | None, typer.Option("--node", help="The node, for a body that names none.")]
 Board = Annotated[str, typer.Argument(help="The board's serial, as `rma list` shows it.")]
@@ -46,13 +45,13 @@ def demo(
     """See a repair, a false alarm and a held node on a throw-away lab."""
     with terminal_of(context, as_json) as terminal:
         if serve:
-            from . import live_demo
+            from . import demo
 
-            live_demo.serve(terminal, port)
+            demo.live(terminal, port)
         else:
-            from . import tour
+            from . import demo
 
-            sys.exit(tour.give(terminal))
+            sys.exit(demo.tour(terminal))
 
 
 @app.command()
@@ -62,10 +61,10 @@ def doctor(
     as_json: Json = False,
 ) -> None:
     """Check that Ansible can log in, become root, read the GPUs and ask the scheduler. Changes nothing."""
-    from . import checkup
+    from . import doctor
 
     with terminal_of(context, as_json) as terminal:
-        sys.exit(checkup.doctor(terminal, nodes or []))
+        sys.exit(doctor.doctor(terminal, nodes or []))
 
 
 @app.command()
@@ -78,20 +77,20 @@ def diagnose(
     as_json: Json = False,
 ) -> None:
     """Say what is wrong with a node and why, from the node itself or from saved files. Disturbs nothing."""
-    from . import diagnosing
+    from . import diagnose
 
     files = {"--kernel-log": kernel_log, "--smi-xml": smi_xml, "--dcgm-diag": dcgm_diag}
     with terminal_of(context, as_json) as terminal:
-        sys.exit(diagnosing.diagnose(terminal, node, files))
+        sys.exit(diagnose.diagnose(terminal, node, files))
 
 
 @app.command()
 def plan(context: typer.Context, payload: Payload, node: About = None, as_json: Json = False) -> None:
     """Say which runbook the payload alone suggests. Touches no node."""
-    from . import planning
+    from . import plan
 
     with terminal_of(context, as_json) as terminal:
-        sys.exit(planning.plan(terminal, payload, node))
+        sys.exit(plan.plan(terminal, payload, node))
 
 
 @app.command()
@@ -104,10 +103,10 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Investigate the payload's nodes and repair them, until each incident ends or must wait."""
-    from . import running
+    from . import run
 
     with terminal_of(context, as_json) as terminal:
-        sys.exit(running.run(terminal, payload, node, approved=yes, check=check))
+        sys.exit(run.run(terminal, payload, node, approved=yes, check=check))
 
 
 @app.command()
@@ -119,10 +118,10 @@ def incidents(
     as_json: Json = False,
 ) -> None:
     """List incidents, oldest first."""
-    from . import history
+    from . import incidents
 
     with terminal_of(context, as_json) as terminal:
-        history.list_incidents(terminal, node, state, limit)
+        incidents.list_incidents(terminal, node, state, limit)
 
 
 @app.command()
@@ -133,19 +132,19 @@ def show(
     as_json: Json = False,
 ) -> None:
     """Show one incident: its signals, each step and how it ended."""
-    from . import history
+    from . import incidents
 
     with terminal_of(context, as_json) as terminal:
-        history.show(terminal, incident, output)
+        incidents.show(terminal, incident, output)
 
 
 @app.command("import")
 def import_(context: typer.Context, file: PastIncidents, as_json: Json = False) -> None:
     """Bring in past incidents, for report and risk. Importing a file again adds nothing."""
-    from . import importing
+    from . import analytics
 
     with terminal_of(context, as_json) as terminal:
-        importing.import_file(terminal, file)
+        analytics.import_file(terminal, file)
 
 
 @app.command()
@@ -160,10 +159,81 @@ def replay(
     as_json: Json = False,
 ) -> None:
     """Say what your budgets and breakers would have done with past incidents. Touches no node."""
-    from . import replaying
+    from . import analytics
 
     with terminal_of(context, as_json) as terminal:
-        replaying.replay_file(terminal, file, nodes, repair_minutes, reset_after)
+        analytics.replay_file(terminal, file, nodes, repair_minutes, reset_after)
+
+
+def _file(content: str) -> Any:
+    return typer.Option(metavar="FILE", help=f"Write {content} to this file, or with - to standard output.")
+
+
+def _site(metavar: str, meaning: str) -> Any:
+    """The settings check its value, as they do the file's."""
+    return typer.Option(metavar=metavar, help=meaning, rich_help_panel="In place of the settings under `report`")
+
+
+@app.command()
+def report(
+    context: typer.Context,
+    since: Annotated[
+        str | None, typer.Option(metavar="TIME", help="From this time, or so long ago, as in 30d.")
+    ] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="Up to this time, and not including it.")] = None,
+    html: Annotated[str | None, _file("one page with charts")] = None,
+    csv: Annotated[str | None, _file("a row for each incident")] = None,
+    summary_csv: Annotated[str | None, _file("a row for each figure")] = None,
+    price: Annotated[str | None, _site("AMOUNT", "Of one GPU for an hour.")] = None,
+    currency: Annotated[str | None, _site("NAME", "Of the price.")] = None,
+    nodes: Annotated[str | None, _site("N", "The fleet's size, if not the inventory's.")] = None,
+    gpus_per_node: Annotated[str | None, _site("N", "Where the runner has not counted them.")] = None,
+    blast_gpus: Annotated[str | None, _site("N", "GPUs that an imported incident stopped, its node's too.")] = None,
+    time_zone: Annotated[str | None, _site("ZONE", "Of the office hours, such as Europe/Berlin.")] = None,
+    office_hours: Annotated[str | None, _site("FROM-TO", "Such as 09:00-17:00.")] = None,
+    office_days: Annotated[str | None, _site("DAYS", "Such as sun,mon,tue,wed,thu.")] = None,
+    recurrence_window: Annotated[str | None, _site("LENGTH", "How long a repair must last, such as 7d.")] = None,
+    job_gpus: Annotated[str | None, _site("N", "The size of the job whose MTTF and goodput are wanted.")] = None,
+    failure_rate: Annotated[str | None, _site("RATE", "Per 1,000 node-days, if not the measured one.")] = None,
+    restart_time: Annotated[str | None, _site("LENGTH", "From a failure until the job runs again.")] = None,
+    checkpoint_interval: Annotated[str | None, _site("LENGTH", "Between the job's checkpoints.")] = None,
+    checkpoint_write_time: Annotated[str | None, _site("LENGTH", "For which a checkpoint stops the job.")] = None,
+    flops_per_token: Annotated[str | None, _site("FLOPS", "The model's, forward and backward.")] = None,
+    tokens_per_second: Annotated[str | None, _site("RATE", "The whole job's, while it trains.")] = None,
+    peak_flops: Annotated[str | None, _site("FLOPS", "One GPU's in a second, such as 989e12.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Say how long repairs take and what downtime costs. It covers all history unless told."""
+    from . import report
+
+    with terminal_of(context, as_json) as terminal:
+        files = {"--html": html, "--csv": csv, "--summary-csv": summary_csv}
+        report.report(terminal, since, until, files, context.params)
+
+
+@app.command()
+def risk(
+    context: typer.Context,
+    at: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Rank as of this time; a time without a zone is UTC.")
+    ] = None,
+    top: Annotated[
+        int | None, typer.Option(min=1, max=10**9, help="Show this many nodes. Default: 20, or all with --json.")
+    ] = None,
+    group: Annotated[str | None, typer.Option(help="Only this inventory group.")] = None,
+    lemons: Annotated[
+        bool, typer.Option("--lemons", help="Only nodes that fail more often than chance explains.")
+    ] = False,
+    names: Annotated[
+        bool, typer.Option("--names", help="Only the names of inventory nodes that are not down, for --limit @FILE.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Rank the nodes by their chance of failing within a week, with reasons. Touches no node."""
+    from . import analytics
+
+    with terminal_of(context, as_json) as terminal:
+        analytics.show_risk(terminal, at, analytics.Selection(top, group, lemons, names))
 
 
 @rma_app.command("list")
@@ -258,8 +328,6 @@ def lab_faults(context: typer.Context, as_json: Json = False) -> None:
         lab.faults(terminal)
 
 
-app.add_typer(report_command.app)
-app.add_typer(risk_command.app)
 app.add_typer(fleet_commands.app)
 app.add_typer(rma_app, name="rma")
 app.add_typer(lab_app, name="lab")

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from .options import Json, terminal_of
+from .terminal import Json, terminal_of
 
 app = typer.Typer()
 breaker_app = typer.Typer(no_args_is_help=True, help="The breakers, which stop repairs when many nodes fail together.")
@@ -28,21 +28,21 @@ def serve(
     port: Annotated[int | None, typer.Option(min=1, max=65535, help="In place of service.port.")] = None,
 ) -> None:
     """Take alerts over HTTP and work on them. It only observes until the settings name a mode."""
-    from ..service import running
     from ..settings import load
+    from . import serve
 
     with terminal_of(context, as_json=False) as terminal:
         settings = load(terminal.config).unattended()
-        running.serve(settings, host or settings.service.host, port or settings.service.port)
+        serve.serve(settings, host or settings.service.host, port or settings.service.port)
 
 
 @app.command()
 def status(context: typer.Context, as_json: Json = False) -> None:
     """Show the mode, pauses, budgets, breakers and requests for approval."""
-    from . import overview
+    from . import control
 
     with terminal_of(context, as_json) as terminal:
-        overview.status(terminal)
+        control.status(terminal)
 
 
 @app.command()
@@ -54,10 +54,10 @@ def audit(
     as_json: Json = False,
 ) -> None:
     """List every decision and who made it, oldest first."""
-    from . import overview
+    from . import control
 
     with terminal_of(context, as_json) as terminal:
-        overview.audit(terminal, incident, node, limit)
+        control.audit(terminal, incident, node, limit)
 
 
 @app.command()
@@ -65,10 +65,10 @@ def approve(
     context: typer.Context, incident: Id, request: Request = None, comment: Comment = "", as_json: Json = False
 ) -> None:
     """Grant what an incident waits for. `show` has the plan and the evidence."""
-    from . import deciding
+    from . import control
 
     with terminal_of(context, as_json) as terminal:
-        deciding.answer(terminal, incident, request, comment, grants=True)
+        control.answer(terminal, incident, request, comment, grants=True)
 
 
 @app.command()
@@ -76,10 +76,10 @@ def reject(
     context: typer.Context, incident: Id, request: Request = None, comment: Comment = "", as_json: Json = False
 ) -> None:
     """Refuse what an incident waits for. Its node stays fenced."""
-    from . import deciding
+    from . import control
 
     with terminal_of(context, as_json) as terminal:
-        deciding.answer(terminal, incident, request, comment, grants=False)
+        control.answer(terminal, incident, request, comment, grants=False)
 
 
 @app.command()
@@ -87,10 +87,10 @@ def cancel(
     context: typer.Context, incident: Id, request: Request = None, comment: Comment = "", as_json: Json = False
 ) -> None:
     """End an incident. An act that has begun is finished, and a fence stays."""
-    from . import deciding
+    from . import control
 
     with terminal_of(context, as_json) as terminal:
-        deciding.cancel(terminal, incident, request, comment)
+        control.cancel(terminal, incident, request, comment)
 
 
 @app.command()
@@ -103,10 +103,10 @@ def pause(
     as_json: Json = False,
 ) -> None:
     """Stop work on the fleet, a group or a node. Signals are still stored."""
-    from . import deciding
+    from . import control
 
     with terminal_of(context, as_json) as terminal:
-        deciding.pause(terminal, group, node, until, comment)
+        control.pause(terminal, group, node, until, comment)
 
 
 @app.command()
@@ -119,10 +119,10 @@ def resume(
     as_json: Json = False,
 ) -> None:
     """Lift your pause of the fleet, a group or a node, or the only one that it has."""
-    from . import deciding
+    from . import control
 
     with terminal_of(context, as_json) as terminal:
-        deciding.resume(terminal, group, node, pause, comment)
+        control.resume(terminal, group, node, pause, comment)
 
 
 @breaker_app.command("reset")
@@ -134,16 +134,16 @@ def breaker_reset(
     as_json: Json = False,
 ) -> None:
     """Close the breakers that are open, once the common cause is dealt with."""
-    from . import deciding
+    from . import control
 
     with terminal_of(context, as_json) as terminal:
-        deciding.reset_breakers(terminal, rack, trip or [], comment)
+        control.reset_breakers(terminal, rack, trip or [], comment)
 
 
 @database_app.command("new")
 def database_new(context: typer.Context, comment: Comment = "", as_json: Json = False) -> None:
     """Start afresh after the database was lost. The fleet is paused until `resume`."""
-    from . import deciding
+    from . import control
 
     with terminal_of(context, as_json) as terminal:
-        deciding.new_database(terminal, comment)
+        control.new_database(terminal, comment)

@@ -10,10 +10,9 @@ from shlex import quote
 from rich.console import RenderableType
 
 from ..errors import BadInput, choose
-from ..lab import exporter
 from ..lab.faults import FAULTS
 from ..lab.fleet import Lab, Scheduler
-from ..lab.metrics import HostLabel
+from ..lab.metrics import HostLabel, serving
 from ..lab.platforms import Platform
 from .terminal import Terminal, table, text
 
@@ -44,7 +43,7 @@ def show(terminal: Terminal, folder: Path) -> None:
 
 def metrics(terminal: Terminal, folder: Path, port: int, host_label: str) -> None:
     lab = Lab.open(folder)
-    with exporter.serving(lab, port, choose(HostLabel, host_label, "--host-label")) as addresses:
+    with serving(lab, port, choose(HostLabel, host_label, "--host-label")) as addresses:
         urls = {name: f"http://{address}/metrics" for name, address in addresses.items()}
         terminal.answer({"nodes": urls, "targets": lab.targets}, table(("Node", "Metrics"), urls.items()))
         with contextlib.suppress(KeyboardInterrupt):

@@ -7,19 +7,19 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from ansible_collections.gpu.runbooks.plugins.plugin_utils.rma import cases
-from ansible_collections.gpu.runbooks.plugins.plugin_utils.rma.cases import Cabinet, Case, CaseError, Stage
+from ansible_collections.gpu.runbooks.plugins.plugin_utils.rma.cases import Case, CaseError, CaseStore, Stage
 
 from ..errors import BadInput
 from ..settings import load
-from ..store.folder import give_to_owner
+from ..store.connections import give_to_owner
 from .terminal import Terminal, table, text
 
 _LONGEST_NUMBER = 100
 
 
 def list_cases(terminal: Terminal) -> None:
-    with _cabinet(terminal) as cabinet:
-        _show(terminal, cabinet, cabinet.all())
+    with _case_store(terminal) as case_store:
+        _show(terminal, case_store, case_store.all())
 
 
 def record_number(terminal: Terminal, board: str, number: str) -> None:
@@ -36,13 +36,13 @@ def close(terminal: Terminal, board: str) -> None:
 
 
 @contextmanager
-def _cabinet(terminal: Terminal) -> Iterator[Cabinet]:
+def _case_store(terminal: Terminal) -> Iterator[CaseStore]:
     settings = load(terminal.config)
     try:
         # A folder that this login may not read would pass for an empty one.
         with suppress(FileNotFoundError):
             next(settings.rma_dir.iterdir(), None)
-        yield Cabinet(settings.rma_dir)
+        yield CaseStore(settings.rma_dir)
     except CaseError as error:
         raise BadInput(str(error)) from None
     except PermissionError as error:
@@ -54,18 +54,18 @@ def _cabinet(terminal: Terminal) -> Iterator[Cabinet]:
 @contextmanager
 def _changing(terminal: Terminal, board: str) -> Iterator[Case]:
     """The board's latest case."""
-    with _cabinet(terminal) as cabinet, cabinet.locked():
-        found = [case for case in cabinet.all() if case.id.lower() == board.strip().lower()]
+    with _case_store(terminal) as case_store, case_store.locked():
+        found = [case for case in case_store.all() if case.id.lower() == board.strip().lower()]
         if not found:
             raise BadInput(f"there is no case for board {board[:80]!r}; see `gpu-runbooks rma list`")
         yield found[-1]
-        cabinet.save(found[-1])
-        _show(terminal, cabinet, found[-1:])
+        case_store.save(found[-1])
+        _show(terminal, case_store, found[-1:])
 
 
-def _show(terminal: Terminal, cabinet: Cabinet, found: list[Case]) -> None:
+def _show(terminal: Terminal, case_store: CaseStore, found: list[Case]) -> None:
     def document(case: Case) -> dict[str, Any]:
-        files = {"archive": str(cabinet.archive_of(case)), "report": str(cabinet.report_of(case))}
+        files = {"archive": str(case_store.archive_of(case)), "report": str(case_store.report_of(case))}
         return {**case.to_dict(), "eligible": case.is_eligible, **files}
 
     rows = [

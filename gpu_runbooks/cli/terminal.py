@@ -6,18 +6,23 @@ import getpass
 import json
 import os
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from enum import IntEnum
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import Annotated, BinaryIO, TypeVar
 
+import typer
 from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Stop
+
 from ..errors import BadInput
 
 Content = TypeVar("Content")
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document; progress goes to standard error.")]
 
 
 class Exit(IntEnum):
@@ -91,3 +96,14 @@ def read_input(file: str, name: str, read: Callable[[BinaryIO, str], Content]) -
             return read(stream, name)
     except OSError as error:
         raise BadInput(f"{name} file {file[:200]} cannot be read: {error.strerror}") from None
+
+
+@contextmanager
+def terminal_of(context: typer.Context, as_json: bool) -> Iterator[Terminal]:
+    options = context.find_root().params
+    terminal = Terminal(as_json or options["as_json"], options["config"] and Path(options["config"]))
+    try:
+        yield terminal
+    except (BadInput, Stop) as error:
+        terminal.refuse(str(error))
+        raise typer.Exit(Exit.BAD_INPUT) from None

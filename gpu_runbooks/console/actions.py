@@ -9,14 +9,13 @@ from fastapi import APIRouter, Depends, HTTPException, Response
 from fastapi.responses import RedirectResponse
 
 from .. import documents
-from ..engine import deadline
-from ..engine.approval import Answer
-from ..engine.control import Control, scope_of
+from ..engine.control import Control, parse_until, scope_of
 from ..errors import BadInput
-from ..service.control_routes import Lifting, Period, Place, Rack, Verdict
-from ..service.requests import IncidentId, Shared
+from ..model.approval import Answer
+from ..service.auth import IncidentId, Shared
+from ..service.routes import Lifting, Period, Place, Rack, Verdict
+from .auth import Form, SignedIn
 from .rendering import link, see
-from .visitors import Form, SignedIn
 
 router = APIRouter()
 
@@ -51,7 +50,7 @@ def cancel(control: Controls, incident_id: IncidentId, form: Form) -> Response:
 @router.post("/pause")
 def pause(context: Shared, control: Controls, form: Form) -> Response:
     said = documents.validate(Period, form)
-    until = None if said.until is None else deadline.parse(said.until, context.store.clock())
+    until = None if said.until is None else parse_until(said.until, context.store.clock())
     control.pause(scope_of(lambda: context.inventory, said.group, said.node), until, said.comment)
     return _back_to(said)
 

@@ -1,33 +1,82 @@
-"""A node's and a board's past."""
+"""The pages of a node, a board and an RMA case."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
 from fastapi import APIRouter, HTTPException, Response
+from fastapi.responses import FileResponse
+
+from ansible_collections.gpu.runbooks.plugins.plugin_utils.rma.cases import Case, CaseError, CaseStore
 
 from ..documents import storable
-from ..engine.permission import Permission
-from ..history.names import Names
-from ..history.records import Record
-from ..intake.signal import Runbook
-from ..service.reading_routes import Before
-from ..service.requests import Shared
-from ..site.inventory import Inventory
-from ..store.books import Books
-from .case_pages import cases_shown
-from .floor import Floor
+from ..engine.approvals import Permission
+from ..inventory.hosts import Inventory, Names
+from ..model.incident import PastIncident
+from ..model.signal import Runbook
+from ..service.auth import Shared
+from ..service.context import Context
+from ..service.routes import Before
+from ..store.database import Transaction
+from .auth import SignedIn
+from .fleet_pages import Floor
 from .incident_pages import PAGE
 from .rendering import render
-from .visitors import SignedIn
 
 router = APIRouter()
+
+
+@router.get("/rma")
+def rma(context: Shared, visitor: SignedIn) -> Response:
+    return render("cases.html", visitor=visitor, **cases_shown(context, lambda case: True))
+
+
+@router.get("/rma/{key}")
+def rma_case(context: Shared, visitor: SignedIn, key: str) -> Response:
+    case_store, case = _case(context, key)
+    report, archive = case_store.report_of(case), case_store.archive_of(case)
+    text = report.read_text(encoding="utf-8", errors="replace") if report.is_file() else ""
+    size = archive.stat().st_size if archive.is_file() else None
+    return render("case.html", visitor=visitor, key=key, case=case, report=text, archive_size=size)
+
+
+@router.get("/rma/{key}/archive")
+def rma_archive(context: Shared, _: SignedIn, key: str) -> Response:
+    case_store, case = _case(context, key)
+    archive = case_store.archive_of(case)
+    if not archive.is_file():
+        raise HTTPException(404, "The case's archive is gone.")
+    return FileResponse(archive, media_type="application/gzip", filename=archive.name)
+
+
+def _all_cases(case_store: CaseStore) -> dict[str, Case]:
+    return {case_store.folder_of(case).name: case for case in reversed(case_store.all())}
+
+
+def cases_shown(context: Context, is_wanted: Callable[[Case], bool]) -> dict[str, Any]:
+    """A case that cannot be read does not hide the rest of a page."""
+    try:
+        found = _all_cases(CaseStore(context.settings.rma_dir))
+    except CaseError as error:
+        return {"cases": {}, "cases_error": str(error)}
+    return {"cases": {key: case for key, case in found.items() if is_wanted(case)}, "cases_error": None}
+
+
+def _case(context: Context, key: str) -> tuple[CaseStore, Case]:
+    """The key is only compared, and never becomes a path."""
+    case_store = CaseStore(context.settings.rma_dir)
+    if case := _all_cases(case_store).get(key):
+        return case_store, case
+    raise HTTPException(404, "There is no such case.")
 
 
 @router.get("/nodes/{name:path}")
 def node(context: Shared, visitor: SignedIn, name: str, before: Before = None) -> Response:
     name, inventory = storable(name), context.inventory
-    with context.store.reading() as books:
-        lines = books.lists.page(PAGE + 1, before, node=name) if name else []
-        imported = _imported(books, inventory, name)
+    with context.store.reading() as tx:
+        lines = tx.lists.page(PAGE + 1, before, node=name) if name else []
+        imported = _imported(tx, inventory, name)
         is_known = name in inventory.nodes
         if not (is_known or lines or imported):
             raise HTTPException(404, f"There is no node {name[:80]}.")
@@ -36,17 +85,17 @@ def node(context: Shared, visitor: SignedIn, name: str, before: Before = None) -
         return render(
             "node.html",
             visitor=visitor,
-            now=books.now,
+            now=tx.now,
             name=name,
             is_known=is_known,
-            floor=Floor(inventory, books.lists.unresolved()),
+            floor=Floor(inventory, tx.lists.unresolved()),
             groups=sorted(groups - {"all"}),
             mode=is_known and Permission(context.settings, inventory).mode(name, Runbook.GPU_RESET),
-            pauses=[it for it in books.pauses.active() if it.scope in scopes],
+            pauses=[it for it in tx.pauses.active() if it.scope in scopes],
             lines=lines,
             size=PAGE,
             imported=imported[::-1],
-            snapshot=books.attempts.latest_snapshot(name),
+            snapshot=tx.attempts.latest_snapshot(name),
             **cases_shown(context, lambda case: case.node == name),
         )
 
@@ -54,16 +103,14 @@ def node(context: Shared, visitor: SignedIn, name: str, before: Before = None) -
 @router.get("/boards/{serial:path}")
 def board(context: Shared, visitor: SignedIn, serial: str, before: Before = None) -> Response:
     serial = storable(serial)
-    with context.store.reading() as books:
-        lines = books.lists.page(PAGE + 1, before, board=serial) if serial else []
+    with context.store.reading() as tx:
+        lines = tx.lists.page(PAGE + 1, before, board=serial) if serial else []
     cases = cases_shown(context, lambda case: case.board.identity == serial)
-    return render("board.html", visitor=visitor, now=books.now, serial=serial, lines=lines, size=PAGE, **cases)
+    return render("board.html", visitor=visitor, now=tx.now, serial=serial, lines=lines, size=PAGE, **cases)
 
 
-def _imported(books: Books, inventory: Inventory, name: str) -> list[Record]:
+def _imported(tx: Transaction, inventory: Inventory, name: str) -> list[PastIncident]:
     """Under each spelling that `risk` and `report` take for this node."""
     names = Names(inventory)
-    spellings = (it for it in books.lists.imported_names() if names[it] == names[name])
-    return sorted(
-        (it for given in spellings for it in books.imported.all(given).values()), key=lambda it: it.started_at
-    )
+    spellings = (it for it in tx.lists.imported_names() if names[it] == names[name])
+    return sorted((it for given in spellings for it in tx.imported.all(given).values()), key=lambda it: it.started_at)

@@ -1,68 +1,193 @@
-"""The list of incidents, and one incident with all that is known of it."""
+"""The list of incidents, and one incident with its timeline and its GPUs' readings before and after."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from datetime import datetime
+
 from fastapi import APIRouter, HTTPException, Response
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.finding import Diagnosis
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Diagnosis
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import Gpu, Snapshot
 
-from ..engine.incident import Incident, State
-from ..service.reading_routes import Before
-from ..service.requests import IncidentId, Shared
-from . import timeline
-from .readings import MEASURES, Readings
+from ..model.incident import Attempt, Incident, State
+from ..service.auth import IncidentId, Shared
+from ..service.routes import Before
+from ..store.audit import RUNNER, Entry
+from ..store.database import Transaction
+from .auth import SignedIn
 from .rendering import render
-from .visitors import SignedIn
 
+# A drain of days leaves hundreds of attempts, and only those at either end are read.
+_ATTEMPTS_READ = 6
+SHOWN = 200
+# An attempt tells of these itself.
+_TOLD_BY_ATTEMPTS = ("started", "ended")
 PAGE = 50
-
 router = APIRouter()
+
+
+def _condition(gpu: Gpu) -> str:
+    troubles = {
+        "lost": gpu.lost,
+        "needs recovery": gpu.needs_reset or gpu.recovery_action,
+        "remap failed": gpu.remap_failed,
+        "repair pending": gpu.remap_pending or gpu.retirement_pending or gpu.repair_pending,
+        "partly unread": gpu.unread and not gpu.lost,
+    }
+    return ", ".join(word for word, is_so in troubles.items() if is_so) or "answers"
+
+
+MEASURES: dict[str, Callable[[Gpu], object]] = {
+    "Condition": _condition,
+    "°C": lambda gpu: gpu.temperature,
+    "Busy %": lambda gpu: gpu.utilisation,
+    "MHz": lambda gpu: gpu.sm_clock,
+    "Limit W": lambda gpu: gpu.power_limit_mw and gpu.power_limit_mw // 1000,
+    "ECC corrected": lambda gpu: gpu.ecc_corrected,
+    "Uncorrected": lambda gpu: gpu.ecc_uncorrected,
+    "PCIe lanes": lambda gpu: gpu.pcie_width,
+    "NVLinks": lambda gpu: None if gpu.nvlinks is None else len(gpu.nvlinks),
+}
+
+
+@dataclass(frozen=True)
+class Row:
+    pci: str
+    board: str | None
+    is_suspect: bool
+    # For each measure: one value, or the two if they differ.
+    cells: list[list[str]]
+
+
+@dataclass(frozen=True)
+class Readings:
+    before: Snapshot | None
+    after: Snapshot | None
+    rows: list[Row]
+
+    @property
+    def model(self) -> str | None:
+        gpus = (gpu for snapshot in (self.before, self.after) if snapshot for gpu in snapshot.gpus)
+        return next((gpu.name for gpu in gpus if gpu.name), None)
+
+    @classmethod
+    def of(cls, tx: Transaction, incident: Incident) -> Readings:
+        attempts = incident.attempts
+        acted = next((number for number, it in enumerate(attempts) if _has_acted(it)), len(attempts))
+        earliest = attempts[: min(acted + 1, _ATTEMPTS_READ)]
+        before = _first(tx.attempts.snapshots(it)[0] for it in earliest)
+        after = _first(_newest_first(tx, attempts[acted:]))
+        suspects = {it.pci: it.identity for attempt in attempts for it in attempt.run.suspects}
+        seen = [{gpu.pci: gpu for gpu in snapshot.gpus} for snapshot in (before, after) if snapshot]
+        places = sorted({*suspects, *(pci for gpus in seen for pci in gpus)}) if seen else []
+        return cls(before, after, [_row(pci, [gpus.get(pci) for gpus in seen], suspects) for pci in places])
+
+
+def _has_acted(attempt: Attempt) -> bool:
+    steps = () if attempt.grant.is_dry else attempt.run.steps
+    return attempt.run.resumes or attempt.run.acted or any(step.phase in ("act", "validate") for step in steps)
+
+
+def _newest_first(tx: Transaction, since_the_act: list[Attempt]) -> Iterable[Snapshot | None]:
+    for attempt in reversed(since_the_act[-_ATTEMPTS_READ:]):
+        at_its_start, at_its_end = tx.attempts.snapshots(attempt)
+        yield at_its_end
+        if attempt is not since_the_act[0]:
+            yield at_its_start
+
+
+def _first(snapshots: Iterable[Snapshot | None]) -> Snapshot | None:
+    return next(filter(None, snapshots), None)
+
+
+def _row(pci: str, states: list[Gpu | None], suspects: dict[str, str]) -> Row:
+    def shown(name: str, gpu: Gpu | None) -> str:
+        value = MEASURES[name](gpu) if gpu else "missing" if name == "Condition" else None
+        return "-" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
+
+    board = suspects.get(pci) or next((gpu.serial for gpu in states if gpu and gpu.serial), None)
+    cells = [list(dict.fromkeys(shown(name, gpu) for gpu in states)) for name in MEASURES]
+    return Row(pci, board, pci in suspects, cells)
+
+
+@dataclass(frozen=True)
+class Event:
+    at: datetime
+    title: str
+    remark: str
+    detail: str
+    attempt: Attempt | None = None
+
+
+def timeline_of(tx: Transaction, incident: Incident) -> list[Event]:
+    entries = filter(_is_news, tx.audit.latest(3 * SHOWN, incident.id))
+    return sorted([*map(_of_entry, entries), *map(_of_attempt, incident.attempts)], key=lambda event: event.at)
+
+
+def _is_news(entry: Entry) -> bool:
+    repeats_the_request = entry.action == "waiting" and entry.detail.startswith(Reason.APPROVAL_NEEDED.value)
+    return entry.action not in _TOLD_BY_ATTEMPTS and not repeats_the_request
+
+
+def _of_entry(entry: Entry) -> Event:
+    # A request goes on with its evidence, which the page has already.
+    detail = entry.detail.partition(", because: ")[0] if entry.action == "approval_requested" else entry.detail
+    return Event(entry.at, entry.action, "" if entry.actor == RUNNER else f" by {entry.actor}", detail)
+
+
+def _of_attempt(attempt: Attempt) -> Event:
+    needs_words = (
+        attempt.reason and not attempt.reason.status.succeeded and attempt.reason is not Reason.APPROVAL_NEEDED
+    )
+    remark = "" if attempt.is_look else attempt.grant.remark
+    return Event(attempt.started_at, attempt.runbook, remark, attempt.message if needs_words else "", attempt)
 
 
 @router.get("/incidents")
 def incidents(context: Shared, visitor: SignedIn, state: State | None = None, before: Before = None) -> Response:
-    with context.store.reading() as books:
-        lines, counts = books.lists.page(PAGE + 1, before, state=state), books.figures.incidents_by_state()
+    with context.store.reading() as tx:
+        lines, counts = tx.lists.page(PAGE + 1, before, state=state), tx.figures.incidents_by_state()
     by_state = {it: counts[it] for it in State}
-    return render(
-        "incidents.html", visitor=visitor, now=books.now, lines=lines, size=PAGE, counts=by_state, state=state
-    )
+    return render("incidents.html", visitor=visitor, now=tx.now, lines=lines, size=PAGE, counts=by_state, state=state)
 
 
 @router.get("/incidents/{id}")
 def incident(context: Shared, visitor: SignedIn, incident_id: IncidentId) -> Response:
-    with context.store.reading() as books:
-        found = books.incidents.get(incident_id)
+    with context.store.reading() as tx:
+        found = tx.incidents.get(incident_id)
         last = next((it for it in reversed(found.attempts) if it.ended_at), None)
-        events, diagnoses = timeline.of(books, found), _diagnoses(found)
+        events, diagnoses = timeline_of(tx, found), _diagnoses(found)
         findings = [it for diagnosis in diagnoses.values() for it in diagnosis.findings]
         return render(
             "incident.html",
             visitor=visitor,
-            now=books.now,
+            now=tx.now,
             incident=found,
             rack=context.inventory.racks.get(found.node),
             diagnoses=diagnoses,
             was_down=_was_down(found),
             shown_evidence={line for it in findings for line in (it.message, *it.evidence)},
             jobs=list({job.label: job for attempt in found.attempts for job in attempt.run.jobs}.values()),
-            events=events[-timeline.SHOWN :],
-            is_shortened=len(events) > timeline.SHOWN,
-            readings=Readings.of(books, found),
+            events=events[-SHOWN:],
+            is_shortened=len(events) > SHOWN,
+            readings=Readings.of(tx, found),
             measures=list(MEASURES),
             last=last,
-            output=books.attempts.artifacts(last)[1] if last else "",
+            output=tx.attempts.artifacts(last)[1] if last else "",
         )
 
 
 @router.get("/incidents/{id}/output/{attempt_id}")
 def output(context: Shared, visitor: SignedIn, incident_id: IncidentId, attempt_id: int) -> Response:
-    with context.store.reading() as books:
-        found = books.incidents.get(incident_id)
+    with context.store.reading() as tx:
+        found = tx.incidents.get(incident_id)
         attempt = next((it for it in found.attempts if it.id == attempt_id), None)
         if attempt is None:
             raise HTTPException(404, f"Incident {found.id} has no such attempt.")
-        _, text = books.attempts.artifacts(attempt)
+        _, text = tx.attempts.artifacts(attempt)
     return render("output.html", visitor=visitor, incident=found, attempt=attempt, output=text)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from datetime import datetime
+from enum import StrEnum
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -11,12 +12,62 @@ from fastapi import Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
+
 from ..documents import storable
-from ..store.lists import Line
-from .standing import Standing, standing_of
+from ..model.incident import Incident, State
+from ..store.queries import Line
 
 ROOT = "/console"
 _INITIALS = re.compile(r"\b(gpu|rma|ecc)\b")
+_templates = Environment(
+    loader=PackageLoader(__package__),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+class Standing(StrEnum):
+    """The most urgent first."""
+
+    APPROVAL = "Needs approval"
+    HELD = "Held"
+    OUT = "Left fenced"
+    WORKING = "In progress"
+    WAITING = "Waiting"
+    OBSERVED = "Observed only"
+    MITIGATED = "Mitigated"
+    RECOVERED = "Recovered"
+    RETURNED = "Returned"
+    CANCELLED = "Cancelled"
+    NO_ACTION = "No action"
+    CLEAR = "No open incident"
+
+
+OF_NODES = (Standing.APPROVAL, Standing.HELD, Standing.OUT, Standing.WORKING, Standing.WAITING, Standing.CLEAR)
+
+
+def standing_of(incident: Incident | Line) -> Standing:
+    # Once approved, it keeps its reason until a worker is free.
+    has_request = incident.has_request if isinstance(incident, Line) else bool(incident.request)
+    match incident.state, incident.reason:
+        case State.WAITING, Reason.APPROVAL_NEEDED.value if has_request:
+            return Standing.APPROVAL
+        case State.NO_ACTION, Reason.CHECK_MODE.value:
+            return Standing.OBSERVED
+        case State.HELD, _ if incident.returned_at:
+            return Standing.RETURNED
+        case State.OPEN, _:
+            return Standing.WORKING
+        case state, _:
+            return Standing[state.upper()]
+
+
+def standing_of_node(unresolved: Line) -> Standing:
+    standing = standing_of(unresolved)
+    return standing if standing in OF_NODES else Standing.OUT
 
 
 def link(page: str, *names: object, **query: object) -> str:
@@ -46,14 +97,9 @@ def _gist(line: Line) -> str:
     return line.message.partition(" `")[0] if standing_of(line) is Standing.APPROVAL else line.message
 
 
-_templates = Environment(
-    loader=PackageLoader(__package__),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
 _templates.globals |= {"link": link, "between": _between, "standing_of": standing_of, "Standing": Standing}
+
+
 _templates.filters |= {"words": _words, "gist": _gist, "span": span, "number": "{:,}".format}
 
 

@@ -1,31 +1,52 @@
-"""What the commands `risk` and `report` say."""
+"""The pages that show what the commands `risk` and `report` print."""
 
 from __future__ import annotations
 
-from typing import Annotated, Literal
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, TypeVar
 
 from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import HTMLResponse
 
-from ..reporting import page, sheets
-from ..reporting.gathering import Stored
-from ..reporting.summary import Summary, summarise
-from ..reporting.window import Window
-from ..risk.ranking import Ranking, rank
+from ..analytics.report.render import as_html, incidents_csv
+from ..analytics.report.sources import Stored
+from ..analytics.report.summary import Summary, summarise
+from ..analytics.risk.ranking import Ranking, rank
+from ..analytics.times import Window
+from ..service.auth import Shared
 from ..service.context import Context
-from ..service.requests import Shared
-from .memo import Memo
+from .auth import SignedIn
 from .rendering import render
-from .visitors import SignedIn
 
+Value = TypeVar("Value")
+_SLOW_SECONDS, _KEPT_SECONDS = 1, 300
 _RISKIEST = 50
 _PERIODS = {"7d": "7 days", "30d": "30 days", "90d": "90 days", "all": "All history"}
 # The report is made to stand alone, with its styles in it.
 _FRAMED = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'self'; sandbox"}
-
 Period = Literal["7d", "30d", "90d", "all"]
-
 router = APIRouter()
+
+
+@dataclass
+class Memo:
+    """Works on one thing at a time. What was quick is worked out afresh each time."""
+
+    clock: Callable[[], float] = time.monotonic
+    _kept: dict[str, tuple[float, Any]] = field(default_factory=dict)
+    _turn: threading.Lock = field(default_factory=threading.Lock)
+
+    def get(self, name: str, work_out: Callable[[], Value]) -> Value:
+        with self._turn:
+            began = self.clock()
+            self._kept = {known: it for known, it in self._kept.items() if it[0] > began}
+            value: Value = self._kept[name][1] if name in self._kept else work_out()
+            if self.clock() - began > _SLOW_SECONDS:
+                self._kept[name] = self.clock() + _KEPT_SECONDS, value
+            return value
 
 
 def _memo(request: Request) -> Memo:
@@ -49,23 +70,23 @@ def report(visitor: SignedIn, period: Period = "all") -> Response:
 
 @router.get("/report.html")
 def report_as_html(context: Shared, _: SignedIn, memo: Memos, period: Period = "all") -> Response:
-    markup = memo.get(f"html {period}", lambda: page.render(_summary(context, period).document))
+    markup = memo.get(f"html {period}", lambda: as_html(_summary(context, period).document))
     return HTMLResponse(markup, headers=_FRAMED)
 
 
 @router.get("/report.csv")
 def report_as_csv(context: Shared, _: SignedIn, memo: Memos, period: Period = "all") -> Response:
-    rows = memo.get(f"csv {period}", lambda: sheets.incidents(_summary(context, period)))
+    rows = memo.get(f"csv {period}", lambda: incidents_csv(_summary(context, period)))
     # Excel reads a CSV file as UTF-8 only if it begins with a byte order mark.
     return Response(rows.encode("utf-8-sig"), media_type="text/csv")
 
 
 def _ranking(context: Context) -> Ranking:
-    with context.store.reading() as books:
-        return rank(books, context.settings, context.inventory, books.now)
+    with context.store.reading() as tx:
+        return rank(tx, context.settings, context.inventory, tx.now)
 
 
 def _summary(context: Context, period: Period) -> Summary:
-    with context.store.reading() as books:
-        stored = Stored.read(books, Window.parse(None if period == "all" else period, None, books.now))
+    with context.store.reading() as tx:
+        stored = Stored.read(tx, Window.parse(None if period == "all" else period, None, tx.now))
     return summarise(stored, context.settings, context.inventory)

@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 
+from ..documents import in_utc
 from ..errors import BadInput
+from ..inventory.hosts import Inventory
+from ..model.approval import Answer, Approval
+from ..model.incident import BlockReason, Incident, State
 from ..settings import Settings
-from ..site.inventory import Inventory
-from ..store.books import Books
+from ..settings.fields import seconds_in
 from ..store.controls import Pause
-from ..store.database import Store
-from ..telling import wording
-from . import consent, settling, turn
-from .admission import FLEET, Gate, rack_scope_name
-from .approval import Answer, Approval
-from .incident import Incident, State
+from ..store.database import Store, Transaction
+from . import approvals, controller, messages, transitions
+from .budgets import FLEET, rack_scope_name
 
 _UNANSWERED = (Answer.WITHDRAWN, Answer.EXPIRED)
 
@@ -35,61 +35,61 @@ class Control:
 
     def answer(self, incident_id: int, status: Answer, comment: str = "", request_id: int | None = None) -> Incident:
         """With request_id, only that very request is answered: the one whose evidence was read."""
-        with self.store.writing() as books:
-            incident = books.incidents.get(incident_id)
+        with self.store.writing() as tx:
+            incident = tx.incidents.get(incident_id)
             request = incident.request
             if request is None:
                 raise NotNow(f"incident {incident_id} is {incident.state}, and does not wait for an answer")
-            if request.expires_at <= books.now:
+            if request.expires_at <= tx.now:
                 raise NotNow(f"the request of incident {incident_id} has expired; a new signal asks again")
             # Whoever was paged for the one before may well be answering that.
             follows_unanswered = any(it.status in _UNANSWERED for it in incident.approvals[-2:-1])
             if request_id != request.id and (request_id is not None or follows_unanswered):
                 raise _unseen(incident, request)
-            consent.answer(books, incident, request, status, self.actor, comment, self.settings.approval_expiry)
+            approvals.answer(tx, incident, request, status, self.actor, comment, self.settings.approval_expiry)
             if status is Answer.REJECTED and incident.state is State.WAITING:
-                settling.settle(books, incident, consent.rejected(incident, request), self.actor)
+                transitions.apply(tx, incident, approvals.rejected(incident, request), self.actor)
             elif incident.state is State.WAITING:
                 said = f"{self.actor} approved {request.summary}. The service, or the next `run`, goes on with it."
-                books.incidents.change(incident_id, wake_at=books.now, message=said)
-            return books.incidents.get(incident_id)
+                tx.incidents.change(incident_id, wake_at=tx.now, message=said)
+            return tx.incidents.get(incident_id)
 
     def cancel(self, incident_id: int, comment: str = "", request_id: int | None = None) -> Incident:
         """A playbook that has begun to act is left to finish. Nothing follows it."""
-        with self.store.writing() as books:
-            books.claims.free_lapsed()
-            incident = books.incidents.get(incident_id)
+        with self.store.writing() as tx:
+            tx.claims.free_lapsed()
+            incident = tx.incidents.get(incident_id)
             if incident.state not in (State.OPEN, State.WAITING, State.HELD) or incident.returned_at:
                 raise NotNow(f"incident {incident_id} has ended already, as {incident.state}")
             if (request := incident.request) and request_id not in (None, request.id):
                 raise _unseen(incident, request)
-            books.incidents.change(incident_id, cancelled_by=self.actor)
-            books.audit.record("cancel_requested", comment, incident_id, incident.node, actor=self.actor)
+            tx.incidents.change(incident_id, cancelled_by=self.actor)
+            tx.audit.record("cancel_requested", comment, incident_id, incident.node, actor=self.actor)
             running = incident.running
             # A second cancellation does not wait for a runner to finish an act that was cut short.
             is_owed = running and running.is_past_the_drain and not incident.cancelled_by
             if not (running and (incident.claim or self.settings.awx or is_owed)):
                 if running:
-                    books.attempts.end(running, Reason.INTERRUPTED, "The runner died during it.")
-                    books.incidents.change(incident_id, activity=None)
-                settling.settle(books, incident, turn.cancelled(incident, self.actor), self.actor)
-            return books.incidents.get(incident_id)
+                    tx.attempts.end(running, Reason.INTERRUPTED, "The runner died during it.")
+                    tx.incidents.change(incident_id, activity=None)
+                transitions.apply(tx, incident, controller.cancelled(incident, self.actor), self.actor)
+            return tx.incidents.get(incident_id)
 
     def pause(self, scope: str, until: datetime | None, comment: str = "") -> list[Pause]:
         """It stands beside other people's, so a maintenance window neither ends nor rests on an emergency stop."""
-        with self.store.writing() as books:
-            if until and until <= books.now:
-                raise BadInput(f"until: {wording.moment(until)} is in the past")
-            own = (it for it in books.pauses.active() if (it.scope, it.actor) == (scope, self.actor))
+        with self.store.writing() as tx:
+            if until and until <= tx.now:
+                raise BadInput(f"until: {messages.moment(until)} is in the past")
+            own = (it for it in tx.pauses.active() if (it.scope, it.actor) == (scope, self.actor))
             # Logins are shared, so this may be a script's window and that one a person's emergency stop.
             if longer := next((it for it in own if until and (it.until is None or it.until > until)), None):
                 advice = "To end it sooner, resume it and pause again."
-                raise NotNow(f"nothing was changed, since your pause lasts longer. {advice} {wording.pause(longer)}")
-            pause = books.pauses.add(scope, self.actor, until, comment)
-            longest = next(it for it in books.pauses.active() if it.scope == scope)
-            beyond = f" After that, {wording.pause(longest)}" * (longest.until != until)
-            books.audit.record("paused", wording.pause(pause) + beyond, actor=self.actor)
-            return books.pauses.active()
+                raise NotNow(f"nothing was changed, since your pause lasts longer. {advice} {messages.pause(longer)}")
+            pause = tx.pauses.add(scope, self.actor, until, comment)
+            longest = next(it for it in tx.pauses.active() if it.scope == scope)
+            beyond = f" After that, {messages.pause(longest)}" * (longest.until != until)
+            tx.audit.record("paused", messages.pause(pause) + beyond, actor=self.actor)
+            return tx.pauses.active()
 
     def resume(
         self,
@@ -100,50 +100,50 @@ class Control:
         pause_id: int | None = None,
     ) -> list[Pause]:
         """Lifts that very pause, or else what the caller can only mean in that scope. Gives those that remain."""
-        with self.store.reading() as books:
-            paused = {pause.scope for pause in books.pauses.active()}
+        with self.store.reading() as tx:
+            paused = {pause.scope for pause in tx.pauses.active()}
         # What was paused may have left the inventory since.
         scope = next(iter(paused & {f"group {group}", f"node {node}"}), None) or scope_of(inventory, group, node)
-        with self.store.writing() as books:
+        with self.store.writing() as tx:
             if pause_id is None:
-                lifted = self._pauses_meant(books, scope)
+                lifted = self._pauses_meant(tx, scope)
             else:
-                standing = [it for it in books.pauses.active() if scope in (FLEET, it.scope)]
+                standing = [it for it in tx.pauses.active() if scope in (FLEET, it.scope)]
                 if not (lifted := [it for it in standing if it.id == pause_id]):
                     raise NotNow(f"pause {pause_id} is not in force, so nothing was resumed. {_listed(standing)}")
                 scope = lifted[0].scope
             for pause in lifted:
-                books.pauses.lift(pause)
+                tx.pauses.lift(pause)
                 detail = ": ".join(filter(None, (f"{scope}, pause {pause.id} by {pause.actor}", comment)))
-                books.audit.record("resumed", detail, actor=self.actor)
-                books.incidents.wake()
-            books.pauses.forget_ended(scope, self.actor)
-            return books.pauses.active()
+                tx.audit.record("resumed", detail, actor=self.actor)
+                tx.incidents.wake()
+            tx.pauses.forget_ended(scope, self.actor)
+            return tx.pauses.active()
 
     def reset_breakers(self, rack: str | None, comment: str = "", trips: Collection[int] = ()) -> list[str]:
         """That rack's, or else all that are open; with `trips`, only those very ones. Gives their scopes."""
-        with self.store.writing() as books:
-            opened = books.breakers.open()
+        with self.store.writing() as tx:
+            opened = tx.breakers.open()
             if rack is not None and rack_scope_name(rack) not in opened:
                 raise NotNow(f"the breaker of rack {rack} is not open; open: {', '.join(opened) or 'none'}")
             chosen = list(opened.values()) if rack is None else [opened[rack_scope_name(rack)]]
             if over := set(trips).difference(it.trip for it in chosen):
-                now_open = " ".join(map(wording.breaker, opened.values())) or "No breaker is open."
+                now_open = " ".join(map(messages.breaker, opened.values())) or "No breaker is open."
                 raise NotNow(f"trip {min(over)} is not open, so nothing was reset. {now_open}")
             chosen = [it for it in chosen if not trips or it.trip in trips]
             for breaker in chosen:
-                books.breakers.reset(breaker)
+                tx.breakers.reset(breaker)
                 detail = ": ".join(filter(None, (f"{breaker.scope}, trip {breaker.trip}", comment)))
-                books.audit.record("breaker_reset", detail, actor=self.actor)
-            books.incidents.wake([Gate.BREAKER_OPEN])
+                tx.audit.record("breaker_reset", detail, actor=self.actor)
+            tx.incidents.wake([BlockReason.BREAKER_OPEN])
             return [it.scope for it in chosen]
 
-    def _pauses_meant(self, books: Books, scope: str) -> list[Pause]:
+    def _pauses_meant(self, tx: Transaction, scope: str) -> list[Pause]:
         """The caller's own; or someone else's, if there is no other that they could have in mind."""
-        standing = [it for it in books.pauses.active() if it.scope == scope]
+        standing = [it for it in tx.pauses.active() if it.scope == scope]
         if own := [it for it in standing if it.actor == self.actor]:
             return own
-        if len(standing) > 1 or (standing and books.pauses.has_ended_one(scope, self.actor)):
+        if len(standing) > 1 or (standing and tx.pauses.has_ended_one(scope, self.actor)):
             advice = "To lift one, give its number with --pause, or as `pause` in the API."
             raise NotNow(f"no pause of yours is in force on the {scope}. {_listed(standing)} {advice}")
         return standing
@@ -158,7 +158,7 @@ def _unseen(incident: Incident, request: Approval) -> NotNow:
 
 
 def _listed(pauses: list[Pause]) -> str:
-    return " ".join(map(wording.pause, pauses)) or "Nothing is paused."
+    return " ".join(map(messages.pause, pauses)) or "Nothing is paused."
 
 
 def scope_of(inventory: Callable[[], Inventory], group: str | None, node: str | None) -> str:
@@ -168,3 +168,13 @@ def scope_of(inventory: Callable[[], Inventory], group: str | None, node: str | 
     if group is not None and group not in inventory().groups:
         raise BadInput(f"the inventory has no group {group[:80]!r}")
     return f"group {group}" if group is not None else f"node {inventory().resolve(node)}" if node is not None else FLEET
+
+
+def parse_until(text: str, now: datetime) -> datetime:
+    """A length, or a date and time. One without a zone is UTC."""
+    if seconds := seconds_in(text):
+        return now + timedelta(seconds=seconds)
+    try:
+        return in_utc(datetime.fromisoformat(text.strip()))
+    except (ValueError, OverflowError):
+        raise BadInput("until: expected a length such as 90m, 4h or 2d, or a time such as 2027-01-31T18:00Z") from None

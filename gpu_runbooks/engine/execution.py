@@ -9,32 +9,30 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason, Status, Stop, codes
-from ansible_collections.gpu.runbooks.plugins.module_utils.bmc.identity import Identity
-from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.finding import POWER_CYCLE, is_sites
-from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.snapshot import Snapshot
-from ansible_collections.gpu.runbooks.plugins.module_utils.repair.run import FACT, Outcome, Run, Step
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers import hostlist
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import expand_hostlist
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason, Status, Stop, codes
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import FACT, Outcome, Run, Step
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.runbooks import POWER_CYCLE, is_site_runbook
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import Snapshot
+from ansible_collections.gpu.runbooks.plugins.module_utils.power.bmc import Identity
 
 from ..errors import BadInput
+from ..executors.executor import Executor, LeftRunning, Play, PlayObserver, PlayResult
+from ..inventory import ansible
+from ..inventory.hosts import Inventory
+from ..model.incident import OUT_OF_TOUCH, Attempt, BlockReason, Incident
 from ..settings import Settings
-from ..site.executor import Executor, Follower, LeftRunning, Play, Played
-from ..site.inventory import Inventory
-from ..store.books import Books
 from ..store.claims import Claim
-from ..store.database import Store, StoreDown
-from ..telemetry import historian
-from . import choice, settling
-from .admission import Gate
-from .gatekeeper import Gatekeeper
-from .incident import OUT_OF_TOUCH, Attempt, Incident
-from .outcomes import outcome_of
+from ..store.database import Store, StoreDown, Transaction
+from ..telemetry import node_history
+from . import escalation, transitions
+from .admission import Admission
 
 _HEARTBEAT_SECONDS = 1
 _GPUS_REPORTED = 16
 
 
-class Watcher:
+class ProgressListener:
     """Is told of progress. This one keeps it to itself."""
 
     def started(self, node: str, runbook: str) -> None: ...
@@ -45,7 +43,7 @@ class Watcher:
 
 
 @dataclass
-class Execution(Follower):
+class Execution(PlayObserver):
     store: Store
     settings: Settings
     inventory: Inventory
@@ -53,7 +51,7 @@ class Execution(Follower):
     claim: Claim
     incident: Incident
     attempt: Attempt
-    watcher: Watcher
+    listener: ProgressListener
     stopping: threading.Event
     _is_unwanted: bool = False
     _was_stopped: bool = False
@@ -65,12 +63,12 @@ class Execution(Follower):
     _renewed_at: float = field(default_factory=time.monotonic)
 
     def play(self, drain_wait: int | None) -> None:
-        self.watcher.started(self.incident.node, self.attempt.runbook)
+        self.listener.started(self.incident.node, self.attempt.runbook)
         self._conclude(self.executor.run(self._play(drain_wait), self))
 
     def rejoin(self) -> None:
         """For an attempt whose runner has gone."""
-        self._conclude(self.executor.rejoin(self._key, self) or Played(killed=True))
+        self._conclude(self.executor.rejoin(self._key, self) or PlayResult(killed=True))
 
     def on_result(self, result: Mapping[str, Any]) -> None:
         run = result.get("ansible_facts", {}).get(FACT) or ("stop_reason" in result and result.get("run"))
@@ -80,9 +78,9 @@ class Execution(Follower):
             seen = {name: result[name] for name in ("snapshot", "snapshot_after") if result.get(name)}
             self._snapshots |= seen
             # The node has its own ledger, so a playbook need not stop for a moment's trouble here.
-            with contextlib.suppress(StoreDown), self.store.writing() as books:
-                if books.claims.renew(self.incident.id, self.claim):
-                    books.attempts.save(self.attempt, **seen)
+            with contextlib.suppress(StoreDown), self.store.writing() as tx:
+                if tx.claims.renew(self.incident.id, self.claim):
+                    tx.attempts.save(self.attempt, **seen)
         if "stop_reason" in result and "phase" in result:
             self._charge(result["phase"])
         if result.get("stop_reason") in codes(OUT_OF_TOUCH):
@@ -100,9 +98,9 @@ class Execution(Follower):
     def _beat(self) -> None:
         """Renews the claim, and learns whether a person or a guard has said stop."""
         try:
-            with self.store.writing() as books:
-                is_ours = books.claims.renew(self.incident.id, self.claim)
-                self._is_unwanted = not is_ours or self._is_told_to_stop(books)
+            with self.store.writing() as tx:
+                is_ours = tx.claims.renew(self.incident.id, self.claim)
+                self._is_unwanted = not is_ours or self._is_told_to_stop(tx)
             self._renewed_at = time.monotonic()
             if not is_ours and self.executor.outlives_us:
                 raise LeftRunning
@@ -113,11 +111,11 @@ class Execution(Follower):
             )
         self._asked_at = time.monotonic()
 
-    def _is_told_to_stop(self, books: Books) -> bool:
-        gatekeeper = Gatekeeper(books, self.settings, self.inventory)
+    def _is_told_to_stop(self, tx: Transaction) -> bool:
+        gatekeeper = Admission(tx, self.settings, self.inventory)
         would_act = self.attempt.grant.acts and not self.attempt.grant.is_dry
         is_halted = would_act and gatekeeper.stops_repairs_of(self.incident.node)
-        return is_halted or books.incidents.is_to_be_cancelled(self.incident.id)
+        return is_halted or tx.incidents.is_to_be_cancelled(self.incident.id)
 
     @property
     def _key(self) -> str:
@@ -135,7 +133,7 @@ class Execution(Follower):
             "runbook_already_fenced": self.incident.has_fenced,
             "runbook_approved": grant.acts,
             "runbook_approved_when_down": grant.when_down,
-            "runbook_was_silent": choice.is_only_for_silence(self.incident, playbook),
+            "runbook_was_silent": escalation.is_only_for_silence(self.incident, playbook),
             # Without these the inventory decides.
             **({} if grant.jobs is None else {"runbook_approved_jobs": " ".join(grant.jobs) or "none"}),
             **({"runbook_restart_hung_jobs": True} if grant.restarts_jobs else {}),
@@ -147,17 +145,17 @@ class Execution(Follower):
             "runbook_take_over": False,
             "runbook_lift": False,
         }
-        if is_sites(playbook):
+        if is_site_runbook(playbook):
             playbook, variables["runbook_site"] = "site_runbook", playbook
         return Play(playbook, [self.incident.node], variables, grant.is_dry, self._key)
 
     def _system_uuid(self) -> str | None:
         """As the node last gave it. A dead node cannot, and a mistyped BMC address would cut another's power."""
-        with self.store.reading() as books:
-            snapshot = books.attempts.latest_snapshot(self.incident.node)
+        with self.store.reading() as tx:
+            snapshot = tx.attempts.latest_snapshot(self.incident.node)
         return Identity(snapshot.system_uuid).uuid if snapshot else None
 
-    def _conclude(self, played: Played) -> None:
+    def _conclude(self, played: PlayResult) -> None:
         outcome = self._unless_unrestored(outcome_of(played, self.incident.node, self.attempt.run))
         self._advance(outcome.run)
         # Its last results may have come after the word to stop.
@@ -168,10 +166,10 @@ class Execution(Follower):
         deadline = time.monotonic() + self.claim.seconds
         while True:
             try:
-                with self.store.writing() as books:
-                    if books.claims.renew(self.incident.id, self.claim):
-                        self._end(books, outcome, played.output)
-                return self.watcher.ended(self.attempt)
+                with self.store.writing() as tx:
+                    if tx.claims.renew(self.incident.id, self.claim):
+                        self._end(tx, outcome, played.output)
+                return self.listener.ended(self.attempt)
             except StoreDown:
                 if time.monotonic() > deadline or self.executor.closing.wait(1):
                     raise
@@ -189,34 +187,36 @@ class Execution(Follower):
         source, attempt = self.settings.prometheus, self.attempt
         if source and attempt.is_look and reason in (Reason.DIAGNOSED, Reason.UNREACHABLE):
             snapshot, now = Snapshot.from_dict(self._snapshots.get("snapshot", {})), self.store.clock()
-            attempt.history = historian.recall(source, self.inventory, self.incident.node, attempt.run, snapshot, now)
+            attempt.history = node_history.recall(
+                source, self.inventory, self.incident.node, attempt.run, snapshot, now
+            )
             self._charge("history")
 
-    def _end(self, books: Books, outcome: Outcome, output: str) -> None:
+    def _end(self, tx: Transaction, outcome: Outcome, output: str) -> None:
         incident, attempt, run = self.incident, self.attempt, self.attempt.run
         if attempt.is_look:
             # A board brings its past along when it is moved, or its node is installed anew.
             boards = [board.identity for board in run.suspects if board.identity != board.pci]
-            run.on_probation += books.attempts.repairs_of(boards, run.probation_since)
-        books.attempts.end(attempt, outcome.reason, outcome.message, output=output, **self._snapshots)
+            run.on_probation += tx.attempts.repairs_of(boards, run.probation_since)
+        tx.attempts.end(attempt, outcome.reason, outcome.message, output=output, **self._snapshots)
         has_answered = outcome.reason not in (Reason.INTERRUPTED, Reason.STOPPED)
-        examined_at = incident.examined_at or (books.now if has_answered else None)
-        books.incidents.change(incident.id, activity=None, examined_at=examined_at)
+        examined_at = incident.examined_at or (tx.now if has_answered else None)
+        tx.incidents.change(incident.id, activity=None, examined_at=examined_at)
         if outcome.reason.status.succeeded and not attempt.is_look:
-            books.approvals.use_up(incident.id)
-            settling.withdraw_request(books, books.incidents.get(incident.id))
+            tx.approvals.use_up(incident.id)
+            transitions.withdraw_request(tx, tx.incidents.get(incident.id))
         said = f"{attempt.runbook}: {outcome.reason.value}: {outcome.message}"
-        books.audit.record("ended", said, incident.id, incident.node)
+        tx.audit.record("ended", said, incident.id, incident.node)
         if peers := self._peers():
-            books.signals.note_peers(incident.id, peers)
+            tx.signals.note_peers(incident.id, peers)
         if not attempt.is_look:
-            books.incidents.wake([Gate.BUDGET_IN_REPAIR, Gate.BUDGET_OUT_OF_SERVICE])
+            tx.incidents.wake([BlockReason.BUDGET_IN_REPAIR, BlockReason.BUDGET_OUT_OF_SERVICE])
 
     def _peers(self) -> set[str]:
         """The other nodes of the jobs on a faulty node."""
         run, found = self.attempt.run, set()
         jobs = run.jobs if run.node_is_down or (run.diagnosis and run.diagnosis.faults) else []
-        for name in (name for job in jobs if job.nodes > 1 for name in hostlist.expand(job.node_list)):
+        for name in (name for job in jobs if job.nodes > 1 for name in expand_hostlist(job.node_list)):
             with contextlib.suppress(BadInput):
                 found.add(self.inventory.resolve(name))
         return found - {self.incident.node}
@@ -224,7 +224,7 @@ class Execution(Follower):
     def _advance(self, run: Run) -> None:
         known, self.attempt.run = len(self.attempt.run.steps), run
         for step in run.steps[known:]:
-            self.watcher.stepped(self.incident.node, step, self._charge(step.phase))
+            self.listener.stepped(self.incident.node, step, self._charge(step.phase))
 
     def _charge(self, phase: str) -> float:
         """A phase's time includes whatever came since the one before, such as Ansible's start or a hook."""
@@ -232,3 +232,22 @@ class Execution(Follower):
         seconds, self._phase_began = now - self._phase_began, now
         self.attempt.phases[phase] = round(self.attempt.phases.get(phase, 0) + seconds, 2)
         return seconds
+
+
+def outcome_of(played: PlayResult, node: str, so_far: Run) -> Outcome:
+    published = played.artifacts.get("gpu_runbooks", {}).get(node)
+    if published:
+        return Outcome.from_dict(published)
+    reason, message = _without_outcome(played, node)
+    return Outcome(node, reason.status, reason, message, so_far)
+
+
+def _without_outcome(played: PlayResult, node: str) -> tuple[Reason, str]:
+    if played.bad_settings:
+        return (Reason.BAD_SETTING, f"An inventory variable of {node} is wrong: {'; '.join(played.bad_settings)}")
+    if played.killed:
+        return Reason.INTERRUPTED, "The playbook or its runner was killed. Run again to go on."
+    if played.unreachable:
+        return Reason.UNREACHABLE, f"{node} stopped answering during a site's task. Check it and run again."
+    cause = "it passed playbook_timeout" if played.timed_out else ansible.complaint(played.output)
+    return Reason.NO_OUTCOME, f"The playbook gave no outcome for {node}, which is a failure: {cause}"

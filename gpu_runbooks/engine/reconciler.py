@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from itertools import takewhile
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason, Status
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis import ladder
-from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.finding import Confidence, Diagnosis, Verdict
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Confidence, Diagnosis, Verdict
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason, Status
 
-from ..intake.signal import Runbook
-from . import choice
-from .incident import ENDED_WELL, Attempt, Ending, Incident, State
+from ..model.incident import ENDED_WELL, Attempt, Ending, Incident, State
+from ..model.signal import Runbook
+from . import escalation
 
 _ENDS = {Status.RECOVERED: State.RECOVERED, Status.MITIGATED: State.MITIGATED, Status.CANCELLED: State.CANCELLED}
 _NO_MEANS = (Reason.DRIVER_BROKEN, Reason.NO_BMC)
@@ -27,7 +27,7 @@ class Start:
 
 
 @dataclass(frozen=True)
-class Settle:
+class Transition:
     """Wait, or end."""
 
     state: State
@@ -40,7 +40,7 @@ class Renew:
     """A person has dealt with the held node, so its new signals are another incident."""
 
 
-NextStep = Start | Settle | Renew
+NextStep = Start | Transition | Renew
 
 
 def next_step(incident: Incident) -> NextStep:
@@ -55,7 +55,7 @@ def next_step(incident: Incident) -> NextStep:
     if last.reason.status in _WAITS:
         return _settle(State.WAITING, last)
     step = _after_look(incident, last) if last.is_look else _after_repair(incident, last, last.reason.status)
-    is_over = isinstance(step, Settle) and step.state in ENDED_WELL
+    is_over = isinstance(step, Transition) and step.state in ENDED_WELL
     return Start(Runbook.INVESTIGATE) if is_over and incident.has_news else step
 
 
@@ -88,23 +88,23 @@ def _after_look(incident: Incident, look: Attempt) -> NextStep:
     requests = {signal.runbook for signal in incident.newest_signals(look.signals_seen)}
     only_looks = _are_looks(requests)
     if look.reason is not Reason.DIAGNOSED or diagnosis is None:
-        if choice.is_taken_out(incident):
+        if escalation.is_taken_out(incident):
             return _settle(State.HELD, incident.repairs[-1])
-        runbook = choice.for_silence(incident) if look.reason is Reason.UNREACHABLE and not only_looks else None
+        runbook = escalation.for_silence(incident) if look.reason is Reason.UNREACHABLE and not only_looks else None
         return Start(runbook) if runbook else _settle(State.HELD, look)
     in_service = look.run.scheduler_read and not (look.run.fenced or look.run.fenced_by_other)
     if incident.ended_at and in_service and diagnosis.confidence is not Confidence.LOW and _has_changed(incident):
         return Renew()
-    if choice.is_taken_out(incident):
+    if escalation.is_taken_out(incident):
         return _settle(State.HELD, incident.repairs[-1])
     runbook = _called_for(incident, look, diagnosis)
-    if slowdown := choice.slowdown_to_leave(incident, look, runbook):
-        return Settle(State.NO_ACTION, Ending.JOB_SLOWED, f"No runbook would help: {slowdown.summary}.")
+    if slowdown := escalation.slowdown_to_leave(incident, look, runbook):
+        return Transition(State.NO_ACTION, Ending.JOB_SLOWED, f"No runbook would help: {slowdown.summary}.")
     if Runbook.BURN_IN in requests and not runbook:
         advice = f"The runner starts no burn-in: run the playbook burn_in with --limit {incident.node}."
-        return Settle(State.HELD, Ending.NEEDS_A_PERSON, f"{look.message} {advice}")
+        return Transition(State.HELD, Ending.NEEDS_A_PERSON, f"{look.message} {advice}")
     if runbook and only_looks:
-        return Settle(
+        return Transition(
             State.HELD, Ending.ONLY_INVESTIGATED, f"{look.message} Only a look was requested, so none was run."
         )
     return Start(runbook) if runbook else _without_runbook(incident, diagnosis)
@@ -121,24 +121,26 @@ def _has_changed(incident: Incident) -> bool:
 
 def _called_for(incident: Incident, look: Attempt, diagnosis: Diagnosis) -> str | None:
     if diagnosis.faults:
-        return choice.for_fault(incident, look, diagnosis)
+        return escalation.for_fault(incident, look, diagnosis)
     # A fence that was put up while the node was down is in no ledger.
     left_fenced = look.run.fenced and incident.has_fenced
     finisher = ladder.finisher(look.run.unfinished or (incident.repairs[-1].runbook if left_fenced else None))
     if finisher and any(signal.runbook is Runbook.QUARANTINE for signal in incident.signals):
         return Runbook.QUARANTINE
-    return finisher or choice.for_degraded(incident, diagnosis)
+    return finisher or escalation.for_degraded(incident, diagnosis)
 
 
-def _without_runbook(incident: Incident, diagnosis: Diagnosis) -> Settle:
+def _without_runbook(incident: Incident, diagnosis: Diagnosis) -> Transition:
     if diagnosis.verdict is Verdict.UNKNOWN:
         advice = "Nothing was changed; a person should look."
-        return Settle(State.HELD, Reason.COULD_NOT_CHECK.value, f"Health is not proven: {diagnosis.summary}. {advice}")
+        return Transition(
+            State.HELD, Reason.COULD_NOT_CHECK.value, f"Health is not proven: {diagnosis.summary}. {advice}"
+        )
     if diagnosis.confidence is Confidence.LOW:
         said = f"Nothing was changed: {diagnosis.summary}. A person should decide. {diagnosis.findings[0].advice}"
-        return Settle(State.HELD, Ending.NEEDS_A_PERSON, said.strip())
+        return Transition(State.HELD, Ending.NEEDS_A_PERSON, said.strip())
     if incident.ended_at:
-        return Settle(State.HELD, incident.reason, incident.message)
+        return Transition(State.HELD, incident.reason, incident.message)
     return _healthy(incident, f"The node needs no repair: {diagnosis.summary}.")
 
 
@@ -150,8 +152,10 @@ def _after_repair(incident: Incident, repair: Attempt, status: Status) -> NextSt
         return _healthy(incident, "The fault had gone before anything was changed.")
     if status is Status.PLANNED:
         if any(attempt.run.validated and not attempt.grant.is_dry for attempt in incident.repairs):
-            return Settle(State.RECOVERED, Reason.REPAIRED.value, f"Back in service; {repair.runbook} would run next.")
-        return Settle(State.NO_ACTION, Reason.CHECK_MODE.value, f"Nothing was changed; {repair.runbook} would run.")
+            return Transition(
+                State.RECOVERED, Reason.REPAIRED.value, f"Back in service; {repair.runbook} would run next."
+            )
+        return Transition(State.NO_ACTION, Reason.CHECK_MODE.value, f"Nothing was changed; {repair.runbook} would run.")
     if repair.reason is Reason.VALIDATED and any(it.run.acted or it.run.resumes for it in incident.repairs):
         return _healthy(incident, repair.message)
     runbook = None if status in _ENDS else _next_rung(incident, repair, status)
@@ -161,27 +165,27 @@ def _after_repair(incident: Incident, repair: Attempt, status: Status) -> NextSt
 def _next_rung(incident: Incident, repair: Attempt, status: Status) -> str | None:
     diagnosis = repair.run.remaining or repair.run.diagnosis
     if repair.reason is Reason.BOOT_TIMED_OUT:
-        return choice.for_silence(incident)
+        return escalation.for_silence(incident)
     if repair.reason is Reason.ACT_UNPROVEN:
         # The ledger counts a node's tries, but a dead node's is out of reach.
         is_first = sum(it.reason is Reason.ACT_UNPROVEN for it in incident.repairs) == 1
-        return choice.for_silence(incident) if repair.run.node_is_down and is_first else None
+        return escalation.for_silence(incident) if repair.run.node_is_down and is_first else None
     if not diagnosis or not diagnosis.faults or repair.runbook in (Runbook.QUARANTINE, Runbook.RMA):
         return None
     if status.climbs or repair.reason is Reason.OTHER_FAULT:
-        runbook = choice.for_fault(incident, repair, diagnosis)
+        runbook = escalation.for_fault(incident, repair, diagnosis)
         return None if runbook == repair.tried and status.climbs else runbook
     # A faulty node that nothing can repair is at least taken out.
     return Runbook.QUARANTINE if repair.reason in _NO_MEANS and not repair.run.fenced else None
 
 
-def _healthy(incident: Incident, message: str) -> Settle:
+def _healthy(incident: Incident, message: str) -> Transition:
     for attempt in reversed(incident.repairs):
         if attempt.reason and attempt.reason.status is Status.MITIGATED:
             return _settle(State.MITIGATED, attempt)
         if attempt.run.acted or attempt.run.validated:
-            return Settle(State.RECOVERED, Reason.REPAIRED.value, "Repaired, validated and back in service.")
-    return Settle(State.NO_ACTION, Reason.NO_FAULT.value, message)
+            return Transition(State.RECOVERED, Reason.REPAIRED.value, "Repaired, validated and back in service.")
+    return Transition(State.NO_ACTION, Reason.NO_FAULT.value, message)
 
 
 def _keeps_dying(incident: Incident) -> bool:
@@ -189,5 +193,5 @@ def _keeps_dying(incident: Incident) -> bool:
     return len(list(latest)) > _INTERRUPTIONS_ALLOWED
 
 
-def _settle(state: State, attempt: Attempt) -> Settle:
-    return Settle(state, attempt.reason.value if attempt.reason else "", attempt.message)
+def _settle(state: State, attempt: Attempt) -> Transition:
+    return Transition(state, attempt.reason.value if attempt.reason else "", attempt.message)

@@ -9,9 +9,9 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from .. import documents
-from . import hints
+from ..model.signal import Fault, MomentIfUsable, Runbook, Signal
+from . import entry
 from .entry import Heard, Nodes
-from .signal import Fault, MomentIfUsable, Runbook, Signal
 
 Member = TypeVar("Member", bound=StrEnum)
 
@@ -71,21 +71,21 @@ class Alert(BaseModel):
         xid = self._xid(text)
         return Signal(
             node=nodes.labelled(self.labels),
-            gpu=hints.first_gpu(self.labels.get(label, "") for label in _GPU_LABELS),
+            gpu=entry.first_gpu(self.labels.get(label, "") for label in _GPU_LABELS),
             fault=_member(Fault, self.labels.get("fault")) or self._fault(xid),
             xid=xid,
             # Sites also use this label for a link, so anything but a runbook's name is passed over.
             runbook=_member(Runbook, self.labels.get("runbook")),
             started_at=self.started_at,
-            detail=hints.detail(self.name, text),
+            detail=entry.detail(self.name, text),
         )
 
     def _xid(self, text: str) -> int | None:
-        return hints.xid((self.labels.get(label, "") for label in _XID_LABELS), self.name, text)
+        return entry.xid((self.labels.get(label, "") for label in _XID_LABELS), self.name, text)
 
     def _fault(self, xid: int | None) -> Fault:
         letters = re.sub(r"[^a-z]", "", f"{self.name}{self.labels.get('condition', '')[:200]}".lower())
-        named = hints.fault(_NAMES, letters)
+        named = entry.fault(_NAMES, letters)
         return Fault.XID if xid and named is not Fault.SXID else named
 
 

@@ -6,12 +6,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from .. import documents
 from ..documents import storable
 from ..errors import BadInput, TooLarge
-from ..site.inventory import Inventory
-from . import alerts, gpud, nvsentinel, payload
+from ..inventory.hosts import Inventory
+from ..model.signal import Signal
+from . import alerts, gpud, nvsentinel
 from .entry import Heard, Nodes
-from .signal import Signal
 
 MAX_ENTRIES = 10_000
 _MAX_REASON = 1000
@@ -57,7 +58,7 @@ def take(body: Any, inventory: Inventory, node_labels: Sequence[str], node: str 
     found = _recognise(body, nodes)
     if len(found.entries) > MAX_ENTRIES:
         raise TooLarge(f"the body has {len(found.entries):,} entries, and the limit is {MAX_ENTRIES:,}")
-    intake = Intake(is_webhook=found.read is not payload.read)
+    intake = Intake(is_webhook=found.read is not _read_payload)
     for number, entry in enumerate(found.entries, 1):
         where = f"{found.noun} {number}: " if found.noun else ""
         try:
@@ -86,4 +87,13 @@ def _recognise(body: Any, nodes: Nodes) -> _Entries:
         return _Entries("state", gpud.states(entries, nodes), gpud.read)
     if any(map(nvsentinel.is_event, entries)):
         return _Entries("event" if entries is body else None, entries, nvsentinel.read)
-    return _Entries("entry" if entries is body else None, entries, payload.read)
+    return _Entries("entry" if entries is body else None, entries, _read_payload)
+
+
+def _read_payload(entry: Any, nodes: Nodes) -> Heard:
+    given = documents.validate(
+        Signal, {"node": nodes.given} | entry if nodes.given and isinstance(entry, dict) else entry
+    )
+    signal = given.model_copy(update={"node": nodes.named(given.node, "node")})
+    # Without a time, the same words may well be about a new fault.
+    return Heard(signal, signal.model_dump(exclude_none=True) if signal.started_at else None)

@@ -1,15 +1,18 @@
-"""What the reader of each format is given, and what it gives back."""
+"""What the readers of all formats share: their input and result, and how to pick a signal's parts out of text."""
 
 from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ..errors import BadInput
-from ..site.inventory import Inventory, NoSuchNode
-from .signal import Signal
+from ..inventory.hosts import Inventory, NoSuchNode
+from ..model.signal import MAX_DETAIL, Fault, Signal, names_a_gpu
+
+_XID_IN_TEXT = re.compile(r"(?:(?<![sS])[xX]|(?<=s)X)(?i:id)[ :=_#-]{0,3}(\d{1,3})\b", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -58,3 +61,24 @@ class Nodes:
         if not found and (misses or not self.given):
             raise BadInput("; ".join(misses) or f"labels: none of {', '.join(self.labels)} is there to name the node")
         return next(iter(found)) if found else self.named(None, "node")
+
+
+def first_gpu(names: Iterable[str]) -> str | None:
+    return next(filter(names_a_gpu, names), None)
+
+
+def xid(codes: Iterable[str], *texts: str) -> int | None:
+    written = (match[1] for text in texts if (match := _XID_IN_TEXT.search(text[:MAX_DETAIL])))
+    # dcgm-exporter's code is 0 when there is none.
+    return next((int(code) for code in (*codes, *written) if re.fullmatch(r"[1-9][0-9]{0,5}", code)), None)
+
+
+def fault(patterns: Iterable[tuple[str, Fault]], text: str) -> Fault:
+    """The first that matches."""
+    return next((fault for pattern, fault in patterns if re.search(pattern, text[:MAX_DETAIL])), Fault.UNKNOWN)
+
+
+def detail(title: str, text: str, advice: str = "") -> str:
+    """A monitor's advice is only told to people. As a request it would skip rungs of the ladder."""
+    heading = f"{title[:300]} (recommends {advice[:300]})" if advice else title[:300]
+    return ": ".join(filter(None, (heading, text)))[:MAX_DETAIL]

@@ -11,9 +11,9 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.evidence import pci
 
 from .. import documents
 from ..errors import BadInput
-from . import hints
+from ..model.signal import MAX_DETAIL, Fault, Signal
+from . import entry
 from .entry import Heard, Nodes
-from .signal import MAX_DETAIL, Fault, Signal
 
 _GPU_PREFIX = "accelerator-nvidia-"
 # These have the prefix, but watch the network or the node's set-up.
@@ -75,7 +75,7 @@ class State(BaseModel):
         return None
 
     def heard(self, nodes: Nodes) -> Heard:
-        fault = hints.fault(_FAULTS, f"{self.component.removeprefix(_GPU_PREFIX)}: {self.text}")
+        fault = entry.fault(_FAULTS, f"{self.component.removeprefix(_GPU_PREFIX)}: {self.text}")
         devices = sorted(set(_UUID.findall(self.text)) or {pci.address(it) or it for it in _PCI.findall(self.text)})
         code = re.match(r"S?XID \d+", self.text)
         signal = Signal(
@@ -83,8 +83,8 @@ class State(BaseModel):
             # An SXid's address is the switch's.
             gpu=devices[0] if len(devices) == 1 and fault is not Fault.SXID else None,
             fault=fault,
-            xid=hints.xid((), self.text) if fault is Fault.XID else None,
-            detail=hints.detail(f"gpud {self.component}", self.text, self.advice),
+            xid=entry.xid((), self.text) if fault is Fault.XID else None,
+            detail=entry.detail(f"gpud {self.component}", self.text, self.advice),
         )
         # Not the text, whose readings change with every check.
         return Heard(signal, (self.component, self.health, fault, code and code[0], signal.xid, devices))
@@ -100,14 +100,14 @@ def states(components: list[Any], nodes: Nodes) -> list[Any]:
         raise BadInput("gpud's states name no node: give it with ?node=NAME in the URL, or with --node")
     nodes.named(None, "node")
     found = []
-    for number, entry in enumerate(components, 1):
-        if not is_component(entry) or not isinstance(entry["states"], list | None):
+    for number, component in enumerate(components, 1):
+        if not is_component(component) or not isinstance(component["states"], list | None):
             raise BadInput(f"component {number}: expected an object with `component` and a list of `states`")
-        found += [(entry["component"], state) for state in entry["states"] or ()]
+        found += [(component["component"], state) for state in component["states"] or ()]
     return found
 
 
-def read(entry: Any, nodes: Nodes) -> Heard | str:
-    component, fields = entry
+def read(pair: Any, nodes: Nodes) -> Heard | str:
+    component, fields = pair
     state = documents.validate(State, fields | {"component": component} if isinstance(fields, dict) else fields)
     return state.reason_to_ignore or state.heard(nodes)

@@ -10,9 +10,9 @@ from pydantic.alias_generators import to_camel
 
 from .. import documents
 from ..errors import BadInput
-from . import hints
+from ..model.signal import Fault, MomentIfUsable, Signal
+from . import entry
 from .entry import Heard, Nodes
-from .signal import Fault, MomentIfUsable, Signal
 
 _CLOUD_EVENT_TYPE = "com.nvidia.nvsentinel.health.v1"
 # Not nodeName: a slip in our own payload must stay an error.
@@ -124,16 +124,16 @@ class HealthEvent(_Message):
 
     def signal(self, nodes: Nodes) -> Signal:
         title = " ".join((self.check_name, *self.error_code))
-        fault = hints.fault(_FAULTS, title)
+        fault = entry.fault(_FAULTS, title)
         # NVLink's Xids have a part after a dot.
         codes = (code.partition(".")[0] for code in self.error_code)
         return Signal(
             node=nodes.named(self.node_name, "nodeName"),
             gpu=self._gpu(),
             fault=fault,
-            xid=hints.xid(codes, self.message) if fault in (Fault.XID, Fault.GPU_LOST) else None,
+            xid=entry.xid(codes, self.message) if fault in (Fault.XID, Fault.GPU_LOST) else None,
             started_at=self.generated_timestamp,
-            detail=hints.detail(f"NVSentinel {title}", self.message, self.advice),
+            detail=entry.detail(f"NVSentinel {title}", self.message, self.advice),
         )
 
     def _gpu(self) -> str | None:
@@ -141,7 +141,7 @@ class HealthEvent(_Message):
         # Beside a switch, the PCI address is the switch's.
         is_switch = "NVSWITCH" in (*values, self.component_class.upper())
         kinds = ("GPU_UUID", "GPU") if is_switch else ("GPU_UUID", "PCI", "GPU")
-        return hints.first_gpu(values.get(kind, "") for kind in kinds)
+        return entry.first_gpu(values.get(kind, "") for kind in kinds)
 
 
 def is_event(entry: Any) -> bool:

@@ -17,8 +17,7 @@ from ..errors import BadInput
 from . import platforms
 from .faults import FAULTS
 from .platforms import Platform
-from .shortcuts import shortcut
-from .standins import disk, ipmitool, programs
+from .standins import disk, journal, programs, slurm, system
 from .standins.machine import Machine
 
 MAX_NODES = 1000
@@ -45,6 +44,7 @@ _SHORT_DEADLINES = {
     "health_check_level": "standard",
     "burn_in_seconds": 2,
 }
+_OWN_NODE = '"${GPU_RUNBOOKS_ROOT%/root}"'
 
 
 class Scheduler(StrEnum):
@@ -195,7 +195,7 @@ class Lab:
                 "protocol": "ipmi",
                 "address": "{{ inventory_hostname }}-bmc",
                 "username": "lab",
-                "password": ipmitool.PASSWORD,
+                "password": system.PASSWORD,
             },
             "runbook_bmc_environment": {"PATH": str(self.folder / "bin")},
             "runbook_rma_dir": str(self.folder / "state/rma"),
@@ -220,3 +220,37 @@ def _truth(folder: Path) -> dict[str, Any]:
 def _script(file: Path, *lines: str) -> None:
     file.write_text("\n".join(("#!/bin/sh", *lines, "")))
     file.chmod(0o755)
+
+
+def shortcut(lab: Path, program: str) -> list[str]:
+    nodes = quote(str(lab / "nodes"))
+    # By a shell's pattern for the arguments.
+    files = {
+        "dcgmi": {
+            "'discovery -l'": f"{_OWN_NODE}/answers/discovery",
+            "'health -g 2 -c -j'": f"{_OWN_NODE}/answers/health",
+        },
+        "journalctl": {"*": f"{_OWN_NODE}/answers/journal"},
+        "modinfo": {"*": f"{_OWN_NODE}/answers/version"},
+        "nvidia-smi": {"'-q -x'": f"{_OWN_NODE}/answers/report"},
+        "sacctmgr": {"'--noheader --parsable2 show event '*": f'{nodes}/"${{6#*=}}"/answers/events'},
+        "scontrol": {"'--all show node '*": f'{nodes}/"$4"/answers/node'},
+        "squeue": {"'--all --noheader --states=all --nodelist='*": f'{nodes}/"${{4#*=}}"/answers/jobs'},
+    }.get(program, {})
+    # While any of these exists, the program must take the long way. A journal needs each reading of the fence.
+    switches = [slurm.outage_file(lab), *[lab / journal.JOURNAL, lab / journal.OBSERVER] * (program == "scontrol")]
+    is_watched = " || ".join(f"[ -e {quote(str(file))} ]" for file in switches)
+    cases = [f"{it}) {quote(str(lab / 'bin/cat'))} {file} 2>/dev/null && exit ;;" for it, file in files.items()]
+    lines = [f'{is_watched} || case "$*" in', *cases, "esac"] if cases else []
+    return [*_of_the_cluster(lab), *lines] if program == "scontrol" else lines
+
+
+def _of_the_cluster(lab: Path) -> list[str]:
+    """No journal has these, since they are about no one node."""
+    cat, nodes = quote(str(lab / "bin/cat")), quote(str(lab / "nodes"))
+    return [
+        f'[ -e {quote(str(slurm.outage_file(lab)))} ] || case "$*" in',
+        f"'show config') printf %s {quote(slurm.config(lab))} && exit ;;",
+        f"'--all --oneliner show reservations') {cat} {nodes}/*/reservations 2>/dev/null && exit ;;",
+        "esac",
+    ]

@@ -20,8 +20,8 @@ from ..engine.control import NotNow
 from ..errors import BadInput, TooLarge
 from ..store.database import StoreDown
 from ..store.incidents import NoSuchIncident
-from . import control_routes, intake_routes, reading_routes
-from .callers import Callers
+from . import intake_routes, routes
+from .auth import Callers
 from .context import Context
 
 _STATUSES: dict[type[Exception], int] = {TooLarge: 413, NoSuchIncident: 404, NotNow: 409}
@@ -49,12 +49,12 @@ def build(context: Context, callers: Callers, registry: CollectorRegistry) -> Fa
     # FastAPI's own page loads scripts from the internet, which a cluster's network often does not reach.
     app = FastAPI(title="gpu-runbooks", version=version("gpu-runbooks"), docs_url=None, redoc_url=None)
     app.state.context, app.state.callers = context, callers
-    for routes, statuses in (
-        (intake_routes, (401, 413, 422, 503)),
-        (reading_routes, (401, 404, 422, 503)),
-        (control_routes, tuple(_ERRORS)),
+    for router, statuses in (
+        (intake_routes.router, (401, 413, 422, 503)),
+        (routes.router, (401, 404, 422, 503)),
+        (routes.control_router, tuple(_ERRORS)),
     ):
-        app.include_router(routes.router, prefix="/api/v1", responses=_described(*statuses))
+        app.include_router(router, prefix="/api/v1", responses=_described(*statuses))
     for kind in (BadInput, HTTPException, RequestValidationError, ClientDisconnect):
         app.add_exception_handler(kind, _refuse)
 

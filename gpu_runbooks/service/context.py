@@ -6,9 +6,9 @@ import threading
 from collections import Counter
 from dataclasses import dataclass, field
 
+from ..executors.executor import Executor
+from ..inventory.hosts import Inventory
 from ..settings import Settings
-from ..site.executor import Executor
-from ..site.inventory import Inventory
 from ..store.database import Store
 
 

@@ -9,13 +9,11 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Response
 from typing_extensions import TypedDict
 
-from ..engine import reception
+from ..engine import correlation, messages
 from ..errors import BadInput
 from ..intake import body
-from ..telling import wording
-from .callers import Caller
+from .auth import AnyCaller, Caller, Document, SendersSecret, Shared
 from .context import Context
-from .requests import AnyCaller, Document, SendersSecret, Shared
 
 _SKIPS_SHOWN = 100
 _ALERT = {"status": "firing", "labels": {"alertname": "GpuXid", "Hostname": "gpu01", "err_code": "119"}}
@@ -82,16 +80,16 @@ def token(secret: SendersSecret, response: Response) -> AccessToken:
 
 
 def _store(context: Context, caller: Caller, intake: body.Intake) -> Accepted:
-    receipt, refusals = reception.Receipt(), _refusals(intake)
+    receipt, refusals = correlation.Receipt(), _refusals(intake)
     if intake.signals or refusals:
         quiet = timedelta(seconds=context.settings.service.repeat_quiet)
-        with context.store.writing() as books:
-            receipt = reception.receive(books, list(zip(intake.signals, intake.keys, strict=True)), caller.name, quiet)
+        with context.store.writing() as tx:
+            receipt = correlation.receive(tx, list(zip(intake.signals, intake.keys, strict=True)), caller.name, quiet)
             if refusals:
-                books.audit.record("signal_refused", refusals, actor=caller.name)
+                tx.audit.record("signal_refused", refusals, actor=caller.name)
         context.nudged.set()
     context.signals.update(stored=receipt.stored, duplicate=receipt.duplicates, skipped=len(intake.skipped))
-    reasons = [*(entry.reason for entry in intake.skipped), *map(wording.mute, receipt.mutes)]
+    reasons = [*(entry.reason for entry in intake.skipped), *map(messages.mute, receipt.mutes)]
     return {
         "stored": receipt.stored,
         "duplicates": receipt.duplicates,

@@ -12,18 +12,16 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 
-from ..engine.admission import Gate
-from ..engine.approval import Answer
-from ..engine.census import Census
-from ..engine.execution import Watcher
-from ..engine.incident import Attempt, State
+from ..engine.admission import Census
+from ..engine.execution import ProgressListener
+from ..model.approval import Answer
+from ..model.incident import Attempt, BlockReason, State
+from ..notify.sender import Sender
 from ..settings import Mode
-from ..store.books import Books
-from ..store.database import StoreDown
-from ..store.outbox import Tier
-from ..telling.courier import Courier
+from ..store.audit import Tier
+from ..store.database import StoreDown, Transaction
 from .context import Context
 
 _PREFIX = "gpu_runbooks_"
@@ -31,8 +29,8 @@ _PHASE_BUCKETS = (1, 2, 5, 10, 30, 60, 120, 300, 600, 1200, 3600)
 _RECOVERY_WINDOW = timedelta(days=7)
 
 
-class Meter(Watcher, Collector):
-    def __init__(self, context: Context, courier: Courier) -> None:
+class Meter(ProgressListener, Collector):
+    def __init__(self, context: Context, courier: Sender) -> None:
         self._context, self._courier = context, courier
         self.registry = CollectorRegistry()
         self.registry.register(self)
@@ -62,15 +60,15 @@ class Meter(Watcher, Collector):
         yield _by("mode", modes, "mode", "1 for the mode that holds where no rule says otherwise.")
         stored, is_up = [], False
         with suppress(StoreDown):
-            with self._context.store.reading() as books:
-                stored = [*_incidents(books), *_times(books), *self._guards(books)]
+            with self._context.store.reading() as tx:
+                stored = [*_incidents(tx), *_times(tx), *self._guards(tx)]
             self._context.store.check()
             is_up = True
         yield GaugeMetricFamily(f"{_PREFIX}database_up", "Whether signals can be stored.", is_up)
         yield from stored
 
-    def _guards(self, books: Books) -> Iterator[Metric]:
-        loads = Census(books, self._context.settings, self._context.inventory).loads()
+    def _guards(self, tx: Transaction) -> Iterator[Metric]:
+        loads = Census(tx, self._context.settings, self._context.inventory).loads()
         for budget, what in (("in_repair", "in repair"), ("out_of_service", "that we have out of service")):
             yield _by(
                 "scope", {it.scope.name: getattr(it, budget) for it in loads}, f"{budget}_nodes", f"Nodes {what}."
@@ -83,31 +81,31 @@ class Meter(Watcher, Collector):
             "scope", {it.scope.name: it.scope.breaker for it in loads}, "breaker_limit_nodes", "How many trip it."
         )
         yield _by("scope", {it.scope.name: it.is_tripped for it in loads}, "breaker_open", "1 until it is reset.")
-        yield _by("scope", {"fleet": 0} | {it.scope: 1 for it in books.pauses.active()}, "paused", "1 while paused.")
+        yield _by("scope", {"fleet": 0} | {it.scope: 1 for it in tx.pauses.active()}, "paused", "1 while paused.")
 
 
-def _incidents(books: Books) -> Iterator[Metric]:
-    figures = books.figures
+def _incidents(tx: Transaction) -> Iterator[Metric]:
+    figures = tx.figures
     states, answers, waits = figures.incidents_by_state(), figures.approvals_by_status(), figures.waiting_by_reason()
-    reasons = (*Gate, Reason.APPROVAL_NEEDED.value, Reason.JOBS_RUNNING.value, *waits)
+    reasons = (*BlockReason, Reason.APPROVAL_NEEDED.value, Reason.JOBS_RUNNING.value, *waits)
     yield _by("state", {state: states[state] for state in State}, "incidents", "Incidents in the database.")
     yield _by("reason", {reason: waits[reason] for reason in reasons}, "incidents_waiting", "Incidents that wait.")
     yield _by("status", {status: answers[status] for status in Answer}, "approvals", "Requests for approval.")
-    waited = (books.now - (figures.oldest_request() or books.now)).total_seconds()
+    waited = (tx.now - (figures.oldest_request() or tx.now)).total_seconds()
     yield GaugeMetricFamily(f"{_PREFIX}approval_oldest_seconds", "Age of the oldest pending request.", waited)
     yield GaugeMetricFamily(f"{_PREFIX}notifications_unsent", "Notices in the outbox.", figures.notices_unsent())
 
 
-def _times(books: Books) -> Iterator[Metric]:
+def _times(tx: Transaction) -> Iterator[Metric]:
     ages = GaugeMetricFamily(
         f"{_PREFIX}unresolved_seconds",
         "Age of each incident that is going on, or whose node is still out of service.",
         labels=["incident", "node", "state", "reason"],
     )
-    for it in books.figures.unresolved():
-        ages.add_metric([str(it.id), it.node, it.state, it.reason or ""], (books.now - it.opened_at).total_seconds())
+    for it in tx.figures.unresolved():
+        ages.add_metric([str(it.id), it.node, it.state, it.reason or ""], (tx.now - it.opened_at).total_seconds())
     yield ages
-    times = books.figures.recovery_seconds(books.now - _RECOVERY_WINDOW)
+    times = tx.figures.recovery_seconds(tx.now - _RECOVERY_WINDOW)
     summary = {"mean": statistics.fmean(times), "median": statistics.median(times)} if times else {}
     yield _by("statistic", summary, "recovery_seconds", "From opening to recovery, over the past seven days.")
 

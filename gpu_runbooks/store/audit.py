@@ -1,15 +1,15 @@
-"""Every decision, stored in the transaction that carries it out."""
+"""The audit trail and the outbox of notifications. Both are written in the transaction that makes the decision."""
 
 from __future__ import annotations
 
 import logging
 from dataclasses import asdict, dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
+from enum import StrEnum, auto
 
-from sqlalchemy import select
+from sqlalchemy import delete, select, update
 
-from .book import Book, build
-from .tables import audit
+from .tables import Repository, audit, build, notices
 
 RUNNER = "gpu-runbooks"
 _log = logging.getLogger("gpu_runbooks.audit")
@@ -27,7 +27,7 @@ class Entry:
 
 
 @dataclass
-class Audit(Book):
+class Audit(Repository):
     _written: list[Entry] = field(default_factory=list)
 
     def record(
@@ -58,3 +58,42 @@ class Audit(Book):
             fields = {name: value for name, value in asdict(entry).items() if name not in ("at", "detail") and value}
             _log.info("%s", entry.detail, extra={"fields": fields})
         return len(self._written)
+
+
+class Tier(StrEnum):
+    PAGE = auto()
+    NOTIFY = auto()
+    DIGEST = auto()
+
+
+@dataclass
+class Notice:
+    # Of two notices with one key, only the first is sent.
+    key: str
+    tier: Tier
+    title: str
+    body: str
+    # Fingerprints of the destinations that have it.
+    delivered: list[str] = field(default_factory=list)
+    created_at: datetime | None = None
+
+
+class Outbox(Repository):
+    def has(self, key: str) -> bool:
+        return self.connection.scalar(select(notices.c.id).where(notices.c.key == key)) is not None
+
+    def add(self, notice: Notice) -> None:
+        if not self.has(notice.key):
+            self._add(notices, **vars(notice) | {"created_at": self.now, "send_at": self.now})
+
+    def due(self, count: int) -> list[Notice]:
+        query = select(notices).where(notices.c.send_at <= self.now).order_by("id").limit(count)
+        return [build(Notice, row, tier=Tier(row["tier"])) for row in self.connection.execute(query).mappings()]
+
+    def reschedule(self, notice: Notice, wait: timedelta | None) -> None:
+        """With None it is done with."""
+        values = {"delivered": notice.delivered, "send_at": None if wait is None else self.now + wait}
+        self.connection.execute(update(notices).where(notices.c.key == notice.key).values(values))
+
+    def forget_before(self, moment: datetime) -> None:
+        self.connection.execute(delete(notices).where(notices.c.created_at < moment))

@@ -11,12 +11,11 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, and_, or_, select, update
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.process import ProcessId
+from ansible_collections.gpu.runbooks.plugins.module_utils.base.probe import ProcessId
 
-from ..engine.incident import State
-from .book import Book
-from .figures import Figures
-from .tables import incidents
+from ..model.incident import State
+from .queries import Counts
+from .tables import Repository, incidents
 
 _UNCLAIMED = {"claim": None, "claimant": None, "claimed_until": None}
 _IS_NEW = incidents.c.examined_at.is_(None)
@@ -29,7 +28,7 @@ class Claim:
     process: ProcessId = field(default_factory=lambda: ProcessId.of(os.getpid()))
 
 
-class Claims(Book):
+class Claims(Repository):
     def take(self, incident_id: int, claim: Claim) -> bool:
         """False if another has it."""
         is_free = or_(incidents.c.claim.is_(None), incidents.c.claim == claim.token)
@@ -67,7 +66,7 @@ class Claims(Book):
         )
         query = select(incidents.c.id).where(is_due).order_by(incidents.c.is_out.desc(), incidents.c.id)
         begun = list(self.connection.scalars(query.where(~_IS_NEW).limit(count)))
-        looking = Figures(self.connection, self.now).looks_running()
+        looking = Counts(self.connection, self.now).looks_running()
         room = max(0, min(count - len(begun), new_allowed - looking))
         return [*begun, *self.connection.scalars(query.where(_IS_NEW).limit(room))]
 

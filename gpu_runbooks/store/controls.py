@@ -1,14 +1,17 @@
-"""What holds repairs back across incidents: pauses and breakers."""
+"""State that all replicas share: pauses, breakers, the running service's settings and the console's sessions."""
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from sqlalchemy import ColumnElement, delete, func, insert, or_, select, update
 
-from .book import Book, build
-from .tables import breakers, pauses
+from ..settings import Settings
+from .tables import Repository, breakers, build, identity, pauses, sign_ins
+
+RENEW_EVERY_SECONDS = 20
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class Breaker:
     cause: str | None = None
 
 
-class Pauses(Book):
+class Pauses(Repository):
     """Each person has at most one in a scope. One that has ended is kept until its owner resumes."""
 
     def active(self) -> list[Pause]:
@@ -69,7 +72,7 @@ class Pauses(Book):
         return ~pauses.c.is_lifted & or_(pauses.c.until.is_(None), pauses.c.until > self.now)
 
 
-class Breakers(Book):
+class Breakers(Repository):
     def all(self) -> dict[str, Breaker]:
         rows = self.connection.execute(select(breakers).order_by("scope")).mappings()
         return {row["scope"]: build(Breaker, row) for row in rows}
@@ -89,3 +92,32 @@ class Breakers(Book):
         self.connection.execute(delete(breakers).where(breakers.c.scope == breaker.scope))
         self.connection.execute(insert(breakers).values(asdict(breaker)))
         return breaker
+
+
+class Presence(Repository):
+    def note(self, settings: Settings | None) -> None:
+        """None when it stops."""
+        modes = settings and settings.model_dump(mode="json", include={"mode", "modes"})
+        self.connection.execute(update(identity).values(served_at=self.now, service_modes=modes))
+
+    def as_served(self, settings: Settings) -> Settings:
+        """With the modes of the running service, if there is one."""
+        is_fresh = identity.c.served_at > self.now - timedelta(seconds=3 * RENEW_EVERY_SECONDS)
+        if not (modes := self.connection.scalar(select(identity.c.service_modes).where(is_fresh))):
+            return settings
+        served = Settings.model_validate(modes)
+        return settings.model_copy(update={"mode": served.mode, "modes": served.modes})
+
+
+class SignIns(Repository):
+    def add(self, proof: str, lasts: timedelta) -> None:
+        self.connection.execute(delete(sign_ins).where(sign_ins.c.expires_at <= self.now))
+        self.connection.execute(insert(sign_ins).values(proof=proof, expires_at=self.now + lasts))
+
+    def find(self, proofs: Collection[str]) -> str | None:
+        standing = sign_ins.c.proof.in_(proofs), sign_ins.c.expires_at > self.now
+        found: str | None = self.connection.scalar(select(sign_ins.c.proof).where(*standing))
+        return found
+
+    def remove(self, proofs: Collection[str]) -> None:
+        self.connection.execute(delete(sign_ins).where(sign_ins.c.proof.in_(proofs)))

@@ -1,4 +1,4 @@
-"""Opens the database, brings an older one up to date, notices a lost one, and hands out transactions."""
+"""Opens the database, migrates an older one, notices a lost one, and hands out transactions."""
 
 from __future__ import annotations
 
@@ -16,11 +16,15 @@ from sqlalchemy.exc import DBAPIError, TimeoutError
 
 from ..errors import BadInput
 from ..settings import Settings
-from ..settings.runner import DATABASE_VARIABLE
-from ..settings.state_link import DATABASE_FILE
-from . import engines
-from .books import Books
-from .folder import SQLITE, StateFolder, give_to_owner
+from ..settings.file import DATABASE_FILE, DATABASE_VARIABLE
+from . import connections
+from .audit import Audit, Outbox
+from .claims import Claims
+from .connections import SQLITE, StateFolder, give_to_owner
+from .controls import Breakers, Pauses, Presence, SignIns
+from .history import Imported, Past
+from .incidents import Approvals, Attempts, Incidents, Signals
+from .queries import Counts, Faults, Lists
 from .tables import identity, incidents
 
 REVISION = 7
@@ -30,6 +34,27 @@ _ROOM = 256 * 1024
 _PROBE_EVERY_SECONDS = 5
 # SQLite's own names for a file that is no database, or no longer a whole one.
 _DAMAGED = ("SQLITE_NOTADB", "SQLITE_CORRUPT")
+
+
+class Transaction:
+    def __init__(self, connection: Connection, now: datetime) -> None:
+        self.now = now
+        self.incidents = Incidents(connection, now)
+        self.signals = Signals(connection, now)
+        self.attempts = Attempts(connection, now)
+        self.claims = Claims(connection, now)
+        self.approvals = Approvals(connection, now)
+        self.pauses = Pauses(connection, now)
+        self.breakers = Breakers(connection, now)
+        self.presence = Presence(connection, now)
+        self.audit = Audit(connection, now)
+        self.outbox = Outbox(connection, now)
+        self.sign_ins = SignIns(connection, now)
+        self.lists = Lists(connection, now)
+        self.imported = Imported(connection, now)
+        self.figures = Counts(connection, now)
+        self.past = Past(connection, now)
+        self.faults = Faults(connection, now)
 
 
 class StoreDown(BadInput):
@@ -97,7 +122,7 @@ class Store:
             return cls._named_by(settings) if folder.marked() or folder.database.exists() else cls.in_memory()
 
     @classmethod
-    def in_place_of_the_lost(cls, settings: Settings, fill: Callable[[Books], None]) -> Store:
+    def in_place_of_the_lost(cls, settings: Settings, fill: Callable[[Transaction], None]) -> Store:
         """`fill` is stored in the transaction that makes the new database."""
         store = cls._named_by(settings, is_folder_needed=False)
         if store._is_whole():
@@ -111,17 +136,17 @@ class Store:
         state = StateFolder(folder)
         with _as_down(f"state_dir: {folder}"):
             state.create()
-        return cls(engines.sqlite(str(state.database)), f"state_dir: {state.database}", state)
+        return cls(connections.sqlite(str(state.database)), f"state_dir: {state.database}", state)
 
     @classmethod
     def in_memory(cls) -> Store:
-        return cls(engines.sqlite(":memory:"), "the database in memory")
+        return cls(connections.sqlite(":memory:"), "the database in memory")
 
     @classmethod
     def _named_by(cls, settings: Settings, *, is_folder_needed: bool = True) -> Store:
         folder, link = StateFolder(settings.state_dir), settings.state_link
         if settings.database_url:
-            engine = engines.postgresql(settings.database_url.get_secret_value())
+            engine = connections.postgresql(settings.database_url.get_secret_value())
             store = cls(engine, f"database_url: {engine.url.database} on {engine.url.host or 'this machine'}", folder)
         else:
             with _as_down(f"state_dir: {folder.path}"):
@@ -137,17 +162,17 @@ class Store:
         return store
 
     @contextmanager
-    def reading(self) -> Iterator[Books]:
+    def reading(self) -> Iterator[Transaction]:
         with self._checked(writes=False) as connection:
-            yield Books(connection, self.clock())
+            yield Transaction(connection, self.clock())
 
     @contextmanager
-    def writing(self) -> Iterator[Books]:
+    def writing(self) -> Iterator[Transaction]:
         """Writers take turns, in every process. So what is read here still holds when the change is stored."""
         with self._checked(writes=True) as connection:
-            books = Books(connection, self.clock())
-            yield books
-        if books.audit.log():
+            tx = Transaction(connection, self.clock())
+            yield tx
+        if tx.audit.log():
             self._wrote_at, self._has_failed = time.monotonic(), False
 
     def check(self) -> None:
@@ -166,7 +191,7 @@ class Store:
         if self._id is None:
             self._open()
 
-    def _open(self, in_place_of_the_lost: Callable[[Books], None] | None = None) -> None:
+    def _open(self, in_place_of_the_lost: Callable[[Transaction], None] | None = None) -> None:
         folder, marked = self._file_folder, self._marked
         if folder is None:
             has_existed = marked() == self._kind and not in_place_of_the_lost
@@ -195,17 +220,17 @@ class Store:
             elif not exists:
                 give_to_owner(folder.path)
 
-    def _take_over_stops(self, books: Books) -> None:
+    def _take_over_stops(self, tx: Transaction) -> None:
         """A move to PostgreSQL leaves the history behind, but must lift no pause and close no breaker."""
         if not (self.folder and os.access(self.folder.database, os.F_OK)):
             return
         with Store.in_folder(self.folder.path).reading() as earlier:
             for pause in earlier.pauses.active():
-                books.pauses.add(pause.scope, pause.actor, pause.until, pause.comment)
+                tx.pauses.add(pause.scope, pause.actor, pause.until, pause.comment)
             for breaker in earlier.breakers.open().values():
-                books.breakers.trip(breaker.scope, breaker.nodes, breaker.cause)
+                tx.breakers.trip(breaker.scope, breaker.nodes, breaker.cause)
 
-    def _bring_up_to_date(self, has_existed: bool, fill: Callable[[Books], None] | None) -> None:
+    def _bring_up_to_date(self, has_existed: bool, fill: Callable[[Transaction], None] | None) -> None:
         with self._transaction(writes=True) as connection:
             revision = _revision(connection)
             if revision > REVISION:
@@ -215,7 +240,7 @@ class Store:
             if revision < REVISION:
                 migrate(connection)
             if fill and not revision:
-                fill(Books(connection, self.clock()))
+                fill(Transaction(connection, self.clock()))
             found = connection.scalar(select(identity.c.id))
         self._id, self.is_new = found, not revision
 
@@ -262,7 +287,7 @@ class Store:
     def _transaction(self, *, writes: bool) -> Iterator[Connection]:
         try:
             with self.engine.connect() as connection, connection.begin():
-                engines.begin(connection, writes=writes)
+                connections.begin(connection, writes=writes)
                 yield connection
         except (DBAPIError, TimeoutError) as error:
             original = getattr(error, "orig", error)

@@ -1,13 +1,17 @@
-"""The schema as it is today. A change here needs a migration."""
+"""The schema as it is today, and the base of the repositories. A change to the schema needs a migration."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
 from datetime import UTC, datetime
+from typing import Any, TypeVar
 
 from sqlalchemy import (
     JSON,
     Boolean,
     Column,
+    Connection,
     DateTime,
     Dialect,
     ForeignKey,
@@ -19,11 +23,21 @@ from sqlalchemy import (
     Text,
     TypeDecorator,
     false,
+    insert,
 )
 
 from ..documents import storable
 
 MAX_ID = 2**31 - 1
+metadata = MetaData()
+# The other nodes of the jobs that ran on an incident's node.
+peers = Table(
+    "peers",
+    metadata,
+    Column("node", String, primary_key=True),
+    Column("incident_id", ForeignKey("incidents.id"), primary_key=True),
+)
+Row = TypeVar("Row")
 
 
 class UtcTime(TypeDecorator[datetime]):
@@ -48,8 +62,6 @@ class Words(TypeDecorator[str]):
     def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
         return value and storable(value.replace("\0", " "))
 
-
-metadata = MetaData()
 
 incidents = Table(
     "incidents",
@@ -83,7 +95,6 @@ incidents = Table(
     Column("claimant", JSON(none_as_null=True)),
     Column("claimed_until", UtcTime),
 )
-
 signals = Table(
     "signals",
     metadata,
@@ -96,15 +107,6 @@ signals = Table(
     # It is about another node, whose job this incident has stalled.
     Column("is_related", Boolean, nullable=False, server_default=false()),
 )
-
-# The other nodes of the jobs that ran on an incident's node.
-peers = Table(
-    "peers",
-    metadata,
-    Column("node", String, primary_key=True),
-    Column("incident_id", ForeignKey("incidents.id"), primary_key=True),
-)
-
 attempts = Table(
     "attempts",
     metadata,
@@ -127,7 +129,6 @@ attempts = Table(
     # The node as validation last saw it.
     Column("snapshot_after", JSON(none_as_null=True)),
 )
-
 # The boards that an attempt found at fault, by serial.
 suspects = Table(
     "suspects",
@@ -135,7 +136,6 @@ suspects = Table(
     Column("board", Words, primary_key=True),
     Column("attempt_id", ForeignKey("attempts.id"), primary_key=True, index=True),
 )
-
 # Each repair that passed validation, by the serial of the board that it was for.
 repairs = Table(
     "repairs",
@@ -145,7 +145,6 @@ repairs = Table(
     Column("runbook", String, nullable=False),
     Column("at", UtcTime, nullable=False),
 )
-
 approvals = Table(
     "approvals",
     metadata,
@@ -162,7 +161,6 @@ approvals = Table(
     Column("comment", Words, nullable=False),
     Column("signals_seen", Integer, nullable=False),
 )
-
 pauses = Table(
     "pauses",
     metadata,
@@ -177,7 +175,6 @@ pauses = Table(
     # An id that a page still shows must never come to mean another pause.
     sqlite_autoincrement=True,
 )
-
 breakers = Table(
     "breakers",
     metadata,
@@ -189,7 +186,6 @@ breakers = Table(
     Column("trip", Integer),
     Column("cause", Words),
 )
-
 # One row.
 identity = Table(
     "identity",
@@ -202,7 +198,6 @@ identity = Table(
     # Written to learn whether there is room.
     Column("padding", LargeBinary),
 )
-
 audit = Table(
     "audit",
     metadata,
@@ -214,7 +209,6 @@ audit = Table(
     Column("incident", Integer, index=True),
     Column("node", Words, index=True),
 )
-
 notices = Table(
     "notices",
     metadata,
@@ -227,7 +221,6 @@ notices = Table(
     Column("created_at", UtcTime, nullable=False),
     Column("send_at", UtcTime, index=True),
 )
-
 imported = Table(
     "imported",
     metadata,
@@ -238,7 +231,6 @@ imported = Table(
     Column("fault", Words),
     Column("rack", Words),
 )
-
 sign_ins = Table(
     "sign_ins",
     metadata,
@@ -246,3 +238,18 @@ sign_ins = Table(
     Column("proof", String, primary_key=True),
     Column("expires_at", UtcTime, nullable=False),
 )
+
+
+@dataclass
+class Repository:
+    connection: Connection
+    now: datetime
+
+    def _add(self, table: Table, **values: Any) -> int:
+        return int(self.connection.execute(insert(table).values(**values).returning(table.c.id)).scalar_one())
+
+
+def build(kind: type[Row], row: Mapping[Any, Any], **converted: Any) -> Row:
+    """A dataclass from the columns that have its fields' names."""
+    plain = {field.name: row[field.name] for field in fields(kind) if field.name in row}  # type: ignore[arg-type]
+    return kind(**plain | converted)

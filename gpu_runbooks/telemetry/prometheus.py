@@ -1,18 +1,64 @@
-"""Queries to Prometheus, or to anything that speaks its HTTP API."""
+"""Queries to Prometheus, or to anything with its HTTP API, and dcgm-exporter's series sorted by GPU."""
 
 from __future__ import annotations
 
 import json
 import math
 import time
-from dataclasses import dataclass
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum, auto
+from itertools import accumulate, pairwise, takewhile
+from statistics import median
 
 import httpx
 from pydantic import BaseModel, ValidationError
 
-from .curve import Curve
+from ansible_collections.gpu.runbooks.plugins.module_utils.evidence import pci
 
+HOUR = 3600
 Labels = frozenset[tuple[str, str]]
+
+
+class Curve:
+    """Values by Unix time. It has at least one."""
+
+    def __init__(self, samples: Mapping[float, float]) -> None:
+        self.samples = dict(sorted(samples.items()))
+        self.times = list(self.samples)
+        self.end = self.times[-1]
+        self.last = self.samples[self.end]
+
+    def median(self, start: float, end: float) -> float | None:
+        inside = self.times[bisect_left(self.times, start) : bisect_right(self.times, end)]
+        return median(self.samples[time] for time in inside) if inside else None
+
+    def start_of_last_run(self, holds: Callable[[float], bool]) -> float | None:
+        """The first of the latest times at which something holds without a break."""
+        return min(takewhile(holds, reversed(self.times)), default=None)
+
+
+class Counter(Curve):
+    """Errors since its first sample. A counter that has gone down was reset, and has counted from 0 since."""
+
+    def __init__(self, curve: Curve) -> None:
+        rises = (now - then if now >= then else now for then, now in pairwise(curve.samples.values()))
+        super().__init__(dict(zip(curve.times, accumulate(rises, initial=0.0), strict=True)))
+
+    def rise_in_hour_to(self, time: float) -> float:
+        return self.samples[time] - self.samples[self._an_hour_before(time)]
+
+    def rising_since(self, per_hour: float) -> float | None:
+        """The first rise of the latest hours that each had so many."""
+        reached = self.start_of_last_run(lambda time: self.rise_in_hour_to(time) >= per_hour)
+        if reached is None:
+            return None
+        before = self.samples[self._an_hour_before(reached)]
+        return next(time for time, value in self.samples.items() if value > before)
+
+    def _an_hour_before(self, time: float) -> float:
+        return self.times[bisect_left(self.times, time - HOUR)]
 
 
 class NoAnswer(Exception):
@@ -73,3 +119,80 @@ class Prometheus:
 def escaped(text: str) -> str:
     """For use between the double quotes of a query."""
     return json.dumps(text, ensure_ascii=False)[1:-1]
+
+
+class Measure(StrEnum):
+    TEMPERATURE = auto()
+    MEMORY_TEMPERATURE = auto()
+    SM_CLOCK = auto()
+    UTILISATION = auto()
+    ECC_CORRECTED = auto()
+    ECC_UNCORRECTED = auto()
+    NVLINK_CRC_ERRORS = auto()
+    NVLINK_REPLAYS = auto()
+    NVLINK_RECEIVE_ERRORS = auto()
+    PCIE_REPLAYS = auto()
+    REMAP_PENDING = auto()
+    REMAP_FAILED = auto()
+
+
+METRICS = {
+    "DCGM_FI_DEV_GPU_TEMP": Measure.TEMPERATURE,
+    "DCGM_FI_DEV_MEMORY_TEMP": Measure.MEMORY_TEMPERATURE,
+    "DCGM_FI_DEV_SM_CLOCK": Measure.SM_CLOCK,
+    "DCGM_FI_DEV_GPU_UTIL": Measure.UTILISATION,
+    "DCGM_FI_DEV_ECC_SBE_VOL_TOTAL": Measure.ECC_CORRECTED,
+    "DCGM_FI_DEV_ECC_DBE_VOL_TOTAL": Measure.ECC_UNCORRECTED,
+    "DCGM_FI_DEV_NVLINK_CRC_FLIT_ERROR_COUNT_TOTAL": Measure.NVLINK_CRC_ERRORS,
+    "DCGM_FI_DEV_NVLINK_REPLAY_ERROR_COUNT_TOTAL": Measure.NVLINK_REPLAYS,
+    "DCGM_FI_DEV_NVLINK_COUNT_RX_ERRORS": Measure.NVLINK_RECEIVE_ERRORS,
+    "DCGM_FI_DEV_PCIE_REPLAY_COUNTER": Measure.PCIE_REPLAYS,
+    "DCGM_FI_DEV_ROW_REMAP_PENDING": Measure.REMAP_PENDING,
+    "DCGM_FI_DEV_ROW_REMAP_FAILURE": Measure.REMAP_FAILED,
+}
+
+
+@dataclass
+class Board:
+    host: str
+    uuid: str
+    pci: str | None
+    model: str
+    curves: dict[Measure, Curve] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return self.pci or self.uuid
+
+    @property
+    def last_seen(self) -> float:
+        return max(curve.end for curve in self.curves.values())
+
+    def at(self, measure: Measure, time: float) -> float | None:
+        return self.curves[measure].samples.get(time) if measure in self.curves else None
+
+
+def boards_query(hosts: str, host_labels: Iterable[str], measures: Collection[Measure] = tuple(Measure)) -> str:
+    """hosts is a regular expression. Labels that come and go with jobs, pods and MIG are dropped."""
+    names = "|".join(name for name, measure in METRICS.items() if measure in measures)
+    selectors = (
+        f'label_replace(label_replace({{__name__=~"{names}", {label}=~"{escaped(hosts)}"}},'
+        f' "measure", "$1", "__name__", "(.*)"), "host", "$1", "{label}", "(.*)")'
+        for label in host_labels
+    )
+    return f"max by (measure, host, UUID, pci_bus_id, modelName) ({' or '.join(selectors)})"
+
+
+def boards_of(series: Mapping[Labels, Curve], addresses: Mapping[str, str]) -> list[Board]:
+    """addresses, by UUID, are for exporters that give none. A board that has been replaced is left out."""
+    boards: dict[str, Board] = {}
+    for labels, curve in ((dict(labels), curve) for labels, curve in series.items()):
+        if uuid := labels.get("UUID"):
+            board = boards.setdefault(uuid, Board(labels["host"], uuid, None, labels.get("modelName", "")))
+            board.pci = pci.address(labels.get("pci_bus_id", "")) or board.pci or addresses.get(uuid)
+            measure = METRICS[labels["measure"]]
+            # An upgrade of the exporter changes its labels.
+            earlier = board.curves[measure].samples if measure in board.curves else {}
+            board.curves[measure] = Curve(earlier | curve.samples)
+    latest = {(it.host, it.name): it for it in sorted(boards.values(), key=lambda it: it.last_seen)}
+    return [latest[place] for place in sorted(latest)]

@@ -10,11 +10,11 @@ from typing import Any
 from ansible.plugins.action import ActionBase
 
 from ..module_utils.base import host
-from ..module_utils.base.outcome import Reason, Stop
-from ..module_utils.evidence.load.measured import Soak
-from ..module_utils.repair import peers
-from ..module_utils.repair.run import FACT, Outcome, Run
-from ..plugin_utils.burn_in import markdown, reports
+from ..module_utils.components.nvidia import load_checks
+from ..module_utils.model.load_test import Soak
+from ..module_utils.model.outcome import Reason, Stop
+from ..module_utils.model.run import FACT, Outcome, Run
+from ..plugin_utils import burn_in
 
 ARGUMENTS: dict[str, dict[str, Any]] = {
     "state": {"type": "str", "required": True, "choices": ["ready", "compared", "reported"]},
@@ -56,12 +56,12 @@ def _prepare(folder: Path) -> dict[str, Any]:
 def compare(run: Run, folder: Path, options: dict[str, Any]) -> dict[str, Any]:
     if not run.soak:
         return Stop(Reason.NOT_VALIDATED, "The node has borne no load in this run. Run the soak first.").as_result()
-    earlier, unreadable = reports.latest_accepted(folder)
+    earlier, unreadable = burn_in.latest_accepted(folder)
     if unreadable:
         run.note("validate", f"left out {len(unreadable)} reports that cannot be read, such as {unreadable[0]}")
     known = {**earlier, **{node: Soak.from_dict(soak) for node, soak in options["peers"].items() if soak}}
     others = [soak for node, soak in known.items() if node != options["node"]]
-    compared = run.soak.other_nodes = peers.across_nodes(run.soak, others, options["peer_percent"])
+    compared = run.soak.other_nodes = load_checks.across_nodes(run.soak, others, options["peer_percent"])
     short = "; ".join(str(it) for it in compared if it.falls_short)
     if short:
         message = f"It falls short of like nodes: {short}. Have it mended, and run burn_in again."
@@ -72,11 +72,11 @@ def compare(run: Run, folder: Path, options: dict[str, Any]) -> dict[str, Any]:
 
 
 def report(outcome: dict[str, Any], folder: Path, awx_job: object = None) -> dict[str, Any]:
-    written = reports.Report.of(Outcome.from_dict(outcome))
-    page, text = written.path(folder, ".md"), markdown.render(written)
+    written = burn_in.Report.of(Outcome.from_dict(outcome))
+    page, text = written.path(folder, ".md"), burn_in.render_markdown(written)
     host.write_durably(written.path(folder, ".json"), json.dumps(written.to_dict(), indent=1))
     host.write_durably(page, text)
-    took = markdown.duration(written.seconds_to_service)
+    took = burn_in.duration(written.seconds_to_service)
     since = f", {took} after it was first seen" if took else ""
     place = f"the artifact gpu_runbooks_burn_in_markdown of AWX job {awx_job}" if awx_job else page
     said = f"{written.verdict}{since}. The report is {place}"

@@ -9,12 +9,12 @@ from typing import Any
 from ansible.errors import AnsibleError
 from ansible.module_utils.common.validation import check_type_bool, check_type_int
 
-from ..module_utils.base.outcome import Reason, Stop
-from ..module_utils.base.settings import Settings
-from ..module_utils.diagnosis.finding import MAINTAIN, QUARANTINE, RESTARTS, TESTS
-from ..module_utils.repair import guards, liveness
-from ..module_utils.repair.run import FACT, Run
-from ..module_utils.step import given
+from ..module_utils.base.records import given
+from ..module_utils.lifecycle import guards, liveness
+from ..module_utils.model.outcome import Reason, Stop
+from ..module_utils.model.run import FACT, Run
+from ..module_utils.model.runbooks import MAINTAIN, QUARANTINE, RESTARTS, TESTS
+from ..module_utils.model.settings import Settings
 from .step import ActionModule as StepAction
 from .step import controller
 

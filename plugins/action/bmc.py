@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..module_utils.acts import power
+from ..module_utils.power import client
 from .step import ActionModule as StepAction
 
 
@@ -12,4 +12,4 @@ class ActionModule(StepAction):
     def _execute(self, arguments: dict[str, Any], variables: dict[str, Any]) -> dict[str, Any]:
         if not self._runs_here():
             return super()._execute(arguments, variables)
-        return power.answer(self.validate_argument_spec(power.ARGUMENTS)[1], self._task.check_mode)
+        return client.answer(self.validate_argument_spec(client.ARGUMENTS)[1], self._task.check_mode)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import time
 from typing import Any
 
-from ..module_utils.base.outcome import Reason, Stop
-from ..module_utils.base.settings import Settings
-from ..module_utils.diagnosis.finding import POWER_CYCLE
-from ..module_utils.repair.run import Run
+from ..module_utils.model.outcome import Reason, Stop
+from ..module_utils.model.run import Run
+from ..module_utils.model.runbooks import POWER_CYCLE
+from ..module_utils.model.settings import Settings
 from .step import ActionModule as StepAction
 from .step import controller
 

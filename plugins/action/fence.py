@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..module_utils.schedulers.fence_module import FENCE
+from ..module_utils.actions.fence_step import FENCE
 from .step import ActionModule as StepAction
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from ansible.plugins.action import ActionBase
 
-from ..module_utils.base.outcome import Stop
-from ..module_utils.repair.liveness import Answers
-from ..module_utils.repair.run import FACT, Run
+from ..module_utils.lifecycle.liveness import Answers
+from ..module_utils.model.outcome import Stop
+from ..module_utils.model.run import FACT, Run
 
 ARGUMENTS = {
     **{name: {"type": "dict", "required": True} for name in ("run", "scheduler", "bmc")},

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..module_utils.base.outcome import Reason, Stop
-from ..module_utils.repair.run import FACT
+from ..module_utils.model.outcome import Reason, Stop
+from ..module_utils.model.run import FACT
 from .step import ActionModule as StepAction
 
 

@@ -8,13 +8,12 @@ from typing import Any
 
 from ansible.plugins.action import ActionBase
 
-from ..module_utils.base.outcome import Reason, Stop
-from ..module_utils.evidence.snapshot import Snapshot
-from ..module_utils.repair.run import FACT, Run
-from ..plugin_utils.rma import artifacts
-from ..plugin_utils.rma.building import Material
-from ..plugin_utils.rma.cases import Cabinet, CaseError
-from ..plugin_utils.rma.desk import Desk
+from ..module_utils.model.outcome import Reason, Stop
+from ..module_utils.model.run import FACT, Run
+from ..module_utils.model.snapshot import Snapshot
+from ..plugin_utils.rma import cases
+from ..plugin_utils.rma.cases import CaseError, CaseStore
+from ..plugin_utils.rma.workflow import Material, Workflow
 
 ARGUMENTS = {
     "state": {"type": "str", "required": True, "choices": ["query", "built", "filed", "closed", "exported"]},
@@ -33,14 +32,14 @@ class ActionModule(ActionBase):
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         super().run(tmp, task_vars)
         _, options = self.validate_argument_spec(ARGUMENTS)
-        run, cabinet = Run.from_dict(options["run"]), Cabinet(Path(options["folder"]))
+        run, case_store = Run.from_dict(options["run"]), CaseStore(Path(options["folder"]))
         awx_job = str((task_vars or {}).get("awx_job_id", ""))
-        desk = Desk(cabinet, run, options["node"], options["filing"] or {}, self._task.check_mode, awx_job)
+        desk = Workflow(case_store, run, options["node"], options["filing"] or {}, self._task.check_mode, awx_job)
         only_reads = desk.check_mode or options["state"] == "query"
         try:
-            known = (case for records in options["known"] for case in artifacts.unpack(records))
-            cabinet.known = [case for case in known if case.node == desk.node]
-            with contextlib.nullcontext() if only_reads else cabinet.locked():
+            known = (case for records in options["known"] for case in cases.unpack_records(records))
+            case_store.known = [case for case in known if case.node == desk.node]
+            with contextlib.nullcontext() if only_reads else case_store.locked():
                 return {**_bring_about(desk, options), "ansible_facts": {FACT: run.to_dict()}}
         except CaseError as error:
             stop = Stop(Reason.FILING_FAILED, f"{error}. Fix that and run again.")
@@ -49,7 +48,7 @@ class ActionModule(ActionBase):
         return {**stop.as_result(), "run": run.to_dict(), "phase": "act"}
 
 
-def _bring_about(desk: Desk, options: dict[str, Any]) -> dict[str, Any]:
+def _bring_about(desk: Workflow, options: dict[str, Any]) -> dict[str, Any]:
     snapshot = Snapshot.from_dict(options["snapshot"] or {})
     log = Path(options["field_diagnostic"]) if options["field_diagnostic"] else None
     if log and not log.is_file():
@@ -58,9 +57,9 @@ def _bring_about(desk: Desk, options: dict[str, Any]) -> dict[str, Any]:
         desk.filer()
         return {"changed": False, "needs_evidence": bool(desk.to_build(log is not None)) and not desk.check_mode}
     if options["state"] == "exported":
-        own = [case for case in desk.cabinet.all() if case.node == desk.node]
-        exported = {desk.cabinet.folder_of(case).name: artifacts.export(desk.cabinet, case) for case in own}
-        return {"changed": False, "cases": exported, "records": artifacts.pack(own)}
+        own = [case for case in desk.case_store.all() if case.node == desk.node]
+        exported = {desk.case_store.folder_of(case).name: cases.export_case(desk.case_store, case) for case in own}
+        return {"changed": False, "cases": exported, "records": cases.pack_records(own)}
     if options["state"] == "built":
         findings, evidence = desk.run.diagnosis.findings if desk.run.diagnosis else [], options["evidence"]
         material = Material(snapshot, findings, evidence["history"], evidence["missing"], Path(options["bundle"]), log)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..module_utils.schedulers.spare_module import SPARE
+from ..module_utils.actions.spare_step import SPARE
 from .step import ActionModule as StepAction
 
 

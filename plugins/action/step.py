@@ -13,10 +13,10 @@ from ansible.errors import AnsibleConnectionFailure, AnsibleError
 from ansible.plugins.action import ActionBase
 from ansible.plugins.loader import module_utils_loader
 
-from ..module_utils.base.outcome import Reason, Stop
-from ..module_utils.base.process import ProcessId
-from ..module_utils.repair.ledger import Lease
-from ..plugin_utils.parcel import delivery, packing
+from ..module_utils.base.probe import ProcessId
+from ..module_utils.lifecycle.ledger import Lease
+from ..module_utils.model.outcome import Reason, Stop
+from ..plugin_utils.ansible_compat import fast_module
 
 
 class ActionModule(ActionBase):
@@ -79,10 +79,10 @@ class ActionModule(ActionBase):
         return result
 
     def _send(self, arguments: dict[str, Any], variables: dict[str, Any]) -> dict[str, Any]:
-        pynvml, name = packing.pynvml_file(), self._task.action.rpartition(".")[2]
-        step = getattr(importlib.import_module(f"{packing.PACKAGE}.modules.{name}"), "STEP", None)
+        pynvml, name = fast_module.pynvml_file(), self._task.action.rpartition(".")[2]
+        step = getattr(importlib.import_module(f"{fast_module.PACKAGE}.modules.{name}"), "STEP", None)
         if step and self._is_pipelining_enabled("new"):
-            return delivery.deliver(self, name, step, arguments, variables)
+            return fast_module.deliver(self, name, step, arguments, variables)
         with tempfile.TemporaryDirectory() as folder:
             # So that Ansible packs it with the module, as ansible.module_utils.pynvml.
             shutil.copyfile(pynvml, f"{folder}/pynvml.py")

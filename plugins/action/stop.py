@@ -6,7 +6,7 @@ from typing import Any
 
 from ansible.plugins.action import ActionBase
 
-from ..module_utils.base.outcome import Reason, Status, Stop
+from ..module_utils.model.outcome import Reason, Status, Stop
 
 _REASONS = [reason.value for reason in Reason if reason.status is not Status.RECOVERED]
 

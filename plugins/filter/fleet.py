@@ -8,46 +8,44 @@ from typing import Any, Callable, Mapping, Sequence
 
 from ansible.module_utils.common.validation import check_type_list
 
-from ..module_utils.repair.run import Outcome
-from ..plugin_utils import lockstep
-from ..plugin_utils.burn_in import admission
-from ..plugin_utils.sweep import planning, summary
+from ..module_utils.model.run import Outcome
+from ..plugin_utils import burn_in, sweep
 
 Data = Mapping[str, Any]
 
 
 def sweep_plan(candidates: Sequence[Data], budget: Data, forks: int) -> dict[str, Any]:
-    plan = planning.plan(list(map(planning.Candidate.from_dict, candidates)), planning.Budget.from_dict(budget))
-    return {**plan.to_dict(), "lockstep": lockstep.longest_wait(max(map(len, plan.batches), default=0), forks)}
+    plan = sweep.plan(list(map(sweep.Candidate.from_dict, candidates)), sweep.Budget.from_dict(budget))
+    return {**plan.to_dict(), "lockstep": sweep.longest_wait(max(map(len, plan.batches), default=0), forks)}
 
 
 def sweep_halt(plan: Data, tests: Sequence[Data], in_play: Sequence[str]) -> str:
     outcomes = [Outcome.from_dict(it) for it in tests if it]
-    return planning.why_no_more(planning.Plan.from_dict(plan), outcomes, in_play, time.time()) or ""
+    return sweep.why_no_more(sweep.Plan.from_dict(plan), outcomes, in_play, time.time()) or ""
 
 
 def sweep_row(candidate: Data, test: Data, passed_over: str) -> dict[str, Any]:
     outcome = Outcome.from_dict(test) if test else None
-    return summary.row(planning.Candidate.from_dict(candidate), outcome, passed_over).to_dict()
+    return sweep.row(sweep.Candidate.from_dict(candidate), outcome, passed_over).to_dict()
 
 
 def sweep_summary(rows: Sequence[Data], nodes: Sequence[str]) -> dict[str, Any]:
-    known = {it["node"]: summary.Row.from_dict(it) for it in rows}
-    ranked = summary.ranked([known.get(node) or summary.missing(node) for node in nodes])
+    known = {it["node"]: sweep.Row.from_dict(it) for it in rows}
+    ranked = sweep.ranked([known.get(node) or sweep.missing(node) for node in nodes])
     return {
-        "format": summary.FORMAT,
+        "format": sweep.FORMAT,
         "ok": all(it.ok for it in ranked),
-        "counts": summary.counts(ranked),
+        "counts": sweep.counts(ranked),
         "nodes": {it.node: it.to_dict() for it in ranked},
-        "table": summary.table(ranked),
+        "table": sweep.table(ranked),
     }
 
 
 def burn_in_turns(applicants: Sequence[Data], max_nodes: int, max_taken: int, forks: int, seconds: float) -> Data:
     # With -e a list comes as text. Taken letter by letter, its * would adopt every fence.
-    everyone = [admission.Applicant.from_dict({**it, "adopt": check_type_list(it["adopt"])}) for it in applicants]
-    refused = admission.refusals(everyone, max_nodes, max_taken)
-    wait = lockstep.longest_wait(len(everyone) - len(refused), forks, seconds)
+    everyone = [burn_in.Applicant.from_dict({**it, "adopt": check_type_list(it["adopt"])}) for it in applicants]
+    refused = burn_in.refusals(everyone, max_nodes, max_taken)
+    wait = sweep.longest_wait(len(everyone) - len(refused), forks, seconds)
     return {
         it.look.node: {
             "refusal": refused[it.look.node].as_result() if it.look.node in refused else {},

@@ -6,15 +6,14 @@ import re
 import secrets
 from typing import Any, Callable, Mapping, Sequence
 
-from ..module_utils.acts import fitness
-from ..module_utils.base.outcome import Reason, Stop
-from ..module_utils.base.settings import Settings
+from ..module_utils.actions import preconditions
 from ..module_utils.diagnosis import ladder
-from ..module_utils.diagnosis.finding import is_sites
-from ..module_utils.evidence.snapshot import Snapshot
-from ..module_utils.repair import checkup as judging
-from ..module_utils.repair import conclusion, liveness
-from ..module_utils.repair.run import Outcome, Run
+from ..module_utils.lifecycle import conclusion, doctor, liveness
+from ..module_utils.model.outcome import Reason, Stop
+from ..module_utils.model.run import Outcome, Run
+from ..module_utils.model.runbooks import is_site_runbook
+from ..module_utils.model.settings import Settings
+from ..module_utils.model.snapshot import Snapshot
 
 
 def new_run(runbook: str, incident: object = None, force: bool = False, change: object = None) -> dict[str, Any]:
@@ -38,7 +37,7 @@ def outcome(
 
 def next_rung(look: Mapping[str, Any]) -> dict[str, Any]:
     runbook, otherwise = conclusion.after_look(Outcome.from_dict(look))
-    role = "site_runbook" if is_sites(runbook) else runbook
+    role = "site_runbook" if is_site_runbook(runbook) else runbook
     return {"runbook": runbook, "role": role, "is_drastic": runbook in ladder.DRASTIC, "outcome": _published(otherwise)}
 
 
@@ -53,7 +52,7 @@ def _published(ended: Outcome) -> dict[str, Any]:
 
 def refusal(run: Mapping[str, Any], snapshot: Mapping[str, Any], services: Sequence[str]) -> dict[str, str]:
     try:
-        fitness.require(Run.from_dict(run), Snapshot.from_dict(snapshot), Settings(services=list(services)))
+        preconditions.require(Run.from_dict(run), Snapshot.from_dict(snapshot), Settings(services=list(services)))
     except Stop as stop:
         return {"reason": stop.reason.value, "msg": stop.message}
     return {}
@@ -62,7 +61,7 @@ def refusal(run: Mapping[str, Any], snapshot: Mapping[str, Any], services: Seque
 def checkup(
     ping: Mapping[str, Any], look: Mapping[str, Any], scheduler: Mapping[str, Any], bmc: Mapping[str, Any]
 ) -> list[dict[str, Any]]:
-    return [check.to_dict() for check in judging.checks(ping, look, scheduler, bmc)]
+    return [check.to_dict() for check in doctor.checks(ping, look, scheduler, bmc)]
 
 
 def is_silence(failure: Mapping[str, Any]) -> bool:

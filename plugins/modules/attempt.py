@@ -48,11 +48,11 @@ ansible_facts:
 
 from typing import Any, Mapping
 
-from ..module_utils.acts import elsewhere
-from ..module_utils.base.settings import Settings
-from ..module_utils.repair import interrupted
-from ..module_utils.repair.run import Run
-from ..module_utils.step import Module
+from ..module_utils.actions import external
+from ..module_utils.lifecycle import attempts
+from ..module_utils.lifecycle.step import Module
+from ..module_utils.model.run import Run
+from ..module_utils.model.settings import Settings
 
 
 def act(run: Run, settings: Settings, parameters: Mapping[str, Any], check_mode: bool) -> dict[str, Any]:
@@ -61,15 +61,15 @@ def act(run: Run, settings: Settings, parameters: Mapping[str, Any], check_mode:
         if parameters["state"] in ("done", "visited"):
             run.note("act", f"would have {parameters['summary']}")
     elif parameters["state"] == "unhindered":
-        go_on = elsewhere.may_act(run, settings)
+        go_on = external.may_act(run, settings)
     elif parameters["state"] == "issued":
-        go_on = elsewhere.issue(run, settings)
+        go_on = external.issue(run, settings)
     elif parameters["state"] == "done":
-        elsewhere.complete(run, settings, parameters["summary"])
+        external.complete(run, settings, parameters["summary"])
     elif parameters["state"] == "booted":
-        interrupted.explain_boot(run, parameters["other_cause"], settings)
+        attempts.explain_boot(run, parameters["other_cause"], settings)
     else:
-        elsewhere.accept_visit(run, settings)
+        external.accept_visit(run, settings)
     return {"changed": False, "go_on": go_on}
 
 

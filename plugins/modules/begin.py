@@ -67,14 +67,14 @@ ansible_facts:
 
 from typing import Any, Mapping
 
-from ..module_utils.base.settings import Settings
-from ..module_utils.repair import lifecycle
-from ..module_utils.repair.run import Run
-from ..module_utils.step import Module
+from ..module_utils.lifecycle import precheck
+from ..module_utils.lifecycle.step import Module
+from ..module_utils.model.run import Run
+from ..module_utils.model.settings import Settings
 
 
 def begin(run: Run, settings: Settings, parameters: Mapping[str, Any], check_mode: bool) -> dict[str, Any]:
-    snapshot = lifecycle.begin(run, lifecycle.Request.from_dict(parameters), settings, check_mode)
+    snapshot = precheck.begin(run, precheck.Request.from_dict(parameters), settings, check_mode)
     return {"changed": False, "snapshot": snapshot.to_dict()}
 
 

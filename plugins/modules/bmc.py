@@ -89,12 +89,12 @@ other_cause:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.acts import power
+from ..module_utils.power import client
 
 
 def main() -> None:
-    module = AnsibleModule(argument_spec=power.ARGUMENTS, supports_check_mode=True)
-    module.exit_json(**power.answer(module.params, module.check_mode))
+    module = AnsibleModule(argument_spec=client.ARGUMENTS, supports_check_mode=True)
+    module.exit_json(**client.answer(module.params, module.check_mode))
 
 
 if __name__ == "__main__":

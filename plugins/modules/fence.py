@@ -118,7 +118,7 @@ ansible_facts:
   type: dict
 """
 
-from ..module_utils.schedulers.fence_module import FENCE
+from ..module_utils.actions.fence_step import FENCE
 
 STEP = FENCE
 

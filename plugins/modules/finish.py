@@ -31,16 +31,16 @@ ansible_facts:
 
 from typing import Any, Mapping
 
-from ..module_utils.base.outcome import Reason
-from ..module_utils.base.settings import Settings
-from ..module_utils.repair import lifecycle
-from ..module_utils.repair.run import Run
-from ..module_utils.step import Module
+from ..module_utils.lifecycle import conclusion
+from ..module_utils.lifecycle.step import Module
+from ..module_utils.model.outcome import Reason
+from ..module_utils.model.run import Run
+from ..module_utils.model.settings import Settings
 
 
 def finish(run: Run, settings: Settings, parameters: Mapping[str, Any], check_mode: bool) -> dict[str, Any]:
     if not check_mode:
-        lifecycle.finish(run, Reason(parameters["reason"]), settings)
+        conclusion.finish(run, Reason(parameters["reason"]), settings)
     return {"changed": False}
 
 

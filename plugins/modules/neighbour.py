@@ -29,10 +29,10 @@ heard:
 
 from typing import Any, Mapping
 
-from ..module_utils.base.settings import Settings
-from ..module_utils.repair import liveness
-from ..module_utils.repair.run import Run
-from ..module_utils.step import Module
+from ..module_utils.lifecycle import liveness
+from ..module_utils.lifecycle.step import Module
+from ..module_utils.model.run import Run
+from ..module_utils.model.settings import Settings
 
 
 def listen(run: Run, settings: Settings, parameters: Mapping[str, Any], check_mode: bool) -> dict[str, Any]:

@@ -36,19 +36,20 @@ readiness:
 from dataclasses import replace
 from typing import Any, Mapping
 
-from ..module_utils.base.settings import Settings
-from ..module_utils.repair import guards, lease, ledger
-from ..module_utils.repair.inspection import Inspection
-from ..module_utils.repair.run import Run
-from ..module_utils.schedulers.readiness import Readiness
-from ..module_utils.step import Module
+from ..module_utils.actions.spares import Readiness
+from ..module_utils.lifecycle import guards, lease
+from ..module_utils.lifecycle.inspection import Inspection
+from ..module_utils.lifecycle.ledger import load_ledger
+from ..module_utils.lifecycle.step import Module
+from ..module_utils.model.run import Run
+from ..module_utils.model.settings import Settings
 
 
 def ask(run: Run, settings: Settings, parameters: Mapping[str, Any], check_mode: bool) -> dict[str, Any]:
     guards.stop_switch(settings)
-    book = ledger.load()
-    lease.require_free(book, parameters["dead_run"])
-    readiness = Readiness.of(Inspection.of(book, settings), book)
+    ledger = load_ledger()
+    lease.require_free(ledger, parameters["dead_run"])
+    readiness = Readiness.of(Inspection.of(ledger, settings), ledger)
     if parameters["trust_node_name"]:
         readiness = replace(readiness, hostname="")
     return {"changed": False, "readiness": readiness.to_dict()}

@@ -39,20 +39,20 @@ ansible_facts:
 
 from typing import Any, Mapping
 
-from ..module_utils.acts import rma_evidence
-from ..module_utils.base.settings import Settings
-from ..module_utils.evidence import collect
-from ..module_utils.repair import ledger
-from ..module_utils.repair.run import Run
-from ..module_utils.step import Module
+from ..module_utils.actions import rma_evidence
+from ..module_utils.components import collect
+from ..module_utils.lifecycle.ledger import load_ledger
+from ..module_utils.lifecycle.step import Module
+from ..module_utils.model.run import Run
+from ..module_utils.model.settings import Settings
 
 
 def act(run: Run, settings: Settings, parameters: Mapping[str, Any], check_mode: bool) -> dict[str, Any]:
     if check_mode:
         return {"changed": True}
-    book = ledger.load()
-    bundle, missing = rma_evidence.pack(run, collect.take(settings, book.stuck_probes), settings)
-    return {"changed": True, "path": str(bundle), "missing": missing, "history": book.to_dict()["attempts"]}
+    ledger = load_ledger()
+    bundle, missing = rma_evidence.pack(run, collect.take(settings, ledger.stuck_probes), settings)
+    return {"changed": True, "path": str(bundle), "missing": missing, "history": ledger.to_dict()["attempts"]}
 
 
 STEP = Module("evidence", act)

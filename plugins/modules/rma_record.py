@@ -34,15 +34,15 @@ ansible_facts:
 from typing import Any, Mapping
 
 from ..module_utils.base import host
-from ..module_utils.base.outcome import Reason, Stop
-from ..module_utils.base.settings import Settings
-from ..module_utils.repair import ledger
-from ..module_utils.repair.run import Run
-from ..module_utils.step import Module
+from ..module_utils.lifecycle.ledger import state_file
+from ..module_utils.lifecycle.step import Module
+from ..module_utils.model.outcome import Reason, Stop
+from ..module_utils.model.run import Run
+from ..module_utils.model.settings import Settings
 
 
 def act(run: Run, settings: Settings, parameters: Mapping[str, Any], check_mode: bool) -> dict[str, Any]:
-    file, records = ledger.file("rma-cases"), parameters["records"]
+    file, records = state_file("rma-cases"), parameters["records"]
     found = host.read(file) or ""
     is_new = records is not None and records != found
     if is_new and not check_mode:

@@ -77,10 +77,10 @@ edited:
 
 from typing import Any, Mapping
 
-from ..module_utils.base.settings import Settings
-from ..module_utils.repair.run import Run
+from ..module_utils.lifecycle.step import Module
+from ..module_utils.model.run import Run
+from ..module_utils.model.settings import Settings
 from ..module_utils.slurm_check.installation import KEYS, Installation, Request
-from ..module_utils.step import Module
 
 
 def install(run: Run, settings: Settings, parameters: Mapping[str, Any], check_mode: bool) -> dict[str, Any]:

@@ -47,18 +47,19 @@ ansible_facts:
 
 from typing import Any, Mapping
 
-from ..module_utils.base.settings import Settings
-from ..module_utils.repair import soaking
-from ..module_utils.repair.run import Run
-from ..module_utils.step import Module, given
+from ..module_utils.actions import burn_in
+from ..module_utils.base.records import given
+from ..module_utils.lifecycle.step import Module
+from ..module_utils.model.run import Run
+from ..module_utils.model.settings import Settings
 
 
 def soak(run: Run, settings: Settings, parameters: Mapping[str, Any], check_mode: bool) -> dict[str, Any]:
-    plan = soaking.Plan.from_dict(given(parameters))
+    plan = burn_in.Plan.from_dict(given(parameters))
     if check_mode:
         run.note("validate", f"would load every GPU for {plan.seconds:g} s, and run {plan.nccl_test} if it is there")
         return {"changed": False}
-    return {"changed": False, "soak": soaking.soak(run, plan, settings).to_dict()}
+    return {"changed": False, "soak": burn_in.soak(run, plan, settings).to_dict()}
 
 
 STEP = Module(

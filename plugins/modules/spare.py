@@ -68,7 +68,7 @@ ansible_facts:
   type: dict
 """
 
-from ..module_utils.schedulers.spare_module import SPARE
+from ..module_utils.actions.spare_step import SPARE
 
 STEP = SPARE
 

@@ -39,15 +39,16 @@ ansible_facts:
 
 from typing import Any, Mapping
 
-from ..module_utils.base.settings import Settings
-from ..module_utils.repair import ledger, validation
-from ..module_utils.repair.run import Run
-from ..module_utils.step import Module
+from ..module_utils.lifecycle import validation
+from ..module_utils.lifecycle.ledger import load_ledger
+from ..module_utils.lifecycle.step import Module
+from ..module_utils.model.run import Run
+from ..module_utils.model.settings import Settings
 
 
 def prove(run: Run, settings: Settings, parameters: Mapping[str, Any], check_mode: bool) -> dict[str, Any]:
     if check_mode:
-        level = validation.level_for(run, ledger.load(), settings)
+        level = validation.level_for(run, load_ledger(), settings)
         run.note("validate", f"would test every GPU at the {level.value} level and require a clean diagnosis")
         return {"changed": False}
     seen = validation.validate(run, settings, final=parameters["final"])

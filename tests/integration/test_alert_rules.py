@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import pytest
 import yaml
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.finding import Verdict
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.rules.xid import for_xid
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Verdict
 from tests.support.prometheus import RULES
 from tests.support.promtool import expect, passes
 

@@ -8,13 +8,13 @@ from pathlib import Path
 import pytest
 import yaml
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
-from ansible_collections.gpu.runbooks.plugins.module_utils.repair.run import FACT, Run
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import FACT, Run
 from gpu_runbooks.engine.execution import outcome_of
-from gpu_runbooks.lab.standins.ipmitool import PASSWORD
+from gpu_runbooks.executors.awx.executor import AwxExecutor
+from gpu_runbooks.executors.executor import LeftRunning, Play, PlayObserver
+from gpu_runbooks.lab.standins.system import PASSWORD
 from gpu_runbooks.settings import load
-from gpu_runbooks.site.awx import AwxJobs
-from gpu_runbooks.site.executor import Follower, LeftRunning, Play
 from tests.support.awx import CATALOGUE, TOKEN, awx_server
 from tests.support.commands import ROOT, SCRIPTS, break_node, execute, machine, set_variables
 
@@ -103,7 +103,7 @@ def test_ansible_builder_takes_the_definition(tmp_path):
     assert "kubectl" in (tmp_path / "context/Containerfile").read_text()
 
 
-class Phases(Follower):
+class Phases(PlayObserver):
     def __init__(self, then=lambda: None):
         self.seen, self.then = [], then
 
@@ -116,12 +116,12 @@ class Phases(Follower):
 def test_a_repair_through_transmit_worker_and_process_outlives_the_runner(awx, lab):
     break_node(lab, "xid119")
     break_node(lab, "xid119", node="gpu02")
-    first, variables = AwxJobs(load(lab.config)), {"runbook_incident": "gr-1", "runbook_force": False}
+    first, variables = AwxExecutor(load(lab.config)), {"runbook_incident": "gr-1", "runbook_force": False}
     with pytest.raises(LeftRunning):
         first.run(Play("gpu_reset", ["gpu01"], variables, key="attempt-1"), Phases(then=first.closing.set))
 
     phases = Phases()
-    played = AwxJobs(load(lab.config)).rejoin("attempt-1", phases)
+    played = AwxExecutor(load(lab.config)).rejoin("attempt-1", phases)
     assert outcome_of(played, "gpu01", Run("gpu_reset")).reason is Reason.REPAIRED, played.output
     assert (phases.seen[0], phases.seen[-1], "\x1b" in played.output) == ("precheck", "release", False)
     assert ([machine(lab, node).actions for node in lab.names], len(awx.jobs)) == ([["reset"], []], 1)
@@ -144,7 +144,7 @@ def test_credentials_reach_the_roles_as_text(awx, lab):
     address = f"{{{{ 'gpu01-bmc' if {unchanged} else 'gpu02-bmc' }}}}"
     set_variables(lab, runbook_bmc={"protocol": "ipmi", "address": address, **login})
 
-    played = AwxJobs(load(lab.config)).run(Play("doctor", ["gpu01"], check=True), Follower())
+    played = AwxExecutor(load(lab.config)).run(Play("doctor", ["gpu01"], check=True), PlayObserver())
     checks = {it["name"]: it["ok"] for it in played.artifacts["gpu_runbooks_doctor"]["gpu01"]}
     assert (checks["bmc"], all(checks.values())) == (True, True), played.output
     assert PASSWORD not in repr(awx.jobs[0].events)

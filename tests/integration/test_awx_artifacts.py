@@ -6,11 +6,11 @@ import shutil
 
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.plugin_utils.rma import artifacts
-from ansible_collections.gpu.runbooks.plugins.plugin_utils.rma.cases import Cabinet, Stage
+from ansible_collections.gpu.runbooks.plugins.plugin_utils.rma import cases
+from ansible_collections.gpu.runbooks.plugins.plugin_utils.rma.cases import CaseStore, Stage
+from gpu_runbooks.executors.awx.executor import AwxExecutor
+from gpu_runbooks.executors.executor import Play, PlayObserver
 from gpu_runbooks.settings import load
-from gpu_runbooks.site.awx import AwxJobs
-from gpu_runbooks.site.executor import Follower, Play
 from tests.support import awx_jobs
 from tests.support.awx import awx_server
 from tests.support.commands import break_node, cli, keep_gpus, set_variables
@@ -45,35 +45,35 @@ def test_a_case_is_handed_back_filed_once_and_closed_by_a_later_job(awx, lab):
     sent = []
     with http_server(lambda request: sent.append(request.json) or (200, {})) as url:
         filing = {"runbook_rma_filing": {"type": "webhook", "url": url}}
-        (first,) = launch(awx, "rma", **filing)[artifacts.ARTIFACT].values()
+        (first,) = launch(awx, "rma", **filing)[cases.ARTIFACT].values()
         assert hashlib.sha256(base64.b64decode(first["archive"])).hexdigest() == first["case"]["sha256"]
         assert first["case"]["id"] in first["report"]
-        (second,) = launch(awx, "rma", **filing)[artifacts.ARTIFACT].values()
+        (second,) = launch(awx, "rma", **filing)[cases.ARTIFACT].values()
         assert (second["case"], len(sent)) == (first["case"], 1)
         break_node(lab, "board_replaced")
-        (closed,) = launch(awx, "return_to_service", **filing)[artifacts.ARTIFACT].values()
+        (closed,) = launch(awx, "return_to_service", **filing)[cases.ARTIFACT].values()
     assert (closed["case"]["stage"], closed["case"]["reference"]) == ("closed", first["case"]["reference"])
 
 
 def test_the_runner_keeps_a_jobs_case_and_a_later_job_closes_it_on_a_reinstalled_node(awx, lab):
     break_node(lab, "remap_failure")
     settings = load(lab.config)
-    cabinet, jobs = Cabinet(settings.rma_dir), AwxJobs(settings)
-    played = jobs.run(Play("rma", ["gpu01"], {"runbook_approved": False}), Follower())
-    (case,) = cabinet.all()
+    case_store, jobs = CaseStore(settings.rma_dir), AwxExecutor(settings)
+    played = jobs.run(Play("rma", ["gpu01"], {"runbook_approved": False}), PlayObserver())
+    (case,) = case_store.all()
     assert (case.stage, lab.show()["gpu01"]["in_service"]) == (Stage.BUILT, False), played.output
-    assert case.id in cabinet.report_of(case).read_text()
+    assert case.id in case_store.report_of(case).read_text()
     cli(lab.config, "rma", "number", case.id, "RMA-1")
 
-    played = jobs.run(Play("rma", ["gpu01"], {"runbook_approved": True}), Follower())
-    (case,) = cabinet.all()
+    played = jobs.run(Play("rma", ["gpu01"], {"runbook_approved": True}), PlayObserver())
+    (case,) = case_store.all()
     assert (case.stage, case.reference.endswith(f"AWX job {awx.jobs[-1].id}")) == (Stage.FILED, True), played.output
-    assert hashlib.sha256(cabinet.archive_of(case).read_bytes()).hexdigest() == case.sha256
+    assert hashlib.sha256(case_store.archive_of(case).read_bytes()).hexdigest() == case.sha256
 
     break_node(lab, "board_replaced")
     shutil.rmtree(next(lab.node("gpu01").rglob("rma-cases")).parent)
-    played = jobs.run(Play("return_to_service", ["gpu01"]), Follower())
-    assert [(it.stage, it.vendor_number) for it in cabinet.all()] == [(Stage.CLOSED, "RMA-1")], played.output
+    played = jobs.run(Play("return_to_service", ["gpu01"]), PlayObserver())
+    assert [(it.stage, it.vendor_number) for it in case_store.all()] == [(Stage.CLOSED, "RMA-1")], played.output
 
 
 @pytest.mark.thorough

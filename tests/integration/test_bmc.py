@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.bmc.client import BmcError, Identity, connect
+from ansible_collections.gpu.runbooks.plugins.module_utils.power.client import BmcError, Identity, connect
 from tests.support.bmc import PASSWORD, SERIAL, SYSTEM_UUID, ipmi_bmc, redfish_bmc
 
 

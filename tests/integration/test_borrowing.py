@@ -4,10 +4,10 @@ import time
 
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
-from ansible_collections.gpu.runbooks.plugins.module_utils.repair.run import Run
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.borrowing import borrow
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.fence import Fence, Policy
+from ansible_collections.gpu.runbooks.plugins.module_utils.actions.fence_step import borrow
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.fence import Fence, Policy
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Run
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.slurm import Slurm
 from tests.support.commands import until
 from tests.support.node import stops

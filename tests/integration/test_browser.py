@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from gpu_runbooks.engine.approval import Answer
+from gpu_runbooks.model.approval import Answer
 from tests.support.commands import SCRIPTS, until
 from tests.support.console import HOSTILE, Visit, console_of, fill_with, fleet_with_tokens
 from tests.support.fleet import REBOOT, RESET
@@ -120,10 +120,10 @@ def test_buttons_that_are_pushed_from_under_a_finger_wait_a_moment(make_fleet, p
     with console_of(fleet) as visit:
         sign_in(phone, f"{visit.base_url}/console/incidents/1")
         approve = phone.get_by_role("button", name="Approve").element_handle()
-        with fleet.store.writing() as books:
-            look = books.incidents.get(1).attempts[0]
+        with fleet.store.writing() as tx:
+            look = tx.incidents.get(1).attempts[0]
             look.run.diagnosis.findings[0].evidence.append("one more line")
-            books.attempts.save(look)
+            tx.attempts.save(look)
         approve.wait_for_element_state("disabled", timeout=20_000)
         approve.wait_for_element_state("enabled")
 

@@ -3,8 +3,8 @@
 import json
 from datetime import UTC, datetime, timedelta
 
-from gpu_runbooks.settings.service import Alertmanager
-from gpu_runbooks.telling.silences import Silences
+from gpu_runbooks.notify.silences import Silences
+from gpu_runbooks.settings.sections import Alertmanager
 from tests.support.commands import machine, set_variables, until
 from tests.support.fleet import REBOOT
 from tests.support.prometheus import alertmanager, prometheus, static_job

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from gpu_runbooks.settings.service import Service
+from gpu_runbooks.settings.sections import Service
 from tests.support import systemd_host
 from tests.support.commands import ROOT, SCRIPTS, execute
 from tests.support.servers import free_port

@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 
-from gpu_runbooks.lab import exporter, platforms
+from gpu_runbooks.lab import metrics, platforms
 from gpu_runbooks.lab.faults import FAULTS
 from gpu_runbooks.lab.metrics import HostLabel
 from gpu_runbooks.lab.platforms import Platform
@@ -82,7 +82,7 @@ def test_a_lab_fault_becomes_an_incident_on_that_node_alone(lab, tmp_path):
     lab.inject("gpu02", "busy")
     lab.inject("gpu01", "xid119", gpu=3)
     with (
-        exporter.serving(lab, host_label=HostLabel.NEW),
+        metrics.serving(lab, host_label=HostLabel.NEW),
         serving(lab) as service,
         alertmanager(tmp_path, port, service.url),
         prometheus(tmp_path, [lab_job(lab)], rules=[RULES], alertmanager_port=port) as server,

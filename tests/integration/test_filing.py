@@ -18,8 +18,8 @@ import pytest
 from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
 
-from ansible_collections.gpu.runbooks.plugins.plugin_utils.filing.filers import filer
-from ansible_collections.gpu.runbooks.plugins.plugin_utils.filing.ticket import FilingError, Ticket
+from ansible_collections.gpu.runbooks.plugins.plugin_utils.rma.trackers.ticket import FilingError, Ticket
+from ansible_collections.gpu.runbooks.plugins.plugin_utils.rma.workflow import tracker_for
 from tests.support.commands import execute
 from tests.support.servers import certificate, daemon, free_port, listens
 
@@ -92,7 +92,7 @@ def gitea():
         with daemon([program, "-c", config, "web"], Path(folder, "web.log"), lambda: listens(port), **options):
             fetch(f"{url}/api/v1/user/repos", {"name": "rma", "private": True})
             settings = {"type": "gitea", "url": url, "repository": "ops/rma", "token": scoped}
-            yield SimpleNamespace(settings=settings, filer=filer(settings), api=api, fetch=fetch)
+            yield SimpleNamespace(settings=settings, filer=tracker_for(settings), api=api, fetch=fetch)
 
 
 def test_gitea_gets_only_what_is_missing_and_closes(gitea):
@@ -122,7 +122,7 @@ def test_gitea_says_where_an_archive_is_that_it_does_not_take(gitea, size, name)
 
 def test_gitea_refuses_a_wrong_token(gitea):
     with pytest.raises(FilingError, match="answered 401") as caught:
-        filer({**gitea.settings, "token": "a1" * 20}).file(ticket())
+        tracker_for({**gitea.settings, "token": "a1" * 20}).file(ticket())
     assert "a1a1" not in str(caught.value)
 
 
@@ -157,7 +157,7 @@ def smtp(security, **options):
 def test_a_mail_sent_twice_has_one_id_and_no_injected_header(security):
     filed = ticket(f"gpu-rma-{'1' * 90}", title="GPU\r\nBcc: a@example.com =?utf-8?q?=0ABcc:_b@example.com?=")
     with smtp(security) as (settings, mailbox):
-        references = [filer(settings).file(filed) for _ in range(2)]
+        references = [tracker_for(settings).file(filed) for _ in range(2)]
     assert [message["Message-ID"].strip() for message in mailbox] == references == references[::-1]
     assert "Bcc" not in mailbox[0]
     assert filed.body in mailbox[0].get_body().get_content()
@@ -168,7 +168,7 @@ def test_a_mail_sent_twice_has_one_id_and_no_injected_header(security):
 def test_a_mail_says_where_an_archive_is_that_is_too_large(our_limit, their_limit):
     filed = ticket(content=b"x" * 20000)
     with smtp("none", data_size_limit=their_limit) as (settings, mailbox):
-        filer({**settings, "max_attachment_mb": our_limit}).file(filed)
+        tracker_for({**settings, "max_attachment_mb": our_limit}).file(filed)
     (message,) = mailbox
     assert all(it in message.get_content() for it in (str(filed.archive), filed.sha256))
 
@@ -184,5 +184,5 @@ def test_a_mail_says_where_an_archive_is_that_is_too_large(our_limit, their_limi
 )
 def test_no_mail_goes_without_the_security_asked_for(offered, change, said):
     with smtp(offered) as (settings, mailbox), pytest.raises(FilingError, match=said):
-        filer({**settings, **change}).file(ticket())
+        tracker_for({**settings, **change}).file(ticket())
     assert mailbox == []

@@ -5,17 +5,16 @@ from datetime import UTC, datetime
 
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
-from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.finding import Diagnosis, Finding, Verdict
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.rules.named import fire
-from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.gpu import Gpu
-from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.snapshot import Snapshot
-from ansible_collections.gpu.runbooks.plugins.module_utils.repair.run import FACT, Run
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.scheduler import Job
-from gpu_runbooks import views
-from gpu_runbooks.settings.service import Prometheus
-from gpu_runbooks.site.inventory import Inventory
-from gpu_runbooks.telemetry.historian import recall
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Diagnosis, Finding, Verdict
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import Job
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import FACT, Run
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import Gpu, Snapshot
+from gpu_runbooks.engine import views
+from gpu_runbooks.inventory.hosts import Inventory
+from gpu_runbooks.settings.sections import Prometheus
+from gpu_runbooks.telemetry.node_history import recall
 from tests.support.commands import SCRIPTS, break_node, cli, execute
 from tests.support.fleet import REBOOT, ends
 from tests.support.prometheus import prometheus
@@ -218,9 +217,9 @@ def make_fleet(make_fleet, url):
 def stall(fleet, node, **signal):
     found = {"diagnosis": Diagnosis.of([fire("software_stall", "GPU 3", SICK)]), "jobs": jobs(node)}
 
-    def look(play, follower):
+    def look(play, observer):
         result = {"ansible_facts": {FACT: Run("investigate").to_dict()}, "snapshot": snapshot(node).to_dict()}
-        follower.on_result(result)
+        observer.on_result(result)
         return ends(node, "investigate", Reason.DIAGNOSED, scheduler_read=True, **found)
 
     fleet.script("investigate", look)

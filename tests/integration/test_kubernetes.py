@@ -6,13 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
-from ansible_collections.gpu.runbooks.plugins.module_utils.repair.run import Run
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.fence import Fence, Policy
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.fence import Fence, Policy
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Run
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.gpu_operator import PAUSED, GpuOperator
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.kubectl import Kubectl
+from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.kubectl import RESERVATION, Kubectl
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.kubernetes import ANNOTATION, Kubernetes
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.kubernetes_taints import RESERVATION
 from tests.support.commands import until
 from tests.support.kubernetes import BUDGETS, DRIVER, JOBS, NODE, container
 from tests.support.node import stops

@@ -1,7 +1,7 @@
 """Kubernetes' reservation through whole runbooks on a lab node."""
 
+from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.kubectl import RESERVATION
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.kubernetes import Kubernetes
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.kubernetes_taints import RESERVATION
 from tests.support.commands import break_node, hook, machine, playbook, set_variables
 
 

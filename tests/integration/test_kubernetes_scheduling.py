@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
-from ansible_collections.gpu.runbooks.plugins.module_utils.repair.run import Run
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.drain import Drain
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.fence import Fence, Policy
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.drain import Drain
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.fence import Fence, Policy
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Run
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.gpu_operator import GpuOperator
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.kubernetes import Kubernetes
 from tests.support.commands import until

@@ -6,9 +6,9 @@ from pathlib import Path
 import pynvml
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.gpu import Gpu
-from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.load import ptx, trial
-from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.proof import Level
+from ansible_collections.gpu.runbooks.plugins.module_utils.components.nvidia import ptx, stress
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.load_test import Level
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import Gpu
 from tests.support.commands import compile_library, execute, nvidia_file
 
 
@@ -22,7 +22,7 @@ def try_gpu(tmp_path, monkeypatch):
 
     def try_gpu(flaw):
         monkeypatch.setenv("FLAW", flaw)
-        return trial.run([Gpu("0000:ab:00", "GPU-new", 0)], Level.QUICK, 30)[0]
+        return stress.run([Gpu("0000:ab:00", "GPU-new", 0)], Level.QUICK, 30)[0]
 
     return try_gpu
 

@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.evidence import services
-from ansible_collections.gpu.runbooks.plugins.module_utils.repair.ledger import Lease, Ledger
-from ansible_collections.gpu.runbooks.plugins.plugin_utils.monitoring import blocks
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.ledger import Lease, Ledger
+from ansible_collections.gpu.runbooks.plugins.plugin_utils import monitoring
 from tests.support import monitored_host
 from tests.support.commands import ROOT, execute, until
 from tests.support.dashboards import DASHBOARDS
@@ -43,7 +43,7 @@ def test_a_fault_on_a_node_reaches_the_service_and_the_site_keeps_its_own(site):
     assert {name.partition(".")[0] for name in started} == {"nvidia-dcgm", "nvidia-dcgm-exporter"}
     assert {name.partition(".")[0] for name in started} <= set(services.stoppable([]))
 
-    assert {path: blocks.removed(host.run("cat", path)) for path in before} == before
+    assert {path: monitoring.removed(host.run("cat", path)) for path in before} == before
     assert host.run("stat", "--format=%a %U:%G", ALERTMANAGER, TOKEN) == "640 root:prometheus\n440 root:prometheus\n"
     for labels, receivers in (
         (["alertname=GpuLost", "fault=gpu_lost", "tier=page"], "gpu-runbooks,people"),

@@ -7,8 +7,8 @@ import pynvml
 import pytest
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.probe import Probe
-from ansible_collections.gpu.runbooks.plugins.module_utils.evidence import gpus, mig
-from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.gpu import Ecc, Gpu, Mig, MigInstance
+from ansible_collections.gpu.runbooks.plugins.module_utils.components.nvidia import nvml
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import Ecc, Gpu, Mig, MigInstance
 from tests.support.commands import compile_library, nvidia_file
 
 
@@ -20,10 +20,10 @@ def library(tmp_path, monkeypatch):
 
 
 def test_every_field():
-    report = Probe(gpus.read, 30).report()
+    report = Probe(nvml.read_gpus, 30).report()
     assert report.error is None
     library, new, old = report.items
-    assert library == gpus.Library("580.1.2", count=3)
+    assert library == nvml.Library("580.1.2", count=3)
     assert new == Gpu(
         pci="0000:ab:00", uuid="GPU-new", index=0, minor=5, name="Test GPU", serial="1650000000001", architecture=9,
         vgpu_guest=True, persistence=True, power_limit_mw=500000, default_power_limit_mw=700000, recovery_action=4,
@@ -49,8 +49,8 @@ def test_a_mig_layout_is_completed_and_then_left_alone():
 
     def restore_twice():
         for _ in range(2):
-            yield from mig.restore("GPU-new", Mig(True, True, wanted))
-        yield from gpus.read()
+            yield from nvml.restore_mig("GPU-new", Mig(True, True, wanted))
+        yield from nvml.read_gpus()
 
     report = Probe(restore_twice, 30).report()
     assert report.error is None

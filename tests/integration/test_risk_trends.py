@@ -8,11 +8,10 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
+from gpu_runbooks.analytics.risk import precursors
 from gpu_runbooks.cli.app import app
-from gpu_runbooks.risk import precursors
-from gpu_runbooks.settings.service import Prometheus
-from gpu_runbooks.site.inventory import Inventory
-from gpu_runbooks.site.listing import Listing
+from gpu_runbooks.inventory.hosts import Inventory, Listing
+from gpu_runbooks.settings.sections import Prometheus
 from tests.support.prometheus import prometheus
 
 AT = int(time.time()) // 1800 * 1800 - 86400

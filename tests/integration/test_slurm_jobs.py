@@ -6,8 +6,8 @@ import threading
 import pytest
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.base import host
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.scheduler import Fate
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import Fate
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.slurm import Slurm
 from tests.support.commands import until
 from tests.support.node import drain, restart_job, stops

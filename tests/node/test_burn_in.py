@@ -5,17 +5,13 @@ from dataclasses import replace
 
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.acts import elsewhere
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason, Stop
-from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.load import trial
-from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.load.measured import NcclStatus
-from ansible_collections.gpu.runbooks.plugins.module_utils.repair import (
-    conclusion,
-    ledger,
-    lifecycle,
-    soaking,
-    validation,
-)
+from ansible_collections.gpu.runbooks.plugins.module_utils.actions import external
+from ansible_collections.gpu.runbooks.plugins.module_utils.actions.burn_in import Plan, soak
+from ansible_collections.gpu.runbooks.plugins.module_utils.components.nvidia import stress
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle import conclusion, validation
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.ledger import load_ledger
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.load_test import NcclStatus
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason, Stop
 from tests.support.commands import keep_gpus
 
 # Seconds of a load that has to end early.
@@ -32,14 +28,14 @@ def burn_in(node, **plan):
     run, failure = node.new_run(runbook="burn_in"), {}
     try:
         node.fenced(run)
-        elsewhere.accept_visit(run, node.settings)
-        soaking.soak(run, soaking.Plan(**{"seconds": 0.1, **plan}), node.settings)
+        external.accept_visit(run, node.settings)
+        soak(run, Plan(**{"seconds": 0.1, **plan}), node.settings)
         validation.validate(run, node.settings)
         node.fence(run).release()
     except Stop as stop:
         failure = stop.as_result()
     node.outcome = conclusion.conclude("gpu01", run, failure, "", check_mode=False)
-    lifecycle.finish(run, node.outcome.reason, node.settings)
+    conclusion.finish(run, node.outcome.reason, node.settings)
     return node.outcome.reason
 
 
@@ -50,14 +46,14 @@ def set_gpu(node, **values):
 
 def under_load(monkeypatch, event, afterwards=lambda: None):
     """Something happens once the load has begun, and can be over before the node is looked at again."""
-    sustain = trial.sustain
+    sustain = stress.sustain
 
     def with_event(gpus, seconds, timeout, watch, pause):
         trials = sustain(gpus, seconds, timeout, lambda: (event(), watch())[1], 0.01)
         afterwards()
         return trials
 
-    monkeypatch.setattr(trial, "sustain", with_event)
+    monkeypatch.setattr(stress, "sustain", with_event)
 
 
 def test_a_sound_node_bears_the_whole_load_and_is_released(node):
@@ -86,7 +82,7 @@ def test_heat_that_is_gone_with_the_load_ends_it_and_rejects_the_node(node, monk
     under_load(monkeypatch, lambda: set_gpu(node, heat=91), lambda: set_gpu(node, heat=38))
     assert (burn_in(node, seconds=LONG), node.last_run.soak.gpus[1].temperature) == (Reason.TEST_FAILED, 91)
     assert node.last_run.soak.seconds < LONG
-    assert {"cooling", "load_throttled"} <= {it.finding.rule for it in ledger.load().memory.faults}
+    assert {"cooling", "load_throttled"} <= {it.finding.rule for it in load_ledger().memory.faults}
 
 
 def test_errors_that_rise_under_load_reject_the_node_unless_the_site_allows_them(node, monkeypatch):
@@ -107,7 +103,7 @@ def test_the_stop_switch_or_a_user_ends_the_load(node, monkeypatch, reason):
 
 def test_a_user_who_comes_as_the_load_ends_keeps_nccl_from_starting(node, monkeypatch):
     under_load(monkeypatch, lambda: None, lambda: node.inject("stray_process", gpu=0))
-    monkeypatch.setattr(soaking.nccl, "run", lambda *_: pytest.fail("NCCL ran beside a user's process"))
+    monkeypatch.setattr(stress, "run_nccl", lambda *_: pytest.fail("NCCL ran beside a user's process"))
     assert (burn_in(node), node.truth["in_service"]) == (Reason.DEVICE_BUSY, False)
 
 
@@ -129,12 +125,12 @@ def test_nccl_counts_where_it_is_installed(node, plan, refusal, reason, status):
 
 def test_no_repair_releases_a_rejected_node_and_its_time_runs_on_until_it_is_accepted(node):
     node.look()
-    first_seen = ledger.load().arrival.first_seen_at
+    first_seen = load_ledger().arrival.first_seen_at
     set_gpu(node, memory_speed=2400)
     assert (burn_in(node), node.repair()) == (Reason.TEST_FAILED, Reason.FOREIGN_FENCE)
     node.inject("board_replaced", gpu=1)
     assert burn_in(node) is Reason.ACCEPTED
-    arrival = ledger.load().arrival
+    arrival = load_ledger().arrival
     assert (arrival.first_seen_at, arrival.burn_ins, arrival.accepted_at > first_seen) == (first_seen, 2, True)
 
     node.inject("board_replaced", gpu=2)

@@ -7,16 +7,11 @@ import signal
 
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.acts import elsewhere, reset, restart
+from ansible_collections.gpu.runbooks.plugins.module_utils.actions import external, reset, restart
 from ansible_collections.gpu.runbooks.plugins.module_utils.base import host
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
-from ansible_collections.gpu.runbooks.plugins.module_utils.repair import (
-    interrupted,
-    lease,
-    ledger,
-    lifecycle,
-    validation,
-)
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle import attempts, conclusion, lease, validation
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.ledger import load_ledger, update_ledger
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 from tests.support.node import stops
 
 
@@ -60,7 +55,7 @@ def test_the_next_run_restores_and_finishes(node, command, after, reason):
     assert node.repair(dead_run=dead.id) is reason, node.message
     assert node.as_found() == before
     assert node.truth == {"in_service": True, "healthy": True, "drain_reason": None, "actions": ["reset"]}
-    assert (ledger.load().debts, ledger.load().repair, ledger.load().lease) == ([], None, None)
+    assert (load_ledger().debts, load_ledger().repair, load_ledger().lease) == ([], None, None)
 
 
 @pytest.mark.parametrize(
@@ -141,7 +136,7 @@ def test_a_board_is_not_sent_back_for_a_power_cycle_that_never_reached_the_bmc(n
 
 
 def test_a_power_cycle_that_left_the_node_in_its_boot_has_not_failed(node):
-    lifecycle.finish(about_to_lose_power(node), Reason.BOOT_TIMED_OUT, node.settings)
+    conclusion.finish(about_to_lose_power(node), Reason.BOOT_TIMED_OUT, node.settings)
     node.look()
     assert node.last_run.failed == []
 
@@ -149,15 +144,15 @@ def test_a_power_cycle_that_left_the_node_in_its_boot_has_not_failed(node):
 @pytest.mark.parametrize(("cause", "age", "counts"), [("", 0, True), ("watchdog expired", 0, False), ("", 7200, False)])
 def test_a_boot_with_another_cause_is_not_a_killed_runs_power_cycle(node, cause, age, counts):
     dead = about_to_lose_power(node)
-    with node.change() as machine, ledger.update() as book:
+    with node.change() as machine, update_ledger() as ledger:
         machine.boot(cold=False)
-        book.attempts[-1].started_at -= age
+        ledger.attempts[-1].started_at -= age
     run = node.fenced(node.new_run(runbook="power_cycle"), dead_run=dead.id)
     node.await_boot(run)
-    interrupted.explain_boot(run, cause, node.settings)
+    attempts.explain_boot(run, cause, node.settings)
     with stops(Reason.FAULT_PERSISTS if counts else Reason.OTHER_FAULT):
         validation.validate(run, node.settings)
-    lifecycle.finish(run, Reason.OTHER_FAULT, node.settings)
+    conclusion.finish(run, Reason.OTHER_FAULT, node.settings)
     node.look()
     assert (node.last_run.next_runbook == "rma") is counts
 
@@ -165,7 +160,7 @@ def test_a_boot_with_another_cause_is_not_a_killed_runs_power_cycle(node, cause,
 def test_a_sites_role_that_was_cut_short_is_neither_run_again_nor_followed_by_a_reboot(node):
     node.inject("xid119")
     dead = node.fenced(node.new_run(runbook="site_mps"))
-    assert elsewhere.issue(dead, node.settings)
+    assert external.issue(dead, node.settings)
     assert node.repair(runbook="site_mps", dead_run=dead.id) is Reason.ACT_UNPROVEN
     assert node.repair(runbook="site_mps") is Reason.ACT_UNPROVEN
     node.look()
@@ -190,7 +185,7 @@ def test_a_run_killed_after_its_release_fences_nothing(node):
     commands = node.machine.commands
     assert node.repair(dead_run=dead.id) is Reason.NO_FAULT
     assert node.machine.commands == commands
-    assert ledger.load().repair is None
+    assert load_ledger().repair is None
 
 
 def test_an_incident_never_gets_a_second_reset_after_a_failed_one(node):
@@ -216,5 +211,5 @@ def test_a_full_disk_keeps_no_service_stopped(node, monkeypatch):
     assert node.as_found() != before
     monkeypatch.setattr(host, "write_durably", no_room)
     with stops(Reason.LEDGER_UNUSABLE, "No space"):
-        lifecycle.finish(run, Reason.LEDGER_UNUSABLE, node.settings)
+        conclusion.finish(run, Reason.LEDGER_UNUSABLE, node.settings)
     assert node.as_found() == before

@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason, Stop
+from ansible_collections.gpu.runbooks.plugins.module_utils.actions.fence_step import borrow
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis import ladder
-from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.proof import Level
-from ansible_collections.gpu.runbooks.plugins.module_utils.repair import conclusion, ledger, lifecycle, validation
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.borrowing import borrow
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle import conclusion, validation
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.ledger import load_ledger, update_ledger
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.load_test import Level
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason, Stop
 
 
 @pytest.fixture(autouse=True)
@@ -29,23 +30,23 @@ def deep_test(node, before_the_fence=lambda: None, before_the_load=lambda: None)
     except Stop as stop:
         failure = stop.as_result()
     reason = conclusion.conclude("gpu01", run, failure, "", check_mode=False).reason
-    lifecycle.finish(run, reason, node.settings)
+    conclusion.finish(run, reason, node.settings)
     node.fence(run).hold(reason.value)
     return reason
 
 
 def kill_a_sweep(node):
     borrow(node.fence(node.begin(node.new_run(runbook="health_check"))))
-    with ledger.update() as book:
-        book.lease.expires_at = 0
+    with update_ledger() as ledger:
+        ledger.lease.expires_at = 0
 
 
 @pytest.mark.parametrize("scheduler", ["slurm", "none"])
 def test_an_idle_node_is_tested_released_and_remembered(make_node, scheduler):
     node = make_node(scheduler=scheduler)
-    assert (deep_test(node), node.truth["in_service"], ledger.load().repair) == (Reason.TESTED, True, None)
+    assert (deep_test(node), node.truth["in_service"], load_ledger().repair) == (Reason.TESTED, True, None)
     node.look()
-    assert node.last_run.tested_at == ledger.load().tested_at > 0
+    assert node.last_run.tested_at == load_ledger().tested_at > 0
 
 
 @pytest.mark.parametrize("fault", ["long_job", "stray_process", "admin_drain", "nhc_drain", "xid119"])
@@ -53,17 +54,17 @@ def test_a_node_that_is_not_free_is_left_as_it_is_even_with_take_over(node, faul
     node.inject(fault)
     node.policy.take_over, before = True, node.truth
     assert (deep_test(node), node.truth, node.machine.commands) == (Reason.NOT_IDLE, before, [])
-    assert (ledger.load().repair, ledger.load().tested_at) == (None, None)
+    assert (load_ledger().repair, load_ledger().tested_at) == (None, None)
 
 
 def test_a_repair_that_waits_and_a_quarantine_are_left_alone(node):
     run = node.fenced(node.new_run(force=True))
-    lifecycle.finish(run, Reason.JOBS_RUNNING, node.settings)
+    conclusion.finish(run, Reason.JOBS_RUNNING, node.settings)
     before = node.truth
-    assert (deep_test(node), node.truth, ledger.load().repair.run) == (Reason.NOT_IDLE, before, run.id)
+    assert (deep_test(node), node.truth, load_ledger().repair.run) == (Reason.NOT_IDLE, before, run.id)
     node.fence(run).put_up("quarantined")
-    with ledger.update() as book:
-        book.repair = None
+    with update_ledger() as ledger:
+        ledger.repair = None
     before = node.truth
     assert (deep_test(node), node.truth) == (Reason.NOT_IDLE, before)
 
@@ -79,7 +80,7 @@ def test_the_fence_gives_way_to_a_job_that_slipped_in(node, monkeypatch):
     monkeypatch.setattr(node.scheduler, "fence", lambda reason: (node.inject("stuck_job"), fence(reason)))
     assert deep_test(node) is Reason.NOT_IDLE
     assert [line.split()[3] for line in node.machine.commands] == ["State=DRAIN", "State=UNDRAIN"]
-    assert (node.truth["in_service"], len(node.machine.processes), ledger.load().repair) == (True, 1, None)
+    assert (node.truth["in_service"], len(node.machine.processes), load_ledger().repair) == (True, 1, None)
 
 
 def test_a_drain_that_comes_after_the_look_is_not_taken_over(node):
@@ -91,7 +92,7 @@ def test_a_drain_that_comes_after_the_look_is_not_taken_over(node):
 def test_no_load_starts_after_a_stop_switch_or_a_user_that_came_behind_the_fence(node, reason):
     stop_file = node.root / "etc/gpu-runbooks/stop"
     event = stop_file.touch if reason is Reason.STOP_SWITCH else lambda: node.inject("stray_process")
-    assert (deep_test(node, before_the_load=event), ledger.load().tested_at) == (reason, None)
+    assert (deep_test(node, before_the_load=event), load_ledger().tested_at) == (reason, None)
 
 
 def test_a_silent_fault_keeps_the_node_fenced_until_a_repair_cures_it(node):

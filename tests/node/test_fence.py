@@ -3,9 +3,10 @@ import contextlib
 import pytest
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.base import host
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
-from ansible_collections.gpu.runbooks.plugins.module_utils.repair import ledger, validation
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.fence import Fence
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle import validation
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.fence import Fence
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.ledger import update_ledger
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 from tests.support.node import stops
 
 
@@ -57,8 +58,8 @@ def test_work_is_waited_for_over_several_runs_and_never_ended(node):
     node.inject("stuck_job")
     node.policy.drain_wait, node.policy.drain_deadline = 0, 1000
     assert node.repair(incident="7") is Reason.JOBS_RUNNING
-    with ledger.update() as book:
-        book.repair.since -= 1000
+    with update_ledger() as ledger:
+        ledger.repair.since -= 1000
     assert node.repair(incident="7") is Reason.DRAIN_DEADLINE
     assert node.repair(incident="8") is Reason.JOBS_RUNNING
     assert len(node.machine.processes) == 1

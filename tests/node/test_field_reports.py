@@ -6,15 +6,16 @@ from dataclasses import replace
 import pytest
 
 from ansible_collections.gpu.runbooks.plugins.action.step import ActionModule
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason, Stop
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.process import ProcessId
-from ansible_collections.gpu.runbooks.plugins.module_utils.repair import conclusion, ledger
-from gpu_runbooks.engine.driver import Driver
-from gpu_runbooks.intake.signal import Signal
+from ansible_collections.gpu.runbooks.plugins.module_utils.base.probe import ProcessId
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle import conclusion
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.ledger import load_ledger
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason, Stop
+from gpu_runbooks.engine.controller import Controller
+from gpu_runbooks.executors.executor import PlayResult
+from gpu_runbooks.executors.local import LocalExecutor
+from gpu_runbooks.inventory.hosts import Inventory
+from gpu_runbooks.model.signal import Signal
 from gpu_runbooks.settings import Settings
-from gpu_runbooks.site.executor import Played
-from gpu_runbooks.site.inventory import Inventory
-from gpu_runbooks.site.playbooks import Playbooks
 from tests.support.fleet import POWER_CYCLE, REBOOT, RESET
 from tests.support.node import stops
 
@@ -22,8 +23,8 @@ HERE = ProcessId.of(os.getpid())
 DEAD, ELSEWHERE = replace(HERE, started="1"), replace(HERE, boot_id="another machine")
 
 
-class OnTheNode(Playbooks):
-    def run(self, play, follower):
+class OnTheNode(LocalExecutor):
+    def run(self, play, observer):
         node = self.node
         if play.playbook == "investigate":
             node.look()
@@ -31,7 +32,7 @@ class OnTheNode(Playbooks):
             node.outcome = conclusion.conclude("gpu01", node.last_run, {}, "", check_mode=False)
         else:
             node.repair(play.variables["runbook_incident"], runbook=play.playbook)
-        return Played({"gpu_runbooks": {"gpu01": node.outcome.to_dict()}})
+        return PlayResult({"gpu_runbooks": {"gpu01": node.outcome.to_dict()}})
 
 
 @pytest.fixture
@@ -39,7 +40,7 @@ def alert(node, store):
     def alert(**fields):
         executor, inventory = OnTheNode(Settings(needs_approval=[])), Inventory({"gpu01": []}, [], "gpu_nodes")
         executor.node = node
-        driver = Driver(store, executor.settings, inventory, executor)
+        driver = Controller(store, executor.settings, inventory, executor)
         (incident,) = driver.handle([Signal(node="gpu01", **fields)], "the sender")
         return incident.state, incident.runbooks
 
@@ -72,7 +73,7 @@ def test_a_reboot_that_never_happens_is_an_ending_and_gives_the_lease_back(node)
     node.inject("xid79")
     node.settings.reboot_command = ["logger"]
     assert (node.repair(runbook=REBOOT), node.outcome.held) == (Reason.BOOT_TIMED_OUT, True)
-    assert (ledger.load().lease, ledger.load().unjudged) == (None, None)
+    assert (load_ledger().lease, load_ledger().unjudged) == (None, None)
     node.look()
     assert node.last_run.next_runbook == POWER_CYCLE
 
@@ -139,7 +140,7 @@ def test_whose_lease_is_taken_over(node, owner, incident, supersedes, is_taken):
     earlier = node.fenced(replace(node.new_run(), incident=incident), controller=owner)
     result = Begin(node)._step({"settings": {"supersedes": supersedes}}, {})
     expected = (None, node.last_run.id) if is_taken else ("lease_held", earlier.id)
-    assert (result.get("stop_reason"), ledger.load().lease.run) == expected
+    assert (result.get("stop_reason"), load_ledger().lease.run) == expected
     if is_taken:
         with stops(Reason.LEASE_LOST):
             node.reset(earlier)

@@ -2,9 +2,10 @@
 
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
-from ansible_collections.gpu.runbooks.plugins.module_utils.repair import inspection, ledger
-from ansible_collections.gpu.runbooks.plugins.module_utils.repair.run import Run
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle import inspection
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.ledger import load_ledger, state_file
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Run
 from tests.support.commands import keep_gpus
 
 REBOOT = "drain_and_reboot"
@@ -20,7 +21,7 @@ def look(node, scheduler_gpus=None, reported=()):
 def test_a_baseboard_with_nvswitches_needs_no_record_to_miss_a_gpu(make_node, absent):
     node = make_node(scheduler="none")
     node.inject(*["gpu_absent"] * absent)
-    assert (look(node), ledger.load().memory.healthy) == (("faulty", REBOOT), [])
+    assert (look(node), load_ledger().memory.healthy) == (("faulty", REBOOT), [])
     assert (node.repair(runbook=REBOOT), node.truth["actions"]) == (Reason.REPAIRED, ["reboot"])
 
 
@@ -67,9 +68,9 @@ def test_a_node_is_not_healthy_while_an_alert_names_a_gpu_that_it_lacks(make_nod
     node = make_node("pcie-a100", "none")
     named = name(node.machine.gpus[7])
     assert look(node, reported=[named]) == ("healthy", None)
-    ledger.file("ledger.json").unlink()
+    state_file("ledger.json").unlink()
     node.inject("gpu_absent", "gpu_absent", gpu=6)
-    assert (look(node, reported=[named]), ledger.load().memory.healthy) == (("unknown", None), [])
+    assert (look(node, reported=[named]), load_ledger().memory.healthy) == (("unknown", None), [])
 
 
 def test_a_full_baseboard_outweighs_an_alert_about_a_board_that_has_been_replaced(node):

@@ -3,10 +3,11 @@ import time
 
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.acts import reset
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.process import ProcessId
-from ansible_collections.gpu.runbooks.plugins.module_utils.repair import guards, ledger, lifecycle, validation
+from ansible_collections.gpu.runbooks.plugins.module_utils.actions import reset
+from ansible_collections.gpu.runbooks.plugins.module_utils.base.probe import ProcessId
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle import conclusion, guards, precheck, validation
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.ledger import load_ledger, update_ledger
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 from tests.support.commands import contents
 from tests.support.node import stops
 
@@ -29,7 +30,7 @@ def test_a_source_that_cannot_be_read_justifies_nothing(node):
 def test_check_mode_decides_the_same_and_writes_nothing(node):
     node.inject("xid119")
     before, run = contents(node.folder), node.new_run()
-    lifecycle.begin(run, lifecycle.Request(), node.settings, check_mode=True)
+    precheck.begin(run, precheck.Request(), node.settings, check_mode=True)
     node.look(check_mode=True)
     assert run.acts
     assert contents(node.folder) == before
@@ -39,7 +40,7 @@ def test_a_gpu_is_found_by_any_of_its_names(node):
     uuid = node.machine.gpus[3].uuid
     for name in ("3", uuid, uuid.upper(), uuid[4:], "0000:5d:00", "00000000:5D:00.0", "5d:00.0"):
         run = node.new_run(force=True)
-        lifecycle.begin(run, lifecycle.Request(gpu=name), node.settings, check_mode=True)
+        precheck.begin(run, precheck.Request(gpu=name), node.settings, check_mode=True)
         assert run.gpu == "0000:5d:00", name
 
 
@@ -60,7 +61,7 @@ def test_an_index_is_refused_while_only_nvidia_smi_lists_the_gpus(node):
     node.look()
     node.snapshot.unread["NVML"] = "Unknown Error"
     with stops(Reason.GPU_NOT_FOUND, "may mean another"):
-        guards.resolve_gpu("3", node.snapshot, ledger.load().memory, node.settings)
+        guards.resolve_gpu("3", node.snapshot, load_ledger().memory, node.settings)
 
 
 def test_one_run_a_node_and_nobody_probes_it_meanwhile(node):
@@ -69,14 +70,14 @@ def test_one_run_a_node_and_nobody_probes_it_meanwhile(node):
     assert node.repair() is Reason.LEASE_HELD
     with stops(Reason.LEASE_HELD):
         node.look()
-    assert ledger.load().lease.run == first.id
+    assert load_ledger().lease.run == first.id
 
 
 def test_a_replaced_run_can_change_nothing(node):
     node.inject("xid119")
     orphan = node.fenced()
-    with ledger.update() as book:
-        book.lease.expires_at = time.time() - 1
+    with update_ledger() as ledger:
+        ledger.lease.expires_at = time.time() - 1
     successor = node.fenced()
     orphan.validated = True
     for step in (
@@ -87,8 +88,8 @@ def test_a_replaced_run_can_change_nothing(node):
     ):
         with stops(Reason.LEASE_LOST):
             step()
-    lifecycle.finish(orphan, Reason.LEASE_LOST, node.settings)
-    assert ledger.load().lease.run == successor.id
+    conclusion.finish(orphan, Reason.LEASE_LOST, node.settings)
+    assert load_ledger().lease.run == successor.id
     assert (node.truth["in_service"], node.truth["actions"]) == (False, [])
 
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.acts import elsewhere, power_cap
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
-from ansible_collections.gpu.runbooks.plugins.module_utils.repair import lifecycle
+from ansible_collections.gpu.runbooks.plugins.module_utils.actions import external, power_cap
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle import conclusion, precheck
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 from tests.support.commands import contents
 from tests.support.node import stops
 
@@ -63,10 +63,10 @@ def test_a_lost_board_is_known_by_the_serial_that_it_had_when_healthy(node):
 def cap(node, act, *arguments, force=False, check_mode=False):
     run = node.new_run(force=force, runbook="power_cap")
     try:
-        snapshot = lifecycle.begin(run, lifecycle.Request(), node.settings, check_mode)
+        snapshot = precheck.begin(run, precheck.Request(), node.settings, check_mode)
         act(run, snapshot, *arguments, node.settings, check_mode)
     finally:
-        lifecycle.finish(run, Reason.POWER_LIMIT_SET, node.settings)
+        conclusion.finish(run, Reason.POWER_LIMIT_SET, node.settings)
     return [gpu.power_limit for gpu in node.machine.gpus[2:5]]
 
 
@@ -126,7 +126,7 @@ def test_maintenance_is_not_begun_under_a_users_process_nor_credited_with_anothe
     run.change = "a"
     node.fenced(run)
     with stops(Reason.DEVICE_BUSY):
-        elsewhere.may_act(run, node.settings)
+        external.may_act(run, node.settings)
     with node.change() as machine:
         machine.processes.clear()
     node.reload(run)

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.acts import elsewhere, reload, reset, restart
+from ansible_collections.gpu.runbooks.plugins.module_utils.actions import external, reload, reset, restart
 from ansible_collections.gpu.runbooks.plugins.module_utils.base import host
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.probe import Report
-from ansible_collections.gpu.runbooks.plugins.module_utils.evidence import collect, holders
-from ansible_collections.gpu.runbooks.plugins.module_utils.repair import lease, ledger, lifecycle
+from ansible_collections.gpu.runbooks.plugins.module_utils.evidence import holders
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle import conclusion, lease, quiesce
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.ledger import Phase, load_ledger
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 from tests.support.node import stops
 
 
@@ -64,7 +65,7 @@ def test_the_switch_stops_both_halves_of_an_act(node, act):
     node.settings.stop = True
     with stops(Reason.STOP_SWITCH):
         act.prepare(run, node.settings)
-    assert ledger.load().attempts == []
+    assert load_ledger().attempts == []
 
     node.settings.stop = False
     prepared = act.prepare(run, node.settings)
@@ -99,20 +100,20 @@ def test_a_user_who_comes_after_that_stops_the_act_before_it_is_issued(node, act
     node.inject("stray_process")
     with stops(Reason.DEVICE_BUSY, "held open by"):
         act.perform(run, prepared, node.settings)
-    assert ledger.load().attempts[-1].phase is ledger.Phase.INTENT
+    assert load_ledger().attempts[-1].phase is Phase.INTENT
 
 
 @acts(RESET, RELOAD, REBOOT)
 def test_nothing_is_begun_under_a_user_nor_when_users_cannot_be_seen(node, monkeypatch, act):
     run = fenced_for(act, node)
     node.inject("stray_process")
-    for step in (act.prepare, elsewhere.accept_visit):
+    for step in (act.prepare, external.accept_visit):
         with stops(Reason.DEVICE_BUSY):
             step(run, node.settings)
-    monkeypatch.setattr(collect, "current_holders", lambda _: Report([], "permission denied"))
+    monkeypatch.setattr(quiesce, "current_holders", lambda _: Report([], "permission denied"))
     with stops(Reason.COULD_NOT_CHECK, "who holds the GPUs"):
         act.prepare(run, node.settings)
-    assert ledger.load().attempts == []
+    assert load_ledger().attempts == []
 
 
 @acts(RESET, RELOAD, REBOOT)
@@ -124,18 +125,18 @@ def test_a_fault_is_not_even_fenced_for_an_act_that_could_not_see_users(node, mo
 
 def test_a_reload_is_written_down_before_a_module_goes_and_is_done_once(node, before):
     run, phases = fenced_for(RELOAD, node), set()
-    before("rmmod", lambda **_: phases.add(ledger.load().attempts[-1].phase))
+    before("rmmod", lambda **_: phases.add(load_ledger().attempts[-1].phase))
     snapshot = reload.prepare(run, node.settings)
     assert [reload.perform(run, snapshot, node.settings) for _ in range(2)] == [True, False]
     assert reload.prepare(run, node.settings) is None
-    assert (phases, node.truth["actions"]) == ({ledger.Phase.ISSUED}, ["reload"])
+    assert (phases, node.truth["actions"]) == ({Phase.ISSUED}, ["reload"])
     assert run.steps[-1].summary == "an action was issued already, so none is repeated"
 
 
 def test_a_driver_whose_fault_no_longer_counts_is_not_reloaded(node):
     run = fenced_for(RELOAD, node)
     node.settings.rules = {"driver_mismatch": "ignore"}
-    assert (reload.prepare(run, node.settings), ledger.load().attempts) == (None, [])
+    assert (reload.prepare(run, node.settings), load_ledger().attempts) == (None, [])
 
 
 def test_a_reboot_is_issued_once(node):
@@ -173,7 +174,7 @@ def test_a_reset_that_outlives_its_module_keeps_every_other_step_away(node, befo
     with stops(Reason.RESET_TIMED_OUT, "still stuck"), lease.action_lock():
         pass
     with stops(Reason.ACTION_IN_FLIGHT):
-        lifecycle.finish(dead, Reason.STEP_FAILED, node.settings)
+        conclusion.finish(dead, Reason.STEP_FAILED, node.settings)
     with stops(Reason.ACTION_IN_FLIGHT):
         node.begin(dead_run=dead.id)
     assert node.machine.commands == commands

@@ -9,15 +9,29 @@ from pathlib import Path
 
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.acts import reset
+from ansible_collections.gpu.runbooks.plugins.module_utils.actions import reset
 from ansible_collections.gpu.runbooks.plugins.module_utils.base import host
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.process import ProcessId
-from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.finding import Diagnosis
-from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.memory import Watermark
-from ansible_collections.gpu.runbooks.plugins.module_utils.evidence import collect
-from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.snapshot import Snapshot
-from ansible_collections.gpu.runbooks.plugins.module_utils.repair import debts, inspection, lease, ledger, lifecycle
+from ansible_collections.gpu.runbooks.plugins.module_utils.base.probe import ProcessId
+from ansible_collections.gpu.runbooks.plugins.module_utils.components import collect
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle import (
+    inspection,
+    lease,
+    ledger,
+    precheck,
+    rollback,
+)
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.ledger import (
+    Ledger,
+    RollbackItem,
+    RollbackKind,
+    load_ledger,
+    state_file,
+    update_ledger,
+)
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Diagnosis
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.node_history import Watermark
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import Snapshot
 from tests.support.node import stops
 
 
@@ -37,7 +51,7 @@ def test_a_change_is_synced_before_it_takes_the_old_ones_place_and_the_folder_af
 def test_it_is_not_written_while_another_process_has_it(node, monkeypatch):
     first = leased(node)
     monkeypatch.setattr(ledger, "_LOCK_SECONDS", 0)
-    with ledger.file("ledger.lock").open() as lock:
+    with state_file("ledger.lock").open() as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         with stops(Reason.LEDGER_UNUSABLE, "locked"):
             leased(node, dead_run=first.id)
@@ -45,24 +59,24 @@ def test_it_is_not_written_while_another_process_has_it(node, monkeypatch):
 
 def test_the_epoch_stops_an_earlier_run_of_the_same_name_even_from_restoring(node):
     orphan = leased(node)
-    debts.incur(ledger.Debt(ledger.DebtKind.SERVICE, "nvidia-dcgm"), orphan, node.settings)
+    rollback.record(RollbackItem(RollbackKind.SERVICE, "nvidia-dcgm"), orphan, node.settings)
     leased(node, replace(orphan), dead_run=orphan.id)
     with stops(Reason.LEASE_LOST):
-        debts.repay(orphan, node.settings)
+        rollback.restore(orphan, node.settings)
     assert node.machine.commands == []
 
 
 def test_check_mode_stays_off_a_node_under_repair(node):
     leased(node)
     with stops(Reason.LEASE_HELD):
-        lifecycle.begin(node.new_run(), lifecycle.Request(), node.settings, check_mode=True)
+        precheck.begin(node.new_run(), precheck.Request(), node.settings, check_mode=True)
 
 
 def test_a_look_that_a_repair_overtakes_opens_no_fault(node, monkeypatch):
     node.inject("xid119")
     take = collect.take
     monkeypatch.setattr(collect, "take", lambda *given, **more: (take(*given, **more), leased(node))[0])
-    assert (node.look().runbook, ledger.load().memory.faults) == ("gpu_reset", [])
+    assert (node.look().runbook, load_ledger().memory.faults) == ("gpu_reset", [])
 
 
 def test_a_faulty_node_is_not_remembered_as_the_healthy_one(node):
@@ -70,37 +84,37 @@ def test_a_faulty_node_is_not_remembered_as_the_healthy_one(node):
     with node.change() as machine:
         del machine.gpus[1]
     node.look()
-    assert len(ledger.load().memory.healthy) == 8
+    assert len(load_ledger().memory.healthy) == 8
 
 
 def test_a_probe_that_is_stuck_keeps_later_looks_off_the_driver(node):
     seen = inspection.Inspection(Snapshot(stuck_probes=[ProcessId.of(os.getpid())]), Diagnosis.of([]))
-    with ledger.update() as book:
-        seen.enter(book, node.settings)
+    with update_ledger() as ledger:
+        seen.enter(ledger, node.settings)
     assert "is stuck in the driver" in node.look().summary
 
 
 def test_a_watermark_of_another_boot_hides_no_xid(node):
-    with node.change() as machine, ledger.update() as book:
+    with node.change() as machine, update_ledger() as ledger:
         machine.log_xid(machine.gpus[3], 62, "halted")
-        book.memory.watermarks[machine.gpus[3].pci] = Watermark("the boot before", 10**15)
+        ledger.memory.watermarks[machine.gpus[3].pci] = Watermark("the boot before", 10**15)
     assert [fault.code for fault in node.look().faults] == [62]
 
 
 def test_the_evidence_of_the_first_look_is_kept_among_the_last_hundred(node):
     node.inject("xid119")
-    ledger.file("evidence").mkdir(parents=True)
+    state_file("evidence").mkdir(parents=True)
     for number in range(100):
-        ledger.file(f"evidence/2000{number:02}.json").touch()
+        state_file(f"evidence/2000{number:02}.json").touch()
     run = node.begin()
-    oldest, *_, newest = kept = sorted(ledger.file("evidence").iterdir())
+    oldest, *_, newest = kept = sorted(state_file("evidence").iterdir())
     assert (len(kept), oldest.name, newest.name.endswith(f"{run.id}-found.json")) == (100, "200001.json", True)
 
 
 def test_no_repair_begins_if_its_evidence_cannot_be_kept(node):
     node.inject("xid119")
-    ledger.file("").mkdir(parents=True)
-    ledger.file("evidence").touch()
+    state_file("").mkdir(parents=True)
+    state_file("evidence").touch()
     assert (node.repair(), node.truth["actions"]) == (Reason.LEDGER_UNUSABLE, [])
 
 
@@ -108,8 +122,8 @@ BROKEN = ["[]", '{"format": 1, "epoch": null}', '{"format": 1, "lea', '{"format"
 
 
 def write_ledger(text):
-    ledger.file("").mkdir(parents=True, exist_ok=True)
-    ledger.file("ledger.json").write_text(text)
+    state_file("").mkdir(parents=True, exist_ok=True)
+    state_file("ledger.json").write_text(text)
 
 
 @pytest.mark.parametrize("text", ["", "\n", "\0" * 4096], ids=["empty", "blank", "zeros"])
@@ -126,7 +140,7 @@ def test_a_faulty_node_is_fenced_although_its_ledger_can_be_neither_used_nor_ove
     assert node.look().runbook == "drain_and_reboot"
     assert (node.repair(runbook="drain_and_reboot"), "ledger.json" in node.message) == (Reason.LEDGER_UNUSABLE, True)
     assert (node.truth["in_service"], node.truth["actions"]) == (False, [])
-    assert ledger.file("ledger.json").read_text() == text
+    assert state_file("ledger.json").read_text() == text
 
 
 def test_a_faulty_node_whose_disk_is_full_is_fenced(node, monkeypatch):
@@ -150,7 +164,7 @@ def test_with_a_broken_ledger_a_well_node_is_not_called_healthy_and_is_fenced_on
 
 
 @pytest.mark.parametrize("is_killed", [False, True])
-@pytest.mark.parametrize("lose", [lambda: shutil.rmtree(ledger.file("")), lambda: write_ledger("")])
+@pytest.mark.parametrize("lose", [lambda: shutil.rmtree(state_file("")), lambda: write_ledger("")])
 def test_a_ledger_that_is_lost_during_a_repair_leaves_nothing_stopped(node, lose, is_killed):
     node.inject("xid119", "mig")
     before, run = node.as_found(), node.fenced()
@@ -165,5 +179,5 @@ def test_a_ledger_that_is_lost_during_a_repair_leaves_nothing_stopped(node, lose
 def test_a_ledger_that_is_moved_away_between_repairs_is_forgotten(node):
     node.inject("xid119")
     node.repair()
-    ledger.file("ledger.json").unlink()
-    assert ledger.load() == ledger.Ledger()
+    state_file("ledger.json").unlink()
+    assert load_ledger() == Ledger()

@@ -1,9 +1,9 @@
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.acts import reload
-from ansible_collections.gpu.runbooks.plugins.module_utils.base import driver_root, host
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
-from ansible_collections.gpu.runbooks.plugins.module_utils.evidence import gpus
+from ansible_collections.gpu.runbooks.plugins.module_utils.actions import reload
+from ansible_collections.gpu.runbooks.plugins.module_utils.base import host
+from ansible_collections.gpu.runbooks.plugins.module_utils.components.nvidia import driver, nvml
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 from gpu_runbooks.lab.standins.machine import Process
 from tests.support.commands import contents
 
@@ -50,7 +50,7 @@ def test_a_module_in_use_is_a_clean_failure_that_calls_for_a_reboot(node):
 
 def test_a_library_that_is_not_the_driver_on_disk_gets_neither_reload_nor_reboot(node, monkeypatch):
     node.inject("driver_mismatch")
-    monkeypatch.setattr(gpus, "_mapped_version", lambda: "570.1.1")
+    monkeypatch.setattr(nvml, "_mapped_version", lambda: "570.1.1")
     assert node.look().runbook == "quarantine"
     assert node.repair(runbook="driver_reload", force=True) is Reason.DRIVER_BROKEN
     assert node.repair(runbook="drain_and_reboot") is Reason.WRONG_RUNBOOK
@@ -94,4 +94,4 @@ def test_under_the_gpu_operator_nvidias_programs_run_in_the_drivers_root(node, m
     (root / "usr/bin").mkdir(parents=True)
     (root / "usr/bin/nvidia-smi").touch()
     monkeypatch.setattr(host, "run", lambda argv, *_, **__: argv)
-    assert driver_root.run(["nvidia-smi", "-q"], 1) == ["chroot", str(root), "nvidia-smi", "-q"]
+    assert driver.run(["nvidia-smi", "-q"], 1) == ["chroot", str(root), "nvidia-smi", "-q"]

@@ -1,8 +1,9 @@
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.acts import freeing, reset
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
-from ansible_collections.gpu.runbooks.plugins.module_utils.repair import ledger, validation
+from ansible_collections.gpu.runbooks.plugins.module_utils.actions import reset
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle import quiesce, validation
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.ledger import state_file
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 from gpu_runbooks.lab.standins.machine import Process
 from tests.support.commands import contents
 from tests.support.node import stops
@@ -208,7 +209,7 @@ def test_evidence_is_on_disk_before_the_reset_erases_it(node):
     node.inject("remap_pending")
     run = node.fenced()
     node.reset(run)
-    (evidence,) = ledger.file("evidence").glob(f"*-{run.id}-before-reset.json")
+    (evidence,) = state_file("evidence").glob(f"*-{run.id}-before-reset.json")
     assert '"remap_pending": true' in evidence.read_text()
     assert not node.machine.gpus[3].remap_pending
     validation.validate(run, node.settings)
@@ -234,7 +235,7 @@ def test_a_monitor_that_its_unit_runs_in_a_container_is_stopped_with_that_unit(n
     node.inject("xid119")
     with node.change() as machine:
         machine.processes.append(Process(5000, "dcgm-exporter", [1], 0, "/system.slice/docker-4f2a.scope"))
-    change = freeing.change
+    change = quiesce.change
 
     def change_and_end_the_container(*arguments):
         changed = change(*arguments)
@@ -242,7 +243,7 @@ def test_a_monitor_that_its_unit_runs_in_a_container_is_stopped_with_that_unit(n
             machine.processes.clear()
         return changed
 
-    monkeypatch.setattr(freeing, "change", change_and_end_the_container)
+    monkeypatch.setattr(quiesce, "change", change_and_end_the_container)
     assert node.repair() is Reason.REPAIRED
 
 

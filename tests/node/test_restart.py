@@ -2,9 +2,10 @@ import time
 
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.acts import restart
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
-from ansible_collections.gpu.runbooks.plugins.module_utils.repair import ledger, lifecycle, validation
+from ansible_collections.gpu.runbooks.plugins.module_utils.actions import restart
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle import conclusion, validation
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.ledger import load_ledger, state_file
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 from tests.support.node import stops
 
 REBOOT = "drain_and_reboot"
@@ -16,7 +17,7 @@ def test_one_reboot_that_says_why_stays_fenced_and_restores_a_lost_gpus_mig(node
     node.look()
     node.inject("xid79")
     assert node.repair("7", runbook=REBOOT) is Reason.REPAIRED, node.message
-    assert "drain_and_reboot for incident 7" in ledger.file("restarts.log").read_text()
+    assert "drain_and_reboot for incident 7" in state_file("restarts.log").read_text()
     commands = node.machine.commands
     assert "] restarting: " in commands[commands.index("shutdown -r now") - 1]
     assert [it for it in commands[: commands.index("shutdown -r now")] if "UNDRAIN" in it] == []
@@ -219,7 +220,7 @@ def with_a_reboot_that_hangs(node):
 
 
 def judged():
-    return [(attempt.runbook, attempt.result) for attempt in ledger.load().attempts]
+    return [(attempt.runbook, attempt.result) for attempt in load_ledger().attempts]
 
 
 @pytest.mark.parametrize("runbook", ["power_cycle", REBOOT, "gpu_reset"])
@@ -246,7 +247,7 @@ def test_a_power_cycle_after_a_reboot_that_hung_counts_once_on_the_boards_ladder
         node.fence(run).put_up()
         with stops(Reason.FAULT_PERSISTS):
             validation.validate(run, node.settings)
-        lifecycle.finish(run, Reason.FAULT_PERSISTS, node.settings)
+        conclusion.finish(run, Reason.FAULT_PERSISTS, node.settings)
     else:
         assert node.repair(runbook="power_cycle", dead_run=dead.id) is Reason.FAULT_PERSISTS, node.message
     assert judged() == [(REBOOT, "boot_timed_out"), ("power_cycle", "fault_persists")]

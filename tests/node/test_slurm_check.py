@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
-from ansible_collections.gpu.runbooks.plugins.module_utils.evidence import collect
-from ansible_collections.gpu.runbooks.plugins.module_utils.repair import ledger
+from ansible_collections.gpu.runbooks.plugins.module_utils.components import collect
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.ledger import load_ledger, state_file
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.slurm import Slurm
 from ansible_collections.gpu.runbooks.plugins.module_utils.slurm_check import check, program
 from tests.support import slurm_check
@@ -49,7 +49,7 @@ def test_a_drain_that_comes_between_its_reading_and_its_write_stays(node, monkey
 def test_with_an_unreadable_ledger_a_present_fault_drains_and_a_repaired_one_does_not(node):
     node.inject("xid119")
     assert node.repair() is Reason.REPAIRED
-    ledger.file("ledger.json").write_text("{")
+    state_file("ledger.json").write_text("{")
     assert (run(node).is_unfit, node.truth["in_service"]) == (False, True)
     node.inject("xid79")
     assert program.fails("prolog", run(node))
@@ -94,7 +94,7 @@ def test_it_stays_off_the_driver(node, monkeypatch, hindrance):
 def test_a_job_that_comes_before_fabric_manager_drains_nothing_but_a_real_fault_does(node):
     node.inject("fabric_manager_down")
     result = run(node, boot_grace=10**9, drain_unchecked=True)
-    assert (result.is_unfit, node.truth["in_service"], ledger.load().memory.faults) == (False, True, [])
+    assert (result.is_unfit, node.truth["in_service"], load_ledger().memory.faults) == (False, True, [])
     assert check.run("", "", check.Options(boot_grace=0)).is_unfit
     node.inject("xid119")
     assert run(node, boot_grace=10**9).is_drained

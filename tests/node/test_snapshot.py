@@ -3,11 +3,13 @@ import shutil
 
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.process import ProcessId
-from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.finding import Verdict
-from ansible_collections.gpu.runbooks.plugins.module_utils.evidence import collect, gpus
-from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.snapshot import Snapshot
+from ansible_collections.gpu.runbooks.plugins.module_utils.base.probe import ProcessId
+from ansible_collections.gpu.runbooks.plugins.module_utils.components import collect
+from ansible_collections.gpu.runbooks.plugins.module_utils.components.nvidia import nvml
+from ansible_collections.gpu.runbooks.plugins.module_utils.evidence import holders
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Verdict
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import Snapshot
 
 
 def test_a_healthy_node(node):
@@ -49,7 +51,7 @@ def test_a_hung_driver_is_a_finding_and_the_other_sources_are_read(node):
 
 
 def test_one_timeout_is_not_a_hang(node, monkeypatch, tmp_path):
-    real, asked = gpus.read, tmp_path / "asked"
+    real, asked = nvml.read_gpus, tmp_path / "asked"
 
     def slow_the_first_time():
         if not asked.exists():
@@ -57,13 +59,13 @@ def test_one_timeout_is_not_a_hang(node, monkeypatch, tmp_path):
             os.read(os.pipe()[0], 1)
         return real()
 
-    monkeypatch.setattr(gpus, "read", slow_the_first_time)
+    monkeypatch.setattr(nvml, "read_gpus", slow_the_first_time)
     node.settings.probe_timeout = 2
     assert node.look().verdict is Verdict.HEALTHY
 
 
 def test_no_probe_starts_while_one_is_stuck(node, monkeypatch, tmp_path):
-    monkeypatch.setattr(gpus, "read", (tmp_path / "asked").touch)
+    monkeypatch.setattr(nvml, "read_gpus", (tmp_path / "asked").touch)
     assert collect.take(node.settings, [ProcessId.of(os.getpid())]).driver.hung
     assert not (tmp_path / "asked").exists()
 
@@ -125,7 +127,7 @@ def test_nvidia_smi_adds_what_nvml_does_not_have(node):
 
 
 def test_without_nvml_nvidia_smi_can_show_a_fault_but_not_health(node, monkeypatch):
-    monkeypatch.setattr(gpus, "read", lambda: [gpus.Library(None, "NVML Shared Library Not Found")])
+    monkeypatch.setattr(nvml, "read_gpus", lambda: [nvml.Library(None, "NVML Shared Library Not Found")])
     assert node.look().verdict is Verdict.UNKNOWN
     with node.change() as machine:
         machine.gpus[3].remap_failed = True
@@ -184,5 +186,5 @@ def test_a_process_that_is_closed_to_root_leaves_doubt_unless_it_is_init(node, m
         return readlink(path)
 
     monkeypatch.setattr(os, "readlink", guarded)
-    report = collect.current_holders(10)
+    report = holders.current_holders(10)
     assert (report.error, len(report.items)) == (error, 3)

@@ -2,11 +2,16 @@ import json
 
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
-from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.finding import Diagnosis, Verdict
-from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.snapshot import Snapshot
-from ansible_collections.gpu.runbooks.plugins.module_utils.repair import debts, lease, ledger, lifecycle, validation
-from ansible_collections.gpu.runbooks.plugins.module_utils.repair.inspection import Inspection
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle import conclusion, lease, rollback, validation
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.inspection import Inspection
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.ledger import (
+    RollbackItem,
+    RollbackKind,
+    load_ledger,
+)
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Diagnosis, Verdict
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import Snapshot
 from tests.support.node import stops
 
 
@@ -154,7 +159,7 @@ def test_errors_that_a_reset_leaves_on_the_counter_call_for_no_second_one(node):
     with node.change() as machine:
         machine.gpus[3].ecc_uncorrected = 2
     validation.validate(run, node.settings)
-    lifecycle.finish(run, Reason.REPAIRED, node.settings)
+    conclusion.finish(run, Reason.REPAIRED, node.settings)
     assert node.look().verdict is Verdict.HEALTHY
     with node.change() as machine:
         machine.gpus[3].ecc_uncorrected = 3
@@ -221,15 +226,15 @@ def test_a_later_look_that_proves_nothing_takes_a_pass_back_and_closes_nothing(n
         machine.refusals["dcgmi diag"] = (0, json.dumps(report))
     with stops(Reason.COULD_NOT_CHECK, "software test did not run on"):
         validation.validate(run, node.settings)
-    book = ledger.load()
-    assert (run.validated, bool(book.unjudged), bool(book.memory.faults)) == (False, True, True)
+    ledger = load_ledger()
+    assert (run.validated, bool(ledger.unjudged), bool(ledger.memory.faults)) == (False, True, True)
 
 
-@pytest.mark.parametrize(("kind", "looks"), [(ledger.DebtKind.SERVICE, 0), (ledger.DebtKind.PERSISTENCE, 1)])
+@pytest.mark.parametrize(("kind", "looks"), [(RollbackKind.SERVICE, 0), (RollbackKind.PERSISTENCE, 1)])
 def test_a_healthy_node_does_not_pass_while_something_is_owed_to_it(node, kind, looks):
     run, asked = node.new_run(), []
     lease.acquire(run, node.settings, None, None)
-    debts.incur(ledger.Debt(kind, "anything"), run, node.settings)
+    rollback.record(RollbackItem(kind, "anything"), run, node.settings)
 
     def find_it_healthy(*arguments):
         asked.append(arguments)

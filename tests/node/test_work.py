@@ -6,11 +6,12 @@ from dataclasses import replace
 
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
-from ansible_collections.gpu.runbooks.plugins.module_utils.repair import conclusion, ledger
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers import job_restart
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.drain import Drain
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.fence import Fence
+from ansible_collections.gpu.runbooks.plugins.module_utils.actions import fence_step
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle import conclusion
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.drain import Drain
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.fence import Fence
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.ledger import load_ledger, update_ledger
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 from tests.support.node import drain, restart_job, stops
 
 REBOOT = "drain_and_reboot"
@@ -39,8 +40,8 @@ def test_the_restart_policy_waits_out_its_patience_over_several_runs(node):
     node.inject("xid119", "stuck_job")
     vars(node.policy).update(drain_policy="restart", patience=3600, drain_wait=0, drain_deadline=10**6)
     assert (node.repair("7"), node.truth["actions"]) == (Reason.JOBS_RUNNING, [])
-    with ledger.update() as book:
-        book.repair.since -= 3600
+    with update_ledger() as ledger:
+        ledger.repair.since -= 3600
     node.policy.drain_wait = 5
     assert (node.repair("7"), node.truth["actions"]) == (Reason.REPAIRED, ["job_restart", "reset"])
 
@@ -70,7 +71,7 @@ def test_it_does_not_guess_among_jobs_nor_touch_one_that_is_not_here(node):
     node.inject("stuck_job", "stuck_job")
     with stops(Reason.NO_FAULT):
         node.begin(node.new_run(runbook="restart_job"))
-    run = node.begin(node.new_run(force=True, runbook="restart_job"), dead_run=ledger.load().lease.run)
+    run = node.begin(node.new_run(force=True, runbook="restart_job"), dead_run=load_ledger().lease.run)
     with stops(Reason.BAD_SETTING, "runbook_job"):
         restart_job(node.fence(run), "")
     with stops(Reason.NO_FAULT):
@@ -174,10 +175,10 @@ def test_a_job_that_takes_a_stalled_ones_place_is_not_restarted(node, when):
     node.inject("job_stall")
     fence = node.fence(node.begin(node.new_run(runbook="restart_job")))
     if when == "after it is chosen":
-        job_restart.choose(fence, "")
+        fence_step.choose_job(fence, "")
     node.inject("stuck_job")
     with node.change() as machine:
         del machine.processes[0]
     with stops(Reason.NO_FAULT):
-        job_restart.advance(fence) if when == "after it is chosen" else restart_job(fence)
+        fence_step.restart_job(fence) if when == "after it is chosen" else restart_job(fence)
     assert node.truth["actions"] == []

@@ -4,10 +4,10 @@ import time
 
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.marker import Marker
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.marker import Marker
 from gpu_runbooks.lab.fleet import Lab, Scheduler
 from gpu_runbooks.lab.standins import disk
-from gpu_runbooks.lab.standins.ipmitool import PASSWORD
+from gpu_runbooks.lab.standins.system import PASSWORD
 from tests.support.commands import break_node, cli, machine, playbook, set_variables
 
 THOROUGH = pytest.mark.thorough

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from gpu_runbooks.lab.fleet import Lab
-from gpu_runbooks.lab.standins.ipmitool import PASSWORD
+from gpu_runbooks.lab.standins.system import PASSWORD
 from tests.support.commands import break_node, cli, contents, hook, machine, playbook, set_variables
 
 

@@ -4,9 +4,9 @@ import csv
 
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.finding import Verdict
-from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.rules import dcgm, sxid, xid
+from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.rules import dcgm, xid
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.rules.named import RULES
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Verdict
 from tests.support.commands import shared_data
 from tests.support.saved import outcome
 
@@ -31,7 +31,7 @@ def test_every_xid_has_a_rule_that_agrees():
 
 def test_every_sxid_has_a_rule_that_agrees():
     expected = {int(row["code"]): None if row["class"] == "non-fatal" else "gpu_reset" for row in rows("sxid")}
-    assert {code: rule.runbook for code, rule in sxid.SXIDS.items()} == expected
+    assert {code: rule.runbook for code, rule in xid.SXIDS.items()} == expected
 
 
 @pytest.mark.parametrize("layout", ["before_r575", "r575_on"])

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 from benchmarks import guard_defaults
 from benchmarks.fault_trace import read_trace
 from gpu_runbooks.cli.app import app
-from gpu_runbooks.settings.guards import FleetLimits
+from gpu_runbooks.settings.sections import FleetLimits
 from tests.support.commands import ROOT, execute, shared_data
 
 TRACE = "fault-trace/fault_trace_days_0_230.json"

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers import hostlist
+from ansible_collections.gpu.runbooks.plugins.module_utils.model import job
 from tests.support.commands import shared_data
 from tests.support.saved import diagnose, outcome
 
@@ -70,4 +70,4 @@ def test_every_dcgm_report(name, verdict):
 def test_a_real_clusters_node_lists():
     rows = [line.split("|#") for line in shared_data("slurm/gcm-squeue.txt").read_text().splitlines()]
     running = [row for row in rows if row[9] == "RUNNING"]
-    assert [(int(row[12]), len(list(hostlist.expand(row[15])))) for row in running] == [(1, 1), (1, 1), (32, 32)]
+    assert [(int(row[12]), len(list(job.expand_hostlist(row[15])))) for row in running] == [(1, 1), (1, 1), (32, 32)]

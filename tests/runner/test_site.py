@@ -6,9 +6,9 @@ import sys
 import pytest
 import yaml
 
+from gpu_runbooks.executors.executor import Play, PlayObserver
+from gpu_runbooks.executors.local import LocalExecutor
 from gpu_runbooks.settings import load
-from gpu_runbooks.site.executor import Follower, Play
-from gpu_runbooks.site.playbooks import Playbooks
 from tests.support.commands import SCRIPTS, cli, execute
 
 SECRET = "correct-horse-battery"
@@ -46,14 +46,14 @@ def test_a_dynamic_inventory_with_vault_and_the_sites_ansible_cfg(lab, tmp_path)
 def test_host_key_checking_stays_as_the_site_set_it(lab, tmp_path):
     ssh = lab.node("gpu01") / "ssh"
     ssh.write_text(f'#!/bin/sh\necho "$@" > "{tmp_path}/arguments"\nexit 255\n')
-    Playbooks(load(lab.config)).run(Play("investigate", ["gpu01"]), Follower())
+    LocalExecutor(load(lab.config)).run(Play("investigate", ["gpu01"]), PlayObserver())
     assert "gpu01" in (tmp_path / "arguments").read_text()
     assert "StrictHostKeyChecking=no" not in (tmp_path / "arguments").read_text()
 
 
 def test_a_play_that_matches_no_host_gives_no_outcome(lab):
-    played = Playbooks(load(lab.config).model_copy(update={"group": "nobody"})).run(
-        Play("gpu_reset", ["gpu01"]), Follower()
+    played = LocalExecutor(load(lab.config).model_copy(update={"group": "nobody"})).run(
+        Play("gpu_reset", ["gpu01"]), PlayObserver()
     )
     assert "No host matches" in played.output
     assert played.artifacts == {}

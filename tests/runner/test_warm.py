@@ -9,16 +9,16 @@ from pathlib import Path
 import pytest
 import yaml
 
+from gpu_runbooks.executors.executor import Play, PlayObserver
+from gpu_runbooks.executors.local import LocalExecutor
 from gpu_runbooks.settings import load
-from gpu_runbooks.site.executor import Follower, Play
-from gpu_runbooks.site.playbooks import Playbooks
 from tests.support.commands import break_node, machine, set_variables, until
 
 COLD = "starts slowly"
 
 
 def diagnose(executor):
-    played = executor.run(Play("investigate", ["gpu01"]), Follower())
+    played = executor.run(Play("investigate", ["gpu01"]), PlayObserver())
     assert COLD not in played.output
     return played.artifacts["gpu_runbooks"]["gpu01"]["run"]["diagnosis"]
 
@@ -28,7 +28,7 @@ def look(executor):
 
 
 def test_one_process_serves_until_the_inventory_changes_and_leaves_nothing_behind(lab):
-    executor = Playbooks(load(lab.config))
+    executor = LocalExecutor(load(lab.config))
     assert look(executor) == "healthy"
     first, folder = executor._warm._process, executor._warm.folder
     assert (look(executor), executor._warm._process) == ("healthy", first)
@@ -43,7 +43,7 @@ def test_a_dynamic_inventory_is_asked_for_each_playbook(lab, tmp_path):
     group, listing = yaml.safe_load(lab.inventory.read_text())["all"]["children"]["gpu_nodes"], tmp_path / "listing"
     (tmp_path / "hosts.py").write_text(f"#!{sys.executable}\nprint(open({str(listing)!r}).read())\n")
     (tmp_path / "hosts.py").chmod(0o755)
-    executor = Playbooks(load(lab.config).model_copy(update={"inventory": [tmp_path / "hosts.py"]}))
+    executor = LocalExecutor(load(lab.config).model_copy(update={"inventory": [tmp_path / "hosts.py"]}))
     for gpus, verdict in ((8, "healthy"), (9, "faulty")):
         nodes = {"hosts": ["gpu01"], "vars": {**group["vars"], "runbook_expected_gpus": gpus}}
         listing.write_text(json.dumps({"gpu_nodes": nodes, "_meta": {"hostvars": group["hosts"]}}))
@@ -51,12 +51,12 @@ def test_a_dynamic_inventory_is_asked_for_each_playbook(lab, tmp_path):
 
 
 def test_a_playbook_still_runs_if_the_process_dies_and_the_next_gets_a_new_one(lab):
-    executor = Playbooks(load(lab.config))
+    executor = LocalExecutor(load(lab.config))
     executor.get_ready()
     # As if it died just after it had been found alive.
     executor._warm.is_good_for = lambda _: True
     executor._warm._process.kill()
-    played = executor.run(Play("investigate", ["gpu01"]), Follower())
+    played = executor.run(Play("investigate", ["gpu01"]), PlayObserver())
     assert COLD in played.output
     assert played.artifacts["gpu_runbooks"]["gpu01"]["reason"] == "diagnosed"
     del executor._warm.is_good_for
@@ -66,9 +66,9 @@ def test_a_playbook_still_runs_if_the_process_dies_and_the_next_gets_a_new_one(l
 @pytest.mark.parametrize("how", ["stopped", "killed"])
 def test_a_playbook_that_is_ended_takes_no_further_step(lab, how):
     break_node(lab, "xid119", "stuck_job")
-    executor, owners = Playbooks(load(lab.config)), []
+    executor, owners = LocalExecutor(load(lab.config)), []
 
-    class Ender(Follower):
+    class Ender(PlayObserver):
         def wants_it_stopped(self):
             if machine(lab).drain_reason and not owners:
                 ledger = json.loads((lab.node("gpu01") / "root/var/lib/gpu-runbooks/ledger.json").read_text())

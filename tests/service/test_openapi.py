@@ -7,7 +7,7 @@ import pytest
 from gpu_runbooks.intake.alerts import Alert
 from gpu_runbooks.intake.gpud import State
 from gpu_runbooks.intake.nvsentinel import HealthEvent
-from gpu_runbooks.intake.signal import Signal
+from gpu_runbooks.model.signal import Signal
 from tests.support.commands import SCRIPTS, break_node, execute
 from tests.support.service import APPROVERS_TOKEN, TOKEN, alert, configure, serving
 

@@ -38,5 +38,5 @@ def test_a_move_from_sqlite_keeps_the_pauses_and_the_open_breakers(postgresql, t
     restore_sqlite(tmp_path / "state")
     CONFIG.write_text(f"state_dir: state\ndatabase_url: {postgresql.new_database()}")
     store = Store.for_repairs(load(None))
-    with store.reading() as books:
-        assert (books.pauses.active()[0].comment, list(books.breakers.open())) == ("firmware", ["fleet"])
+    with store.reading() as tx:
+        assert (tx.pauses.active()[0].comment, list(tx.breakers.open())) == ("firmware", ["fleet"])

@@ -8,7 +8,7 @@ from uuid import UUID
 
 import bcrypt
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.bmc.client import Access
+from ansible_collections.gpu.runbooks.plugins.module_utils.power.client import Access
 from tests.support.commands import SCRIPTS, execute
 from tests.support.servers import certificate, daemon, free_port, http_server, listens
 

@@ -8,17 +8,16 @@ from pathlib import Path
 import httpx
 from fastapi import FastAPI
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
-from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.finding import Diagnosis, Finding, Verdict
-from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.memory import KnownGpu
-from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.gpu import Gpu
-from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.snapshot import Snapshot
-from ansible_collections.gpu.runbooks.plugins.module_utils.repair.run import FACT, Run
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.scheduler import Job
-from ansible_collections.gpu.runbooks.plugins.plugin_utils.rma.cases import Cabinet, Case, Criterion
-from gpu_runbooks.console import site
-from gpu_runbooks.history.records import Record
-from gpu_runbooks.service.callers import Callers
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Diagnosis, Finding, Verdict
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import Job
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.node_history import KnownGpu
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import FACT, Run
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import Gpu, Snapshot
+from ansible_collections.gpu.runbooks.plugins.plugin_utils.rma.cases import Case, CaseStore, Criterion
+from gpu_runbooks.console.app import mount
+from gpu_runbooks.model.incident import PastIncident
+from gpu_runbooks.service.auth import Callers
 from gpu_runbooks.service.context import Context
 from tests.support.fleet import REBOOT, ends
 from tests.support.released import CASE, read
@@ -82,7 +81,7 @@ def fleet_with_tokens(make_fleet, **settings):
 @contextmanager
 def console_of(fleet):
     app = FastAPI()
-    site.mount(app, Context(fleet.settings, fleet.store, fleet, fleet.inventory), Callers.of(fleet.settings.service))
+    mount(app, Context(fleet.settings, fleet.store, fleet, fleet.inventory), Callers.of(fleet.settings.service))
     with asgi_server(app) as url, Visit(base_url=url, timeout=60, verify=False) as visit:
         yield visit
 
@@ -93,8 +92,8 @@ def look_finds(fleet, node, words, serial):
     found = {"diagnosis": Diagnosis.of([finding]), "suspects": [KnownGpu(PCI, "GPU-1", serial)]}
     snapshot = Snapshot(gpus=[Gpu(PCI, "GPU-1", 0, name=words, serial=serial, lost=True)]).to_dict()
 
-    def look(play, follower):
-        follower.on_result({"ansible_facts": {FACT: Run("investigate").to_dict()}, "snapshot": snapshot})
+    def look(play, observer):
+        observer.on_result({"ansible_facts": {FACT: Run("investigate").to_dict()}, "snapshot": snapshot})
         played = ends(node, "investigate", Reason.DIAGNOSED, jobs=[Job(words, words, words, node_list=words)], **found)
         played.output = words
         return played
@@ -109,13 +108,13 @@ def fill_with(fleet, words):
     fleet.report("n1", detail=words)
     fleet.work()
     fleet.control.pause("node n2", None, words)
-    with fleet.store.writing() as books:
-        books.imported.store([Record(node, fleet.now, fleet.now, words, words) for node in ("n1", words)], {})
+    with fleet.store.writing() as tx:
+        tx.imported.store([PastIncident(node, fleet.now, fleet.now, words, words) for node in ("n1", words)], {})
     fleet.work(after=60)
     case = Case.from_dict(read(CASE) | {"stage": "filed"})
     case.node, case.criteria, case.reference = "n1", [Criterion(words, True, words)], "javascript:alert(1)"
     case.summary = case.error = case.vendor_number = case.board.serial = words
-    cabinet = Cabinet(fleet.settings.rma_dir)
-    cabinet.save(case)
-    cabinet.report_of(case).write_text(words)
-    return Path(shutil.copy(__file__, cabinet.archive_of(case)))
+    case_store = CaseStore(fleet.settings.rma_dir)
+    case_store.save(case)
+    case_store.report_of(case).write_text(words)
+    return Path(shutil.copy(__file__, case_store.archive_of(case)))

@@ -3,20 +3,18 @@
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
-from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.finding import Diagnosis, Finding, Verdict
-from ansible_collections.gpu.runbooks.plugins.module_utils.repair.run import FACT, Outcome, Run
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Diagnosis, Finding, Verdict
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import FACT, Outcome, Run
 from gpu_runbooks import documents
-from gpu_runbooks.engine import reception
+from gpu_runbooks.engine import correlation
 from gpu_runbooks.engine.control import Control
-from gpu_runbooks.engine.driver import Driver
-from gpu_runbooks.engine.turn import Overrides
-from gpu_runbooks.intake.signal import Signal
+from gpu_runbooks.engine.controller import Controller, Overrides
+from gpu_runbooks.executors.executor import PlayResult
+from gpu_runbooks.executors.local import LocalExecutor
+from gpu_runbooks.inventory.hosts import Inventory, Listing
+from gpu_runbooks.model.signal import Signal
 from gpu_runbooks.settings import Settings
-from gpu_runbooks.site.executor import Played
-from gpu_runbooks.site.inventory import Inventory
-from gpu_runbooks.site.listing import Listing
-from gpu_runbooks.site.playbooks import Playbooks
 
 RESET, REBOOT, POWER_CYCLE = "gpu_reset", "drain_and_reboot", "power_cycle"
 
@@ -37,7 +35,7 @@ class Killed(BaseException):
     """The runner dies here."""
 
 
-class Fleet(Playbooks):
+class Fleet(LocalExecutor):
     """Nodes n1, n2, ..., in racks r1, r2, ... that are groups too. Its playbooks keep to the real ones' order."""
 
     def __init__(self, store, nodes=20, rack_size=None, **settings):
@@ -63,8 +61,8 @@ class Fleet(Playbooks):
     def report(self, *names, key=None, **fields):
         """As the service takes signals."""
         keyed = [(Signal(node=name, **fields), key and f"{key} {name}") for name in names]
-        with self.store.writing() as books:
-            return reception.receive(books, keyed, "the sender", timedelta(seconds=self.settings.service.repeat_quiet))
+        with self.store.writing() as tx:
+            return correlation.receive(tx, keyed, "the sender", timedelta(seconds=self.settings.service.repeat_quiet))
 
     def break_and_work(self, *names, **how):
         self.fail(*names, **how)
@@ -72,7 +70,7 @@ class Fleet(Playbooks):
         self.work()
 
     def driver(self, **overrides):
-        return Driver(self.store, self.settings, self.inventory, self, overrides=Overrides(**overrides))
+        return Controller(self.store, self.settings, self.inventory, self, overrides=Overrides(**overrides))
 
     def command(self, *names, **overrides):
         """As `run` does."""
@@ -83,42 +81,42 @@ class Fleet(Playbooks):
         self.now += timedelta(seconds=after)
         for _ in range(1000):
             driver = self.driver()
-            with self.store.writing() as books:
-                books.claims.free_lapsed()
-                due = books.claims.due(1, self.settings.fleet.investigations)
+            with self.store.writing() as tx:
+                tx.claims.free_lapsed()
+                due = tx.claims.due(1, self.settings.fleet.investigations)
                 if not due:
                     return
-                books.claims.take(due[0], driver.claim)
+                tx.claims.take(due[0], driver.claim)
             driver.drive(due[0])
         raise AssertionError("it never comes to rest")
 
     def script(self, playbook, played):
-        """The next play of that playbook ends so. `played` may be a function of the play and its follower."""
+        """The next play of that playbook ends so. `played` may be a function of the play and its observer."""
 
-        def once(play, follower):
+        def once(play, observer):
             if play.playbook != playbook:
-                return Fleet.run(self, play, follower)
+                return Fleet.run(self, play, observer)
             del self.run
             self.plays.append(play)
-            return played(play, follower) if callable(played) else played
+            return played(play, observer) if callable(played) else played
 
         self.run = once
 
     def incident(self, number=1):
-        with self.store.reading() as books:
-            return books.incidents.get(number)
+        with self.store.reading() as tx:
+            return tx.incidents.get(number)
 
     def endings(self):
-        with self.store.reading() as books:
-            return [(it.node, it.state, it.reason) for it in books.incidents.latest(None)]
+        with self.store.reading() as tx:
+            return [(it.node, it.state, it.reason) for it in tx.incidents.latest(None)]
 
     def trail(self, **filters):
-        with self.store.reading() as books:
-            return books.audit.latest(None, **filters)
+        with self.store.reading() as tx:
+            return tx.audit.latest(None, **filters)
 
     def notices(self, tier):
-        with self.store.reading() as books:
-            return [notice for notice in books.outbox.due(1000) if notice.tier == tier]
+        with self.store.reading() as tx:
+            return [notice for notice in tx.outbox.due(1000) if notice.tier == tier]
 
     @property
     def acts(self):
@@ -128,7 +126,7 @@ class Fleet(Playbooks):
     def fenced(self):
         return [name for name, node in self.nodes.items() if node.is_fenced]
 
-    def run(self, play, follower):
+    def run(self, play, observer):
         self.plays.append(play)
         assert [it.nodes for it in self.plays[-100:]] != [play.nodes] * 100, "it never comes to rest"
         (name,), node = play.nodes, self.nodes[play.nodes[0]]
@@ -137,9 +135,9 @@ class Fleet(Playbooks):
 
         def step(phase):
             run.note(phase, f"{phase} by {play.playbook}")
-            follower.on_result({"ansible_facts": {FACT: run.to_dict()}})
+            observer.on_result({"ansible_facts": {FACT: run.to_dict()}})
             self.during(name, phase)
-            return not follower.wants_it_stopped()
+            return not observer.wants_it_stopped()
 
         if play.playbook == "investigate":
             run.scheduler_read, run.fenced, run.unfinished = (
@@ -151,14 +149,14 @@ class Fleet(Playbooks):
         else:
             reason = Reason.CHECK_MODE if play.check else _repair(node, run, play.variables, step)
         if reason is None:
-            return Played(killed=True)
+            return PlayResult(killed=True)
         outcome = Outcome(name, reason.status, reason, f"It ended as {reason.value}.", run)
-        return Played({"gpu_runbooks": {name: outcome.to_dict()}}, output="PLAY RECAP")
+        return PlayResult({"gpu_runbooks": {name: outcome.to_dict()}}, output="PLAY RECAP")
 
 
 def ends(node, playbook, reason, **run):
     outcome = Outcome(node, reason.status, reason, "said", Run(playbook, **run))
-    return Played({"gpu_runbooks": {node: outcome.to_dict()}})
+    return PlayResult({"gpu_runbooks": {node: outcome.to_dict()}})
 
 
 def _repair(node, run, variables, step):

@@ -9,21 +9,29 @@ import time
 import pynvml
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.acts import elsewhere, fitness, reload, reset, restart
+from ansible_collections.gpu.runbooks.plugins.module_utils.actions import (
+    external,
+    fence_step,
+    preconditions,
+    reload,
+    reset,
+    restart,
+)
 from ansible_collections.gpu.runbooks.plugins.module_utils.base import host
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason, Stop
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.probe import Probe, Report
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.settings import Settings
-from ansible_collections.gpu.runbooks.plugins.module_utils.evidence import collect, gpus, kernel_log
-from ansible_collections.gpu.runbooks.plugins.module_utils.repair import conclusion, inspection, lifecycle, validation
-from ansible_collections.gpu.runbooks.plugins.module_utils.repair.run import Run
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers import job_restart
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.drain import Drain
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.fence import Fence, Policy
+from ansible_collections.gpu.runbooks.plugins.module_utils.components import collect
+from ansible_collections.gpu.runbooks.plugins.module_utils.components.nvidia import nvml
+from ansible_collections.gpu.runbooks.plugins.module_utils.evidence import holders, kernel_log
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle import conclusion, inspection, precheck, validation
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.drain import Drain
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.fence import Fence, Policy
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason, Stop
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Run
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.settings import Settings
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.no_scheduler import NoScheduler
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.slurm import Slurm
 from gpu_runbooks.lab.standins import disk, loader, programs
-from gpu_runbooks.lab.standins.refusal import Refusal
+from gpu_runbooks.lab.standins.machine import Refusal
 
 _spawn = host.run
 
@@ -44,10 +52,10 @@ def drain(fence):
 
 
 def restart_job(fence, job_id=""):
-    job_restart.choose(fence, job_id)
-    job_restart.advance(fence)
+    fence_step.choose_job(fence, job_id)
+    fence_step.restart_job(fence)
     if fence.run.drain_started_at:
-        job_restart.advance(fence)
+        fence_step.restart_job(fence)
 
 
 class FinishedProbe:
@@ -71,7 +79,8 @@ class Node:
         monkeypatch.setattr(ctypes, "CDLL", loader.load)
         monkeypatch.setattr(pynvml, "CDLL", loader.load)
         monkeypatch.setattr(host, "run", self._run)
-        monkeypatch.setattr(collect, "Probe", self._probe)
+        for module in (collect, holders, kernel_log):
+            monkeypatch.setattr(module, "Probe", self._probe)
         monkeypatch.setattr(kernel_log, "read_journal", self._read_journal)
         self.settings = Settings(holder_grace=0, settle_timeout=0, xid_stale_after=0, burn_in_level="quick")
         self.policy = Policy(adopt=["NHC: *"], drain_deadline=0, timeout=5, checkpoint_grace=0)
@@ -89,7 +98,7 @@ class Node:
 
     def _probe(self, work, timeout):
         """Saves a fork of this large process for each source. NVML still gets one, since it keeps global state."""
-        return Probe(work, timeout) if work is gpus.read or self._is_slow else FinishedProbe(work)
+        return Probe(work, timeout) if work is nvml.read_gpus or self._is_slow else FinishedProbe(work)
 
     @property
     def _is_slow(self):
@@ -134,7 +143,7 @@ class Node:
 
     def begin(self, run=None, **request):
         run = run or self.new_run()
-        self.snapshot = lifecycle.begin(run, lifecycle.Request(**request), self.settings, check_mode=False)
+        self.snapshot = precheck.begin(run, precheck.Request(**request), self.settings, check_mode=False)
         return run
 
     def fence(self, run):
@@ -174,9 +183,9 @@ class Node:
         self.fence(run).put_up()
 
     def act(self, run):
-        retire = self.reload if fitness.needs_reload(run.diagnosis) else self.reset
+        retire = self.reload if preconditions.needs_reload(run.diagnosis) else self.reset
         acts = {"gpu_reset": self.reset, "driver_reload": self.reload, "page_retirement": retire}
-        acts["return_to_service"] = lambda run: elsewhere.accept_visit(run, self.settings)
+        acts["return_to_service"] = lambda run: external.accept_visit(run, self.settings)
         acts.get(run.runbook, self.restart)(run)
 
     def repair(self, incident=None, force=False, runbook="gpu_reset", **request):
@@ -185,7 +194,7 @@ class Node:
         try:
             self.begin(run, **request)
             if run.acts:
-                fitness.require(run, self.snapshot, self.settings)
+                preconditions.require(run, self.snapshot, self.settings)
             self.fence(run).put_up()
             if run.ledger_error:
                 raise Stop(Reason.LEDGER_UNUSABLE, run.ledger_error)
@@ -201,7 +210,7 @@ class Node:
         self.outcome = conclusion.conclude("gpu01", run, failure, "", check_mode=False)
         self.message = self.outcome.message
         if run.epoch or not run.ledger_error:
-            lifecycle.finish(run, self.outcome.reason, self.settings)
+            conclusion.finish(run, self.outcome.reason, self.settings)
         return self.outcome.reason
 
     def as_found(self):

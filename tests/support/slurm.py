@@ -13,8 +13,8 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.repair.run import Run
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.fence import Fence, Policy
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.fence import Fence, Policy
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Run
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.slurm import Slurm
 from tests.support.commands import execute, until
 from tests.support.servers import Daemons, free_port, listens

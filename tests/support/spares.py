@@ -2,11 +2,10 @@
 
 import time
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.repair.run import Run
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.fence import Fence, Policy
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.marker import is_parked
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.pool import Pool
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.readiness import Readiness
+from ansible_collections.gpu.runbooks.plugins.module_utils.actions.spares import Pool, Readiness
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.fence import Fence, Policy
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Run
+from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.scheduler import is_parked
 
 NAMES = ["gpu01", "gpu02", "gpu03", "gpu04"]
 

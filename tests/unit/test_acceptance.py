@@ -9,20 +9,14 @@ import pytest
 from ansible_collections.gpu.runbooks.plugins.action import acceptance
 from ansible_collections.gpu.runbooks.plugins.filter.fleet import burn_in_turns
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.host import Command
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
-from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.finding import Diagnosis
+from ansible_collections.gpu.runbooks.plugins.module_utils.components.nvidia import stress
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.rules.named import fire
-from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.load import nccl
-from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.load.measured import (
-    GpuUnderLoad,
-    Nccl,
-    NcclStatus,
-    Soak,
-)
-from ansible_collections.gpu.runbooks.plugins.module_utils.repair.run import Arrival, Outcome, Run, Step
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.marker import Marker
-from ansible_collections.gpu.runbooks.plugins.plugin_utils import lockstep
-from ansible_collections.gpu.runbooks.plugins.plugin_utils.burn_in import admission
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Diagnosis
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.load_test import GpuUnderLoad, Nccl, NcclStatus, Soak
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.marker import Marker
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Arrival, Outcome, Run, Step
+from ansible_collections.gpu.runbooks.plugins.plugin_utils import burn_in, sweep
 
 FAULTY = Diagnosis.of([fire("load_failed", "GPU 0", "0000:18:00")])
 STATES = {
@@ -68,7 +62,7 @@ def outcome(node, reason=Reason.DIAGNOSED, message="", **run):
 )
 def test_a_rack_is_admitted_and_a_fleet_is_not(states, options, expected):
     looks = [outcome(f"gpu{number}", **STATES[state]) for number, state in enumerate(states.split())]
-    refused = admission.refusals([admission.Applicant(it, adopt=["burn-in*"], **options) for it in looks], 4, 1)
+    refused = burn_in.refusals([burn_in.Applicant(it, adopt=["burn-in*"], **options) for it in looks], 4, 1)
     assert [refused[it.node].reason if it.node in refused else None for it in looks] == expected
 
 
@@ -82,7 +76,7 @@ def test_patterns_given_as_text_hand_over_only_what_they_match():
 
 
 def test_a_lease_outlasts_the_turns_of_the_other_nodes():
-    assert [lockstep.longest_wait(nodes, 5, 7200) for nodes in (1, 5, 6)] == [0, 7200, 14400]
+    assert [sweep.longest_wait(nodes, 5, 7200) for nodes in (1, 5, 6)] == [0, 7200, 14400]
 
 
 def ending(wrong, speed):
@@ -109,7 +103,7 @@ def ending(wrong, speed):
     ],
 )
 def test_only_a_whole_nccl_run_without_a_wrong_value_passes(status, output, expected, saying):
-    result = nccl.judge(Command(["all_reduce_perf"], status, output))
+    result = stress.judge_nccl(Command(["all_reduce_perf"], status, output))
     assert (result.status, saying in result.detail) == (expected, True), result.detail
 
 

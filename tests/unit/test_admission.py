@@ -5,9 +5,10 @@ from dataclasses import replace
 import pytest
 
 from gpu_runbooks import documents
-from gpu_runbooks.engine.admission import FLEET, Gate, Load, Scope, rack_scope_name, refusal
+from gpu_runbooks.engine.budgets import FLEET, Load, Scope, rack_scope_name, refusal
 from gpu_runbooks.errors import BadInput
-from gpu_runbooks.settings.guards import FleetLimits, RackLimits, nodes_in
+from gpu_runbooks.model.incident import BlockReason
+from gpu_runbooks.settings.sections import FleetLimits, RackLimits, nodes_in
 
 QUIET_FLEET = Load(Scope(FLEET, in_repair=2, out_of_service=4, breaker=5, breaker_window=900), confirmed=1)
 QUIET_RACK = Load(
@@ -24,13 +25,13 @@ def gate(*loads, takes_out=True):
     ("counts", "expected"),
     [
         ({"in_repair": 1, "out_of_service": 3, "confirmed": 4}, None),
-        ({"in_repair": 2}, Gate.BUDGET_IN_REPAIR),
-        ({"out_of_service": 4}, Gate.BUDGET_OUT_OF_SERVICE),
-        ({"in_repair": 2, "out_of_service": 4}, Gate.BUDGET_OUT_OF_SERVICE),
+        ({"in_repair": 2}, BlockReason.BUDGET_IN_REPAIR),
+        ({"out_of_service": 4}, BlockReason.BUDGET_OUT_OF_SERVICE),
+        ({"in_repair": 2, "out_of_service": 4}, BlockReason.BUDGET_OUT_OF_SERVICE),
         ({"confirmed": 2, "unexamined": 2}, None),
-        ({"confirmed": 2, "unexamined": 3, "out_of_service": 4}, Gate.OTHERS_UNEXAMINED),
-        ({"confirmed": 5, "unexamined": 3}, Gate.BREAKER_OPEN),
-        ({"confirmed": 0, "is_tripped": True}, Gate.BREAKER_OPEN),
+        ({"confirmed": 2, "unexamined": 3, "out_of_service": 4}, BlockReason.OTHERS_UNEXAMINED),
+        ({"confirmed": 5, "unexamined": 3}, BlockReason.BREAKER_OPEN),
+        ({"confirmed": 0, "is_tripped": True}, BlockReason.BREAKER_OPEN),
     ],
 )
 def test_each_gate_at_its_edge(counts, expected):
@@ -39,14 +40,14 @@ def test_each_gate_at_its_edge(counts, expected):
 
 def test_the_gravest_refusal_of_any_scope_is_given_with_its_name():
     refused = refusal([replace(QUIET_FLEET, in_repair=2), replace(QUIET_RACK, confirmed=3)], takes_out=True)
-    assert refused.gate is Gate.BREAKER_OPEN
+    assert refused.gate is BlockReason.BREAKER_OPEN
     assert "rack a" in refused.message
 
 
 def test_a_node_that_is_out_already_needs_only_a_repair_slot():
     full = replace(QUIET_FLEET, out_of_service=4)
     assert gate(full, takes_out=False) is None
-    assert gate(replace(full, in_repair=2), takes_out=False) is Gate.BUDGET_IN_REPAIR
+    assert gate(replace(full, in_repair=2), takes_out=False) is BlockReason.BUDGET_IN_REPAIR
 
 
 def test_an_open_breaker_does_not_trip_again():
@@ -59,7 +60,7 @@ def test_one_faulty_node_never_trips_a_breaker():
 
 def test_by_default_a_lab_of_four_may_all_fail_and_have_three_out():
     lab = Load(Scope.of(FLEET, FleetLimits(), 4), confirmed=4)
-    assert [gate(replace(lab, out_of_service=it)) for it in (2, 3)] == [None, Gate.BUDGET_OUT_OF_SERVICE]
+    assert [gate(replace(lab, out_of_service=it)) for it in (2, 3)] == [None, BlockReason.BUDGET_OUT_OF_SERVICE]
 
 
 @pytest.mark.parametrize(

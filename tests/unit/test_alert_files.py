@@ -8,8 +8,8 @@ import yaml
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.policy import Thresholds
 from gpu_runbooks.errors import BadInput
-from gpu_runbooks.intake.signal import Fault
-from gpu_runbooks.lab import exporter, metrics
+from gpu_runbooks.lab import metrics
+from gpu_runbooks.model.signal import Fault
 from tests.support.commands import ROOT
 from tests.support.prometheus import RULES
 
@@ -52,7 +52,7 @@ def test_an_alert_has_the_threshold_that_the_node_will_confirm(alert, threshold)
 
 
 def test_the_labs_exporter_shows_faults_as_they_come_and_falls_silent_with_its_node(lab):
-    with exporter.serving(lab) as addresses:
+    with metrics.serving(lab) as addresses:
         first, second = (f"http://{addresses[name]}/metrics" for name in lab.names)
         assert 'xid="119"' not in httpx.get(first).text
         lab.inject("gpu01", "xid119", gpu=3)
@@ -61,5 +61,5 @@ def test_the_labs_exporter_shows_faults_as_they_come_and_falls_silent_with_its_n
         with pytest.raises(httpx.TransportError):
             httpx.get(second)
         taken = int(addresses["gpu01"].partition(":")[2])
-        with pytest.raises(BadInput, match=f"port {taken}"), exporter.serving(lab, taken):
+        with pytest.raises(BadInput, match=f"port {taken}"), metrics.serving(lab, taken):
             pass

@@ -4,13 +4,13 @@ from datetime import timedelta
 
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.scheduler import Job
-from gpu_runbooks.engine.approval import Answer
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import Job
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
+from gpu_runbooks.engine.approvals import checked
 from gpu_runbooks.engine.control import NotNow
-from gpu_runbooks.engine.permission import checked
 from gpu_runbooks.errors import BadInput
-from gpu_runbooks.site.executor import Played
+from gpu_runbooks.executors.executor import PlayResult
+from gpu_runbooks.model.approval import Answer
 from tests.support.fleet import POWER_CYCLE, REBOOT, RESET, ends
 
 DAY = 86400
@@ -166,7 +166,7 @@ def test_leave_ends_with_a_hold_so_a_node_that_someone_has_switched_off_stays_of
     waiting.work(after=60)
     assert (waiting.plays[-1].variables["runbook_approved"], waiting.incident().state) == (True, "held")
 
-    waiting.script("investigate", Played(unreachable=True))
+    waiting.script("investigate", PlayResult(unreachable=True))
     waiting.report("n1")
     waiting.work()
     leave = [waiting.plays[-1].variables[name] for name in ("runbook_approved", "runbook_approved_when_down")]

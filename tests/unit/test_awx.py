@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from gpu_runbooks.errors import BadInput
+from gpu_runbooks.executors.awx.executor import AwxExecutor
+from gpu_runbooks.executors.executor import LeftRunning, Play, PlayObserver, Unavailable
+from gpu_runbooks.inventory import ansible
 from gpu_runbooks.settings import Settings
-from gpu_runbooks.site import ansible
-from gpu_runbooks.site.awx import AwxJobs
-from gpu_runbooks.site.executor import Follower, LeftRunning, Play, Unavailable
 from tests.support.awx import TOKEN, awx_server
 from tests.support.commands import until
 from tests.support.servers import free_port, http_server
@@ -19,7 +19,7 @@ OUTCOME = {"gpu_runbooks": {"gpu01": {"reason": "repaired"}}}
 BAD_GATEWAY = 502, b"<h1>Bad Gateway</h1>"
 
 
-class Listener(Follower):
+class Listener(PlayObserver):
     def __init__(self, stop_when=lambda: False):
         self.heard, self.asked, self.stop_when = [], 0, stop_when
 
@@ -46,7 +46,7 @@ def run_until_cancelled(job):
 
 def executor(awx, playbook_timeout=7200, **settings):
     quick = awx.settings | {"poll_interval": 0.01, "launch_wait": 0.05, "event_wait": 600}
-    return AwxJobs(Settings(awx=quick | settings, playbook_timeout=playbook_timeout))
+    return AwxExecutor(Settings(awx=quick | settings, playbook_timeout=playbook_timeout))
 
 
 def is_launch(request):
@@ -108,7 +108,7 @@ def test_plays_side_by_side_keep_their_own_results(awx):
 def test_a_template_that_would_run_something_else_is_not_launched(awx, field, value):
     awx.template("gpu_reset")[field] = value
     with pytest.raises(Unavailable, match=value if field == "playbook" else field):
-        executor(awx).run(PLAY, Follower())
+        executor(awx).run(PLAY, PlayObserver())
     assert count(awx, "/launch/") == 0
 
 
@@ -125,7 +125,7 @@ def test_a_template_that_would_run_something_else_is_not_launched(awx, field, va
 def test_nor_is_one_whose_survey_gets_in_the_way(awx, question, complaint):
     awx.questions(awx.template("gpu_reset")).append({"type": "text", "required": False} | question)
     with pytest.raises(Unavailable, match=complaint):
-        executor(awx).run(PLAY, Follower())
+        executor(awx).run(PLAY, PlayObserver())
     assert awx.jobs == []
 
 
@@ -134,7 +134,7 @@ def test_defaults_that_change_nothing_of_ours_are_no_obstacle(awx):
     for question in awx.questions(template):
         question["default"] = "true" if question["variable"] == "runbook_force" else ""
     awx.questions(template).append({"variable": "ticket", "type": "text", "required": False, "default": "none"})
-    executor(awx).run(Play("restart_job", ["gpu01"], {"runbook_force": False}), Follower())
+    executor(awx).run(Play("restart_job", ["gpu01"], {"runbook_force": False}), PlayObserver())
     assert awx.jobs[0].variables == {"runbook_group": "gpu_nodes", "runbook_force": "false", "ticket": "none"}
 
 
@@ -161,14 +161,14 @@ def test_a_template_changed_at_the_last_moment_has_its_job_cancelled(awx, change
     awx.script, awx.gateway = run_until_cancelled, gateway
     for _ in range(2):
         with pytest.raises(Unavailable, match=f"AWX ignored .*{ignored}"):
-            jobs.run(PLAY, Follower())
+            jobs.run(PLAY, PlayObserver())
         assert [job.status for job in awx.jobs] == ["canceled"]
 
 
 @pytest.mark.parametrize("nodes", [[], [""], [" "]])
 def test_no_nodes_is_not_all_nodes(awx, nodes):
     with pytest.raises(BadInput, match="empty limit"):
-        executor(awx).run(Play("gpu_reset", nodes), Follower())
+        executor(awx).run(Play("gpu_reset", nodes), PlayObserver())
     assert awx.requests == []
 
 
@@ -182,8 +182,8 @@ def test_templates_are_found_by_prefix_and_organization_behind_a_gateway(awx):
         ({"api_path": awx.api_path, "template_prefix": "GPU "}, "no job template 'GPU gpu_reset'"),
     ):
         with pytest.raises(Unavailable, match=complaint):
-            executor(awx, **settings).run(PLAY, Follower())
-    executor(awx, api_path="/api/controller/v2", organization="Research & HPC").run(PLAY, Follower())
+            executor(awx, **settings).run(PLAY, PlayObserver())
+    executor(awx, api_path="/api/controller/v2", organization="Research & HPC").run(PLAY, PlayObserver())
     assert [job.template["organization"] for job in awx.jobs] == [awx.organization["id"]]
 
 
@@ -192,20 +192,20 @@ def test_a_bad_token_is_named_and_a_new_one_needs_no_restart(awx, token):
     jobs = executor(awx)
     (awx.folder / "token").write_text(token)
     with pytest.raises(Unavailable, match=r"awx\.token_file"):
-        jobs.run(PLAY, Follower())
+        jobs.run(PLAY, PlayObserver())
     (awx.folder / "token").write_text(TOKEN)
-    assert jobs.run(PLAY, Follower()).artifacts == OUTCOME
+    assert jobs.run(PLAY, PlayObserver()).artifacts == OUTCOME
 
 
 def test_what_is_not_awx_is_named_without_the_token(awx):
     with pytest.raises(Unavailable, match="cannot be reached"):
-        executor(awx, url=f"http://127.0.0.1:{free_port()}").run(PLAY, Follower())
+        executor(awx, url=f"http://127.0.0.1:{free_port()}").run(PLAY, PlayObserver())
     with pytest.raises(BadInput, match=r"awx\.ca_file"):
         executor(awx, ca_file=str(awx.folder / "token"))
     for status, complaint in ((200, "not AWX's API"), (403, "Execute role"), (503, "503")):
         awx.gateway = lambda request, _, status=status: (status, request.headers["Authorization"].encode())
         with pytest.raises(Unavailable, match=complaint) as raised:
-            executor(awx).run(PLAY, Follower())
+            executor(awx).run(PLAY, PlayObserver())
         assert TOKEN not in str(raised.value)
 
 
@@ -220,7 +220,7 @@ def test_neither_a_paging_link_nor_a_redirect_takes_the_token_elsewhere(awx):
         executor(awx).run(PLAY, listener)
         awx.gateway = lambda *_: (307, b"", {"Location": elsewhere})
         with pytest.raises(Unavailable, match="final address"):
-            executor(awx).run(PLAY, Follower())
+            executor(awx).run(PLAY, PlayObserver())
     assert (listener.heard, strays) == (list(range(450)), [])
 
 
@@ -254,7 +254,7 @@ def test_lost_and_emptied_events_hold_up_neither_the_rest_nor_the_outcome(awx):
 
 def test_events_that_cannot_be_read_do_not_hide_the_outcome(awx):
     awx.gateway = lambda request, serve: BAD_GATEWAY if "job_events" in request.path else serve()
-    assert executor(awx, event_wait=0.05).run(PLAY, Follower()).artifacts == OUTCOME
+    assert executor(awx, event_wait=0.05).run(PLAY, PlayObserver()).artifacts == OUTCOME
 
 
 @pytest.mark.parametrize("fault", [None, BAD_GATEWAY, (404, b"no route"), (401, {}), (200, b"<html>")])
@@ -276,7 +276,7 @@ def test_a_launch_that_lands_late_without_an_answer_is_found_and_not_repeated(aw
         return BAD_GATEWAY if count(awx, "/jobs/") in (1, 2) else serve()
 
     awx.gateway = gateway
-    assert (executor(awx, launch_wait=600).run(PLAY, Follower()).artifacts, count(awx, "/launch/")) == (OUTCOME, 1)
+    assert (executor(awx, launch_wait=600).run(PLAY, PlayObserver()).artifacts, count(awx, "/launch/")) == (OUTCOME, 1)
 
 
 def test_a_launch_that_never_landed_is_given_up_only_on_awxs_word(awx):
@@ -285,7 +285,7 @@ def test_a_launch_that_never_landed_is_given_up_only_on_awxs_word(awx):
 
     awx.gateway = gateway
     with pytest.raises(Unavailable, match=r"502.*No job came of it"):
-        executor(awx).run(PLAY, Follower())
+        executor(awx).run(PLAY, PlayObserver())
     assert (count(awx, "/jobs/") > 10, count(awx, "/launch/")) == (True, 1)
 
 
@@ -296,14 +296,14 @@ def test_a_runner_that_ends_before_the_launch_is_answered_finds_the_job_again(aw
             until(lambda: count(awx, "/jobs/") >= 2)
         return serve()
 
-    executor(awx).run(Play("gpu_reset", ["gpu02"], key="attempt 1"), Follower())
+    executor(awx).run(Play("gpu_reset", ["gpu02"], key="attempt 1"), PlayObserver())
     first, awx.gateway, listener = executor(awx), gateway, Listener()
     with pytest.raises(LeftRunning):
-        first.run(PLAY, Follower())
+        first.run(PLAY, PlayObserver())
     played = executor(awx, launch_wait=600).rejoin(PLAY.key, listener)
     assert (played.artifacts, listener.heard, len(awx.jobs)) == (OUTCOME, [0, 1, 2], 2)
     assert f"AWX job {awx.jobs[1].id} " in played.output
-    assert executor(awx).rejoin("attempt", Follower()) is None
+    assert executor(awx).rejoin("attempt", PlayObserver()) is None
 
 
 def test_closing_leaves_the_job_running_and_its_timeout_counts_from_its_start(awx):
@@ -313,16 +313,16 @@ def test_closing_leaves_the_job_running_and_its_timeout_counts_from_its_start(aw
     with pytest.raises(LeftRunning):
         jobs.run(PLAY, closer)
     with pytest.raises(LeftRunning):
-        jobs.run(PLAY, Follower())
+        jobs.run(PLAY, PlayObserver())
     assert [(job.status, job.cancelled.is_set()) for job in awx.jobs] == [("running", False)]
     awx.jobs[0].fields["elapsed"] = 7201
-    played = executor(awx).rejoin(PLAY.key, Follower())
+    played = executor(awx).rejoin(PLAY.key, PlayObserver())
     assert (played.timed_out, played.killed) == (True, False)
 
 
 def test_a_job_that_never_leaves_the_queue_times_out(awx):
     awx.script = lambda job: (job.cancelled.wait(), job.end("canceled"))
-    assert executor(awx, playbook_timeout=1).run(PLAY, Follower()).timed_out
+    assert executor(awx, playbook_timeout=1).run(PLAY, PlayObserver()).timed_out
 
 
 def test_a_stopped_job_is_followed_until_it_has_really_ended(awx):
@@ -373,7 +373,7 @@ def test_how_a_job_ended(awx, status, explanation, killed, timed_out):
         job.end(status, explanation)
 
     awx.script = script
-    played = executor(awx).run(PLAY, Follower())
+    played = executor(awx).run(PLAY, PlayObserver())
     assert (played.killed, played.timed_out, played.unreachable) == (killed, timed_out, True)
     assert (played.bad_settings, ansible.complaint(played.output)) == (["wrong"], "no such role")
 
@@ -381,11 +381,11 @@ def test_how_a_job_ended(awx, status, explanation, killed, timed_out):
 def test_a_job_that_awx_could_not_start_is_no_failure_of_the_node(awx):
     awx.script = lambda job: (job.emit("verbose", "Error: image not known"), job.end("error"))
     with pytest.raises(Unavailable, match=r"did not start.*image not known"):
-        executor(awx).run(PLAY, Follower())
-    assert executor(awx).rejoin(PLAY.key, Follower()) is None
+        executor(awx).run(PLAY, PlayObserver())
+    assert executor(awx).rejoin(PLAY.key, PlayObserver()) is None
 
 
 def test_a_deleted_job_has_ended(awx):
     awx.script = lambda job: (after_polls(awx, 2), awx.jobs.clear())
-    played = executor(awx).run(PLAY, Follower())
+    played = executor(awx).run(PLAY, PlayObserver())
     assert (played.killed, "deleted" in played.output) == (True, True)

@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from gpu_runbooks.settings.awx import Awx
+from gpu_runbooks.settings.sections import Awx
 from tests.support import awx_rules
 from tests.support.awx import CATALOGUE
 from tests.support.commands import ROOT

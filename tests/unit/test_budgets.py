@@ -5,11 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.scheduler import Job
-from gpu_runbooks import views
-from gpu_runbooks.engine import review
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import Job
+from gpu_runbooks.engine import inspection, views
 from gpu_runbooks.engine.control import NotNow
-from gpu_runbooks.site.executor import Played
+from gpu_runbooks.executors.executor import PlayResult
 from tests.support.fleet import REBOOT, RESET
 
 
@@ -26,7 +25,7 @@ def test_a_faulty_node_stays_in_service_until_the_budget_has_room(make_fleet):
 
     fleet.fail("n1", needs=None)
     fleet.work(after=1)
-    review.all_now(fleet.store, fleet.settings, fleet.inventory, fleet)
+    inspection.resync_all(fleet.store, fleet.settings, fleet.inventory, fleet)
     fleet.work()
     assert (fleet.acts, fleet.fenced) == ({"n3": [RESET]}, ["n2"])
     assert [bool(fleet.incident(number).returned_at) for number in (1, 2)] == [True, False]
@@ -47,7 +46,7 @@ def test_a_node_that_has_left_the_inventory_frees_its_place(make_fleet):
     fleet.break_and_work("n20", needs="quarantine")
     smaller = make_fleet(nodes=19)
     smaller.work(after=1)
-    review.all_now(smaller.store, smaller.settings, smaller.inventory, smaller)
+    inspection.resync_all(smaller.store, smaller.settings, smaller.inventory, smaller)
     assert (smaller.incident().is_out, smaller.plays) == (False, [])
 
 
@@ -67,8 +66,8 @@ def test_a_long_drain_holds_no_repair_slot_and_is_asked_about_less_and_less(make
         sleeps.append((fleet.incident().wake_at - fleet.now).total_seconds())
         fleet.work(after=sleeps[-1])
     assert (sleeps[0], sleeps[-1], sleeps) == (2, 300, sorted(sleeps))
-    with fleet.store.reading() as books:
-        assert sum(bool(books.attempts.artifacts(it)[1]) for it in fleet.incident().repairs) == 2
+    with fleet.store.reading() as tx:
+        assert sum(bool(tx.attempts.artifacts(it)[1]) for it in fleet.incident().repairs) == 2
     assert len(fleet.notices("notify")) == 2
 
 
@@ -93,8 +92,8 @@ def test_workers_that_ask_at_once_cannot_overdraw_a_budget(make_fleet):
     with ThreadPoolExecutor(8) as workers:
         working = [workers.submit(work_on, node) for node in nodes(1, 8)]
         assert all(refused.acquire(timeout=60) for _ in range(6))
-        with fleet.store.reading() as books:
-            used = views.status(books, fleet.settings, fleet.inventory)["scopes"][0]["in_repair"]
+        with fleet.store.reading() as tx:
+            used = views.status(tx, fleet.settings, fleet.inventory)["scopes"][0]["in_repair"]
         go_on.set()
         assert [it.result() for it in working] == [None] * 8
     assert (used, len(fleet.acts)) == ({"used": 2, "limit": 2}, 2)
@@ -106,10 +105,10 @@ def test_looks_are_capped(make_fleet):
     fleet = make_fleet(fleet={"investigations": 1})
     run, seen = fleet.run, []
 
-    def ask_about_another_meanwhile(play, follower):
+    def ask_about_another_meanwhile(play, observer):
         if play.nodes == ["n1"]:
             seen.append(fleet.command("n2")[0].reason)
-        return run(play, follower)
+        return run(play, observer)
 
     fleet.run = ask_about_another_meanwhile
     fleet.command("n1")
@@ -239,7 +238,7 @@ def test_a_rack_that_fails_while_the_fleets_breaker_is_open_has_its_own_page(mak
 def test_a_run_that_was_cut_short_before_its_fence_has_to_be_admitted_again(make_fleet):
     fleet = make_fleet(fleet={"out_of_service": 1})
     fleet.fail("n1", "n2", jobs=[Job("job 1")])
-    fleet.script(RESET, lambda *_: (fleet.closing.set(), Played(killed=True))[1])
+    fleet.script(RESET, lambda *_: (fleet.closing.set(), PlayResult(killed=True))[1])
     fleet.command("n1")
     fleet.closing.clear()
     fleet.now = fleet.now.replace(second=1)

@@ -4,13 +4,12 @@ import re
 
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
-from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.finding import Diagnosis
-from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.gpu import Gpu
-from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.snapshot import Snapshot
-from gpu_runbooks.console.memo import Memo
-from gpu_runbooks.engine.approval import Answer
-from gpu_runbooks.history.records import Record
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Diagnosis
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import Gpu, Snapshot
+from gpu_runbooks.console.report_pages import Memo
+from gpu_runbooks.model.approval import Answer
+from gpu_runbooks.model.incident import PastIncident
 from tests.support.console import HOSTILE, PCI, console_of, fill_with, fleet_with_tokens, look_finds
 from tests.support.fleet import POWER_CYCLE, REBOOT, RESET, ends
 
@@ -74,9 +73,9 @@ def test_a_large_fleet_comes_in_pages_with_its_trouble_first(make_fleet):
 
 
 def test_incidents_come_in_pages(fleet, visit):
-    with fleet.store.writing() as books:
+    with fleet.store.writing() as tx:
         for _ in range(60):
-            books.incidents.change(books.incidents.open("n1"), state="recovered", listens_to=None, ended_at=fleet.now)
+            tx.incidents.change(tx.incidents.open("n1"), state="recovered", listens_to=None, ended_at=fleet.now)
     [older] = (it for it in visit.page("/console/incidents?state=recovered").links if "before" in it)
     shown = [word for word in visit.page(older).text.split() if word.startswith("#")]
     assert shown == [f"#{number}" for number in range(10, 0, -1)]
@@ -96,9 +95,9 @@ def test_an_approval_runs_the_repair_and_the_page_has_the_gpu_before_and_after(f
         assert said in page.text
     visit.submit("/console/incidents/1/approve", approval=page.field("approval"), comment="go on")
     fleet.work()
-    with fleet.store.writing() as books:
+    with fleet.store.writing() as tx:
         after = Snapshot(gpus=[Gpu(PCI, "GPU-1", 0)]).to_dict()
-        books.attempts.save(books.incidents.get(1).attempts[-1], snapshot_after=after)
+        tx.attempts.save(tx.incidents.get(1).attempts[-1], snapshot_after=after)
     text = visit.page("/console/incidents/1").text
     assert fleet.acts == {"n1": [REBOOT]}
     for said in ("Recovered", "Approval granted by oncall", "go on", "lost → answers", "PLAY RECAP"):
@@ -149,11 +148,11 @@ def test_a_silent_node_that_was_repaired_is_not_shown_as_a_false_alarm(fleet, vi
     proof = {"node_is_down": True, "acted": True, "remaining": Diagnosis.of([])}
     fleet.script(POWER_CYCLE, ends("n1", POWER_CYCLE, Reason.REPAIRED, **proof))
     fleet.work()
-    with fleet.store.writing() as books:
+    with fleet.store.writing() as tx:
         # The scripted fleet gives a diagnosis even of a silent node.
-        asking = books.incidents.get(1).repairs[0]
+        asking = tx.incidents.get(1).repairs[0]
         asking.run.diagnosis = None
-        books.attempts.save(asking)
+        tx.attempts.save(asking)
     text = visit.page("/console/incidents/1").text
     assert "Recovered" in text
     assert "Evidence The node did not answer" in text
@@ -161,16 +160,16 @@ def test_a_silent_node_that_was_repaired_is_not_shown_as_a_false_alarm(fleet, vi
 
 def test_a_storm_does_not_hide_what_has_ended(fleet, visit):
     fleet.break_and_work("n1")
-    with fleet.store.writing() as books:
+    with fleet.store.writing() as tx:
         for number in range(50):
-            books.incidents.open(f"other{number}")
+            tx.incidents.open(f"other{number}")
     assert "#1 n1 Recovered" in visit.page("/console/").text.partition("Lately ended")[2]
 
 
 @pytest.mark.parametrize(("node", "spellings"), [("n1", ["n1", "N1", "n1.example.org"]), ("Old7", ["Old7", "old7"])])
 def test_a_node_has_its_imported_incidents_however_they_spell_it(fleet, visit, node, spellings):
-    with fleet.store.writing() as books:
-        books.imported.store([Record(it, fleet.now, None, f"[{it}]") for it in (*spellings, "n11")], {})
+    with fleet.store.writing() as tx:
+        tx.imported.store([PastIncident(it, fleet.now, None, f"[{it}]") for it in (*spellings, "n11")], {})
     assert sorted(re.findall(r"\[(.+?)]", visit.page(f"/console/nodes/{node}").text)) == sorted(spellings)
 
 

@@ -4,12 +4,12 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.scheduler import Job
-from gpu_runbooks.engine import deadline
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import Job
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
+from gpu_runbooks.engine import control
 from gpu_runbooks.engine.control import NotNow, scope_of
 from gpu_runbooks.errors import BadInput
-from gpu_runbooks.site.executor import Played, Unavailable
+from gpu_runbooks.executors.executor import PlayResult, Unavailable
 from tests.support.fleet import REBOOT, RESET, Fleet, Killed, ends
 
 
@@ -68,14 +68,14 @@ def test_a_pause_that_would_cover_nothing_is_refused(make_fleet, group, node):
     [("90m", "13:30"), (" 2 H", "14:00"), ("2027-01-04 18:00", "18:00"), ("2027-01-04T18:00+02:00", "16:00")],
 )
 def test_the_end_of_a_pause(text, hour):
-    assert f"{deadline.parse(text, datetime(2027, 1, 4, 12, tzinfo=UTC)):%F %R}" == f"2027-01-04 {hour}"
+    assert f"{control.parse_until(text, datetime(2027, 1, 4, 12, tzinfo=UTC)):%F %R}" == f"2027-01-04 {hour}"
 
 
 @pytest.mark.parametrize("text", ["", "soon", "01/02/2027", "-1h", "2026-01-01", "0001-01-01T00:00+05:00"])
 def test_an_end_that_is_unclear_or_past_is_refused(make_fleet, text):
     fleet = make_fleet()
     with pytest.raises(BadInput, match="until: "):
-        fleet.control.pause("fleet", deadline.parse(text, fleet.now))
+        fleet.control.pause("fleet", control.parse_until(text, fleet.now))
 
 
 @pytest.mark.parametrize(("phase", "acts", "fenced"), [("fence", {}, ["n1"]), ("drain", {"n1": [RESET]}, [])])
@@ -172,9 +172,9 @@ def test_a_runner_that_was_given_up_for_dead_stops_and_stores_nothing(make_fleet
 def test_a_playbook_whose_claim_another_runner_has_taken_does_not_act(make_fleet):
     def take_over():
         fleet.now += timedelta(seconds=31)
-        with fleet.store.writing() as books:
-            books.claims.free_lapsed()
-            assert books.claims.take(1, fleet.driver().claim)
+        with fleet.store.writing() as tx:
+            tx.claims.free_lapsed()
+            assert tx.claims.take(1, fleet.driver().claim)
 
     fleet = make_fleet()
     once_at(fleet, "fence", take_over)
@@ -186,10 +186,10 @@ def test_an_executor_that_is_down_is_waited_for_and_costs_no_budget(make_fleet):
     fleet = make_fleet()
     run = fleet.run
 
-    def refuse_repairs(play, follower):
+    def refuse_repairs(play, observer):
         if play.playbook == RESET:
             raise Unavailable("AWX does not answer")
-        return run(play, follower)
+        return run(play, observer)
 
     fleet.run = refuse_repairs
     fleet.break_and_work("n1", "n2", "n3", "n4")
@@ -249,5 +249,5 @@ def test_a_held_node_that_was_never_fenced_absorbs_its_repeats(make_fleet):
 def test_a_quarantined_node_that_is_switched_off_pages_nobody(make_fleet):
     fleet = make_fleet()
     fleet.break_and_work("n1", needs="quarantine")
-    fleet.script("investigate", Played(unreachable=True))
+    fleet.script("investigate", PlayResult(unreachable=True))
     assert (fleet.command("n1")[0].reason, fleet.notices("page")) == ("quarantined", [])

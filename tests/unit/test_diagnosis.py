@@ -2,20 +2,23 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.acts import reset_plan
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.settings import Settings
-from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.diagnose import diagnose
-from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.finding import STRENGTH, Confidence
-from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.memory import KnownGpu, Memory, Watermark
-from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.gpu import Ecc, Gpu, Mig
-from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.snapshot import (
+from ansible_collections.gpu.runbooks.plugins.module_utils.actions import reset
+from ansible_collections.gpu.runbooks.plugins.module_utils.components.diagnose import diagnose
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Confidence
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.node_history import KnownGpu, NodeHistory, Watermark
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Run
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.runbooks import STRENGTH
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.settings import Settings
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import (
     Driver,
+    Ecc,
+    Gpu,
     KernelEvent,
     KernelLog,
+    Mig,
     Snapshot,
 )
-from ansible_collections.gpu.runbooks.plugins.module_utils.repair.run import Run
 from tests.support.node import stops
 
 PCI = "0000:3b:00"
@@ -27,7 +30,7 @@ def node(*xids, driver=None, **gpu):
 
 
 def verdict(snapshot, memory=None, **settings):
-    diagnosis = diagnose(snapshot, memory or Memory(), Settings(**settings))
+    diagnosis = diagnose(snapshot, memory or NodeHistory(), Settings(**settings))
     return diagnosis.verdict.value, diagnosis.runbook
 
 
@@ -71,7 +74,7 @@ def test_verdicts(snapshot, expected):
 
 
 def test_a_call_for_rma_outlasts_a_reboot_but_not_the_board():
-    memory, sick = Memory(), node((64, ""))
+    memory, sick = NodeHistory(), node((64, ""))
     memory.open(diagnose(sick, memory, Settings()).faults, sick)
     later = node()
     later.boot_id = "another"
@@ -83,12 +86,12 @@ def test_a_call_for_rma_outlasts_a_reboot_but_not_the_board():
 def test_a_vgpu_with_mig_cannot_be_reset():
     snapshot = node((119, ""), vgpu_guest=True, mig=Mig(True, True))
     with stops(Reason.RESET_UNSUPPORTED):
-        reset_plan.plan(Run("gpu_reset"), snapshot, diagnose(snapshot, Memory(), Settings()), [])
+        reset.plan_reset(Run("gpu_reset"), snapshot, diagnose(snapshot, NodeHistory(), Settings()), [])
 
 
 @pytest.mark.parametrize(("utilisation", "expected"), [(0, "healthy"), (95, "degraded")])
 def test_a_narrow_link_matters_only_while_the_gpu_is_busy(utilisation, expected):
-    memory = Memory([KnownGpu(PCI, "GPU-1", link_width=16)])
+    memory = NodeHistory([KnownGpu(PCI, "GPU-1", link_width=16)])
     assert verdict(node(pcie_width=4, utilisation=utilisation), memory) == (expected, None)
 
 
@@ -108,7 +111,7 @@ def test_a_site_overrides_a_rule_by_its_name(snapshot, rules, expected):
 
 
 def test_an_open_fault_goes_when_the_site_ignores_its_rule():
-    memory, sick = Memory(), node((109, ""))
+    memory, sick = NodeHistory(), node((109, ""))
     memory.open(diagnose(sick, memory, Settings()).faults, sick)
     assert verdict(sick, memory, rules={"xid_109": "ignore"}) == ("healthy", None)
 
@@ -133,8 +136,8 @@ def test_an_override_that_means_nothing_is_refused(settings, saying):
 
 @given(st.lists(st.integers(0, 200), max_size=6), st.lists(st.sampled_from([13, 31, 43, 45])))
 def test_the_strongest_fault_wins_in_any_order_and_application_errors_add_nothing(codes, noise):
-    alone = [diagnose(node((code, "")), Memory(), Settings()).runbook for code in codes]
-    together = diagnose(node(*((code, "") for code in (*noise, *codes))), Memory(), Settings())
+    alone = [diagnose(node((code, "")), NodeHistory(), Settings()).runbook for code in codes]
+    together = diagnose(node(*((code, "") for code in (*noise, *codes))), NodeHistory(), Settings())
     assert together.runbook == max(filter(None, alone), key=STRENGTH.index, default=None)
     assert not (together.runbook and together.confidence is Confidence.LOW)
 
@@ -143,6 +146,6 @@ def test_the_strongest_fault_wins_in_any_order_and_application_errors_add_nothin
 def test_a_repeated_xid_dates_from_its_first_line_unless_a_repair_came_between(repaired_at, since):
     snapshot = node()
     snapshot.log.events = [KernelEvent("xid", 119, PCI, "", "", 3, 8)]
-    memory = Memory(watermarks={PCI: Watermark("boot", repaired_at)})
+    memory = NodeHistory(watermarks={PCI: Watermark("boot", repaired_at)})
     [finding] = diagnose(snapshot, memory, Settings()).findings
     assert (finding.logged_since, finding.logged_at) == (since, 8)

@@ -24,7 +24,7 @@ from benchmarks.faults.scenario import Disturbance, Kind
 from benchmarks.faults.site import Site
 from gpu_runbooks.lab.faults import FAULTS
 from gpu_runbooks.lab.fleet import Lab
-from gpu_runbooks.lab.standins import disk, ipmitool, journal, programs
+from gpu_runbooks.lab.standins import disk, journal, programs, system
 from tests.support.commands import ROOT
 
 READ, UPDATE = "scontrol --all show node {node}", "scontrol update NodeName={node}"
@@ -64,7 +64,7 @@ class Stage:
         self.lab, self.patch, self.site = lab, monkeypatch, Site(lab)
         self.now, self.callers, self.request = 1_000_000_000, count(100), None
         self.site.journal.touch()
-        monkeypatch.setenv("IPMI_PASSWORD", ipmitool.PASSWORD)
+        monkeypatch.setenv("IPMI_PASSWORD", system.PASSWORD)
         monkeypatch.setattr(journal, "time", SimpleNamespace(time=lambda: self.now))
         self.next_task()
 

@@ -6,13 +6,14 @@ from dataclasses import replace
 
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
-from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.finding import Diagnosis, Finding, Verdict
-from ansible_collections.gpu.runbooks.plugins.module_utils.repair.run import Run
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers import fence_module
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.fence import Fence, Policy
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.marker import Marker
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.scheduler import Job, NodeState
+from ansible_collections.gpu.runbooks.plugins.module_utils.actions import fence_step
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.fence import Fence, Policy
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Diagnosis, Finding, Verdict
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import Job
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.marker import Marker
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Run
+from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.scheduler import NodeState
 from tests.support.node import drain, restart_job, stops
 
 JOB = Job("job 1", "1")
@@ -73,7 +74,7 @@ def standing(fence, scheduler):
 
 
 def to_be(state):
-    return lambda fence: fence_module._STATES[state](fence, "")
+    return lambda fence: fence_step._STATES[state](fence, "")
 
 
 @pytest.mark.parametrize("step", ["query", "fenced", "job_chosen"])

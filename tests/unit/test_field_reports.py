@@ -4,7 +4,7 @@ import pytest
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.evidence import kernel_log
 from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.kernel_log import Message
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.scheduler import Job
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import Job
 from tests.support.fleet import RESET
 
 
@@ -12,8 +12,8 @@ def test_a_fault_that_is_reported_during_a_look_is_looked_at_although_that_look_
     fleet = make_fleet()
     run = fleet.run
 
-    def report_after_the_reading(play, follower):
-        fleet.run, played = run, run(play, follower)
+    def report_after_the_reading(play, observer):
+        fleet.run, played = run, run(play, observer)
         fleet.report("n1", key="xid")
         return played
 

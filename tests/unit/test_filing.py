@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.plugin_utils.filing.filers import filer
-from ansible_collections.gpu.runbooks.plugins.plugin_utils.filing.ticket import FilingError, Ticket
+from ansible_collections.gpu.runbooks.plugins.plugin_utils.rma.trackers.ticket import FilingError, Ticket
+from ansible_collections.gpu.runbooks.plugins.plugin_utils.rma.workflow import tracker_for
 from tests.support.servers import http_server
 
 TOKEN, URL = "token-secret-1", "http://127.0.0.1:9"
@@ -115,7 +115,7 @@ class Jira(Tracker):
 
 def serving(tracker, settings):
     with http_server(tracker) as url:
-        tracker.url, tracker.filer = url, filer({**settings, "url": url})
+        tracker.url, tracker.filer = url, tracker_for({**settings, "url": url})
         yield tracker
 
 
@@ -150,7 +150,7 @@ def jira():
     ],
 )
 def test_a_bad_field_is_named(settings, field):
-    assert re.search(rf"field:? {field}\b", failure(filer, settings, kind=ValueError))
+    assert re.search(rf"field:? {field}\b", failure(tracker_for, settings, kind=ValueError))
 
 
 def test_a_key_is_safe_in_paths_and_queries():
@@ -159,7 +159,7 @@ def test_a_key_is_safe_in_paths_and_queries():
 
 
 def test_a_folder_appears_whole_and_once():
-    folder, filed = filer({"type": "folder", "path": "out"}), ticket()
+    folder, filed = tracker_for({"type": "folder", "path": "out"}), ticket()
     filed.archive.write_bytes(b"damaged")
     assert "checksum" in failure(folder.file, filed)
     assert list(Path().glob("out/*")) == []
@@ -167,7 +167,7 @@ def test_a_folder_appears_whole_and_once():
     assert list(Path("out").absolute().iterdir()) == [reference]
     assert (reference / filed.attachment_name).read_bytes() == b"evidence"
     assert json.loads((reference / "ticket.json").read_text())["facts"] == {"xid": 79}
-    assert "cannot be written" in failure(filer({"type": "folder", "path": filed.archive}).file, filed)
+    assert "cannot be written" in failure(tracker_for({"type": "folder", "path": filed.archive}).file, filed)
 
 
 def test_github_finds_its_issue_after_a_lost_answer(github):
@@ -226,7 +226,7 @@ def test_jira_says_where_an_archive_is_that_it_does_not_take(jira, content, uplo
 
 
 def test_jira_gets_one_closing_comment_and_a_done_issue_is_not_reused(jira):
-    cloud = filer({**JIRA, "url": jira.url, "username": "gpu@example.com"})
+    cloud = tracker_for({**JIRA, "url": jira.url, "username": "gpu@example.com"})
     reference = cloud.file(ticket())
     for _ in range(2):
         cloud.close(reference, "Done.")
@@ -239,7 +239,7 @@ def test_jira_gets_one_closing_comment_and_a_done_issue_is_not_reused(jira):
 def test_a_webhook_can_tell_a_repeat():
     got = []
     with http_server(lambda request: got.append(request) or (204, b"")) as url:
-        hook = filer({"type": "webhook", "url": f"{url}/{TOKEN}?a=b", "token": "t"})
+        hook = tracker_for({"type": "webhook", "url": f"{url}/{TOKEN}?a=b", "token": "t"})
         assert not any(TOKEN in hook.file(ticket(content)) for content in (b"a", b"a", b"b"))
     first, again, other = (request.headers["Idempotency-Key"] for request in got)
     assert first == again != other
@@ -258,11 +258,13 @@ def test_no_secret_is_told_or_redirected(settings, status):
         http_server(strays.append) as elsewhere,
         http_server(lambda _: (status, TOKEN, {"Location": elsewhere})) as url,
     ):
-        assert f"127.0.0.1 answered {status}" in failure(filer({**settings, "url": f"{url}/{TOKEN}"}).file, ticket())
+        assert f"127.0.0.1 answered {status}" in failure(
+            tracker_for({**settings, "url": f"{url}/{TOKEN}"}).file, ticket()
+        )
     assert strays == []
 
 
 @pytest.mark.parametrize("settings", [GITHUB, JIRA])
 def test_a_login_page_is_not_taken_for_a_tracker(settings):
     with http_server(lambda _: (200, b"<html>")) as url:
-        assert "check the url" in failure(filer({**settings, "url": url}).file, ticket())
+        assert "check the url" in failure(tracker_for({**settings, "url": url}).file, ticket())

@@ -4,11 +4,10 @@ from pathlib import Path
 
 import pytest
 
+from gpu_runbooks.inventory import cache
+from gpu_runbooks.inventory.cache import Fingerprint
+from gpu_runbooks.inventory.hosts import Inventory, Listing
 from gpu_runbooks.settings import Settings
-from gpu_runbooks.site import remembered
-from gpu_runbooks.site.fingerprint import Fingerprint
-from gpu_runbooks.site.inventory import Inventory
-from gpu_runbooks.site.listing import Listing
 
 
 def write(name, text):
@@ -62,13 +61,13 @@ def test_a_listing_is_remembered_without_its_secrets_until_a_file_changes(settin
     }
     listed = []
     monkeypatch.setattr(Listing, "load", lambda _: listed.append(1) or Listing(document))
-    remembered.listing(settings)
-    inventory = Inventory.of(remembered.listing(settings), settings)
+    cache.listing(settings)
+    inventory = Inventory.of(cache.listing(settings), settings)
     assert (len(listed), inventory.resolve("10.0.0.1"), inventory.racks) == (1, "n1", {"n1": "r1"})
     (file,) = Path.home().glob(".cache/gpu-runbooks/*")
     assert "secret" not in file.read_text()
     file.write_text("[cut sh")
-    remembered.listing(settings)
+    cache.listing(settings)
     write("site/hosts.yml", "gpu_nodes: {hosts: {n22: }}")
-    remembered.listing(settings)
+    cache.listing(settings)
     assert len(listed) == 3

@@ -6,11 +6,11 @@ from datetime import timedelta
 
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.scheduler import Job
-from gpu_runbooks.engine import review
-from gpu_runbooks.engine.approval import Answer
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import Job
+from gpu_runbooks.engine import inspection
+from gpu_runbooks.engine.admission import Admission
 from gpu_runbooks.engine.control import NotNow
-from gpu_runbooks.engine.gatekeeper import Gatekeeper
+from gpu_runbooks.model.approval import Answer
 from gpu_runbooks.store.database import Store
 from tests.support.fleet import POWER_CYCLE, REBOOT, RESET, Killed
 
@@ -28,8 +28,8 @@ class Walk:
         fleet.during = self.during
 
     def incidents(self, node=None):
-        with self.fleet.store.reading() as books:
-            return books.incidents.latest(None, node)
+        with self.fleet.store.reading() as tx:
+            return tx.incidents.latest(None, node)
 
     def step(self):
         name = self.random.choice(list(self.fleet.nodes))
@@ -70,7 +70,7 @@ class Walk:
         fleet = self.fleet
         fleet.work(after=seconds)
         if seconds >= fleet.settings.service.review_every:
-            review.all_now(fleet.store, fleet.settings, fleet.inventory, fleet)
+            inspection.resync_all(fleet.store, fleet.settings, fleet.inventory, fleet)
 
     def during(self, name, phase):
         if phase == "drain":
@@ -82,8 +82,8 @@ class Walk:
 
     def check_leave(self, name):
         fleet, incident = self.fleet, self.incidents(name)[-1]
-        with fleet.store.reading() as books:
-            assert not Gatekeeper(books, fleet.settings, fleet.inventory).stops_repairs_of(name)
+        with fleet.store.reading() as tx:
+            assert not Admission(tx, fleet.settings, fleet.inventory).stops_repairs_of(name)
         standing = (it for it in incident.approvals if it.status is Answer.GRANTED and it.expires_at > fleet.now)
         assert incident.running.runbook in {RESET, *(runbook for it in standing for runbook in it.plan)}
         assert not incident.cancelled_by

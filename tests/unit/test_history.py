@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpu_runbooks.analytics import importer
 from gpu_runbooks.errors import BadInput
-from gpu_runbooks.history import records
-from gpu_runbooks.history.records import Record
+from gpu_runbooks.model.incident import PastIncident
 
 HEADER = "node,started_at,resolved_at,fault\n"
 ROWS = [
@@ -26,13 +26,13 @@ def utc(*parts):
 
 
 EXPECTED = [
-    Record("gpu01", utc(2024, 3, 30, 10), utc(2024, 4, 2, 15, 30), 'Xid 79, "off the bus";\nagain', "r1"),
-    Record("007", utc(2024, 4, 1, 0, 5), None, "Température", None),
+    PastIncident("gpu01", utc(2024, 3, 30, 10), utc(2024, 4, 2, 15, 30), 'Xid 79, "off the bus";\nagain', "r1"),
+    PastIncident("007", utc(2024, 4, 1, 0, 5), None, "Température", None),
 ]
 
 
 def read(content):
-    return records.read(io.BytesIO(content if isinstance(content, bytes) else content.encode()), "past.csv")
+    return importer.read(io.BytesIO(content if isinstance(content, bytes) else content.encode()), "past.csv")
 
 
 def saved(rows, **dialect):
@@ -65,7 +65,7 @@ def test_json_lines_give_the_same():
 
 def test_another_encoding_matters_only_in_a_column_that_is_read():
     row = "gpu01,2024-03-30,,élevée\n"
-    assert read((HEADER.replace("fault", "notes") + row).encode("cp1252")) == [Record("gpu01", utc(2024, 3, 30))]
+    assert read((HEADER.replace("fault", "notes") + row).encode("cp1252")) == [PastIncident("gpu01", utc(2024, 3, 30))]
     with pytest.raises(BadInput, match="line 2: fault is not UTF-8 text; save the file as CSV UTF-8"):
         read((HEADER + row).encode("cp1252"))
 
@@ -159,10 +159,10 @@ def test_a_bad_file_is_refused(content, said):
 
 
 def test_a_file_past_the_limit_is_not_read_to_its_end():
-    stream = io.BytesIO(bytes(records.MAX_BYTES + 100))
+    stream = io.BytesIO(bytes(importer.MAX_BYTES + 100))
     with pytest.raises(BadInput, match="larger than 64 MiB"):
-        records.read(stream, "past.csv")
-    assert stream.tell() == records.MAX_BYTES + 1
+        importer.read(stream, "past.csv")
+    assert stream.tell() == importer.MAX_BYTES + 1
 
 
 @given(st.text("0123456789/.-:, TZ+APM", max_size=30) | st.text(max_size=30))
@@ -184,8 +184,8 @@ def test_any_cell_is_a_time_in_utc_or_a_named_error(written):
 )
 def test_a_file_is_read_up_to_each_limit_and_refused_past_it(monkeypatch, limit, value, saying):
     text = HEADER + "n1,2024-03-30,,\n\n" + "n2,2024-03-30,,".ljust(49) + "\n"
-    monkeypatch.setattr(f"gpu_runbooks.history.rows.{limit}", value)
+    monkeypatch.setattr(f"gpu_runbooks.analytics.importer.{limit}", value)
     assert len(read(text)) == 2
-    monkeypatch.setattr(f"gpu_runbooks.history.rows.{limit}", value - 1)
+    monkeypatch.setattr(f"gpu_runbooks.analytics.importer.{limit}", value - 1)
     with pytest.raises(BadInput, match=saying):
         read(text)

@@ -23,8 +23,8 @@ def take(text, encoding="utf-8"):
 
 
 def stored():
-    with Store.for_reading(load(None)).reading() as books:
-        return [(it.node, it.resolved_at and it.resolved_at.hour) for it in books.imported.all().values()]
+    with Store.for_reading(load(None)).reading() as tx:
+        return [(it.node, it.resolved_at and it.resolved_at.hour) for it in tx.imported.all().values()]
 
 
 @pytest.mark.parametrize(

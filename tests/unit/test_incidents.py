@@ -2,23 +2,17 @@
 
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
-from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.finding import (
-    Confidence,
-    Diagnosis,
-    Finding,
-    Verdict,
-)
-from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.memory import KnownGpu
-from ansible_collections.gpu.runbooks.plugins.module_utils.repair.run import Outcome, Run
-from gpu_runbooks.engine import reception
-from gpu_runbooks.engine.driver import Driver
-from gpu_runbooks.engine.turn import Overrides
-from gpu_runbooks.intake.signal import Signal
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Confidence, Diagnosis, Finding, Verdict
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.node_history import KnownGpu
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Outcome, Run
+from gpu_runbooks.engine import correlation
+from gpu_runbooks.engine.controller import Controller, Overrides
+from gpu_runbooks.executors.executor import PlayResult
+from gpu_runbooks.executors.local import LocalExecutor
+from gpu_runbooks.inventory.hosts import Inventory
+from gpu_runbooks.model.signal import Signal
 from gpu_runbooks.settings import Mode, Settings
-from gpu_runbooks.site.executor import Played
-from gpu_runbooks.site.inventory import Inventory
-from gpu_runbooks.site.playbooks import Playbooks
 
 SIGNAL, REBOOT = Signal(node="gpu01"), "drain_and_reboot"
 
@@ -26,7 +20,7 @@ SIGNAL, REBOOT = Signal(node="gpu01"), "drain_and_reboot"
 def ends(runbook, reason, needs=None, verdict=Verdict.FAULTY, **run):
     findings = [Finding("xid", verdict, "trouble", "0000:3b:00", needs)] if needs or verdict is Verdict.UNKNOWN else []
     outcome = Outcome("gpu01", reason.status, reason, "said", Run(runbook, diagnosis=Diagnosis.of(findings), **run))
-    return runbook, Played({"gpu_runbooks": {"gpu01": outcome.to_dict()}})
+    return runbook, PlayResult({"gpu_runbooks": {"gpu01": outcome.to_dict()}})
 
 
 def finds(needs=None, **more):
@@ -39,11 +33,11 @@ def resets(reason, **run):
 
 QUARANTINES = ends("quarantine", Reason.QUARANTINED, "quarantine", fenced=True)
 FILES = ends("rma", Reason.CASE_FILED, "rma", fenced=True)
-SILENCE = "investigate", Played(unreachable=True)
+SILENCE = "investigate", PlayResult(unreachable=True)
 
 
-class Script(Playbooks):
-    def run(self, play, follower):
+class Script(LocalExecutor):
+    def run(self, play, observer):
         self.calls.append({**play.variables, "check": play.check})
         step = self.steps.pop(0)
         expected, played = step() if callable(step) else step
@@ -52,8 +46,8 @@ class Script(Playbooks):
 
 
 def stored(store):
-    with store.reading() as books:
-        return books.incidents.latest(None)
+    with store.reading() as tx:
+        return tx.incidents.latest(None)
 
 
 @pytest.fixture
@@ -62,7 +56,9 @@ def drive(store):
         script = Script(Settings(mode=mode))
         script.steps, script.calls = list(steps), []
         inventory, overrides = Inventory({"gpu01": []}, [], "gpu_nodes"), Overrides("oncall" if approved else None)
-        (incident,) = Driver(store, script.settings, inventory, script, overrides=overrides).handle([signal], "oncall")
+        (incident,) = Controller(store, script.settings, inventory, script, overrides=overrides).handle(
+            [signal], "oncall"
+        )
         assert script.steps == []
         drive.calls = script.calls
         return incident.id, incident.state, incident.reason, incident.runbooks
@@ -107,8 +103,8 @@ def drive(store):
             ("held", "no_bmc", ["power_cycle"]),
         ),
         ([finds(verdict=Verdict.UNKNOWN)], ("held", "could_not_check", [])),
-        ([("investigate", Played(output="skipping: no hosts matched"))], ("held", "no_outcome", [])),
-        ([("investigate", Played(killed=True))] * 4, ("held", "interrupted", [])),
+        ([("investigate", PlayResult(output="skipping: no hosts matched"))], ("held", "no_outcome", [])),
+        ([("investigate", PlayResult(killed=True))] * 4, ("held", "interrupted", [])),
     ],
 )
 def test_endings(drive, steps, ending):
@@ -141,8 +137,8 @@ def test_a_blocked_repair_is_tried_again_when_asked_again(drive):
 
 def test_a_signal_that_arrives_during_the_repair_is_looked_at(drive, store):
     def reset_while_a_signal_arrives():
-        with store.writing() as books:
-            assert reception.receive(books, [(SIGNAL, None)], "the sender").incidents == {"gpu01": 1}
+        with store.writing() as tx:
+            assert correlation.receive(tx, [(SIGNAL, None)], "the sender").incidents == {"gpu01": 1}
         return resets(Reason.REPAIRED, acted=True)
 
     ending = drive(finds("gpu_reset"), reset_while_a_signal_arrives, finds("quarantine"), QUARANTINES)
@@ -167,7 +163,7 @@ def test_low_confidence_goes_to_a_person_and_absorbs_repeats(drive):
     outcome = Outcome(
         "gpu01", Reason.DIAGNOSED.status, Reason.DIAGNOSED, "", Run("investigate", diagnosis=stall, scheduler_read=True)
     )
-    look = "investigate", Played({"gpu_runbooks": {"gpu01": outcome.to_dict()}})
+    look = "investigate", PlayResult({"gpu_runbooks": {"gpu01": outcome.to_dict()}})
     assert drive(look) == drive(look) == (1, "held", "needs_a_person", [])
 
 

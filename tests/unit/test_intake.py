@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpu_runbooks import documents
-from gpu_runbooks.engine.suggestion import suggest
+from gpu_runbooks.engine.escalation import suggest
 from gpu_runbooks.errors import BadInput, TooLarge
 from gpu_runbooks.intake import body
-from gpu_runbooks.intake.signal import Signal
+from gpu_runbooks.inventory.hosts import Inventory
+from gpu_runbooks.model.signal import Signal
 from gpu_runbooks.settings import Settings
-from gpu_runbooks.site.inventory import Inventory
 from tests.support.commands import shared_data
 
 HOSTS = {

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.kubernetes import ANNOTATION, Kubernetes, parse
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.kubernetes_work import jobs
 from tests.support.kubernetes import READY, container, pod

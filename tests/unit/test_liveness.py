@@ -2,10 +2,10 @@
 
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
-from ansible_collections.gpu.runbooks.plugins.module_utils.repair import liveness
-from ansible_collections.gpu.runbooks.plugins.module_utils.repair.run import FACT, Run
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.marker import Marker
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle import liveness
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.marker import Marker
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import FACT, Run
 from tests.support.node import stops
 
 SKIPPED, FAILED = {"skipped": True}, {"failed": True}

@@ -52,7 +52,13 @@ def test_every_command_has_the_options_that_it_is_shown_with():
 def test_every_variable_is_one_that_a_role_or_playbook_knows():
     sources = [
         path
-        for it in ("roles/**/*.yml", "roles/**/*.j2", "playbooks/*.yml", "gpu_runbooks/site/*.py")
+        for it in (
+            "roles/**/*.yml",
+            "roles/**/*.j2",
+            "playbooks/*.yml",
+            "gpu_runbooks/executors/*.py",
+            "gpu_runbooks/inventory/*.py",
+        )
         for path in ROOT.glob(it)
     ]
     known = set(re.findall(r"\w+", " ".join(path.read_text() for path in sources)))

@@ -2,17 +2,17 @@
 
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason, Stop
-from ansible_collections.gpu.runbooks.plugins.module_utils.repair.run import FACT, Run, Step
-from gpu_runbooks.engine.approval import Answer
-from gpu_runbooks.site.executor import Played
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason, Stop
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import FACT, Run, Step
+from gpu_runbooks.executors.executor import PlayResult
+from gpu_runbooks.model.approval import Answer
 from tests.support.fleet import POWER_CYCLE, RESET, ends
 
-SILENCE = Played(unreachable=True)
+SILENCE = PlayResult(unreachable=True)
 OUTAGES = (Reason.UNREACHABLE, Reason.STEP_FAILED, Reason.LEDGER_UNUSABLE, Reason.SCHEDULER_UNAVAILABLE)
 
 
-@pytest.mark.parametrize("played", [*(ends("n1", RESET, reason) for reason in OUTAGES), Played(output="No space")])
+@pytest.mark.parametrize("played", [*(ends("n1", RESET, reason) for reason in OUTAGES), PlayResult(output="No space")])
 def test_a_repair_goes_on_after_an_outage_and_pages_nobody(make_fleet, played):
     fleet = make_fleet()
     fleet.script(RESET, played)
@@ -66,10 +66,10 @@ def test_a_node_that_has_missed_one_look_gets_the_repair_that_its_fault_needs(ma
 
 
 def test_a_cancelled_run_that_could_not_restore_the_node_is_run_again_and_fences_nothing(make_fleet):
-    def undrained_and_cut_off(play, follower):
+    def undrained_and_cut_off(play, observer):
         steps = [Step("fence", "drained"), Step("drain", "no work")]
-        follower.on_result({"ansible_facts": {FACT: Run(RESET, fenced=True, steps=steps).to_dict()}})
-        follower.on_result(Stop(Reason.UNREACHABLE, "n1 cannot be reached.").as_result())
+        observer.on_result({"ansible_facts": {FACT: Run(RESET, fenced=True, steps=steps).to_dict()}})
+        observer.on_result(Stop(Reason.UNREACHABLE, "n1 cannot be reached.").as_result())
         return ends("n1", RESET, Reason.FENCE_LIFTED, steps=steps)
 
     fleet = make_fleet()

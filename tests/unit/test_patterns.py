@@ -2,11 +2,10 @@ from dataclasses import replace
 
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.settings import Settings
-from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.diagnose import diagnose
-from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.memory import Memory
-from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.gpu import Ecc, Gpu
-from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.snapshot import Holder, Snapshot
+from ansible_collections.gpu.runbooks.plugins.module_utils.components.diagnose import diagnose
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.node_history import NodeHistory
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.settings import Settings
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import Ecc, Gpu, Holder, Snapshot
 
 HOUR, JOB = 3600, Holder(50, "python", 1000, None, [0, 1, 2, 3])
 BUSY = {"temperature": 55, "utilisation": 99, "memory_in_use": 80, "ecc_volatile": Ecc(), "nvlink_errors": 0}
@@ -19,7 +18,7 @@ def node(first, hours=2, peers=None, holders=(JOB,)):
 
 
 def rules(snapshot, *earlier):
-    memory = Memory()
+    memory = NodeHistory()
     for look in earlier:
         memory.take_readings(look, look.holders, 50)
     return sorted({finding.rule for finding in diagnose(snapshot, memory, Settings()).findings})

@@ -3,8 +3,7 @@ import signal
 import time
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.base import host
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.probe import Probe
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.process import ProcessId
+from ansible_collections.gpu.runbooks.plugins.module_utils.base.probe import Probe, ProcessId
 
 
 def test_what_came_before_a_hang_is_kept():

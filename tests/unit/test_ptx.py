@@ -5,7 +5,7 @@ import struct
 
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.load import ptx
+from ansible_collections.gpu.runbooks.plugins.module_utils.components.nvidia import ptx
 from tests.support.ptx import launch
 
 START, END, TALLY, KEY = 64, 64 + 8 * 101, 0, 0x0123456789ABCDEF

@@ -5,8 +5,8 @@ from itertools import count
 
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.scheduler import Job
-from gpu_runbooks.intake.signal import Signal
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import Job
+from gpu_runbooks.model.signal import Signal
 from tests.support.fleet import RESET
 
 SHARED = [Job("job 7", "7", nodes=3, node_list="n[1-3]")]

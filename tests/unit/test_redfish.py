@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.bmc import power
-from ansible_collections.gpu.runbooks.plugins.module_utils.bmc.client import Access, BmcError, Identity, connect
+from ansible_collections.gpu.runbooks.plugins.module_utils.power import bmc
+from ansible_collections.gpu.runbooks.plugins.module_utils.power.client import Access, BmcError, Identity, connect
 from tests.support.servers import http_server
 
 UUID, OTHER_UUID = "00112233-4455-6677-8899-aabbccddeeff", "00112233-4455-6677-8899-aabbccddee00"
@@ -50,7 +50,7 @@ class Service:
 @pytest.fixture
 def service(monkeypatch):
     for name, seconds in {"STAY_OFF_SECONDS": 0, "RETRY_SECONDS": 0.01, "NOTICE_SECONDS": 0.1}.items():
-        monkeypatch.setattr(power, name, seconds)
+        monkeypatch.setattr(bmc, name, seconds)
     # Loading the system's CAs for each request would take most of the time.
     monkeypatch.setattr("ssl.SSLContext.load_default_certs", lambda *_: None)
     service = Service()
@@ -71,7 +71,7 @@ def failure(service, **changes):
 
 
 def test_power_cycle_is_preferred(service, monkeypatch):
-    monkeypatch.setattr(power, "NOTICE_SECONDS", 10)
+    monkeypatch.setattr(bmc, "NOTICE_SECONDS", 10)
     assert (cycle(service), service.resets) == ("power-cycled the node", ["PowerCycle"])
 
 

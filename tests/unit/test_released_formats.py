@@ -19,13 +19,13 @@ from sqlalchemy import MetaData, create_engine
 from typer.testing import CliRunner
 
 from ansible_collections.gpu.runbooks.plugins.filter.monitoring import wired_alertmanager, wired_prometheus
-from ansible_collections.gpu.runbooks.plugins.module_utils.repair import ledger
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.ledger import update_ledger
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.marker import Marker
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers import kubernetes
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.marker import Marker
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.tag import Tag
-from ansible_collections.gpu.runbooks.plugins.plugin_utils.burn_in import reports
+from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.scheduler import Tag
+from ansible_collections.gpu.runbooks.plugins.plugin_utils import burn_in
 from gpu_runbooks.cli.app import app
-from gpu_runbooks.engine.approval import Answer
+from gpu_runbooks.model.approval import Answer
 from gpu_runbooks.settings import load
 from gpu_runbooks.store.database import Store
 from tests.support.console import console_of, fleet_with_tokens
@@ -111,16 +111,16 @@ class TestDatabase:
         assert lost(stored, rows_of(database)) == []
 
     def test_every_stored_document_survives_a_read_and_a_write(self, database, stored, fleet):
-        with fleet.store.writing() as books:
-            for attempt in (it for incident in books.incidents.latest(None) for it in incident.attempts):
-                snapshots = zip(("snapshot", "snapshot_after"), books.attempts.snapshots(attempt), strict=True)
-                books.attempts.save(attempt, **{column: it.to_dict() for column, it in snapshots if it})
+        with fleet.store.writing() as tx:
+            for attempt in (it for incident in tx.incidents.latest(None) for it in incident.attempts):
+                snapshots = zip(("snapshot", "snapshot_after"), tx.attempts.snapshots(attempt), strict=True)
+                tx.attempts.save(attempt, **{column: it.to_dict() for column, it in snapshots if it})
         assert lost(stored, rows_of(database)) == []
 
     def test_every_column_reaches_its_record(self, stored, fleet):
         """The columns that are left out are only queried, or hold the documents of the test above."""
-        with fleet.store.reading() as books:
-            incidents = books.incidents.latest(None)
+        with fleet.store.reading() as tx:
+            incidents = tx.incidents.latest(None)
             attempts = sorted((it for incident in incidents for it in incident.attempts), key=lambda it: it.id)
             approvals = sorted((it for incident in incidents for it in incident.approvals), key=lambda it: it.id)
             unsent = [row for row in stored["notices"] if row["send_at"]]
@@ -129,19 +129,19 @@ class TestDatabase:
             assert unread(stored["incidents"], incidents, *queried) == []
             assert unread(stored["attempts"], attempts, "incident_id", "owner", *documents) == []
             assert unread(stored["approvals"], approvals, "incident_id") == []
-            assert unread(stored["pauses"], books.pauses.active()) == []
-            assert unread(stored["breakers"], books.breakers.all().values()) == []
-            assert unread(stored["audit"], books.audit.latest(None)) == []
-            assert unread(unsent, books.outbox.due(100), "id", "send_at") == []
-            assert unread(stored["imported"], books.imported.all().values(), "id") == []
+            assert unread(stored["pauses"], tx.pauses.active()) == []
+            assert unread(stored["breakers"], tx.breakers.all().values()) == []
+            assert unread(stored["audit"], tx.audit.latest(None)) == []
+            assert unread(unsent, tx.outbox.due(100), "id", "send_at") == []
+            assert unread(stored["imported"], tx.imported.all().values(), "id") == []
 
     def test_the_queries_find_what_is_stored(self, stored, fleet):
         (repair, *_), (sign_in,) = stored["repairs"], stored["sign_ins"]
-        with fleet.store.reading() as books:
-            assert books.attempts.repairs_of([repair["board"]], 0) == [RESET]
-            assert "n11" in [it.node for it in books.lists.page(9, board="1000000000013")]
-            assert books.sign_ins.find([sign_in["proof"]]) == sign_in["proof"]
-            assert books.figures.looks_running() == 1
+        with fleet.store.reading() as tx:
+            assert tx.attempts.repairs_of([repair["board"]], 0) == [RESET]
+            assert "n11" in [it.node for it in tx.lists.page(9, board="1000000000013")]
+            assert tx.sign_ins.find([sign_in["proof"]]) == sign_in["proof"]
+            assert tx.figures.looks_running() == 1
         fleet.now = fleet.now.replace(day=10)
         assert fleet.report("n1", key="alert").duplicates == 1, "the cancelled incident's alert is still muted"
 
@@ -210,7 +210,7 @@ def test_the_ledger_survives_a_read_and_a_write(tmp_path, monkeypatch):
     folder = tmp_path / "var/lib/gpu-runbooks"
     folder.mkdir(parents=True)
     file = Path(shutil.copy(RELEASED / "ledger.json", folder))
-    with ledger.update() as opened:
+    with update_ledger() as opened:
         opened.epoch += 1
     stored = read(RELEASED / "ledger.json")
     assert lost(stored | {"epoch": stored["epoch"] + 1}, read(file)) == []
@@ -228,8 +228,8 @@ def test_the_rma_case_is_listed_and_survives_a_change():
 
 def test_the_acceptance_report_opens_and_serves_for_comparison():
     (stored,) = map(read, RELEASED.glob("acceptance/*/*.json"))
-    assert lost(stored, reports.Report.from_dict(stored).to_dict()) == []
-    soaks, unreadable = reports.latest_accepted(RELEASED / "acceptance")
+    assert lost(stored, burn_in.Report.from_dict(stored).to_dict()) == []
+    soaks, unreadable = burn_in.latest_accepted(RELEASED / "acceptance")
     assert (lost(stored["soak"], soaks["gpu01"].to_dict()), unreadable) == ([], [])
 
 

@@ -11,12 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
+from gpu_runbooks.analytics.replay import Fleet, Timing, replay, summarise
 from gpu_runbooks.cli.app import app
-from gpu_runbooks.engine.admission import Gate
-from gpu_runbooks.history.records import Record
-from gpu_runbooks.history.replay import Fleet, Timing, replay
-from gpu_runbooks.history.summary import summarise
-from gpu_runbooks.settings.guards import FleetLimits, RackLimits
+from gpu_runbooks.model.incident import BlockReason, PastIncident
+from gpu_runbooks.settings.sections import FleetLimits, RackLimits
 
 START = datetime(2024, 3, 30, tzinfo=UTC)
 TIMING = Timing(look=60, repair=600, reset=3600)
@@ -26,7 +24,7 @@ ROOMY = {"in_repair": 100, "out_of_service": 100, "breaker": 100}
 def fault(node, start, lasts=20, name=None):
     """In minutes."""
     started_at = START + timedelta(minutes=start)
-    return Record(node, started_at, None if lasts is None else started_at + timedelta(minutes=lasts), name)
+    return PastIncident(node, started_at, None if lasts is None else started_at + timedelta(minutes=lasts), name)
 
 
 def run(records, racks=None, rack=None, **limits):
@@ -94,8 +92,8 @@ def test_what_was_confirmed_before_a_reset_does_not_count_again():
 def test_the_first_nodes_of_a_burst_wait_until_the_others_are_looked_at():
     replayed = run([fault(node, 0) for node in "abc"], breaker=3, investigations=1)
     first, _, last = replayed.incidents
-    assert waits(first) == {("fleet", Gate.OTHERS_UNEXAMINED): 2, ("fleet", Gate.BREAKER_OPEN): 60}
-    assert waits(last) == {("fleet", Gate.BUDGET_INVESTIGATIONS): 2, ("fleet", Gate.BREAKER_OPEN): 60}
+    assert waits(first) == {("fleet", BlockReason.OTHERS_UNEXAMINED): 2, ("fleet", BlockReason.BREAKER_OPEN): 60}
+    assert waits(last) == {("fleet", BlockReason.BUDGET_INVESTIGATIONS): 2, ("fleet", BlockReason.BREAKER_OPEN): 60}
     assert replayed.trips[0].went_ahead == 0
 
 
@@ -103,7 +101,10 @@ def test_a_rack_holds_up_only_its_own_nodes():
     history = [fault("a", 0), fault("b", 0), fault("c", 1), fault("d", 2)]
     replayed = run(history, {"a": "r1", "b": "r1", "c": "r2"}, {"breaker": 2, "in_repair": 1})
     assert admissions(replayed) == [("a", 61), ("b", 71), ("c", 2), ("d", 3)]
-    assert waits(replayed.incidents[1]) == {("rack r1", Gate.BREAKER_OPEN): 60, ("rack r1", Gate.BUDGET_IN_REPAIR): 10}
+    assert waits(replayed.incidents[1]) == {
+        ("rack r1", BlockReason.BREAKER_OPEN): 60,
+        ("rack r1", BlockReason.BUDGET_IN_REPAIR): 10,
+    }
     assert [it.scope.name for it in replayed.trips] == ["rack r1"]
 
 

@@ -8,13 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpu_runbooks import documents
-from gpu_runbooks.history.records import Record
-from gpu_runbooks.reporting import goodput
-from gpu_runbooks.reporting.case import Case, Outcome, StoppedJob
-from gpu_runbooks.reporting.gathering import Stored
-from gpu_runbooks.reporting.losses import losses_of
-from gpu_runbooks.reporting.summary import summarise
-from gpu_runbooks.reporting.window import Span, Window
+from gpu_runbooks.analytics.report import metrics
+from gpu_runbooks.analytics.report.metrics import losses_of
+from gpu_runbooks.analytics.report.sources import Case, Outcome, StoppedJob, Stored
+from gpu_runbooks.analytics.report.summary import summarise
+from gpu_runbooks.analytics.times import Span, Window
+from gpu_runbooks.model.incident import PastIncident
 from gpu_runbooks.settings import Settings
 
 MONDAY = datetime(2024, 7, 1, tzinfo=UTC)
@@ -27,7 +26,7 @@ def at(hours):
 
 
 def row(node, start, end, fault=None):
-    return Record(node, at(start), at(end), fault)
+    return PastIncident(node, at(start), at(end), fault)
 
 
 def figures(*rows, since=None, until=None, now=10_000, **site):
@@ -134,7 +133,7 @@ def test_recurrence_follows_each_repair_for_its_whole_window():
     ],
 )
 def test_office_hours_go_by_the_sites_wall_clock(site, began, is_office):
-    office, after = figures(Record("a", datetime.fromisoformat(began)), **site)["by_hours"]
+    office, after = figures(PastIncident("a", datetime.fromisoformat(began)), **site)["by_hours"]
     assert (office["incidents"], after["incidents"]) == (is_office, not is_office)
 
 
@@ -152,7 +151,7 @@ def test_goodput_mfu_and_their_cost():
     assert job["best_checkpoint_interval_seconds"] == pytest.approx(math.sqrt(2 * 10 * 86400 / a_day))
     assert job["cost_per_productive_gpu_hour"] == pytest.approx(3 / ettr)
     assert job["cost_per_useful_gpu_hour"] == pytest.approx(3 / ettr / 0.375)
-    searched = max(goodput.ettr(86400 / a_day, 300, interval, 10) for interval in range(1, 3600))
+    searched = max(metrics.ettr(86400 / a_day, 300, interval, 10) for interval in range(1, 3600))
     assert job["best_ettr"] == pytest.approx(searched, abs=1e-4)
 
 

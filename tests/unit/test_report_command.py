@@ -14,7 +14,7 @@ import pytest
 from typer.testing import CliRunner
 
 from gpu_runbooks.cli.app import app
-from gpu_runbooks.settings.report import Report
+from gpu_runbooks.settings.sections import Report
 from tests.support.commands import ROOT
 
 HISTORY = [
@@ -167,7 +167,7 @@ def test_hostile_text_stays_text_and_the_page_needs_nothing_else():
     ("start", "end"), [("1970-01-01", "9998-12-31"), ("2024-01-01", "2024-01-01"), ("9998-01-01", None)]
 )
 def test_odd_histories_still_make_a_page(start, end, monkeypatch):
-    monkeypatch.setattr("gpu_runbooks.history.records._FAR_AHEAD", timedelta.max)
+    monkeypatch.setattr("gpu_runbooks.analytics.importer._FAR_AHEAD", timedelta.max)
     bring_in([{"node": "a", "started_at": start, "resolved_at": end}])
     found = figures("--html", "r.html", "--time-zone=America/Los_Angeles", *JOB)
     assert found["incidents"] == sum(it["incidents"] for it in found["by_period"]) == 1

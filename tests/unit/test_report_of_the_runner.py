@@ -6,16 +6,16 @@ from types import SimpleNamespace
 
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.scheduler import Job
-from gpu_runbooks.engine import review
-from gpu_runbooks.engine.approval import Answer
-from gpu_runbooks.history.records import Record
-from gpu_runbooks.reporting.gathering import Stored
-from gpu_runbooks.reporting.page import render
-from gpu_runbooks.reporting.summary import summarise
-from gpu_runbooks.reporting.window import Window
-from gpu_runbooks.telemetry.history import History
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import Job
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
+from gpu_runbooks.analytics.report.render import as_html
+from gpu_runbooks.analytics.report.sources import Stored
+from gpu_runbooks.analytics.report.summary import summarise
+from gpu_runbooks.analytics.times import Window
+from gpu_runbooks.engine import inspection
+from gpu_runbooks.model.approval import Answer
+from gpu_runbooks.model.incident import PastIncident
+from gpu_runbooks.model.telemetry import History
 from tests.support.fleet import REBOOT, RESET, ends
 
 HOUR = 3600
@@ -23,8 +23,8 @@ TRAINING = Job("job 7 (ana, 8 nodes)", "7", "ana", 8, 64, "n[1-8]", "7")
 
 
 def report_of(fleet, since=None):
-    with fleet.store.reading() as books:
-        return summarise(Stored.read(books, Window(since)), fleet.settings, fleet.inventory).document
+    with fleet.store.reading() as tx:
+        return summarise(Stored.read(tx, Window(since)), fleet.settings, fleet.inventory).document
 
 
 def minutes_by_phase(fleet):
@@ -43,7 +43,7 @@ def wait(fleet, **length):
 
 
 def look_for_returns(fleet):
-    review.all_now(fleet.store, fleet.settings, fleet.inventory, fleet)
+    inspection.resync_all(fleet.store, fleet.settings, fleet.inventory, fleet)
 
 
 def test_the_report_puts_each_minute_in_one_phase(make_fleet, monkeypatch):
@@ -155,11 +155,11 @@ def test_the_report_knows_that_yes_at_the_keyboard_is_a_person(make_fleet):
 def test_the_report_dates_a_fault_by_its_history_but_not_back_into_the_last_incident(make_fleet):
     fleet = make_fleet()
     fleet.break_and_work("n1")
-    with fleet.store.writing() as books:
-        look = books.incidents.get(1).attempts[0]
+    with fleet.store.writing() as tx:
+        look = tx.incidents.get(1).attempts[0]
         look.history = History(began_at=fleet.now - timedelta(hours=2), began_with="NUL \0")
         look.run.jobs = [Job("half a character \ud83d, and \\u0000")]
-        books.attempts.save(look)
+        tx.attempts.save(look)
     fleet.fail("n1")
     wait(fleet, hours=1)
     fleet.report("n1", started_at=fleet.now - timedelta(days=300))
@@ -173,10 +173,10 @@ def test_the_report_adds_imported_incidents_but_not_the_runners_own_again(make_f
     fleet = make_fleet(rack_size=10)
     fleet.break_and_work("n1")
     earlier = fleet.now - timedelta(days=1)
-    with fleet.store.writing() as books:
-        books.imported.store([Record(name, earlier) for name in ("N11.example.org", "gone")], {})
-        books.imported.store([Record("n1", fleet.now, fleet.now)], {})
+    with fleet.store.writing() as tx:
+        tx.imported.store([PastIncident(name, earlier) for name in ("N11.example.org", "gone")], {})
+        tx.imported.store([PastIncident("n1", fleet.now, fleet.now)], {})
     found = report_of(fleet)
     assert (found["incidents"], found["imported"], found["lost"]["incidents_without_blast_radius"]) == (3, 2, 2)
     assert {it["name"]: it["incidents"] for it in found["by_group"]} == {"r1": 1, "r2": 1, None: 1}
-    assert "Imported incidents have no phases" in render(found)
+    assert "Imported incidents have no phases" in as_html(found)

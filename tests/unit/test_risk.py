@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpu_runbooks.history.records import Record
-from gpu_runbooks.risk.precursors import Kind, Precursor
-from gpu_runbooks.risk.ranking import rank_records
-from gpu_runbooks.site.inventory import Inventory
+from gpu_runbooks.analytics.risk.precursors import Kind, Precursor
+from gpu_runbooks.analytics.risk.ranking import rank_records
+from gpu_runbooks.inventory.hosts import Inventory
+from gpu_runbooks.model.incident import PastIncident
 
 AT = datetime(2027, 1, 4, tzinfo=UTC)
 HOUR = 1 / 24
@@ -20,7 +20,7 @@ HOUR = 1 / 24
 
 def failed(node, days_ago, lasted=HOUR, fault=None):
     start = AT - timedelta(days=days_ago)
-    return Record(node, start, None if lasted is None else start + timedelta(days=lasted), fault)
+    return PastIncident(node, start, None if lasted is None else start + timedelta(days=lasted), fault)
 
 
 def fleet(size):

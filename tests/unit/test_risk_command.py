@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from gpu_runbooks.cli.app import app
-from gpu_runbooks.site.listing import Listing
+from gpu_runbooks.inventory.hosts import Listing
 from tests.support.servers import free_port
 
 PAST = """node,started_at,resolved_at,fault

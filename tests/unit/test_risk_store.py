@@ -2,25 +2,20 @@
 
 from datetime import timedelta
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
-from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.finding import (
-    Confidence,
-    Diagnosis,
-    Finding,
-    Verdict,
-)
-from gpu_runbooks.engine import settling
-from gpu_runbooks.history.records import Record
-from gpu_runbooks.risk.ranking import rank
-from gpu_runbooks.telemetry.history import History, Trend
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Confidence, Diagnosis, Finding, Verdict
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
+from gpu_runbooks.analytics.risk.ranking import rank
+from gpu_runbooks.engine import transitions
+from gpu_runbooks.model.incident import PastIncident
+from gpu_runbooks.model.telemetry import History, Trend
 from tests.support.fleet import REBOOT, ends
 
 HOUR = 3600
 
 
 def ranking(fleet, at=None):
-    with fleet.store.reading() as books:
-        return rank(books, fleet.settings, fleet.inventory, at or fleet.now)
+    with fleet.store.reading() as tx:
+        return rank(tx, fleet.settings, fleet.inventory, at or fleet.now)
 
 
 def failed(fleet):
@@ -64,9 +59,9 @@ def test_a_dead_node_is_a_failure(make_fleet):
 def test_an_imported_copy_adds_nothing_and_a_stranger_is_marked(make_fleet):
     fleet = make_fleet(mode="auto")
     fleet.break_and_work("n5")
-    with fleet.store.writing() as books:
+    with fleet.store.writing() as tx:
         late = fleet.now + timedelta(minutes=20)
-        books.imported.store([Record("N5.example.org", late, None, "ticket 7"), Record("old", late)], {})
+        tx.imported.store([PastIncident("N5.example.org", late, None, "ticket 7"), PastIncident("old", late)], {})
     fleet.work(after=HOUR)
     nodes = {it.node: it for it in ranking(fleet).nodes}
     assert nodes["n5"].reasons == ["failed 60 min ago (ticket 7) and returned 60 min ago"]
@@ -77,8 +72,8 @@ def test_a_past_ranking_is_the_one_that_was_made_then(make_fleet):
     fleet = make_fleet(mode="auto", fleet={"out_of_service": "50%"})
 
     def come_back():
-        with fleet.store.writing() as books:
-            settling.note_return(books, books.incidents.get(2), "It is back.")
+        with fleet.store.writing() as tx:
+            transitions.note_return(tx, tx.incidents.get(2), "It is back.")
 
     steps = [
         lambda: fleet.break_and_work("n1", needs=REBOOT),
@@ -107,14 +102,14 @@ def test_trends_come_from_a_nodes_latest_look_for_a_week(make_fleet):
     for node in ("n5", "n6", "n7"):
         look_finds(fleet, node, rising)
     look_finds(fleet, "n8", Finding("ecc", Verdict.HEALTHY, "the site ignores it", rule="ecc_rate"))
-    with fleet.store.writing() as books:
-        (look,) = books.incidents.get(1).attempts
+    with fleet.store.writing() as tx:
+        (look,) = tx.incidents.get(1).attempts
         trends = [
             Trend("a", "nvlink_replays", 0, 9, fleet.now, "replays"),
             Trend("a", "sm_clock", 9, 9, None, "as usual"),
         ]
         look.history = History(trends=trends)
-        books.attempts.save(look)
+        tx.attempts.save(look)
     fleet.work(after=HOUR)
     look_finds(fleet, "n6")
     look_finds(fleet, "n7", rising, Finding("xid", Verdict.FAULTY, "Xid 48", runbook="gpu_reset"))

@@ -5,15 +5,13 @@ import tarfile
 import pytest
 from typer.testing import CliRunner
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
-from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.finding import Finding, Verdict
-from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.memory import KnownGpu
-from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.gpu import Gpu
-from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.snapshot import KernelEvent, KernelLog, Snapshot
-from ansible_collections.gpu.runbooks.plugins.module_utils.repair.run import Run
-from ansible_collections.gpu.runbooks.plugins.plugin_utils.rma.building import Material
-from ansible_collections.gpu.runbooks.plugins.plugin_utils.rma.cases import Cabinet, CaseError, Stage
-from ansible_collections.gpu.runbooks.plugins.plugin_utils.rma.desk import Desk
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Finding, Verdict
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.node_history import KnownGpu
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Run
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import Gpu, KernelEvent, KernelLog, Snapshot
+from ansible_collections.gpu.runbooks.plugins.plugin_utils.rma.cases import CaseError, CaseStore, Stage
+from ansible_collections.gpu.runbooks.plugins.plugin_utils.rma.workflow import Material, Workflow
 from gpu_runbooks.cli.app import app
 from gpu_runbooks.settings import Settings
 from tests.support.commands import ROOT, contents
@@ -27,7 +25,7 @@ TRAP = "name={{ 6 * 7 }}\n# heading"
 @pytest.fixture
 def desk():
     run = Run("rma", suspects=[KnownGpu(PCI, "GPU-1", "165/../1", name="H100", part_number="692-1")])
-    return Desk(Cabinet(Settings().rma_dir), run, "gpu01", {}, check_mode=False)
+    return Workflow(CaseStore(Settings().rma_dir), run, "gpu01", {}, check_mode=False)
 
 
 @pytest.fixture
@@ -47,12 +45,12 @@ def build(desk, tmp_path):
 @pytest.mark.parametrize(("rule", "eligible"), [("remap_failure", True), ("xid_119", False)])
 def test_the_report_and_the_archive(desk, build, rule, eligible):
     build(rule)
-    (case,) = desk.cabinet.all()
-    report = desk.cabinet.report_of(case).read_text()
+    (case,) = desk.case_store.all()
+    report = desk.case_store.report_of(case).read_text()
     assert (case.id, case.is_eligible, "None is met" in report) == ("165-1", eligible, not eligible)
     assert all(it in report for it in ("692-1", "    1 x name={{ 6 * 7 }} # heading\n", "gpu_reset: fault_persists"))
-    assert hashlib.sha256(desk.cabinet.archive_of(case).read_bytes()).hexdigest() == case.sha256
-    with tarfile.open(desk.cabinet.archive_of(case)) as archive:
+    assert hashlib.sha256(desk.case_store.archive_of(case).read_bytes()).hexdigest() == case.sha256
+    with tarfile.open(desk.case_store.archive_of(case)) as archive:
         files = {member.name.partition("/")[2]: archive.extractfile(member).read() for member in archive}
     sums = dict(reversed(line.split("  ")) for line in files.pop("SHA256SUMS").decode().splitlines())
     assert sums == {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
@@ -62,8 +60,8 @@ def test_the_report_and_the_archive(desk, build, rule, eligible):
 def test_a_case_is_built_once_but_takes_a_field_diagnostic_later(desk, build, tmp_path):
     (tmp_path / "fieldiag").write_text("FAIL")
     assert [build(), build(), build(log=tmp_path / "fieldiag"), build(log=tmp_path / "fieldiag")] == [True, False] * 2
-    (case,) = desk.cabinet.all()
-    with tarfile.open(desk.cabinet.archive_of(case)) as archive:
+    (case,) = desk.case_store.all()
+    with tarfile.open(desk.case_store.archive_of(case)) as archive:
         assert archive.extractfile("gpu-rma-165-1/fieldiag.log").read() == b"FAIL"
 
 
@@ -73,7 +71,7 @@ def test_a_sites_template_replaces_the_report_and_a_wrong_one_is_named(desk, bui
         build(template=tmp_path / "own.j2")
     (tmp_path / "own.j2").write_text("Board {{ case.board.part_number }}", encoding="utf-8-sig")
     build(template=tmp_path / "own.j2")
-    assert desk.cabinet.report_of(*desk.cabinet.all()).read_text() == "Board 692-1"
+    assert desk.case_store.report_of(*desk.case_store.all()).read_text() == "Board 692-1"
 
 
 def test_a_failed_filing_loses_nothing_and_a_good_one_is_not_repeated(desk, build):
@@ -83,22 +81,22 @@ def test_a_failed_filing_loses_nothing_and_a_good_one_is_not_repeated(desk, buil
         desk.filing = {"type": "webhook", "url": url}
         with stops(Reason.FILING_FAILED, "run again"):
             desk.file()
-        assert [(it.stage, "503" in it.error) for it in desk.cabinet.all()] == [(Stage.BUILT, True)]
+        assert [(it.stage, "503" in it.error) for it in desk.case_store.all()] == [(Stage.BUILT, True)]
         assert [desk.file(), desk.file()] == [True, False]
-    assert ([(it.stage, it.error) for it in desk.cabinet.all()], statuses) == ([(Stage.FILED, "")], [])
+    assert ([(it.stage, it.error) for it in desk.case_store.all()], statuses) == ([(Stage.FILED, "")], [])
 
 
 def test_a_dry_run_neither_files_nor_closes(desk, build):
     build()
-    before, desk.check_mode = contents(desk.cabinet.folder), True
-    assert (desk.file(), desk.close(Snapshot()), contents(desk.cabinet.folder)) == (True, True, before)
+    before, desk.check_mode = contents(desk.case_store.folder), True
+    assert (desk.file(), desk.close(Snapshot()), contents(desk.case_store.folder)) == (True, True, before)
 
 
 def test_closing_names_the_new_board(desk, build):
     build()
     mended = Snapshot(gpus=[Gpu(PCI, "GPU-2", 0, serial="166")])
     assert [desk.close(mended), desk.close(mended)] == [True, False]
-    assert [it.closing_note for it in desk.cabinet.all()] == ["Replaced by board 166."]
+    assert [it.closing_note for it in desk.case_store.all()] == ["Replaced by board 166."]
 
 
 def rma(*arguments):
@@ -119,6 +117,6 @@ def test_the_commands_list_number_and_close(desk, build):
 @pytest.mark.parametrize(("text", "saying"), [('{"format": 2}', "newer release"), ('{"format": 1', "cannot be read")])
 def test_a_case_that_cannot_be_read_is_named_and_left(desk, build, text, saying):
     build()
-    (record,) = desk.cabinet.folder.glob("*/case.json")
+    (record,) = desk.case_store.folder.glob("*/case.json")
     record.write_text(text)
     assert (saying in rma("close", "165-1")[1]["error"], record.read_text()) == (True, text)

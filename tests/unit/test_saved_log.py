@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.saved_log import SavedLog
+from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.kernel_log import SavedLog
 from tests.support.saved import LOADED, XID_119, diagnose, outcome
 
 PREFIXES = [

@@ -2,13 +2,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
 from ansible_collections.gpu.runbooks.plugins.module_utils.evidence import holders
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers import hostlist, slurm, slurm_events
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.marker import Marker
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.slurm_client import Client
+from ansible_collections.gpu.runbooks.plugins.module_utils.model import job
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.marker import Marker
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
+from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers import slurm, slurm_events
+from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.slurm_client import Client, Node
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.slurm_jobs import Jobs
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.slurm_nodes import Node
 from tests.support.node import stops
 
 
@@ -174,7 +174,7 @@ def test_which_drain_the_events_show_to_have_been_replaced(reasons, marker, repl
 
 
 def test_a_hostlist_is_expanded():
-    assert list(hostlist.expand("a,r[1-2]-n[09-10,3],b")) == [
+    assert list(job.expand_hostlist("a,r[1-2]-n[09-10,3],b")) == [
         *("a", "r1-n09", "r1-n10", "r1-n3", "r2-n09", "r2-n10", "r2-n3", "b")
     ]
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
-from ansible_collections.gpu.runbooks.plugins.module_utils.slurm_check import bundle
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
+from ansible_collections.gpu.runbooks.plugins.module_utils.slurm_check import installation
 from tests.support import slurm_check
 from tests.support.commands import contents
 from tests.support.node import stops
@@ -38,7 +38,7 @@ class Node:
 
 @pytest.fixture
 def node(lab, tmp_path, monkeypatch):
-    monkeypatch.setattr(bundle, "sources", lambda: {"__main__.py": ""})
+    monkeypatch.setattr(installation, "bundle_sources", lambda: {"__main__.py": ""})
     return Node(lab, tmp_path / "slurm")
 
 

@@ -8,17 +8,16 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason, Stop
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.settings import Settings
-from ansible_collections.gpu.runbooks.plugins.module_utils.repair import conclusion
-from ansible_collections.gpu.runbooks.plugins.module_utils.repair.run import FACT, Outcome, Run
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers import pool as pools
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers import spare_module
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.readiness import Readiness
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.scheduler import NodeState
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.tag import Tag
-from gpu_runbooks.engine import review
-from gpu_runbooks.site.executor import Played
+from ansible_collections.gpu.runbooks.plugins.module_utils.actions import spare_step, spares
+from ansible_collections.gpu.runbooks.plugins.module_utils.actions import spares as pools
+from ansible_collections.gpu.runbooks.plugins.module_utils.actions.spares import Readiness
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle import conclusion
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason, Stop
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import FACT, Outcome, Run
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.settings import Settings
+from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.scheduler import NodeState, Tag
+from gpu_runbooks.engine import inspection
+from gpu_runbooks.executors.executor import PlayResult
 from tests.support.fleet import Killed, ends
 from tests.support.node import stops
 from tests.support.spares import NAMES, Site
@@ -226,7 +225,7 @@ def test_a_spare_that_the_scheduler_speaks_against_is_passed_over(site, change, 
 def test_no_spare_is_released_without_its_own_word(site):
     site.hold("gpu01")
     site.looks = {"gpu03": Readiness.of_result({"failed": True, "msg": "gpu03 cannot be reached."})}
-    with pytest.raises(pools.LookNeeded) as needed:
+    with pytest.raises(spares.LookNeeded) as needed:
         site.cover("gpu01")
     assert (needed.value.host, site.stand_ins) == ("gpu04", {})
 
@@ -281,10 +280,10 @@ def test_with_the_stop_switch_on_a_listing_drains_no_spare(site, monkeypatch):
     site.hold("gpu01")
     site.cover("gpu01")
     site.fence("gpu01").release()
-    monkeypatch.setattr(spare_module, "_connect", lambda *_: site.connect)
+    monkeypatch.setattr(spare_step, "_connect", lambda *_: site.connect)
     asked = {"state": "listed", "pool": "", "scheduler": "slurm", "node": "gpu01", "host": "gpu01", "looks": {}}
     run = Run("spares", "0a1b", "7")
-    result = spare_module._bring_about(run, Settings(stop=True), {**asked, "timeout": 1}, False)
+    result = spare_step._bring_about(run, Settings(stop=True), {**asked, "timeout": 1}, False)
     assert (result, site.stand_ins) == ({"changed": False}, {"gpu03": "gpu01"})
     assert "pool h100: gpu03 is standing in for gpu01" in [step.summary for step in run.steps]
 
@@ -341,7 +340,7 @@ def test_the_runner_refills_the_pool_when_a_person_has_resumed_the_node(make_fle
     fleet = make_fleet()
     fleet.script("quarantine", ends("n1", "quarantine", Reason.QUARANTINED, fenced=True, stand_in="n9"))
     fleet.break_and_work("n1", needs="quarantine")
-    fleet.script("spares", Played())
+    fleet.script("spares", PlayResult())
     fleet.work(after=1)
-    review.all_now(fleet.store, fleet.settings, fleet.inventory, fleet)
+    inspection.resync_all(fleet.store, fleet.settings, fleet.inventory, fleet)
     assert [play.playbook for play in fleet.plays[-2:]] == ["investigate", "spares"]

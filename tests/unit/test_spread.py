@@ -5,11 +5,11 @@ from itertools import cycle
 
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
-from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.finding import Diagnosis, Finding, Verdict
-from gpu_runbooks.history.records import Record
-from gpu_runbooks.history.replay import Fleet, Timing, replay
-from gpu_runbooks.settings.guards import FleetLimits, RackLimits
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Diagnosis, Finding, Verdict
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
+from gpu_runbooks.analytics.replay import Fleet, Timing, replay
+from gpu_runbooks.model.incident import PastIncident
+from gpu_runbooks.settings.sections import FleetLimits, RackLimits
 from tests.support.fleet import RESET, ends
 
 START = datetime(2027, 1, 4, tzinfo=UTC)
@@ -18,7 +18,7 @@ START = datetime(2027, 1, 4, tzinfo=UTC)
 def replayed(nodes, minutes, faults):
     starts = (START + timedelta(minutes=minutes * number) for number in range(nodes))
     records = [
-        Record(f"n{number}", at, at + timedelta(minutes=20), fault and fault.format(number))
+        PastIncident(f"n{number}", at, at + timedelta(minutes=20), fault and fault.format(number))
         for number, (at, fault) in enumerate(zip(starts, cycle(faults)))
     ]
     return replay(records, Fleet(nodes, FleetLimits(), {}, RackLimits()), Timing()).trips

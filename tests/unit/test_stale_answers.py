@@ -5,11 +5,11 @@ from datetime import timedelta
 
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.scheduler import Job
-from gpu_runbooks.engine import review
-from gpu_runbooks.engine.approval import Answer
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import Job
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
+from gpu_runbooks.engine import inspection
 from gpu_runbooks.engine.control import NotNow
+from gpu_runbooks.model.approval import Answer
 from tests.support.fleet import REBOOT, RESET, ends
 
 HOUR = timedelta(hours=1)
@@ -167,7 +167,7 @@ def test_a_node_that_a_dying_run_may_have_fenced_but_did_not_stays_held(make_fle
     fleet.script(RESET, ends("n1", RESET, Reason.SCHEDULER_UNAVAILABLE))
     assert fleet.command("n1")[0].is_out
     fleet.now += HOUR
-    review.all_now(fleet.store, fleet.settings, fleet.inventory, fleet)
+    inspection.resync_all(fleet.store, fleet.settings, fleet.inventory, fleet)
     incident = fleet.incident()
     assert (incident.state, incident.is_out, incident.returned_at) == ("held", False, None)
     assert "returned" not in actions(fleet)
@@ -177,7 +177,7 @@ def test_a_faulty_node_that_a_person_has_resumed_is_said_to_be_faulty(make_fleet
     fleet = make_fleet()
     fleet.break_and_work("n1", needs="quarantine")
     fleet.nodes["n1"].is_fenced, fleet.now = False, fleet.now + HOUR
-    review.all_now(fleet.store, fleet.settings, fleet.inventory, fleet)
+    inspection.resync_all(fleet.store, fleet.settings, fleet.inventory, fleet)
     assert fleet.trail()[-1].detail == "The node is back in service, and is faulty: trouble on n1."
 
 
@@ -205,7 +205,7 @@ def test_cancelling_a_fenced_node_says_for_how_long_its_alert_is_dropped(make_fl
         fleet.now += HOUR
     else:
         fleet.fail("n1", needs=None)
-        review.all_now(fleet.store, fleet.settings, fleet.inventory, fleet)
+        inspection.resync_all(fleet.store, fleet.settings, fleet.inventory, fleet)
     assert fleet.report("n1", key="alert").incidents == {"n1": 2}
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from ansible_collections.gpu.runbooks.plugins.plugin_utils.rma.cases import Cabinet, Case
+from ansible_collections.gpu.runbooks.plugins.plugin_utils.rma.cases import Case, CaseStore
 from gpu_runbooks.cli.app import app
 from gpu_runbooks.errors import BadInput
 from gpu_runbooks.settings import Settings, load
@@ -38,8 +38,8 @@ def command(*arguments, status=0):
 
 
 def paused(store):
-    with store.reading() as books:
-        return [it.scope for it in books.pauses.active()]
+    with store.reading() as tx:
+        return [it.scope for it in tx.pauses.active()]
 
 
 def databases(folder):
@@ -129,8 +129,8 @@ def test_the_releases_database_becomes_everyones(log_in, tmp_path):
     log_in("root")
     command("resume", "--pause", "1")
     command("breaker", "reset", "--trip", "1")
-    with service.reading() as books:
-        assert books.breakers.open() == {}
+    with service.reading() as tx:
+        assert tx.breakers.open() == {}
     assert (paused(service), len(databases(tmp_path))) == (["node n3"], 1)
 
 
@@ -151,8 +151,8 @@ def test_without_the_settings_file_a_control_is_refused_where_nothing_has_run(lo
         assert "sudo drops GPU_RUNBOOKS_CONFIG" in command(*control, status=2)["error"]
     assert databases(tmp_path) == []
     service = Store.for_repairs(Settings())
-    with service.writing() as books:
-        books.presence.note(Settings())
+    with service.writing() as tx:
+        tx.presence.note(Settings())
     command("pause")
     assert paused(service) == ["fleet"]
 
@@ -181,7 +181,7 @@ def test_what_root_writes_stays_the_service_users(machine, first):
     command("pause")
     case = Case.from_dict(read(CASE) | {"stage": "filed"})
     with being(SERVICE):
-        Cabinet(load(machine).rma_dir).save(case)
+        CaseStore(load(machine).rma_dir).save(case)
     command("rma", "number", case.id, "RMA-1")
     assert {it.stat().st_uid for it in (state, *state.rglob("*"))} == {SERVICE}
     with being(SERVICE):
@@ -276,6 +276,6 @@ def test_status_gives_the_mode_of_the_running_service_and_not_of_the_edited_file
     Path("hosts").write_text("[gpu_nodes]\nn1\n")
     CONFIG.write_text("inventory: hosts\nmode: observe")
     for running, mode in ((Settings(mode="auto"), "auto"), (None, "observe")):
-        with Store.of(load(None)).writing() as books:
-            books.presence.note(running)
+        with Store.of(load(None)).writing() as tx:
+            tx.presence.note(running)
         assert command("status")["mode"] == mode

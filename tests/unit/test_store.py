@@ -46,8 +46,8 @@ def test_an_older_database_is_migrated_whole_and_its_incident_goes_on(store, mak
         True,
         "Waiting.",
     )
-    with store.reading() as books:
-        assert [it.id for it in books.lists.page(9, board="1650")] == [1]
+    with store.reading() as tx:
+        assert [it.id for it in tx.lists.page(9, board="1650")] == [1]
     fleet.fail("n1", is_fenced=True)
     fleet.work()
     assert (fleet.endings(), fleet.acts) == ([("n1", "recovered", "repaired")], {"n1": [RESET]})
@@ -77,19 +77,19 @@ def test_a_bad_database_url_is_named_without_its_password(url):
 
 def test_any_text_can_be_stored_and_what_is_rolled_back_is_not_logged(store, caplog):
     caplog.set_level(logging.WARNING, "gpu_runbooks")
-    with store.writing() as books:
-        books.audit.record("paused", "a\0b\ud800'; --")
+    with store.writing() as tx:
+        tx.audit.record("paused", "a\0b\ud800'; --")
     caplog.set_level(logging.INFO, "gpu_runbooks")
-    with store.writing() as books:
-        books.audit.record("opened", "once")
+    with store.writing() as tx:
+        tx.audit.record("opened", "once")
 
     def fail_after_writing():
-        with store.writing() as books:
-            books.audit.record("resumed", "never")
+        with store.writing() as tx:
+            tx.audit.record("resumed", "never")
             raise KeyError
 
     with pytest.raises(KeyError):
         fail_after_writing()
-    with store.reading() as books:
-        assert [entry.detail for entry in books.audit.latest(None)] == ["a b?'; --", "once"]
+    with store.reading() as tx:
+        assert [entry.detail for entry in tx.audit.latest(None)] == ["a b?'; --", "once"]
     assert [record.fields["action"] for record in caplog.records if record.name.endswith("audit")] == ["opened"]

@@ -6,16 +6,16 @@ import pytest
 
 from ansible_collections.gpu.runbooks.plugins.filter.fleet import sweep_summary
 from ansible_collections.gpu.runbooks.plugins.module_utils.base import host
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
-from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.finding import Diagnosis
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.rules.named import fire
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.rules.rule import could_not_check
-from ansible_collections.gpu.runbooks.plugins.module_utils.repair.run import Outcome, Run, Step
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.marker import Marker
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.scheduler import Job
-from ansible_collections.gpu.runbooks.plugins.plugin_utils.sweep import planning, summary
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Diagnosis
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import Job
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.marker import Marker
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Outcome, Run, Step
+from ansible_collections.gpu.runbooks.plugins.plugin_utils import sweep
 
-BUDGET = planning.Budget(max_nodes=3, at_once=2, max_seconds=100, max_failures=2)
+BUDGET = sweep.Budget(max_nodes=3, at_once=2, max_seconds=100, max_failures=2)
 FAULTY, HOT = (Diagnosis.of([fire(rule, "GPU 0", "0000:18:00")]) for rule in ("load_failed", "hot"))
 LEFT = {
     "unfinished": "health_check",
@@ -31,7 +31,7 @@ def outcome(node="gpu01", reason=Reason.DIAGNOSED, **run):
 
 
 def candidate(node="gpu01", deep=True, **run):
-    return planning.Candidate(outcome(node, **run), deep)
+    return sweep.Candidate(outcome(node, **run), deep)
 
 
 def after_test(reason, **run):
@@ -41,7 +41,7 @@ def after_test(reason, **run):
 def test_weekly_sweeps_cover_the_fleet_before_they_repeat_a_node():
     tested, weeks = dict.fromkeys("abcdefg"), []
     for week in (1, 2, 3):
-        plan = planning.plan([candidate(node, tested_at=at) for node, at in tested.items()], BUDGET)
+        plan = sweep.plan([candidate(node, tested_at=at) for node, at in tested.items()], BUDGET)
         tested |= {node: week for batch in plan.batches for node in batch}
         weeks.append(plan.batches)
     assert weeks == [[["a", "b"], ["c"]], [["d", "e"], ["f"]], [["g", "a"], ["b"]]]
@@ -62,32 +62,32 @@ def test_weekly_sweeps_cover_the_fleet_before_they_repeat_a_node():
     ],
 )
 def test_a_node_that_is_not_free_takes_nothing_from_the_budget(state):
-    plan = planning.plan([candidate("a", **state), candidate("b", tested_at=5)], replace(BUDGET, max_nodes=1))
+    plan = sweep.plan([candidate("a", **state), candidate("b", tested_at=5)], replace(BUDGET, max_nodes=1))
     assert (plan.batches, list(plan.passed_over)) == ([["b"]], ["a"])
 
 
 def test_a_plain_sweep_tests_only_what_a_killed_one_left_fenced():
-    plan = planning.plan([candidate("a", deep=False), candidate("b", deep=False, **LEFT)], replace(BUDGET, max_nodes=0))
+    plan = sweep.plan([candidate("a", deep=False), candidate("b", deep=False, **LEFT)], replace(BUDGET, max_nodes=0))
     assert (plan.batches, plan.passed_over) == ([["b"]], {})
 
 
 def test_no_batch_starts_after_the_time_or_the_failures_are_used_up():
-    plan, passed = planning.Plan(BUDGET, started_at=0), outcome("a", Reason.TESTED)
+    plan, passed = sweep.Plan(BUDGET, started_at=0), outcome("a", Reason.TESTED)
     failed = [outcome("b", Reason.TEST_FAILED, fenced=True), outcome("c", Reason.SCHEDULER_UNAVAILABLE)]
-    assert planning.why_no_more(plan, [passed, failed[0], outcome("d", Reason.NOT_IDLE)], [], 99) is None
-    assert "time" in planning.why_no_more(plan, [passed], [], 100)
-    assert "b, c" in planning.why_no_more(plan, [passed, *failed], [], 1)
+    assert sweep.why_no_more(plan, [passed, failed[0], outcome("d", Reason.NOT_IDLE)], [], 99) is None
+    assert "time" in sweep.why_no_more(plan, [passed], [], 100)
+    assert "b, c" in sweep.why_no_more(plan, [passed, *failed], [], 1)
 
 
 def test_a_node_that_left_the_play_under_test_has_not_passed():
-    plan = planning.Plan(BUDGET, started_at=0, batches=[["a"], ["b"], ["c"]])
-    assert planning.why_no_more(plan, [], ["b", "c"], 1) is None
-    assert "a, b" in planning.why_no_more(plan, [], ["c"], 1)
+    plan = sweep.Plan(BUDGET, started_at=0, batches=[["a"], ["b"], ["c"]])
+    assert sweep.why_no_more(plan, [], ["b", "c"], 1) is None
+    assert "a, b" in sweep.why_no_more(plan, [], ["c"], 1)
 
 
 def test_the_halt_is_named_only_for_a_node_that_lost_its_test_by_it():
     cases = [(candidate(), after_test(Reason.TESTED)), (candidate(deep=False), None), (candidate(), None)]
-    rows = [summary.row(*case, "time was up") for case in cases]
+    rows = [sweep.row(*case, "time was up") for case in cases]
     assert [(it.deep_test, it.detail) for it in rows] == [
         ("passed", ""),
         ("", ""),
@@ -120,12 +120,12 @@ def test_the_halt_is_named_only_for_a_node_that_lost_its_test_by_it():
     ],
 )
 def test_a_row(look, test, expected):
-    row = summary.row(candidate(**look), test, None)
+    row = sweep.row(candidate(**look), test, None)
     assert (row.health.value, row.ok, row.service, row.deep_test) == expected
 
 
 def test_the_table_has_every_node_with_the_worst_first():
-    rows = [summary.row(candidate("a"), None, "it runs job 7"), summary.row(candidate("c", diagnosis=FAULTY), None, "")]
+    rows = [sweep.row(candidate("a"), None, "it runs job 7"), sweep.row(candidate("c", diagnosis=FAULTY), None, "")]
     summed = sweep_summary([row.to_dict() for row in rows], ["a", "dropped", "c"])
     assert [line.split()[:2] for line in summed["table"][1:-1]] == [
         ["c", "faulty"],

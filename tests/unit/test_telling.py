@@ -5,9 +5,9 @@ from datetime import time
 import pytest
 
 from gpu_runbooks.errors import BadInput
-from gpu_runbooks.settings.service import Notifications
-from gpu_runbooks.telling import digest
-from gpu_runbooks.telling.courier import Courier
+from gpu_runbooks.notify import sender
+from gpu_runbooks.notify.sender import Sender
+from gpu_runbooks.settings.sections import Notifications
 from tests.support.fleet import REBOOT, RESET
 from tests.support.servers import http_server
 
@@ -25,7 +25,7 @@ def post():
 
         def courier(self, fleet, **tiers):
             urls = {tier: [f"{self.url}/{box}/hunter2" for box in boxes] for tier, boxes in tiers.items()}
-            return Courier.of(fleet.store, Notifications(**urls))
+            return Sender.of(fleet.store, Notifications(**urls))
 
     post = Post()
     with http_server(post.answer) as url:
@@ -41,8 +41,8 @@ def test_each_tier_goes_to_its_own_place_once_and_says_three_things(make_fleet, 
     fleet.work(after=21 * 3600)
     courier = post.courier(fleet, page=["pager"], notify=["chat"], digest=["mail"])
     for _ in range(2):
-        with fleet.store.writing() as books:
-            digest.post(books, time(8))
+        with fleet.store.writing() as tx:
+            sender.post_digest(tx, time(8))
         courier.deliver()
     taken = dict(post.taken)
     assert [box for box, _ in post.taken] == ["pager", "chat", "mail"]
@@ -93,14 +93,12 @@ def test_old_news_is_not_sent(make_fleet, post):
 
 def test_a_url_that_apprise_does_not_know_is_refused_at_the_start(store):
     with pytest.raises(BadInput, match=r"notifications\.page\.0: ") as refusal:
-        Courier.of(store, Notifications(page=["nosuch://hunter2"]))
+        Sender.of(store, Notifications(page=["nosuch://hunter2"]))
     assert "hunter2" not in str(refusal.value)
 
 
 def test_a_notice_links_to_its_incident_in_the_console(make_fleet, post):
     fleet = make_fleet()
     fleet.break_and_work("n1", needs=REBOOT)
-    Courier.of(
-        fleet.store, Notifications(page=[f"{post.url}/pager"], service_url="https://head.example.org/")
-    ).deliver()
+    Sender.of(fleet.store, Notifications(page=[f"{post.url}/pager"], service_url="https://head.example.org/")).deliver()
     assert post.taken[0][1]["message"].endswith("\nhttps://head.example.org/console/incidents/1")

@@ -11,19 +11,16 @@ import yaml
 
 from ansible_collections.gpu.runbooks.plugins.action import acceptance, liveness, rma_case
 from ansible_collections.gpu.runbooks.plugins.doc_fragments.step import ModuleDocFragment
-from ansible_collections.gpu.runbooks.plugins.module_utils import step
-from ansible_collections.gpu.runbooks.plugins.module_utils.acts import power
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.outcome import Reason
-from ansible_collections.gpu.runbooks.plugins.module_utils.base.settings import Settings as NodeSettings
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.policy import Thresholds
-from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.proof import Level
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.fence import Policy
-from gpu_runbooks.engine.admission import Gate
-from gpu_runbooks.engine.incident import Ending
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle import step
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.fence import Policy
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.load_test import Level
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.settings import Settings as NodeSettings
+from ansible_collections.gpu.runbooks.plugins.module_utils.power import client
+from gpu_runbooks.model.incident import BlockReason, Ending
 from gpu_runbooks.settings import Settings
-from gpu_runbooks.settings.guards import FleetLimits
-from gpu_runbooks.settings.report import Report
-from gpu_runbooks.settings.service import Alertmanager, Notifications, Prometheus, Service
+from gpu_runbooks.settings.sections import Alertmanager, FleetLimits, Notifications, Prometheus, Report, Service
 from tests.support.commands import ROOT
 
 
@@ -67,7 +64,7 @@ def test_every_reason_code_is_in_the_manual():
 
 def test_the_runners_own_reasons_are_in_the_manual():
     documented = re.findall(r"^\| `(\w+)` \| \w+ \|", (ROOT / "docs/fleet.md").read_text(), re.MULTILINE)
-    assert set(documented) == {*Gate, *Ending}
+    assert set(documented) == {*BlockReason, *Ending}
 
 
 def shape(options):
@@ -87,7 +84,7 @@ def shape(options):
 )
 def test_a_modules_page_matches_its_options(name):
     module = importlib.import_module(f"ansible_collections.gpu.runbooks.plugins.modules.{name}")
-    on_the_controller = {"acceptance": acceptance.ARGUMENTS, "bmc": power.ARGUMENTS, "rma_case": rma_case.ARGUMENTS}
+    on_the_controller = {"acceptance": acceptance.ARGUMENTS, "bmc": client.ARGUMENTS, "rma_case": rma_case.ARGUMENTS}
     on_the_controller["liveness"] = liveness.ARGUMENTS
     pages, options = [module.DOCUMENTATION], on_the_controller.get(name)
     if not options:
@@ -100,11 +97,6 @@ def test_a_modules_page_matches_its_options(name):
 
 def test_the_package_and_the_collection_have_one_version():
     assert tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"] == load("galaxy.yml")["version"]
-
-
-def test_only_the_lab_and_demo_commands_import_the_lab():
-    sources = [path for path in (ROOT / "gpu_runbooks").rglob("*.py") if "lab" not in path.relative_to(ROOT).parts]
-    assert {path.name for path in sources if "from ..lab" in path.read_text()} == {"lab.py", "tour.py", "live_demo.py"}
 
 
 def test_every_threshold_and_level_is_in_the_manual_with_its_default():

@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ansible_collections.gpu.runbooks.plugins.filter.monitoring import wired_alertmanager, wired_prometheus
-from ansible_collections.gpu.runbooks.plugins.plugin_utils.monitoring import blocks, wiring
+from ansible_collections.gpu.runbooks.plugins.plugin_utils import monitoring
 from tests.support.commands import ROOT
 
 EXAMPLE = yaml.safe_load((ROOT / "roles/monitoring/files/alertmanager-receiver.yml").read_text())
-ROUTING = wiring.routing(
+ROUTING = monitoring.routing(
     EXAMPLE, "https://head:9480/", {"authorization": {"credentials_file": "token"}}, {"page": "pager"}
 )
 JOB = {"job_name": "ours", "static_configs": [{"targets": ["[::1]:9400"]}]}
@@ -47,7 +47,7 @@ def test_our_routes_go_around_the_sites_and_every_line_of_theirs_stays():
     assert after["route"]["routes"] == ROUTING["first_routes"] + before["route"]["routes"] + ROUTING["last_routes"]
     assert after["receivers"] == before["receivers"] + ROUTING["receivers"]
     assert after["receivers"][-1]["webhook_configs"][0]["url"] == "https://head:9480/api/v1/alertmanager"
-    assert blocks.removed(wired["text"]) == SITE
+    assert monitoring.removed(wired["text"]) == SITE
     assert "\n# Who is told.\nreceivers:\n" in wired["text"]
     assert "s3cret" not in wired["ours"]
 

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import contextlib
 
-from . import dcgmi, nvidia_smi, slurm, system
-from .machine import Machine
-from .refusal import Refusal
+from . import nvidia_tools, slurm, system
+from .machine import Machine, Refusal
 
 
 def of(machine: Machine) -> dict[str, str]:
@@ -17,11 +16,11 @@ def of(machine: Machine) -> dict[str, str]:
     if is_timed or machine.delays or machine.refusals or machine.driver_hangs:
         return {}
     queries = {
-        "report": (nvidia_smi.main, "-q -x"),
+        "report": (nvidia_tools.nvidia_smi, "-q -x"),
         "journal": (system.journalctl, ""),
         "version": (system.modinfo, ""),
-        "discovery": (dcgmi.main, "discovery -l"),
-        "health": (dcgmi.main, "health -g 2 -c -j"),
+        "discovery": (nvidia_tools.dcgmi, "discovery -l"),
+        "health": (nvidia_tools.dcgmi, "health -g 2 -c -j"),
         "node": (slurm.scontrol, "show node"),
         "jobs": (slurm.squeue, ""),
         "events": (slurm.sacctmgr, ""),

@@ -10,9 +10,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from . import answers, slurm
 from .machine import Machine, Process
-
-SLURM_LOG = "slurmctld.log"
 
 
 def own_folder() -> Path:
@@ -39,7 +38,7 @@ def change(folder: Path) -> Iterator[Machine]:
         yield machine
         machine.account()
         if machine.drain_reason not in (reason, None):
-            with (folder.parents[1] / SLURM_LOG).open("a") as log:
+            with (folder.parents[1] / slurm.LOG).open("a") as log:
                 stamp = time.strftime("%Y-%m-%dT%H:%M:%S")
                 log.write(f"[{stamp}] update_node: node {machine.name} reason set to: {machine.drain_reason}\n")
         if repr(machine) != before or _shown_pids(folder) != {process.pid for process in machine.holders}:
@@ -47,8 +46,6 @@ def change(folder: Path) -> Iterator[Machine]:
 
 
 def save(folder: Path, machine: Machine) -> None:
-    from . import answers, slurm  # Here, because the programs that give the answers import this module.
-
     drawn = {folder / "answers" / name: text for name, text in answers.of(machine).items()}
     # First, so that a kill leaves none that is out of date.
     for file in folder.glob("answers/*"):

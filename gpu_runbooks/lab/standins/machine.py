@@ -23,6 +23,13 @@ GSP_TIMEOUT = (
 _NEW_UUID = Path("/proc/sys/kernel/random/uuid")
 
 
+class Refusal(Exception):
+    def __init__(self, status: int, text: str) -> None:
+        super().__init__(text)
+        self.status = status
+        self.text = text
+
+
 @dataclass
 class Gpu:
     pci: str

@@ -5,16 +5,15 @@ from __future__ import annotations
 import os
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from . import dcgmi, disk, ipmitool, journal, logins, nccl_tests, nvidia_smi, slurm, system
-from .machine import Machine
-from .refusal import Refusal
+from . import disk, journal, logins, nvidia_tools, slurm, system
+from .machine import Machine, Refusal
 
 _ON_NODE: dict[str, Callable[[Machine, list[str]], str]] = {
-    "all_reduce_perf": nccl_tests.all_reduce_perf,
-    "dcgmi": dcgmi.main,
+    "all_reduce_perf": nvidia_tools.all_reduce_perf,
+    "dcgmi": nvidia_tools.dcgmi,
     "dmesg": system.dmesg,
     "kill": system.kill,
     "logger": system.logger,
@@ -23,13 +22,13 @@ _ON_NODE: dict[str, Callable[[Machine, list[str]], str]] = {
     "journalctl": system.journalctl,
     "modinfo": system.modinfo,
     "modprobe": system.modprobe,
-    "nvidia-smi": nvidia_smi.main,
+    "nvidia-smi": nvidia_tools.nvidia_smi,
     "rmmod": system.rmmod,
     "systemctl": system.systemctl,
     "wall": system.wall,
 }
 _OF_SLURM = {"sacctmgr": slurm.sacctmgr, "scancel": slurm.scancel, "scontrol": slurm.scontrol, "squeue": slurm.squeue}
-_PROGRAMS = {**_ON_NODE, **_OF_SLURM, "ipmitool": ipmitool.main}
+_PROGRAMS = {**_ON_NODE, **_OF_SLURM, "ipmitool": system.ipmitool}
 NAMES = tuple(_PROGRAMS)
 
 
@@ -47,7 +46,8 @@ def main(lab: str, name: str, *arguments: str) -> None:
 
 def execute(lab: Path, name: str, *arguments: str) -> str:
     if name == "scontrol" and arguments[-1] in slurm.FOR_EVERY_NODE:
-        return slurm.every_node(lab, arguments)
+        slurm.require_controller(lab)
+        return slurm.every_node(lab, _machines(lab), arguments)
     folder, line = _node_folder(lab, name, arguments), " ".join((name, *arguments))
     with journal.observed(folder, line):
         if name in _OF_SLURM and name != "sacctmgr":
@@ -66,7 +66,17 @@ def execute(lab: Path, name: str, *arguments: str) -> str:
 def _node_folder(lab: Path, name: str, arguments: Sequence[str]) -> Path:
     if name in _ON_NODE:
         return disk.own_folder()
-    return slurm.node_folder(lab, arguments) if name in _OF_SLURM else ipmitool.node_folder(lab, arguments)
+    if name not in _OF_SLURM:
+        return system.bmc_node_folder(lab, arguments)
+    folder = lab / "nodes" / slurm.node_named(_machines(lab), arguments)
+    if not (folder / "state.json").is_file():
+        raise Refusal(1, f"Node {folder.name} not found")
+    return folder
+
+
+def _machines(lab: Path) -> Iterator[Machine]:
+    for folder in sorted((lab / "nodes").iterdir()):
+        yield disk.load(folder)
 
 
 def _misbehave(machine: Machine, line: str) -> None:

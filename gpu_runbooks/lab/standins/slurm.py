@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from . import disk
-from .machine import Machine, Process
-from .refusal import Refusal
+from .machine import Machine, Process, Refusal
 
+LOG = "slurmctld.log"
 # The last words of scontrol's commands that name no node.
 FOR_EVERY_NODE = ("node", "reconfigure", "config", "reservations")
 _CONFIG = """\
@@ -29,7 +28,7 @@ def outage_file(lab: Path) -> Path:
 
 
 def config(lab: Path) -> str:
-    return _CONFIG.format(log=lab / disk.SLURM_LOG)
+    return _CONFIG.format(log=lab / LOG)
 
 
 def require_controller(lab: Path) -> None:
@@ -37,32 +36,24 @@ def require_controller(lab: Path) -> None:
         raise Refusal(1, "slurm_load_node error: Unable to contact slurm controller (connect failure)")
 
 
-def every_node(lab: Path, arguments: Sequence[str]) -> str:
-    require_controller(lab)
+def every_node(lab: Path, machines: Iterable[Machine], arguments: Sequence[str]) -> str:
     if arguments[-1] == "config":
         return config(lab)
     show = reservations if arguments[-1] == "reservations" else _show
-    folders = sorted((lab / "nodes").iterdir()) if "show" in arguments else []
-    return "".join(show(disk.load(folder)) for folder in folders)
+    return "".join(map(show, machines)) if "show" in arguments else ""
 
 
-def node_folder(lab: Path, arguments: Sequence[str]) -> Path:
+def node_named(machines: Iterable[Machine], arguments: Sequence[str]) -> str:
+    """The node that a command is about. It reads `machines` only to find a job."""
     named = _options(arguments)
     job = named.get("--jobs", arguments[-1])
     if job.isdecimal():
-        return _node_of_job(lab, int(job))
+        for machine in machines:
+            if any(process.job == int(job) for process in machine.processes):
+                return machine.name
+        raise Refusal(1, "slurm_load_jobs error: Invalid job id specified")
     reserved = named.get("reservationname", "").removeprefix(_PREFIX).removesuffix(_FOR_RELEASE)
-    name = named.get("nodename") or named.get("--nodelist") or named.get("nodes") or reserved or arguments[-1]
-    if not (lab / "nodes" / name / "state.json").is_file():
-        raise Refusal(1, f"Node {name} not found")
-    return lab / "nodes" / name
-
-
-def _node_of_job(lab: Path, job: int) -> Path:
-    for folder in sorted((lab / "nodes").iterdir()):
-        if any(process.job == job for process in disk.load(folder).processes):
-            return folder
-    raise Refusal(1, "slurm_load_jobs error: Invalid job id specified")
+    return named.get("nodename") or named.get("--nodelist") or named.get("nodes") or reserved or arguments[-1]
 
 
 def scancel(machine: Machine, arguments: list[str]) -> str:

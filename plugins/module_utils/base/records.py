@@ -55,3 +55,8 @@ def _load(hint: Any, value: Any) -> Any:
     if value is None:
         raise TypeError(f"expected {hint.__name__}, found null")
     return hint(value)
+
+
+def given(options: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Without the options that were left out, so that the records' own defaults apply."""
+    return {name: value for name, value in (options or {}).items() if value is not None}

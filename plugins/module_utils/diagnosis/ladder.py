@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Collection
 
-from .finding import (
+from ..model.finding import Diagnosis
+from ..model.runbooks import (
     DRIVER_RELOAD,
     GPU_RESET,
     HEALTH_CHECK,
@@ -14,8 +15,7 @@ from .finding import (
     REBOOT,
     RESTART_JOB,
     RMA,
-    Diagnosis,
-    is_sites,
+    is_site_runbook,
 )
 
 _RUNGS = {GPU_RESET: 0, PAGE_RETIREMENT: 0, DRIVER_RELOAD: 0, REBOOT: 1, POWER_CYCLE: 2, RMA: 3}
@@ -28,7 +28,7 @@ _ROUTINE = (PAGE_RETIREMENT, DRIVER_RELOAD)
 
 def rung(runbook: str | None) -> int | None:
     """A site's own runbook stands in for the reset."""
-    return 0 if is_sites(runbook) else _RUNGS.get(runbook or "")
+    return 0 if is_site_runbook(runbook) else _RUNGS.get(runbook or "")
 
 
 def choose(diagnosis: Diagnosis, failed: Collection[str], on_probation: Collection[str]) -> str | None:

@@ -8,8 +8,9 @@ import re
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Iterable, Mapping
 
-from ..base.outcome import Reason, Stop
-from .finding import POWER_CAP, STRENGTH, Confidence, Finding, Verdict, is_sites
+from ..model.finding import Confidence, Finding, Verdict
+from ..model.outcome import Reason, Stop
+from ..model.runbooks import POWER_CAP, STRENGTH, is_site_runbook
 from .rules.named import RULES
 
 _CODE_RULE = re.compile(r"s?xid_(0|[1-9]\d{0,5})", re.ASCII)
@@ -61,7 +62,7 @@ class Policy:
         return replace(
             finding,
             verdict=_ACTIONS.get(action, Verdict.FAULTY),
-            runbook=action if action in STRENGTH or is_sites(action) else None,
+            runbook=action if action in STRENGTH or is_site_runbook(action) else None,
             confidence=Confidence.LOW if action == "person" else Confidence.HIGH,
             evidence=[*finding.evidence, f"the site's runbook_rules say {finding.rule}: {action}"],
             advice="",
@@ -72,7 +73,7 @@ def _override(name: str, action: str) -> tuple[str, str]:
     name = f"xid_{name}" if name.isdecimal() else name
     if name not in RULES and not _CODE_RULE.fullmatch(name):
         raise _unknown("runbook_rules", "rule", name, [*RULES, "xid_119", "sxid_20034"])
-    if action not in _ACTIONS and not is_sites(action):
+    if action not in _ACTIONS and not is_site_runbook(action):
         raise Stop(Reason.BAD_SETTING, f"runbook_rules: {name} must be one of {', '.join(_ACTIONS)} or site_NAME.")
     return name, action
 

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Iterator
 
 from ..base import host
-from .snapshot import Holder
+from ..base.probe import Probe, Report
+from ..model.snapshot import Holder
 
 _DEVICE = re.compile(r"/dev/nvidia(\d+)(?: \(deleted\))?$")
 _STATUS = re.compile(r"^(Name|PPid|Uid):\t([^\t\n]*)", re.MULTILINE)
@@ -64,3 +65,12 @@ def _open_minors(process: Path) -> list[int]:
             if device:
                 minors.add(int(device[1]))
     return sorted(minors)
+
+
+def current_holders(timeout: float) -> Report[Holder]:
+    return probe(timeout).report()
+
+
+def probe(timeout: float) -> Probe[Holder]:
+    own_pid = os.getpid()
+    return Probe(lambda: scan(own_pid), timeout)

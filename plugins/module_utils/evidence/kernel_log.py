@@ -1,23 +1,25 @@
-"""GPU events in this boot's kernel log, from the ring buffer and the journal."""
+"""GPU events in a kernel log: the ring buffer, the journal, or a file that someone has saved."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import json
 import os
 import re
 import shutil
 import subprocess
-from typing import Any, Callable, Iterable, Iterator, Mapping, NamedTuple, Optional, Tuple
+from functools import partial
+from typing import Any, Callable, Iterable, Iterator, Mapping, NamedTuple, Optional, TextIO, Tuple
 
 from ..base import host
+from ..base.probe import Probe
+from ..model.snapshot import KernelEvent, KernelLog
 from . import pci
-from .snapshot import KernelEvent, KernelLog
 
 # Kind, code, address, qualifier and registers.
 _Identity = Tuple[str, Optional[int], str, str, Tuple[int, ...]]
 _address = functools.lru_cache(maxsize=256)(pci.address)
-
 _JOURNAL_LINES = 200_000
 _MAX_EVENTS = 10_000
 _PCI = r"(?P<pci>[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2})(?:\.[0-7])?"
@@ -40,6 +42,34 @@ _REGISTERS = re.compile(r"\((0x[0-9a-fA-F]{1,8}(?:,? 0x[0-9a-fA-F]{1,8}){1,7})\)
 _TELLING_REGISTERS = {74: 7, **dict.fromkeys(range(144, 151), 2)}
 _RECOVERY_ACTION = re.compile(r"recovery action changed from 0x\w+ \([^)]*\) to 0x([0-9a-f]{1,8}) ")
 _KMSG_RECORD = re.compile(r"^\d+,\d+,(\d+),[^;\n]*;(.*)$", re.MULTILINE)
+_LONGEST_LINE = 8192
+_LONGEST_PREFIX = 300
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
+_DRIVER = re.compile(r"NVRM: |nvidia-nvswitch\d+: ")
+_BRACKET = r"\[[^\[\]]{1,60}\]"
+_ISO_TIME = r"\d{4}-\d\d-\d\d[T ][\d:.,]+(?:Z|[+-][\d:]+)?"
+# All that may stand before the driver's own words. Anything else is some other program's line, and
+# users choose the names of processes and files that those quote.
+_PREFIX = re.compile(
+    rf"""
+    [\s>|*+`"'-]*                                             # quoted in a ticket
+    (?:[\w./-]+:(?:\d+:)?\s?|\d+[:\t-]\s*|\S+\ login:\ |MESSAGE=)??   # grep, pdsh, a console, the journal
+    (?:<\d+>|\d+,\d+,(?P<microseconds>\d+),[^;]*;)?           # raw, or /dev/kmsg
+    (?:[a-z]+\ *:\ ?[a-z]+\ *:\ )?                            # dmesg --decode
+    (?P<syslog>(?:\S*[^\s:]\s+){{0,7}}kernel(?::|\ -\ -\ -)\s+)?   # a date and a host
+    (?:message\ repeated\ \d+\ times:\ \[\ )?
+    (?P<stamp>{_BRACKET}|{_ISO_TIME})?:?\s*(?:{_BRACKET}\s*){{0,2}}
+    """,
+    re.VERBOSE,
+)
+# Certainly another program's line: one that quotes, or has a process id or a syslog tag of its own.
+_ANOTHERS = re.compile(r"""["'=(]|\w\[\d+\]|\d:\d\d\S* \S+ (?!kernel)\S+: |audit|process""")
+_LOADED = "NVRM: loading NVIDIA"
+# In a line that is no event: a fault in a form that we cannot read, the beginning of one, or other trouble.
+_TROUBLE = re.compile(
+    r"Xid \((?!PCI:\[\d)|: S?X(?:i|id)?$|GPU has|The NVIDIA GPU|fallen|: RmI|rm_init|GPU_IS_LOST|power cables"
+    r"|API mismatch|non-zero usage count|probe routine|needs to be reset|in a bad state"
+)
 
 
 class Message(NamedTuple):
@@ -170,3 +200,76 @@ def journal_message(entry: Mapping[str, Any]) -> Message:
     # The journal gives a message with unprintable bytes as a list of numbers.
     text = bytes(message).decode(errors="replace") if isinstance(message, list) else str(message)
     return Message(int(entry.get("_SOURCE_MONOTONIC_TIMESTAMP", 0)), text)
+
+
+def log_position(timeout: float) -> int:
+    """Where the kernel log ends now, or 0 if that cannot be told."""
+    reports = (Probe(read, timeout).report() for read in (read_ring, read_journal))
+    return next((log.position for report in reports for log in report.items), 0)
+
+
+class SavedLog:
+    def __init__(self, stream: TextIO) -> None:
+        self._has_load_line, self._doubt = False, ""
+        self.log: KernelLog = fold(self._messages(stream), self._weigh)
+        for event in self.log.events:
+            event.stamp = _stamp(event.stamp)
+
+    @property
+    def objection(self) -> str | None:
+        """Why this file cannot vouch for the GPUs, even if it shows no fault."""
+        if self._doubt:
+            return f"a line is cut off, in an unknown form, or tells of trouble that has no rule: {self._doubt[:160]}"
+        if not (self.log.events or self._has_load_line):
+            return "it has no Xid, and does not go back to when the NVIDIA driver was loaded"
+        return None
+
+    def _weigh(self, text: str) -> None:
+        self._has_load_line |= text.startswith(_LOADED)
+        if not self._doubt and _TROUBLE.search(text):
+            self._doubt = text.strip()
+
+    def _messages(self, stream: TextIO) -> Iterator[Message]:
+        in_anothers = False
+        for number, line in enumerate(_lines(stream), 1):
+            driver = _DRIVER.search(line, 0, _LONGEST_PREFIX)
+            prefix = driver and _PREFIX.fullmatch(line, 0, driver.start())
+            # dmesg indents the later lines of one message, which may be a file's name.
+            continues = in_anothers and line.startswith(" ") and not line.lstrip().startswith("[")
+            if driver and prefix and not continues:
+                yield Message(number, line[driver.start() :].replace("\\x0a", " ").replace("#012", " "), prefix[0])
+            elif driver and not _ANOTHERS.search(line, 0, driver.start()):
+                self._weigh(line)
+            in_anothers = continues or (line.startswith("[") and not prefix)
+
+
+def _lines(stream: TextIO) -> Iterator[str]:
+    """The beginning of each line, however long it is."""
+    begins = True
+    for piece in iter(partial(stream.readline, _LONGEST_LINE), ""):
+        if begins and piece.startswith("{"):
+            yield from _journal_entry(piece)
+        elif begins:
+            yield (_COLOUR.sub("", piece) if "\x1b" in piece else piece).replace("\xa0", " ")
+        begins = piece.endswith("\n")
+
+
+def _journal_entry(line: str) -> list[str]:
+    with contextlib.suppress(ValueError, TypeError, RecursionError):
+        entry = json.loads(line)
+        if entry.get("_TRANSPORT", "kernel") == "kernel":
+            return [" ".join(journal_message(entry).text.splitlines())]
+        return [""]
+    # Broken JSON: what it has of a driver's line is left to be doubted.
+    return [f"? ? {line[found.start() :]}" if (found := _DRIVER.search(line)) else ""]
+
+
+def _stamp(before_message: str) -> str:
+    prefix = _PREFIX.fullmatch(before_message)
+    if not prefix:
+        return ""
+    date = " ".join((prefix["syslog"] or "").split()[:-2])
+    microseconds = prefix["microseconds"]
+    return (date or prefix["stamp"] or (f"{microseconds[:-6]}.{microseconds[-6:]}" if microseconds else "")).strip(
+        "[ ]"
+    )

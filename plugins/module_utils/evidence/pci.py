@@ -6,7 +6,7 @@ import os
 import re
 
 from ..base import host
-from .snapshot import BusDevice
+from ..model.snapshot import BusDevice
 
 _ADDRESS = re.compile(r"(?:([0-9a-f]{4,8}):)?([0-9a-f]{2}:[0-9a-f]{2})(?:\.[0-7])?", re.IGNORECASE)
 _NVIDIA = "0x10de"

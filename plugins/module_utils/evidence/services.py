@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Iterator, Sequence
 
 from ..base import host
-from .snapshot import FABRIC_MANAGER, Holder
+from ..model.snapshot import FABRIC_MANAGER, Holder
 
 # In stopping order, clients before the engine. An exporter is restarted even if it holds no
 # handle, because its Xid gauge keeps the last code until then.

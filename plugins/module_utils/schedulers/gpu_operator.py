@@ -6,7 +6,7 @@ import re
 from typing import Sequence
 
 from ..base import host
-from ..base.outcome import Reason, Stop
+from ..model.outcome import Reason, Stop
 from .kubectl import (
     Kubectl,
     Object,
@@ -16,10 +16,11 @@ from .kubectl import (
     is_ending,
     is_finished,
     is_ready,
+    is_reserved,
     labels_of,
     uid,
+    without_reservation,
 )
-from .kubernetes_taints import is_reserved, without_reservation
 
 PAUSED = "paused-by-gpu-runbooks"
 

@@ -1,4 +1,4 @@
-"""One Kubernetes node and its pods, through kubectl."""
+"""One Kubernetes node, its taints and its pods, through kubectl."""
 
 from __future__ import annotations
 
@@ -8,18 +8,29 @@ import tempfile
 from typing import Any, Callable, Dict
 
 from ..base import host
-from ..base.outcome import Reason, Stop
+from ..model.outcome import Reason, Stop
 
 # An object as the API server gives it.
 Object = Dict[str, Any]
-
 FIELD_MANAGER = "gpu-runbooks"
-
 _DNS_LABEL = r"[a-z0-9](?:[a-z0-9-]*[a-z0-9])?"
 _NODE_NAME = re.compile(rf"(?=.{{1,253}}$){_DNS_LABEL}(?:\.{_DNS_LABEL})*")
 _REFUSAL = re.compile(r"^Error from server \((\w+)\)", re.MULTILINE)
 _ADVICE = "Check the cluster, KUBECONFIG, runbook_scheduler_host and runbook_scheduler_node."
 _PATCH_TRIES = 5
+CORDON = "node.kubernetes.io/unschedulable"
+# DaemonSets do not tolerate it. None can be chosen that they do: the GPU Operator's tolerate only nvidia.com/gpu,
+# as GPU work does, and Kubernetes removes those that it lets every DaemonSet tolerate.
+RESERVATION = "gpu-runbooks/reserved"
+_OBSTACLES = {
+    "ToBeDeletedByClusterAutoscaler": "the cluster autoscaler is deleting it",
+    "karpenter.sh/disrupted": "Karpenter is deleting it",
+    "karpenter.sh/disruption": "Karpenter is deleting it",
+    "cloud.google.com/impending-node-termination": "its cloud is about to end it",
+    "node.kubernetes.io/out-of-service": "someone has declared it out of service",
+}
+# These follow the cordon and the Ready condition, a moment late.
+_ECHOES = (CORDON, "node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 
 def labels_of(item: Object) -> dict[str, str]:
@@ -163,3 +174,44 @@ def _answer(command: host.Command) -> Object:
     if not isinstance(answer, dict) or "metadata" not in answer:
         raise Stop(Reason.SCHEDULER_UNAVAILABLE, f"`{' '.join(command.argv)}` gave no Kubernetes object. {_ADVICE}")
     return answer
+
+
+def _taints(node: Object) -> list[Object]:
+    return list(node.get("spec", {}).get("taints", ()))
+
+
+def is_reserved(node: Object) -> bool:
+    return any(it["key"] == RESERVATION for it in _taints(node))
+
+
+def with_reservation(node: Object) -> Object:
+    """Part of a patch's spec. The list is replaced whole, so the patch must name the node's version."""
+    return {} if is_reserved(node) else {"taints": [*_taints(node), {"key": RESERVATION, "effect": "NoSchedule"}]}
+
+
+def without_reservation(node: Object) -> Object:
+    return {"taints": [it for it in _taints(node) if it["key"] != RESERVATION]} if is_reserved(node) else {}
+
+
+def taint_obstacle(node: Object) -> str | None:
+    if node["metadata"].get("deletionTimestamp"):
+        return "it is being deleted"
+    keys = (it["key"] for it in _taints(node) if it["key"] in _OBSTACLES)
+    return next((f"{_OBSTACLES[key]}: it has the taint {key}" for key in keys), None)
+
+
+def taint_restrictions(node: Object) -> list[str]:
+    return [
+        f"the taint {it['key']}{'=' + it['value'] if it.get('value') else ''}:{it['effect']}"
+        for it in _taints(node)
+        if it["effect"] != "PreferNoSchedule" and it["key"] not in (RESERVATION, *_ECHOES)
+    ]
+
+
+def tolerates_cordon(pod: Object) -> bool:
+    return any(
+        it.get("key", "") in ("", CORDON)
+        and it.get("effect", "") in ("", "NoSchedule")
+        and (it.get("operator") == "Exists" or not it.get("value"))
+        for it in pod["spec"].get("tolerations", ())
+    )

@@ -6,17 +6,21 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Callable
 
-from ..base.outcome import Reason, Stop
+from ..model.job import Job
+from ..model.outcome import Reason, Stop
 from . import gpu_operator, kubectl
-from . import kubernetes_autoscalers as autoscalers
-from . import kubernetes_taints as taints
 from . import kubernetes_work as work
-from .kubectl import FIELD_MANAGER, Kubectl, Object
-from .scheduler import Job, NodeState
-from .tag import Tag
+from .kubectl import FIELD_MANAGER, Kubectl, Object, annotations_of, managers
+from .scheduler import NodeState, Tag
 
 ANNOTATION = "gpu-runbooks/fence"
 TAG_ANNOTATION = "gpu-runbooks/spares"
+_PROTECTIONS = {
+    "cluster-autoscaler.kubernetes.io/scale-down-disabled": "gpu-runbooks/saved-scale-down-disabled",
+    "karpenter.sh/do-not-disrupt": "gpu-runbooks/saved-do-not-disrupt",
+}
+# A saved value follows this, which tells an empty one from none.
+_WAS, _UNSET = "was:", "unset"
 
 
 def parse(node: Object, expected_gpus: int = 0) -> NodeState:
@@ -34,19 +38,19 @@ def parse(node: Object, expected_gpus: int = 0) -> NodeState:
         names=[name for name in dict.fromkeys(names) if name],
         tag=Tag.find(kubectl.annotations_of(node).get(TAG_ANNOTATION, "")),
         gpus=gpu_operator.whole_gpus(node),
-        restrictions=taints.restrictions(node),
+        restrictions=kubectl.taint_restrictions(node),
         leftover=_leftover(node),
     )
 
 
 def _obstacle(node: Object) -> str | None:
-    return taints.obstacle(node) or gpu_operator.driver_upgrade(node)
+    return kubectl.taint_obstacle(node) or gpu_operator.driver_upgrade(node)
 
 
 def _leftover(node: Object) -> str:
     """Neither runs out, and an uncordon removes neither."""
     marks = {
-        f"tainted {taints.RESERVATION}": taints.is_reserved(node),
+        f"tainted {kubectl.RESERVATION}": kubectl.is_reserved(node),
         "with the GPU Operator's pods paused": gpu_operator.is_paused(node),
     }
     left = " and ".join(mark for mark, is_there in marks.items() if is_there)
@@ -105,9 +109,9 @@ def _claimed_fields(node: Object) -> list[Object]:
 
 def _unmarked(node: Object) -> Object:
     """The patch that takes away all that came with our cordon."""
-    annotations = {**autoscalers.restore(node), ANNOTATION: None}
+    annotations = {**_restore_scale_down(node), ANNOTATION: None}
     metadata = {"annotations": annotations, "labels": gpu_operator.unpaused(node)}
-    return {"metadata": metadata, "spec": taints.without_reservation(node)}
+    return {"metadata": metadata, "spec": kubectl.without_reservation(node)}
 
 
 def _require_unchanged(seen: Object, node: Object) -> None:
@@ -160,7 +164,7 @@ class Kubernetes:
 
     def fence(self, reason: str) -> None:
         def cordon(node: Object) -> Object:
-            annotations = {ANNOTATION: reason, **autoscalers.protect(node)}
+            annotations = {ANNOTATION: reason, **_block_scale_down(node)}
             metadata = {"annotations": annotations, "managedFields": _claimed_fields(node)}
             return {"metadata": metadata, "spec": {"unschedulable": True}}
 
@@ -180,7 +184,7 @@ class Kubernetes:
         """A taint, which lasts until it is removed."""
 
         def taint(node: Object) -> Object | None:
-            return None if taints.is_reserved(node) else {"spec": taints.with_reservation(node)}
+            return None if kubectl.is_reserved(node) else {"spec": kubectl.with_reservation(node)}
 
         self._kubectl.patch_node(self._kubectl.node(), taint)
         return True
@@ -189,9 +193,9 @@ class Kubernetes:
         """A node that a person has uncordoned will get no release, so it loses our other marks too."""
 
         def untaint(node: Object) -> Object | None:
-            if not _is_cordoned(node) and (_leftover(node) or autoscalers.restore(node)):
+            if not _is_cordoned(node) and (_leftover(node) or _restore_scale_down(node)):
                 return _unmarked(node)
-            return {"spec": taints.without_reservation(node)} if taints.is_reserved(node) else None
+            return {"spec": kubectl.without_reservation(node)} if kubectl.is_reserved(node) else None
 
         node = self._kubectl.node()
         self._kubectl.patch_node(node, untaint)
@@ -230,3 +234,25 @@ class Kubernetes:
         if names and "disruptionbudget" in said.lower().replace(" ", ""):
             return f"the disruption budget {' and '.join(names)} does not allow its eviction"
         return f"its eviction was refused: {said}"
+
+
+def _block_scale_down(node: Object) -> dict[str, str]:
+    """The annotations to set. Each one that is changed has the site's value saved beside it."""
+    found, changes = annotations_of(node), {}
+    for name, saved in _PROTECTIONS.items():
+        if found.get(name) != "true":
+            changes.update({name: "true", saved: _WAS + found[name] if name in found else _UNSET})
+    return changes
+
+
+def _restore_scale_down(node: Object) -> dict[str, str | None]:
+    """The annotations to set or remove. One that the site has written since is left as it is."""
+    found = annotations_of(node)
+    changes: dict[str, str | None] = {}
+    for name, saved in _PROTECTIONS.items():
+        if saved in found:
+            changes[saved] = None
+            writers = {it["manager"] for it in managers(node, "metadata", "annotations", name)}
+            if found.get(name) == "true" and writers <= {FIELD_MANAGER}:
+                changes[name] = found[saved][len(_WAS) :] if found[saved].startswith(_WAS) else None
+    return changes

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import Callable, List, Sequence
 
+from ..model.job import Job
 from . import kubectl
 from .gpu_operator import gpu_counts, is_whole
-from .kubectl import Object
-from .kubernetes_taints import tolerates_cordon
-from .scheduler import Job
+from .kubectl import Object, tolerates_cordon
 
 # Takes a kind, a namespace and one of kubectl's selector options.
 Find = Callable[[str, str, str], List[Object]]

@@ -6,9 +6,11 @@ import pwd
 from typing import Sequence
 
 from ..base import host
-from ..base.outcome import Reason, Stop
-from ..evidence import collect, services
-from .scheduler import Job, NodeState
+from ..evidence import services
+from ..evidence.holders import current_holders
+from ..model.job import Job
+from ..model.outcome import Reason, Stop
+from .scheduler import NodeState
 
 _MARKER_FILE = "/etc/gpu-runbooks/fence"
 _WHY_LOST = "no scheduler would start it again"
@@ -23,7 +25,7 @@ class NoScheduler:
         self._marker = host.path(_MARKER_FILE)
 
     def read(self) -> NodeState:
-        holders = collect.current_holders(self._timeout)
+        holders = current_holders(self._timeout)
         if holders.error:
             raise Stop(Reason.COULD_NOT_CHECK, f"Could not see who uses the GPUs ({holders.error}). Check sudo.")
         work = [

@@ -2,81 +2,53 @@
 
 from __future__ import annotations
 
-import hashlib
-from dataclasses import dataclass, field
-from enum import Enum
-from typing import List, Optional, Protocol, Sequence
+import re
+from dataclasses import asdict, dataclass, field
+from typing import List, Optional, Protocol
 
 from ..base.records import Record
-from .tag import Tag
+from ..model.job import Job
+from ..model.marker import _SPARE, Marker
+from ..model.outcome import Reason, Stop
 
-
-class Fate(Enum):
-    """What a run is to do with a job."""
-
-    WAIT = "wait"
-    REQUEUE = "requeue"
-    END = "end"
+FORMAT = 1
+WORD = re.compile(r"\w[\w.:-]{0,252}", re.ASCII)
+_TAG = re.compile(r" ?gpu-runbooks-spares/(\d+)\[([^\]\n]*)\]")
 
 
 @dataclass
-class Job(Record):
-    """One piece of work on the node."""
+class Tag(Record):
+    """As text: gpu-runbooks-spares/1[pool=h100 host=gpu07.example.org covers=gpu01]."""
 
-    # For a person, as in "job 12 (ana, 4 nodes)".
-    label: str
-    id: str = ""
-    owner: str = ""
-    nodes: int = 1
-    # Over all of its nodes, where the scheduler says.
-    gpus: Optional[int] = None
-    # All of its nodes, in the scheduler's own short form.
-    node_list: str = ""
-    # What its processes' cgroups call it: Slurm's plain job number, or a pod's UID.
-    key: str = ""
-    # It has been told to end, and has not gone yet.
-    is_ending: bool = False
-    # Other names that those cgroups may have: Slurm's SLUID, and the numbers of a heterogeneous job's other components.
-    other_keys: List[str] = field(default_factory=list)
-    # The whole GPUs that it has on this node, where a job can span nodes.
-    gpus_here: Optional[int] = None
+    # For a spare: its pool, its name in the inventory, and the node that it stands in for.
+    pool: str = ""
+    host: str = ""
+    covers: str = ""
+    # For a held node: the spare that it is about to claim.
+    wants: str = ""
 
-    # Why nothing would start it again if it were moved, as in "Slurm cannot requeue it". Empty if something would.
-    why_lost: str = ""
-    # Why moving it would not get it off the node. Such a job is only ever waited for.
-    why_pinned: str = ""
-    # How often the scheduler has started it again, which tells one run of a job from the next.
-    restarts: int = 0
-    # The drain sets these three.
-    fate: Fate = Fate.WAIT
-    is_signalled: bool = False
-    is_moved: bool = False
-
-    def uses(self, keys: Sequence[str], gpus_on_node: int) -> bool:
-        """It is among those that have a certain GPU open, or it has been given every GPU of the node."""
-        here = self.gpus if self.gpus_here is None and self.nodes == 1 else self.gpus_here
-        return self.is_among(keys) or 0 < gpus_on_node <= (here or 0)
+    @classmethod
+    def find(cls, text: str) -> Tag:
+        found = _TAG.search(text)
+        if not found:
+            return cls()
+        if int(found[1]) > FORMAT:
+            raise Stop(Reason.SCHEDULER_STATE, f"A newer release wrote {found[0].strip()}. Upgrade the collection.")
+        pairs = (pair.partition("=") for pair in found[2].split())
+        return cls.from_dict({name: value for name, _, value in pairs if WORD.fullmatch(value)})
 
     @property
-    def keys(self) -> list[str]:
-        """Everything that its processes' cgroups may call it."""
-        return [self.key, *self.other_keys] if self.key else []
+    def is_reserve(self) -> bool:
+        """A spare that stands in for nobody, and so belongs out of service."""
+        return bool(self.pool) and not self.covers
 
-    def is_among(self, keys: Sequence[str]) -> bool:
-        return any(key in keys for key in self.keys)
+    def put_in(self, text: str) -> str:
+        """The text with this tag in place of any other. The rest of it is the site's."""
+        return f"{_TAG.sub('', text)} {self}".strip()
 
-    def is_same(self, other: Job) -> bool:
-        return (self.id, self.key) == (other.id, other.key)
-
-    @property
-    def plan(self) -> str:
-        said = {Fate.WAIT: "waited for", Fate.REQUEUE: "requeued", Fate.END: f"ended for good, since {self.why_lost}"}
-        return f"{self.label} is {said[self.fate]}"
-
-    @property
-    def plan_id(self) -> str:
-        """An approval names the plan by this, since a variable must not carry the scheduler's text into Ansible."""
-        return hashlib.sha256(self.plan.encode()).hexdigest()[:16]
+    def __str__(self) -> str:
+        pairs = " ".join(f"{name}={value}" for name, value in asdict(self).items() if value)
+        return f"gpu-runbooks-spares/{FORMAT}[{pairs}]" if pairs else ""
 
 
 @dataclass
@@ -143,3 +115,8 @@ class PoolScheduler(Scheduler, Protocol):
         """Every node at one moment, by name. Their work is not listed."""
 
     def tag(self, tag: Tag) -> None: ...
+
+
+def is_parked(state: NodeState) -> bool:
+    marker = Marker.parse(state.reason)
+    return state.fenced and marker is not None and marker.stage == _SPARE

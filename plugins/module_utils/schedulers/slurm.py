@@ -6,15 +6,13 @@ import re
 import time
 from datetime import datetime
 
-from ..base.outcome import Reason, Stop
+from ..model.job import Job
+from ..model.marker import Marker
+from ..model.outcome import Reason, Stop
 from . import slurm_events
-from .marker import Marker
-from .scheduler import Job, NodeState
-from .slurm_client import Client
+from .scheduler import NodeState, Tag
+from .slurm_client import Client, Node, Reservations
 from .slurm_jobs import Jobs
-from .slurm_nodes import Node
-from .slurm_reservations import Reservations
-from .tag import Tag
 
 # One node: scontrol would expand a list, a range or ALL.
 _NODE_NAME = re.compile(r"(?!all$)\w[\w.-]*", re.IGNORECASE | re.ASCII)

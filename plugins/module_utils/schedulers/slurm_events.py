@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Callable, NamedTuple, Sequence
 
 from ..base import host
-from .marker import Marker
+from ..model.marker import Marker
 from .slurm_client import Client
 
 _EVENT = re.compile(r"^(\d{4}-[\dT:-]+)\|(?:(\d{4}-[\dT:-]+)|\w*)\|", re.MULTILINE)

@@ -6,10 +6,9 @@ import re
 from typing import NamedTuple
 
 from ..base import host
-from . import hostlist
-from .scheduler import Fate, Job
-from .slurm_client import Client
-from .slurm_nodes import count_gpus
+from ..model import job
+from ..model.job import Fate, Job
+from .slurm_client import Client, count_gpus
 
 # None of these is text that a job's owner chooses. An older squeue leaves SLUID and Exclusive empty.
 _FIELDS = (
@@ -103,7 +102,7 @@ class Jobs:
         first = here[0]
         parts = (self._parts(first.id) if "+" in first.id else []) or here
         node_list = ",".join(dict.fromkeys(part.node_list for part in parts if part.node_list))
-        nodes = len(set(hostlist.expand(node_list))) or 1
+        nodes = len(set(job.expand_hostlist(node_list))) or 1
         where = f"{nodes} nodes: {node_list}" if nodes > 1 else "this node only"
         shares = [share for part in parts for share in self._allocation(part)]
         return Job(
@@ -144,5 +143,5 @@ class Jobs:
                 sections = sections[texts.count(_ALLOCATION) :]
             lines = sections[0].split("\n   Min")[0].splitlines() if sections else []
             shares = filter(None, map(_SHARE.fullmatch, lines))
-            self._allocations[row] = [(list(hostlist.expand(share[1])), share[2]) for share in shares]
+            self._allocations[row] = [(list(job.expand_hostlist(share[1])), share[2]) for share in shares]
         return self._allocations[row]

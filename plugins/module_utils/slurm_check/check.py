@@ -9,17 +9,18 @@ import time
 from dataclasses import dataclass, field
 
 from ..base import host
-from ..base.outcome import Reason, Stop
 from ..base.records import Record
-from ..base.settings import Settings
-from ..diagnosis.diagnose import diagnose
-from ..diagnosis.finding import GPU_RESET, Verdict
-from ..diagnosis.memory import Watermark
-from ..evidence import collect
-from ..repair import guards, lease, ledger
-from ..repair.inspection import Inspection
-from ..repair.ledger import Ledger, Repair
-from ..schedulers.marker import FOUND, Marker
+from ..components import collect
+from ..components.diagnose import diagnose
+from ..lifecycle import guards, lease
+from ..lifecycle.inspection import Inspection
+from ..lifecycle.ledger import Ledger, Repair, load_ledger, update_ledger
+from ..model.finding import Verdict
+from ..model.marker import FOUND, Marker
+from ..model.node_history import Watermark
+from ..model.outcome import Reason, Stop
+from ..model.runbooks import GPU_RESET
+from ..model.settings import Settings
 from ..schedulers.slurm import Slurm
 
 FORMAT = 1
@@ -58,17 +59,17 @@ def run(hook: str, node: str, options: Options) -> Result:
         return Result("not checked: the node has only just booted")
     try:
         guards.stop_switch(options.settings)
-        book = ledger.load()
+        ledger = load_ledger()
         # A probe's open handle would fail the repair's reset.
-        lease.require_free(book, None)
+        lease.require_free(ledger, None)
     except Stop as stop:
         if stop.reason is Reason.LEDGER_UNUSABLE:
             return _run_without_ledger(node, options, stop.message, has_just_booted=has_just_booted)
         return Result(f"not checked: {stop.message}")
-    snapshot = collect.take(options.settings, book.stuck_probes, quick=True)
-    seen = Inspection(snapshot, diagnose(snapshot, book.memory, options.settings))
+    snapshot = collect.take(options.settings, ledger.stuck_probes, quick=True)
+    seen = Inspection(snapshot, diagnose(snapshot, ledger.memory, options.settings))
     verdict = seen.diagnosis.verdict
-    if _never_had_gpus(seen, book, options.settings):
+    if _never_had_gpus(seen, ledger, options.settings):
         return Result("healthy: the node has no GPU", is_healthy=True)
     if has_just_booted and _may_be_starting(seen):
         return Result(f"not checked: the node has only just booted, and {seen.diagnosis.summary}")
@@ -76,7 +77,7 @@ def run(hook: str, node: str, options: Options) -> Result:
     result = Result(f"{verdict.value}: {seen.diagnosis.summary}", verdict is Verdict.HEALTHY, is_unfit)
     if not node:
         return result
-    if not _remember(seen, book, options.settings):
+    if not _remember(seen, ledger, options.settings):
         return Result("not checked: a repair began meanwhile")
     return _drained(result, node, seen) if is_unfit else result
 
@@ -87,9 +88,9 @@ def _run_without_ledger(node: str, options: Options, trouble: str, *, has_just_b
     with contextlib.suppress(Stop):
         if node and Slurm(node, _SLURM_SECONDS).read().fenced:
             return Result(f"not checked: {trouble}")
-    book = Ledger()
-    snapshot = collect.take(options.settings, book.stuck_probes, quick=True)
-    seen = Inspection(snapshot, diagnose(snapshot, book.memory, options.settings))
+    ledger = Ledger()
+    snapshot = collect.take(options.settings, ledger.stuck_probes, quick=True)
+    seen = Inspection(snapshot, diagnose(snapshot, ledger.memory, options.settings))
     if all(fault.retirable for fault in seen.diagnosis.faults) or (has_just_booted and _may_be_starting(seen)):
         return Result(f"not checked: {trouble}")
     result = Result(f"faulty: {seen.diagnosis.summary}; {trouble}", is_unfit=True)
@@ -106,10 +107,10 @@ def _drained(result: Result, node: str, seen: Inspection) -> Result:
     return result
 
 
-def _never_had_gpus(seen: Inspection, book: Ledger, settings: Settings) -> bool:
+def _never_had_gpus(seen: Inspection, ledger: Ledger, settings: Settings) -> bool:
     """Every node that shares slurm.conf runs the check."""
     snapshot = seen.snapshot
-    signs = (snapshot.bus, snapshot.gpus, snapshot.driver.loaded, book.memory.healthy, settings.expected_gpus)
+    signs = (snapshot.bus, snapshot.gpus, snapshot.driver.loaded, ledger.memory.healthy, settings.expected_gpus)
     return not (any(signs) or seen.diagnosis.faults or "PCI bus" in snapshot.unread)
 
 
@@ -119,16 +120,16 @@ def _may_be_starting(seen: Inspection) -> bool:
     return is_amiss and all(fault.rule in _RULES_OF_A_START for fault in seen.diagnosis.faults)
 
 
-def _remember(seen: Inspection, book: Ledger, settings: Settings) -> bool:
+def _remember(seen: Inspection, ledger: Ledger, settings: Settings) -> bool:
     """False if a repair has overtaken the look. Most looks have no news, and are spared the wait for the disk."""
-    entered = copy.deepcopy(book)
+    entered = copy.deepcopy(ledger)
     seen.enter(entered, settings)
-    if entered != book:
+    if entered != ledger:
         # A full disk must not hide a fault.
-        with contextlib.suppress(Stop), ledger.update() as current:
-            if current.epoch == book.epoch:
+        with contextlib.suppress(Stop), update_ledger() as current:
+            if current.epoch == ledger.epoch:
                 seen.enter(current, settings)
-    return ledger.load().epoch == book.epoch
+    return load_ledger().epoch == ledger.epoch
 
 
 def _drain(slurm: Slurm, seen: Inspection) -> str:
@@ -137,8 +138,8 @@ def _drain(slurm: Slurm, seen: Inspection) -> str:
         return f'the node is out already for "{state.reason}"'
     marker = Marker(_INCIDENT, secrets.token_hex(4), FOUND, seen.diagnosis.summary)
     # If the fault is gone by the time that a runbook looks, the open repair still has it validate and release the node.
-    with contextlib.suppress(Stop), ledger.update() as book:
+    with contextlib.suppress(Stop), update_ledger() as ledger:
         mark = Watermark(seen.snapshot.boot_id, seen.snapshot.log.position)
-        book.repair = book.repair or Repair(marker.run, _INCIDENT, GPU_RESET, time.time(), mark)
+        ledger.repair = ledger.repair or Repair(marker.run, _INCIDENT, GPU_RESET, time.time(), mark)
     slurm.fence(str(marker))
     return "drained the node"

@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import fnmatch
+import importlib.util
+import inspect
+import io
 import json
+import marshal
 import os
 import posixpath
 import re
@@ -11,17 +15,21 @@ import shutil
 import sys
 import tempfile
 import time
+import zipfile
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Dict, List
+from pathlib import Path, PurePosixPath
+from shlex import quote
+from typing import Dict, List, Mapping
 
 from ..base import host
-from ..base.outcome import Reason, Stop
 from ..base.records import Record
+from ..components.nvidia.nvml import pynvml
 from ..diagnosis.policy import Policy
-from ..repair import ledger
-from . import bundle, scripts
+from ..lifecycle.ledger import state_file
+from ..model.outcome import Reason, Stop
+from . import program
 from .check import EPILOG, PERIODIC, PROLOG, Options
+from .program import UNFIT
 from .slurm_conf import SlurmConf
 
 KEYS = {PROLOG: "Prolog", EPILOG: "Epilog", PERIODIC: "HealthCheckProgram"}
@@ -32,6 +40,11 @@ _WILDCARD = re.compile(r"[*?\[]")
 _PLAIN_PATH = re.compile(r"(/[\w.+-]+)+", re.ASCII)
 # The check is to see the node as the runbooks' modules do.
 _INHERITED = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "GPU_RUNBOOKS_ROOT")
+_PACKAGE = "gpu_runbooks_check"
+_MAIN = f"import sys\n\nfrom {_PACKAGE}.slurm_check.program import main\n\nsys.exit(main())\n"
+# The flags of bytecode that is not compared with its source, and the room for that source's hash.
+_UNCHECKED = (1).to_bytes(4, "little") + bytes(8)
+HEADER = "#!/bin/sh\n# Written by the role gpu.runbooks.slurm_check, which overwrites it.\n"
 
 
 @dataclass
@@ -100,15 +113,15 @@ class Installation:
             return
         environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
         environment.update({"SLURM_CONF": self._request.conf, **self._request.environment})
-        for program in ("scontrol", "squeue"):
-            if not shutil.which(program, path=environment.get("PATH")):
+        for command in ("scontrol", "squeue"):
+            if not shutil.which(command, path=environment.get("PATH")):
                 advice = "Give a PATH that has it in slurm_check_environment."
-                raise Stop(Reason.BAD_SETTING, f"The check needs {program} on the node to drain it. {advice}")
-        sources = bundle.sources()
-        if not bundle.is_current(host.path(self._archive), sources):
-            self.files[self._archive] = bundle.pack(sources)
+                raise Stop(Reason.BAD_SETTING, f"The check needs {command} on the node to drain it. {advice}")
+        sources = bundle_sources()
+        if not is_bundle_current(host.path(self._archive), sources):
+            self.files[self._archive] = pack_bundle(sources)
         self._plan(self._options, json.dumps(self._request.options.to_dict(), indent=1, sort_keys=True) + "\n")
-        self._plan(self._launcher, scripts.launcher(sys.executable, self._archive, self._options, environment))
+        self._plan(self._launcher, launcher_script(sys.executable, self._archive, self._options, environment))
 
     def _plan_hook(self, hook: str) -> None:
         key, entry = KEYS[hook], f"{self._request.folder}/{hook}"
@@ -123,12 +136,12 @@ class Installation:
         if sites_own and hook != PERIODIC and _WILDCARD.search(sites_own):
             self._plan_drop_in(hook, sites_own, check)
             return
-        if ours and not theirs and scripts.runs_sites_own(host.read(host.path(entry)) or ""):
+        if ours and not theirs and runs_sites_own(host.read(host.path(entry)) or ""):
             advice = f"Put its line back as `# replaced by gpu-runbooks: {key}=PATH`, or delete {entry} to drop it."
             raise Stop(Reason.BAD_SETTING, f"slurm.conf no longer names the site's script that {entry} runs. {advice}")
         # slurmd goes on calling it until it has read slurm.conf again, and would drain the node if it were gone.
         if check or host.path(entry).exists():
-            self._plan(entry, scripts.entry(hook, check, sites_own))
+            self._plan(entry, entry_script(hook, check, sites_own))
         if check and not (ours and ours.value == entry):
             self.conf.set(key, entry)
         elif ours and not check:
@@ -146,7 +159,7 @@ class Installation:
         # A pattern that matches nothing is an error to slurmd.
         is_last = [file.name for file in host.path(folder).glob(names)] == [name]
         if check or is_last:
-            self._plan(target, scripts.entry(hook, check, None))
+            self._plan(target, entry_script(hook, check, None))
         else:
             self._plan(target, None)
 
@@ -168,7 +181,7 @@ class Installation:
         file, content = host.path(name), None if text is None else text.encode()
         present = file.read_bytes() if file.is_file() else None
         if present is not None and name not in (self._archive, self._options):
-            if not present.startswith(scripts.HEADER.encode()):
+            if not present.startswith(HEADER.encode()):
                 if content is None:
                     return
                 raise Stop(Reason.BAD_SETTING, f"{name} is not a file of this role's, and is left as it is. Move it.")
@@ -179,8 +192,8 @@ class Installation:
 
 def _edit(file: Path, content: bytes) -> None:
     """The copy is kept away from Slurm's folder, where a pattern might take it in."""
-    copy = ledger.file(f"slurm-conf/{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{file.name}")
-    for folder in (ledger.file(""), copy.parent):
+    copy = state_file(f"slurm-conf/{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{file.name}")
+    for folder in (state_file(""), copy.parent):
         folder.mkdir(parents=True, exist_ok=True, mode=0o750)
     shutil.copy2(file, copy)
     before = file.stat()
@@ -197,3 +210,55 @@ def _replace(file: Path, content: bytes, mode: int, owner: tuple[int, int] = (-1
         os.fchmod(draft.fileno(), mode)
         os.fsync(draft.fileno())
     Path(draft.name).replace(file)
+
+
+def bundle_sources() -> dict[str, str]:
+    """By their names in the archive. Ansible has brought along just what this module imports."""
+    root = program.__name__.rsplit(".", 2)[0]
+    found = {"__main__.py": _MAIN, "pynvml.py": inspect.getsource(pynvml)}
+    for name, module in sorted(sys.modules.items()):
+        if name.startswith(f"{root}.") and not hasattr(module, "__path__"):
+            path = PurePosixPath(_PACKAGE, *name[len(root) + 1 :].split(".")).with_suffix(".py")
+            found[str(path)] = inspect.getsource(module)
+            found.update({f"{folder}/__init__.py": "" for folder in list(path.parents)[:-1]})
+    return found
+
+
+def is_bundle_current(archive: Path, wanted: dict[str, str]) -> bool:
+    """By its sources, since the same source need not give the same bytecode."""
+    try:
+        with zipfile.ZipFile(archive) as packed:
+            has = {name: packed.read(name).decode() for name in packed.namelist() if name.endswith(".py")}
+            return has == wanted and packed.read("__main__.pyc").startswith(importlib.util.MAGIC_NUMBER)
+    except (FileNotFoundError, KeyError, zipfile.BadZipFile):
+        return False
+
+
+def pack_bundle(wanted: dict[str, str]) -> bytes:
+    """Compiling would take most of the check's second. A later Python passes the bytecode over for the source."""
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as packed:
+        for name, source in wanted.items():
+            code = compile(source, name, "exec", dont_inherit=True)
+            packed.writestr(name, source)
+            packed.writestr(f"{name}c", importlib.util.MAGIC_NUMBER + _UNCHECKED + marshal.dumps(code))
+    return archive.getvalue()
+
+
+def launcher_script(python: str, archive: str, options: str, environment: Mapping[str, str]) -> str:
+    """Slurm gives its scripts no PATH."""
+    exports = "".join(f"export {name}={quote(value)}\n" for name, value in sorted(environment.items()))
+    return f'{HEADER}{exports}exec {quote(python)} -s {quote(archive)} {quote(options)} "$@"\n'
+
+
+def entry_script(hook: str, check: str | None, sites_own: str | None) -> str:
+    """The site's own script goes first, and its status stands. Of the check's, only its verdict can fail a hook."""
+    lines = [f'{quote(sites_own)} "$@"' if sites_own else "true", "status=$?"]
+    if check:
+        lines.append(f"[ ! -x {quote(check)} ] || {quote(check)} {hook}")
+        lines.append(f'[ $? -ne {UNFIT} ] || [ "$status" -ne 0 ] || status=1')
+    return HEADER + "".join(f"{line}\n" for line in (*lines, 'exit "$status"'))
+
+
+def runs_sites_own(entry_text: str) -> bool:
+    return '"$@"\nstatus=' in entry_text

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Iterator
 
 from ..base import host
-from ..base.outcome import Reason, Stop
+from ..model.outcome import Reason, Stop
 
 _ADDED = " # added by gpu-runbooks"
 _REPLACED = "# replaced by gpu-runbooks: "

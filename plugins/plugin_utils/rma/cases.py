@@ -1,13 +1,15 @@
-"""RMA cases on the controller's disk: a folder for each board, with its record, report and archive."""
+"""RMA cases: a folder for each board on the controller, and the artifacts that carry one in and out of an AWX job."""
 
 from __future__ import annotations
 
+import base64
 import contextlib
 import fcntl
+import hashlib
 import json
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from pathlib import Path
@@ -15,10 +17,11 @@ from typing import Any
 
 from ...module_utils.base import host
 from ...module_utils.base.records import Record
-from ...module_utils.diagnosis.memory import KnownGpu
+from ...module_utils.model.node_history import KnownGpu
 
 FORMAT = 1
 _RECORD = "case.json"
+ARTIFACT = "gpu_runbooks_rma"
 
 
 class CaseError(Exception):
@@ -79,7 +82,7 @@ def now() -> str:
 
 
 @dataclass
-class Cabinet:
+class CaseStore:
     folder: Path
     # Records from elsewhere, for an AWX job, whose folder starts empty.
     known: Sequence[Case] = ()
@@ -139,3 +142,42 @@ def _read(file: Path) -> Case:
         return parse(json.loads(file.read_bytes()), file)
     except (OSError, ValueError) as error:
         raise CaseError(f"{file} cannot be read: {error!r}") from error
+
+
+def pack_records(cases: Iterable[Case]) -> str:
+    """In base64, since Ansible could take a record's text for a template."""
+    return base64.b64encode(json.dumps([case.to_dict() for case in cases]).encode()).decode()
+
+
+def unpack_records(records: str) -> list[Case]:
+    source = "the copy of the node's cases (rma-cases, beside its ledger)"
+    try:
+        return [parse(it, source) for it in json.loads(base64.b64decode(records or pack_records([])))]
+    except (ValueError, TypeError) as error:
+        raise CaseError(f"{source} cannot be read: {error!r}") from error
+
+
+def export_case(case_store: CaseStore, case: Case) -> dict[str, Any]:
+    """A case that is closed, or that an earlier job built, has only its record."""
+    archive = case_store.archive_of(case)
+    if case.closed_at or not archive.exists():
+        return {"case": case.to_dict()}
+    report = case_store.report_of(case).read_text(encoding="utf-8")
+    return {"case": case.to_dict(), "report": report, "archive": base64.b64encode(archive.read_bytes()).decode()}
+
+
+def store_exported(case_store: CaseStore, exported: Mapping[str, Any]) -> None:
+    """Puts what a job handed back among the runner's own cases. The caller holds the lock."""
+    theirs = parse(exported["case"], f"the artifact {ARTIFACT}")
+    own = next((it for it in case_store.all() if case_store.folder_of(it) == case_store.folder_of(theirs)), theirs)
+    case = later(own, theirs)
+    if "archive" in exported and case.sha256 == theirs.sha256:
+        content, archive = base64.b64decode(exported["archive"]), case_store.archive_of(case)
+        if hashlib.sha256(content).hexdigest() != case.sha256:
+            raise CaseError(f"the archive of board {case.id} does not have its checksum")
+        host.write_durably(case_store.report_of(case), exported["report"])
+        draft = archive.with_name(f".{archive.name}.new")
+        draft.write_bytes(content)
+        draft.replace(archive)
+        case_store.save_checksum(case)
+    case_store.save(case)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Sequence
 
-from ..finding import DRIVER_RELOAD, GPU_RESET, PAGE_RETIREMENT, POWER_CAP, QUARANTINE, REBOOT, RMA, Finding
+from ...model.finding import Finding
+from ...model.runbooks import DRIVER_RELOAD, GPU_RESET, PAGE_RETIREMENT, POWER_CAP, QUARANTINE, REBOOT, RMA
 from .rule import HIGH, LOW, MEDIUM, Rule, fault, unexplained, watch
 
 _INSPECT = "Have its heat sink, airflow and inlet temperature inspected."

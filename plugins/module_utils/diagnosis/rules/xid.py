@@ -1,13 +1,16 @@
-"""What each Xid calls for. The classes follow NVIDIA's Xid catalogue."""
+"""What each Xid and SXid calls for. The classes follow NVIDIA's Xid catalogue and its Fabric Manager guide."""
 
 from __future__ import annotations
 
-from typing import Sequence
+from typing import NamedTuple, Sequence
 
-from ..finding import GPU_RESET, QUARANTINE, REBOOT, RMA
-from . import nvlink5
-from .rule import MEDIUM, Rule, fault, harmless, person, watch
+from ...model.runbooks import GPU_RESET, QUARANTINE, REBOOT, RMA
+from .rule import HIGH, MEDIUM, Rule, fault, harmless, person, watch
 
+_NVLINK5_XIDS = range(144, 151)
+_RESET = fault(GPU_RESET, "an NVLink error that needs a reset")
+_RECOVERED = watch("an NVLink error that needs no action", confidence=HIGH)
+_DRIVER_DECIDES = watch("an NVLink error that ends the job", "Run the job again, unless the driver asks for more.")
 RECOVERY_ACTION_XID = 154
 _NVLINK_XID = 74
 _RERUN = "Run the job again."
@@ -19,7 +22,6 @@ _RETIRED = (
     *(*range(1, 8), 9, 10, 12, *range(15, 25), *range(26, 31), *range(33, 37), 42, 47, *range(49, 54)),
     *(*range(55, 60), 61, 65, 73, 81, 87, 90, 91, *range(111, 119), *range(122, 126), 138),
 )
-
 XIDS: dict[int, Rule] = {
     # An application's own errors, and what follows from other errors. These never disrupt.
     8: harmless("an application's work did not finish in time", _RERUN),
@@ -81,12 +83,11 @@ XIDS: dict[int, Rule] = {
     # NVLink.
     74: fault(GPU_RESET, "NVLink error", "The cause may be at the link's other end."),
     136: fault(GPU_RESET, "NVLink training failed"),
-    **dict.fromkeys(nvlink5.XIDS, person("an NVLink error that does not say how bad it is")),
+    **dict.fromkeys(_NVLINK5_XIDS, person("an NVLink error that does not say how bad it is")),
     155: fault(GPU_RESET, "software took an NVLink down"),
     **dict.fromkeys((166, 170), person("an error of encrypted NVLink")),
     **dict.fromkeys(_RETIRED, person("a code that today's drivers no longer use")),
 }
-
 _RECOVERY_ACTIONS = {
     0: harmless("the driver asks for nothing"),
     1: fault(GPU_RESET, "the driver asks for a reset"),
@@ -98,13 +99,113 @@ _RECOVERY_ACTIONS = {
 # Bits of an Xid 74's first register.
 _HARMLESS_BITS = 1 << 0 | 1 << 23 | 1 << 30
 _SECONDARY_BITS = 1 << 1 | 1 << 20
+_WHOLE_FABRIC = fault(GPU_RESET, "an NVSwitch error that stops the whole fabric")
+_FATAL = fault(GPU_RESET, "fatal NVSwitch error")
+_NON_FATAL = watch("non-fatal NVSwitch error", confidence=HIGH)
+_FATAL_TO_A_PORT = (
+    *(11001, 11009, 11013, 11018, 11019, 11020, 12001, 12002, 12022, *range(12024, 12028), *range(12030, 12033)),
+    *(14017, 15001, 15006, 15009, 15010, 15012, 15013, 19047, 19048, 19054, 19056, 19058, 19060, 19061, 19063),
+    *(19064, 19066, 19067, 19069, 19070, 20034, 22012, *range(24004, 24008)),
+)
+_CORRECTED = (
+    *(10001, 10002, 11012, 11021, 11022, 11023, 12021, 12023, 12028, 15008, 15011, 19049, 19055, 19057, 19059),
+    *(19062, 19065, 19068, 19071, 19084, 20001, 20009, 20012, 22013, 24001, 24002, 24003),
+)
+SXIDS: dict[int, Rule] = {
+    **dict.fromkeys((10003, 12020, 22003, 22011, *range(23001, 23018)), _WHOLE_FABRIC),
+    **dict.fromkeys(_FATAL_TO_A_PORT, _FATAL),
+    **dict.fromkeys(_CORRECTED, _NON_FATAL),
+    **dict.fromkeys((10004, 10005), watch("an NVSwitch ran hot", "Check the cooling.")),
+    11004: watch("an NVSwitch refused a packet's route, which stalls that job", "Run the job again."),
+}
+
+
+class _Part(NamedTuple):
+    xid: int
+    # Its number in the low ten bits before driver 575, and in the low seven from then on. No two can be confused.
+    before_575: int
+    since_575: int
+    # Bits of the error status, or in _EVENTS whole values.
+    reset: Sequence[int] = ()
+    recovered: Sequence[int] = ()
+    driver_decides: Sequence[int] = ()
+
+
+_RECEIVE_PIPE = _Part(145, 0x0C2, 0x06, recovered=(0, 1, 2, 3, 31))
+_PARTS = (
+    _Part(144, 0x021, 0x01, reset=(1, 4), recovered=(0, 2, 3, 5)),  # SAW_MVB
+    _Part(145, 0x062, 0x03, recovered=(31,)),  # RLW_CTRL
+    _Part(145, 0x082, 0x04, reset=(6, 7), recovered=(8, 9, 31), driver_decides=range(6)),  # RLW_REMAP
+    _Part(145, 0x0A2, 0x05, reset=(1,), recovered=(0, 31)),  # RLW_RSPCOL
+    _RECEIVE_PIPE,
+    _Part(145, 0x0E2, 0x07, reset=(0, 4, 5), recovered=(1, 31), driver_decides=(2, 3)),  # RLW_SRC_TRACK
+    _Part(145, 0x102, 0x08, reset=(1, 17, 20), recovered=(0, 16, 31)),  # RLW_TAGSTATE
+    _Part(146, 0x123, 0x09, reset=(2,), recovered=(0, 1, 31)),  # TLW_CTRL
+    *(_Part(146, 0x143, pipe, reset=(2,), recovered=(0, 1, 31)) for pipe in (0x0A, 0x0B)),  # TLW_RX
+    *(_Part(146, 0x163, pipe, reset=(2,), recovered=(0, 1, 31)) for pipe in (0x0C, 0x0D)),  # TLW_TX
+    _Part(147, 0x184, 0x0E, recovered=(0, 31)),  # TREX
+    _Part(148, 0x005, 0x0F, recovered=(31,)),  # NVLPW_CTRL
+)
+_EVENTS = (
+    _Part(149, 0x226, 0x13, recovered=(0, 1, 2, 3)),  # NETIR_BER_EVENT
+    _Part(149, 0x246, 0x14, reset=(1, 4, 5, 7), recovered=(3,)),  # NETIR_MFDE_EVENT
+    _Part(150, 0x000, 0x00, reset=(0, 0xFFFFFFFF)),  # MSE
+)
+_INTERRUPT = _Part(149, 0x006, 0x18)
+# By the cause in bits 20 to 25 of the first register.
+_LINK_DOWN = _Part(
+    149, 0x1C6, 0x11, reset=(0, 1, 2, 4, 10, 15, 16, 17, 18, 21, 22, *range(32, 38), 42, 43), recovered=(38, 40)
+)
+
+
+def _decode_nvlink5(xid: int, severity: str, registers: Sequence[int]) -> Rule | None:
+    """The catalogue's rule, or else the line's own word. Where the two disagree, with less confidence."""
+    rule = _look_up(xid, *registers[:2]) if len(registers) > 1 else None
+    if rule:
+        agrees = not severity or (severity == "fatal") == (rule is _RESET)
+        return rule if agrees else rule._replace(confidence=MEDIUM)
+    by_word = {
+        "fatal": fault(GPU_RESET, "fatal NVLink error", confidence=MEDIUM),
+        "nonfatal": watch("non-fatal NVLink error"),
+    }
+    return by_word.get(severity)
+
+
+def _look_up(xid: int, source: int, status: int) -> Rule | None:
+    def is_from(part: _Part) -> bool:
+        return part.xid == xid and (source & 0x3FF == part.before_575 or source & 0x7F == part.since_575)
+
+    cause = source >> 20 & 0x3F
+    if is_from(_LINK_DOWN):
+        return _worst(_LINK_DOWN, {cause})
+    if cause:
+        return None
+    if is_from(_INTERRUPT):
+        return _RESET
+    # The bit above the receive pipe's number makes its first three errors fatal.
+    escalated = source >> 7 if source & 0x7F == _RECEIVE_PIPE.since_575 else source >> 10
+    if is_from(_RECEIVE_PIPE) and escalated & 1 and status & 0b111:
+        return _RESET
+    for part in filter(is_from, _EVENTS):
+        return _worst(part, {status})
+    for part in filter(is_from, _PARTS):
+        return _worst(part, {bit for bit in range(32) if status >> bit & 1})
+    return None
+
+
+def _worst(part: _Part, errors: set[int]) -> Rule | None:
+    if errors.intersection(part.reset):
+        return _RESET
+    if not errors or not errors.issubset({*part.recovered, *part.driver_decides}):
+        return None
+    return _DRIVER_DECIDES if errors.intersection(part.driver_decides) else _RECOVERED
 
 
 def for_xid(code: int, qualifier: str = "", registers: Sequence[int] = ()) -> Rule:
     if code == RECOVERY_ACTION_XID and qualifier:
         return for_recovery_action(int(qualifier))
-    if code in nvlink5.XIDS:
-        return nvlink5.decode(code, qualifier, registers) or XIDS[code]
+    if code in _NVLINK5_XIDS:
+        return _decode_nvlink5(code, qualifier, registers) or XIDS[code]
     if code == _NVLINK_XID and registers and registers[0] and not any(registers[1:]):
         if not registers[0] & ~_HARMLESS_BITS:
             return harmless("an NVLink notice")
@@ -116,3 +217,12 @@ def for_xid(code: int, qualifier: str = "", registers: Sequence[int] = ()) -> Ru
 def for_recovery_action(action: int) -> Rule:
     unknown = fault(QUARANTINE, f"the driver asks for recovery action {action}", confidence=MEDIUM)
     return _RECOVERY_ACTIONS.get(action, unknown)
+
+
+def for_sxid(code: int, severity: str) -> Rule:
+    """The line's own word counts for more than the table, unless the code is always fatal."""
+    listed, by_word = SXIDS.get(code), {"fatal": _FATAL, "nonfatal": _NON_FATAL}.get(severity)
+    if listed and by_word:
+        return listed if listed is _WHOLE_FABRIC or listed.verdict is by_word.verdict else by_word
+    rule = listed or by_word
+    return rule._replace(confidence=MEDIUM) if rule else person("an NVSwitch error that does not say how bad it is")

@@ -1,0 +1,1 @@
+"""Figures from past incidents: import, replay, report and risk."""

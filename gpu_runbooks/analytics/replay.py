@@ -1,0 +1,364 @@
+"""What the fleet guards would have done with past incidents: a discrete-event model around the runner's own budgets."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+import math
+import re
+import statistics
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from ..engine.budgets import FLEET, Failures, Load, Scope, rack_scope_name, refusal
+from ..intake import entry
+from ..model.incident import BlockReason, PastIncident
+from ..settings.sections import FleetLimits, RackLimits
+
+_LONGEST_FAULT = 300
+# A GPU's UUID, PCI address or index.
+_PLACES = re.compile(r"\bGPU-[\w-]+|\b[\da-f]{4,8}:[\da-f]{2}:[\da-f]{2}(\.\d)?|(?<=\bGPU) ?#?\d+\b", re.IGNORECASE)
+_FAULTS_NAMED = 3
+
+
+@dataclass(eq=False, slots=True)
+class Incident:
+    """A node's faults, from the first report until the node is back."""
+
+    records: list[PastIncident]
+    scopes: tuple[ScopeState, ...]
+    reported_at: float
+    admitted_at: float | None = None
+    back_at: float = 0
+    # Seconds in all, and by scope and gate. Where the fleet and the rack both refuse, the time is under both.
+    waited: float = 0
+    waits: dict[tuple[str, BlockReason], float] = field(default_factory=dict)
+
+    @property
+    def node(self) -> str:
+        return self.records[0].node
+
+
+@dataclass
+class Trip:
+    scope: Scope
+    at: float
+    # By node: those that tripped it, and those found faulty until it was reset.
+    incidents: dict[str, Incident]
+    # How many of them were admitted before it tripped.
+    went_ahead: int
+    cause: str
+
+
+class ScopeState:
+    def __init__(self, scope: Scope) -> None:
+        self.scope = scope
+        self.in_repair = self.out_of_service = self.peak_in_repair = self.peak_out_of_service = 0
+        self.trip: Trip | None = None
+        # By node, oldest first.
+        self._confirmed: OrderedDict[str, tuple[float, Incident]] = OrderedDict()
+        self._unexamined: OrderedDict[str, tuple[float, Incident]] = OrderedDict()
+        # Since the last reset.
+        self._failures = Failures(scope)
+        self._latest: dict[str, Incident] = {}
+        # A scope gives all who wait the same answer, so one clock a gate serves them all, however many they are.
+        self.gate: BlockReason | None = None
+        self._gate_since = 0.0
+        self._closed_for: dict[BlockReason, float] = {}
+        self._waiting: dict[Incident, dict[BlockReason, float]] = {}
+
+    def report(self, incident: Incident, now: float) -> None:
+        self._forget(now)
+        if incident.node not in self._confirmed:
+            self._unexamined[incident.node] = now, incident
+
+    def confirm(self, incident: Incident, now: float) -> Trip | None:
+        """The incident waits from now on. Returns the trip, if this node causes one."""
+        self._run_clock(now)
+        self._waiting[incident] = dict(self._closed_for)
+        self._unexamined.pop(incident.node, None)
+        self._confirmed[incident.node] = now, incident
+        self._confirmed.move_to_end(incident.node)
+        if self.trip:
+            self.trip.incidents.setdefault(incident.node, incident)
+            return None
+        fault = _fault_of(incident.records[0])
+        self._failures.add(incident.node, fault, now)
+        self._latest[incident.node] = incident
+        if spread := self._failures.spread(fault, now):
+            counted = {node: self._latest[node] for node in spread.nodes}
+            went_ahead = sum(it.admitted_at is not None for it in counted.values())
+            self.trip = Trip(self.scope, now, counted, went_ahead, str(spread))
+            return self.trip
+        return None
+
+    def reset(self) -> None:
+        self.trip, self._failures = None, Failures(self.scope)
+        self._confirmed.clear()
+        self._unexamined.clear()
+
+    def admit(self) -> None:
+        self.in_repair += 1
+        self.out_of_service += 1
+        self.peak_in_repair = max(self.peak_in_repair, self.in_repair)
+        self.peak_out_of_service = max(self.peak_out_of_service, self.out_of_service)
+
+    def end_wait(self, incident: Incident, now: float) -> None:
+        self._run_clock(now)
+        before = self._waiting.pop(incident)
+        for gate, total in self._closed_for.items():
+            if seconds := total - before.get(gate, 0):
+                incident.waits[self.scope.name, gate] = seconds
+
+    def decide(self, now: float) -> None:
+        """Called after every change. The runner admits a node when none of its scopes refuses."""
+        self._run_clock(now)
+        refused = refusal([self._load(now)], takes_out=True) if self._waiting else None
+        self.gate = refused.gate if refused else None
+
+    def _load(self, now: float) -> Load:
+        self._forget(now)
+        counts = self.in_repair, self.out_of_service, len(self._confirmed), len(self._unexamined)
+        return Load(self.scope, *counts, is_tripped=self.trip is not None)
+
+    def _forget(self, now: float) -> None:
+        for nodes in (self._confirmed, self._unexamined):
+            while nodes and next(iter(nodes.values()))[0] <= now - self.scope.breaker_window:
+                nodes.popitem(last=False)
+
+    def _run_clock(self, now: float) -> None:
+        if self.gate:
+            self._closed_for[self.gate] = self._closed_for.get(self.gate, 0) + (now - self._gate_since)
+        self._gate_since = now
+
+
+def _fault_of(record: PastIncident) -> str | None:
+    """What the runner would compare: the fault without its place. Text that calls it unknown names none."""
+    text = (record.fault or "")[:_LONGEST_FAULT]
+    if xid := entry.xid((), text):
+        return f"xid {xid}"
+    words = _PLACES.sub("", " ".join(it for it in text.split() if it.strip(":,") != record.node)).casefold().split()
+    return None if "unknown" in " ".join(words) else " ".join(words) or None
+
+
+# Incidents by their turn, which is the order in which they were found faulty.
+Queue = list[tuple[int, Incident]]
+
+
+@dataclass(frozen=True)
+class Timing:
+    """The seconds that a history does not record."""
+
+    look: int = 30
+    repair: int = 15 * 60
+    reset: int = 60 * 60
+
+
+@dataclass(frozen=True)
+class Fleet:
+    nodes: int
+    limits: FleetLimits
+    # By node. A node without a rack answers to the fleet alone.
+    racks: Mapping[str, str]
+    rack_limits: RackLimits
+
+
+@dataclass(frozen=True)
+class Replayed:
+    incidents: list[Incident]
+    trips: list[Trip]
+    fleet: ScopeState
+    racks: list[ScopeState]
+
+
+def replay(records: Iterable[PastIncident], fleet: Fleet, timing: Timing) -> Replayed:
+    return _Replay(fleet, timing).run(records)
+
+
+class _Replay:
+    def __init__(self, fleet: Fleet, timing: Timing) -> None:
+        self._timing, self._rack_of, self._free_looks = timing, fleet.racks, fleet.limits.investigations
+        self._fleet = ScopeState(Scope.of(FLEET, fleet.limits, fleet.nodes))
+        self._racks = {
+            rack: ScopeState(Scope.of(rack_scope_name(rack), fleet.rack_limits, nodes))
+            for rack, nodes in sorted(Counter(fleet.racks.values()).items())
+        }
+        self._now, self._turns = 0.0, itertools.count()
+        self._events: list[tuple[float, int, Callable[[Any], None], object]] = []
+        self._incidents: list[Incident] = []
+        self._trips: list[Trip] = []
+        self._open: dict[str, Incident] = {}
+        self._to_look_at: deque[Incident] = deque()
+        self._asking: Queue = []
+        # Set aside until their rack changes, so that a long queue is not gone through at every event.
+        self._refused_by: dict[ScopeState, Queue] = defaultdict(list)
+        self._changed: set[ScopeState] = set()
+
+    def run(self, records: Iterable[PastIncident]) -> Replayed:
+        ordered = sorted(records, key=lambda it: (it.started_at, it.node, it.fault or ""))
+        for started_at, together in itertools.groupby(ordered, key=lambda it: it.started_at.timestamp()):
+            self._run_until(started_at)
+            self._now = started_at
+            self._finish_due()
+            for record in together:
+                self._report(record)
+            self._go_on()
+        self._run_until(math.inf)
+        for incident in self._open.values():
+            if incident.admitted_at is None:
+                self._end_wait(incident)
+        return Replayed(self._incidents, self._trips, self._fleet, list(self._racks.values()))
+
+    def _run_until(self, time: float) -> None:
+        while self._events and self._events[0][0] < time:
+            self._now = self._events[0][0]
+            self._finish_due()
+            self._go_on()
+
+    def _finish_due(self) -> None:
+        while self._events and self._events[0][0] <= self._now:
+            _, _, handle, subject = heapq.heappop(self._events)
+            handle(subject)
+
+    def _at(self, time: float, handle: Callable[[Any], None], subject: object) -> None:
+        heapq.heappush(self._events, (time, next(self._turns), handle, subject))
+
+    def _report(self, record: PastIncident) -> None:
+        if incident := self._open.get(record.node):
+            incident.records.append(record)
+            if incident.admitted_at is not None:
+                incident.back_at = max(incident.back_at, self._now + _downtime(record))
+            return
+        rack = self._rack_of.get(record.node)
+        incident = Incident([record], (self._fleet,) if rack is None else (self._fleet, self._racks[rack]), self._now)
+        self._open[record.node] = incident
+        self._incidents.append(incident)
+        self._to_look_at.append(incident)
+        for scope in incident.scopes:
+            scope.report(incident, self._now)
+        self._changed.update(incident.scopes)
+
+    def _go_on(self) -> None:
+        while self._to_look_at and self._free_looks:
+            self._look(self._to_look_at.popleft())
+        self._decide()
+        while self._asking and not self._fleet.gate:
+            turn, incident = heapq.heappop(self._asking)
+            if (rack := incident.scopes[-1]).gate:
+                heapq.heappush(self._refused_by[rack], (turn, incident))
+            else:
+                self._admit(incident)
+                self._decide()
+
+    def _decide(self) -> None:
+        while self._changed:
+            scope = self._changed.pop()
+            scope.decide(self._now)
+            if not scope.gate and self._refused_by.get(scope):
+                heapq.heappush(self._asking, heapq.heappop(self._refused_by[scope]))
+
+    def _look(self, incident: Incident) -> None:
+        if queued := self._now - incident.reported_at:
+            incident.waits[FLEET, BlockReason.BUDGET_INVESTIGATIONS] = queued
+        self._free_looks -= 1
+        self._at(self._now + self._timing.look, self._confirm, incident)
+
+    def _confirm(self, incident: Incident) -> None:
+        self._free_looks += 1
+        heapq.heappush(self._asking, (next(self._turns), incident))
+        for scope in incident.scopes:
+            if trip := scope.confirm(incident, self._now):
+                self._trips.append(trip)
+                self._at(self._now + self._timing.reset, self._reset, scope)
+        self._changed.update(incident.scopes)
+
+    def _reset(self, scope: ScopeState) -> None:
+        scope.reset()
+        self._changed.add(scope)
+
+    def _admit(self, incident: Incident) -> None:
+        self._end_wait(incident)
+        incident.admitted_at = self._now
+        incident.back_at = self._now + max(self._timing.repair, *map(_downtime, incident.records))
+        for scope in incident.scopes:
+            scope.admit()
+        self._changed.update(incident.scopes)
+        self._at(self._now + self._timing.repair, self._end_repair, incident)
+
+    def _end_wait(self, incident: Incident) -> None:
+        for scope in incident.scopes:
+            scope.end_wait(incident, self._now)
+        if incident.waits:
+            incident.waited = self._now - incident.reported_at - self._timing.look
+
+    def _end_repair(self, incident: Incident) -> None:
+        for scope in incident.scopes:
+            scope.in_repair -= 1
+        self._changed.update(incident.scopes)
+        self._bring_back(incident)
+
+    def _bring_back(self, incident: Incident) -> None:
+        """A fault that has joined since may have put it off."""
+        if incident.back_at <= self._now:
+            del self._open[incident.node]
+            for scope in incident.scopes:
+                scope.out_of_service -= 1
+            self._changed.update(incident.scopes)
+        elif incident.back_at < math.inf:
+            self._at(incident.back_at, self._bring_back, incident)
+
+
+def _downtime(record: PastIncident) -> float:
+    return (record.resolved_at - record.started_at).total_seconds() if record.resolved_at else math.inf
+
+
+def summarise(replayed: Replayed) -> dict[str, Any]:
+    incidents = replayed.incidents
+    return {
+        "incidents": len(incidents),
+        "at_once": sum(not it.waits for it in incidents),
+        "waited": sum(bool(it.waits) for it in incidents),
+        "still_waiting": sum(it.admitted_at is None for it in incidents),
+        "waits": _waits(incidents),
+        "trips": [_trip(trip) for trip in replayed.trips],
+        "scopes": [_scope(scope) for scope in (replayed.fleet, *replayed.racks)],
+    }
+
+
+def _waits(incidents: Iterable[Incident]) -> list[dict[str, Any]]:
+    """By the section of the settings that holds the limit, so all racks together."""
+    by_gate = defaultdict(list)
+    for incident in incidents:
+        for (scope, gate), seconds in incident.waits.items():
+            by_gate["fleet" if scope == FLEET else "rack", gate.value].append(seconds)
+    return [{"limits": limits, "gate": gate, **_spread(waits)} for (limits, gate), waits in sorted(by_gate.items())]
+
+
+def _spread(seconds: Sequence[float]) -> dict[str, float]:
+    return {
+        "incidents": len(seconds),
+        "median_seconds": round(statistics.median(seconds), 1),
+        "longest_seconds": round(max(seconds), 1),
+        "total_seconds": round(sum(seconds), 1),
+    }
+
+
+def _trip(trip: Trip) -> dict[str, Any]:
+    faults = Counter(filter(None, (it.records[0].fault for it in trip.incidents.values())))
+    return {
+        "at": datetime.fromtimestamp(trip.at, UTC).isoformat(timespec="seconds"),
+        "scope": trip.scope.name,
+        "nodes": len(trip.incidents),
+        "cause": trip.cause,
+        "went_ahead": trip.went_ahead,
+        "faults": [{"fault": fault, "nodes": nodes} for fault, nodes in faults.most_common(_FAULTS_NAMED)],
+    }
+
+
+def _scope(state: ScopeState) -> dict[str, Any]:
+    limits = asdict(state.scope)
+    peaks = {"in_repair": state.peak_in_repair, "out_of_service": state.peak_out_of_service}
+    return {"scope": limits.pop("name"), "nodes": limits.pop("nodes"), "limits": limits, "peaks": peaks}

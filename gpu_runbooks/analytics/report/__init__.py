@@ -1,0 +1,1 @@
+"""The report: repair times, GPU-hours lost and their cost."""

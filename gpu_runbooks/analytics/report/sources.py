@@ -1,0 +1,347 @@
+"""Reads the runner's incidents and the imported ones into one shape for the report. Times are Unix seconds."""
+
+from __future__ import annotations
+
+import gc
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from enum import StrEnum, auto
+from functools import cached_property
+from operator import attrgetter
+from typing import NamedTuple
+
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Verdict
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.runbooks import MITIGATIONS
+
+from ...inventory.hosts import Inventory, Names
+from ...model.incident import Ending, PastIncident, State
+from ...model.signal import Fault, Runbook
+from ...settings.sections import Report
+from ...store.database import Transaction
+from ...store.history import Outline, Played
+from ..times import DAY, Span, Window
+
+PHASES = (
+    "detection",
+    "investigation",
+    "diagnosis",
+    "approval",
+    "drain",
+    "remediation",
+    "validation",
+    "waiting",
+    "held",
+)
+# Any other step of a playbook is remediation.
+_OF_A_STEP = {
+    "investigate": "investigation",
+    "scheduler": "investigation",
+    "history": "diagnosis",
+    "precheck": "diagnosis",
+    "fence": "drain",
+    "drain": "drain",
+    "validate": "validation",
+    "release": "validation",
+}
+_DRAINING, _INTERRUPTED = Reason.JOBS_RUNNING.value, Reason.INTERRUPTED.value
+_FAULTY: str = Verdict.FAULTY.value
+_UNREACHABLE: str = Reason.UNREACHABLE.value
+
+
+class Outcome(StrEnum):
+    RESOLVED = auto()
+    OPEN = auto()
+    # It was closed without the node's return: by a person, or because the node left the inventory.
+    CANCELLED = auto()
+    # A fault was found in observe mode, so nothing says when it ended.
+    OBSERVED = auto()
+    FALSE_ALARM = auto()
+    # A stall that another node's incident explains.
+    JOINED = auto()
+
+
+COUNTED = frozenset(Outcome) - {Outcome.FALSE_ALARM, Outcome.JOINED}
+
+
+class StoppedJob(NamedTuple):
+    # The same for every node that it ran on.
+    key: tuple[str, ...]
+    gpus: float
+    # Those of them that are on the incident's node.
+    gpus_here: float
+    start: float
+    # Infinite while it lasts.
+    end: float
+
+
+@dataclass(slots=True, eq=False)
+class Case:
+    node: str
+    fault: str | None
+    outcome: Outcome
+    started_at: float
+    # Infinite while it is open.
+    ended_at: float
+    gpus: int
+    rack: str | None = None
+    # The node was at fault, and was of no use until the end.
+    is_failure: bool = True
+    was_out: bool = True
+    # None where the blast radius is not known.
+    jobs: Sequence[StoppedJob] | None = None
+    # The rest only the runner knows.
+    id: int | None = None
+    state: str | None = None
+    reason: str | None = None
+    phases: dict[str, float] | None = None
+    signals: int | None = None
+    needed_a_person: bool | None = None
+    was_on_probation: bool = False
+
+    @property
+    def seconds(self) -> float:
+        return self.ended_at - self.started_at
+
+
+@contextmanager
+def gc_paused() -> Iterator[None]:
+    """A long history is millions of objects with no cycle among them, and searching those doubles the time."""
+    was_running = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_running:
+            gc.enable()
+
+
+def split(incident: Outline, began_at: float | None, resolved_at: float) -> dict[str, float]:
+    """Seconds in each phase that it went through. If nothing dates the fault, there is no detection."""
+    seconds: dict[str, float] = defaultdict(float)
+    if began_at is not None:
+        seconds["detection"] = incident.opened_at - began_at
+    clock, reason = incident.opened_at, None
+    worked_until = max(clock, min(incident.ended_at or resolved_at, resolved_at))
+    for attempt in incident.attempts:
+        # Looks at a held node are part of the hold.
+        if attempt.started_at > worked_until:
+            break
+        start = max(clock, attempt.started_at)
+        _add_gap(seconds, incident, clock, start, reason)
+        clock, reason = max(start, min(attempt.ended_at or start, worked_until)), attempt.reason
+        _add_attempt(seconds, attempt, clock - start)
+    _add_gap(seconds, incident, clock, worked_until, reason)
+    if resolved_at > worked_until:
+        seconds["held"] += resolved_at - worked_until
+    return seconds
+
+
+def _add_attempt(seconds: dict[str, float], attempt: Played, length: float) -> None:
+    phase = "investigation" if attempt.runbook == Runbook.INVESTIGATE else "waiting"
+    for step, taken in attempt.phases.items():
+        # The steps are timed by another clock, which starts a moment earlier.
+        phase, taken = _OF_A_STEP.get(step, "remediation"), min(taken, length)
+        seconds[phase] += taken
+        length -= taken
+    # What is left is the playbook's own ending, or the time until a dead runner was noticed.
+    seconds["waiting" if attempt.reason == _INTERRUPTED else phase] += length
+
+
+def _add_gap(seconds: dict[str, float], incident: Outline, start: float, end: float, after: str | None) -> None:
+    left = end - start
+    for asked, answered in incident.requests:
+        if (waited := min(left, min(answered, end) - max(asked, start))) > 0:
+            seconds["approval"] += waited
+            left -= waited
+    if left > 0:
+        is_held = incident.held_at and any(start <= at < end for at in incident.held_at)
+        seconds["held" if is_held else "drain" if after == _DRAINING else "waiting"] += left
+
+
+_WITHOUT_ACTION: dict[str, Outcome] = {Ending.JOINED: Outcome.JOINED, Reason.CHECK_MODE.value: Outcome.OBSERVED}
+_HANDLED = (Outcome.RESOLVED, Outcome.OPEN, Outcome.CANCELLED)
+
+
+def case_of(incident: Outline, usual_gpus: int) -> Case:
+    attempts, began_at = incident.attempts, _beginning(incident)
+    start = start_of(incident)
+    outcome, end = _ending(incident)
+    end, is_handled = max(end, incident.opened_at), outcome in _HANDLED
+    gpus = max([it.gpu_count or 0 for it in attempts], default=0) or usual_gpus
+    was_out = is_handled and any(map(_shows_it_out, attempts))
+    is_faulty = was_out or incident.confirmed_at is not None or any(it.verdict == _FAULTY for it in attempts)
+    return Case(
+        incident.node,
+        _fault(incident),
+        outcome,
+        start,
+        end,
+        gpus,
+        is_failure=is_handled and is_faulty,
+        was_out=was_out,
+        jobs=_stopped_jobs(incident, start, gpus, was_out) if is_handled else (),
+        id=incident.id,
+        state=incident.state,
+        reason=incident.reason or None,
+        phases=split(incident, began_at, end) if outcome is Outcome.RESOLVED else None,
+        signals=len(incident.signals),
+        needed_a_person=incident.needed_a_person or incident.state in (State.HELD, State.CANCELLED),
+        was_on_probation=any(it.on_probation for it in attempts[:1]),
+    )
+
+
+def start_of(incident: Outline) -> float:
+    began_at = _beginning(incident)
+    return incident.opened_at if began_at is None else began_at
+
+
+def _beginning(incident: Outline) -> float | None:
+    """An alert that has been firing since an earlier incident must not date this one back into that."""
+    dates = [it.started_at for it in incident.signals if it.started_at and not it.is_related]
+    dates += [it.began_at for it in incident.attempts if it.began_at]
+    return min(max(min(dates), incident.earlier_end or 0), incident.opened_at) if dates else None
+
+
+def _ending(incident: Outline) -> tuple[Outcome, float]:
+    if incident.returned_at:
+        return Outcome.CANCELLED if incident.has_left else Outcome.RESOLVED, incident.returned_at
+    if incident.ended_at is None or incident.is_out or incident.state in (State.OPEN, State.WAITING, State.HELD):
+        return Outcome.OPEN, math.inf
+    if incident.state == State.NO_ACTION:
+        return _WITHOUT_ACTION.get(incident.reason, Outcome.FALSE_ALARM), incident.ended_at
+    # Whoever lifts our fence has put the node back in service.
+    if incident.state == State.CANCELLED and incident.reason != Reason.FENCE_LIFTED.value:
+        # One that was held first has kept the time of its hold as its end.
+        return Outcome.CANCELLED, max(incident.ended_at, incident.cancelled_at or 0)
+    return Outcome.RESOLVED, incident.ended_at
+
+
+def _fault(incident: Outline) -> str | None:
+    """What the node showed, or else what was reported."""
+    for attempt in incident.attempts:
+        if attempt.check:
+            return attempt.check if attempt.code is None else f"{attempt.check} {attempt.code}"
+        if attempt.node_is_down or attempt.reason == _UNREACHABLE:
+            return _UNREACHABLE
+    for signal in incident.signals:
+        if not signal.is_related and (signal.fault or signal.xid):
+            return f"{signal.fault or Fault.XID} {signal.xid}" if signal.xid else signal.fault
+    return None
+
+
+def _shows_it_out(attempt: Played) -> bool:
+    if attempt.node_is_down or attempt.has_lost_gpu or attempt.fenced_by_other:
+        return True
+    is_real = not attempt.is_dry and attempt.runbook not in MITIGATIONS
+    return is_real and bool(attempt.fenced or attempt.acted or "fence" in attempt.phases)
+
+
+def _stopped_jobs(incident: Outline, start: float, gpus: int, was_out: bool) -> Sequence[StoppedJob]:
+    """A job that hangs is lost from the start, and a sound one only once the repair has pushed it off the node."""
+    stopped: dict[tuple[str, ...], StoppedJob] = {}
+    # A held node's jobs go elsewhere, so they are not charged for the hold.
+    end = incident.ended_at or math.inf
+    has_stalled = any(it.fault == Fault.JOB_STALL for it in incident.signals)
+    for attempt in incident.attempts:
+        all_hang = has_stalled or attempt.node_is_down or attempt.runbook == Runbook.RESTART_JOB
+        clears_the_node = attempt.acted and not attempt.is_dry and attempt.runbook not in MITIGATIONS
+        for job in attempt.jobs or ():
+            nodes = max(job["nodes"], 1)
+            # The node's own GPUs are charged already.
+            if nodes == 1 and was_out:
+                continue
+            its_gpus = job["gpus"] or nodes * gpus
+            is_on_the_gpu = job["key"] in (attempt.hung_work or ()) or its_gpus >= nodes * gpus
+            hangs = all_hang or job["is_ending"] or (attempt.has_lost_gpu and is_on_the_gpu)
+            if hangs or clears_the_node:
+                key = (job["id"], job["node_list"] or incident.node)
+                since = start if hangs else attempt.started_at
+                stopped.setdefault(key, StoppedJob(key, its_gpus, min(its_gpus / nodes, gpus), since, end))
+    return list(stopped.values())
+
+
+@dataclass(frozen=True)
+class Stored:
+    """All that is read from the database, so that the sums need not be done while writers wait."""
+
+    window: Window
+    now: float
+    outlines: Sequence[Outline]
+    imported: Sequence[PastIncident]
+    has_runner: bool
+
+    @classmethod
+    @gc_paused()
+    def read(cls, tx: Transaction, window: Window) -> Stored:
+        imported = list(tx.imported.all().values())
+        return cls(window, tx.now.timestamp(), tx.past.outlines(window.since), imported, tx.past.has_any())
+
+
+@dataclass(frozen=True)
+class Gathered:
+    # In the order of their starts. Those around the window are here for their losses and for recurrence.
+    cases: Sequence[Case]
+    # Those that began in the window.
+    inside: Sequence[Case]
+    span: Span
+    # Up to here, a failure would have been recorded.
+    known_until: float
+    now: float
+
+    @cached_property
+    def incidents(self) -> list[Case]:
+        return [it for it in self.inside if it.outcome in COUNTED]
+
+    @cached_property
+    def resolved(self) -> list[Case]:
+        return [it for it in self.inside if it.outcome is Outcome.RESOLVED]
+
+
+def gather(stored: Stored, site: Report, inventory: Inventory | None) -> Gathered:
+    cases = [case_of(it, site.gpus_per_node) for it in stored.outlines]
+    cases += _imported(stored.imported, cases, site, inventory)
+    cases.sort(key=attrgetter("started_at"))
+    since = stored.window.since.timestamp() if stored.window.since else -math.inf
+    until = stored.window.until.timestamp() if stored.window.until else math.inf
+    known_until = _end_of_history(cases, stored)
+    if known_until <= since:
+        known_until = stored.now
+    end = min(until, max(stored.now, known_until)) if stored.window.until else known_until
+    start = since if stored.window.since else cases[0].started_at // DAY * DAY if cases else end
+    inside = [it for it in cases if since <= it.started_at < until]
+    return Gathered(cases, inside, Span(min(start, end), end), known_until, stored.now)
+
+
+def _end_of_history(cases: Sequence[Case], stored: Stored) -> float:
+    """A file says nothing of the time after its last day, whereas the runner is taken to be watching still."""
+    if not cases:
+        return stored.now
+    last_start = cases[-1].started_at
+    last = max([last_start, *(it.ended_at for it in cases if it.ended_at < math.inf)])
+    midnight = max(last_start // DAY + 1, math.ceil(last / DAY)) * DAY
+    return max(last, stored.now) if stored.has_runner or last <= stored.now < midnight else midnight
+
+
+def _imported(
+    records: Sequence[PastIncident], own: Sequence[Case], site: Report, inventory: Inventory | None
+) -> list[Case]:
+    gpus_of = {it.node: it.gpus for it in own}
+    names = Names(inventory, [*gpus_of, *sorted({it.node for it in records})])
+    # The report's own export may have been imported.
+    handled = {(it.node, int(it.started_at)) for it in own} if records else set()
+    cases = []
+    for record in records:
+        node, start = names[record.node], record.started_at.timestamp()
+        if (node, int(start)) not in handled:
+            end = record.resolved_at.timestamp() if record.resolved_at else math.inf
+            outcome, gpus = (
+                Outcome.RESOLVED if record.resolved_at else Outcome.OPEN,
+                gpus_of.get(node, site.gpus_per_node),
+            )
+            job = site.blast_gpus and StoppedJob((node,), max(site.blast_gpus, gpus), gpus, start, end)
+            cases.append(Case(node, record.fault, outcome, start, end, gpus, record.rack, jobs=[job] if job else None))
+    return cases

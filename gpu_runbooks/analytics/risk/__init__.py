@@ -1,0 +1,1 @@
+"""Which nodes are the most likely to fail next."""

@@ -1,0 +1,134 @@
+"""Times as scripts and spreadsheets write them, and the window of a report.
+
+It never guesses which number is the day.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+from enum import Enum
+
+from ..documents import in_utc
+from ..errors import BadInput
+from ..settings.fields import seconds_in
+
+_MAX_LENGTH = 64
+_UNIX = re.compile(r"(?P<seconds>\d{10}(?:\.\d+)?)|(?P<milliseconds>\d{13})")
+_WRITTEN = re.compile(
+    r"(?P<day>.+?)(?:(?:,? |T)(?P<hour>\d\d?)(?P<rest>:\d\d(?::\d\d(?:[.,]\d+)?)?) ?(?P<half>[AP]M)?"
+    r" ?(?:Z|UTC|GMT)?(?P<offset>[+-]\d\d(?::?\d\d)?)?(?: UTC)?)?"
+)
+_PLAIN_DAYS = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y", "%a %d %b %Y")
+HOUR, DAY = 3600, 86400
+
+
+class Order(Enum):
+    DAY_FIRST = ("%d %m %Y", "%d %m %y")
+    MONTH_FIRST = ("%m %d %Y", "%m %d %y")
+
+
+def order_of(texts: Iterable[str]) -> Order | None:
+    """What a file's dates prove, as 30/03/2024 does. Nothing, if they disagree."""
+    written = (_parts(text) for text in texts if not text[:4].isdigit())
+    readings = (_readings(parts["day"]) for parts in written if parts)
+    proven = {order for it in readings if len(it) == 1 for order in it}
+    return proven.pop() if len(proven) == 1 else None
+
+
+def moment(text: str, order: Order | None) -> datetime:
+    """In UTC, which a time without a zone is taken to be. A ValueError says what is wrong with the text."""
+    read = _as_scripts_write(text) or _as_people_write(text, order)
+    if not 1970 <= read.year < 9999:
+        raise ValueError("has a year that is out of range")
+    return in_utc(read)
+
+
+def _as_scripts_write(text: str) -> datetime | None:
+    if unix := _UNIX.fullmatch(text):
+        return datetime.fromtimestamp(float(unix["seconds"] or int(unix["milliseconds"]) / 1000), UTC)
+    try:
+        return datetime.fromisoformat(text)
+    except ValueError:
+        return None
+
+
+def _as_people_write(text: str, order: Order | None) -> datetime:
+    parts = _parts(text)
+    readings = _readings(parts["day"]) if parts else {}
+    days = {readings[order]} if order and order in readings else set(readings.values())
+    if len(days) > 1:
+        raise ValueError(f"is ambiguous: write it as {' or '.join(map(str, sorted(days)))}")
+    if parts and days:
+        hour = int(parts["hour"] or 0)
+        if parts["half"] and hour <= 12:
+            hour = hour % 12 + 12 * (parts["half"] == "PM")
+        with suppress(ValueError):
+            return datetime.fromisoformat(f"{days.pop()}T{hour:02}{parts['rest'] or ''}{parts['offset'] or ''}")
+    raise ValueError("is not a time; write it as 2024-03-30 14:05:00")
+
+
+def _parts(text: str) -> re.Match[str] | None:
+    return _WRITTEN.fullmatch(" ".join(text.upper().split())) if len(text) <= _MAX_LENGTH else None
+
+
+@functools.lru_cache(maxsize=4096)
+def _readings(written: str) -> dict[Order, date]:
+    """Dots are used only where the day comes first."""
+    words = " ".join(re.split(r"[ ,./-]+", written))
+    days = {it: _day(words, (*_PLAIN_DAYS, *(Order.DAY_FIRST if "." in written else it).value)) for it in Order}
+    return {order: day for order, day in days.items() if day}
+
+
+def _day(words: str, forms: Iterable[str]) -> date | None:
+    for form in forms:
+        with suppress(ValueError):
+            return datetime.strptime(words, form).date()  # noqa: DTZ007
+    return None
+
+
+@dataclass(frozen=True)
+class Window:
+    """As it was asked for. Without an edge it reaches as far as the history does."""
+
+    since: datetime | None = None
+    until: datetime | None = None
+
+    @classmethod
+    def parse(cls, since: str | None, until: str | None, now: datetime) -> Window:
+        """Each is a time, or a length such as 30d back from now."""
+        window = cls(_edge("since", since, now), _edge("until", until, now))
+        if window.since and window.since >= (window.until or now):
+            raise BadInput(f"since: {window.since:%F %T} UTC is not before {'until' if window.until else 'now'}")
+        return window
+
+
+@dataclass(frozen=True)
+class Span:
+    """The time over which losses and rates are taken, in Unix seconds."""
+
+    start: float
+    end: float
+
+    @property
+    def days(self) -> float:
+        return (self.end - self.start) / DAY
+
+
+def stamp(moment: float) -> str:
+    return datetime.fromtimestamp(moment, UTC).isoformat().replace("+00:00", "Z")
+
+
+def _edge(name: str, text: str | None, now: datetime) -> datetime | None:
+    if text is None:
+        return None
+    if (seconds := seconds_in(text)) is not None:
+        return now - timedelta(seconds=seconds)
+    try:
+        return moment(text.strip(), None)
+    except ValueError as error:
+        raise BadInput(f"{name}: {text[:40]!r} {error}, or give a length such as 30d") from None

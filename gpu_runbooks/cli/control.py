@@ -1,0 +1,117 @@
+"""The commands for the fleet guards: status, audit, approve, reject, cancel, pause, resume and the resets."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from rich.console import RenderableType
+
+from ..engine import messages, views
+from ..engine.approvals import load_checked
+from ..engine.budgets import FLEET
+from ..engine.control import Control, parse_until, scope_of
+from ..inventory.hosts import Inventory
+from ..model.approval import Answer
+from ..model.incident import Incident
+from ..settings import load
+from ..store.controls import Pause
+from ..store.database import Store, Transaction
+from . import incidents
+from .terminal import Terminal, login_name, table, text
+
+
+def status(terminal: Terminal) -> None:
+    settings = load(terminal.config).unattended()
+    inventory = load_checked(settings)
+    with Store.for_reading(settings).reading() as tx:
+        served = tx.presence.as_served(settings)
+        document, pauses = views.status(tx, served, inventory), tx.pauses.active()
+        breakers = tx.breakers.open().values()
+    rows = (
+        (
+            it["scope"],
+            *(
+                f"{usage['used']} of {usage['limit']}"
+                for usage in (it["in_repair"], it["out_of_service"], it["breaker"])
+            ),
+            text(f"OPEN: {messages.names(it['tripped_by'])}", "bold red") if it["breaker_open"] else "closed",
+        )
+        for it in document["scopes"]
+    )
+    rules = f", unless one of {len(served.modes)} rules says otherwise" if served.modes else ""
+    is_behind = (served.mode, served.modes) != (settings.mode, settings.modes)
+    shown: list[RenderableType] = [
+        text(f"The service's mode is {document['mode']}{rules}."),
+        *[text("The settings file has other modes now. Restart the service for them to hold.", "red")] * is_behind,
+        *(text(messages.pause(it), "yellow") for it in pauses),
+        *(text(messages.breaker(it), "red") for it in breakers),
+        table(("Scope", "In repair", "Out of service", "Just failed", "Breaker"), rows),
+        *(text(f"Incident {it['id']} on {it['node']}: {it['message']}") for it in document["awaiting_approval"]),
+    ]
+    terminal.answer(document, *shown)
+
+
+def audit(terminal: Terminal, incident: int | None, node: str | None, limit: int | None) -> None:
+    with Store.for_reading(load(terminal.config)).reading() as tx:
+        entries = tx.audit.latest(limit, incident, node)
+    rows = ((f"{it.at:%F %T}", it.actor, it.incident, it.node, it.action, it.detail) for it in entries)
+    shown = table(("UTC", "Who", "Incident", "Node", "Action", "Detail"), rows) if entries else text("No entries.")
+    terminal.answer({"entries": list(map(views.entry, entries))}, shown)
+
+
+def answer(terminal: Terminal, incident_id: int, request: int | None, comment: str, *, grants: bool) -> None:
+    status = Answer.GRANTED if grants else Answer.REJECTED
+    _tell(terminal, _control(terminal).answer(incident_id, status, comment, request))
+
+
+def cancel(terminal: Terminal, incident_id: int, request: int | None, comment: str) -> None:
+    _tell(terminal, _control(terminal).cancel(incident_id, comment, request))
+
+
+def pause(terminal: Terminal, group: str | None, node: str | None, until: str | None, comment: str) -> None:
+    control = _control(terminal)
+    end = None if until is None else parse_until(until, control.store.clock())
+    _list(terminal, control.pause(scope_of(partial(Inventory.load, control.settings), group, node), end, comment))
+
+
+def resume(terminal: Terminal, group: str | None, node: str | None, pause_id: int | None, comment: str) -> None:
+    control = _control(terminal)
+    left = control.resume(partial(Inventory.load, control.settings), group, node, comment, pause_id)
+    _list(terminal, left, "Still in force: ")
+
+
+def reset_breakers(terminal: Terminal, rack: str | None, trips: list[int], comment: str) -> None:
+    scopes = _control(terminal).reset_breakers(rack, comment, trips)
+    said = f"Reset: {', '.join(scopes)}. The nodes that waited are looked at afresh." if scopes else "None is open."
+    terminal.answer({"reset": scopes}, text(said))
+
+
+def new_database(terminal: Terminal, comment: str) -> None:
+    def pause_the_fleet(tx: Transaction) -> None:
+        tx.audit.record("database_created", comment, actor=login_name())
+        pause = tx.pauses.add(FLEET, login_name(), None, "the database is new, and has none of the earlier pauses")
+        tx.audit.record("paused", messages.pause(pause), actor=login_name())
+
+    store = Store.in_place_of_the_lost(load(terminal.config), pause_the_fleet)
+    with store.reading() as tx:
+        pauses = tx.pauses.active()
+    advice = "Pause again what was paused, restart the service, and then run `gpu-runbooks resume`."
+    terminal.answer({"pauses": list(map(views.pause, pauses))}, text(f"The new database's fleet is paused. {advice}"))
+
+
+def _control(terminal: Terminal) -> Control:
+    settings = load(terminal.config)
+    store = Store.for_controls(settings)
+    store.prepare()
+    if store.is_new:
+        terminal.warn(f"there was no database, so a new one was made ({store.place})", "note")
+    return Control(store, settings, login_name())
+
+
+def _tell(terminal: Terminal, incident: Incident) -> None:
+    terminal.answer({"incidents": [views.incident(incident)]}, incidents.short(incident))
+
+
+def _list(terminal: Terminal, pauses: list[Pause], lead: str = "") -> None:
+    shown = [text(lead + messages.pause(it)) for it in pauses] or [text("Nothing is paused.")]
+    terminal.answer({"pauses": list(map(views.pause, pauses))}, *shown)

@@ -1,0 +1,117 @@
+"""The incidents and show commands, and how any command describes an incident."""
+
+from __future__ import annotations
+
+from rich.console import Group, RenderableType
+from rich.padding import Padding
+from rich.text import Text
+
+from ..engine import messages, views
+from ..errors import choose
+from ..model.approval import Answer, Approval
+from ..model.incident import Attempt, Incident, State
+from ..settings import load
+from ..store.database import Store
+from .terminal import Terminal, duration, table, text
+
+_COLOURS = {
+    State.RECOVERED: "green",
+    State.NO_ACTION: "green",
+    State.MITIGATED: "green",
+    State.HELD: "red",
+    State.CANCELLED: "red",
+}
+_HEADINGS = {
+    "fence": "Done",
+    "drain": "Done",
+    "act": "Done",
+    "restore": "Done",
+    "validate": "Proof",
+    "release": "Proof",
+}
+_SIGNALS_SHOWN = 10
+
+
+def short(incident: Incident, stored: bool = True) -> RenderableType:
+    """What was found, what was done, the proof, and how long it took."""
+    found = incident.found
+    lines: dict[str, list[str]] = {"Found": found[:5] + [f"and {len(found) - 5} more"] * (len(found) > 5)}
+    history = incident.history.highlights if incident.history else []
+    lines["History"] = history[:5]
+    for step in (step for attempt in incident.repairs for step in attempt.run.steps if step.phase in _HEADINGS):
+        lines.setdefault(_HEADINGS[step.phase], []).append(step.summary)
+    if request := incident.request:
+        lines["Evidence"] = [line for line in request.evidence if line not in (*found, *history)]
+    lines["Approval"] = [f"{it.summary}: {_standing(it)}" for it in incident.approvals]
+    lines["Result"] = [incident.message or f"Another process is working on it; `show {incident.id}` follows it."]
+    rows = [(text(heading, "bold"), "\n".join(dict.fromkeys(said))) for heading, said in lines.items() if said]
+    return Group(Text(), headline(incident, stored), Padding(table(("", ""), rows), (0, 0, 0, 2), expand=False))
+
+
+def headline(incident: Incident, stored: bool = True) -> Text:
+    took = f" in {elapsed(incident)}" if incident.ended_at else ""
+    name = f"Incident {incident.id}" if stored else "Check"
+    reason = f" ({incident.reason})" if incident.reason else ""
+    return text(f"{name} on {incident.node}: ", "bold") + state_label(incident) + text(f"{reason}{took}")
+
+
+def state_label(incident: Incident) -> Text:
+    return text(incident.state, _COLOURS.get(incident.state, "yellow"))
+
+
+def elapsed(incident: Incident) -> str | None:
+    return duration((incident.ended_at - incident.opened_at).total_seconds()) if incident.ended_at else None
+
+
+def _standing(approval: Approval) -> str:
+    if approval.status is Answer.PENDING:
+        return f"pending until {messages.moment(approval.expires_at)}"
+    return approval.status + (f" by {approval.approver}" if approval.approver else "")
+
+
+def list_incidents(terminal: Terminal, node: str | None, state: str | None, limit: int | None) -> None:
+    with Store.for_reading(load(terminal.config)).reading() as tx:
+        found = tx.incidents.latest(limit, node, choose(State, state, "--state") if state else None)
+    rows = (
+        (
+            it.id,
+            it.node,
+            state_label(it),
+            it.reason,
+            ", ".join(it.runbooks),
+            f"{it.opened_at:%F %R}",
+            elapsed(it),
+        )
+        for it in found
+    )
+    headings = ("ID", "Node", "State", "Reason", "Runbooks", "Opened (UTC)", "Took")
+    shown = table(headings, rows) if found else text("No incidents.")
+    terminal.answer({"incidents": [views.incident(incident) for incident in found]}, shown)
+
+
+def show(terminal: Terminal, incident_id: int, with_output: bool) -> None:
+    with Store.for_reading(load(terminal.config)).reading() as tx:
+        incident = tx.incidents.get(incident_id)
+        document = views.detail(tx, incident, with_output=with_output)
+    signals = [*document["related_signals"], *document["signals"]]
+    heard = [", ".join(f"{name} {value}" for name, value in signal.items()) for signal in signals[-_SIGNALS_SHOWN:]]
+    shown = [short(incident), text(f"\nSignals: {len(signals)}", "bold"), *map(text, heard)]
+    for attempt, its_document in zip(incident.attempts, document["attempts"], strict=True):
+        shown += [*_attempt(attempt), *([text(its_document["output"])] if with_output else [])]
+    terminal.answer({"incidents": [document]}, *shown)
+
+
+def _attempt(attempt: Attempt) -> list[RenderableType]:
+    ending = attempt.reason.value if attempt.reason else "running"
+    rows = [
+        (
+            phase,
+            duration(seconds),
+            "; ".join(step.summary for step in attempt.run.steps if step.phase == phase) or ending,
+        )
+        for phase, seconds in attempt.phases.items()
+    ]
+    return [
+        text(f"\n{attempt.runbook} at {views.stamp(attempt.started_at)}: {ending}", "bold"),
+        table(("",) * 3, rows),
+    ]

@@ -1,0 +1,50 @@
+"""The plan command, and the reading of a payload that run shares."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import asdict, astuple
+
+from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.policy import Policy
+
+from .. import documents
+from ..engine.approvals import checked
+from ..engine.escalation import suggest
+from ..intake import body
+from ..inventory import cache
+from ..inventory.hosts import Inventory, Listing
+from ..settings import Settings, load
+from .terminal import Exit, Terminal, read_input, table, text
+
+
+def plan(terminal: Terminal, payload: str, node: str | None) -> Exit:
+    intake, inventory = take(terminal, payload, node, load(terminal.config), cache.listing)
+
+    @functools.cache
+    def policy_of(node: str) -> Policy:
+        return Policy.of(inventory.diagnosis_settings(node).rules, {})
+
+    decisions = suggest(intake.signals, policy_of)
+    shown = table(("Node", "GPU", "Runbook", "Why"), map(astuple, decisions)) if decisions else text("Nothing to do.")
+    terminal.answer({"decisions": [asdict(decision) for decision in decisions], "skipped": skipped(intake)}, shown)
+    return Exit.BAD_INPUT if intake.is_bad else Exit.OK
+
+
+def take(
+    terminal: Terminal,
+    payload: str,
+    node: str | None,
+    settings: Settings,
+    lister: Callable[[Settings], Listing] = Listing.load,
+) -> tuple[body.Intake, Inventory]:
+    document = read_input(payload, "the payload", documents.read)
+    inventory = checked(settings, Inventory.of(lister(settings), settings))
+    intake = body.take(document, inventory, settings.node_labels, node)
+    for entry in intake.skipped:
+        terminal.warn(entry.reason, "error" if entry.is_bad and intake.is_bad else "skipped")
+    return intake, inventory
+
+
+def skipped(intake: body.Intake) -> list[dict[str, str]]:
+    return [{"reason": entry.reason} for entry in intake.skipped]

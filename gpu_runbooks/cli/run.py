@@ -1,0 +1,99 @@
+"""The run command."""
+
+from __future__ import annotations
+
+import signal
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from rich.status import Status
+
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Step
+
+from ..engine import views
+from ..engine.controller import Controller, Overrides
+from ..engine.execution import ProgressListener
+from ..executors.executor import Executor
+from ..executors.local import executor_of
+from ..inventory.hosts import Inventory
+from ..model.incident import Incident, State
+from ..model.signal import Signal
+from ..notify.sender import Sender
+from ..settings import Settings, load
+from ..store.connections import give_to_owner
+from ..store.database import Store
+from . import plan
+from .incidents import short
+from .terminal import Exit, Terminal, duration, login_name, text
+
+_EXITS = {
+    State.HELD: Exit.NEEDS_A_PERSON,
+    State.CANCELLED: Exit.NEEDS_A_PERSON,
+    State.OPEN: Exit.WAITING,
+    State.WAITING: Exit.WAITING,
+}
+_WORST_FIRST = (Exit.BAD_INPUT, Exit.NEEDS_A_PERSON, Exit.WAITING)
+
+
+class _Progress(ProgressListener):
+    """A line for each finished step, under a spinner where there is a terminal."""
+
+    def __init__(self, status: Status) -> None:
+        self._status = status
+
+    def started(self, node: str, runbook: str) -> None:
+        self._status.update(text(f"{node}: {runbook}"))
+
+    def stepped(self, node: str, step: Step, seconds: float) -> None:
+        line = text(f"{node}  {step.phase:<11} {duration(seconds):>7}  {step.summary}", "dim")
+        self._status.console.print(line, no_wrap=True, overflow="ellipsis")
+
+
+def run(terminal: Terminal, payload: str, node: str | None, *, approved: bool, check: bool) -> Exit:
+    settings = load(terminal.config)
+    intake, inventory = plan.take(terminal, payload, node, settings)
+    overrides = Overrides(login_name() if approved else None, check)
+    incidents = drive(terminal, settings, inventory, intake.signals, overrides) if intake.signals else []
+    documents = [{**views.incident(incident), **({"id": None} if check else {})} for incident in incidents]
+    shown = [short(incident, stored=not check) for incident in incidents] or [text("Nothing to do.")]
+    terminal.answer({"incidents": documents, "skipped": plan.skipped(intake)}, *shown)
+    exits = {_EXITS.get(incident.state) for incident in incidents}
+    if not check and any(incident.reason == Reason.CHECK_MODE.value for incident in incidents):
+        exits.add(Exit.NEEDS_A_PERSON)  # In observe mode the node is still faulty.
+    if intake.is_bad or any(incident.reason == Reason.BAD_SETTING.value for incident in incidents):
+        exits.add(Exit.BAD_INPUT)
+    return next((code for code in _WORST_FIRST if code in exits), Exit.OK)
+
+
+def drive(
+    terminal: Terminal, settings: Settings, inventory: Inventory, signals: Sequence[Signal], overrides: Overrides
+) -> list[Incident]:
+    store = Store.in_memory() if overrides.check else Store.for_repairs(settings)
+    executor, courier = executor_of(settings), Sender.of(store, settings.notifications)
+    with terminal.console.status("") as status, _stopping_on_signals(executor):
+        driver = Controller(store, settings, inventory, executor, _Progress(status), overrides)
+        try:
+            incidents = driver.handle(signals, login_name())
+        finally:
+            if not overrides.check:
+                # The rma runbook may have written a case.
+                give_to_owner(settings.state_dir)
+    if executor.closing.is_set():
+        terminal.refuse("interrupted; a fenced node stays fenced, and the same command goes on from here")
+        raise SystemExit(Exit.INTERRUPTED)
+    if not overrides.check:
+        courier.deliver()
+    return incidents
+
+
+@contextmanager
+def _stopping_on_signals(executor: Executor) -> Iterator[None]:
+    """The playbook has a terminal of its own, so it would otherwise go on unwatched."""
+    numbers = (signal.SIGINT, signal.SIGTERM)
+    earlier = {number: signal.signal(number, lambda *_: executor.closing.set()) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)

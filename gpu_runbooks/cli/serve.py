@@ -1,0 +1,168 @@
+"""The serve command: starts the service with JSON logs, and stops it cleanly."""
+
+from __future__ import annotations
+
+import json
+import logging
+import signal
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
+
+import uvicorn
+from fastapi import FastAPI
+
+from .. import heap
+from ..console.app import mount
+from ..engine.approvals import load_checked
+from ..errors import BadInput
+from ..executors.local import executor_of
+from ..notify.sender import Sender
+from ..notify.silences import Silences
+from ..service import api, workers
+from ..service.auth import Callers
+from ..service.context import Context
+from ..service.metrics import Meter
+from ..service.workers import Dispatcher
+from ..settings import Settings
+from ..settings.sections import Service
+from ..store import controls
+from ..store.database import Store, StoreDown
+
+_LAST_SECONDS = 10
+_log = logging.getLogger(__name__)
+
+
+def serve(settings: Settings, host: str, port: int, on_ready: Callable[[Context, str], None] = lambda *_: None) -> None:
+    """Until SIGTERM or SIGINT. `on_ready` is told the address."""
+    heap.use_one_arena()
+    configure_logging()
+    callers = Callers.of(settings.service)
+    store = _open_store(settings)
+    courier = Sender.of(store, settings.notifications)
+    silences = Silences.of(store, settings.alertmanager) if settings.alertmanager else None
+    context = Context(settings, store, executor_of(settings), load_checked(settings))
+    meter = Meter(context, courier)
+    app = api.build(context, callers, meter.registry)
+    mount(app, context, callers)
+    server = _server(app, settings.service)
+    listener = _listen(host, port)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: setattr(server, "should_exit", True))
+    dispatcher = Dispatcher(context, meter)
+    workers = _start_chores(context, dispatcher, courier, silences)
+    address = f"{'https' if settings.service.tls_key else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
+    _log.info("Listening on %s in %s mode.", address, settings.mode, extra={"fields": {"mode": settings.mode}})
+    try:
+        on_ready(context, address)
+        server.run([listener])
+    finally:
+        _stop(context, dispatcher, workers)
+
+
+def _open_store(settings: Settings) -> Store:
+    store = Store.for_repairs(settings)
+    try:
+        with store.writing() as tx:
+            tx.presence.note(settings)
+        if store.is_new:
+            _log.warning("There was no database, so a new one was made, with no pauses (%s).", store.place)
+    except StoreDown as error:
+        if not settings.database_url:
+            store.prepare()
+        # A server may well come back, or a disk be cleared, and until then senders get 503.
+        _log.error("%s", error)
+    return store
+
+
+def _server(app: FastAPI, settings: Service) -> uvicorn.Server:
+    config = uvicorn.Config(
+        app,
+        ssl_certfile=settings.tls_certificate,
+        ssl_keyfile=settings.tls_key,
+        # Empty, so that a key with a passphrase is an error and no prompt.
+        ssl_keyfile_password="",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        timeout_graceful_shutdown=_LAST_SECONDS,
+    )
+    try:
+        config.load()
+    except OSError as error:
+        raise BadInput(f"service.tls_certificate and tls_key cannot be used: {error.strerror}") from None
+    return uvicorn.Server(config)
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise BadInput(f"cannot listen on {host} port {port}: {error.strerror}") from None
+    # asyncio leaves this off for such a socket, and each answer's body would wait 40 ms behind its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _start_chores(
+    context: Context, dispatcher: Dispatcher, courier: Sender, silences: Silences | None
+) -> list[threading.Thread]:
+    """Gives those that start playbooks."""
+    repeat = partial(workers.repeat, until=context.stopping)
+    repeat("presence", partial(workers.say_present, context), controls.RENEW_EVERY_SECONDS)
+    repeat("notifications", courier.deliver, 1)
+    repeat("inventory", partial(workers.read_inventory, context), 0)
+    repeat("readiness", context.executor.get_ready, 10)
+    repeat("retention", partial(workers.tidy, context), 3600)
+    if context.settings.notifications.digest:
+        repeat("digest", partial(workers.post_digest, context), 60)
+    if silences:
+        repeat("silences", partial(workers.keep_silences, context, silences), 1)
+    return [
+        repeat("dispatch", dispatcher.dispatch, 0.5, nudged=context.nudged),
+        repeat("review", partial(workers.review_fenced_nodes, context), 5),
+    ]
+
+
+def _stop(context: Context, dispatcher: Dispatcher, threads: list[threading.Thread]) -> None:
+    """A playbook that has begun to act gets time to finish. Whatever is cut short goes on after the restart."""
+    _log.info("Stopping.")
+    dispatching, reviewing = threads
+    context.stopping.set()
+    dispatching.join(_LAST_SECONDS)
+    if not context.executor.outlives_us:
+        dispatcher.wait_for_workers(context.settings.service.stop_grace)
+    context.executor.closing.set()
+    dispatcher.wait_for_workers(_LAST_SECONDS)
+    reviewing.join(_LAST_SECONDS)
+    with suppress(StoreDown):
+        workers.say_present(context)
+    _log.info("Stopped.")
+
+
+class _AsJson(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+            **getattr(record, "fields", {}),
+        }
+        if record.exc_info:
+            line["traceback"] = self.formatException(record.exc_info)
+        return json.dumps(line, default=str)
+
+
+def configure_logging() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_AsJson())
+    # Only these two: HTTP clients log the URLs that they call, and a notification's URL is a secret.
+    logging.getLogger().addHandler(logging.NullHandler())
+    for name, level in (("gpu_runbooks", logging.INFO), ("uvicorn", logging.WARNING)):
+        logging.getLogger(name).addHandler(handler)
+        logging.getLogger(name).setLevel(level)

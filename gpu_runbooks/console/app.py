@@ -1,0 +1,74 @@
+"""Puts the console together, and turns errors into pages."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Awaitable, Callable
+from urllib.parse import quote, urlencode
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from ansible_collections.gpu.runbooks.plugins.plugin_utils.rma.cases import CaseError
+
+from ..engine.control import NotNow
+from ..errors import BadInput
+from ..service.auth import Callers
+from ..service.context import Context
+from ..store.database import StoreDown
+from ..store.incidents import NoSuchIncident
+from . import actions, auth, fleet_pages, history_pages, incident_pages, report_pages
+from .auth import NotSignedIn
+from .rendering import ROOT, render, see
+from .report_pages import Memo
+
+# Escaping keeps text from becoming markup. Should it ever fail, the policy keeps that markup from doing anything.
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
+    "connect-src 'self'; frame-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+_STATUSES: dict[type[Exception], int] = {NoSuchIncident: 404, NotNow: 409, CaseError: 500}
+_log = logging.getLogger(__name__)
+
+
+def mount(service: FastAPI, context: Context, callers: Callers) -> None:
+    console = FastAPI(openapi_url=None)
+    console.state.context, console.state.callers, console.state.memo = context, callers, Memo()
+    for routes in (auth, fleet_pages, incident_pages, history_pages, report_pages, actions):
+        console.include_router(routes.router)
+    console.mount("/static", StaticFiles(packages=[(__package__, "static")]))
+    for kind in (BadInput, CaseError, HTTPException, RequestValidationError, ClientDisconnect, NotSignedIn):
+        console.add_exception_handler(kind, _refuse)
+    console.middleware("http")(_with_headers)
+    service.mount(ROOT, console)
+    service.add_api_route("/", lambda: see("/"), include_in_schema=False)
+
+
+async def _with_headers(request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
+    response = await answer(request)
+    for name, value in _HEADERS.items():
+        response.headers.setdefault(name, value)
+    return response
+
+
+async def _refuse(request: Request, error: Exception) -> Response:
+    match error:
+        case NotSignedIn():
+            wanted = quote(request.url.path.removeprefix(ROOT)) + f"?{request.url.query}" * bool(request.url.query)
+            return see("/sign-in" + f"?{urlencode({'then': wanted})}" * (request.method == "GET"))
+        case HTTPException():
+            status, said = error.status_code, error.detail
+        case RequestValidationError():
+            status, said = 422, "; ".join(f"{it['loc'][-1]}: {it['msg']}" for it in error.errors())
+        case StoreDown():
+            _log.error("%s", error)
+            status, said = 503, "The database is down or lost, or its disk is full. Nothing was changed."
+        case _:
+            status, said = _STATUSES.get(type(error), 422), str(error)
+    return render("error.html", status, said=said, visitor=getattr(request.state, "visitor", None))

@@ -1,0 +1,332 @@
+"""Takes incidents from step to step until they end or must wait. Each decision is one transaction."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
+from functools import cached_property
+
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.runbooks import MITIGATIONS
+
+from ..executors.executor import Executor, LeftRunning, Unavailable
+from ..inventory.hosts import Inventory
+from ..model.approval import Answer
+from ..model.incident import Activity, Attempt, BlockReason, Ending, Grant, Incident, State
+from ..model.signal import Runbook, Signal
+from ..settings import Settings
+from ..store.claims import Claim
+from ..store.database import Store, Transaction
+from . import approvals, correlation, inspection, reconciler, transitions
+from .admission import Admission
+from .approvals import Permission
+from .budgets import Refusal
+from .execution import Execution, ProgressListener
+from .reconciler import NextStep, Renew, Start, Transition
+
+_FRESH_FOR = timedelta(minutes=2)
+# Longer than a restart or a failover of the scheduler takes.
+_OUTAGE_PATIENCE = timedelta(minutes=5)
+# These can clear while one command works through its other nodes.
+_PASSING = (BlockReason.OTHERS_UNEXAMINED, BlockReason.BUDGET_IN_REPAIR, BlockReason.BUDGET_OUT_OF_SERVICE)
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """What a person at the keyboard has asked for."""
+
+    # Their name, if they grant whatever is needed.
+    approver: str | None = None
+    check: bool = False
+    # A command works on its own incidents only, so it must not wait for others that nobody has.
+    by_command: bool = False
+
+
+@dataclass
+class Decision:
+    tx: Transaction
+    incident: Incident
+    settings: Settings
+    inventory: Inventory
+    claim: Claim
+    overrides: Overrides
+
+    def take(self) -> Attempt | None:
+        """The attempt to run, which is stored by now; or None, and the incident waits or has ended."""
+        step = reconciler.next_step(self.incident)
+        if self._is_cancelled(step):
+            step = cancelled(self.incident, self.incident.cancelled_by or "")
+        elif isinstance(step, Renew):
+            self.incident = transitions.after_return(self.tx, self.incident, self.claim)
+            return self.take()
+        ending = self._departure(step) or self._expiry() or self._explanation()
+        step = ending or self._after_the_outage(step) or self._consent(step)
+        if isinstance(step, Start):
+            return self._start(step.runbook)
+        if step.reason == Reason.SSH_DOWN.value:
+            transitions.withdraw_request(self.tx, self.incident)
+        if step.state is State.WAITING and self.incident.attempts[-1].is_look and self.incident.ended_at:
+            self._stay_held(step.reason)
+        else:
+            transitions.apply(self.tx, self.incident, step)
+        is_lifted = step.reason == Reason.FENCE_LIFTED.value
+        if is_lifted and (new := transitions.after_lifted_fence(self.tx, self.incident, self.claim)):
+            self.incident = new
+            return self.take()
+        return None
+
+    def _is_cancelled(self, step: NextStep) -> bool:
+        is_over = isinstance(step, Transition) and step.state not in (State.WAITING, State.HELD)
+        is_owed = isinstance(step, Start) and self.incident.was_cut_short_in_its_act
+        return bool(self.incident.cancelled_by) and not (is_over or is_owed)
+
+    def _departure(self, step: Start | Transition) -> Transition | None:
+        said = f"The node is no longer in the inventory's group {self.settings.group}. Any fence is left as it is."
+        has_left = isinstance(step, Start) and self.incident.node not in self.inventory.nodes
+        return Transition(State.CANCELLED, Ending.NOT_IN_INVENTORY, said) if has_left else None
+
+    def _expiry(self) -> Transition | None:
+        """If the fault has been reported again meanwhile, a new request takes the place of an expired one."""
+        if self.incident.cancelled_by or not (
+            self.incident.attempts and reconciler.goes_on(self.incident.attempts[-1])
+        ):
+            return None
+        ending = approvals.expire(self.tx, self.incident)
+        return None if self.overrides.approver or self.incident.was_reported_since_its_last_run else ending
+
+    def _explanation(self) -> Transition | None:
+        """A stall that was reported before its cause was found joins that node's incident now."""
+        incident, since = self.incident, self.tx.now - correlation.EXPLAINS_STALLS_FOR
+        is_faulty = any(it.run.diagnosis.faults if it.run.diagnosis else it.reason for it in incident.attempts)
+        if incident.repairs or is_faulty or not correlation.only_stalls(incident.signals):
+            return None
+        cause = self.tx.signals.cause_of_stall(incident.node, since)
+        if cause is None:
+            return None
+        self.tx.signals.add(cause, ((signal, None) for signal in incident.signals), related=True)
+        return Transition(
+            State.NO_ACTION, Ending.JOINED, f"Its job has stalled on the faulty node of incident {cause}."
+        )
+
+    def _after_the_outage(self, step: Start | Transition) -> Transition | None:
+        """The service waits for an outage to pass, since it may have left the node fenced and its monitors stopped."""
+        incident, began_at = self.incident, self.incident.outage_began_at
+        if not began_at or isinstance(step, Start) or step.state is not State.HELD or incident.ended_at:
+            return None
+        last = incident.attempts[-1]
+        has_hung = self.tx.now - last.started_at >= timedelta(seconds=self.settings.playbook_timeout)
+        # Where no login has ever worked, more of them would only get the account locked.
+        is_locked_out = last.reason is Reason.UNREACHABLE and incident.is_silent and not incident.may_be_fenced
+        if self.overrides.by_command or has_hung or is_locked_out or self.tx.now - began_at > _OUTAGE_PATIENCE:
+            return None
+        return Transition(State.WAITING, step.reason, f"{step.message} The service tries again by itself.")
+
+    def _consent(self, step: Start | Transition) -> Start | Transition:
+        if isinstance(step, Start) or step.reason != Reason.APPROVAL_NEEDED.value:
+            return step
+        last = self.incident.attempts[-1]
+        # Approval may have come while the playbook ran.
+        if self._grant(last.runbook).adds_to(last.grant):
+            return Start(last.runbook)
+        return approvals.ask(self.tx, self.incident, self.settings.approval_expiry)
+
+    def _start(self, runbook: str) -> Attempt | None:
+        incident, grant = self.incident, self._grant(runbook)
+        gatekeeper = Admission(self.tx, self.settings, self.inventory, self.overrides.by_command)
+        if runbook == Runbook.INVESTIGATE or (grant.is_dry and not incident.has_begun_repair):
+            refusal = gatekeeper.refusal_of_look(incident.node)
+        elif incident.cancelled_by or reconciler.only_releases(incident, runbook):
+            refusal, grant = None, Grant()
+        else:
+            refusal = _observing(runbook) if grant.is_dry else gatekeeper.refusal_of_repair(incident, runbook)
+            if refusal and incident.was_cut_short_in_its_act:
+                # With no leave to act, a playbook can only restore, validate and release.
+                refusal, grant = None, Grant()
+            elif not refusal and self._has_gone_stale():
+                return self._start(Runbook.INVESTIGATE)
+        if refusal:
+            self.refuse(refusal, runbook)
+            return None
+        return self._begin(runbook, grant)
+
+    def refuse(self, refusal: Refusal, runbook: str) -> None:
+        if self.incident.ended_at and runbook == Runbook.INVESTIGATE:
+            self._stay_held(refusal.gate)
+        else:
+            transitions.apply(self.tx, self.incident, Transition(State.WAITING, refusal.gate, refusal.message))
+
+    def _stay_held(self, reason: str) -> None:
+        """Another look at a held node has to wait, which is no reason to forget how it ended."""
+        wake_at = transitions.wake_time(self.tx, self.incident, reason)
+        self.tx.incidents.change(self.incident.id, state=State.HELD, wake_at=wake_at)
+
+    def _has_gone_stale(self) -> bool:
+        """A runbook that was chosen before a long wait is chosen again."""
+        incident, last = self.incident, self.incident.attempts[-1]
+        if incident.state is not State.WAITING or not last.ended_at or reconciler.goes_on(last):
+            return False
+        return (
+            incident.reason in (BlockReason.PAUSED, BlockReason.BREAKER_OPEN)
+            or self.tx.now - last.ended_at > _FRESH_FOR
+        )
+
+    def _grant(self, runbook: str, *, with_yes: bool = True) -> Grant:
+        if self.overrides.check:
+            return Grant.dry()
+        says_yes = with_yes and bool(self.overrides.approver)
+        return Permission(self.settings, self.inventory).grant(self.incident, runbook, self.tx.now, says_yes=says_yes)
+
+    def _begin(self, runbook: str, grant: Grant) -> Attempt:
+        tx, incident = self.tx, self.incident
+        is_repair = runbook != Runbook.INVESTIGATE and not grant.is_dry
+        if is_repair:
+            self._account_for_leave(runbook, grant)
+        # Of a long drain's many runs, the first and the latest are worth keeping whole.
+        if [it.reason for it in incident.attempts[-2:]] == [Reason.JOBS_RUNNING] * 2:
+            tx.attempts.drop_artifacts(incident.attempts[-1])
+        # A second look at a held node keeps its ending, in case that it stays held.
+        keeps_ending = runbook == Runbook.INVESTIGATE and incident.ended_at
+        tx.incidents.change(
+            incident.id,
+            state=State.OPEN,
+            wake_at=None,
+            activity=Activity.REPAIR if is_repair else Activity.LOOK,
+            is_out=incident.is_out or (is_repair and runbook not in MITIGATIONS and not incident.is_spare),
+            **({} if keeps_ending else {"ended_at": None, "reason": "", "message": ""}),
+        )
+        remark = "" if runbook == Runbook.INVESTIGATE else grant.remark
+        tx.audit.record("started", runbook + remark, incident.id, incident.node)
+        return tx.attempts.start(incident, runbook, grant, self.claim.process)
+
+    def _account_for_leave(self, runbook: str, grant: Grant) -> None:
+        tx, incident, approver = self.tx, self.incident, self.overrides.approver
+        request = incident.request
+        if request and runbook not in request.plan:
+            transitions.withdraw_request(tx, incident)
+        elif request and approver and grant.acts:
+            approvals.answer(tx, incident, request, Answer.GRANTED, approver, "--yes", self.settings.approval_expiry)
+        if approver and grant.acts and not self._grant(runbook, with_yes=False).acts:
+            tx.audit.record("approval_granted", f"{runbook}: --yes", incident.id, incident.node, actor=approver)
+
+
+def cancelled(incident: Incident, actor: str) -> Transition:
+    advice = " The node stays fenced until return_to_service is run." if incident.may_be_fenced else ""
+    return Transition(State.CANCELLED, Ending.CANCELLED, f"{actor} cancelled it.{advice}")
+
+
+def _observing(runbook: str) -> Refusal:
+    advice = "Change the mode, or go on with `run` in another, or cancel it."
+    return Refusal(
+        BlockReason.OBSERVING, f"The node is fenced and {runbook} is next, but that is in observe mode. {advice}"
+    )
+
+
+@dataclass
+class Controller:
+    """One claim's worth of work: all the incidents of a command, or one of the service's."""
+
+    store: Store
+    settings: Settings
+    inventory: Inventory
+    executor: Executor
+    listener: ProgressListener = field(default_factory=ProgressListener)
+    overrides: Overrides = field(default_factory=Overrides)
+    # Seconds that a playbook may wait for a drain. Without it the inventory decides.
+    drain_wait: int | None = None
+    # Once this is set nothing more is started, and a playbook is stopped unless it has begun to act.
+    stopping: threading.Event = field(default_factory=threading.Event)
+
+    @cached_property
+    def claim(self) -> Claim:
+        return Claim(self.settings.service.takeover_after)
+
+    def handle(self, signals: Iterable[Signal], actor: str) -> list[Incident]:
+        """Stores every signal first, then works on one node at a time."""
+        self.overrides = replace(self.overrides, by_command=True)
+        with self.store.writing() as tx:
+            receipt = correlation.receive(tx, [(signal, None) for signal in signals], actor)
+            tx.claims.free_lapsed()
+            ids = list(dict.fromkeys(receipt.incidents.values()))
+            mine = {incident_id for incident_id in ids if tx.claims.take(incident_id, self.claim)}
+        try:
+            return self._retry_passing([self._drive(it) if it in mine else self._read(it) for it in ids])
+        finally:
+            self._give_up()
+
+    def drive(self, incident_id: int) -> Incident:
+        """For an incident that this driver has claimed. After an error the claim stays, and so spaces the retries."""
+        incident = self._drive(incident_id)
+        self._give_up()
+        return incident
+
+    def _retry_passing(self, incidents: list[Incident]) -> list[Incident]:
+        if any(incident.reason == BlockReason.BUDGET_OUT_OF_SERVICE for incident in incidents):
+            inspection.resync_all(self.store, self.settings, self.inventory, self.executor)
+        while True:
+            waiting = {incident.id for incident in incidents if incident.reason in _PASSING}
+            incidents = [self._drive(it.id) if it.id in waiting else it for it in incidents]
+            if waiting == {incident.id for incident in incidents if incident.reason in _PASSING}:
+                return incidents
+
+    def _drive(self, incident_id: int) -> Incident:
+        while not (self.stopping.is_set() or self.executor.closing.is_set()):
+            with self.store.writing() as tx:
+                turn = self._turn(tx, incident_id)
+                if not tx.claims.renew(incident_id, self.claim) or _has_nothing_to_do(turn.incident):
+                    break
+                orphan = turn.incident.running
+                attempt = orphan or turn.take()
+                incident_id = turn.incident.id
+            if attempt is None or not self._play(turn.incident, attempt, is_orphan=orphan is not None):
+                break
+        return self._read(incident_id)
+
+    def _play(self, incident: Incident, attempt: Attempt, *, is_orphan: bool) -> bool:
+        """Whether the attempt has an ending now."""
+        execution = Execution(
+            self.store,
+            self.settings,
+            self.inventory,
+            self.executor,
+            self.claim,
+            incident,
+            attempt,
+            self.listener,
+            self.stopping,
+        )
+        try:
+            if is_orphan:
+                execution.rejoin()
+            else:
+                execution.play(self.drain_wait)
+        except LeftRunning:
+            return False
+        except Unavailable as error:
+            self._postpone(incident.id, attempt, str(error))
+            return False
+        return True
+
+    def _postpone(self, incident_id: int, attempt: Attempt, why: str) -> None:
+        with self.store.writing() as tx:
+            if not tx.claims.renew(incident_id, self.claim):
+                return
+            tx.attempts.discard(attempt)
+            tx.incidents.change(incident_id, activity=None)
+            self._turn(tx, incident_id).refuse(Refusal(BlockReason.EXECUTOR_UNAVAILABLE, why), attempt.runbook)
+
+    def _turn(self, tx: Transaction, incident_id: int) -> Decision:
+        return Decision(tx, tx.incidents.get(incident_id), self.settings, self.inventory, self.claim, self.overrides)
+
+    def _read(self, incident_id: int) -> Incident:
+        with self.store.reading() as tx:
+            return tx.incidents.get(incident_id)
+
+    def _give_up(self) -> None:
+        with self.store.writing() as tx:
+            tx.claims.give_up(self.claim)
+
+
+def _has_nothing_to_do(incident: Incident) -> bool:
+    return incident.state is not State.OPEN and incident.wake_at is None

@@ -1,0 +1,105 @@
+"""Inspections outside an incident's own steps: for `diagnose`, and to notice that a person has returned a node."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.rules.rule import could_not_check
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Diagnosis
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Run
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import Snapshot
+
+from ..errors import BadInput
+from ..executors.executor import Executor, LeftRunning, Play, PlayObserver, Unavailable
+from ..inventory.hosts import Inventory
+from ..model.incident import BlockReason
+from ..model.node_report import NodeReport
+from ..model.signal import Runbook
+from ..settings import Settings
+from ..store.database import Store, Transaction
+from ..telemetry import node_history
+from . import transitions
+from .admission import Admission
+from .execution import outcome_of
+
+
+class _Keeper(PlayObserver):
+    def __init__(self) -> None:
+        self.snapshot: dict[str, Any] = {}
+
+    def on_result(self, result: Mapping[str, Any]) -> None:
+        self.snapshot.update(result.get("snapshot", {}))
+
+
+def inspect_node(executor: Executor, settings: Settings, inventory: Inventory, node: str) -> NodeReport:
+    keeper = _Keeper()
+    played = executor.run(Play(Runbook.INVESTIGATE, [node]), keeper)
+    outcome = outcome_of(played, node, Run(Runbook.INVESTIGATE))
+    if outcome.reason is Reason.BAD_SETTING:
+        raise BadInput(outcome.message)
+    run = outcome.run
+    diagnosis = run.diagnosis or Diagnosis.of([could_not_check(outcome.message)])
+    names = {name for full in (node, run.hostname or node) for name in (full, full.partition(".")[0])}
+    snapshot, source = Snapshot.from_dict(keeper.snapshot), settings.prometheus
+    history = node_history.recall(source, inventory, node, run, snapshot, datetime.now(UTC)) if source else None
+    return NodeReport(node, snapshot, diagnosis, run.jobs if run.scheduler_read else None, names, history)
+
+
+def resync_all(store: Store, settings: Settings, inventory: Inventory, executor: Executor) -> None:
+    began = store.clock()
+    while resync_one(store, settings, inventory, executor, began):
+        pass
+
+
+def resync_one(store: Store, settings: Settings, inventory: Inventory, executor: Executor, before: datetime) -> bool:
+    """Reviews a node that has been left alone since that time. False if there is none, or no way to."""
+    with store.writing() as tx:
+        incident = tx.incidents.take_for_review(before)
+        if incident is None:
+            return False
+        if incident.node not in inventory.nodes:
+            _free(tx, incident.id, incident.version, None)
+            return True
+        if Admission(tx, settings, inventory).pause_of(incident.node):
+            return True
+    try:
+        played = executor.run(Play(Runbook.INVESTIGATE, [incident.node], check=True), PlayObserver())
+    except (Unavailable, LeftRunning):
+        return False
+    run = outcome_of(played, incident.node, Run(Runbook.INVESTIGATE)).run
+    if run.scheduler_read and not (run.fenced or run.fenced_by_other):
+        with store.writing() as tx:
+            _free(tx, incident.id, incident.version, run)
+        if any(attempt.run.stand_in for attempt in incident.repairs):
+            _refill_pools(executor, incident.node)
+    return not executor.closing.is_set()
+
+
+def _refill_pools(executor: Executor, node: str) -> None:
+    """A resume by hand runs no playbook. If this one fails, the next run on any node of the pool does its work."""
+    with contextlib.suppress(Unavailable, LeftRunning):
+        executor.run(Play("spares", [node], {"runbook_spare": "listed"}), PlayObserver())
+
+
+def _free(tx: Transaction, incident_id: int, version: int, look: Run | None) -> None:
+    """Without a look, the node has left the inventory."""
+    incident = tx.incidents.get(incident_id)
+    if incident.version != version:
+        return  # It may have been fenced again since the look.
+    if incident.ended_at is None:
+        # Its next run finds the fence gone, and cancels.
+        tx.incidents.change(incident.id, is_out=False, wake_at=tx.now)
+        tx.incidents.wake([BlockReason.BUDGET_OUT_OF_SERVICE])
+    elif incident.wake_at:
+        return
+    elif look is None:
+        transitions.note_return(tx, incident, "The node has left the inventory.", "left_inventory")
+    elif not transitions.note_in_service(tx, incident, look):
+        # It was charged for in case a run that was cut short had fenced it.
+        tx.incidents.change(incident.id, is_out=False)
+        tx.audit.record("not_fenced", "The node is in service, and not proven well.", incident.id, incident.node)
+        tx.incidents.wake([BlockReason.BUDGET_OUT_OF_SERVICE])

@@ -1,0 +1,203 @@
+"""The JSON documents that the commands and the API share."""
+
+from __future__ import annotations
+
+from collections import Counter
+from datetime import datetime
+from typing import Any
+
+from typing_extensions import TypedDict
+
+from ..inventory.hosts import Inventory
+from ..model.approval import Answer, Approval
+from ..model.incident import Attempt, Incident, State
+from ..settings import Mode, Settings
+from ..store.audit import Entry
+from ..store.controls import Pause
+from ..store.database import Transaction
+from .admission import Census
+
+
+class ApprovalView(TypedDict):
+    id: int
+    status: Answer
+    plan: list[str]
+    jobs: list[str]
+    evidence: list[str]
+    requested_at: str | None
+    expires_at: str | None
+    answered_at: str | None
+    approver: str | None
+    comment: str
+
+
+class IncidentView(TypedDict):
+    id: int
+    node: str
+    state: State
+    reason: str
+    runbooks: list[str]
+    message: str
+    began_at: str | None
+    opened_at: str | None
+    ended_at: str | None
+    returned_at: str | None
+    phases: dict[str, float]
+    approvals: list[ApprovalView]
+
+
+class DetailView(IncidentView):
+    signals: list[dict[str, Any]]
+    related_signals: list[dict[str, Any]]
+    attempts: list[dict[str, Any]]
+
+
+class PauseView(TypedDict):
+    id: int
+    scope: str
+    actor: str
+    since: str | None
+    until: str | None
+    comment: str
+
+
+class Usage(TypedDict):
+    used: int
+    limit: int
+
+
+class ScopeView(TypedDict):
+    scope: str
+    in_repair: Usage
+    out_of_service: Usage
+    breaker: Usage
+    breaker_open: bool
+    tripped_by: list[str]
+    trip: int | None
+
+
+class StatusView(TypedDict):
+    mode: Mode
+    pauses: list[PauseView]
+    scopes: list[ScopeView]
+    awaiting_approval: list[IncidentView]
+
+
+class EntryView(TypedDict):
+    id: int
+    at: str | None
+    actor: str
+    action: str
+    detail: str
+    incident: int | None
+    node: str | None
+
+
+def incident(it: Incident) -> IncidentView:
+    total: Counter[str] = Counter()
+    for attempt in it.attempts:
+        total.update(attempt.phases)
+    return {
+        "id": it.id,
+        "node": it.node,
+        "state": it.state,
+        "reason": it.reason,
+        "runbooks": it.runbooks,
+        "message": it.message,
+        "began_at": stamp(it.history.began_at if it.history else None),
+        "opened_at": stamp(it.opened_at),
+        "ended_at": stamp(it.ended_at),
+        "returned_at": stamp(it.returned_at),
+        "phases": {phase: round(seconds, 2) for phase, seconds in total.items()},
+        "approvals": [_approval(approval) for approval in it.approvals],
+    }
+
+
+def detail(tx: Transaction, it: Incident, *, with_output: bool) -> DetailView:
+    return {
+        **incident(it),
+        "signals": [signal.model_dump(mode="json", exclude_none=True) for signal in it.signals],
+        "related_signals": [signal.model_dump(mode="json", exclude_none=True) for signal in it.related],
+        "attempts": [_attempt(tx, attempt, with_output) for attempt in it.attempts],
+    }
+
+
+def status(tx: Transaction, settings: Settings, inventory: Inventory) -> StatusView:
+    opened = tx.breakers.open()
+    return {
+        "mode": settings.mode,
+        "pauses": [pause(it) for it in tx.pauses.active()],
+        "scopes": [
+            {
+                "scope": load.scope.name,
+                "in_repair": {"used": load.in_repair, "limit": load.scope.in_repair},
+                "out_of_service": {"used": load.out_of_service, "limit": load.scope.out_of_service},
+                "breaker": {"used": load.confirmed, "limit": load.scope.breaker},
+                "breaker_open": load.is_tripped,
+                "tripped_by": opened[load.scope.name].nodes if load.is_tripped else [],
+                "trip": opened[load.scope.name].trip if load.is_tripped else None,
+            }
+            for load in Census(tx, settings, inventory).loads()
+        ],
+        "awaiting_approval": [incident(it) for it in tx.incidents.awaiting_approval()],
+    }
+
+
+def pause(it: Pause) -> PauseView:
+    return {
+        "id": it.id,
+        "scope": it.scope,
+        "actor": it.actor,
+        "since": stamp(it.since),
+        "until": stamp(it.until),
+        "comment": it.comment,
+    }
+
+
+def entry(it: Entry) -> EntryView:
+    return {
+        "id": it.id,
+        "at": stamp(it.at),
+        "actor": it.actor,
+        "action": it.action,
+        "detail": it.detail,
+        "incident": it.incident,
+        "node": it.node,
+    }
+
+
+def stamp(moment: datetime | None) -> str | None:
+    return moment.strftime("%Y-%m-%dT%H:%M:%SZ") if moment else None
+
+
+def _approval(it: Approval) -> ApprovalView:
+    return {
+        "id": it.id,
+        "status": it.status,
+        "plan": it.plan,
+        "jobs": [job.plan for job in it.jobs],
+        "evidence": it.evidence,
+        "requested_at": stamp(it.requested_at),
+        "expires_at": stamp(it.expires_at),
+        "answered_at": stamp(it.answered_at),
+        "approver": it.approver,
+        "comment": it.comment,
+    }
+
+
+def _attempt(tx: Transaction, it: Attempt, with_output: bool) -> dict[str, Any]:
+    run, (snapshot, output) = it.run.to_dict(), tx.attempts.artifacts(it)
+    return {
+        "runbook": it.runbook,
+        "status": it.reason and it.reason.status.value,
+        "reason": it.reason and it.reason.value,
+        "message": it.message,
+        "started_at": stamp(it.started_at),
+        "ended_at": stamp(it.ended_at),
+        "phases": it.phases,
+        "diagnosis": run["diagnosis"],
+        "history": it.history and it.history.model_dump(mode="json"),
+        "steps": run["steps"],
+        "snapshot": snapshot,
+        **({"output": output} if with_output else {}),
+    }

@@ -1,0 +1,1 @@
+"""The executor that launches each playbook as an AWX job."""

@@ -1,0 +1,1 @@
+"""A process that has Ansible loaded, and forks for each playbook."""

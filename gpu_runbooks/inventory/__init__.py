@@ -1,0 +1,1 @@
+"""The site's Ansible inventory: node names, groups and racks."""

@@ -1,0 +1,322 @@
+"""An incident: every signal and every attempt for one node, from the first alert to the end."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum, auto
+from itertools import groupby, takewhile
+
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import Fate
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason, Status
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Run
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.runbooks import MITIGATIONS
+
+from .approval import Answer, Approval
+from .signal import Runbook, Signal
+from .telemetry import History
+
+# A run that ends so may have fenced the node without saying so.
+_UNSURE = (Reason.INTERRUPTED, Reason.STOPPED, Reason.NO_OUTCOME, Reason.SCHEDULER_UNAVAILABLE, None)
+# The node, the scheduler or the runner's own machine could not be used, which often passes by itself.
+OUT_OF_TOUCH = (Reason.UNREACHABLE, Reason.STEP_FAILED, Reason.LEDGER_UNUSABLE)
+_OUTAGES = (*OUT_OF_TOUCH, Reason.SCHEDULER_UNAVAILABLE, Reason.NO_OUTCOME, Reason.INTERRUPTED)
+# These have no drain, and act as soon as their pre-check is over.
+_UNSTOPPABLE = (Runbook.POWER_CAP, Runbook.QUARANTINE, Runbook.RMA)
+
+
+class BlockReason(StrEnum):
+    """What a fleet guard makes an incident wait for. These are public, like the runbooks' reason codes."""
+
+    PAUSED = auto()
+    BREAKER_OPEN = auto()
+    OTHERS_UNEXAMINED = auto()
+    BUDGET_INVESTIGATIONS = auto()
+    BUDGET_IN_REPAIR = auto()
+    BUDGET_OUT_OF_SERVICE = auto()
+    OBSERVING = auto()
+    EXECUTOR_UNAVAILABLE = auto()
+
+
+class State(StrEnum):
+    OPEN = auto()
+    WAITING = auto()
+    RECOVERED = auto()
+    NO_ACTION = auto()
+    MITIGATED = auto()
+    HELD = auto()
+    CANCELLED = auto()
+
+
+ENDED_WELL = (State.RECOVERED, State.MITIGATED, State.NO_ACTION)
+
+
+class Ending(StrEnum):
+    """The runner's own reasons to end an incident. These are public, like the runbooks' reason codes."""
+
+    ONLY_INVESTIGATED = auto()
+    NEEDS_A_PERSON = auto()
+    JOB_SLOWED = auto()
+    APPROVAL_REJECTED = auto()
+    APPROVAL_EXPIRED = auto()
+    CANCELLED = auto()
+    JOINED = auto()
+    NOT_IN_INVENTORY = auto()
+
+
+class Activity(StrEnum):
+    LOOK = auto()
+    REPAIR = auto()
+
+
+@dataclass(frozen=True)
+class Grant:
+    """What a playbook may do besides fencing, restoring, validating and releasing."""
+
+    acts: bool = False
+    when_down: bool = False
+    restarts_jobs: bool = False
+    # It runs in check mode.
+    is_dry: bool = False
+    # Where it rests on an approval, the plan ids of the jobs that may be requeued or ended.
+    jobs: list[str] | None = None
+
+    @classmethod
+    def dry(cls) -> Grant:
+        return cls(acts=True, when_down=True, restarts_jobs=True, is_dry=True)
+
+    def adds_to(self, earlier: Grant) -> bool:
+        has_more_jobs = earlier.jobs is not None and (self.jobs is None or not set(self.jobs) <= set(earlier.jobs))
+        flags = ("acts", "when_down", "restarts_jobs", "is_dry")
+        return has_more_jobs or any(getattr(self, flag) > getattr(earlier, flag) for flag in flags)
+
+    @property
+    def remark(self) -> str:
+        return ", in check mode" if self.is_dry else "" if self.acts else ", without approval to act"
+
+
+@dataclass
+class Attempt:
+    """One run of one playbook. It is stored before it starts, and again after each step."""
+
+    id: int
+    runbook: str
+    started_at: datetime
+    # How many of the incident's signals had arrived when it started.
+    signals_seen: int
+    run: Run
+    grant: Grant
+    ended_at: datetime | None = None
+    reason: Reason | None = None
+    message: str = ""
+    # Seconds spent in each phase.
+    phases: dict[str, float] = field(default_factory=dict)
+    # Of a look, where the site has named its Prometheus.
+    history: History | None = None
+
+    @property
+    def tried(self) -> str:
+        """The runbook whose act it judged, which may be an earlier run's."""
+        return self.run.resumed_runbook or self.runbook
+
+    @property
+    def is_look(self) -> bool:
+        return self.runbook == Runbook.INVESTIGATE
+
+    @property
+    def found_silence(self) -> bool:
+        return self.is_look and self.reason is Reason.UNREACHABLE
+
+    @property
+    def met_an_outage(self) -> bool:
+        """For a look, a node that does not answer is no outage but a finding."""
+        return self.reason in _OUTAGES and not self.found_silence
+
+    @property
+    def is_past_the_drain(self) -> bool:
+        has_drained = any(step.phase == "drain" for step in self.run.steps) and not self.run.drain_started_at
+        return self.run.resumes or self.run.only_releases or has_drained
+
+    @property
+    def can_be_stopped(self) -> bool:
+        """Once it acts, a node is better off if the playbook goes on to restore it."""
+        may_be_acting = self.is_past_the_drain or (self.runbook in _UNSTOPPABLE and self.run.steps)
+        has_restarted_its_job = self.runbook == Runbook.RESTART_JOB and any(job.is_moved for job in self.run.jobs)
+        return self.grant.is_dry or not (may_be_acting or has_restarted_its_job)
+
+    @property
+    def may_be_in_a_checkpoint_grace(self) -> bool:
+        return self.grant.acts and any(job.fate is Fate.REQUEUE and not job.is_moved for job in self.run.jobs)
+
+    @property
+    def has_released(self) -> bool:
+        return any(step.phase == "release" for step in self.run.steps)
+
+
+@dataclass
+class Incident:
+    id: int
+    node: str
+    state: State
+    opened_at: datetime
+    version: int = 0
+    reason: str = ""
+    message: str = ""
+    wake_at: datetime | None = None
+    ended_at: datetime | None = None
+    # The table says what these mean.
+    examined_at: datetime | None = None
+    confirmed_at: datetime | None = None
+    is_out: bool = False
+    returned_at: datetime | None = None
+    cancelled_by: str | None = None
+    claim: str | None = None
+    signals: list[Signal] = field(default_factory=list)
+    # Stalls on other nodes that this incident explains.
+    related: list[Signal] = field(default_factory=list)
+    attempts: list[Attempt] = field(default_factory=list)
+    approvals: list[Approval] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        """For the node's ledger and the fence. Ids start again in a new database, so the id alone will not do."""
+        return f"{self.id}-{self.opened_at.microsecond % 0x10000:04x}"
+
+    @property
+    def repairs(self) -> list[Attempt]:
+        return [attempt for attempt in self.attempts if not attempt.is_look]
+
+    @property
+    def runbooks(self) -> list[str]:
+        """Going on with a runbook after a wait is not another try."""
+        return [runbook for runbook, _ in groupby(attempt.runbook for attempt in self.repairs)]
+
+    @property
+    def signals_looked_at(self) -> int:
+        return max((attempt.signals_seen for attempt in self.attempts if attempt.is_look), default=0)
+
+    @property
+    def has_news(self) -> bool:
+        """A signal is none if it came before the latest run about what a look has heard of, or only echoes one."""
+        looked_at, seen = self.signals_looked_at, self.attempts[-1].signals_seen
+        subjects, known = {it.subject for it in self.signals[:looked_at]}, set(self.signals[:seen])
+        has_new_subject = any(it.runbook or it.subject not in subjects for it in self.signals[looked_at:seen])
+        return has_new_subject or not all(it.echoes(known) for it in self.signals[seen:])
+
+    @property
+    def was_reported_since_its_last_run(self) -> bool:
+        return bool(self.attempts) and len(self.signals) > self.attempts[-1].signals_seen
+
+    def newest_signals(self, until: int) -> list[Signal]:
+        """Of the first `until` signals, those that no attempt had seen before."""
+        seen = max((attempt.signals_seen for attempt in self.attempts if attempt.signals_seen < until), default=0)
+        return self.signals[seen:until]
+
+    @property
+    def has_fenced(self) -> bool:
+        """Our fence should be up, so that a missing one means that a person lifted it."""
+        for attempt in reversed(self.repairs):
+            if attempt.run.fenced or attempt.run.fenced_by_other or attempt.has_released:
+                return attempt.run.fenced
+        return False
+
+    @property
+    def may_be_fenced(self) -> bool:
+        """By us, as far as anything has shown."""
+        for attempt in reversed(self.attempts):
+            run = attempt.run
+            if attempt.grant.is_dry or attempt.runbook in MITIGATIONS:
+                continue
+            is_known = run.scheduler_read or attempt.has_released or attempt.reason is Reason.FENCE_LIFTED
+            if run.fenced or run.fenced_by_other or is_known:
+                return run.fenced
+            if not attempt.is_look and attempt.reason in _UNSURE:
+                return True
+        return False
+
+    @property
+    def has_begun_repair(self) -> bool:
+        """So the node must not be left as if nothing had happened."""
+        return self.may_be_fenced and any(not attempt.grant.is_dry for attempt in self.repairs)
+
+    @property
+    def was_seen_out(self) -> bool:
+        """Whoever took it out, a repair costs the fleet no further node."""
+        look = next((attempt for attempt in reversed(self.attempts) if attempt.is_look), None)
+        return bool(look and (look.run.fenced or look.run.fenced_by_other)) or self.is_spare
+
+    @property
+    def is_spare(self) -> bool:
+        """It stands in for nobody, so it is charged to no budget of nodes out of service."""
+        informed = (it.run for it in reversed(self.attempts) if it.run.scheduler_read or it.run.fenced)
+        return next((run.is_spare for run in informed), False)
+
+    @property
+    def was_cut_short_in_its_act(self) -> bool:
+        ended = (it for it in reversed(self.attempts) if not (it.reason and it.reason.status is Status.BUSY))
+        return any(it.is_past_the_drain for it in takewhile(lambda it: it.met_an_outage, ended))
+
+    @property
+    def outage_began_at(self) -> datetime | None:
+        """The end of the first of the latest runs that all met one."""
+        alike = takewhile(lambda it: it.met_an_outage, reversed(self.attempts))
+        return min((attempt.ended_at for attempt in alike if attempt.ended_at), default=None)
+
+    @property
+    def is_silent(self) -> bool:
+        """The latest look found it so, and no run has heard from it since."""
+        informed = (it for it in reversed(self.attempts) if it.run.diagnosis or it.found_silence)
+        return next((attempt.found_silence for attempt in informed), False)
+
+    @property
+    def running(self) -> Attempt | None:
+        return next((attempt for attempt in self.attempts[-1:] if attempt.reason is None), None)
+
+    @property
+    def request(self) -> Approval | None:
+        return next((approval for approval in self.approvals if approval.status is Answer.PENDING), None)
+
+    @property
+    def standing_rejection(self) -> Approval | None:
+        """It stands until a signal asks for one of its runbooks. A repeat of what was rejected is no such request."""
+        last = self.approvals[-1] if self.approvals else None
+        if last is None or last.status is not Answer.REJECTED:
+            return None
+        earlier, later = self.signals[: last.signals_seen], self.signals[last.signals_seen :]
+        is_asked_for = any(it.runbook in last.plan and (it.started_at is None or it not in earlier) for it in later)
+        return None if is_asked_for else last
+
+    @property
+    def waits_since(self) -> datetime:
+        """The start of the latest runs that all ended alike."""
+        alike = takewhile(lambda it: it.reason is self.attempts[-1].reason, reversed(self.attempts))
+        return min((attempt.started_at for attempt in alike), default=self.opened_at)
+
+    @property
+    def found(self) -> list[str]:
+        """What the first look that found anything found."""
+        diagnoses = [attempt.run.diagnosis for attempt in self.attempts if attempt.run.diagnosis]
+        if diagnoses:
+            return next(([it.message for it in each.findings] for each in diagnoses if each.findings), ["no fault"])
+        is_silent = any(attempt.reason in (Reason.UNREACHABLE, Reason.SSH_DOWN) for attempt in self.attempts)
+        return ["the node does not answer"] * is_silent
+
+    @property
+    def history(self) -> History | None:
+        """That of the first look which dated the fault, or else of the latest."""
+        histories = [attempt.history for attempt in self.attempts if attempt.history]
+        return next((it for it in histories if it.began_at), histories[-1] if histories else None)
+
+    @property
+    def is_only_observed(self) -> bool:
+        return all(attempt.grant.is_dry for attempt in self.attempts)
+
+
+@dataclass(frozen=True, slots=True)
+class PastIncident:
+    node: str
+    started_at: datetime
+    # None while it is open.
+    resolved_at: datetime | None = None
+    fault: str | None = None
+    rack: str | None = None

@@ -1,0 +1,1 @@
+"""Notifications to people, and silences in Alertmanager."""

@@ -1,1 +1,0 @@
-"""Ranks nodes by their chance of failing in the next seven days."""

@@ -1,0 +1,131 @@
+"""The routes' dependencies: a caller with a valid bearer token, and a body within the limits."""
+
+from __future__ import annotations
+
+import hmac
+import io
+import logging
+import os
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+from fastapi import Depends, HTTPException, Path, Request
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBasic, HTTPBasicCredentials, HTTPBearer
+from pydantic import BaseModel
+
+from .. import documents
+from ..errors import BadInput
+from ..settings.fields import read_secret
+from ..settings.file import TOKEN_VARIABLE
+from ..settings.sections import Service
+from .context import Context
+
+_SAFE_LENGTH = 16
+_log = logging.getLogger(__name__)
+_BEARER = HTTPBearer(auto_error=False, description="The sender's token, or an approver's own.")
+IncidentId = Annotated[int, Path(alias="id")]
+
+
+@dataclass(frozen=True)
+class Caller:
+    name: str
+    is_approver: bool
+
+
+SENDER = Caller("the sender", is_approver=False)
+
+
+@dataclass(frozen=True)
+class Callers:
+    _by_token: dict[bytes, Caller] = field(repr=False)
+
+    @classmethod
+    def of(cls, settings: Service) -> Callers:
+        token = os.environ.get(TOKEN_VARIABLE, "").strip()
+        if settings.token_file and not token:
+            token = read_secret(settings.token_file, "service.token_file")
+        if not token:
+            advice = "`openssl rand -hex 32` makes one"
+            raise BadInput(f"serve needs a token: set {TOKEN_VARIABLE} or service.token_file; {advice}")
+        by_token = {os.fsencode(token): SENDER}
+        for name, file in settings.approvers.items():
+            approver = Caller(name, is_approver=True)
+            owner = by_token.setdefault(read_secret(file, f"service.approvers.{name}").encode(), approver)
+            if owner is not approver:
+                raise BadInput(f"service.approvers.{name}: the token is the same as that of {owner.name}")
+        for caller in (caller for known, caller in by_token.items() if len(known) < _SAFE_LENGTH):
+            _log.warning("The token of %s is short enough to be guessed.", caller.name)
+        return cls(by_token)
+
+    def identify(self, token: bytes) -> Caller | None:
+        return next((caller for known, caller in self._by_token.items() if hmac.compare_digest(known, token)), None)
+
+    def by_proof(self, cookie: str) -> dict[str, Caller]:
+        """What a sign-in with this cookie would have left in the database, for each caller."""
+        return {hmac.new(token, cookie.encode(), "sha256").hexdigest(): it for token, it in self._by_token.items()}
+
+
+async def _context(request: Request) -> Context:
+    context: Context = request.app.state.context
+    return context
+
+
+async def _caller(request: Request, given: Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)]) -> Caller:
+    # Headers are decoded as Latin-1, so this gives back the bytes that were sent.
+    caller: Caller | None = request.app.state.callers.identify(given.credentials.encode("latin-1") if given else b"")
+    if caller is None:
+        _log.warning(
+            "A request had no valid token.", extra={"fields": {"from": request.client and request.client.host}}
+        )
+        raise HTTPException(401, "a valid bearer token is needed", {"WWW-Authenticate": "Bearer"})
+    return caller
+
+
+AnyCaller = Annotated[Caller, Depends(_caller)]
+
+
+async def _approver(caller: AnyCaller) -> Caller:
+    if not caller.is_approver:
+        raise HTTPException(403, "this token may only send signals and read; approvers have their own")
+    return caller
+
+
+async def _senders_secret(request: Request, given: Annotated[HTTPBasicCredentials, Depends(HTTPBasic())]) -> str:
+    """OAuth's client credentials, under any client id."""
+    if request.app.state.callers.identify(given.password.encode()) != SENDER:
+        raise HTTPException(401, "the client secret must be the sender's token", {"WWW-Authenticate": "Basic"})
+    return given.password
+
+
+async def _body(request: Request, _: AnyCaller) -> bytes:
+    """Read only after the token has been checked, and no further than the limit."""
+    data = bytearray()
+    async for chunk in request.stream():
+        data += chunk
+        if len(data) > documents.MAX_BYTES:
+            break
+    return bytes(data)
+
+
+def _document(body: Annotated[bytes, Depends(_body)]) -> Any:
+    document = documents.read(io.BytesIO(body), "the body")
+    if document is None:
+        raise BadInput("the body is empty or null")
+    return document
+
+
+def _fields(body: Annotated[bytes, Depends(_body)]) -> Any:
+    """No body leaves every field out. A null is a script's slip, and must not pass for the whole fleet."""
+    return _document(body) if body.strip() else {}
+
+
+def takes(model: type[BaseModel]) -> dict[str, Any]:
+    """Describes an optional body that the route reads for itself."""
+    return {"requestBody": {"content": {"application/json": {"schema": model.model_json_schema()}}}}
+
+
+Shared = Annotated[Context, Depends(_context)]
+Approver = Annotated[Caller, Depends(_approver)]
+SendersSecret = Annotated[str, Depends(_senders_secret)]
+Document = Annotated[Any, Depends(_document)]
+Fields = Annotated[Any, Depends(_fields)]

@@ -1,0 +1,210 @@
+"""The sections of the settings file: modes and limits, the service, the report, and AWX."""
+
+from __future__ import annotations
+
+import re
+from datetime import time
+from enum import StrEnum
+from fractions import Fraction
+from string import Template
+from typing import Annotated, Any, Literal, Self, get_args
+from zoneinfo import ZoneInfo
+
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, field_validator, model_validator
+
+from ..model.signal import Runbook
+from .fields import BaseUrl, FilePath, Listed, MayBeEmpty, Seconds, Section, seconds_in
+
+Name = Annotated[str, Field(pattern=r"^\w[\w.@ -]*$", max_length=100)]
+LabelName = Annotated[str, Field(pattern=r"^[a-zA-Z_][a-zA-Z0-9_]*$")]
+Day = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
+DAYS: tuple[Day, ...] = get_args(Day)
+MINUTES_A_DAY = 24 * 60
+_Count = Annotated[int, Field(ge=1, le=10**8)]
+_Amount = Annotated[float, Field(ge=1e-6, le=1e24, allow_inf_nan=False)]
+# An asynchronous checkpoint may stop its job for less than a second.
+_Length = Annotated[
+    float, Field(ge=0.001, le=10**8, allow_inf_nan=False), BeforeValidator(lambda it: seconds_in(str(it)) or it)
+]
+_Wait = Annotated[float, Field(gt=0, le=3600)]
+
+
+class Mode(StrEnum):
+    OBSERVE = "observe"
+    APPROVE = "approve"
+    AUTO = "auto"
+
+
+class ModeRule(Section):
+    """A list that is left out matches everything."""
+
+    mode: Mode
+    groups: Annotated[list[str], Listed] = []
+    runbooks: Annotated[list[Runbook], Listed] = []
+
+
+def _share(value: Any) -> str:
+    written = re.fullmatch(r"([1-9]\d{0,6})|(\d{1,3}(?:\.\d{1,4})?) ?%", str(value).strip(), re.ASCII)
+    if not written or (written[2] and not 0 < float(written[2]) <= 100):
+        raise ValueError("expected a number of nodes from 1, a share such as 5%, or a list of both")
+    return written[1] or f"{written[2]}%"
+
+
+Limit = Annotated[list[Annotated[str, BeforeValidator(_share)]], Listed, Field(min_length=1)]
+
+
+def nodes_in(limit: Limit, nodes: int) -> int:
+    """The largest that the limit lists, rounded down, and never below one."""
+    return max(1, *(Fraction(it[:-1]) * nodes // 100 if it.endswith("%") else int(it) for it in limit))
+
+
+class FleetLimits(Section):
+    """The shares come from a real fleet's faults; see docs/replay.md. The counts keep small ones going."""
+
+    in_repair: Limit = ["2", "2%"]
+    out_of_service: Limit = ["3", "15%"]
+    breaker: Limit = ["5", "1.25%"]
+    breaker_window: Seconds = 900
+    same_fault_window: Seconds = 21600
+    investigations: int = Field(4, ge=1)
+
+
+class RackLimits(Section):
+    in_repair: Limit = ["1", "10%"]
+    out_of_service: Limit = ["2", "50%"]
+    breaker: Limit = ["3", "10%"]
+    breaker_window: Seconds = 900
+    same_fault_window: Seconds = 21600
+
+
+class Service(Section):
+    host: str = Field("127.0.0.1", min_length=1)
+    port: int = Field(9480, ge=1, le=65535)
+    tls_certificate: FilePath | None = None
+    tls_key: FilePath | None = None
+    token_file: FilePath | None = None
+    approvers: Annotated[dict[Name, FilePath], MayBeEmpty] = {}
+    workers: int = Field(8, ge=1, le=256)
+    drain_wait: Seconds = 20
+    stop_grace: Seconds = 60
+    takeover_after: Annotated[Seconds, Field(ge=5)] = 30
+    repeat_quiet: Seconds = 3600
+    review_every: Seconds = 900
+    inventory_refresh: Seconds = 300
+    keep_artifacts_days: int = Field(30, ge=0, le=36500)
+
+    @model_validator(mode="after")
+    def _tls_is_whole(self) -> Self:
+        if bool(self.tls_certificate) != bool(self.tls_key):
+            raise ValueError("tls_certificate and tls_key go together")
+        return self
+
+
+class Notifications(Section):
+    """Apprise URLs, which hold their own credentials."""
+
+    page: Annotated[list[SecretStr], Listed] = []
+    notify: Annotated[list[SecretStr], Listed] = []
+    digest: Annotated[list[SecretStr], Listed] = []
+    digest_at: Annotated[time, BeforeValidator(lambda value: re.sub(r"^(\d):", r"0\1:", str(value)))] = time(8)
+    service_url: BaseUrl | None = None
+
+
+class Endpoint(Section):
+    url: BaseUrl
+    token_file: FilePath | None = None
+    username: str | None = None
+    password_file: FilePath | None = None
+    ca_file: FilePath | None = None
+
+    @model_validator(mode="after")
+    def _one_way_to_log_in(self) -> Self:
+        if bool(self.username) != bool(self.password_file) or (self.username and self.token_file):
+            raise ValueError("give token_file, or username with password_file")
+        return self
+
+
+class Alertmanager(Endpoint):
+    labels: Annotated[list[str], Listed, Field(min_length=1)] = ["Hostname", "hostname", "node", "instance"]
+
+
+def _about_one_job(query: str) -> str:
+    """Otherwise another job's trouble would be taken for this one's."""
+    named = set(Template(query).get_identifiers())
+    if not named or not named <= {"job", "nodes"}:
+        raise ValueError('expected a query that picks its series by =~"$job" or =~"$nodes", and has no other $name')
+    return query
+
+
+JobQuery = Annotated[str, AfterValidator(_about_one_job)]
+
+
+class Prometheus(Endpoint):
+    labels: Annotated[list[LabelName], Listed, Field(min_length=1)] = ["Hostname", "hostname"]
+    window: Annotated[Seconds, Field(ge=600, le=7 * 86400)] = 86400
+    timeout: Annotated[Seconds, Field(le=20)] = 3
+    nccl_time: JobQuery | None = None
+    data_load_time: JobQuery | None = None
+
+
+class Report(Section):
+    price: Annotated[float, Field(ge=0, le=10**9, allow_inf_nan=False)] | None = None
+    currency: str = Field("USD", min_length=1, max_length=12)
+    nodes: _Count | None = None
+    gpus_per_node: _Count = 8
+    blast_gpus: _Count | None = None
+    time_zone: str = "UTC"
+    office_hours: str = "09:00-17:00"
+    office_days: Annotated[list[Day], Listed] = list(DAYS[:5])
+    recurrence_window: Seconds = 7 * 86400
+    job_gpus: _Count | None = None
+    failure_rate: _Amount | None = None
+    restart_time: _Length | None = None
+    checkpoint_interval: _Length | None = None
+    checkpoint_write_time: _Length | None = None
+    flops_per_token: _Amount | None = None
+    tokens_per_second: _Amount | None = None
+    peak_flops: _Amount | None = None
+
+    @field_validator("time_zone")
+    @classmethod
+    def _is_known(cls, name: str) -> str:
+        try:
+            if name != "UTC":
+                ZoneInfo(name)
+        except (KeyError, ValueError, OSError):
+            raise ValueError("expected a zone that this system knows, such as Europe/Berlin") from None
+        return name
+
+    @field_validator("office_hours")
+    @classmethod
+    def _is_a_span(cls, span: str) -> str:
+        minutes_of(span)
+        return span
+
+    @field_validator("office_days", mode="before")
+    @classmethod
+    def _from_words(cls, days: object) -> object:
+        return days.lower().replace(",", " ").split() if isinstance(days, str) else days
+
+
+def minutes_of(span: str) -> tuple[int, int]:
+    """From midnight to its start, and its length. It may run past the next midnight."""
+    written = re.fullmatch(r"([01]?\d|2[0-3]):([0-5]\d) ?- ?(?:([01]?\d|2[0-3]):([0-5]\d)|24:00)", span, re.ASCII)
+    if not written:
+        raise ValueError("expected two times such as 09:00-17:00")
+    start, end = (int(written[place] or 0) * 60 + int(written[place + 1] or 0) for place in (1, 3))
+    return start, (end - start) % MINUTES_A_DAY or MINUTES_A_DAY
+
+
+class Awx(Section):
+    url: BaseUrl
+    token_file: FilePath
+    ca_file: FilePath | None = None
+    api_path: str = Field("/api/v2/", pattern=r"^(/[\w-]+)+/?$")
+    organization: str | None = Field(None, min_length=1)
+    template_prefix: str = "gpu-runbooks "
+    poll_interval: _Wait = 2
+    request_timeout: _Wait = 30
+    launch_wait: _Wait = 30
+    event_wait: _Wait = 30

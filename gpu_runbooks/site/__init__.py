@@ -1,1 +1,0 @@
-"""The site's Ansible: its inventory, and running playbooks against it."""

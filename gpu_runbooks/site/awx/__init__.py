@@ -1,5 +1,0 @@
-"""The executor that is AWX."""
-
-from .executor import AwxJobs
-
-__all__ = ["AwxJobs"]

@@ -1,0 +1,227 @@
+"""What the report reads: an outline of each incident, and the incidents that were imported from a file."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from pydantic_core import from_json
+from sqlalchemy import (
+    Column,
+    ColumnElement,
+    Select,
+    Text,
+    and_,
+    bindparam,
+    cast,
+    func,
+    insert,
+    literal_column,
+    or_,
+    select,
+    update,
+)
+
+from ..model.incident import BlockReason, PastIncident, State
+from .tables import Repository, approvals, attempts, audit, imported, incidents, signals
+
+_OF_A_RUN = (
+    "gpu_count",
+    "fenced",
+    "fenced_by_other",
+    "node_is_down",
+    "has_lost_gpu",
+    "acted",
+    "hung_work",
+    "jobs",
+    "on_probation",
+    "diagnosis.verdict",
+    "diagnosis.findings.0.check",
+    "diagnosis.findings.0.code",
+)
+_CANCEL = "cancel_requested"
+_NEEDS_A_PERSON = ("approval_requested", "approval_granted", _CANCEL, State.HELD)
+_FIELDS = ("node", "started_at", "resolved_at", "fault", "rack")
+
+
+class Played(NamedTuple):
+    """An attempt. Here and below, times are Unix seconds."""
+
+    runbook: str
+    reason: str | None
+    started_at: float
+    ended_at: float | None
+    phases: dict[str, float]
+    is_dry: bool
+    began_at: float | None
+    # As in _OF_A_RUN.
+    gpu_count: int | None
+    fenced: bool
+    fenced_by_other: bool
+    node_is_down: bool
+    has_lost_gpu: bool
+    acted: bool
+    hung_work: list[str] | None
+    jobs: list[dict[str, Any]] | None
+    on_probation: list[str] | None
+    verdict: str | None
+    check: str | None
+    code: int | None
+
+
+class Heard(NamedTuple):
+    """A signal."""
+
+    is_related: bool
+    started_at: float | None
+    fault: str | None
+    xid: int | None
+
+
+@dataclass(slots=True)
+class Outline:
+    id: int
+    node: str
+    state: str
+    reason: str
+    is_out: bool
+    has_left: bool
+    opened_at: float
+    confirmed_at: float | None
+    ended_at: float | None
+    returned_at: float | None
+    # When the node's incident before this one was over.
+    earlier_end: float | None
+    attempts: list[Played] = field(default_factory=list)
+    signals: list[Heard] = field(default_factory=list)
+    # When each approval was asked for and answered.
+    requests: Sequence[tuple[float, float]] = ()
+    held_at: Sequence[float] = ()
+    cancelled_at: float | None = None
+    needed_a_person: bool = False
+
+
+class Past(Repository):
+    def has_any(self) -> bool:
+        return self.connection.scalar(select(incidents.c.id).limit(1)) is not None
+
+    def outlines(self, since: datetime | None) -> list[Outline]:
+        """Of the incidents that may not have been over at that time."""
+        its = incidents.c
+        goes_on = and_(its.returned_at.is_(None), or_(its.listens_to.is_not(None), its.state == State.CANCELLED))
+        chosen = [or_(goes_on, func.coalesce(its.returned_at, its.ended_at) >= since)] if since else []
+        found = {it.id: it for it in self._incidents(chosen)}
+
+        def parts(query: Select[*tuple[Any, ...]]) -> Any:
+            owner = query.selected_columns[0]
+            return self.connection.execute(query.where(owner.in_(select(its.id).where(*chosen))) if chosen else query)
+
+        for number, *row in parts(self._attempts()):
+            found[number].attempts.append(_played(*row))
+        heard = self._picked(signals.c.body, "started_at", "fault", "xid")
+        for number, is_related, body in parts(select(signals.c.incident_id, signals.c.is_related, heard)):
+            started_at, fault, xid = _loaded(body)
+            found[number].signals.append(Heard(is_related, _parsed(started_at), fault, xid))
+        requests = defaultdict(list)
+        for number, asked, answered in parts(select(*approvals.c["incident_id", "requested_at", "answered_at"])):
+            requests[number].append((asked.timestamp(), (answered or self.now).timestamp()))
+        for number, spans in requests.items():
+            found[number].requests = spans
+        for number, action, at in parts(_calls_for_a_person()):
+            found[number].needed_a_person = True
+            if action == State.HELD:
+                found[number].held_at = (*found[number].held_at, at.timestamp())
+            elif action == _CANCEL:
+                found[number].cancelled_at = at.timestamp()
+        return list(found.values())
+
+    def _incidents(self, chosen: Sequence[ColumnElement[bool]]) -> Iterator[Outline]:
+        its, other = incidents.c, incidents.alias().c
+        before = select(func.coalesce(other.returned_at, other.ended_at)).where(
+            other.node == its.node, other.id < its.id
+        )
+        query = select(
+            *its["id", "node", "state", "reason", "is_out"],
+            its.message.startswith("The node has left the inventory."),
+            *its["opened_at", "confirmed_at", "ended_at", "returned_at"],
+            before.order_by(other.id.desc()).limit(1).scalar_subquery(),
+        )
+        for row in self.connection.execute(query.where(*chosen).order_by(its.id)):
+            values: list[Any] = [*row[:6], *(moment and moment.timestamp() for moment in row[6:])]
+            yield Outline(*values)
+
+    def _attempts(self) -> Select[*tuple[Any, ...]]:
+        its = attempts.c
+        return select(
+            *its["incident_id", "runbook", "reason", "started_at", "ended_at"],
+            cast(its.phases, Text),
+            its.grant["is_dry"].as_boolean(),
+            self._picked(its.history, "began_at", "began_with"),
+            self._picked(its.run, *_OF_A_RUN),
+        ).order_by(its.id)
+
+    def _picked(self, column: Column[Any], *paths: str) -> ColumnElement[str]:
+        """The values at two or more paths, as a JSON list. The document is parsed once."""
+        if self.connection.dialect.name == "sqlite":
+            return func.json_extract(column, *(f"$.{path}".replace(".0", "[0]") for path in paths), type_=Text)
+        # PostgreSQL stores a NUL or half a character in JSON, and then refuses to look into the document.
+        whole = rf"regexp_replace({column}::text, '\\u(0000|d[89a-f][0-9a-f]{{2}})', '\\u0020', 'g')::jsonb"
+        values = ", ".join(f"whole #> '{{{path.replace('.', ',')}}}'" for path in paths)
+        return literal_column(f"(SELECT jsonb_build_array({values})::text FROM (SELECT {whole} AS whole OFFSET 0) it)")
+
+
+def _calls_for_a_person() -> Select[*tuple[Any, ...]]:
+    """Only the audit trail has a `--yes`, or a hold that the incident later got over."""
+    is_tripped = and_(audit.c.action == State.WAITING, audit.c.detail.startswith(f"{BlockReason.BREAKER_OPEN}:"))
+    wanted = audit.c.incident.is_not(None), or_(audit.c.action.in_(_NEEDS_A_PERSON), is_tripped)
+    return select(*audit.c["incident", "action", "at"]).where(*wanted)
+
+
+def _played(
+    runbook: str,
+    reason: str | None,
+    started_at: datetime,
+    ended_at: datetime | None,
+    phases: str,
+    is_dry: bool | None,
+    history: str | None,
+    run: str,
+) -> Played:
+    began_at = _parsed(_loaded(history)[0]) if history else None
+    end = ended_at.timestamp() if ended_at else None
+    return Played(runbook, reason, started_at.timestamp(), end, _loaded(phases), bool(is_dry), began_at, *_loaded(run))
+
+
+def _loaded(text: str) -> Any:
+    """Pydantic's parser is quicker and keeps one copy of each key, but it refuses half a character."""
+    try:
+        return from_json(text)
+    except ValueError:
+        return json.loads(text)
+
+
+def _parsed(moment: str | None) -> float | None:
+    return datetime.fromisoformat(moment).timestamp() if moment else None
+
+
+class Imported(Repository):
+    def all(self, node: str | None = None) -> dict[int, PastIncident]:
+        """By id, in the order of their starts."""
+        query = select(imported.c.id, *(imported.c[name] for name in _FIELDS)).order_by("started_at", "id")
+        rows = self.connection.execute(query.where(imported.c.node == node) if node else query)
+        return {row[0]: PastIncident(*row[1:]) for row in rows}
+
+    def store(self, new: Sequence[PastIncident], changed: Mapping[int, PastIncident]) -> None:
+        if new:
+            self.connection.execute(insert(imported), [_columns(it) for it in new])
+        if changed:
+            by_id = update(imported).where(imported.c.id == bindparam("known"))
+            self.connection.execute(by_id, [{"known": known, **_columns(it)} for known, it in changed.items()])
+
+
+def _columns(record: PastIncident) -> dict[str, object]:
+    return {name: getattr(record, name) for name in _FIELDS}

@@ -1,0 +1,146 @@
+"""Asks Prometheus about a node that has just been looked at. It never fails a diagnosis."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from string import Template
+
+from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.policy import Policy, Thresholds
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Finding, Verdict
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import expand_hostlist
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Stop
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Run
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import Snapshot
+
+from ..errors import BadInput
+from ..http_client import client_of
+from ..inventory.hosts import Inventory
+from ..model.telemetry import History, Trend
+from ..settings import sections
+from . import prometheus, trends
+from .prometheus import HOUR, Board, Curve, Measure, NoAnswer, Prometheus, Span, escaped
+from .trends import Trends, drop_of, moment
+
+# The latest stretch is read finely, and only in it is a slowdown looked for.
+_RECENT, _FINE_STEP, _COARSE_POINTS = 2 * HOUR, 30, 288
+_OCCUPIED_PERCENT = 10
+_STALL = "software_stall"
+
+
+def recall(
+    settings: sections.Prometheus, inventory: Inventory, node: str, run: Run, snapshot: Snapshot, now: datetime
+) -> History:
+    history = History()
+    try:
+        with client_of(settings, "prometheus") as client:
+            prometheus = Prometheus(client, time.monotonic() + settings.timeout)
+            _Historian(prometheus, settings, inventory, node, run, snapshot, int(now.timestamp()), history).fill()
+    except (BadInput, NoAnswer) as error:
+        history.problems.append(str(error))
+    return history
+
+
+@dataclass
+class _Historian:
+    prometheus: Prometheus
+    settings: sections.Prometheus
+    inventory: Inventory
+    node: str
+    run: Run
+    snapshot: Snapshot
+    now: int
+    history: History
+    _limits: Thresholds = field(default_factory=Thresholds)
+
+    def fill(self) -> None:
+        # Thresholds that only Ansible can work out leave the defaults.
+        with contextlib.suppress(BadInput, Stop):
+            self._limits = Policy.of({}, self.inventory.diagnosis_settings(self.node).thresholds).thresholds
+        own = self._boards(self.inventory.pattern_of(self.node), tuple(Measure), *self._window)
+        if not own:
+            labels = " or ".join(self.settings.labels)
+            raise NoAnswer(f"Prometheus has no GPU metrics whose label {labels} names {self.node}")
+        trends = [trend for board in own for trend in Trends(board, own, self._limits, self.now)]
+        suspects = {finding.gpu for finding in self._findings}
+        self.history.trends = [trend for trend in trends if trend.since or trend.gpu in suspects]
+        self._date(self._beginnings(trends, suspects))
+        if drop := drop_of(filter(self._is_occupied, own), self.now, self._limits):
+            self._explain(drop)
+
+    @property
+    def _findings(self) -> list[Finding]:
+        """Those that the diagnosis is about: the faults, or else whatever is not well."""
+        diagnosis = self.run.diagnosis
+        findings = (diagnosis.faults or diagnosis.findings) if diagnosis else []
+        return [finding for finding in findings if finding.verdict in (Verdict.FAULTY, Verdict.DEGRADED)]
+
+    @property
+    def _window(self) -> list[Span]:
+        length = self.settings.window
+        recent = Span(self.now - min(length, _RECENT), self.now, _FINE_STEP)
+        step = max(length // _COARSE_POINTS, _FINE_STEP)
+        return [recent, *([Span(self.now - length, recent.start, step)] if length > _RECENT else [])]
+
+    def _boards(self, hosts: str, measures: tuple[Measure, ...], *spans: Span) -> list[Board]:
+        series = self.prometheus.curves(prometheus.boards_query(hosts, self.settings.labels, measures), *spans)
+        return prometheus.boards_of(series, {gpu.uuid: gpu.pci for gpu in self.snapshot.gpus})
+
+    def _beginnings(self, trends: list[Trend], suspects: set[str | None]) -> Iterator[tuple[datetime, str]]:
+        """A fault of the whole node is dated only by its silence: a GPU's trend may have nothing to do with it."""
+        is_whole_node = None in suspects or self.run.diagnosis is None
+        for trend in trends:
+            if trend.since and (trend.gpu in suspects or (is_whole_node and trend.measure == "silent")):
+                yield trend.since, trend.summary
+        booted = self.snapshot.taken_at - self.snapshot.uptime
+        for finding in self._findings:
+            if finding.logged_at is not None:
+                yield moment(booted + (finding.logged_since or finding.logged_at) / 1e6), finding.message
+
+    def _date(self, beginnings: Iterator[tuple[datetime, str]]) -> None:
+        self.history.began_at, self.history.began_with = min(beginnings, default=(None, None))
+
+    def _is_occupied(self, board: Board) -> bool:
+        """A job that has ended leaves its GPUs idle too."""
+        gpu = self.snapshot.gpu(board.pci)
+        return bool(gpu and (gpu.memory_in_use or 0) >= _OCCUPIED_PERCENT)
+
+    def _explain(self, drop: trends.Drop) -> None:
+        if drop.since < self.now - _RECENT:
+            return
+        faults = self.run.diagnosis.faults if self.run.diagnosis else []
+        sick_gpu = next((fault.message for fault in faults), None) or self._straggler(drop)
+        nccl, data_load = (self._job_metric(name) for name in ("nccl_time", "data_load_time"))
+        found = self.history.slowdown = trends.explain(drop, sick_gpu, nccl, data_load, self.now)
+        if self.history.began_at is None and all(finding.rule == _STALL for finding in self._findings):
+            self.history.began_at, self.history.began_with = found.since, found.summary
+
+    def _straggler(self, drop: trends.Drop) -> str | None:
+        """One slow GPU on any node holds back a whole synchronous job. It cannot stop it, nor slow another's."""
+        if drop.utilisation.now < self._limits.idle_percent or len(self.run.jobs) > 1:
+            return None
+        span = Span(self.now - trends.NOW_SECONDS, self.now, _FINE_STEP)
+        return trends.straggler(self._boards(self._job_hosts, (Measure.SM_CLOCK, Measure.UTILISATION), span), self.now)
+
+    @property
+    def _job_hosts(self) -> str:
+        nodes = {self.node}
+        for name in (name for job in self.run.jobs if job.nodes > 1 for name in expand_hostlist(job.node_list)):
+            with contextlib.suppress(BadInput):
+                nodes.add(self.inventory.resolve(name))
+        return "|".join(f"({self.inventory.pattern_of(node)})" for node in sorted(nodes))
+
+    def _job_metric(self, setting: str) -> list[Curve]:
+        query: str | None = getattr(self.settings, setting)
+        ids = "|".join(sorted({re.escape(name) for job in self.run.jobs for name in (job.id, job.key) if name}))
+        if not query or ("job" in Template(query).get_identifiers() and not ids):
+            return []
+        filled = Template(query).safe_substitute(job=escaped(ids), nodes=escaped(self._job_hosts))
+        try:
+            return list(self.prometheus.curves(filled, Span(self.now - _RECENT - HOUR, self.now, _FINE_STEP)).values())
+        except NoAnswer as error:
+            raise NoAnswer(f"prometheus.{setting}: {error}") from None

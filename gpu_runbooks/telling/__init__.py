@@ -1,1 +1,0 @@
-"""Tells people what happened, and tells Alertmanager what not to tell them."""

@@ -1,0 +1,245 @@
+"""The body of the fence module: one function for each of its states.
+
+It lives here so that the controller can run it in-process.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, Callable, Mapping
+
+from ..base.records import given
+from ..lifecycle import liveness
+from ..lifecycle.drain import Drain, Mover, fate_if_moved, why_left
+from ..lifecycle.fence import Fence, Policy, listing
+from ..lifecycle.step import Module
+from ..model.job import Fate, Job
+from ..model.marker import Marker
+from ..model.outcome import Reason, Stop
+from ..model.run import Run
+from ..model.runbooks import HEALTH_CHECK, MAINTAIN, RESTARTS
+from ..model.settings import Settings
+from ..schedulers.gpu_operator import GpuOperator
+from ..schedulers.kubernetes import Kubernetes
+from ..schedulers.no_scheduler import NoScheduler
+from ..schedulers.scheduler import NodeState, Scheduler
+from ..schedulers.slurm import Slurm
+
+# Slurm calls such a node idle, while it keeps it for a job or a reservation.
+_SPOKEN_FOR = {"PLANNED", "RESERVED"}
+_DRIVER_POD_SECONDS = 900
+# Nothing bounds a site's own tasks. The run ends the reservation, so only a kill leaves it for this long.
+_SITE_TASK_SECONDS = 24 * 3600
+
+
+def left_by_a_test(reason: str) -> Marker | None:
+    """The marker of an earlier deep test that was killed, or could prove nothing."""
+    marker = Marker.parse(reason)
+    return marker if marker and marker.why.endswith(HEALTH_CHECK) and marker.stage in ("repairing", "held") else None
+
+
+def borrow(fence: Fence) -> bool:
+    run, state = fence.run, fence.scheduler.read()
+    earlier = left_by_a_test(state.reason)
+    hindrance = None if earlier else _hindrance(state)
+    if hindrance:
+        raise Stop(Reason.NOT_IDLE, f"Not tested: {hindrance}.")
+    replace(fence, policy=replace(fence.policy, adopt=[], take_over=False)).put_up()
+    if fence.check_mode:
+        return True
+    state = fence.scheduler.read()
+    fence.own(state)
+    if not state.work:
+        return True
+    if earlier and earlier.stage == "held":
+        raise Stop(Reason.DEVICE_BUSY, f"Its last test proved nothing, and {listing(state.work)} is on it. Run again.")
+    # Nothing has been done to the node, so it goes back as it came, without a validation.
+    fence.scheduler.release()
+    run.fenced = False
+    run.note("release", "the fence was lifted again")
+    raise Stop(Reason.NOT_IDLE, f"Not tested: {listing(state.work)} began before the fence was up.")
+
+
+def _hindrance(state: NodeState) -> str | None:
+    if state.fenced:
+        return f'it is out of service for "{state.reason}"'
+    if state.work:
+        return f"it runs {listing(state.work)}"
+    is_unavailable = state.obstacle or not state.responding or _SPOKEN_FOR.intersection(state.state.split("+"))
+    return f"the scheduler has it as {state.state}" if is_unavailable else None
+
+
+def choose_job(fence: Fence, job_id: str) -> bool:
+    """The named job, or else the only one that is stalled."""
+    run, state = fence.run, fence.scheduler.read()
+    fence.require_same_machine(state)
+    work = [job for job in state.work if job.id and not job.is_ending]
+    jobs = [job for job in work if (job.id == job_id if job_id else _is_stalled(job, run))]
+    if not jobs:
+        raise Stop(Reason.NO_FAULT, "No such job is running on the node, so nothing was changed.")
+    if len(jobs) > 1:
+        raise Stop(Reason.BAD_SETTING, f"It could be {listing(jobs)}. Name one with runbook_job.")
+    run.jobs, job = jobs, jobs[0]
+    job.fate = fate_if_moved(job, may_end=fence.policy.cancel_jobs)
+    if job.fate is Fate.WAIT:
+        raise _left_running(job, why_left(job))
+    return False
+
+
+def restart_job(fence: Fence) -> bool:
+    """Moves the chosen job and no other. If it only signals it, the run asks again after the grace."""
+    run, job, mover = fence.run, fence.run.jobs[0], Mover(fence, "act")
+    if fence.check_mode:
+        run.note("act", f"would see to it that {job.plan}")
+        return True
+    if not job.is_signalled:
+        _require_still_running(fence, job)
+        fence.require_lease()
+        mover.require_approval([job])
+        mover.start_round()
+    if not (mover.checkpoint([job]) or job.is_moved):
+        mover.move(job)
+    if job.id in mover.refusals and not job.is_moved:
+        raise _left_running(job, mover.refusals[job.id])
+    if job.is_moved:
+        run.drain_started_at = 0
+    return True
+
+
+def _is_stalled(job: Job, run: Run) -> bool:
+    """Where the stalled processes name their job, one that has started since and has every GPU is not taken for it."""
+    if any(not key.startswith("pid:") for key in run.hung_work):
+        return job.is_among(run.hung_work)
+    return not run.hung_work or job.uses(run.hung_work, run.gpu_count)
+
+
+def _require_still_running(fence: Fence, job: Job) -> None:
+    work = fence.scheduler.read().work
+    if not any(job.is_same(it) and it.restarts == job.restarts and not it.is_ending for it in work):
+        raise Stop(Reason.NO_FAULT, f"{job.label} has ended or started again meanwhile, so nothing was changed.")
+
+
+def _left_running(job: Job, why: str) -> Stop:
+    return Stop(Reason.JOB_NOT_RESTARTED, f"{job.label} was left running: {why}.")
+
+
+def _operator(fence: Fence) -> GpuOperator:
+    if not isinstance(fence.scheduler, Kubernetes):
+        raise Stop(Reason.BAD_SETTING, "The driver runs in a container, so runbook_scheduler must be kubernetes.")
+    return GpuOperator(fence.node, fence.policy.timeout)
+
+
+def _restart_driver(fence: Fence, _: str) -> bool:
+    if not fence.check_mode:
+        fence.own(fence.scheduler.read())
+    if not _operator(fence).restart_driver(_DRIVER_POD_SECONDS, check_mode=fence.check_mode):
+        raise Stop(
+            Reason.PREPARE_FAILED, "The driver runs in a container that is not the GPU Operator's. Restart that."
+        )
+    return True
+
+
+def _fence_and_plan(fence: Fence, _: str) -> bool:
+    changed = fence.put_up()
+    Drain(fence).plan()
+    return changed
+
+
+def _clear_for_the_act(fence: Fence, subject: str = "") -> bool:
+    """The last look at the fence, and at the work."""
+    is_reserved = fence.reserve(_SITE_TASK_SECONDS) if subject == "site_tasks" else fence.reserve()
+    Drain(fence).require_empty()
+    return is_reserved
+
+
+def _announce_restart(fence: Fence, _: str) -> bool:
+    _clear_for_the_act(fence)
+    if fence.run.node_is_down and not (fence.run.force or fence.check_mode) and fence.scheduler.read().responding:
+        raise liveness.not_dead("the scheduler hears from it again")
+    if isinstance(fence.scheduler, Kubernetes):
+        _operator(fence).require_safe_restart()
+    return fence.put_up("restarting")
+
+
+def _record_power_cut(fence: Fence, _: str) -> bool:
+    fence.run.has_cut_power = True
+    return fence.put_up("restarting")
+
+
+_STATES: dict[str, Callable[[Fence, str], bool]] = {
+    "query": lambda fence, _: fence.look(),
+    "fenced": _fence_and_plan,
+    "quarantined": lambda fence, _: fence.put_up("quarantined"),
+    "borrowed": lambda fence, _: borrow(fence),
+    "restarting": _announce_restart,
+    "power_cut": _record_power_cut,
+    "drained": lambda fence, _: Drain(fence).advance(),
+    "reserved": _clear_for_the_act,
+    "unreserved": Fence.unreserve,
+    "job_chosen": choose_job,
+    "job_restarted": lambda fence, _: restart_job(fence),
+    "operands_paused": lambda fence, _: _operator(fence).pause(check_mode=fence.check_mode),
+    "operands_resumed": lambda fence, _: _operator(fence).resume(check_mode=fence.check_mode),
+    "driver_restarted": _restart_driver,
+    "untainted": lambda fence, _: _operator(fence).untaint(
+        fence.run.boot_id if fence.run.awaits_boot else None, check_mode=fence.check_mode
+    ),
+    "released": lambda fence, _: fence.release(),
+    "held": Fence.hold,
+}
+
+
+def _bring_about(run: Run, settings: Settings, parameters: Mapping[str, Any], check_mode: bool) -> dict[str, Any]:
+    policy = Policy.from_dict(given(parameters["policy"]))
+    scheduler: Scheduler
+    if parameters["scheduler"] == "slurm":
+        scheduler = Slurm(parameters["node"], policy.timeout, reserves=policy.slurm_reservation)
+    elif parameters["scheduler"] == "kubernetes":
+        # Only a restart disturbs the pods that use no GPU.
+        every_pod, whole_gpus = run.runbook in (*RESTARTS, MAINTAIN), run.gpu_count - run.mig_gpus
+        scheduler = Kubernetes(parameters["node"], policy.timeout, every_pod=every_pod, expected_gpus=whole_gpus)
+    else:
+        scheduler = NoScheduler(settings.services, policy.timeout)
+    return {
+        "changed": _STATES[parameters["state"]](
+            Fence(scheduler, run, policy, check_mode, parameters["node"]), parameters["subject"]
+        )
+    }
+
+
+FENCE = Module(
+    {
+        **dict.fromkeys(_STATES, "fence"),
+        "query": "scheduler",
+        "drained": "drain",
+        "reserved": "drain",
+        "released": "release",
+        "job_chosen": "precheck",
+        "job_restarted": "act",
+    },
+    _bring_about,
+    state={"type": "str", "required": True, "choices": list(_STATES)},
+    scheduler={"type": "str", "required": True, "choices": ["slurm", "kubernetes", "none"]},
+    node={"type": "str", "required": True},
+    subject={"type": "str", "default": ""},
+    policy={
+        "type": "dict",
+        "options": {
+            "adopt": {"type": "list", "elements": "str"},
+            "take_over": {"type": "bool"},
+            "already_fenced": {"type": "bool"},
+            "trust_node_name": {"type": "bool"},
+            "drain_wait": {"type": "float"},
+            "drain_deadline": {"type": "float"},
+            "drain_policy": {"type": "str", "choices": ["wait", "restart"]},
+            "patience": {"type": "float"},
+            "restart_hung_jobs": {"type": "bool"},
+            "checkpoint_signal": {"type": "str"},
+            "checkpoint_grace": {"type": "float"},
+            "cancel_jobs": {"type": "bool"},
+            "approved_jobs": {"type": "str"},
+            "slurm_reservation": {"type": "bool"},
+            "timeout": {"type": "float"},
+        },
+    },
+)

@@ -1,0 +1,172 @@
+"""The node's part in a reboot or a power cycle: before it goes down, and once it is back."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from dataclasses import replace
+
+from ..base import host
+from ..base.probe import ProcessId
+from ..components import collect
+from ..components.nvidia.node_checks import missing_gpus
+from ..lifecycle import attempts, guards, lease, quiesce, rollback
+from ..lifecycle.ledger import Attempt, Ledger, LedgerUnwritable, Phase, Repair, load_ledger, state_file
+from ..model.node_history import Watermark
+from ..model.outcome import Reason, Stop
+from ..model.run import Run
+from ..model.runbooks import POWER_CYCLE
+from ..model.settings import Settings
+from ..model.snapshot import Snapshot
+from . import preconditions
+
+
+def prepare(run: Run, settings: Settings) -> bool:
+    """Whether the node is to be restarted. The fence is checked again after this."""
+    if not attempts.may_begin(run, settings):
+        return False
+    quiesce.require_no_users(run, settings, but_hung=True)
+    seen = attempts.inspect_again(run, settings, "before-restart")
+    preconditions.for_restart(run, seen.snapshot, seen.diagnosis)
+    ledger = load_ledger()
+    memory = ledger.memory
+    # Someone else has restarted it since, unless a repair has failed in this very boot.
+    failed_here = any(it.has_failed and it.mark.boot_id == seen.snapshot.boot_id for it in ledger.attempts)
+    devices = attempts.every_device(seen.snapshot, memory)
+    from_before = all(it.retirable and it.logged_at is None for it in seen.diagnosis.faults)
+    if from_before and not run.force and not failed_here:
+        faulted = sorted({it.gpu for it in seen.diagnosis.faults if it.gpu})
+        attempts.record_intent(run, settings, seen.snapshot, faulted, retired=faulted)
+        attempts.advance(run, settings, Phase.DONE)
+        run.note("act", "the fault no longer shows, so the node was not restarted")
+        return False
+    attempts.record_intent(run, settings, seen.snapshot, devices)
+    quiesce.save_all_gpu_settings(seen.snapshot, memory, run, settings)
+    return True
+
+
+def issue(run: Run, settings: Settings, *, by_bmc: bool) -> None:
+    """With by_bmc it only writes down that the power is about to be cut."""
+    if not attempts.is_at(Phase.INTENT, run, settings):
+        raise Stop(Reason.PREPARE_FAILED, "This run has no restart prepared, or has issued it already. Run again.")
+    with attempts.restoring_on_failure(run, settings):
+        guards.stop_switch(settings)
+        _say_why(run, settings, run.runbook)
+        # If a person has just lifted the fence, a job may have started. A reset would refuse; a restart would not.
+        quiesce.require_no_users(run, settings, but_hung=True)
+        while_booting = replace(settings, lease_time=settings.lease_time + settings.boot_timeout)
+        with lease.restart_lock() as lock:
+            with lease.held(run, while_booting) as ledger:
+                ledger.attempts[-1].phase, ledger.attempts[-1].restarts = Phase.ISSUED, True
+            run.awaits_boot = True
+            if not by_bmc:
+                _reboot(run, while_booting, lock)
+
+
+def _reboot(run: Run, settings: Settings, lock: int) -> None:
+    command = host.run(settings.reboot_command, settings.command_timeout, keep_open=[lock])
+    # A signal or a timeout is the shutdown itself, which the wait for the new boot judges.
+    if (command.status or 0) > 0:
+        run.awaits_boot = False
+        raise Stop(Reason.PREPARE_FAILED, f"{command.complaint}. Fix that, or set runbook_reboot_command.")
+    # The node is going down, and its disk may be gone already.
+    with contextlib.suppress(Stop), lease.held(run, settings) as ledger:
+        ledger.attempts[-1].is_accepted = True
+
+
+def come_back(run: Run, settings: Settings, controller: ProcessId | None, how: str, down_for: float = 0) -> bool:
+    """False while the node is still in the boot that it was to leave."""
+    boot_id, issued = host.boot_id(), load_ledger().unjudged
+    left = {run.boot_id, issued.mark.boot_id if issued and issued.awaits_boot else None}
+    if not boot_id or boot_id in left:
+        if run.epoch and (attempts.is_at(Phase.INTENT, run, settings) or _was_never_rebooted(run, settings)):
+            raise Stop(Reason.UNREACHABLE, "The connection was lost before the restart was issued. Run again.")
+        return False
+    # The boot id of a node that was found down is not known, but a boot from before that is not the new one.
+    if run.node_is_down and run.cut_power_while_down and host.uptime() > down_for:
+        if run.resumes:
+            raise Stop(Reason.UNREACHABLE, "The node answers from its old boot, so its power was never cut. Run again.")
+        return False
+    if run.node_is_down:
+        _take_over(run, settings, controller)
+    ledger = lease.confirm(run, settings)
+    snapshot = host.poll(
+        lambda: collect.take(settings), lambda it: _is_up(it, ledger, settings), settings.settle_timeout
+    )
+    made = _enter_new_boot(run, snapshot, boot_id, settings)
+    repaid = rollback.restore(run, settings)
+    run.resumes = run.resumes and made is not None
+    run.resumed_runbook = made.runbook if made and run.resumes else None
+    run.acted, run.awaits_boot, run.node_is_down, run.down_since = run.acts, False, False, 0
+    run.boot_id, run.hostname = boot_id, snapshot.hostname
+    restored = f"; restored {rollback.summarise(repaid.done)}" if repaid.done else ""
+    how = how if made else "no restart is left to judge"
+    run.note("act", f"{how}; the node is back in boot {boot_id[:8]} with {len(snapshot.gpus)} GPUs{restored}")
+    return True
+
+
+def _was_never_rebooted(run: Run, settings: Settings) -> bool:
+    """The step died between writing the reboot down and giving its command."""
+    issued = load_ledger().unjudged
+    if not (issued and issued.awaits_boot and issued.run == run.id) or issued.runbook == POWER_CYCLE:
+        return False
+    # Read again, in case that the command has returned since.
+    return not (attempts.restart_is_under_way(issued, settings) or load_ledger().attempts[-1].is_accepted)
+
+
+def _take_over(run: Run, settings: Settings, controller: ProcessId | None) -> None:
+    """This run began while the ledger was out of reach. Any lease there is a dead run's, or a rival's, which stops."""
+    earlier = load_ledger().lease
+    lease.acquire(run, settings, controller, earlier.run if earlier else None)
+    with lease.held(run, settings) as ledger:
+        ledger.repair = ledger.repair or Repair(run.id, run.incident, run.runbook, time.time())
+
+
+def _enter_new_boot(run: Run, snapshot: Snapshot, boot_id: str, settings: Settings) -> Attempt | None:
+    """Gives the restart that is now to be judged."""
+    entered = {it.down_since for it in load_ledger().attempts}
+    is_news = run.cut_power_while_down and int(run.down_since) not in entered
+    if is_news:
+        _say_why(run, settings, POWER_CYCLE)
+    with lease.held(run, settings) as ledger:
+        made = _enter_power_cut(run, snapshot, ledger) if is_news else _own_or_earlier_restart(run, snapshot, ledger)
+        if made:
+            # Every line of the new boot's log is new.
+            made.phase, made.mark = Phase.DONE, Watermark(boot_id, -1)
+    return made
+
+
+def _enter_power_cut(run: Run, snapshot: Snapshot, ledger: Ledger) -> Attempt:
+    """It is the next rung for the boards of a repair that the node did not come back from."""
+    cut, hung = attempts.intent(run, snapshot, attempts.every_device(snapshot, ledger.memory)), ledger.unjudged
+    cut.runbook, cut.down_since, cut.suspects = POWER_CYCLE, int(run.down_since), (hung and hung.suspects) or []
+    if hung:
+        hung.result = Reason.BOOT_TIMED_OUT.value
+    ledger.attempts.append(cut)
+    return cut
+
+
+def _own_or_earlier_restart(run: Run, snapshot: Snapshot, ledger: Ledger) -> Attempt | None:
+    """None if the restart that the fence announced was never issued, or another run has judged it."""
+    if run.acts and not (run.node_is_down or ledger.unjudged):
+        ledger.attempts.append(attempts.intent(run, snapshot, attempts.every_device(snapshot, ledger.memory)))
+        return ledger.attempts[-1]
+    return ledger.unjudged
+
+
+def _is_up(snapshot: Snapshot, ledger: Ledger, settings: Settings) -> bool:
+    has_gpus = "NVML" not in snapshot.unread and not any(missing_gpus(snapshot, ledger.memory, settings.expected_gpus))
+    return has_gpus and "activating" not in snapshot.services.values()
+
+
+def _say_why(run: Run, settings: Settings, runbook: str) -> None:
+    """In a file of our own too, since a power cut loses what the journal had not written."""
+    why = run.diagnosis.summary if run.diagnosis and run.diagnosis.faults else "it was down, or this was forced"
+    line = f"{runbook} for incident {run.incident}, run {run.id}: {why}"
+    log = state_file("restarts.log")
+    stamp = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+    try:
+        host.write_durably(log, f"{host.read(log) or ''}\n{stamp} {line}\n".lstrip())
+    except OSError as error:
+        raise LedgerUnwritable(error) from error
+    host.run(["logger", "--tag", "gpu-runbooks", "--", line], settings.probe_timeout)

@@ -1,0 +1,63 @@
+"""Packs what a vendor asks for into one file on the node. What cannot be had is named, and stops nothing."""
+
+from __future__ import annotations
+
+import json
+import tarfile
+import tempfile
+from pathlib import Path
+
+from ..base import host
+from ..components.nvidia import dcgm, driver
+from ..lifecycle import lease
+from ..lifecycle.ledger import state_file
+from ..model.run import Run
+from ..model.settings import Settings
+from ..model.snapshot import Snapshot
+
+_EVIDENCE_FILES = 20
+_BUG_REPORT_SECONDS = 600
+
+
+def pack(run: Run, snapshot: Snapshot, settings: Settings) -> tuple[Path, list[str]]:
+    """The file, and what is missing from it."""
+    lease.confirm(run, settings)
+    bundle = state_file("rma-evidence.tar")
+    with tempfile.TemporaryDirectory(dir=state_file("")) as name, tarfile.open(bundle, "w") as archive:
+        folder = Path(name)
+        missing = _gather(folder, snapshot, settings)
+        for file in (*sorted(folder.iterdir()), state_file("ledger.json"), *state_file("").glob("restarts.log")):
+            archive.add(file, file.name)
+        for file in sorted(state_file("evidence").glob("*.json"))[-_EVIDENCE_FILES:]:
+            archive.add(file, f"evidence/{file.name}")
+    return bundle, missing
+
+
+def _gather(folder: Path, snapshot: Snapshot, settings: Settings) -> list[str]:
+    missing = _keep(folder / "dmesg.txt", host.run(["dmesg"], settings.probe_timeout))
+    if snapshot.driver.hung:
+        return [*missing, "nvidia-smi, nvidia-bug-report and DCGM, because the driver hangs"]
+    missing += _keep(folder / "nvidia-smi.txt", driver.run(["nvidia-smi", "-q"], settings.probe_timeout))
+    missing += _bug_report(folder)
+    answer = dcgm.answer(dcgm.ask_diagnostic(1, settings.command_timeout), snapshot) if settings.dcgm else None
+    for results in answer.items if answer else ():
+        (folder / "dcgm-level-1.json").write_text(json.dumps([it.to_dict() for it in results], indent=1))
+    return [*missing, *([f"DCGM's diagnostic: {answer.error}"] if answer and answer.error else [])]
+
+
+def _keep(file: Path, command: host.Command) -> list[str]:
+    """A sick GPU makes a program fail, and what it printed is the evidence."""
+    if command.output:
+        file.write_text(command.output, encoding="utf-8")
+    return [] if command.output else [command.complaint]
+
+
+def _bug_report(folder: Path) -> list[str]:
+    root = driver.find_root()
+    with tempfile.TemporaryDirectory(dir=root / "tmp" if root else folder) as name:
+        target = Path("/", Path(name).relative_to(root or "/"), "nvidia-bug-report.log")
+        command = driver.run(["nvidia-bug-report.sh", "--safe-mode", "--output-file", str(target)], _BUG_REPORT_SECONDS)
+        reports = list(Path(name).iterdir())
+        for report in reports:
+            (folder / report.name).write_bytes(report.read_bytes())
+    return [] if reports and command.ok else [command.complaint]

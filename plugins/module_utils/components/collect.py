@@ -1,0 +1,155 @@
+"""Takes a snapshot: of a live node, with every source side by side under its own deadline, or from saved files."""
+
+from __future__ import annotations
+
+import time
+from typing import Sequence, TextIO, TypeVar
+
+from ..base import host
+from ..base.probe import Probe, ProcessId, Report
+from ..evidence import kernel_log, pci, services
+from ..evidence.holders import probe
+from ..evidence.kernel_log import SavedLog
+from ..model.settings import Settings
+from ..model.snapshot import Driver, Gpu, KernelLog, Snapshot
+from . import infiniband
+from .nvidia import dcgm, dcgm_clients, driver, nvml, smi
+from .nvidia.dcgm import answer, ask_health
+from .nvidia.nvml import read_gpus
+from .nvidia.smi import Listing
+
+T = TypeVar("T")
+_MAX_REPORT_MIB = 16
+
+
+def take(
+    settings: Settings, stuck_probes: Sequence[ProcessId] = (), *, dcgm_health: bool = False, quick: bool = False
+) -> Snapshot:
+    """The driver is left alone for as long as an earlier probe is still stuck in it.
+
+    A quick one does without the two slow sources that second others: nvidia-smi and the journal.
+    """
+    timeout = settings.probe_timeout
+    snapshot = Snapshot(
+        hostname=host.read(host.path("/proc/sys/kernel/hostname")),
+        system_uuid=host.read(host.path("/sys/class/dmi/id/product_uuid")),
+        system_serial=host.read(host.path("/sys/class/dmi/id/product_serial")),
+        boot_id=host.boot_id(),
+        taken_at=time.time(),
+        uptime=host.uptime(),
+        stuck_probes=[probe for probe in stuck_probes if probe.is_running()],
+    )
+    nvml = None if snapshot.stuck_probes else Probe(read_gpus, timeout)
+    # A little later than nvidia-smi's own deadline, so that the probe can say what became of it.
+    second = Probe(lambda: smi.read(timeout), timeout + 2) if nvml and not quick else None
+    dcgm = ask_health(timeout) if nvml and dcgm_health else None
+    logs = {"/dev/kmsg": Probe(kernel_log.read_ring, timeout)}
+    if not quick:
+        logs["journal"] = Probe(kernel_log.read_journal, timeout)
+    handles = probe(timeout)
+    units = Probe(lambda: services.states(settings.services, timeout), timeout)
+    versions = Probe(lambda: driver.read(timeout), timeout)
+    bus, ports = Probe(pci.scan, timeout), Probe(infiniband.scan, timeout)
+
+    def items(source: str, probe: Probe[T], errors: dict[str, str] = snapshot.unread) -> list[T]:
+        report = probe.report()
+        if report.error:
+            errors[source] = report.error
+        return report.items
+
+    snapshot.holders = items("device holders", handles)
+    snapshot.services = dict(items("services", units))
+    snapshot.driver = next(iter(items("driver versions", versions)), Driver())
+    snapshot.bus = items("PCI bus", bus)
+    _add_log(snapshot, {source: probe.report() for source, probe in logs.items()})
+    snapshot.infiniband = items("InfiniBand", ports, snapshot.gaps)
+    if nvml:
+        _add_gpus(snapshot, _ask_twice(nvml, timeout))
+        _add_second_opinion(snapshot, items("nvidia-smi", second, snapshot.gaps) if second else [])
+    else:
+        snapshot.driver.hung = True
+        snapshot.unread["NVML"] = f"an earlier probe (pid {snapshot.stuck_probes[0].pid}) is stuck in the driver"
+    if dcgm:
+        _add_dcgm_health(snapshot, answer(dcgm, snapshot))
+    if not snapshot.boot_id:
+        snapshot.unread["boot id"] = "missing or malformed"
+    return snapshot
+
+
+def _ask_twice(first: Probe[nvml.Library | Gpu], timeout: float) -> Report[nvml.Library | Gpu]:
+    """One timeout can be a slow start. A second, or a child that will not die, is a hang."""
+    report = first.report()
+    if not report.timed_out:
+        return report
+    if report.survivor and host.poll(report.survivor.is_running, lambda running: not running, timeout):
+        return report
+    return Probe(nvml.read_gpus, timeout).report()
+
+
+def _add_gpus(snapshot: Snapshot, report: Report[nvml.Library | Gpu]) -> None:
+    library = next((item for item in report.items if isinstance(item, nvml.Library)), nvml.Library(None))
+    snapshot.gpus = [item for item in report.items if isinstance(item, Gpu)]
+    snapshot.driver.library = library.version
+    snapshot.driver.mismatch = library.mismatch
+    snapshot.driver.hung = report.timed_out
+    snapshot.stuck_probes = [report.survivor] if report.survivor else []
+    error = report.error or library.error
+    if error:
+        snapshot.unread["NVML"] = error
+    else:
+        snapshot.unnamed_gpus = library.count - len(snapshot.gpus)
+
+
+def _add_second_opinion(snapshot: Snapshot, answers: Sequence[Listing | ProcessId]) -> None:
+    """Where NVML gave nothing, nvidia-smi can still show a fault. Health stays unproven."""
+    snapshot.stuck_probes += [it for it in answers if isinstance(it, ProcessId)]
+    for second in (gpu for it in answers if isinstance(it, Listing) for gpu in it.gpus):
+        gpu = snapshot.gpu(second.pci)
+        if gpu:
+            smi.complete(gpu, second)
+        elif "NVML" in snapshot.unread:
+            snapshot.gpus.append(second)
+
+
+def _add_dcgm_health(snapshot: Snapshot, answer: dcgm.Answer) -> None:
+    snapshot.dcgm_health = next(iter(answer.items), None)
+    if answer.error:
+        snapshot.gaps["DCGM"] = answer.error
+
+
+def _add_log(snapshot: Snapshot, reports: dict[str, Report[KernelLog]]) -> None:
+    logs = [log for report in reports.values() for log in report.items]
+    snapshot.log = kernel_log.merge(logs)
+    snapshot.log.gaps = [f"{source}: {report.error}" for source, report in reports.items() if report.error]
+    if not logs:
+        snapshot.unread["kernel log"] = "; ".join(snapshot.log.gaps)
+
+
+def add_kernel_log(snapshot: Snapshot, stream: TextIO) -> None:
+    saved = SavedLog(stream)
+    snapshot.log = saved.log
+    if saved.objection:
+        snapshot.unread["kernel log"] = saved.objection
+
+
+def add_smi_xml(snapshot: Snapshot, stream: TextIO) -> None:
+    listing = smi.parse(_whole(stream))
+    snapshot.gpus = listing.gpus
+    snapshot.driver.loaded, snapshot.driver.mismatch = listing.driver, listing.mismatch
+    if listing.warnings:
+        snapshot.gaps["all that nvidia-smi warns of"] = "; ".join(listing.warnings)
+    if listing.attached > len(listing.gpus):
+        snapshot.gaps["every GPU"] = f"the report lists {len(listing.gpus)} of {listing.attached}"
+
+
+def add_dcgm_diag(snapshot: Snapshot, stream: TextIO) -> None:
+    """After add_smi_xml, whose serials say which GPU each of DCGM's numbers is."""
+    addresses = {gpu.serial: gpu.pci for gpu in snapshot.gpus if gpu.serial and len(gpu.serial) > 3}
+    snapshot.dcgm_diagnostic = dcgm_clients.parse_diag_json(_whole(stream), addresses)
+
+
+def _whole(stream: TextIO) -> str:
+    text = stream.read(_MAX_REPORT_MIB * 1024**2 + 1)
+    if len(text) > _MAX_REPORT_MIB * 1024**2:
+        raise ValueError(f"it is larger than {_MAX_REPORT_MIB} MiB")
+    return text

@@ -1,0 +1,75 @@
+"""The verdict on a node: live symptoms, log events past the watermark and the ledger's open faults."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ..diagnosis.policy import Policy
+from ..evidence import services
+from ..model.finding import Confidence, Diagnosis, Finding, Verdict
+from ..model.node_history import NodeHistory, OpenFault
+from ..model.runbooks import GPU_RESET, RMA
+from ..model.settings import Settings
+from ..model.snapshot import Snapshot
+from .nvidia import dcgm, gpu_checks, node_checks
+
+# A fault that returns this soon after a test retired it gets the real repair.
+_RECURRENCE_SECONDS = 7 * 24 * 3600
+
+
+def diagnose(snapshot: Snapshot, memory: NodeHistory, settings: Settings) -> Diagnosis:
+    policy = Policy.of(settings.rules, settings.thresholds)
+    found = (
+        *node_checks.check_node(snapshot, memory, settings.expected_gpus),
+        *gpu_checks.check_symptoms(snapshot, memory, policy.thresholds),
+        *gpu_checks.check_patterns(
+            snapshot, memory, policy.thresholds, services.users(snapshot.holders, settings.services)
+        ),
+        *node_checks.check_kernel_log(snapshot, memory),
+        *dcgm.check(snapshot),
+    )
+    present = [policy.apply(finding) for finding in found]
+    keys = {finding.key for finding in present if finding.verdict is Verdict.FAULTY}
+    remembered = [
+        _recall(entry, snapshot)
+        for entry in memory.faults
+        if entry.finding.key not in keys and policy.apply(entry.finding).verdict is Verdict.FAULTY
+    ]
+    findings = [
+        replace(finding, retirable=_may_retire(finding, snapshot, memory, settings))
+        for finding in (*present, *remembered)
+    ]
+    # Work that has stopped on faulty hardware is no software stall.
+    if any(finding.verdict is Verdict.FAULTY for finding in findings):
+        findings = [finding for finding in findings if finding.rule != "software_stall"]
+    diagnosis = Diagnosis.of(findings)
+    if snapshot.is_saved and diagnosis.verdict is Verdict.HEALTHY:
+        diagnosis.confidence = Confidence.MEDIUM  # Files show only a part of the node.
+    return diagnosis
+
+
+def _recall(entry: OpenFault, snapshot: Snapshot) -> Finding:
+    """An open fault that no longer shows. Only validation closes it."""
+    fault, gpu = entry.finding, snapshot.gpu(entry.finding.gpu)
+    same_boot = entry.boot_id == snapshot.boot_id
+    new_board = bool(gpu and entry.uuid and gpu.uuid != entry.uuid)
+    message = f"{fault.message} (seen earlier, never validated)"
+    # What was only inferred from a pattern does not condemn a board for good.
+    is_condemned = fault.runbook == RMA and fault.confidence is Confidence.HIGH
+    if not new_board and (is_condemned or (same_boot and fault.logged_at is not None)):
+        return replace(fault, message=message, retirable=False)
+    return replace(fault, message=message, runbook=GPU_RESET, logged_at=None, retirable=True)
+
+
+def _may_retire(finding: Finding, snapshot: Snapshot, memory: NodeHistory, settings: Settings) -> bool:
+    gpu = snapshot.gpu(finding.gpu)
+    if finding.runbook != GPU_RESET or gpu is None:
+        return finding.retirable
+    # A failing GPU can look well at idle, so a test alone never clears it twice.
+    if snapshot.taken_at - memory.retired_at.get(gpu.pci, float("-inf")) < _RECURRENCE_SECONDS:
+        return False
+    if finding.logged_at is None:
+        return finding.retirable
+    # Someone else may have reset it since; the log does not say.
+    is_old = snapshot.uptime - finding.logged_at / 1e6 >= settings.xid_stale_after
+    return is_old and gpu.recovery_action == 0

@@ -1,0 +1,202 @@
+"""The load test's work on one GPU, through CUDA's driver API. It frees nothing: the probe's exit does."""
+
+from __future__ import annotations
+
+import ctypes
+import random
+import struct
+from ctypes import byref, c_float, c_int, c_size_t, c_uint, c_uint64, c_void_p
+from functools import partial
+from typing import Any, Callable, NamedTuple
+
+from . import driver, ptx
+
+OUT_OF_MEMORY = 2
+_MULTIPROCESSOR_COUNT, _INTEGRATED = 16, 18
+_THREADS_PER_BLOCK = 256
+_BLOCKS_PER_MULTIPROCESSOR = 8
+_MIB = 1 << 20
+_LARGEST_COPY = 64 * _MIB
+_REPEATS = 2048
+_NOTHING_WRONG = struct.pack("<QQ", 0, ptx.ALL_ONES)
+
+
+class CudaError(Exception):
+    def __init__(self, call: str, code: int) -> None:
+        super().__init__(f"{call} gave CUDA error {code}")
+        self.code = code
+
+
+class Device:
+    """The first visible GPU, with these kernels loaded."""
+
+    def __init__(self, source: str, *kernels: str) -> None:
+        driver.preload("libcuda.so.1", "libnvidia-ptxjitcompiler.so.1")
+        self._library = ctypes.CDLL("libcuda.so.1")
+        self._call("cuInit", c_uint(0))
+        device = self._get("cuDeviceGet", c_int, c_int(0))
+        self._call("cuCtxSetCurrent", self._get("cuDevicePrimaryCtxRetain", c_void_p, device))
+        module = self._get("cuModuleLoadData", c_void_p, source.encode())
+        self._kernels = {name: self._get("cuModuleGetFunction", c_void_p, module, name.encode()) for name in kernels}
+        self._events = [self._get("cuEventCreate", c_void_p, c_uint(0)) for _ in range(2)]
+        multiprocessors = self._get("cuDeviceGetAttribute", c_int, c_int(_MULTIPROCESSOR_COUNT), device).value
+        self.threads: int = multiprocessors * _BLOCKS_PER_MULTIPROCESSOR * _THREADS_PER_BLOCK
+        self.shares_host_memory = bool(self._get("cuDeviceGetAttribute", c_int, c_int(_INTEGRATED), device).value)
+
+    def free_and_total(self) -> tuple[int, int]:
+        total = c_size_t()
+        return self._get("cuMemGetInfo_v2", c_size_t, byref(total)).value, total.value
+
+    def allocate(self, size: int) -> int:
+        return int(self._get("cuMemAlloc_v2", c_uint64, c_size_t(size)).value)
+
+    def allocate_pinned(self, size: int) -> Any:
+        """Host memory that the GPU copies at the link's full speed."""
+        return (ctypes.c_char * size).from_address(self._get("cuMemAllocHost_v2", c_void_p, c_size_t(size)).value)
+
+    def upload(self, address: int, data: Any) -> None:
+        self._call("cuMemcpyHtoD_v2", c_uint64(address), data, c_size_t(len(data)))
+
+    def download_into(self, buffer: Any, address: int) -> None:
+        self._call("cuMemcpyDtoH_v2", buffer, c_uint64(address), c_size_t(len(buffer)))
+
+    def download(self, address: int, size: int) -> bytes:
+        buffer = ctypes.create_string_buffer(size)
+        self.download_into(buffer, address)
+        return buffer.raw
+
+    def launch(self, kernel: str, *arguments: int) -> None:
+        """Returns at once, with every multiprocessor at work. Each argument is 64 bits wide."""
+        values = [c_uint64(argument) for argument in arguments]
+        pointers = (c_void_p * len(values))(*map(ctypes.addressof, values))
+        shape = (self.threads // _THREADS_PER_BLOCK, 1, 1, _THREADS_PER_BLOCK, 1, 1)
+        self._call("cuLaunchKernel", self._kernels[kernel], *shape, 0, None, pointers, None)
+
+    def seconds(self, work: Callable[[], object]) -> float:
+        """By the GPU's own clock, which a busy host does not disturb."""
+        start, end = self._events
+        self._call("cuEventRecord", start, None)
+        work()
+        self._call("cuEventRecord", end, None)
+        self._call("cuEventSynchronize", end)
+        return float(self._get("cuEventElapsedTime", c_float, start, end).value) / 1000
+
+    def _get(self, name: str, kind: Any, *arguments: object) -> Any:
+        result = kind()
+        self._call(name, byref(result), *arguments)
+        return result
+
+    def _call(self, name: str, *arguments: object) -> None:
+        code = getattr(self._library, name)(*arguments)
+        if code:
+            raise CudaError(name, code)
+
+
+class WrongAnswer(Exception):
+    """The GPU did the work, and got it wrong."""
+
+
+class Problem(NamedTuple):
+    """Arithmetic for every GPU, with the answer that the host has worked out."""
+
+    seeds: bytes
+    sums: bytes
+
+    @classmethod
+    def draw(cls) -> Problem:
+        seeds = [
+            ptx.Seed(random.getrandbits(64), random.uniform(0.1, 0.9), random.uniform(0.1, 0.9))
+            for _ in range(ptx.LANES)
+        ]
+        return cls(ptx.pack(seeds), ptx.sums(seeds, _REPEATS))
+
+
+class Exercise:
+    def __init__(self, device: Device, problem: Problem) -> None:
+        self._device = device
+        self._random = random.Random()
+        self._seeds, self._sums = problem.seeds, problem.sums * (device.threads // ptx.LANES)
+        self._seeds_at = device.allocate(len(self._seeds))
+        self._sums_at = device.allocate(len(self._sums))
+        self._tally_at = device.allocate(len(_NOTHING_WRONG))
+        free, self.total_bytes = device.free_and_total()
+        # The driver needs a little for itself, and a host whose memory this is needs far more.
+        self._ranges = self._take(free // 2 if device.shares_host_memory else free - free // 128)
+        self.tested_bytes = sum(len(span) for span in self._ranges)
+
+    def catch_planted_word(self) -> None:
+        """A GPU that silently does nothing also reports no wrong word, so it must first find one of ours."""
+        key, span = self._random.getrandbits(64), self._ranges[-1]
+        address = self._random.randrange(span.start, span.stop, ptx.WORD)
+        self._sweep("fill", key)
+        self._device.upload(address, struct.pack("<Q", ptx.word(address, key) ^ 1 << self._random.randrange(64)))
+        wrong, lowest, _ = self._verify(key)
+        if wrong > 1:
+            raise WrongAnswer(_memory_complaint(wrong - 1))
+        if (wrong, lowest) != (1, address):
+            raise WrongAnswer("it missed a wrong word that was planted in its memory")
+
+    def check_memory(self) -> float:
+        """Sets every bit both ways. Gives the better speed of reading, in GB/s."""
+        key, times = self._random.getrandbits(64), []
+        for pattern in (key, key ^ ptx.ALL_ONES):
+            self._sweep("fill", pattern)
+            wrong, _, seconds = self._verify(pattern)
+            if wrong:
+                raise WrongAnswer(_memory_complaint(wrong))
+            times.append(seconds)
+        return self.tested_bytes / min(times) / 1e9
+
+    def check_arithmetic(self, meanwhile: Callable[[], None]) -> None:
+        self._device.upload(self._seeds_at, self._seeds)
+        self._device.upload(self._sums_at, bytes(len(self._sums)))
+        self._device.launch("calculate", self._seeds_at, self._sums_at, _REPEATS)
+        meanwhile()
+        if self._device.download(self._sums_at, len(self._sums)) != self._sums:
+            raise WrongAnswer("its arithmetic gave a wrong answer")
+
+    def check_copies(self) -> tuple[float, float]:
+        """GB/s to the GPU and from it: the best of three, since GPUs that share a PCIe switch take turns."""
+        span = self._ranges[0]
+        size = min(_LARGEST_COPY, len(span) // _MIB * 1024)
+        sent, received = self._device.allocate_pinned(size), self._device.allocate_pinned(size)
+        sent.raw = self._random.getrandbits(8192).to_bytes(1024, "little") * (size // 1024)
+        copies = (
+            partial(self._device.upload, span.start, sent),
+            partial(self._device.download_into, received, span.start),
+        )
+        up, down = (size / min(self._device.seconds(copy) for _ in range(3)) / 1e9 for copy in copies)
+        if received.raw != sent.raw:
+            raise WrongAnswer("data that was copied to it and back had changed")
+        return up, down
+
+    def _take(self, wanted: int) -> list[range]:
+        """In one piece if the driver has one, and else in ever smaller ones."""
+        ranges, left = [], wanted // _MIB
+        piece = left
+        while piece:
+            try:
+                start = self._device.allocate(piece * _MIB)
+            except CudaError as error:
+                if error.code != OUT_OF_MEMORY:
+                    raise
+                piece //= 2
+            else:
+                ranges.append(range(start, start + piece * _MIB))
+                left -= piece
+                piece = min(piece, left)
+        return ranges
+
+    def _sweep(self, kernel: str, key: int) -> None:
+        for span in self._ranges:
+            self._device.launch(kernel, span.start, span.stop, key, self._tally_at)
+
+    def _verify(self, key: int) -> tuple[int, int, float]:
+        self._device.upload(self._tally_at, _NOTHING_WRONG)
+        seconds = self._device.seconds(partial(self._sweep, "verify", key))
+        wrong, lowest = struct.unpack("<QQ", self._device.download(self._tally_at, len(_NOTHING_WRONG)))
+        return wrong, lowest, seconds
+
+
+def _memory_complaint(wrong: int) -> str:
+    return f"its memory gave back {wrong} wrong word{'s' * (wrong > 1)}"

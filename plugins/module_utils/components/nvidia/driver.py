@@ -1,0 +1,49 @@
+"""The NVIDIA driver without NVML: its versions, modules and programs, which may be in the GPU Operator's container."""
+
+from __future__ import annotations
+
+import ctypes
+from pathlib import Path
+from typing import Iterator, Sequence
+
+from ...base import host
+from ...model.snapshot import Driver
+
+_ROOT = "/run/nvidia/driver"
+# In unloading order: each before those that it uses.
+MODULES = (
+    *("nvidia_drm", "nvidia_modeset", "nvidia_uvm", "nvidia_peermem", "nv_peer_mem", "nvidia_fs", "nvidia_vgpu_vfio"),
+    *("gdrdrv", "nvidia"),
+)
+_DRM_OPTIONS = ("modeset", "fbdev")
+
+
+def find_root() -> Path | None:
+    root = host.path(_ROOT)
+    return root if (root / "usr/bin/nvidia-smi").exists() else None
+
+
+def run(argv: Sequence[str], timeout: float, *, keep_open: Sequence[int] = ()) -> host.Command:
+    root = find_root()
+    return host.run(["chroot", str(root), *argv] if root else argv, timeout, keep_open=keep_open)
+
+
+def preload(*libraries: str) -> None:
+    """Once loaded by its path, a library is found by its name. A search path would bring the container's libc too."""
+    root = find_root()
+    for name in libraries if root else ():
+        for file in [*root.glob(f"usr/lib64/{name}"), *root.glob(f"usr/lib/*64-linux-gnu/{name}")] if root else ():
+            ctypes.CDLL(str(file))
+
+
+def read(timeout: float) -> Iterator[Driver]:
+    on_disk = run(["modinfo", "--field=version", "nvidia"], timeout)
+    modules = [line.split()[0] for line in (host.read(host.path("/proc/modules")) or "").splitlines()]
+    options = {name: host.read(host.path(f"/sys/module/nvidia_drm/parameters/{name}")) for name in _DRM_OPTIONS}
+    yield Driver(
+        loaded=host.read(host.path("/sys/module/nvidia/version")),
+        on_disk=on_disk.output.strip() if on_disk.ok else None,
+        modules=sorted(name for name in modules if name in MODULES),
+        in_container=find_root() is not None,
+        drm_options=[f"{name}={int(value == 'Y')}" for name, value in options.items() if value],
+    )

@@ -1,0 +1,224 @@
+"""Findings from each GPU's flags, counters and links: alone, together, and against the node's other GPUs."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from statistics import median
+from typing import Iterable, Iterator, NamedTuple, Sequence
+
+from ...diagnosis.policy import Thresholds
+from ...diagnosis.rules import xid
+from ...diagnosis.rules.named import fire
+from ...diagnosis.rules.rule import could_not_check
+from ...model.finding import Finding, Verdict
+from ...model.node_history import NodeHistory
+from ...model.runbooks import QUARANTINE
+from ...model.snapshot import FABRIC_COMPLETED, FABRIC_IN_PROGRESS, Gpu, Holder, Snapshot
+
+# A field of Gpu, and the rule that fires when it is set.
+_FLAGS = {
+    "lost": "gpu_lost",
+    "needs_reset": "reset_required",
+    "remap_failed": "remap_failure",
+    "sram_threshold_exceeded": "sram_threshold",
+    "memory_unrepairable": "memory_unrepairable",
+    "banks_without_spares": "spares_exhausted",
+    "remap_pending": "remap_pending",
+    "retirement_pending": "retirement_pending",
+    "repair_pending": "repair_pending",
+    "fabric_unhealthy": "fabric_unhealthy",
+    "fabric_degraded": "fabric_degraded",
+}
+# Health cannot be proven without these. Any other field that cannot be read is only mentioned.
+_ESSENTIAL = {
+    *("minor", "mig", "recovery_action", "ecc_volatile", "sram_threshold_exceeded", "remap_pending", "remap_failed"),
+    *("retirement_pending", "repair_pending", "temperature", "nvlinks", "fabric_state", "fabric_status"),
+}
+_CONTAINED_XID = 94
+# Warmer than its peers means nothing while it is this far below the limit.
+_PEER_RANGE = 10
+_OCCUPIED_PERCENT = 10
+# A saved report does not say how long its counters have run.
+_HOURS_IN_A_REPORT = 10
+
+
+def check_symptoms(snapshot: Snapshot, memory: NodeHistory, limits: Thresholds) -> Iterator[Finding]:
+    for gpu in snapshot.gpus:
+        label = snapshot.label(gpu.pci)
+        for flag, rule in _FLAGS.items():
+            if getattr(gpu, flag):
+                yield fire(rule, label, gpu.pci, more=[f"{flag} is {getattr(gpu, flag)}"])
+        if gpu.recovery_action:
+            asked = [f"recovery_action is {gpu.recovery_action}"]
+            yield xid.for_recovery_action(gpu.recovery_action).fire("recovery_action", label, gpu.pci, asked)
+        yield from _memory(gpu, snapshot, memory, limits)
+        yield from slowdowns(gpu.clock_events or [], label, gpu.pci)
+        cap = memory.caps.get(gpu.uuid)
+        if cap and cap.limit_mw == gpu.power_limit_mw:
+            yield fire("power_capped", label, gpu.pci, f"{cap.limit_mw / 1000:g} W, was {cap.prior_mw / 1000:g}")
+        yield from _pcie(gpu, snapshot, memory, limits)
+        if not gpu.uses_mig:  # MIG takes a GPU off NVLink.
+            yield from _nvlink(gpu, snapshot, memory)
+        if gpu.unread and not (gpu.lost or gpu.needs_reset):
+            names = sorted(gpu.unread, key=lambda name: name not in _ESSENTIAL)
+            listed = ", ".join(f"{name} ({gpu.unread[name]})" for name in names[:3])
+            verdict = Verdict.UNKNOWN if names[0] in _ESSENTIAL else Verdict.DEGRADED if names[2:] else Verdict.HEALTHY
+            yield could_not_check(f"{label}: could not read {listed}", gpu.pci, verdict)
+
+
+def slowdowns(events: list[str], label: str, pci: str) -> Iterator[Finding]:
+    """Heat has its patterns, and idling and software caps are normal."""
+    active = f"clock events: {', '.join(events)}"
+    if "hw_power_brake_slowdown" in events:
+        yield fire("power_brake", label, pci, more=[active])
+    elif "hw_slowdown" in events and "hw_thermal_slowdown" not in events:
+        yield fire("hw_slowdown", label, pci, more=[active])
+
+
+def _memory(gpu: Gpu, snapshot: Snapshot, memory: NodeHistory, limits: Thresholds) -> Iterator[Finding]:
+    found = partial(fire, subject=snapshot.label(gpu.pci), gpu=gpu.pci)
+    if (gpu.pages_retired or 0) >= limits.retired_pages:
+        yield found("retired_pages", more=[f"{gpu.pages_retired} pages, against a limit of {limits.retired_pages:g}"])
+    if gpu.banks_without_spares and gpu.remap_pending:
+        yield found("last_spare", more=[f"{gpu.banks_without_spares} banks have no spare row"])
+    ecc = gpu.ecc_volatile
+    if ecc and ecc.uncorrected > memory.history(gpu, snapshot).accepted_uncorrected:
+        recent = (it for it in snapshot.log.events if it.last > memory.watermark(gpu.pci, snapshot.boot_id))
+        contained = any((event.code, event.pci) == (_CONTAINED_XID, gpu.pci) for event in recent)
+        counts = f"{ecc.dram_uncorrected} in DRAM and {ecc.sram_uncorrected} in SRAM since its last reset"
+        yield found("ecc_contained" if contained else "ecc_uncorrectable", more=[counts])
+
+
+def _pcie(gpu: Gpu, snapshot: Snapshot, memory: NodeHistory, limits: Thresholds) -> Iterator[Finding]:
+    """Only against its own past and only while busy: links narrow at idle, and some slots are x8."""
+    known, is_busy = memory.known(gpu.pci), (gpu.utilisation or 0) >= limits.busy_percent
+    if known and known.link_width and gpu.pcie_width and gpu.pcie_width < known.link_width and is_busy:
+        yield fire("pcie_narrow", snapshot.label(gpu.pci), gpu.pci, f"x{gpu.pcie_width}, was x{known.link_width}")
+
+
+def _nvlink(gpu: Gpu, snapshot: Snapshot, memory: NodeHistory) -> Iterator[Finding]:
+    known, label = memory.known(gpu.pci), snapshot.label(gpu.pci)
+    peer_in_mig = any(other.uses_mig for other in snapshot.gpus) and not snapshot.switches
+    # With no past to go by, its peers on the same switches say how many links it should have.
+    by_peers = [(peer.nvlinks or []).count("switch") for peer in snapshot.peers(gpu)]
+    expected = known.nvlinks if known else max(by_peers, default=0)
+    if gpu.nvlinks is not None and len(gpu.nvlinks) < expected and not peer_in_mig:
+        down = fire("nvlink", label, gpu.pci, f"{len(gpu.nvlinks)} of {expected} NVLinks are up")
+        # Without Fabric Manager the links stay down whatever is reset.
+        yield replace(down, runbook=QUARANTINE) if snapshot.switches and not snapshot.fabric_manager_runs else down
+    if gpu.fabric_state == FABRIC_IN_PROGRESS:
+        yield replace(could_not_check(f"{label}: it is still joining the NVLink fabric", gpu.pci), check="fabric")
+    elif gpu.fabric_state and (gpu.fabric_state != FABRIC_COMPLETED or gpu.fabric_status):
+        yield fire("fabric", label, gpu.pci, f"state {gpu.fabric_state}, status {gpu.fabric_status}")
+
+
+class _Pattern(NamedTuple):
+    rule: str
+    needs: tuple[str, ...]
+    lacks: tuple[str, ...] = ()
+
+
+# From the top. A signal that one pattern has explained is not used again.
+_PATTERNS = (
+    _Pattern("memory_subsystem", ("ecc", "nvlink")),
+    _Pattern("memory_stack", ("hot", "ecc"), lacks=("nvlink", "only_warm", "mostly_sram")),
+    _Pattern("cooling", ("hot", "straining"), lacks=("ecc",)),
+    _Pattern("software_stall", ("stalled",), lacks=("hot", "ecc", "nvlink", "pcie")),
+    _Pattern("hot", ("hot",)),
+    _Pattern("ecc_rate", ("ecc",)),
+    _Pattern("nvlink_errors", ("nvlink",)),
+    _Pattern("pcie_replays", ("pcie",)),
+)
+
+
+def check_patterns(
+    snapshot: Snapshot, memory: NodeHistory, limits: Thresholds, users: Sequence[Holder]
+) -> Iterator[Finding]:
+    for gpu in snapshot.gpus:
+        present = _Signals(gpu, snapshot, memory, limits, users).present()
+        unexplained = set(present)
+        for pattern in _PATTERNS:
+            if unexplained.issuperset(pattern.needs) and present.keys().isdisjoint(pattern.lacks):
+                unexplained -= set(pattern.needs)
+                yield fire(pattern.rule, snapshot.label(gpu.pci), gpu.pci, *(present[it] for it in pattern.needs))
+
+
+class _Signals(NamedTuple):
+    """Each signal is its evidence in words, or None."""
+
+    gpu: Gpu
+    snapshot: Snapshot
+    memory: NodeHistory
+    limits: Thresholds
+    users: Sequence[Holder]
+
+    def present(self) -> dict[str, str]:
+        ecc = self.gpu.ecc_volatile
+        signals = {
+            "hot": self._hot(),
+            "straining": self._straining(),
+            "ecc": self._rising("ecc_corrected", "corrected errors", self.limits.ecc_per_hour, alone=False),
+            "nvlink": self._rising("nvlink_errors", "NVLink errors", self.limits.nvlink_errors_per_hour),
+            "pcie": self._rising("pcie_replays", "replays", self.limits.pcie_replays_per_hour),
+            "stalled": self._stalled(),
+            "only_warm": None if self._is_at_a_limit() else "warmer than its peers at most",
+            "mostly_sram": "errors on the chip" if ecc and ecc.sram_corrected > ecc.dram_corrected else None,
+        }
+        return {name: evidence for name, evidence in signals.items() if evidence}
+
+    def _hot(self) -> str | None:
+        gpu, limits = self.gpu, self.limits
+        # An idle peer is cool for a reason of its own.
+        alike = [peer for peer in self.snapshot.peers(gpu) if (peer.utilisation or 0) >= (gpu.utilisation or 0) - 20]
+        core, usual = gpu.temperature or 0, _median(peer.temperature for peer in alike)
+        stands_out = usual is not None and core >= max(usual + limits.hot_over_peers, limits.hot_celsius - _PEER_RANGE)
+        if not (stands_out or self._is_at_a_limit()):
+            return None
+        memory = f", memory {gpu.memory_temperature} C" if gpu.memory_temperature else ""
+        return f"{core} C{memory}" + ("" if usual is None else f", peers {usual:.0f} C")
+
+    def _is_at_a_limit(self) -> bool:
+        gpu, limits = self.gpu, self.limits
+        return (
+            (gpu.temperature or 0) >= limits.hot_celsius
+            or (gpu.memory_temperature or 0) >= limits.hot_memory_celsius
+            or (gpu.thermal_margin is not None and gpu.thermal_margin <= limits.hot_margin)
+            or "hw_thermal_slowdown" in (gpu.clock_events or ())
+        )
+
+    def _straining(self) -> str | None:
+        slowed = any("thermal" in event for event in self.gpu.clock_events or ())
+        fan = f"fan at {self.gpu.fan}%" if (self.gpu.fan or 0) >= self.limits.fan_percent else None
+        return ", ".join(filter(None, ("thermal slowdown" if slowed else None, fan))) or None
+
+    def _rising(self, counter: str, what: str, limit: float, alone: bool = True) -> str | None:
+        """With `alone`, a rate that its peers share is the platform's way and no signal."""
+
+        def per_hour(gpu: Gpu) -> float | None:
+            return self.memory.history(gpu, self.snapshot).per_hour(counter, gpu, self.snapshot)
+
+        rate, usual = per_hour(self.gpu), _median(map(per_hour, self.snapshot.peers(self.gpu)))
+        limit *= _HOURS_IN_A_REPORT if self.snapshot.is_saved else 1
+        if rate is None or rate < limit or (alone and usual and rate < usual * self.limits.errors_over_peers):
+            return None
+        span = "since the driver was loaded" if self.snapshot.is_saved else "an hour"
+        return f"{rate:.0f} {what} {span}" + ("" if usual is None else f", peers {usual:.0f}")
+
+    def _stalled(self) -> str | None:
+        gpu, limits = self.gpu, self.limits
+        pids = {holder.pid for holder in self.users if gpu.minor in holder.minors}
+        is_idle = gpu.utilisation is not None and gpu.utilisation <= limits.idle_percent
+        if not (pids and is_idle and (gpu.memory_in_use or 0) >= _OCCUPIED_PERCENT):
+            return None
+        now = f"utilisation {gpu.utilisation}% with {gpu.memory_in_use}% of its memory held"
+        if pids.intersection(self.memory.history(gpu, self.snapshot).busy_with):
+            return f"{now}, where the same process kept it busy before"
+        usual = _median(peer.utilisation for peer in self.snapshot.peers(gpu))
+        is_one_users = len({holder.uid for holder in self.users}) == 1
+        return f"{now}, peers {usual:.0f}%" if usual and usual >= limits.busy_percent and is_one_users else None
+
+
+def _median(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return median(known) if known else None

@@ -1,0 +1,186 @@
+"""Findings about the driver, the number of GPUs, Fabric Manager and the kernel log's Xids."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Iterator, Sequence
+
+from ...diagnosis.rules import xid
+from ...diagnosis.rules.named import RULES, fire
+from ...diagnosis.rules.rule import Rule, could_not_check, harmless
+from ...evidence import pci
+from ...model.finding import Confidence, Diagnosis, Finding, Verdict
+from ...model.node_history import NodeHistory
+from ...model.snapshot import FABRIC_MANAGER, KernelEvent, Snapshot
+
+# An NVSwitch baseboard has eight GPUs, and a server one or two of them. A guest is given 1, 2, 4, 8 or 16.
+_BASEBOARD = 8
+_ADVICE = "if that is right, set runbook_expected_gpus"
+_MARKED_FOR_REPAIR = (63, 160)
+
+
+def check_node(snapshot: Snapshot, memory: NodeHistory, expected_gpus: int) -> Iterator[Finding]:
+    yield from _driver(snapshot)
+    yield from _sources(snapshot)
+    if "NVML" not in snapshot.unread and not snapshot.is_saved:
+        missing = list(missing_gpus(snapshot, memory, expected_gpus))
+        yield from missing or gpu_count_doubts(snapshot, memory, expected_gpus)
+    if snapshot.switches and FABRIC_MANAGER in snapshot.services and not snapshot.fabric_manager_runs:
+        state = snapshot.services[FABRIC_MANAGER]
+        starting = replace(could_not_check("Fabric Manager is still starting"), check="fabric_manager")
+        yield starting if state == "activating" else fire("fabric_manager", "", None, f"its unit is {state}")
+    down = [
+        f"{port.name} is {port.state}" for port in snapshot.infiniband if port.name in memory.ports and not port.is_up
+    ]
+    if down:
+        yield fire("infiniband", "", None, *down)
+
+
+def missing_gpus(snapshot: Snapshot, memory: NodeHistory, expected_gpus: int) -> Iterator[Finding]:
+    """Against the bus, and against the inventory's count or else the most that anything else expects."""
+    seen = {gpu.pci for gpu in snapshot.gpus}
+    on_bus = {device.pci for device in snapshot.bus if device.driver and not device.is_switch}
+    missing = on_bus - seen
+    expected = max(expected_gpus or expected_gpu_count(snapshot, memory), len(seen) + snapshot.unnamed_gpus)
+    # Only on a shortfall: new firmware can renumber the bus without losing a GPU.
+    gone = {gpu.pci for gpu in memory.healthy} - seen
+    if len(gone) <= expected - len(seen):
+        missing |= gone
+    for address in sorted(missing):
+        where = "it is still on the PCI bus" if address in on_bus else "it has left the PCI bus"
+        yield fire("gpu_lost", f"GPU {address}", address, more=[where])
+    for device in snapshot.bus:
+        if device.is_unbound and not device.is_switch and device.pci not in missing and not expected_gpus:
+            yield fire("gpu_unbound", f"GPU {device.pci}", device.pci)
+    if len(seen) + len(missing) < expected:
+        yield fire("gpu_count", "", None, f"the driver sees {len(seen)} of {expected}")
+    elif not seen and not missing:
+        yield could_not_check("the driver sees no GPU")
+
+
+def _driver(snapshot: Snapshot) -> Iterator[Finding]:
+    driver = snapshot.driver
+    versions = f"loaded {driver.loaded}, on disk {driver.on_disk}, library {driver.library or 'unknown'}"
+    newer_on_disk = bool(driver.loaded and driver.on_disk and driver.on_disk != driver.loaded)
+    if driver.hung:
+        yield fire("driver_hang", "", None, snapshot.unread["NVML"])
+    elif driver.mismatch and snapshot.is_saved:
+        yield replace(fire("driver_mismatch", "", None, "nvidia-smi says so"), confidence=Confidence.MEDIUM)
+    elif driver.mismatch:
+        reload_helps = newer_on_disk and driver.library in (None, driver.on_disk)
+        yield fire("driver_mismatch" if reload_helps else "driver_broken", "", None, versions)
+    elif newer_on_disk:
+        yield fire("driver_on_disk", "", None, versions)
+
+
+def _sources(snapshot: Snapshot) -> Iterator[Finding]:
+    is_explained = snapshot.driver.hung or snapshot.driver.mismatch
+    for source, error in snapshot.unread.items():
+        if source != "NVML" or not is_explained:
+            yield could_not_check(f"could not check {source}: {error}")
+    for source, error in snapshot.gaps.items():
+        if not is_explained:
+            yield could_not_check(f"could not check {source}: {error}", verdict=Verdict.DEGRADED)
+    if "kernel log" not in snapshot.unread:
+        for gap in snapshot.log.gaps:
+            yield could_not_check(f"only one kernel log source was read; {gap}", verdict=Verdict.DEGRADED)
+
+
+def expected_gpu_count(snapshot: Snapshot, memory: NodeHistory) -> int:
+    """Where the inventory does not say."""
+    seen, on_bus = len(snapshot.gpus), _on_bus(snapshot)
+    empty_slots = -on_bus % _BASEBOARD
+    by_baseboard = seen + empty_slots if snapshot.switches and empty_slots < _BASEBOARD // 2 else 0
+    by_scheduler = 0 if _may_be_slices(memory.scheduler_gpus, snapshot) else memory.scheduler_gpus
+    return max(len(memory.healthy), by_baseboard, by_scheduler)
+
+
+def gpu_count_doubts(snapshot: Snapshot, memory: NodeHistory, expected_gpus: int) -> Iterator[Finding]:
+    """What suggests a missing GPU, and proves none."""
+    seen, offered = len(snapshot.gpus), memory.scheduler_gpus
+    if expected_gpus or offered == seen or _has_full_baseboards(snapshot):
+        return
+    if offered > seen and not _uses_mig(snapshot):
+        said = f"the scheduler offers {offered} GPUs and the driver sees {seen}, so they are shared or some are missing"
+        yield could_not_check(f"{said}; {_ADVICE}", verdict=Verdict.DEGRADED)
+    elif seen == _on_bus(snapshot) == _BASEBOARD - 1:
+        yield could_not_check(
+            f"the driver sees {seen} GPUs, so one may be missing; {_ADVICE}", verdict=Verdict.DEGRADED
+        )
+
+
+def unaccounted_for(reported: Sequence[str], snapshot: Snapshot, expected_gpus: int) -> Iterator[Finding]:
+    """An alert that names a GPU which the node does not show may be the only trace of that GPU."""
+    if expected_gpus or _has_full_baseboards(snapshot) or "NVML" in snapshot.unread:
+        return
+    known = {name for gpu in snapshot.gpus for name in (gpu.uuid.lower(), gpu.pci, str(gpu.index))}
+    known.update(device.pci for device in snapshot.bus)
+    for name in reported:
+        if known.isdisjoint((name.lower(), f"gpu-{name.lower()}", pci.address(name))):
+            yield could_not_check(f"an alert names GPU {name}, which is not among the node's {len(snapshot.gpus)}")
+
+
+def _on_bus(snapshot: Snapshot) -> int:
+    return sum(not device.is_switch for device in snapshot.bus)
+
+
+def _has_full_baseboards(snapshot: Snapshot) -> bool:
+    return bool(snapshot.switches) and _on_bus(snapshot) >= _BASEBOARD
+
+
+def _uses_mig(snapshot: Snapshot) -> bool:
+    return any(gpu.uses_mig for gpu in snapshot.gpus)
+
+
+def _may_be_slices(offered: int, snapshot: Snapshot) -> bool:
+    """A scheduler can offer each GPU several times over, with nothing in its record to show it."""
+    if not snapshot.gpus or _uses_mig(snapshot):
+        return True
+    is_the_baseboards = bool(snapshot.switches) and offered == _BASEBOARD
+    return offered % len(snapshot.gpus) == 0 and not is_the_baseboards
+
+
+def check_kernel_log(snapshot: Snapshot, memory: NodeHistory) -> list[Finding]:
+    """One finding for each code on each device: the worst, where its lines differ."""
+    groups: dict[tuple[str, int | None, str], list[KernelEvent]] = {}
+    for event in snapshot.log.events:
+        if event.last > memory.watermark(event.pci, snapshot.boot_id):
+            groups.setdefault((event.kind, event.code, event.pci), []).append(event)
+    findings = []
+    for group in groups.values():
+        telling = _telling(group, snapshot)
+        count = sum(event.count for event in telling)
+        candidates = [_finding(event, count, snapshot) for event in telling]
+        firsts = (it.first for it in telling if it.first > memory.watermark(it.pci, snapshot.boot_id))
+        since = min(firsts, default=None)
+        findings += [replace(worst, logged_since=since) for worst in Diagnosis.of(candidates).findings[:1]]
+    return findings
+
+
+def _telling(group: list[KernelEvent], snapshot: Snapshot) -> list[KernelEvent]:
+    first, gpu = group[0], snapshot.gpu(group[0].pci)
+    if first.kind == "init_failed" and gpu:
+        return []
+    if (first.kind, first.code) == ("xid", xid.RECOVERY_ACTION_XID):
+        # It reports a change of state. The live state, or else the latest change, is what counts.
+        return [] if gpu and gpu.recovery_action is not None else [max(group, key=lambda event: event.last)]
+    return [event for event in group if event.qualifier != "detail"] or group
+
+
+def _finding(event: KernelEvent, count: int, snapshot: Snapshot) -> Finding:
+    name = event.kind if event.code is None else f"{event.kind}_{event.code}"
+    title = {"xid": f"Xid {event.code}", "sxid": f"SXid {event.code}"}.get(event.kind, "Kernel message")
+    finding = _rule(event, snapshot).fire(name, f"{title} on {snapshot.label(event.pci)}", event.pci, [event.text])
+    repeats = f", {count} times" if count > 1 else ""
+    return replace(finding, check=event.kind, message=finding.message + repeats, code=event.code, logged_at=event.last)
+
+
+def _rule(event: KernelEvent, snapshot: Snapshot) -> Rule:
+    if event.code is None:
+        return RULES[event.kind]
+    if event.kind == "sxid":
+        return xid.for_sxid(event.code, event.qualifier)
+    gpu = snapshot.gpu(event.pci)
+    if event.code in _MARKED_FOR_REPAIR and gpu and False in (gpu.remap_pending, gpu.retirement_pending):
+        return harmless("memory was marked for repair, and no repair is pending")
+    return xid.for_xid(event.code, event.qualifier, event.registers)

@@ -1,0 +1,177 @@
+"""Puts a node's GPUs under load, all at once: with our own load test, or with NVIDIA's nccl-tests."""
+
+from __future__ import annotations
+
+import mmap
+import os
+import re
+import shutil
+import time
+from functools import partial
+from typing import Any, Callable, Iterator, NamedTuple, Sequence
+
+from ...base import host
+from ...base.probe import Probe
+from ...evidence import pci
+from ...model.load_test import Level, Nccl, NcclStatus, Trial
+from ...model.snapshot import Gpu
+from . import nvml, ptx
+from .cuda import CudaError, Device, Exercise, Problem, WrongAnswer
+from .nvml import optional, pynvml, start
+
+# Errors that speak of the software or of other users, not of the GPU.
+_NOT_THE_GPU = {
+    2: "out of memory",
+    34: "libcuda is a stub",
+    46: "the GPU is busy or its compute mode forbids work",
+    218: "the driver does not take our PTX",
+    221: "the PTX compiler library is missing",
+    222: "the driver does not take this PTX version",
+    223: "PTX compilation is disabled",
+    304: "an operating system call failed",
+    800: "not permitted",
+    802: "the system is not ready; check Fabric Manager and that its version is the driver's",
+    803: "libcuda and the driver differ in version",
+    804: "this GPU has no forward compatibility",
+    805: "the MPS daemon does not answer",
+}
+# Uncorrectable ECC and NVLink errors, and a launch that timed out or failed.
+_THE_GPUS_OWN = (214, 220, 702, 719)
+_LEAST_SHARE_OF_MEMORY = 0.8
+# Large messages, whose speed is the links' and not their latency; and every result checked.
+_OPTIONS = ("-b", "256M", "-e", "1G", "-f", "2", "-c", "1")
+# The table's columns differ between releases, and NCCL's log lands in its rows. These last lines have never changed.
+_WRONG = re.compile(r"^# Out of bounds values *: (\d+) ", re.MULTILINE)
+_SPEED = re.compile(r"^# Avg bus bandwidth *: (\d+(?:\.\d+)?(?:e[+-]\d+)?)(?!\S)", re.MULTILINE)
+_FAILURE = re.compile(r"Test (?:NCCL|CUDA) failure .*")
+_NOT_STARTED = (126, 127)
+
+
+class _Load(NamedTuple):
+    """It ends after its seconds, or once `goes_on` says so. `ended` is told how it went."""
+
+    seconds: float
+    goes_on: Callable[[Trial], bool]
+    ended: Callable[[Trial], None] = lambda trial: None
+
+
+def run(gpus: Sequence[Gpu], level: Level, timeout: float) -> list[Trial]:
+    return _await(_start(gpus, _Load(level.load_seconds, lambda trial: trial.rounds < level.load_rounds), timeout))
+
+
+def sustain(
+    gpus: Sequence[Gpu], seconds: float, timeout: float, watch: Callable[[], bool], pause: float
+) -> list[Trial]:
+    """One unbroken load, with `watch` called after every pause. It ends early if that objects, or if any GPU fails."""
+    # One byte that every child shares.
+    halted, parent = mmap.mmap(-1, 1), os.getpid()
+
+    def ended(trial: Trial) -> None:
+        if not trial.passed:
+            halted[0] = True
+
+    # A load that nobody watches any more ends too.
+    probes = _start(gpus, _Load(seconds, lambda _: not halted[0] and os.getppid() == parent, ended), timeout)
+    deadline, is_due = time.monotonic() + seconds, False
+    try:
+        while probes and not host.poll(lambda: halted[0], bool, pause, longest_pause=1) and watch():
+            is_due = time.monotonic() + pause >= deadline
+            if is_due:
+                break
+    finally:
+        if not is_due:
+            halted[0] = True
+        trials = _await(probes)
+    return trials
+
+
+def _start(gpus: Sequence[Gpu], load: _Load, timeout: float) -> list[tuple[str, Probe[Trial]]]:
+    """Under MIG each device is tried; MIG with no devices cannot run work at all."""
+    if not gpus:
+        return []
+    problem = Problem.draw()
+    return [
+        (gpu.pci, Probe(partial(_try, gpu, uuid, load, problem), load.seconds + timeout))
+        for gpu in gpus
+        for uuid in (gpu.mig.device_uuids if gpu.mig and gpu.uses_mig else [gpu.uuid])
+    ]
+
+
+def _await(probes: Sequence[tuple[str, Probe[Trial]]]) -> list[Trial]:
+    trials = []
+    for address, probe in probes:
+        report = probe.report()
+        if report.timed_out and (report.survivor or not report.items):
+            trials.append(Trial(address, failure=report.error, survivor=report.survivor))
+        else:
+            trials += report.items or [Trial(address, obstacle=report.error)]
+    return trials
+
+
+def _try(gpu: Gpu, device_uuid: str, load: _Load, problem: Problem) -> Iterator[Trial]:
+    os.environ.update(CUDA_VISIBLE_DEVICES=device_uuid, CUDA_CACHE_DISABLE="1")
+    trial, started = Trial(gpu.pci), time.monotonic()
+    start()
+    try:
+        _work(trial, load, problem, pynvml.nvmlDeviceGetHandleByUUID(gpu.uuid))
+    except WrongAnswer as wrong:
+        trial.failure = str(wrong)
+    except CudaError as error:
+        # Until memory has been taken, most errors are the software's, such as 999 for a missing nvidia_uvm.
+        if error.code in _THE_GPUS_OWN or (trial.tested_bytes and error.code not in _NOT_THE_GPU):
+            trial.failure = str(error)
+        else:
+            trial.obstacle = f"{error}: {_NOT_THE_GPU.get(error.code, 'check that nvidia_uvm is loaded')}"
+    trial.seconds = time.monotonic() - started
+    load.ended(trial)
+    yield trial
+
+
+def _work(trial: Trial, load: _Load, problem: Problem, handle: Any) -> None:
+    device = Device(ptx.SOURCE, "fill", "verify", "calculate")
+    exercise = Exercise(device, problem)
+    trial.tested_bytes, trial.total_bytes = exercise.tested_bytes, exercise.total_bytes
+    if not trial.tested_bytes or (trial.share < _LEAST_SHARE_OF_MEMORY and not device.shares_host_memory):
+        trial.obstacle = f"only {trial.share:.0%} of its memory is free; something else is using it"
+        return
+    exercise.catch_planted_word()
+    deadline = time.monotonic() + load.seconds
+    while load.goes_on(trial) and time.monotonic() < deadline:
+        trial.memory_speed = max(trial.memory_speed, exercise.check_memory())
+        exercise.check_arithmetic(partial(_watch, trial, handle))
+        trial.rounds += 1
+    trial.upload_speed, trial.download_speed = exercise.check_copies()
+
+
+def _watch(trial: Trial, handle: Any) -> None:
+    """While a kernel runs: an idle GPU lowers its clocks and narrows its link."""
+    trial.link_width = max(trial.link_width or 0, pci.link_width(trial.pci) or 0) or None
+    trial.clock_events = sorted({*trial.clock_events, *(optional(nvml.clock_events, handle) or ())})
+    trial.temperature = max(trial.temperature or 0, optional(nvml.temperature, handle) or 0) or None
+    trial.sm_clock = optional(nvml.sm_clock, handle)
+
+
+def run_nccl(program: str, gpus: Sequence[Gpu], timeout: float) -> Nccl:
+    if len(gpus) < 2:
+        return Nccl(NcclStatus.NOT_RUN, "it needs two GPUs")
+    if any(gpu.uses_mig for gpu in gpus):
+        return Nccl(NcclStatus.NOT_RUN, "NCCL does not run under MIG")
+    if not shutil.which(program):
+        return Nccl(NcclStatus.NOT_RUN, f"{program} is not installed")
+    return judge_nccl(host.run([program, *_OPTIONS, "-g", str(len(gpus))], timeout))
+
+
+def judge_nccl(command: host.Command) -> Nccl:
+    """Only a run that reached its last line, with no wrong value, has passed."""
+    wrong, speed, failure = (pattern.search(command.output) for pattern in (_WRONG, _SPEED, _FAILURE))
+    if command.status in _NOT_STARTED:
+        return Nccl(NcclStatus.UNUSABLE, command.complaint)
+    if wrong and int(wrong[1]):
+        return Nccl(NcclStatus.FAILED, f"{wrong[1]} of its runs gave wrong values")
+    if not command.ok:
+        ending = "it timed out" if command.status is None else f"it exited {command.status}"
+        last_words = " ".join((command.errors or command.output).split())[-200:]
+        return Nccl(NcclStatus.FAILED, f"{ending}: {failure[0][:300] if failure else last_words}".rstrip(": "))
+    if not (wrong and speed and float(speed[1])):
+        return Nccl(NcclStatus.UNUSABLE, f"{command.argv[0]} ended without a result")
+    return Nccl(NcclStatus.PASSED, f"no wrong value, at a bus bandwidth of {float(speed[1]):.0f} GB/s", float(speed[1]))

@@ -1,0 +1,169 @@
+"""Records each action in the ledger as intent, issued and done.
+
+Only an action that is proven to have happened uses up its rung.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+import time
+from dataclasses import replace
+from typing import Iterator, Sequence
+
+from ..base import host
+from ..evidence import kernel_log
+from ..model.finding import Finding
+from ..model.node_history import NodeHistory, Watermark
+from ..model.outcome import Reason, Stop
+from ..model.run import Run
+from ..model.runbooks import POWER_CYCLE, is_site_runbook
+from ..model.settings import Settings
+from ..model.snapshot import Snapshot
+from . import guards, lease, rollback
+from .inspection import Inspection
+from .ledger import Attempt, Ledger, Phase, load_ledger
+
+_TRIES = 2
+# A boot that begins later than this after a power cycle was ordered has another cause.
+_BOOT_FOLLOWS_WITHIN = 3600
+
+
+def may_begin(run: Run, settings: Settings) -> bool:
+    guards.stop_switch(settings)
+    if lease.confirm(run, settings).unjudged:
+        run.note("act", "an action was issued already, so none is repeated")
+        return False
+    if not run.fenced:
+        raise Stop(Reason.STEP_FAILED, "This run has not fenced the node. Act on it through a runbook.")
+    return True
+
+
+def inspect_again(run: Run, settings: Settings, moment: str) -> Inspection:
+    """A drain can be long, and the fault may have grown or gone meanwhile."""
+    seen = Inspection.of(load_ledger(), settings)
+    with lease.held(run, settings) as ledger:
+        seen.enter(ledger, settings)
+    seen.keep_as_evidence(run, moment)
+    run.remaining = seen.diagnosis
+    return seen
+
+
+def every_device(snapshot: Snapshot, memory: NodeHistory) -> list[str]:
+    present = [*(it.pci for it in snapshot.gpus), *(it.pci for it in snapshot.bus), *(it.pci for it in memory.healthy)]
+    return sorted({*present, *(entry.finding.gpu for entry in memory.faults if entry.finding.gpu)})
+
+
+def intent(run: Run, snapshot: Snapshot, devices: Sequence[str], retired: Sequence[str] = ()) -> Attempt:
+    mark = Watermark(snapshot.boot_id, snapshot.log.position)
+    serials = [gpu.serial for gpu in snapshot.gpus if gpu.serial and gpu.pci in devices]
+    attempt = Attempt(run.id, run.incident, run.runbook, time.time(), Phase.INTENT, list(devices), mark, serials)
+    attempt.retired, attempt.suspects, attempt.change = list(retired), run.suspect_names, run.change
+    return attempt
+
+
+def record_intent(
+    run: Run, settings: Settings, snapshot: Snapshot, devices: Sequence[str], retired: Sequence[str] = ()
+) -> None:
+    with lease.held(run, settings) as ledger:
+        ledger.attempts.append(intent(run, snapshot, devices, retired))
+
+
+def is_at(phase: Phase, run: Run, settings: Settings) -> bool:
+    last = lease.confirm(run, settings).attempts[-1:]
+    return [(it.run, it.phase, it.result) for it in last] == [(run.id, phase, None)]
+
+
+def advance(run: Run, settings: Settings, phase: Phase) -> None:
+    """Errors that the device logged up to now are the old fault's, or the act's own noise."""
+    position = kernel_log.log_position(settings.probe_timeout)
+    with lease.held(run, settings) as ledger:
+        attempt = ledger.attempts[-1]
+        attempt.phase = phase
+        attempt.mark = replace(attempt.mark, position=max(position, attempt.mark.position))
+
+
+def complete(run: Run, settings: Settings, summary: str) -> None:
+    advance(run, settings, Phase.DONE)
+    run.acted = True
+    repaid = rollback.restore(run, settings)
+    if repaid.failed:
+        advice = "Fix the cause and run again; the action will not be repeated."
+        raise Stop(Reason.RESTORE_FAILED, f"Done, but not restored: {'; '.join(repaid.failed)}. {advice}")
+    run.note("act", summary + (f"; restored {rollback.summarise(repaid.done)}" if repaid.done else ""))
+
+
+@contextlib.contextmanager
+def restoring_on_failure(run: Run, settings: Settings) -> Iterator[None]:
+    # A dropped connection must not cut the restoring short.
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    try:
+        yield
+    except Stop as stop:
+        with lease.held(run, settings) as ledger:
+            ledger.attempts[-1].result = stop.reason.value
+        repaid = rollback.restore(run, settings)
+        left = f" Not restored: {'; '.join(repaid.failed)}." if repaid.failed else " All that was stopped is restored."
+        raise Stop(stop.reason, stop.message + left) from stop
+
+
+def review_interrupted(ledger: Ledger, seen: Inspection, settings: Settings) -> bool:
+    """Whether the issued act is now known not to count, so that this run may try it again."""
+    attempt = ledger.unjudged
+    if not attempt or attempt.phase is not Phase.ISSUED:
+        return False
+    has_booted = seen.snapshot.boot_id != attempt.mark.boot_id
+    if attempt.awaits_boot:
+        counts = has_booted or restart_is_under_way(attempt, settings)
+    elif has_booted or _symptoms_are_gone(attempt, ledger, seen):
+        attempt.phase, counts = Phase.DONE, True
+    else:
+        # A site's role may not be safe to repeat, so validation decides.
+        counts = is_site_runbook(attempt.runbook)
+    if not counts:
+        attempt.result = Reason.ACT_UNPROVEN.value
+    return not counts
+
+
+def restart_is_under_way(attempt: Attempt, settings: Settings) -> bool:
+    """For a node that still answers from the boot in which its restart was issued."""
+    if attempt.is_accepted or lease.is_restart_locked():
+        return True
+    return host.run(["systemctl", "is-system-running"], settings.probe_timeout).output.strip() == "stopping"
+
+
+def require_a_try_left(run: Run, ledger: Ledger) -> None:
+    unproven = [it for it in ledger.attempts if it.runbook == run.runbook and it.result == Reason.ACT_UNPROVEN.value]
+    if is_site_runbook(run.runbook) and ledger.attempts[-1:] == unproven[-1:] != [] and not run.force:
+        raise not_proven(run.runbook)
+    if sum(it.incident == run.incident for it in unproven) >= _TRIES:
+        advice = "Find out what ends its runs, and then run the playbook by hand."
+        raise Stop(Reason.ACT_UNPROVEN, f"{run.runbook} was cut short twice, and the fault is still there. {advice}")
+
+
+def not_proven(runbook: str) -> Stop:
+    advice = "Undo what it left, and run gpu_reset; or run it again with -e runbook_force=true."
+    return Stop(Reason.ACT_UNPROVEN, f"{runbook} did not run to its end, and the fault is still there. {advice}")
+
+
+def explain_boot(run: Run, other_cause: str, settings: Settings) -> None:
+    """For a new boot after a power cycle that nobody saw the BMC accept. It may be a crash's, or a person's."""
+    with lease.held(run, settings) as ledger:
+        attempt = ledger.unjudged
+        if not attempt or attempt.runbook != POWER_CYCLE:
+            return
+        delay = time.time() - host.uptime() - (attempt.down_since or attempt.started_at)
+        if other_cause or delay > _BOOT_FOLLOWS_WITHIN:
+            attempt.result, run.resumed_runbook = Reason.ACT_UNPROVEN.value, None
+            why = f"the BMC gives its cause as {other_cause}" if other_cause else f"it began {delay:.0f} s later"
+            run.note("act", f"this boot does not count as the power cycle, since {why}")
+
+
+def _symptoms_are_gone(attempt: Attempt, ledger: Ledger, seen: Inspection) -> bool:
+    """The kernel log cannot tell, since it keeps an Xid after a reset too."""
+
+    def is_symptom(fault: Finding) -> bool:
+        return fault.logged_at is None and not fault.retirable and fault.gpu in (None, *attempt.devices)
+
+    had_symptoms = any(is_symptom(entry.finding) for entry in ledger.memory.faults)
+    return had_symptoms and not any(map(is_symptom, seen.diagnosis.faults))

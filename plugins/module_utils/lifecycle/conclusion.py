@@ -1,0 +1,149 @@
+"""The last step of every run: its outcome, and the release of the lease."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, Mapping
+
+from ..base import host
+from ..diagnosis import ladder
+from ..model import finding, runbooks
+from ..model.job import Fate
+from ..model.marker import Marker
+from ..model.outcome import NO_RESTART, Reason, Status
+from ..model.run import FACT, Outcome, Run
+from ..model.runbooks import HEALTH_CHECK, MITIGATIONS, POWER_CYCLE
+from ..model.settings import Settings
+from . import inspection, lease, rollback
+from .ledger import Repair, load_ledger
+
+_WHEN_MENDED = "When it is mended, run return_to_service."
+_ENDINGS = {
+    runbooks.QUARANTINE: (Reason.QUARANTINED, f"The node is out of service for a person to look at. {_WHEN_MENDED}"),
+    runbooks.RMA: (Reason.CASE_FILED, f"The node is out of service, and its RMA case is filed. {_WHEN_MENDED}"),
+    runbooks.RETURN_TO_SERVICE: (Reason.RETURNED, "Burnt in and back in service."),
+    runbooks.MAINTAIN: (Reason.MAINTAINED, "Changed, validated and back in service."),
+    runbooks.HEALTH_CHECK: (Reason.TESTED, "It passed the deep test, and is back in service."),
+    runbooks.BURN_IN: (Reason.ACCEPTED, "Burnt in, accepted and in service."),
+    runbooks.POWER_CAP: (
+        Reason.POWER_LIMIT_SET,
+        "The node was neither fenced nor released. A cap lasts until it is lifted.",
+    ),
+    runbooks.RESTART_JOB: (
+        Reason.JOB_RESTARTED,
+        "The job is back in the queue. The node was neither fenced nor released.",
+    ),
+}
+
+
+def conclude(node: str, run: Run, failure: Mapping[str, Any], failed_task: str, check_mode: bool) -> Outcome:
+    """failure is the result of the task that ended the run, and is empty if none did."""
+    reason, message = _failed(failure, failed_task) if failure else _completed(run, check_mode)
+    if reason in (Reason.FENCE_LIFTED, Reason.FOREIGN_FENCE):
+        run = replace(run, fenced=False, fenced_by_other=reason is Reason.FOREIGN_FENCE)
+    if run.fenced and not reason.status.succeeded:
+        message += " The node stays fenced."
+    if run.is_spare:
+        message = message.replace("back in service", "back in its spare pool")
+    return Outcome(node, reason.status, reason, message, run)
+
+
+def with_spares(outcome: Outcome, result: Mapping[str, Any]) -> Outcome:
+    """result is the spare module's. Whatever became of the pool, the node's own status stands."""
+    handed_on = result.get("run") or result.get("ansible_facts", {}).get(FACT)
+    run = Run.from_dict(handed_on or outcome.run.to_dict())
+    if result.get("failed"):
+        run.note("spare", f"the pool is not settled: {str(result.get('msg')).rstrip('.')}")
+    said = "; ".join(step.summary for step in run.steps[len(outcome.run.steps) :])
+    return replace(outcome, run=run, message=outcome.message + (f" Spares: {said}." if said else ""))
+
+
+def after_look(look: Outcome) -> tuple[str | None, Outcome]:
+    """The runbook that a look calls for, and how things end if there is none."""
+    run = look.run
+    if not run.diagnosis:
+        return runbooks.POWER_CYCLE if look.reason is Reason.UNREACHABLE else None, look
+    is_sound = run.diagnosis.confidence is not finding.Confidence.LOW
+    reason = Reason.NO_FAULT if is_sound else Reason.COULD_NOT_CHECK
+    message = look.message + (" Nothing was changed." if is_sound else " A person should decide.")
+    runbook = _next_or_else(run, ladder.finisher(run.unfinished or _begun_while_down(run)))
+    return runbook, Outcome(look.node, reason.status, reason, message, run)
+
+
+def _begun_while_down(run: Run) -> str | None:
+    """Every other repair is in the ledger before it fences."""
+    marker = Marker.parse(run.fence_reason) if run.fenced else None
+    return runbooks.POWER_CYCLE if marker and marker.stage in ("repairing", "restarting", "held") else None
+
+
+def _next_or_else(run: Run, finisher: str | None) -> str | None:
+    """A mitigation would leave an unfinished repair's fence up, so it comes last."""
+    if run.next_runbook in runbooks.MITIGATIONS:
+        return finisher or run.next_runbook
+    return run.next_runbook or finisher
+
+
+def _failed(failure: Mapping[str, Any], task: str) -> tuple[Reason, str]:
+    if "stop_reason" in failure:
+        return Reason(failure["stop_reason"]), failure["msg"]
+    # Its own message stays out of the outcome: a site's task may have failed under no_log.
+    return Reason.HOOK_FAILED, f'The task "{task}" failed. Read its output, fix the cause and run again.'
+
+
+def _completed(run: Run, check_mode: bool) -> tuple[Reason, str]:
+    if run.runbook == "investigate" and run.diagnosis:
+        runbook = _next_or_else(run, run.unfinished)
+        advice = f" Run {runbook}." if runbook else ""
+        return (Reason.DIAGNOSED, f"The verdict is {run.diagnosis.verdict.value}: {run.diagnosis.summary}.{advice}")
+    if check_mode:
+        return Reason.CHECK_MODE, "Nothing was changed. Run without --check to do this."
+    if run.node_is_down and not run.fenced:
+        return Reason.UNREACHABLE, "The node cannot be reached, and with no scheduler it can be fenced only there."
+    if run.runbook == runbooks.RESTART_JOB and any(job.fate is Fate.END for job in run.jobs):
+        return Reason.JOB_ENDED, "The job is ended for good: tell its owner. The node was neither fenced nor released."
+    if run.runbook in _ENDINGS and (run.acts or run.resumes or run.runbook == runbooks.QUARANTINE):
+        return _ENDINGS[run.runbook]
+    if run.acted:
+        return Reason.REPAIRED, "Repaired, validated and back in service."
+    return Reason.VALIDATED, "Validated and back in service; this run did not need to act."
+
+
+def finish(run: Run, reason: Reason, settings: Settings) -> None:
+    """Restore anything still owed, close the repair if it is over, and give the node back."""
+    ledger = load_ledger()
+    # By the ledger, not the run: a step that failed has not handed its lease on.
+    if not ledger.lease or ledger.lease.run != run.id:
+        return
+    run.epoch = ledger.epoch
+    if reason in NO_RESTART and ledger.unjudged and ledger.unjudged.awaits_boot:
+        with lease.held(run, settings) as ledger:
+            attempt = ledger.attempts[-1]
+            # A node that has lost its power does not stay in its boot, whatever the BMC said.
+            was_not_cut = attempt.runbook == POWER_CYCLE and attempt.mark.boot_id == host.boot_id()
+            attempt.result = (Reason.ACT_UNPROVEN if was_not_cut else reason).value
+    if reason is not Reason.ACTION_IN_FLIGHT:
+        lease.await_orphan(settings)
+        repaid = rollback.restore(run, settings)
+        if repaid.done:
+            run.note("restore", f"restored {', '.join(repaid.done)}")
+    with lease.held(run, settings) as ledger:
+        if run.change and reason is Reason.MAINTAINED:
+            ledger.changes.append(run.change)
+        inspection.close_arrival(ledger, reason)
+        if (
+            ledger.repair
+            and run.runbook not in MITIGATIONS
+            and _repair_is_over(ledger.repair, run, reason)
+            and not ledger.debts
+        ):
+            ledger.repair = None
+        ledger.lease = None
+
+
+def _repair_is_over(repair: Repair, run: Run, reason: Reason) -> bool:
+    if run.runbook == HEALTH_CHECK and not run.acts:
+        return False  # It passed the node over, and has opened nothing.
+    if reason.status.succeeded or reason.status is Status.CANCELLED:
+        return True
+    # A scheduler that did not answer may have taken the fence all the same.
+    return repair.run == run.id and not run.fenced and reason.status is not Status.UNKNOWN

@@ -1,0 +1,314 @@
+"""Fencing and releasing under any scheduler. We undo only our own fence."""
+
+from __future__ import annotations
+
+import fnmatch
+import re
+import time
+from dataclasses import dataclass, field, replace
+from typing import List, Optional
+
+from ..base import host
+from ..base.records import Record
+from ..diagnosis.ladder import rung
+from ..model.job import Job
+from ..model.marker import Marker
+from ..model.outcome import NO_RESTART, Reason, Stop, codes
+from ..model.run import Run
+from ..model.runbooks import BURN_IN, MAINTAIN, POWER_CYCLE, RETURN_TO_SERVICE, RETURNS, RMA
+from ..schedulers.scheduler import NodeState, Scheduler, is_parked
+
+# No repair adopts these, so a run that fails or dies leaves the node to a person.
+_KEPT_STAGES = {RETURN_TO_SERVICE: "quarantined", MAINTAIN: "maintaining", BURN_IN: "burning-in"}
+# The fence says this until the restart has been judged, so that a node that falls silent is not restarted again.
+_RESTARTING = "restarting"
+_UNJUDGED = (Reason.UNREACHABLE, Reason.STEP_FAILED, Reason.LEDGER_UNUSABLE, Reason.SCHEDULER_UNAVAILABLE)
+# Longer than a reset, a reload or the start of a reboot takes.
+_ACT_SECONDS = 600
+_ACT_MAY_GO_ON = (Reason.UNREACHABLE, Reason.STEP_FAILED, Reason.RESET_TIMED_OUT, Reason.BMC_FAILED)
+
+
+@dataclass
+class Policy(Record):
+    """Times are in seconds. The role's argument specification describes each field."""
+
+    adopt: List[str] = field(default_factory=list)
+    take_over: bool = False
+    already_fenced: bool = False
+    trust_node_name: bool = False
+    drain_wait: float = 300
+    drain_deadline: float = 172800
+    drain_policy: str = "wait"
+    patience: float = 0
+    restart_hung_jobs: bool = False
+    checkpoint_signal: str = "USR1"
+    checkpoint_grace: float = 120
+    cancel_jobs: bool = False
+    # The plan ids of the jobs that an approval has named. None where the run rests on no approval.
+    approved_jobs: Optional[str] = None
+    slurm_reservation: bool = True
+    timeout: float = 60
+
+    def __post_init__(self) -> None:
+        for name in ("drain_wait", "drain_deadline", "checkpoint_grace"):
+            if not getattr(self, name) >= 0:
+                raise Stop(Reason.BAD_SETTING, f"runbook_{name} must not be negative.")
+        if not re.fullmatch(r"[A-Z0-9]{0,12}", self.checkpoint_signal):
+            raise Stop(Reason.BAD_SETTING, "runbook_checkpoint_signal must be a signal's name, such as USR1, or empty.")
+        if not self.timeout > 0:
+            raise Stop(Reason.BAD_SETTING, "runbook_scheduler_timeout must be above 0.")
+
+
+@dataclass
+class Fence:
+    """Each step returns whether it changed anything, or in check mode would have."""
+
+    scheduler: Scheduler
+    run: Run
+    policy: Policy
+    check_mode: bool = False
+    node: str = ""
+
+    def look(self) -> bool:
+        state = self.scheduler.read()
+        self.require_same_machine(state)
+        self.run.scheduler_read, self.run.jobs, self.run.fence_reason = True, state.work, state.reason
+        # A parked spare is where it belongs.
+        is_out = state.fenced and not is_parked(state)
+        self.run.fenced = is_out and Marker.parse(state.reason) is not None
+        self.run.fenced_by_other = is_out and not self.run.fenced
+        self.run.is_spare, self.run.scheduler_gpus = state.tag.is_reserve, state.gpus
+        self.run.scheduler_hears = state.responding and not state.obstacle
+        if state.leftover:
+            self.run.fenced, self.run.fence_reason = True, state.leftover
+        reason = f" ({self.run.fence_reason})" if self.run.fence_reason else ""
+        self.run.note("scheduler", f"{state.state}{reason}, with {listing(state.work) or 'no work'}")
+        if self.run.runbook == "doctor":
+            _require_fenceable(state)
+        return False
+
+    def put_up(self, stage: str = "repairing") -> bool:
+        state = self.scheduler.read()
+        self.require_same_machine(state)
+        self.run.is_spare, self.run.scheduler_gpus = state.tag.is_reserve, state.gpus
+        earlier = self.own(state) if self.run.fenced and not self.check_mode else self._claim(state, stage)
+        is_repeat = earlier is not None and earlier.stage == stage == "quarantined"
+        if earlier and not self.run.fenced and stage == "repairing":
+            self._resume_power_cut(earlier)
+        if self.run.node_is_down and not self.run.fenced and stage != "quarantined":
+            stage = self._stage_while_down(earlier)
+        elif stage == "repairing" and earlier and self._restart_is_unjudged(earlier):
+            stage = _RESTARTING
+        stage = _KEPT_STAGES.get(self.run.runbook, stage)
+        self.run.jobs = self.run.jobs or state.work
+        why = self.run.diagnosis.summary if self.run.diagnosis and self.run.diagnosis.faults else self.run.runbook
+        marker = Marker(self.run.incident, self.run.id, stage, why, earlier.was if earlier else state.reason)
+        marker.down_since = self._unjudged_power_cut(stage, earlier)
+        marker.is_cut = self._is_cut(marker, earlier)
+        adopted = f'; taken over from "{state.reason}"' if state.fenced and not earlier else ""
+        if is_repeat:
+            self.run.fenced = True
+            self.run.note("fence", "it is quarantined already")
+            return False
+        if self.check_mode:
+            if all(step.phase != "fence" for step in self.run.steps):
+                self.run.note("fence", f"would be {self.scheduler.effect}{adopted}")
+            return True
+        if state.reason == str(marker):
+            return False
+        self.require_lease()
+        self.scheduler.fence(str(marker))
+        self.own(self.scheduler.read())
+        if not self.run.fenced:
+            self.run.note("fence", f"{self.scheduler.effect}{adopted}")
+        self.run.fenced = True
+        return True
+
+    def reserve(self, seconds: float = _ACT_SECONDS) -> bool:
+        """A person may undrain just after the fence is read. Reserved before that reading, the node stays empty."""
+        if self.check_mode:
+            return False
+        self.require_lease()
+        return self.scheduler.reserve(seconds)
+
+    def unreserve(self, why: str) -> bool:
+        """For a run that has stopped. It is left to run out if the act may go on, or another run has the node."""
+        if self.check_mode or why in codes(_ACT_MAY_GO_ON):
+            return False
+        marker = Marker.parse(self.scheduler.read().reason)
+        return (not marker or marker.run == self.run.id) and self.scheduler.unreserve()
+
+    def release(self) -> bool:
+        if self.check_mode:
+            self.run.note("release", f"would be {'parked again' if self.run.is_spare else 'released'} if it passes")
+            return True
+        if not self.run.validated:
+            raise Stop(Reason.NOT_VALIDATED, "The node was not validated in this run. Run the validate step first.")
+        state = self._await_response()
+        marker = self.own(state)
+        if not state.responding:
+            raise Stop(Reason.RELEASE_FAILED, f"The scheduler has the node as {state.state}. Check its daemon there.")
+        if state.shortfall:
+            raise Stop(Reason.RELEASE_FAILED, f"The scheduler lacks GPUs: {state.shortfall}. Check its device plugin.")
+        self.require_lease()
+        self.run.is_spare = state.tag.is_reserve
+        if self.run.is_spare:
+            self.scheduler.fence(str(Marker.for_spare(self.run.incident, self.run.id, state.tag.pool)))
+            self.scheduler.unreserve()
+            self.run.fenced = False
+            self.run.note("release", f"parked again in the pool {state.tag.pool}")
+            return True
+        self.scheduler.release()
+        state = self._await_response()
+        if state.fenced or not state.responding:
+            if not state.fenced:
+                self.scheduler.fence(str(marker))
+            reason = f" ({state.reason})" if state.reason else ""
+            raise Stop(Reason.RELEASE_FAILED, f"After its release the node was {state.state}{reason}. Find out why.")
+        self.run.fenced = False
+        but = f", but it still has {', '.join(state.restrictions)}" if state.restrictions else ""
+        self.run.note("release", f"the scheduler reads it back as {state.state}{but}")
+        return True
+
+    def hold(self, why: str) -> bool:
+        """Says in the scheduler's own list why the node is still out."""
+        marker = Marker.parse(self.scheduler.read().reason)
+        if not marker or marker.run != self.run.id or marker.stage in ("held", "quarantined", "spare"):
+            return False
+        is_restarting, gave_up = marker.stage == _RESTARTING, why in codes(NO_RESTART)
+        is_only_record = marker.down_since and not gave_up
+        is_unjudged = is_restarting and (is_only_record or why in codes(_UNJUDGED))
+        stage = _KEPT_STAGES.get(self.run.runbook, _RESTARTING if is_unjudged else "held")
+        # A boot that timed out may yet come, and is then the power cut's.
+        bmc_refused = is_restarting and gave_up and why != Reason.BOOT_TIMED_OUT.value
+        down_since = 0 if bmc_refused else marker.down_since
+        if not self.check_mode:
+            marker.is_cut &= stage == _RESTARTING or bool(down_since)
+            self.scheduler.fence(str(replace(marker, stage=stage, why=f"{why}, {marker.why}", down_since=down_since)))
+        return True
+
+    def require_same_machine(self, state: NodeState) -> None:
+        """A wrong name would drain one node and reset another."""
+        own = self.run.hostname
+        if not (self.policy.trust_node_name or is_same_machine(own, state)):
+            advice = "Correct runbook_scheduler_node, or set runbook_scheduler_node_trusted if it is right."
+            known = " and ".join(dict.fromkeys(state.names))
+            raise Stop(Reason.BAD_SETTING, f"The scheduler's node is {known}, but this machine is {own}. {advice}")
+
+    def _resume_power_cut(self, earlier: Marker) -> None:
+        """The run that cut a dead node's power may have died too. An older boot shows that it never got so far."""
+        run = self.run
+        is_repair = rung(run.runbook) is not None and run.runbook != RMA
+        may_be_booting = run.node_is_down and earlier.stage == _RESTARTING
+        has_booted = not run.node_is_down and run.uptime <= time.time() - earlier.down_since
+        if earlier.down_since and is_repair and not run.ledger_error and (may_be_booting or has_booted):
+            run.acts, run.resumes, run.awaits_boot = False, True, True
+            run.resumed_runbook, run.down_since, run.boot_id = POWER_CYCLE, earlier.down_since, None
+            run.note("precheck", f"run {earlier.run} set out to cut the power, so this one only validates")
+
+    def _unjudged_power_cut(self, stage: str, earlier: Marker | None) -> int:
+        """When a dead node's power was cut, or 0."""
+        if stage == _RESTARTING and self.run.cut_power_while_down:
+            return int(self.run.down_since)
+        return earlier.down_since if stage == "repairing" and earlier and self.run.node_is_down else 0
+
+    def _is_cut(self, marker: Marker, earlier: Marker | None) -> bool:
+        """An earlier run's proof is kept for as long as its power cycle is unjudged, and is none for this run's."""
+        was_cut = earlier is not None and earlier.is_cut
+        self.run.has_cut_power |= was_cut and self.run.resumes
+        return self.run.has_cut_power if marker.stage == _RESTARTING else was_cut and bool(marker.down_since)
+
+    def _restart_is_unjudged(self, earlier: Marker) -> bool:
+        was_announced = earlier.stage == _RESTARTING or self.run.cut_power_while_down
+        return was_announced and (self.run.acted or not self.run.acts)
+
+    def _stage_while_down(self, earlier: Marker | None) -> str:
+        """With the ledger out of reach, only the fence can say that the node is down because it is booting."""
+        if earlier and earlier.stage == _RESTARTING:
+            self.run.acts, self.run.resumes, self.run.awaits_boot = False, True, True
+            return earlier.stage
+        if self.run.runbook != POWER_CYCLE:
+            raise Stop(Reason.UNREACHABLE, "The node cannot be reached. Check it, or run power_cycle.")
+        return "repairing"
+
+    def _claim(self, state: NodeState, stage: str) -> Marker | None:
+        """Our earlier marker, if the fence has one. Raises Stop if the node is not ours to fence."""
+        earlier = Marker.parse(state.reason)
+        decides = stage == "quarantined" or self.run.runbook in RETURNS
+        kept_from_us = [kept for runbook, kept in _KEPT_STAGES.items() if runbook != self.run.runbook]
+        ours = earlier is not None and (decides or earlier.stage not in kept_from_us)
+        handed_over = state.fenced and self.policy.take_over
+        is_anothers = state.fenced and self.run.runbook == RETURN_TO_SERVICE
+        if self.run.only_releases and not (ours or handed_over or is_anothers or state.leftover):
+            force = "To act all the same, add -e runbook_force=true."
+            raise Stop(Reason.NO_FAULT, f"No fault and no fence of ours was found, so nothing was changed. {force}")
+        if self.policy.already_fenced and not state.fenced:
+            raise _lifted()
+        adoptable = any(fnmatch.fnmatchcase(state.reason, pattern) for pattern in self._adoptable)
+        if state.fenced and not (ours or handed_over or adoptable):
+            advice = "To hand it over, add -e runbook_take_over=true."
+            raise Stop(
+                Reason.FOREIGN_FENCE, f'The node is {state.state} for another reason: "{state.reason}". {advice}'
+            )
+        _require_no_obstacle(state)
+        _require_fenceable(state)
+        return earlier
+
+    @property
+    def _adoptable(self) -> list[str]:
+        """The site's patterns, and the reasons that Slurm itself gives for the fault that this run has found."""
+        faults = self.run.diagnosis.faults if self.run.diagnosis else []
+        lacks_a_gpu = any(fault.rule in ("gpu_count", "gpu_lost") for fault in faults)
+        slurms_own = {"Not responding": self.run.node_is_down, "gres/gpu count reported lower than *": lacks_a_gpu}
+        return [*self.policy.adopt, *(reason for reason, applies in slurms_own.items() if applies)]
+
+    def own(self, state: NodeState) -> Marker:
+        marker = Marker.parse(state.reason)
+        if not state.fenced:
+            raise _lifted()
+        if not marker:
+            raise Stop(Reason.FOREIGN_FENCE, f'Someone else has taken the fence over: "{state.reason}". Ask them.')
+        if marker.run != self.run.id:
+            raise Stop(Reason.LEASE_LOST, f"Run {marker.run} has taken this node over, so this one stops.")
+        _require_no_obstacle(state)
+        return marker
+
+    def _await_response(self) -> NodeState:
+        return host.poll(
+            self.scheduler.read, lambda it: it.responding and not it.shortfall, self.policy.timeout, longest_pause=1
+        )
+
+    def require_lease(self) -> None:
+        """The ledger is out of reach from the scheduler's host, so the expiry stands in for it."""
+        if time.time() >= self.run.expires_at:
+            raise Stop(Reason.LEASE_LOST, "This run's lease has run out. Run again, or raise runbook_lease_time.")
+
+
+def _lifted() -> Stop:
+    return Stop(Reason.FENCE_LIFTED, "Someone put the node back in service, so the repair is cancelled. Ask them why.")
+
+
+def _require_no_obstacle(state: NodeState) -> None:
+    if state.obstacle:
+        advice = "It is left alone; run again when that is over."
+        raise Stop(Reason.SCHEDULER_STATE, f"The scheduler has the node as {state.state} ({state.obstacle}). {advice}")
+
+
+def _require_fenceable(state: NodeState) -> None:
+    if state.unfenceable:
+        raise Stop(Reason.BAD_SETTING, state.unfenceable)
+
+
+def is_same_machine(hostname: str | None, state: NodeState) -> bool:
+    """As far as can be told."""
+    return not hostname or not state.names or any(_is_host(hostname, name) for name in state.names)
+
+
+def _is_host(hostname: str, name: str) -> bool:
+    """A short name matches a full one. Two domains that differ never match."""
+    one, other = hostname.lower().partition("."), name.lower().partition(".")
+    return one[0] == other[0] and (one[2] == other[2] or not one[2] or not other[2])
+
+
+def listing(work: list[Job]) -> str:
+    return ", ".join(job.label for job in work[:5]) + (f" and {len(work) - 5} more" if len(work) > 5 else "")

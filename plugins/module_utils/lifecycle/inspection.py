@@ -1,0 +1,212 @@
+"""Diagnoses a node against its ledger, and records the result in the ledger and in the run."""
+
+from __future__ import annotations
+
+import json
+import time
+from dataclasses import dataclass, field
+from typing import Sequence
+
+from ..base import host
+from ..components import collect
+from ..components.diagnose import diagnose
+from ..components.nvidia import node_checks
+from ..diagnosis import ladder
+from ..diagnosis.policy import Policy
+from ..evidence import services
+from ..model.finding import Diagnosis, Verdict
+from ..model.load_test import Trial
+from ..model.node_history import KnownGpu, NodeHistory
+from ..model.outcome import Reason, Stop
+from ..model.run import Arrival, Run
+from ..model.runbooks import RETURNS, RMA
+from ..model.settings import Settings
+from ..model.snapshot import Snapshot
+from . import guards, lease
+from .ledger import Attempt, Ledger, load_ledger, state_file, update_ledger
+
+_EVIDENCE_KEPT = 100
+_LOSSES = ("gpu_lost", "fallen_off_bus", "xid_79", "driver_hang")
+
+
+@dataclass
+class Inspection:
+    snapshot: Snapshot
+    diagnosis: Diagnosis
+    trials: list[Trial] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, ledger: Ledger, settings: Settings, *, dcgm_health: bool = False) -> Inspection:
+        snapshot = collect.take(settings, ledger.stuck_probes, dcgm_health=dcgm_health)
+        return cls(snapshot, diagnose(snapshot, ledger.memory, settings))
+
+    def enter(self, ledger: Ledger, settings: Settings) -> None:
+        """Open the faults, so that a reboot hides nothing; or remember a node that has none."""
+        ledger.stuck_probes = self.snapshot.stuck_probes
+        note_arrival(ledger, self.snapshot)
+        ledger.memory.open(self.diagnosis.faults, self.snapshot)
+        busy = Policy.of(settings.rules, settings.thresholds).thresholds.busy_percent
+        ledger.memory.take_readings(self.snapshot, services.users(self.snapshot.holders, settings.services), busy)
+        if self.diagnosis.verdict in (Verdict.HEALTHY, Verdict.DEGRADED):
+            ledger.memory.remember_healthy(self.snapshot)
+
+    def keep_as_evidence(self, run: Run, moment: str) -> None:
+        stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(self.snapshot.taken_at))
+        target = state_file(f"evidence/{stamp}-{run.id}-{moment}.json")
+        evidence = {
+            "format": 1,
+            "snapshot": self.snapshot.to_dict(),
+            "diagnosis": self.diagnosis.to_dict(),
+            "trials": [trial.to_dict() for trial in self.trials],
+        }
+        try:
+            host.write_durably(target, json.dumps(evidence, indent=1))
+            for old in sorted(target.parent.glob("*.json"))[:-_EVIDENCE_KEPT]:
+                old.unlink()
+        except OSError as error:
+            raise Stop(Reason.LEDGER_UNUSABLE, f"The evidence cannot be saved ({error}). Check the disk.") from error
+
+
+def investigate(
+    run: Run, settings: Settings, dead_run: str | None, check_mode: bool, reported_gpus: Sequence[str] = ()
+) -> Snapshot:
+    try:
+        snapshot = _investigate(run, settings, dead_run, check_mode, reported_gpus)
+    except Stop as stop:
+        if stop.reason is not Reason.LEDGER_UNUSABLE:
+            raise
+        snapshot = without_ledger(run, settings, stop, dead_run)
+    run.note("investigate", _describe(snapshot))
+    return snapshot
+
+
+def without_ledger(
+    run: Run, settings: Settings, trouble: Stop, dead_run: str | None, *, needs_a_fault: bool = True
+) -> Snapshot:
+    """A broken ledger must not keep a faulty node in service. Raises the trouble unless a fault is certain."""
+    try:
+        ledger = load_ledger()
+    except Stop:
+        ledger = Ledger()
+    if not run.epoch:
+        lease.require_free(ledger, dead_run)
+    ledger.memory.expect(run.scheduler_gpus)
+    seen = Inspection.of(ledger, settings)
+    # An Xid that may be over could be one that the ledger knows as repaired.
+    if needs_a_fault and all(fault.retirable for fault in seen.diagnosis.faults):
+        raise trouble
+    populate_run(run, seen.snapshot, seen.diagnosis, ledger, settings)
+    run.note("precheck", trouble.message.rstrip("."))
+    return seen.snapshot
+
+
+def _investigate(
+    run: Run, settings: Settings, dead_run: str | None, check_mode: bool, reported_gpus: Sequence[str]
+) -> Snapshot:
+    """Stays away from a node under repair, where a probe's open handle would fail the reset."""
+    ledger = load_ledger()
+    if not (ledger.lease and ledger.lease.run == run.id):
+        lease.require_free(ledger, dead_run)
+        lease.await_orphan(settings)
+        ledger = load_ledger()
+    ledger.memory.expect(run.scheduler_gpus)
+    # Only here: DCGM's health check can add to the picture, and never decides a repair.
+    seen = Inspection.of(ledger, settings, dcgm_health=settings.dcgm)
+    doubts = node_checks.unaccounted_for(reported_gpus, seen.snapshot, settings.expected_gpus)
+    seen.diagnosis = Diagnosis.of([*seen.diagnosis.findings, *doubts])
+    if not check_mode:
+        with update_ledger() as current:
+            # What was seen is out of date if a repair has begun meanwhile.
+            if current.epoch == ledger.epoch:
+                current.memory.expect(run.scheduler_gpus)
+                seen.enter(current, settings)
+    note_arrival(ledger, seen.snapshot)
+    populate_run(run, seen.snapshot, seen.diagnosis, ledger, settings)
+    run.scheduler_gpus = ledger.memory.scheduler_gpus
+    run.unfinished = ledger.repair.runbook if ledger.repair else None
+    return seen.snapshot
+
+
+def _describe(snapshot: Snapshot) -> str:
+    models = ", ".join(sorted({gpu.name or "unnamed" for gpu in snapshot.gpus}))
+    gpus = f"{len(snapshot.gpus)} GPUs ({models})" if snapshot.gpus else "no GPU"
+    return f"read {gpus}, driver {snapshot.driver.loaded or 'not loaded'}"
+
+
+def populate_run(run: Run, snapshot: Snapshot, diagnosis: Diagnosis, ledger: Ledger, settings: Settings) -> None:
+    run.diagnosis, run.hostname = diagnosis, snapshot.hostname
+    run.boot_id, run.uptime = snapshot.boot_id, snapshot.uptime
+    on_bus = sum(not device.is_switch for device in snapshot.bus)
+    run.gpu_count = settings.expected_gpus or max(on_bus, len(snapshot.gpus), len(ledger.memory.healthy))
+    run.mig_gpus = sum(gpu.uses_mig for gpu in snapshot.gpus)
+    run.suspects = suspects(diagnosis, snapshot, ledger.memory, run.gpu)
+    returns = (it.started_at for it in ledger.attempts if it.runbook in RETURNS and _worked(it))
+    run.probation_since = max((snapshot.taken_at - settings.probation, 0, *returns))
+    past = [it for it in ledger.attempts if it.started_at > run.probation_since and _was_about(it, run.suspects)]
+    run.failed = [it.runbook for it in past if it.has_failed]
+    run.on_probation = [it.runbook for it in past if _worked(it) and it.devices != it.retired]
+    run.next_runbook = ladder.choose(diagnosis, run.failed, run.on_probation)
+    run.tested_at, run.arrival = ledger.tested_at, ledger.arrival
+    run.hindrance = guards.why_not_idle(snapshot, diagnosis, ledger, settings)
+    _find_hung_work(run, snapshot, diagnosis, settings)
+
+
+def suspects(diagnosis: Diagnosis, snapshot: Snapshot, memory: NodeHistory, named: str | None = None) -> list[KnownGpu]:
+    """A lost GPU cannot say its serial, so that comes from when it was healthy."""
+    faults = [it for it in diagnosis.faults if it.runbook == RMA] or diagnosis.faults
+    addresses = [named] if named else dict.fromkeys(fault.gpu for fault in faults if fault.gpu)
+    found = []
+    for address in addresses:
+        gpu = snapshot.gpu(address)
+        found.append(
+            KnownGpu.of(gpu)
+            if gpu and gpu.serial
+            else memory.known(address) or KnownGpu(address, gpu.uuid if gpu else "")
+        )
+    return found
+
+
+def _worked(attempt: Attempt) -> bool:
+    return bool(attempt.result and Reason(attempt.result) is Reason.REPAIRED)
+
+
+def _was_about(attempt: Attempt, boards: list[KnownGpu]) -> bool:
+    """A new board starts clean, and so does one that was only reset along with its peer."""
+    if attempt.suspects is None:
+        return False
+    return any(board.identity in attempt.suspects for board in boards) if boards else not attempt.suspects
+
+
+def _find_hung_work(run: Run, snapshot: Snapshot, diagnosis: Diagnosis, settings: Settings) -> None:
+    run.has_lost_gpu = any(fault.rule in _LOSSES and not fault.retirable for fault in diagnosis.faults)
+    stalled = {it.gpu for it in diagnosis.findings if it.rule == "software_stall"}
+    if run.has_lost_gpu or stalled:
+        sound = {gpu.minor for gpu in snapshot.gpus if not gpu.lost and gpu.pci not in stalled}
+        users = services.users(snapshot.holders, settings.services)
+        run.hung_work = [key for it in users if not sound.issuperset(it.minors) for key in it.work_keys]
+
+
+def note_arrival(ledger: Ledger, snapshot: Snapshot) -> None:
+    """A new board starts the count afresh, unless the node is still on its way in."""
+    boards, arrival = {gpu.uuid for gpu in snapshot.gpus}, ledger.arrival
+    if arrival and (not arrival.boards or (arrival.burn_ins and not arrival.accepted_at)):
+        arrival.boards = sorted({*arrival.boards, *boards})
+    elif not arrival or not boards.issubset(arrival.boards):
+        ledger.arrival = Arrival(sorted(boards), snapshot.taken_at)
+
+
+def begin_burn_in(ledger: Ledger) -> Arrival | None:
+    """A node that has been accepted or repaired since it was first seen counts from now."""
+    if ledger.arrival:
+        was_repaired = any(it.started_at > ledger.arrival.first_seen_at for it in ledger.attempts)
+        if ledger.arrival.accepted_at or (was_repaired and not ledger.arrival.burn_ins):
+            ledger.arrival = Arrival(ledger.arrival.boards, time.time())
+        ledger.arrival.burn_ins += 1
+    return ledger.arrival
+
+
+def close_arrival(ledger: Ledger, reason: Reason) -> None:
+    if ledger.arrival and reason is Reason.ACCEPTED:
+        ledger.arrival.accepted_at = time.time()
+    elif ledger.arrival and reason is Reason.RETURNED:
+        ledger.arrival.burn_ins = 0

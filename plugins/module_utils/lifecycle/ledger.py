@@ -1,0 +1,202 @@
+"""The node's own record of leases, faults, attempts and what is owed to it. It outlasts reboots."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import json
+from dataclasses import dataclass, field
+from enum import Enum
+from pathlib import Path
+from typing import Iterator, List, Optional, TextIO
+
+from ..base import host
+from ..base.probe import ProcessId
+from ..base.records import Record
+from ..model.node_history import NodeHistory, Watermark
+from ..model.outcome import Reason, Stop
+from ..model.run import Arrival
+from ..model.snapshot import Mig
+
+FORMAT = 1
+_FOLDER = "/var/lib/gpu-runbooks"
+# A copy for as long as a repair is unfinished, so that a ledger that is removed or emptied leaves nothing stopped.
+_BACKUP = "/run/gpu-runbooks/ledger.json"
+_ATTEMPTS_KEPT = 200
+_LOCK_SECONDS = 30
+
+
+@dataclass
+class Lease(Record):
+    run: str
+    runbook: str
+    expires_at: float
+    owner: Optional[ProcessId] = None
+    incident: str = ""
+
+
+@dataclass
+class Repair(Record):
+    """Open from before the fence until the node is released."""
+
+    run: str
+    incident: str
+    runbook: str
+    since: float
+    # Where the kernel log ended when it began, or when a person last handed the node over. None if the node was down.
+    mark: Optional[Watermark] = None
+
+
+class Phase(Enum):
+    INTENT = "intent"
+    ISSUED = "issued"
+    DONE = "done"
+
+
+@dataclass
+class Attempt(Record):
+    run: str
+    incident: str
+    runbook: str
+    started_at: float
+    phase: Phase
+    # The devices whose faults it should cure, and the place in the log after which their errors are new.
+    devices: List[str]
+    mark: Watermark
+    serials: List[str] = field(default_factory=list)
+    # Among the devices, the GPUs that passed a test in place of a repair.
+    retired: List[str] = field(default_factory=list)
+    # A reason code, once the attempt has been judged.
+    result: Optional[str] = None
+    # The boards that it was for. Empty for a fault of the whole node; None where there was no fault.
+    suspects: Optional[List[str]] = None
+    restarts: bool = False
+    change: str = ""
+    # For the power cycle of a dead node: the time in its fence, by which it is entered only once.
+    down_since: int = 0
+    # Its reboot command has returned.
+    is_accepted: bool = False
+
+    @property
+    def has_failed(self) -> bool:
+        return self.result is not None and Reason(self.result).status.climbs
+
+    @property
+    def awaits_boot(self) -> bool:
+        return self.restarts and self.phase is Phase.ISSUED and self.result is None
+
+
+class RollbackKind(Enum):
+    SERVICE = "service"
+    MODULE = "module"
+    PERSISTENCE = "persistence"
+    POWER_LIMIT = "power_limit"
+    MIG = "mig"
+
+
+@dataclass
+class RollbackItem(Record):
+    """One piece of prior state, written down before it is disturbed."""
+
+    kind: RollbackKind
+    # A unit, a module or a GPU's UUID.
+    target: str
+    arguments: List[str] = field(default_factory=list)
+    mig: Optional[Mig] = None
+
+    @property
+    def is_to_a_gpu(self) -> bool:
+        return self.kind not in (RollbackKind.SERVICE, RollbackKind.MODULE)
+
+
+@dataclass
+class Ledger(Record):
+    format: int = FORMAT
+    epoch: int = 0
+    lease: Optional[Lease] = None
+    repair: Optional[Repair] = None
+    attempts: List[Attempt] = field(default_factory=list)
+    debts: List[RollbackItem] = field(default_factory=list)
+    memory: NodeHistory = field(default_factory=NodeHistory)
+    stuck_probes: List[ProcessId] = field(default_factory=list)
+    # The named changes that maintain has made here.
+    changes: List[str] = field(default_factory=list)
+    # When it last had a deep test or a burn-in, whatever came of it.
+    tested_at: Optional[float] = None
+    arrival: Optional[Arrival] = None
+
+    @property
+    def unjudged(self) -> Attempt | None:
+        """The last attempt, if it may have acted and nobody has validated it."""
+        last = self.attempts[-1] if self.attempts else None
+        return last if last and last.result is None and last.phase is not Phase.INTENT else None
+
+
+class LedgerUnwritable(Stop):
+    def __init__(self, error: OSError) -> None:
+        super().__init__(Reason.LEDGER_UNUSABLE, f"The ledger cannot be written ({error}). Check sudo and the disk.")
+
+
+def state_file(name: str) -> Path:
+    return host.path(f"{_FOLDER}/{name}")
+
+
+def lock_file(name: str) -> TextIO:
+    state_file("").mkdir(parents=True, exist_ok=True, mode=0o750)
+    return state_file(name).open("a")
+
+
+def load_ledger() -> Ledger:
+    source = state_file("ledger.json")
+    try:
+        stored = _content(source) or _content(host.path(_BACKUP))
+        if not stored:
+            return Ledger()
+        data = json.loads(stored)
+        if data["format"] > FORMAT:
+            raise Stop(Reason.LEDGER_UNUSABLE, f"{source} was written by a newer release. Upgrade the collection.")
+        return Ledger.from_dict(data)
+    except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
+        advice = "Repair it, or move it away to make the node forget its history."
+        raise Stop(Reason.LEDGER_UNUSABLE, f"{source} cannot be read ({error!r}). {advice}") from error
+
+
+@contextlib.contextmanager
+def update_ledger() -> Iterator[Ledger]:
+    """Read, change and sync under a lock. An exception writes nothing."""
+    try:
+        with lock_file("ledger.lock") as lock:
+            if not host.poll(lambda: try_lock(lock.fileno()), bool, _LOCK_SECONDS, longest_pause=0.05):
+                raise Stop(Reason.LEDGER_UNUSABLE, f"Another process keeps {lock.name} locked. End it and run again.")
+            ledger = load_ledger()
+            yield ledger
+            del ledger.attempts[:-_ATTEMPTS_KEPT]
+            text = json.dumps(ledger.to_dict(), indent=1)
+            host.write_durably(state_file("ledger.json"), text)
+            _back_up(text if ledger.lease or ledger.debts or ledger.unjudged else "")
+    except OSError as error:
+        raise LedgerUnwritable(error) from error
+
+
+def _content(source: Path) -> bytes:
+    """A crash can leave a file empty, or full of zeros. There is nothing in it to keep."""
+    return source.read_bytes().strip(b"\0 \t\r\n") if source.exists() else b""
+
+
+def _back_up(text: str) -> None:
+    """In place, since /run does not outlast a crash. Trouble with the copy must not stop a repair."""
+    backup = host.path(_BACKUP)
+    with contextlib.suppress(OSError):
+        if text:
+            backup.parent.mkdir(exist_ok=True, mode=0o750)
+            backup.write_text(text, encoding="utf-8")
+        else:
+            backup.unlink()
+
+
+def try_lock(descriptor: int, kind: int = fcntl.LOCK_EX) -> bool:
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

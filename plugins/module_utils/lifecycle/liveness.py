@@ -1,0 +1,95 @@
+"""Whether a node that does not answer our SSH is dead, by what the scheduler, its BMC and its neighbours say."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Any, Mapping, Sequence
+
+from ..base import host
+from ..model.marker import Marker
+from ..model.outcome import Reason, Stop
+from ..model.run import FACT, Run
+from ..model.runbooks import QUARANTINE
+
+# Any other failure of SSH may be a refused login or the controller's own, and says nothing about the node.
+_SILENCE = re.compile(
+    r"timed out|not responding|no route to host|host is down|connection (refused|reset|closed)|closed by remote host",
+    re.IGNORECASE,
+)
+_NODE_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
+_PROBE_SECONDS = 5
+SSH, PING, NOTHING = "ssh", "ping", "nothing"
+_HEARD = {SSH: "gets an answer from its SSH server", PING: "can only ping it", NOTHING: "gets no answer from it"}
+
+
+def is_silence(ssh_error: str) -> bool:
+    return bool(_SILENCE.search(ssh_error))
+
+
+def neighbours(node: str, group: Sequence[str]) -> list[str]:
+    """The two beside it, and one far away in case that its rack has failed."""
+    at = group.index(node) if node in group else 0
+    chosen = (group[(at + step) % len(group)] for step in (1, -1, len(group) // 2) if group)
+    return [name for name in dict.fromkeys(chosen) if name != node]
+
+
+def listen_for(node: str) -> str:
+    """On a neighbour. Neither question needs a login."""
+    if not _NODE_NAME.fullmatch(node):
+        raise Stop(Reason.BAD_SETTING, f"runbook_scheduler_node: {node!r} is not a host name.")
+    if host.run(["ssh-keyscan", "-T", str(_PROBE_SECONDS), node], 3 * _PROBE_SECONDS).output.strip():
+        return SSH
+    return PING if host.run(["ping", "-c", "1", "-W", str(_PROBE_SECONDS), node], 2 * _PROBE_SECONDS).ok else NOTHING
+
+
+@dataclass
+class Answers:
+    """The results of the tasks that asked. Each may have failed, or been skipped."""
+
+    scheduler: Mapping[str, Any]
+    bmc: Mapping[str, Any]
+    neighbours: Sequence[Mapping[str, Any]]
+
+    def judge(self, run: Run) -> None:
+        """Notes the answers in the run. Raises Stop unless the node is to count as dead."""
+        run.liveness = self._said
+        run.note("precheck", f"SSH gets no answer; {'; '.join(run.liveness)}")
+        marker = Marker.parse(self._queried.fence_reason)
+        is_booting = run.runbook != QUARANTINE and marker is not None and marker.stage == "restarting"
+        if not (run.force or is_booting or self._is_dead):
+            raise not_dead("; ".join(run.liveness))
+
+    @property
+    def _queried(self) -> Run:
+        return Run.from_dict(self.scheduler.get("ansible_facts", {}).get(FACT) or {"runbook": ""})
+
+    @property
+    def _is_dead(self) -> bool:
+        heard = {it["heard"] for it in self.neighbours if "heard" in it}
+        if self._queried.scheduler_hears or SSH in heard:
+            return False
+        # A hung kernel still answers a ping, so that counts only where nothing better does.
+        if self._queried.scheduler_read or self.bmc.get("is_on") is False:
+            return True
+        is_our_path_down = self.neighbours and not heard
+        return not (PING in heard or is_our_path_down)
+
+    @property
+    def _said(self) -> list[str]:
+        queried = self._queried
+        if queried.scheduler_read:
+            scheduler = f"the scheduler {'hears' if queried.scheduler_hears else 'does not hear'} from the node"
+        else:
+            scheduler = "the scheduler could not be asked" if self.scheduler.get("failed") else "there is no scheduler"
+        bmc = self.bmc.get("summary") or ("its BMC could not be asked" if self.bmc.get("failed") else "it has no BMC")
+        others = [
+            f"its neighbour {it['runbook_neighbour']} {_HEARD.get(it.get('heard', ''), 'could not be asked')}"
+            for it in self.neighbours
+        ]
+        return [scheduler, bmc, *(others or ["it has no neighbour to ask"])]
+
+
+def not_dead(why: str) -> Stop:
+    advice = "Check the SSH path to it, such as a jump host, and run again."
+    return Stop(Reason.SSH_DOWN, f"SSH gets no answer, but the node is not known to be dead: {why}. {advice}")

@@ -1,0 +1,216 @@
+"""The first step of every repair: take the lease, roll back what a killed run left, diagnose, and decide."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+from typing import Optional
+
+from ..base.probe import ProcessId
+from ..base.records import Record
+from ..diagnosis.ladder import rung
+from ..diagnosis.policy import Policy
+from ..model.finding import Finding, Verdict
+from ..model.node_history import Watermark
+from ..model.outcome import Reason, Stop
+from ..model.run import Run
+from ..model.runbooks import (
+    BURN_IN,
+    HEALTH_CHECK,
+    MAINTAIN,
+    MITIGATIONS,
+    POWER_CAP,
+    POWER_CYCLE,
+    QUARANTINE,
+    RESTART_JOB,
+    RETURN_TO_SERVICE,
+    RMA,
+    TESTS,
+)
+from ..model.settings import Settings
+from ..model.snapshot import Snapshot
+from . import attempts, guards, inspection, lease, rollback
+from .inspection import Inspection, without_ledger
+from .ledger import Attempt, Ledger, Repair, load_ledger
+
+
+@dataclass
+class Request(Record):
+    gpu: Optional[str] = None
+    take_over: bool = False
+    already_fenced: bool = False
+    was_silent: bool = False
+    allow_controller: bool = False
+    controller: Optional[ProcessId] = None
+    dead_run: Optional[str] = None
+
+
+def begin(run: Run, request: Request, settings: Settings, check_mode: bool) -> Snapshot:
+    """Take the node, put right what a killed run left, look, and decide whether there is work."""
+    guards.stop_switch(settings)
+    Policy.of(settings.rules, settings.thresholds)
+    if not request.allow_controller:
+        guards.not_the_controller(request.controller.boot_id if request.controller else None)
+    try:
+        return _preview(run, request, settings) if check_mode else _take(run, request, settings)
+    except Stop as stop:
+        fences_faults = run.runbook == QUARANTINE or rung(run.runbook) is not None
+        if stop.reason is not Reason.LEDGER_UNUSABLE or not fences_faults:
+            raise
+        is_ordered = run.force and run.runbook == QUARANTINE
+        snapshot = without_ledger(run, settings, stop, request.dead_run, needs_a_fault=not is_ordered)
+        run.ledger_error, run.acts, run.resumes, run.only_releases = stop.message, False, False, False
+        run.expires_at = time.time() + settings.lease_time
+        return snapshot
+
+
+def _preview(run: Run, request: Request, settings: Settings) -> Snapshot:
+    ledger = load_ledger()
+    lease.require_free(ledger, request.dead_run)
+    if ledger.debts:
+        run.note("precheck", f"would first restore what an earlier run left: {rollback.describe(ledger.debts)}")
+    ledger.memory.expect(run.scheduler_gpus)
+    seen = Inspection.of(ledger, settings)
+    attempts.review_interrupted(ledger, seen, settings)
+    return _decide(run, request, seen, ledger, settings)
+
+
+def _take(run: Run, request: Request, settings: Settings) -> Snapshot:
+    # The lease comes before the look, because looking opens the GPUs.
+    lease.acquire(run, settings, request.controller, request.dead_run)
+    lease.await_orphan(settings)
+    _restore(run, settings)
+    ledger = load_ledger()
+    ledger.memory.expect(run.scheduler_gpus)
+    seen = Inspection.of(ledger, settings)
+    with lease.held(run, settings) as ledger:
+        was_not_made = attempts.review_interrupted(ledger, seen, settings)
+        ledger.memory.expect(run.scheduler_gpus)
+        seen.enter(ledger, settings)
+        rollback.forget_replaced_gpus(ledger, seen.snapshot, settings)
+    if was_not_made:
+        run.note(
+            "precheck", f"the {ledger.attempts[-1].runbook} of run {ledger.attempts[-1].run} was cut short, unproven"
+        )
+        # What was kept for the boot that never came.
+        _restore(run, settings)
+    _decide(run, request, seen, ledger, settings)
+    seen.keep_as_evidence(run, "found")
+    if run.runbook in MITIGATIONS:
+        return seen.snapshot
+    with lease.held(run, settings) as ledger:
+        _open_repair(run, ledger, Watermark(seen.snapshot.boot_id, seen.snapshot.log.position), request.take_over)
+        if run.runbook == BURN_IN:
+            run.arrival = inspection.begin_burn_in(ledger)
+    return seen.snapshot
+
+
+def _restore(run: Run, settings: Settings) -> None:
+    repaid = rollback.restore(run, settings)
+    if repaid.done:
+        run.note("precheck", f"restored what an earlier run left: {', '.join(repaid.done)}")
+
+
+def _decide(run: Run, request: Request, seen: Inspection, ledger: Ledger, settings: Settings) -> Snapshot:
+    run.diagnosis = seen.diagnosis
+    if request.gpu:
+        run.gpu = guards.resolve_gpu(request.gpu, seen.snapshot, ledger.memory, settings)
+    inspection.populate_run(run, seen.snapshot, seen.diagnosis, ledger, settings)
+    causes = [
+        it
+        for it in seen.diagnosis.findings
+        if _calls_for(it, run.runbook) and (not run.gpu or it.gpu in (run.gpu, None))
+    ]
+    is_repair = run.runbook not in MITIGATIONS
+    if run.change and run.change in ledger.changes:
+        raise Stop(Reason.NO_FAULT, f"The node has had the change {run.change} already, so nothing was changed.")
+    if run.runbook == HEALTH_CHECK and run.hindrance:
+        raise Stop(Reason.NOT_IDLE, f"Not tested: {run.hindrance}.")
+    if run.runbook in TESTS:
+        run.acts = True
+    elif run.runbook == RETURN_TO_SERVICE:
+        run.acts = run.only_releases = True
+    elif ledger.unjudged and is_repair and run.runbook != RMA:
+        _resume(run, ledger.unjudged)
+    elif causes or run.force:
+        _refuse_repeat(run, ledger, settings)
+        attempts.require_a_try_left(run, ledger)
+        _refuse_needless_power_cycle(run, request, seen)
+        run.acts = True
+        run.note("precheck", "the fault is confirmed on the node" if causes else "no fault, but forced")
+    elif _may_be_fenced(run, request, ledger, seen) and _may_release(run) and not seen.diagnosis.faults:
+        run.only_releases = True
+        run.note("precheck", "no fault is left, but the node may still be fenced")
+    else:
+        raise _nothing_to_do(run, seen)
+    return seen.snapshot
+
+
+def _calls_for(finding: Finding, runbook: str) -> bool:
+    if runbook == POWER_CAP:
+        return finding.runbook == POWER_CAP
+    return finding.rule == "software_stall" if runbook == RESTART_JOB else finding.verdict is Verdict.FAULTY
+
+
+def _may_be_fenced(run: Run, request: Request, ledger: Ledger, seen: Inspection) -> bool:
+    # A fence that was put up while the node was down is in no ledger.
+    may_have_been_down = run.runbook == POWER_CYCLE and seen.diagnosis.verdict is not Verdict.UNKNOWN
+    return bool(ledger.repair or request.take_over or request.already_fenced or may_have_been_down)
+
+
+def _may_release(run: Run) -> bool:
+    return run.runbook not in (*MITIGATIONS, RMA)
+
+
+def _resume(run: Run, attempt: Attempt) -> None:
+    if run.runbook == MAINTAIN and (attempt.runbook, attempt.change) != (MAINTAIN, run.change):
+        earlier = f"{attempt.runbook} {attempt.change}".strip()
+        raise Stop(Reason.OTHER_FAULT, f"A run of {earlier} is unfinished here. Run that to its end first.")
+    run.resumes, run.resumed_runbook, run.awaits_boot = True, attempt.runbook, attempt.awaits_boot
+    # The node may be in its new boot already.
+    run.boot_id = attempt.mark.boot_id if attempt.awaits_boot else run.boot_id
+    run.note("precheck", f"run {attempt.run} has acted already, so this one only validates")
+
+
+def _refuse_repeat(run: Run, ledger: Ledger, settings: Settings) -> None:
+    """A runner that died before it heard the verdict asks again. It gets the verdict, not a second action."""
+    # The runner never chooses what has failed, so a run by hand has come between its look and this run.
+    was_overtaken = bool(settings.supersedes) and run.runbook in run.failed
+    for attempt in reversed(ledger.attempts):
+        if (
+            attempt.has_failed
+            and attempt.runbook == run.runbook
+            and (attempt.incident == run.incident or was_overtaken)
+        ):
+            message = f"{run.runbook} has failed in this incident already. It needs a stronger repair."
+            raise Stop(Reason(attempt.result or ""), message)
+
+
+def _refuse_needless_power_cycle(run: Run, request: Request, seen: Inspection) -> None:
+    is_needless = run.runbook == POWER_CYCLE and run.next_runbook != POWER_CYCLE
+    if is_needless and request.was_silent and not run.force:
+        needs = run.next_runbook or "a person"
+        raise Stop(Reason.WRONG_RUNBOOK, f"The node answers again: {seen.diagnosis.summary}. It needs {needs}.")
+
+
+def _nothing_to_do(run: Run, seen: Inspection) -> Stop:
+    force = "To act all the same, add -e runbook_force=true."
+    if seen.diagnosis.verdict is Verdict.UNKNOWN:
+        return Stop(Reason.COULD_NOT_CHECK, f"No fault is proven, nor is health: {seen.diagnosis.summary}. {force}")
+    if seen.diagnosis.faults and run.runbook in MITIGATIONS:
+        needs = seen.diagnosis.runbook or "a person"
+        return Stop(Reason.WRONG_RUNBOOK, f"{run.runbook} cannot help: {seen.diagnosis.summary}. It needs {needs}.")
+    if seen.diagnosis.faults:
+        advice = "Leave runbook_gpu out to repair that one."
+        return Stop(Reason.OTHER_FAULT, f"GPU {run.gpu} has no fault, but: {seen.diagnosis.summary}. {advice} {force}")
+    return Stop(Reason.NO_FAULT, f"No fault was found, so nothing was changed. {force}")
+
+
+def _open_repair(run: Run, ledger: Ledger, mark: Watermark, handed_over: bool) -> None:
+    now, earlier = time.time(), ledger.repair
+    since = earlier.since if earlier and earlier.incident == run.incident else now
+    # A node that was fenced while it was down may never have served with what is in its log.
+    served_until = None if run.only_releases and not (run.acts or handed_over) else mark
+    began = earlier.mark if earlier and not handed_over else served_until
+    ledger.repair = Repair(earlier.run if earlier else run.id, run.incident, run.runbook, since, began)
+    run.drained_for = now - since

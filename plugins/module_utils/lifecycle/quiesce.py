@@ -1,0 +1,80 @@
+"""Takes things from a node for a repair, each with its debt on disk first, and sees that the GPUs are let go."""
+
+from __future__ import annotations
+
+from typing import Callable, Iterable, Sequence
+
+from ..base import host
+from ..evidence import services
+from ..evidence.holders import current_holders
+from ..model.node_history import KnownGpu, NodeHistory
+from ..model.outcome import Reason, Stop
+from ..model.run import Run
+from ..model.settings import Settings
+from ..model.snapshot import Holder, Snapshot
+from . import guards, rollback
+from .ledger import RollbackItem, RollbackKind
+
+
+def running(units: Iterable[str], snapshot: Snapshot) -> list[str]:
+    return [unit for unit in units if snapshot.services.get(unit) in ("active", "activating", "reloading")]
+
+
+def stop_services(units: Iterable[str], run: Run, settings: Settings) -> None:
+    for unit in units:
+        stopped = change(
+            RollbackItem(RollbackKind.SERVICE, unit), ["systemctl", "stop", f"{unit}.service"], run, settings
+        )
+        require_success(stopped)
+
+
+def change(debt: RollbackItem, argv: Sequence[str], run: Run, settings: Settings) -> host.Command:
+    guards.stop_switch(settings)
+    rollback.record(debt, run, settings)
+    return host.run(argv, settings.command_timeout)
+
+
+def require_success(command: host.Command) -> None:
+    if not command.ok:
+        raise Stop(Reason.PREPARE_FAILED, f"{command.complaint}. Nothing more was done; fix that and run again.")
+
+
+def save_gpu_settings(gpu: KnownGpu, run: Run, settings: Settings) -> None:
+    """What a GPU forgets in a reset, a reload or a restart."""
+    if gpu.lowered_power_mw:
+        rollback.record(
+            RollbackItem(RollbackKind.POWER_LIMIT, gpu.uuid, [f"{gpu.lowered_power_mw / 1000:g}"]), run, settings
+        )
+    if gpu.mig and gpu.mig.enabled:
+        rollback.record(RollbackItem(RollbackKind.MIG, gpu.uuid, mig=gpu.mig), run, settings)
+    if gpu.persistence:
+        rollback.record(RollbackItem(RollbackKind.PERSISTENCE, gpu.uuid), run, settings)
+
+
+def save_all_gpu_settings(snapshot: Snapshot, memory: NodeHistory, run: Run, settings: Settings) -> None:
+    """A GPU that cannot be read now gets back what it had when it was last healthy."""
+    readable = {gpu.pci: KnownGpu.of(gpu) for gpu in snapshot.gpus if not gpu.lost and "NVML" not in snapshot.unread}
+    for gpu in {**{known.pci: known for known in memory.healthy}, **readable}.values():
+        save_gpu_settings(gpu, run, settings)
+
+
+def require_no_users(run: Run, settings: Settings, *, but_hung: bool = False) -> None:
+    def users(holders: Sequence[Holder]) -> list[Holder]:
+        found = services.users(holders, settings.services)
+        return [it for it in found if not (but_hung and set(it.work_keys) & set(run.ended_work))]
+
+    require_released(users, settings)
+
+
+def require_released(select: Callable[[Sequence[Holder]], list[Holder]], settings: Settings) -> None:
+    def look() -> list[Holder]:
+        report = current_holders(settings.probe_timeout)
+        if report.error:
+            raise Stop(Reason.COULD_NOT_CHECK, f"Could not see who holds the GPUs ({report.error}). Check sudo.")
+        return select(report.items)
+
+    holders = host.poll(look, lambda found: not found, settings.holder_grace, longest_pause=0.5)
+    if holders:
+        names = ", ".join(map(str, holders[:5]))
+        advice = "Nothing is killed: end it and run again, or list its unit in runbook_services if it is a monitor."
+        raise Stop(Reason.DEVICE_BUSY, f"A GPU is held open by {names}. {advice}")

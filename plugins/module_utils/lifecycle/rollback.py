@@ -1,0 +1,110 @@
+"""Gives back what a repair took from the node. Every repayment can be repeated safely."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Sequence
+
+from ..base import host
+from ..base.probe import Probe
+from ..components.nvidia import driver, nvml
+from ..components.nvidia.node_checks import missing_gpus
+from ..model.outcome import Reason
+from ..model.run import Run
+from ..model.settings import Settings
+from ..model.snapshot import Snapshot
+from . import lease
+from .ledger import Ledger, LedgerUnwritable, RollbackItem, RollbackKind, load_ledger
+
+_WORDING = {
+    RollbackKind.SERVICE: "service {}",
+    RollbackKind.MODULE: "module {}",
+    RollbackKind.PERSISTENCE: "persistence mode of {:.12}",
+    RollbackKind.POWER_LIMIT: "power limit of {:.12}",
+    RollbackKind.MIG: "MIG layout of {:.12}",
+}
+
+
+@dataclass
+class Restored:
+    done: list[str] = field(default_factory=list)
+    failed: list[str] = field(default_factory=list)
+
+
+def describe(owed: Sequence[RollbackItem]) -> str:
+    return ", ".join(_WORDING[debt.kind].format(debt.target) for debt in owed)
+
+
+def summarise(done: Sequence[str]) -> str:
+    """Eight GPUs' worth of one setting is one item."""
+    kinds = [item.rpartition(" of ")[0] for item in done]
+    items = (f"{it} of {kinds.count(it)} GPUs" if it and kinds.count(it) > 1 else item for it, item in zip(kinds, done))
+    return ", ".join(dict.fromkeys(items))
+
+
+def record(debt: RollbackItem, run: Run, settings: Settings) -> None:
+    """An older debt for the same thing stands, since it knows the true prior state."""
+    with lease.held(run, settings) as ledger:
+        if not any((owed.kind, owed.target) == (debt.kind, debt.target) for owed in ledger.debts):
+            ledger.debts.append(debt)
+
+
+def forget_replaced_gpus(ledger: Ledger, snapshot: Snapshot, settings: Settings) -> None:
+    """With every slot filled, a GPU that is not there has been swapped for another."""
+    if "NVML" not in snapshot.unread and not any(missing_gpus(snapshot, ledger.memory, settings.expected_gpus)):
+        present = {gpu.uuid for gpu in snapshot.gpus}
+        ledger.debts = [it for it in ledger.debts if not it.is_to_a_gpu or it.target in present]
+
+
+def restore(run: Run, settings: Settings) -> Restored:
+    """Last taken, first restored. What fails stays in the ledger for the next run."""
+    repaid, ledger = Restored(), load_ledger()
+    if ledger.unjudged and ledger.unjudged.awaits_boot:
+        return repaid  # They are owed to the boot that is to come.
+    timed_out_here = any((it.run, it.result) == (run.id, Reason.RESET_TIMED_OUT.value) for it in ledger.attempts)
+    driver_is_stuck = timed_out_here or any(probe.is_running() for probe in ledger.stuck_probes)
+    settled = []
+    for debt in reversed(ledger.debts):
+        # A full disk must not keep a service stopped. The lease is checked before anything is written.
+        with contextlib.suppress(LedgerUnwritable):
+            lease.confirm(run, settings)
+        if driver_is_stuck and debt.kind is not RollbackKind.SERVICE:
+            error, timed_out = "not tried, because the driver is stuck", True
+        else:
+            error, timed_out = _restore_item(debt, settings.command_timeout)
+        driver_is_stuck |= timed_out and debt.kind is not RollbackKind.SERVICE
+        if error:
+            repaid.failed.append(f"{describe([debt])} ({error})")
+            continue
+        repaid.done.append(describe([debt]))
+        settled.append(debt)
+    if any(debt.mig for debt in settled):
+        _have_slurm_count_again(settings.command_timeout)
+    if settled:
+        with lease.held(run, settings) as current:
+            current.debts = [debt for debt in current.debts if debt not in settled]
+    return repaid
+
+
+def _have_slurm_count_again(timeout: float) -> None:
+    """slurmd counts MIG devices only as it starts, which after a boot is before they are back."""
+    if host.run(["systemctl", "is-enabled", "--quiet", "slurmd.service"], timeout).ok:
+        # If this fails, the release reads the node's state back and refuses.
+        host.run(["systemctl", "restart", "slurmd.service"], timeout)
+
+
+def _restore_item(debt: RollbackItem, timeout: float) -> tuple[str, bool]:
+    if debt.mig:
+        report = Probe(partial(nvml.restore_mig, debt.target, debt.mig), timeout).report()
+        return report.error or "", report.timed_out
+    argv = {
+        RollbackKind.SERVICE: ["systemctl", "start", f"{debt.target}.service"],
+        RollbackKind.MODULE: ["modprobe", debt.target],
+        RollbackKind.PERSISTENCE: ["nvidia-smi", "-i", debt.target, "-pm", "1"],
+        RollbackKind.POWER_LIMIT: ["nvidia-smi", "-i", debt.target, "-pl"],
+    }[debt.kind]
+    run = driver.run if argv[0] == "nvidia-smi" else host.run
+    command = run([*argv, *debt.arguments], timeout)
+    return "" if command.ok else command.complaint, command.status is None

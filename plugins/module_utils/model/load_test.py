@@ -1,0 +1,136 @@
+"""The levels of the load test, and what a load test or a burn-in measured."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Dict, List, Optional
+
+from ..base.probe import ProcessId
+from ..base.records import Record
+
+
+class Level(Enum):
+    """The load test ends after its rounds or its seconds, whichever comes first."""
+
+    load_rounds: int
+    load_seconds: float
+    dcgm_level: int
+    dcgm_seconds: float
+
+    def __new__(cls, name: str, rounds: int = 0, seconds: float = 0, dcgm: int = 0, dcgm_seconds: float = 0) -> Level:
+        level = object.__new__(cls)
+        level._value_ = name
+        level.load_rounds, level.load_seconds = rounds, seconds
+        level.dcgm_level, level.dcgm_seconds = dcgm, dcgm_seconds
+        return level
+
+    QUICK = "quick", 8, 5, 1, 120
+    STANDARD = "standard", 150, 30, 2, 900
+    DEEP = "deep", 1500, 300, 3, 2700
+
+
+@dataclass
+class Trial(Record):
+    """One load test. A failure is the GPU's own; an obstacle is anything else that kept the test from running."""
+
+    pci: str
+    failure: Optional[str] = None
+    obstacle: Optional[str] = None
+    rounds: int = 0
+    seconds: float = 0
+    tested_bytes: int = 0
+    total_bytes: int = 0
+    # In GB/s.
+    memory_speed: float = 0
+    upload_speed: float = 0
+    download_speed: float = 0
+    # Under load: the widest link, every clock event, the highest temperature and the last clock in MHz.
+    link_width: Optional[int] = None
+    clock_events: List[str] = field(default_factory=list)
+    temperature: Optional[int] = None
+    sm_clock: Optional[int] = None
+    survivor: Optional[ProcessId] = None
+
+    @property
+    def passed(self) -> bool:
+        return not self.failure and not self.obstacle
+
+    @property
+    def share(self) -> float:
+        return self.tested_bytes / self.total_bytes if self.total_bytes else 0
+
+
+@dataclass
+class GpuUnderLoad(Record):
+    """None is a sensor that this GPU lacks."""
+
+    pci: str
+    index: int
+    uuid: str
+    name: Optional[str] = None
+    serial: Optional[str] = None
+    vbios: Optional[str] = None
+    uses_mig: bool = False
+    power_limit_watts: Optional[float] = None
+    rounds: int = 0
+    # In GB/s.
+    memory_speed: float = 0
+    upload_speed: float = 0
+    download_speed: float = 0
+    # The highest, in degrees Celsius.
+    temperature: Optional[int] = None
+    memory_temperature: Optional[int] = None
+    # The medians of the readings.
+    sm_clock: Optional[float] = None
+    power_watts: Optional[float] = None
+    # Every reason for which its clocks were held down, but for idling.
+    clock_events: List[str] = field(default_factory=list)
+    # How far each error counter rose.
+    new_errors: Dict[str, int] = field(default_factory=dict)
+
+    @property
+    def label(self) -> str:
+        return f"GPU {self.index} ({self.pci})"
+
+
+class NcclStatus(Enum):
+    PASSED = "passed"
+    FAILED = "failed"
+    NOT_RUN = "not_run"
+    # It is installed, and did not get as far as the GPUs.
+    UNUSABLE = "unusable"
+
+
+@dataclass
+class Nccl(Record):
+    status: NcclStatus
+    detail: str
+    # In GB/s, averaged over the message sizes.
+    bus_speed: Optional[float] = None
+
+
+@dataclass
+class Comparison(Record):
+    measure: str
+    unit: str
+    own: float
+    # The median of so many peers.
+    usual: float
+    peers: int
+    falls_short: bool
+
+    def __str__(self) -> str:
+        return f"{self.measure} {self.own:.0f} {self.unit}, peers {self.usual:.0f}"
+
+
+@dataclass
+class Soak(Record):
+    seconds: float
+    readings: int
+    gpus: List[GpuUnderLoad]
+    nccl: Nccl
+    driver: Optional[str] = None
+    system_serial: Optional[str] = None
+    # None until the controller has held it against other nodes.
+    other_nodes: Optional[List[Comparison]] = None

@@ -1,0 +1,188 @@
+"""What the ledger keeps for later diagnoses: the node when it was healthy, its open faults and its error counters."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Dict, Iterable, List, Optional, Sequence
+
+from ..base.records import Record
+from .finding import Finding
+from .runbooks import QUARANTINE
+from .snapshot import Gpu, Holder, Mig, Snapshot
+
+_HOUR = 3600
+_COUNTERS = ("ecc_corrected", "nvlink_errors", "pcie_replays")
+
+
+@dataclass
+class Reading(Record):
+    uptime: float
+    counters: Dict[str, int] = field(default_factory=dict)
+
+
+@dataclass
+class GpuHistory(Record):
+    """One GPU in one boot."""
+
+    boot_id: Optional[str]
+    # An hour or more apart, oldest first.
+    readings: List[Reading] = field(default_factory=list)
+    # The users' processes that had it open when it was last seen busy.
+    busy_with: List[int] = field(default_factory=list)
+    # Uncorrected errors that were on its counter when a repair was validated.
+    accepted_uncorrected: int = 0
+
+    def note(self, gpu: Gpu, snapshot: Snapshot) -> None:
+        counters = {name: getattr(gpu, name) for name in _COUNTERS if getattr(gpu, name) is not None}
+        if not self.readings or snapshot.uptime - self.readings[-1].uptime >= _HOUR:
+            self.readings = [*self.readings[-1:], Reading(snapshot.uptime, counters)]
+        if (gpu.ecc_uncorrected or 0) < self.accepted_uncorrected:
+            self.accepted_uncorrected = 0
+
+    def per_hour(self, counter: str, gpu: Gpu, snapshot: Snapshot) -> float | None:
+        """Less than an hour counts as an hour, so that a few errors close together are not blown up."""
+        now: int | None = getattr(gpu, counter)
+        if now is None:
+            return None
+        known = [reading for reading in self.readings if counter in reading.counters]
+        mature = [reading for reading in known if snapshot.uptime - reading.uptime >= _HOUR]
+        starts = [*(mature[-1:] or [Reading(0, {counter: 0})]), *known[-1:]]
+        return max(
+            # A counter that has gone down was reset, and has counted from 0 since.
+            (now - start.counters[counter] if now >= start.counters[counter] else now)
+            * _HOUR
+            / max(snapshot.uptime - start.uptime, _HOUR)
+            for start in starts
+        )
+
+
+@dataclass
+class KnownGpu(Record):
+    pci: str
+    uuid: str
+    serial: Optional[str] = None
+    nvlinks: int = 0
+    link_width: Optional[int] = None
+    name: Optional[str] = None
+    part_number: Optional[str] = None
+    vbios: Optional[str] = None
+    persistence: Optional[bool] = None
+    # None while it is the default.
+    lowered_power_mw: Optional[int] = None
+    mig: Optional[Mig] = None
+
+    @classmethod
+    def of(cls, gpu: Gpu, link_width: int | None = None) -> KnownGpu:
+        power = gpu.power_limit_mw if gpu.power_limit_mw != gpu.default_power_limit_mw else None
+        board = (gpu.name, gpu.part_number, gpu.vbios)
+        return cls(
+            gpu.pci, gpu.uuid, gpu.serial, len(gpu.nvlinks or ()), link_width, *board, gpu.persistence, power, gpu.mig
+        )
+
+    @property
+    def identity(self) -> str:
+        """The serial is printed on the board, and goes where it goes. Some boards have none, or a 0."""
+        return self.serial if self.serial and self.serial.strip("0") else self.uuid or self.pci
+
+
+@dataclass
+class Cap(Record):
+    prior_mw: int
+    limit_mw: int
+    since: float
+
+
+@dataclass
+class Watermark(Record):
+    """A place in one boot's kernel log."""
+
+    boot_id: Optional[str]
+    position: int
+
+
+@dataclass
+class OpenFault(Record):
+    finding: Finding
+    boot_id: Optional[str]
+    opened_at: float
+    uuid: Optional[str] = None
+
+
+@dataclass
+class NodeHistory(Record):
+    healthy: List[KnownGpu] = field(default_factory=list)
+    faults: List[OpenFault] = field(default_factory=list)
+    # For each device, since repairing one must not hide what another logged meanwhile.
+    watermarks: Dict[str, Watermark] = field(default_factory=dict)
+    # When each GPU last had a fault retired by a test alone.
+    retired_at: Dict[str, float] = field(default_factory=dict)
+    # The InfiniBand ports that have been up.
+    ports: List[str] = field(default_factory=list)
+    # By UUID.
+    histories: Dict[str, GpuHistory] = field(default_factory=dict)
+    caps: Dict[str, Cap] = field(default_factory=dict)
+    # The whole GPUs in the scheduler's record, which the node cannot read for itself. 0 where that does not say.
+    scheduler_gpus: int = 0
+
+    def expect(self, scheduler_gpus: int | None) -> None:
+        if scheduler_gpus is not None:
+            self.scheduler_gpus = scheduler_gpus
+
+    def known(self, pci: str | None) -> KnownGpu | None:
+        return next((gpu for gpu in self.healthy if gpu.pci == pci), None)
+
+    def history(self, gpu: Gpu, snapshot: Snapshot) -> GpuHistory:
+        history = self.histories.get(gpu.uuid)
+        return history if history and history.boot_id == snapshot.boot_id else GpuHistory(snapshot.boot_id)
+
+    def take_readings(self, snapshot: Snapshot, users: Sequence[Holder], busy_percent: float) -> None:
+        for gpu in snapshot.gpus:
+            history = self.histories[gpu.uuid] = self.history(gpu, snapshot)
+            history.note(gpu, snapshot)
+            if (gpu.utilisation or 0) >= busy_percent:
+                history.busy_with = [holder.pid for holder in users if gpu.minor in holder.minors]
+        self.histories = {uuid: it for uuid, it in self.histories.items() if it.boot_id == snapshot.boot_id}
+
+    def accept_uncorrected(self, devices: Iterable[str], snapshot: Snapshot) -> None:
+        """Where a repair leaves the counter as it was, those errors must not call for the same repair again."""
+        for gpu in filter(None, map(snapshot.gpu, devices)):
+            history = self.histories[gpu.uuid] = self.history(gpu, snapshot)
+            history.accepted_uncorrected = gpu.ecc_uncorrected or 0
+
+    def watermark(self, pci: str, boot_id: str | None) -> int:
+        """After a reboot the whole log counts."""
+        mark = self.watermarks.get(pci)
+        return mark.position if mark and mark.boot_id == boot_id else -1
+
+    def open(self, faults: Iterable[Finding], snapshot: Snapshot) -> None:
+        entries = {entry.finding.key: entry for entry in self.faults}
+        for fault in faults:
+            if fault.runbook and (fault.key not in entries or not fault.retirable):
+                gpu = snapshot.gpu(fault.gpu) or self.known(fault.gpu)
+                entries[fault.key] = OpenFault(fault, snapshot.boot_id, snapshot.taken_at, gpu.uuid if gpu else None)
+        self.faults = list(entries.values())
+
+    def close(self, devices: Iterable[str], mark: Watermark, *, forced: bool = False) -> None:
+        """Faults of the whole node close too: they are live symptoms, and show again if they last."""
+
+        def needs_hands(entry: OpenFault) -> bool:
+            is_logged = entry.finding.logged_at is not None and entry.boot_id == mark.boot_id
+            return is_logged and entry.finding.runbook == QUARANTINE and not forced
+
+        closed = set(devices)
+        self.faults = [it for it in self.faults if it.finding.gpu not in {None, *closed} or needs_hands(it)]
+        self.watermarks.update(dict.fromkeys(closed, mark))
+
+    def remember_healthy(self, snapshot: Snapshot) -> None:
+        """Keeps the best that each board has shown, because links narrow at idle and sleep under MIG."""
+        widths = {device.pci: device.link_width for device in snapshot.bus}
+        healthy = []
+        for gpu in snapshot.gpus:
+            now = KnownGpu.of(gpu, widths.get(gpu.pci))
+            before = self.known(gpu.pci)
+            if before and before.uuid == gpu.uuid:
+                now.nvlinks = max(now.nvlinks, before.nvlinks)
+                now.link_width = max(now.link_width or 0, before.link_width or 0) or None
+            healthy.append(now)
+        self.healthy = healthy
+        self.ports = [port.name for port in snapshot.infiniband if port.is_up or port.name in self.ports]

@@ -1,0 +1,49 @@
+"""What a site can set for the steps that run on a node."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from typing import Dict, List
+
+from ..base.records import Record
+from .outcome import Reason, Stop
+
+_UNIT_NAME = re.compile(r"\w[\w@:.\\-]*")
+
+
+@dataclass
+class Settings(Record):
+    """Times are in seconds. The role's argument specification describes each field."""
+
+    expected_gpus: int = 0
+    services: List[str] = field(default_factory=list)
+    stop: bool = False
+    probe_timeout: float = 30
+    command_timeout: float = 120
+    holder_grace: float = 10
+    settle_timeout: float = 120
+    lease_time: float = 1800
+    xid_stale_after: float = 600
+    dcgm: bool = True
+    validation_level: str = "quick"
+    burn_in_level: str = "deep"
+    probation: float = 86400
+    boot_timeout: float = 1200
+    reboot_command: List[str] = field(default_factory=lambda: ["shutdown", "-r", "now"])
+    supersedes: str = ""
+    rules: Dict[str, str] = field(default_factory=dict)
+    thresholds: Dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name in ("probe_timeout", "command_timeout", "lease_time", "boot_timeout"):
+            if not getattr(self, name) > 0:
+                raise Stop(Reason.BAD_SETTING, f"runbook_{name} must be above 0.")
+        for name in ("expected_gpus", "holder_grace", "settle_timeout", "xid_stale_after", "probation"):
+            if not getattr(self, name) >= 0:
+                raise Stop(Reason.BAD_SETTING, f"runbook_{name} must not be negative.")
+        if not self.reboot_command:
+            raise Stop(Reason.BAD_SETTING, "runbook_reboot_command must not be empty.")
+        for unit in self.services:
+            if not _UNIT_NAME.fullmatch(unit):
+                raise Stop(Reason.BAD_SETTING, f"runbook_services: {unit!r} is not the name of one systemd unit.")

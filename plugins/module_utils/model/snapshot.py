@@ -1,0 +1,316 @@
+"""Everything known about a node at one moment. Decisions are pure functions of this."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import Enum, IntEnum
+from typing import Dict, List, Optional
+
+from ..base.probe import ProcessId
+from ..base.records import Record
+from .outcome import Reason, Stop
+
+FABRIC_NOT_STARTED, FABRIC_IN_PROGRESS, FABRIC_COMPLETED = 1, 2, 3
+# NVML's bit for each reason why clocks are held down, under the name that nvidia-smi gives it.
+CLOCK_EVENTS = {
+    "gpu_idle": 0x1,
+    "applications_clocks_setting": 0x2,
+    "sw_power_cap": 0x4,
+    "hw_slowdown": 0x8,
+    "sync_boost": 0x10,
+    "sw_thermal_slowdown": 0x20,
+    "hw_thermal_slowdown": 0x40,
+    "hw_power_brake_slowdown": 0x80,
+    "display_clocks_setting": 0x100,
+}
+SOFTWARE = "software"
+FABRIC_MANAGER = "nvidia-fabricmanager"
+
+
+class Architecture(IntEnum):
+    """NVML's numbers for the generations."""
+
+    KEPLER = 2
+    MAXWELL = 3
+    PASCAL = 4
+    VOLTA = 5
+    TURING = 6
+    AMPERE = 7
+    ADA = 8
+    HOPPER = 9
+    BLACKWELL = 10
+
+
+@dataclass
+class MigInstance(Record):
+    profile: int
+    start: int
+    size: int
+    compute_profiles: List[int]
+
+
+@dataclass
+class Mig(Record):
+    enabled: bool
+    enabled_after_reset: bool
+    instances: List[MigInstance] = field(default_factory=list)
+    device_uuids: List[str] = field(default_factory=list)
+
+
+@dataclass
+class Ecc(Record):
+    """Memory errors. SRAM is everything on the chip itself."""
+
+    dram_corrected: int = 0
+    dram_uncorrected: int = 0
+    sram_corrected: int = 0
+    sram_uncorrected: int = 0
+
+    @property
+    def corrected(self) -> int:
+        return self.dram_corrected + self.sram_corrected
+
+    @property
+    def uncorrected(self) -> int:
+        return self.dram_uncorrected + self.sram_uncorrected
+
+
+@dataclass
+class Gpu(Record):
+    """None is a feature that this GPU lacks, unless `unread` says why it could not be read."""
+
+    pci: str
+    uuid: str
+    index: int
+    minor: Optional[int] = None
+    name: Optional[str] = None
+    serial: Optional[str] = None
+    part_number: Optional[str] = None
+    vbios: Optional[str] = None
+    architecture: Optional[int] = None
+    vgpu_guest: Optional[bool] = None
+    persistence: Optional[bool] = None
+    mig: Optional[Mig] = None
+    recovery_action: Optional[int] = None
+
+    # Since the driver was loaded or the GPU reset, and over the board's life.
+    ecc_volatile: Optional[Ecc] = None
+    ecc_aggregate: Optional[Ecc] = None
+    sram_threshold_exceeded: Optional[bool] = None
+    rows_remapped: Optional[int] = None
+    banks_without_spares: Optional[int] = None
+    remap_pending: Optional[bool] = None
+    remap_failed: Optional[bool] = None
+    pages_retired: Optional[int] = None
+    retirement_pending: Optional[bool] = None
+    repair_pending: Optional[bool] = None
+    memory_unrepairable: Optional[bool] = None
+
+    # Degrees Celsius. The margin is what is left until the GPU's own limit.
+    temperature: Optional[int] = None
+    memory_temperature: Optional[int] = None
+    thermal_margin: Optional[int] = None
+    # Percentages.
+    fan: Optional[int] = None
+    utilisation: Optional[int] = None
+    memory_in_use: Optional[int] = None
+    power_mw: Optional[int] = None
+    power_limit_mw: Optional[int] = None
+    default_power_limit_mw: Optional[int] = None
+    min_power_limit_mw: Optional[int] = None
+    sm_clock: Optional[int] = None
+    clock_events: Optional[List[str]] = None
+
+    pcie_generation: Optional[int] = None
+    pcie_width: Optional[int] = None
+    pcie_replays: Optional[int] = None
+    # For each active link: a peer GPU's address, or "switch".
+    nvlinks: Optional[List[str]] = None
+    nvlink_errors: Optional[int] = None
+    fabric_state: Optional[int] = None
+    fabric_status: Optional[int] = None
+    fabric_unhealthy: Optional[bool] = None
+    fabric_degraded: Optional[bool] = None
+
+    lost: bool = False
+    needs_reset: bool = False
+    unread: Dict[str, str] = field(default_factory=dict)
+
+    @property
+    def uses_mig(self) -> bool:
+        return bool(self.mig and self.mig.enabled)
+
+    @property
+    def ecc_corrected(self) -> int | None:
+        return self.ecc_volatile.corrected if self.ecc_volatile else None
+
+    @property
+    def ecc_uncorrected(self) -> int | None:
+        return self.ecc_volatile.uncorrected if self.ecc_volatile else None
+
+
+class DcgmStatus(Enum):
+    PASS = "pass"
+    WARN = "warn"
+    FAIL = "fail"
+    SKIP = "skip"
+
+
+@dataclass
+class DcgmResult(Record):
+    # A test of the diagnostic, or a watch of the health check.
+    test: str
+    status: DcgmStatus
+    # A PCI address, or DCGM's own number where that is all there is. None for the whole node.
+    gpu: Optional[str] = None
+    code: Optional[int] = None
+    message: str = ""
+    # DCGM 3 reports each part of the software test by itself.
+    part: str = ""
+
+
+class NoEngine(Exception):
+    """DCGM is installed, and its host engine does not answer."""
+
+    def __str__(self) -> str:
+        return "its host engine does not answer"
+
+
+@dataclass
+class BusDevice(Record):
+    pci: str
+    is_switch: bool
+    driver: Optional[str]
+    link_width: Optional[int]
+    # No driver at all has it, not even one for passing it through.
+    is_unbound: bool = False
+
+
+@dataclass
+class KernelEvent(Record):
+    """Every repeat of one event. Positions are the kernel's time stamps in microseconds, or a file's lines."""
+
+    kind: str
+    code: Optional[int]
+    pci: str
+    # What changes the meaning of a code: "fatal", "nonfatal", or the action that an Xid 154 asks for.
+    qualifier: str
+    text: str
+    first: int
+    last: int
+    count: int = 1
+    # The register words with which an NVLink error says what kind it is.
+    registers: List[int] = field(default_factory=list)
+    # The time of the first, as a saved log wrote it.
+    stamp: str = ""
+
+
+@dataclass
+class KernelLog(Record):
+    position: int = 0
+    events: List[KernelEvent] = field(default_factory=list)
+    gaps: List[str] = field(default_factory=list)
+
+
+@dataclass
+class InfinibandPort(Record):
+    name: str
+    state: str
+    rate: Optional[str] = None
+    times_down: Optional[int] = None
+
+    @property
+    def is_up(self) -> bool:
+        return self.state == "ACTIVE"
+
+
+@dataclass
+class Holder(Record):
+    """A process with a GPU's device file open."""
+
+    pid: int
+    name: str
+    uid: int
+    unit: Optional[str]
+    minors: List[int]
+    # The Slurm job's number or the pod's UID, from its cgroup.
+    job: Optional[str] = None
+
+    @property
+    def work_keys(self) -> list[str]:
+        """What each kind of scheduler may call the work that it belongs to."""
+        return [f"pid:{self.pid}", *([self.job] if self.job else [])]
+
+    def __str__(self) -> str:
+        return f"{self.name} (pid {self.pid}, " + (f"unit {self.unit})" if self.unit else f"uid {self.uid})")
+
+
+@dataclass
+class Driver(Record):
+    loaded: Optional[str] = None
+    on_disk: Optional[str] = None
+    library: Optional[str] = None
+    modules: List[str] = field(default_factory=list)
+    drm_options: List[str] = field(default_factory=list)
+    in_container: bool = False
+    mismatch: bool = False
+    hung: bool = False
+
+
+@dataclass
+class Snapshot(Record):
+    boot_id: Optional[str] = None
+    hostname: Optional[str] = None
+    # The server's own, by which its BMC is known.
+    system_uuid: Optional[str] = None
+    system_serial: Optional[str] = None
+    # Pieced together from files. What they leave out was not looked at, and is not missing.
+    is_saved: bool = False
+    taken_at: float = 0
+    uptime: float = 0
+    gpus: List[Gpu] = field(default_factory=list)
+    # How many GPUs the driver counts but cannot name.
+    unnamed_gpus: int = 0
+    bus: List[BusDevice] = field(default_factory=list)
+    driver: Driver = field(default_factory=Driver)
+    log: KernelLog = field(default_factory=KernelLog)
+    holders: List[Holder] = field(default_factory=list)
+    # The installed units among those that matter, with systemd's active state.
+    services: Dict[str, str] = field(default_factory=dict)
+    infiniband: List[InfinibandPort] = field(default_factory=list)
+    # None where DCGM was not asked.
+    dcgm_health: Optional[List[DcgmResult]] = None
+    dcgm_diagnostic: Optional[List[DcgmResult]] = None
+    stuck_probes: List[ProcessId] = field(default_factory=list)
+    # Each source that could not be read, and why. Health cannot be proven without those in `unread`.
+    unread: Dict[str, str] = field(default_factory=dict)
+    gaps: Dict[str, str] = field(default_factory=dict)
+
+    def gpu(self, pci: str | None) -> Gpu | None:
+        return next((gpu for gpu in self.gpus if gpu.pci == pci), None)
+
+    def label(self, pci: str) -> str:
+        gpu = self.gpu(pci)
+        if pci.isdigit():  # A saved DCGM report has only its own numbers.
+            return f"DCGM's GPU {pci}"
+        return f"GPU {gpu.index} ({pci})" if gpu else f"device {pci}"
+
+    def require(self, *sources: str, what: str) -> None:
+        for source in sources:
+            if source in self.unread:
+                message = f"Could not check {source} ({self.unread[source]}), so {what} is not safe. Fix that first."
+                raise Stop(Reason.COULD_NOT_CHECK, message)
+
+    def peers(self, gpu: Gpu) -> list[Gpu]:
+        """The other GPUs of the same model, which should behave as it does."""
+        return [other for other in self.gpus if other is not gpu and other.name == gpu.name and not other.lost]
+
+    @property
+    def switches(self) -> list[str]:
+        """The NVSwitches that this node drives itself."""
+        return [device.pci for device in self.bus if device.is_switch and device.driver]
+
+    @property
+    def fabric_manager_runs(self) -> bool:
+        in_container = any(holder.name == "nv-fabricmanage" for holder in self.holders)
+        return self.services.get(FABRIC_MANAGER) == "active" or in_container

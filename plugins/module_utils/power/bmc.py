@@ -1,0 +1,206 @@
+"""What Redfish and IPMI share: access to a BMC, the identity of its machine, and the power cycle itself."""
+
+from __future__ import annotations
+
+import re
+import time
+from dataclasses import dataclass, field
+from typing import Callable, Optional
+from uuid import UUID
+
+from ..base import host
+from ..base.records import Record
+
+_ADDRESS = re.compile(
+    r"(?:(?P<scheme>https?)://)?(?P<host>\w[\w.-]*|\[[0-9a-f:.]+\])(?::(?P<port>\d{1,5}))?(?:/redfish/v1)?/?",
+    re.IGNORECASE | re.ASCII,
+)
+_BARE_IPV6 = re.compile(r"[0-9a-f]*(:[0-9a-f.]*){2,}", re.IGNORECASE)
+# What firmware ships with until a manufacturer fills it in.
+_UNSET_UUIDS = {
+    UUID(text).bytes for text in ("03000200-0400-0500-0006-000700080009", "12345678-1234-5678-90ab-cddeefaabbcc")
+}
+_UNSET_TEXT = re.compile(
+    r"[\W0]*|x+|f+|0?123456789?0?(abc?(def)?)?|n/?a|none|null|unknown|empty|invalid|unspecified|o\.?e\.?m\.?"
+    r"|default( string)?|to be filled.*|not (specified|applicable|available|present|set)"
+    r"|((system|chassis|product) )?serial( ?number)?|localhost(\..*)?",
+    re.IGNORECASE,
+)
+ON, OFF = "On", "Off"
+# Long enough for the GPUs' supplies to drain.
+STAY_OFF_SECONDS = 5.0
+# A BMC's own cycle can be over between two looks, so its Off is not waited for in full.
+NOTICE_SECONDS = 20.0
+RETRY_SECONDS = 15.0
+
+
+class BmcError(Exception):
+    """One sentence that names the cause."""
+
+
+class Refused(BmcError):
+    """The BMC did not take the request. After any other error it may have."""
+
+
+class Unsupported(Refused):
+    """The BMC does not offer what was asked for."""
+
+
+@dataclass
+class Endpoint:
+    scheme: str | None
+    host: str
+    port: int | None
+
+
+@dataclass
+class Access(Record):
+    # The address is not shown either, because a password may have been put into it.
+    address: str = field(repr=False)
+    username: str
+    password: str = field(repr=False)
+    protocol: str = "redfish"
+    system: Optional[str] = None
+    validate_certs: bool = True
+    ca_path: Optional[str] = None
+    ipmi_cipher: Optional[int] = None
+    timeout: float = 30
+    power_timeout: float = 120
+
+    def endpoint(self) -> Endpoint:
+        if "@" in self.address:
+            raise BmcError("The BMC's address must not hold a user name or password; they have their own settings.")
+        found = _ADDRESS.fullmatch(f"[{self.address}]" if _BARE_IPV6.fullmatch(self.address) else self.address)
+        if not found or not 0 < int(found["port"] or 1) < 2**16:
+            raise BmcError("The BMC's address is not a host, a host:port or an http(s) URL without a path.")
+        scheme, host, port = found.groups()
+        return Endpoint(scheme.lower() if scheme else None, host.lower(), int(port) if port else None)
+
+    def quotable(self, text: str) -> str:
+        """What a BMC or a program said, as a short line without the password."""
+        hidden = text.replace(self.password, "***") if self.password else text
+        return " ".join(hidden.split())[:300].rstrip(".")
+
+
+def _swapped(raw: bytes) -> bytes:
+    return UUID(bytes=raw).bytes_le
+
+
+def _readings(raw: bytes) -> set[bytes]:
+    """SMBIOS swaps the first three fields and IPMI reverses it all; the writer and the reader each assume one."""
+    stored = {raw, _swapped(raw), raw[::-1]}
+    return {reading for it in stored for reading in (it, _swapped(it), it[::-1])}
+
+
+def _real_uuid(text: object) -> str | None:
+    try:
+        found = UUID(str(text).strip())
+    except ValueError:
+        return None
+    return None if len(set(found.bytes)) == 1 or _readings(found.bytes) & _UNSET_UUIDS else str(found)
+
+
+def _real_text(text: object) -> str | None:
+    return text.strip() if isinstance(text, str) and not _UNSET_TEXT.fullmatch(text.strip()) else None
+
+
+@dataclass
+class Identity(Record):
+    uuid: Optional[str] = None
+    serial: Optional[str] = None
+    hostname: Optional[str] = None
+
+    def __post_init__(self) -> None:
+        self.uuid = _real_uuid(self.uuid)
+        self.serial = _real_text(self.serial)
+        self.hostname = _real_text(self.hostname)
+
+    def contradicts(self, other: Identity) -> str | None:
+        """Why these are two machines. A host name proves no such thing: BMCs keep old ones."""
+        if self.uuid and other.uuid:
+            same = UUID(other.uuid).bytes in _readings(UUID(self.uuid).bytes)
+            return None if same else f"The UUID {self.uuid} is not {other.uuid}."
+        if self.serial and other.serial and self.serial.lower() != other.serial.lower():
+            return f"The serial number {self.serial} is not {other.serial}."
+        return None
+
+    def confirms(self, other: Identity) -> bool:
+        """The UUIDs agree, or else the serial numbers, or, with neither to compare, the host names."""
+        if (self.uuid and other.uuid) or (self.serial and other.serial):
+            return self.contradicts(other) is None
+        if not (self.hostname and other.hostname):
+            return False
+        short, full = sorted((self.hostname.lower(), other.hostname.lower()), key=len)
+        return short in (full, full.partition(".")[0])
+
+
+@dataclass
+class Power:
+    state: Callable[[], str]
+    request_on: Callable[[], None]
+    timeout: float
+
+    def turn_on(self) -> str:
+        self._restore()
+        return "turned the node on; it was off"
+
+    def cycle(self, request_cycle: Callable[[], None]) -> str:
+        """The BMC turns the node off and on."""
+        doubt = _send_once(request_cycle)
+        went_off = self._reaches(OFF, min(NOTICE_SECONDS, self.timeout))
+        if not self._reaches(ON, self.timeout):
+            self._restore()
+            return "power-cycled the node, and turned it on when it stayed off"
+        if went_off:
+            return "power-cycled the node"
+        if doubt:
+            raise BmcError(f"It is not known whether the power was cycled, and the node is on: {doubt}")
+        return "asked for a power cycle, which the BMC accepted; the node was not seen off, and is on"
+
+    def off_and_on(self, request_off: Callable[[], None]) -> str:
+        doubt = _send_once(request_off)
+        if not self._reaches(OFF, self.timeout):
+            # It may be off without the BMC saying so.
+            if self._look() != ON:
+                self._restore()
+            raise BmcError(
+                f"The node was not seen off within {self.timeout:g} s, and will stay off if the request lands late"
+                + (f": {doubt}" if doubt else ".")
+            )
+        time.sleep(STAY_OFF_SECONDS)
+        self._restore()
+        return "forced the node off and turned it on again"
+
+    def _restore(self) -> None:
+        deadline = time.monotonic() + self.timeout
+        while True:
+            cause = "The BMC accepted the request, but does not report the power as on."
+            try:
+                self.request_on()
+            except BmcError as error:
+                cause = str(error)
+            if self._reaches(ON, min(RETRY_SECONDS, deadline - time.monotonic())):
+                return
+            if time.monotonic() >= deadline:
+                raise BmcError(f"The node is left off after {self.timeout:g} s of trying to turn it on: {cause}")
+
+    def _reaches(self, wanted: str, timeout: float) -> bool:
+        return host.poll(self._look, lambda seen: seen == wanted, timeout, longest_pause=1) == wanted
+
+    def _look(self) -> str | None:
+        """BMCs often fail to answer while the power changes."""
+        try:
+            return self.state()
+        except BmcError:
+            return None
+
+
+def _send_once(request: Callable[[], None]) -> BmcError | None:
+    """The error, where the request may have arrived in spite of it."""
+    try:
+        request()
+    except Refused:
+        raise
+    except BmcError as error:
+        return error
+    return None

@@ -1,0 +1,210 @@
+"""The controller's part of health_check: which nodes get the deep test, in what order, and the table of results."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Dict, List, Optional, Sequence
+
+from ..module_utils.actions.fence_step import left_by_a_test
+from ..module_utils.base import host
+from ..module_utils.base.records import Record
+from ..module_utils.lifecycle.fence import listing
+from ..module_utils.model.finding import Verdict
+from ..module_utils.model.load_test import Level
+from ..module_utils.model.outcome import Reason, Status
+from ..module_utils.model.run import Outcome, Run
+from ..module_utils.model.runbooks import HEALTH_CHECK
+
+FORMAT = 1
+# A test that ended so has given way, unless it has left its fence up.
+_REFUSALS = (Reason.NOT_IDLE, Reason.STOP_SWITCH, Reason.LEASE_HELD, Reason.FENCE_LIFTED, Reason.FOREIGN_FENCE)
+
+
+@dataclass
+class Candidate(Record):
+    look: Outcome
+    deep: bool = False
+    allow_controller: bool = False
+
+
+@dataclass
+class Budget(Record):
+    """The argument specification of the role health_check describes each field."""
+
+    max_nodes: int
+    at_once: int
+    max_seconds: float
+    max_failures: int
+
+
+@dataclass
+class Plan(Record):
+    budget: Budget
+    started_at: float
+    batches: List[List[str]] = field(default_factory=list)
+    # Why each node that was due for a test gets none.
+    passed_over: Dict[str, str] = field(default_factory=dict)
+
+
+def is_left_fenced(run: Run) -> bool:
+    return run.unfinished == HEALTH_CHECK and left_by_a_test(run.fence_reason) is not None
+
+
+def plan(candidates: Sequence[Candidate], budget: Budget) -> Plan:
+    """What a killed sweep left fenced comes first, asked for or not, and takes no node from the budget."""
+    left = [it for it in candidates if is_left_fenced(it.look.run)]
+    due = [it for it in candidates if it.deep and not is_left_fenced(it.look.run)]
+    due.sort(key=lambda it: it.look.run.tested_at or 0)
+    passed_over = {it.look.node: why for it in (*left, *due) if (why := _hindrance(it))}
+    first, then = ([it.look.node for it in some if it.look.node not in passed_over] for some in (left, due))
+    passed_over.update(dict.fromkeys(then[budget.max_nodes :], "its turn comes in a later sweep"))
+    order = [*first, *then[: budget.max_nodes]]
+    batches = [order[start : start + budget.at_once] for start in range(0, len(order), budget.at_once)]
+    return Plan(budget, time.time(), batches, passed_over)
+
+
+def why_no_more(plan: Plan, tests: Sequence[Outcome], in_play: Sequence[str], now: float) -> str | None:
+    """Why no further batch may start. Many failures in a row speak of the test, not of the nodes."""
+    if now - plan.started_at >= plan.budget.max_seconds:
+        return "the sweep's time was up"
+    still_out = [it.node for it in tests if it.run.fenced or it.status is Status.UNKNOWN]
+    # A node that dies under a site's task leaves the play without an outcome.
+    still_out += [node for batch in plan.batches for node in batch if node not in {*in_play, *still_out}]
+    if len(still_out) >= plan.budget.max_failures:
+        return f"the sweep stopped after {', '.join(still_out)} did not pass"
+    return None
+
+
+def _hindrance(candidate: Candidate) -> str | None:
+    run = candidate.look.run
+    if not run.diagnosis:
+        return "it could not be read"
+    if run.hindrance:
+        return run.hindrance
+    if not run.scheduler_read:
+        return "the scheduler could not be asked"
+    if run.boot_id == host.boot_id() and not candidate.allow_controller:
+        return "it is the machine that runs Ansible"
+    if is_left_fenced(run):
+        return None
+    if run.fenced or run.fenced_by_other or run.fence_reason:
+        return "it is not in service"
+    return f"it runs {listing(run.jobs)}" if run.jobs else None
+
+
+class Health(Enum):
+    """In the table's order."""
+
+    FAULTY = "faulty"
+    UNREACHABLE = "unreachable"
+    UNCHECKED = "unchecked"
+    DEGRADED = "degraded"
+    HEALTHY = "healthy"
+
+
+@dataclass
+class Row(Record):
+    node: str
+    health: Health
+    ok: bool
+    service: str = "unknown"
+    gpus: Optional[int] = None
+    # One of passed, failed, unproven, planned and skipped; empty where none was asked for.
+    deep_test: str = ""
+    tested_at: Optional[float] = None
+    runbook: Optional[str] = None
+    detail: str = ""
+
+
+def row(candidate: Candidate, test: Outcome | None, passed_over: str | None) -> Row:
+    look = candidate.look
+    if not look.run.diagnosis:
+        health = Health.UNREACHABLE if look.reason is Reason.UNREACHABLE else Health.UNCHECKED
+        return Row(look.node, health, ok=False, detail=look.message)
+    tried = test if test and (test.run.fenced or test.reason not in _REFUSALS) else None
+    # A test that never reached the fence knows less about the node than the look did.
+    run = test.run if test and _has_fenced(test) else look.run
+    diagnosis = (test and (test.run.remaining or test.run.diagnosis)) or look.run.diagnosis
+    result = _result(tried)
+    health = Health.UNCHECKED if diagnosis.verdict is Verdict.UNKNOWN else Health(diagnosis.verdict.value)
+    if result == "unproven" and health is not Health.FAULTY:
+        health = Health.UNCHECKED
+    is_stranded = is_left_fenced(look.run) and run.fenced
+    was_due = candidate.deep or is_left_fenced(look.run)
+    skipped = (not tried and test.message) if test else (was_due and passed_over and f"Not tested: {passed_over}.")
+    remarks = [
+        tried.message if tried and result == "unproven" else diagnosis.findings and f"{diagnosis.summary}.",
+        is_stranded and not diagnosis.faults and "An earlier deep test left it fenced.",
+        look.run.fenced_by_other and look.run.fence_reason and f'It is out for "{look.run.fence_reason}".',
+        health is Health.HEALTHY and skipped,
+    ]
+    is_blind = candidate.deep and not look.run.scheduler_read
+    return Row(
+        look.node,
+        health,
+        ok=health in (Health.HEALTHY, Health.DEGRADED) and not (is_stranded or is_blind),
+        service=_service(run, look.run),
+        gpus=look.run.gpu_count,
+        deep_test=result or ("skipped" if skipped else ""),
+        tested_at=run.tested_at,
+        runbook=look.run.next_runbook or diagnosis.runbook,
+        detail=" ".join(remark for remark in remarks if isinstance(remark, str) and remark),
+    )
+
+
+def missing(node: str) -> Row:
+    detail = "Ansible dropped it from the play; its error is above. If it was under test, it is still fenced."
+    return Row(node, Health.UNCHECKED, ok=False, detail=detail)
+
+
+def ranked(rows: Sequence[Row]) -> list[Row]:
+    return sorted(rows, key=lambda it: list(Health).index(it.health))
+
+
+def counts(rows: Sequence[Row]) -> dict[str, int]:
+    counted = Counter(it.health for it in rows)
+    return {health.value: counted[health] for health in Health}
+
+
+def table(rows: Sequence[Row]) -> list[str]:
+    cells = [
+        ("NODE", "HEALTH", "SERVICE", "GPUS", "DEEP TEST", "NEEDS", "DETAIL"),
+        *(
+            (it.node, it.health.value, it.service, str(it.gpus or ""), it.deep_test, it.runbook or "", it.detail)
+            for it in rows
+        ),
+    ]
+    widths = [max(len(cell) for cell in column) for column in zip(*cells)]
+    lines = ["  ".join((cell or "-").ljust(width) for cell, width in zip(line, widths)).rstrip() for line in cells]
+    totals = ", ".join(f"{count} {health}" for health, count in counts(rows).items() if count)
+    return [*lines, f"{len(rows)} node{'s' * (len(rows) != 1)}: {totals}"]
+
+
+def _has_fenced(test: Outcome) -> bool:
+    return test.status is not Status.PLANNED and any(step.phase == "fence" for step in test.run.steps)
+
+
+def _result(test: Outcome | None) -> str:
+    results = {Reason.TESTED: "passed", Reason.TEST_FAILED: "failed", Reason.CHECK_MODE: "planned"}
+    return results.get(test.reason, "unproven") if test else ""
+
+
+def _service(latest: Run, look: Run) -> str:
+    if latest.fenced:
+        return "fenced"
+    if latest.fenced_by_other:
+        return "drained"
+    if not look.scheduler_read:
+        return "unknown"
+    if look.fence_reason and not (look.fenced or look.fenced_by_other):
+        return "spare"
+    return "busy" if look.jobs else "in service"
+
+
+def longest_wait(nodes: int, forks: int, own_step: float = 0) -> float:
+    longest_step = max(own_step, Level.DEEP.load_seconds + Level.DEEP.dcgm_seconds)
+    return math.ceil(nodes / forks) * longest_step if nodes > 1 else 0
