@@ -7,16 +7,21 @@ description:
   - Runs C(ssh-keyscan), and then C(ping) if that gets no answer. It needs no login on the other node.
 extends_documentation_fragment: [gpu.runbooks.step]
 options:
-  node:
-    description: The other node's host name.
-    type: str
+  addresses:
+    description: The other node's host names and addresses. The task fails if none of them can be probed.
+    type: list
+    elements: str
     required: true
+  port:
+    description: The port of its SSH server.
+    type: int
+    default: 22
 """
 
 EXAMPLES = r"""
 - name: Ask gpu02 about this node
   gpu.runbooks.neighbour:
-    node: "{{ inventory_hostname_short }}"
+    addresses: ["{{ inventory_hostname }}"]
   delegate_to: gpu02
 """
 
@@ -36,10 +41,15 @@ from ..module_utils.model.settings import Settings
 
 
 def listen(run: Run, settings: Settings, parameters: Mapping[str, Any], check_mode: bool) -> dict[str, Any]:
-    return {"changed": False, "heard": liveness.listen_for(parameters["node"])}
+    return {"changed": False, "heard": liveness.listen_for(parameters["addresses"], parameters["port"])}
 
 
-STEP = Module("precheck", listen, node={"type": "str", "required": True})
+STEP = Module(
+    "precheck",
+    listen,
+    addresses={"type": "list", "elements": "str", "required": True},
+    port={"type": "int", "default": 22},
+)
 
 
 def main() -> None:

@@ -78,7 +78,7 @@ class Fence:
         self.run.fenced = is_out and Marker.parse(state.reason) is not None
         self.run.fenced_by_other = is_out and not self.run.fenced
         self.run.is_spare, self.run.scheduler_gpus = state.tag.is_reserve, state.gpus
-        self.run.scheduler_hears = state.responding and not state.obstacle
+        self.run.scheduler_hears = state.is_heard
         if state.leftover:
             self.run.fenced, self.run.fence_reason = True, state.leftover
         reason = f" ({self.run.fence_reason})" if self.run.fence_reason else ""

@@ -17,7 +17,10 @@ _SILENCE = re.compile(
     r"timed out|not responding|no route to host|host is down|connection (refused|reset|closed)|closed by remote host",
     re.IGNORECASE,
 )
-_NODE_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
+_ADDRESS = re.compile(r"\w[\w.:-]*", re.ASCII)
+_LOOPBACK = re.compile(r"localhost|127\.[\d.]+|::1")
+# A name that does not resolve gives 2, and a missing program 127.
+_PING_GOT_NO_REPLY = 1
 _PROBE_SECONDS = 5
 SSH, PING, NOTHING = "ssh", "ping", "nothing"
 _HEARD = {SSH: "gets an answer from its SSH server", PING: "can only ping it", NOTHING: "gets no answer from it"}
@@ -34,13 +37,24 @@ def neighbours(node: str, group: Sequence[str]) -> list[str]:
     return [name for name in dict.fromkeys(chosen) if name != node]
 
 
-def listen_for(node: str) -> str:
-    """On a neighbour. Neither question needs a login."""
-    if not _NODE_NAME.fullmatch(node):
-        raise Stop(Reason.BAD_SETTING, f"runbook_scheduler_node: {node!r} is not a host name.")
-    if host.run(["ssh-keyscan", "-T", str(_PROBE_SECONDS), node], 3 * _PROBE_SECONDS).output.strip():
+def listen_for(addresses: Sequence[str], port: int = 22) -> str:
+    """Runs on a neighbour, and needs no login on the silent node. Raises Stop if the probes prove nothing."""
+    # A loopback address is the end of a tunnel. On the neighbour it would be the neighbour itself.
+    addresses = [it for it in dict.fromkeys(addresses) if not _LOOPBACK.fullmatch(it)]
+    for address in addresses:
+        if not _ADDRESS.fullmatch(address):
+            raise Stop(Reason.BAD_SETTING, f"{address!r} is not a host name or an address.")
+    seconds = str(_PROBE_SECONDS)
+    scans = (host.run(["ssh-keyscan", "-T", seconds, "-p", str(port), it], 3 * _PROBE_SECONDS) for it in addresses)
+    if any(scan.output.strip() for scan in scans):
         return SSH
-    return PING if host.run(["ping", "-c", "1", "-W", str(_PROBE_SECONDS), node], 2 * _PROBE_SECONDS).ok else NOTHING
+    pings = [host.run(["ping", "-c", "1", "-W", seconds, it], 2 * _PROBE_SECONDS) for it in addresses]
+    if any(ping.ok for ping in pings):
+        return PING
+    if any(ping.status == _PING_GOT_NO_REPLY for ping in pings):
+        return NOTHING
+    why = "; ".join(ping.complaint for ping in pings) or "it has only a loopback address"
+    raise Stop(Reason.COULD_NOT_CHECK, f"The silent node could not be probed: {why}.")
 
 
 @dataclass
@@ -72,8 +86,7 @@ class Answers:
         # A hung kernel still answers a ping, so that counts only where nothing better does.
         if self._queried.scheduler_read or self.bmc.get("is_on") is False:
             return True
-        is_our_path_down = self.neighbours and not heard
-        return not (PING in heard or is_our_path_down)
+        return heard == {NOTHING}
 
     @property
     def _said(self) -> list[str]:

@@ -57,8 +57,14 @@ def managers(item: Object, *path: str) -> list[Object]:
     return list(filter(has_field, item["metadata"].get("managedFields", ())))
 
 
+def readiness(item: Object) -> str:
+    """The status of the condition Ready. A node's is Unknown once its kubelet has stopped reporting."""
+    conditions = item.get("status", {}).get("conditions", ())
+    return next((it["status"] for it in conditions if it["type"] == "Ready"), "Unknown")
+
+
 def is_ready(item: Object) -> bool:
-    return any(it["type"] == "Ready" and it["status"] == "True" for it in item.get("status", {}).get("conditions", ()))
+    return readiness(item) == "True"
 
 
 def full_name(pod: Object) -> str:

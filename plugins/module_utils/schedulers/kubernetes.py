@@ -34,6 +34,7 @@ def parse(node: Object, expected_gpus: int = 0) -> NodeState:
         reason=_reason(node),
         obstacle=_obstacle(node),
         responding=ready,
+        is_heard=kubectl.readiness(node) != "Unknown",
         shortfall=gpu_operator.shortfall(node, expected_gpus),
         names=[name for name in dict.fromkeys(names) if name],
         tag=Tag.find(kubectl.annotations_of(node).get(TAG_ANNOTATION, "")),

@@ -63,6 +63,8 @@ class NodeState(Record):
     obstacle: Optional[str] = None
     # Whether the scheduler could start work on it, were it not fenced.
     responding: bool = True
+    # Whether the scheduler's daemon on the node still reports in, even if it reports trouble.
+    is_heard: bool = True
     # Why the scheduler does not offer all of the node's GPUs. The node is not released while there is a reason.
     shortfall: Optional[str] = None
     # The names and addresses that the scheduler has for it. Empty where the scheduler is the node itself.

@@ -165,6 +165,7 @@ class Node:
             reason=self.reason,
             obstacle=", ".join(sorted(unexpected)) or None,
             responding=flags.isdisjoint({"NOT_RESPONDING", "INVALID_REG"}),
+            is_heard=flags.isdisjoint({"NOT_RESPONDING", "POWERED_DOWN", "POWERING_DOWN", "POWERING_UP"}),
             names=_NAMES.findall(self.text.partition(" State=")[0]),
             tag=Tag.find(self.comment),
             gpus=self.gpus,

@@ -21,7 +21,9 @@
 
 - name: Ask the node's neighbours
   gpu.runbooks.neighbour:
-    node: "{{ runbook_scheduler_node }}"
+    # From hostvars, since delegation would give the neighbour's own.
+    addresses: ["{{ runbook_scheduler_node }}", "{{ hostvars[inventory_hostname].ansible_host | default(inventory_hostname) }}"]
+    port: "{{ hostvars[inventory_hostname].ansible_port | default(22) }}"
   delegate_to: "{{ runbook_neighbour }}"
   become: false
   loop: "{{ inventory_hostname | gpu.runbooks.neighbours(groups[runbook_group | default('gpu_nodes')] | default([])) }}"
