@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -21,6 +21,7 @@ from ..executors.executor import Executor, LeftRunning, Play, PlayObserver, Play
 from ..inventory import ansible
 from ..inventory.hosts import Inventory
 from ..model.incident import OUT_OF_TOUCH, Attempt, BlockReason, Incident
+from ..model.signal import Fault, Signal
 from ..settings import Settings
 from ..store.claims import Claim
 from ..store.database import Store, StoreDown, Transaction
@@ -30,6 +31,7 @@ from .admission import Admission
 
 _HEARTBEAT_SECONDS = 1
 _GPUS_REPORTED = 16
+_XID_OFF_THE_BUS = 79
 
 
 class ProgressListener:
@@ -124,8 +126,7 @@ class Execution(PlayObserver):
     def _play(self, drain_wait: int | None) -> Play:
         grant, playbook = self.attempt.grant, self.attempt.runbook
         signals = self.incident.newest_signals(self.attempt.signals_seen)
-        # A signal names a GPU only by UUID, PCI address or index.
-        reported = " ".join(sorted({signal.gpu for signal in signals if signal.gpu})[:_GPUS_REPORTED])
+        reported = _reported_gpus(signals)
         variables: dict[str, bool | int | str] = {
             "runbook_incident": self.incident.name,
             # The claim makes this the incident's only run, whatever an earlier one has left on the node.
@@ -251,3 +252,10 @@ def _without_outcome(played: PlayResult, node: str) -> tuple[Reason, str]:
         return Reason.UNREACHABLE, f"{node} stopped answering during a site's task. Check it and run again."
     cause = "it passed playbook_timeout" if played.timed_out else ansible.complaint(played.output)
     return Reason.NO_OUTCOME, f"The playbook gave no outcome for {node}, which is a failure: {cause}"
+
+
+def _reported_gpus(signals: Sequence[Signal]) -> str:
+    """A signal names a GPU only by UUID, PCI address or index, so none of this is text from outside."""
+    names = sorted({signal.gpu for signal in signals if signal.gpu})[:_GPUS_REPORTED]
+    is_one_lost = any(signal.fault is Fault.GPU_LOST or signal.xid == _XID_OFF_THE_BUS for signal in signals)
+    return " ".join([*names, "lost"] if is_one_lost else names)

@@ -15,7 +15,9 @@ options:
     description: A run whose lease may be ignored. Set by the controller once it has seen that run's process gone.
     type: str
   reported_gpus:
-    description: The GPUs that alerts name, with spaces between. A node that lacks one is not called healthy.
+    description:
+      - The GPUs that alerts name, with spaces between. A node that lacks one is not called healthy.
+      - The word V(lost) among them says that an alert reports a lost GPU.
     type: str
     default: ''
 """

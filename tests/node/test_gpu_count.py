@@ -82,3 +82,26 @@ def test_a_full_baseboard_outweighs_an_alert_about_a_board_that_has_been_replace
 def test_half_of_a_baseboard_is_missing_if_the_scheduler_has_all_of_it(node):
     node.inject(*["gpu_absent"] * 4)
     assert look(node, 8) == ("faulty", REBOOT)
+
+
+@pytest.mark.parametrize("reported", [["3", "lost"], ["lost"], ["7"], ["0000:ff:00"]])
+def test_seven_gpus_and_an_alert_about_a_lost_one_are_a_fault_until_there_are_eight(make_node, reported):
+    node = make_node("pcie-a100", "none")
+    node.inject("gpu_absent")
+    assert [look(node), look(node, reported=reported), look(node)] == [("degraded", None), *[("faulty", REBOOT)] * 2]
+    assert (node.repair(runbook=REBOOT), node.truth["actions"]) == (Reason.REPAIRED, ["reboot"])
+
+
+@pytest.mark.parametrize(
+    ("absent", "scheduler_gpus", "alone", "with_alert"),
+    [
+        (0, None, "healthy", "healthy"),
+        (2, None, "degraded", "unknown"),
+        (4, None, "healthy", "unknown"),
+        (4, 4, "healthy", "healthy"),
+    ],
+)
+def test_an_index_does_not_clear_an_alert_about_a_lost_gpu(make_node, absent, scheduler_gpus, alone, with_alert):
+    node = make_node("pcie-a100")
+    node.inject(*["gpu_absent"] * absent)
+    assert [look(node, scheduler_gpus, ["3", "lost"])[0], look(node, scheduler_gpus)[0]] == [with_alert, alone]

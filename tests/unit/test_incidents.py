@@ -238,3 +238,13 @@ def test_a_board_brings_its_probation_to_a_node_whose_ledger_lacks_it(drive, ser
 def test_a_run_that_only_validated_an_earlier_act_has_not_used_its_own_rung(drive):
     only_validates = ends(REBOOT, Reason.FAULT_PERSISTS, REBOOT, resumed_runbook="gpu_reset")
     assert drive(finds(REBOOT), only_validates, ends(REBOOT, Reason.REPAIRED))[1] == "recovered"
+
+
+@pytest.mark.parametrize(
+    ("fields", "reported"), [({"xid": 119}, "3"), ({"xid": 79}, "3 lost"), ({"fault": "gpu_lost"}, "3 lost")]
+)
+def test_the_look_is_told_which_gpus_the_alerts_name_and_whether_one_is_lost(make_fleet, fields, reported):
+    fleet = make_fleet()
+    fleet.report("n1", gpu="3", **fields)
+    fleet.work()
+    assert fleet.plays[0].variables["runbook_reported_gpus"] == reported

@@ -45,7 +45,7 @@ def accept_visit(run: Run, settings: Settings) -> None:
     with lease.held(run, settings) as ledger:
         # The node may have been rebuilt with fewer GPUs, links or ports.
         if run.force and run.runbook == RETURN_TO_SERVICE:
-            ledger.memory.healthy, ledger.memory.ports = [], []
+            ledger.memory.healthy, ledger.memory.ports, ledger.memory.alerted_gpus = [], [], 0
     attempts.record_intent(run, settings, snapshot, attempts.every_device(snapshot, ledger.memory))
     attempts.advance(run, settings, Phase.DONE)
     run.note("act", describe_boards(snapshot))

@@ -112,13 +112,18 @@ def _investigate(
     ledger.memory.expect(run.scheduler_gpus)
     # Only here: DCGM's health check can add to the picture, and never decides a repair.
     seen = Inspection.of(ledger, settings, dcgm_health=settings.dcgm)
-    doubts = node_checks.unaccounted_for(reported_gpus, seen.snapshot, settings.expected_gpus)
+    implied = node_checks.count_implied_by_alerts(reported_gpus, seen.snapshot, ledger.memory)
+    if implied and not settings.expected_gpus:
+        ledger.memory.alerted_gpus = implied
+        seen.diagnosis = diagnose(seen.snapshot, ledger.memory, settings)
+    doubts = node_checks.unaccounted_for(reported_gpus, seen.snapshot, ledger.memory, settings.expected_gpus)
     seen.diagnosis = Diagnosis.of([*seen.diagnosis.findings, *doubts])
     if not check_mode:
         with update_ledger() as current:
             # What was seen is out of date if a repair has begun meanwhile.
             if current.epoch == ledger.epoch:
                 current.memory.expect(run.scheduler_gpus)
+                current.memory.alerted_gpus = ledger.memory.alerted_gpus
                 seen.enter(current, settings)
     note_arrival(ledger, seen.snapshot)
     populate_run(run, seen.snapshot, seen.diagnosis, ledger, settings)

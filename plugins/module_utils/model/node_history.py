@@ -123,6 +123,8 @@ class NodeHistory(Record):
     caps: Dict[str, Cap] = field(default_factory=dict)
     # The whole GPUs in the scheduler's record, which the node cannot read for itself. 0 where that does not say.
     scheduler_gpus: int = 0
+    # How many GPUs it must have had, by an alert about one that it no longer shows.
+    alerted_gpus: int = 0
 
     def expect(self, scheduler_gpus: int | None) -> None:
         if scheduler_gpus is not None:

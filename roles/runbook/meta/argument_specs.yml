@@ -46,7 +46,7 @@ argument_specs:
         description: Which jobs an approval has allowed to be requeued or ended. Any other needs a new one. The runner sets it.
       runbook_reported_gpus:
         type: str
-        description: For a look, the GPUs that alerts have named, with spaces between. The runner sets it.
+        description: For a look, the GPUs that alerts have named, with spaces between, and C(lost) if one reports a lost GPU. The runner sets it.
       runbook_stop:
         type: bool
         description: The inventory's stop switch. Refuses every disruptive step.

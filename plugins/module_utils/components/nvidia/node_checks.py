@@ -15,6 +15,9 @@ from ...model.snapshot import FABRIC_MANAGER, KernelEvent, Snapshot
 
 # An NVSwitch baseboard has eight GPUs, and a server one or two of them. A guest is given 1, 2, 4, 8 or 16.
 _BASEBOARD = 8
+_UNUSUAL_COUNTS = (3, 5, 6, 7)
+# Among the GPUs that alerts name, this word says that one of those alerts reports a lost GPU.
+LOST = "lost"
 _ADVICE = "if that is right, set runbook_expected_gpus"
 _MARKED_FOR_REPAIR = (63, 160)
 
@@ -92,7 +95,7 @@ def expected_gpu_count(snapshot: Snapshot, memory: NodeHistory) -> int:
     empty_slots = -on_bus % _BASEBOARD
     by_baseboard = seen + empty_slots if snapshot.switches and empty_slots < _BASEBOARD // 2 else 0
     by_scheduler = 0 if _may_be_slices(memory.scheduler_gpus, snapshot) else memory.scheduler_gpus
-    return max(len(memory.healthy), by_baseboard, by_scheduler)
+    return max(len(memory.healthy), by_baseboard, by_scheduler, memory.alerted_gpus)
 
 
 def gpu_count_doubts(snapshot: Snapshot, memory: NodeHistory, expected_gpus: int) -> Iterator[Finding]:
@@ -103,21 +106,35 @@ def gpu_count_doubts(snapshot: Snapshot, memory: NodeHistory, expected_gpus: int
     if offered > seen and not _uses_mig(snapshot):
         said = f"the scheduler offers {offered} GPUs and the driver sees {seen}, so they are shared or some are missing"
         yield could_not_check(f"{said}; {_ADVICE}", verdict=Verdict.DEGRADED)
-    elif seen == _on_bus(snapshot) == _BASEBOARD - 1:
+    elif seen == _on_bus(snapshot) and seen in _UNUSUAL_COUNTS:
         yield could_not_check(
-            f"the driver sees {seen} GPUs, so one may be missing; {_ADVICE}", verdict=Verdict.DEGRADED
+            f"the driver sees {seen} GPUs, so some may be missing; {_ADVICE}", verdict=Verdict.DEGRADED
         )
 
 
-def unaccounted_for(reported: Sequence[str], snapshot: Snapshot, expected_gpus: int) -> Iterator[Finding]:
-    """An alert that names a GPU which the node does not show may be the only trace of that GPU."""
+def count_implied_by_alerts(reported: Sequence[str], snapshot: Snapshot, memory: NodeHistory) -> int:
+    """No server is built with seven GPUs, so there an alert about a missing one is believed. Otherwise 0."""
+    is_one_short = len(snapshot.gpus) == _on_bus(snapshot) == _BASEBOARD - 1
+    return _BASEBOARD if is_one_short and any(unaccounted_for(reported, snapshot, memory, 0)) else 0
+
+
+def unaccounted_for(
+    reported: Sequence[str], snapshot: Snapshot, memory: NodeHistory, expected_gpus: int
+) -> Iterator[Finding]:
+    """An alert may be the only trace of a GPU that the node does not show."""
+    seen = len(snapshot.gpus)
     if expected_gpus or _has_full_baseboards(snapshot) or "NVML" in snapshot.unread:
         return
     known = {name for gpu in snapshot.gpus for name in (gpu.uuid.lower(), gpu.pci, str(gpu.index))}
     known.update(device.pci for device in snapshot.bus)
-    for name in reported:
+    for name in (it for it in reported if it != LOST):
         if known.isdisjoint((name.lower(), f"gpu-{name.lower()}", pci.address(name))):
-            yield could_not_check(f"an alert names GPU {name}, which is not among the node's {len(snapshot.gpus)}")
+            yield could_not_check(f"an alert names GPU {name}, which is not among the node's {seen}")
+    # The other GPUs are numbered anew, so the lost one's index is still there.
+    only_by_index = all(it == LOST or it.isdecimal() for it in reported)
+    is_counted = memory.scheduler_gpus or (memory.healthy and seen not in _UNUSUAL_COUNTS) or seen % _BASEBOARD == 0
+    if LOST in reported and only_by_index and not is_counted:
+        yield could_not_check(f"an alert reports a lost GPU, and nothing shows that {seen} are all; {_ADVICE}")
 
 
 def _on_bus(snapshot: Snapshot) -> int:
