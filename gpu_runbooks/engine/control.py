@@ -117,7 +117,6 @@ class Control:
                 detail = ": ".join(filter(None, (f"{scope}, pause {pause.id} by {pause.actor}", comment)))
                 tx.audit.record("resumed", detail, actor=self.actor)
                 tx.incidents.wake()
-            tx.pauses.forget_ended(scope, self.actor)
             return tx.pauses.active()
 
     def reset_breakers(self, rack: str | None, comment: str = "", trips: Collection[int] = ()) -> list[str]:

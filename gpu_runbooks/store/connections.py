@@ -75,6 +75,8 @@ class StateFolder:
     """Its methods raise OSError."""
 
     path: Path
+    # The file that names this folder.
+    settings_file: Path | None = None
 
     @property
     def database(self) -> Path:
@@ -99,7 +101,7 @@ class StateFolder:
         try:
             return str(json.loads(self.marker.read_bytes())["database"])
         except FileNotFoundError:
-            return None
+            return SQLITE if self._is_linked else None
         except (ValueError, LookupError, TypeError):
             # What has damaged it may have taken the database too.
             return SQLITE
@@ -107,6 +109,21 @@ class StateFolder:
     def mark(self, database: str) -> None:
         host.write_durably(self.marker, json.dumps({"format": 1, "database": database}))
         give_to_owner(self.path)
+
+    def link_database(self) -> None:
+        """A link beside the settings file outlasts the folder, so a wiped or unmounted one is not taken for new."""
+        if self._link and not self._is_linked:
+            with suppress(OSError):
+                self._link.unlink(missing_ok=True)
+                self._link.symlink_to(self.database.absolute())
+
+    @property
+    def _link(self) -> Path | None:
+        return self.settings_file and self.settings_file.with_name(f".{self.settings_file.name}.database")
+
+    @property
+    def _is_linked(self) -> bool:
+        return bool(self._link and self._link.is_symlink() and self._link.resolve() == self.database.resolve())
 
     def set_aside(self, now: datetime) -> None:
         """Keeps what is left of the database. Its journal must not be played into a new one."""

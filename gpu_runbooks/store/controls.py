@@ -39,7 +39,7 @@ class Breaker:
 
 
 class Pauses(Repository):
-    """Each person has at most one in a scope. One that has ended is kept until its owner resumes."""
+    """Each person has at most one in a scope. One that has ended is kept, so that a repeated resume lifts no other."""
 
     def active(self) -> list[Pause]:
         """In each scope, the longest first."""
@@ -49,7 +49,7 @@ class Pauses(Repository):
 
     def add(self, scope: str, actor: str, until: datetime | None, comment: str) -> Pause:
         """It takes the place of its owner's earlier one."""
-        self._forget(scope, actor)
+        self.connection.execute(delete(pauses).where(pauses.c.scope == scope, pauses.c.actor == actor))
         values = {"scope": scope, "actor": actor, "since": self.now, "until": until, "comment": comment}
         return build(Pause, values, id=self._add(pauses, **values))
 
@@ -57,15 +57,9 @@ class Pauses(Repository):
         self.connection.execute(update(pauses).where(pauses.c.id == pause.id).values(is_lifted=True))
 
     def has_ended_one(self, scope: str, actor: str) -> bool:
-        """A pause of theirs has run out, or was lifted by someone else, since they last resumed."""
+        """Whether their latest pause of that scope has run out or been lifted."""
         query = select(pauses.c.id).where(pauses.c.scope == scope, pauses.c.actor == actor, ~self._is_active)
         return self.connection.scalar(query.limit(1)) is not None
-
-    def forget_ended(self, scope: str, actor: str) -> None:
-        self._forget(scope, actor, ~self._is_active)
-
-    def _forget(self, scope: str, actor: str, *conditions: ColumnElement[bool]) -> None:
-        self.connection.execute(delete(pauses).where(pauses.c.scope == scope, pauses.c.actor == actor, *conditions))
 
     @property
     def _is_active(self) -> ColumnElement[bool]:

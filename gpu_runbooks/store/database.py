@@ -115,7 +115,7 @@ class Store:
     @classmethod
     def for_reading(cls, settings: Settings) -> Store:
         """Creates no database."""
-        folder, link = StateFolder(settings.state_dir), settings.state_link
+        folder, link = StateFolder(settings.state_dir, settings.file), settings.state_link
         if settings.database_url or (link and link.is_made):
             return cls._named_by(settings)
         with _as_down(f"state_dir: {folder.path}"):
@@ -132,8 +132,8 @@ class Store:
         return store
 
     @classmethod
-    def in_folder(cls, folder: Path) -> Store:
-        state = StateFolder(folder)
+    def in_folder(cls, folder: Path, settings_file: Path | None = None) -> Store:
+        state = StateFolder(folder, settings_file)
         with _as_down(f"state_dir: {folder}"):
             state.create()
         return cls(connections.sqlite(str(state.database)), f"state_dir: {state.database}", state)
@@ -152,7 +152,7 @@ class Store:
             with _as_down(f"state_dir: {folder.path}"):
                 if is_folder_needed and link and link.is_made and not folder.path.exists():
                     raise _lost(f"state_dir: {folder.path}, to which {link.path} leads,", "is gone")
-            store = cls.in_folder(folder.path)
+            store = cls.in_folder(folder.path, settings.file)
         marked = store._marked()
         if marked not in (None, store._kind) and not settings.is_database_in_file:
             raise BadInput(
@@ -215,10 +215,11 @@ class Store:
                     self.engine.dispose()
                     folder.database.unlink(missing_ok=True)
                 raise
-            if marked() != self._kind:
+            if marked() != self._kind or not folder.marker.exists():
                 folder.mark(self._kind)
             elif not exists:
                 give_to_owner(folder.path)
+            folder.link_database()
 
     def _take_over_stops(self, tx: Transaction) -> None:
         """A move to PostgreSQL leaves the history behind, but must lift no pause and close no breaker."""

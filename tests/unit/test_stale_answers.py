@@ -106,9 +106,8 @@ def test_the_end_of_a_maintenance_script_does_not_lift_an_emergency_stop(make_fl
     fleet.work(after=7200 * (window == "has run out"))
     if window == "lasts":
         assert resume(script) == ["oncall"]
-    else:
-        with pytest.raises(NotNow, match=f"no pause of yours.*pause {stop.id}.*--pause"):
-            resume(script)
+    with pytest.raises(NotNow, match=f"no pause of yours.*pause {stop.id}.*--pause"):
+        resume(script)
     fleet.break_and_work("n1")
     assert (fleet.acts, resume(script, stop.id)) == ({}, [])
 

@@ -255,7 +255,7 @@ def test_a_running_service_does_not_take_up_a_database_that_a_command_has_made_i
     command("pause")
     running.check()
     shutil.rmtree(tmp_path / "state")
-    command("resume")
+    command("database", "new")
     with pytest.raises(StoreDown, match="another database"):
         paused(running)
 
@@ -279,3 +279,18 @@ def test_status_gives_the_mode_of_the_running_service_and_not_of_the_edited_file
         with Store.of(load(None)).writing() as tx:
             tx.presence.note(running)
         assert command("status")["mode"] == mode
+
+
+@pytest.mark.parametrize("is_left_empty", [False, True])
+def test_a_named_folder_that_is_wiped_is_a_lost_database_and_another_folder_is_not(tmp_path, is_left_empty):
+    CONFIG.write_text("state_dir: state")
+    command("pause")
+    shutil.rmtree(tmp_path / "state")
+    if is_left_empty:
+        (tmp_path / "state").mkdir()
+    with pytest.raises(StoreDown, match="is gone"):
+        Store.for_repairs(load(None)).prepare()
+    assert "is gone" in command("incidents", status=2)["error"]
+    assert [it["scope"] for it in command("database", "new")["pauses"]] == ["fleet"]
+    CONFIG.write_text("state_dir: elsewhere")
+    assert paused(Store.for_repairs(load(None))) == []

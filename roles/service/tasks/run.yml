@@ -45,6 +45,16 @@
   delay: 1
   when: not ansible_check_mode
 
+# The service may not write there. With this link, a state folder that is wiped or not mounted is not taken for a new one.
+- name: Link the database beside the settings
+  ansible.builtin.file:
+    src: "{{ service_config.state_dir }}/gpu-runbooks.db"
+    dest: "{{ service_etc }}/.config.yml.database"
+    state: link
+    follow: false
+    force: true
+  when: not ansible_check_mode
+
 - name: Record the restart
   ansible.builtin.file:
     path: "{{ service_started }}"
