@@ -144,7 +144,8 @@ class Lab:
             _script(
                 binaries / name,
                 "for node; do :; done",
-                f'read -r alive < {quote(str(self.folder / "nodes"))}/"$node"/alive && [ "$alive" = yes ] || exit 1',
+                f'read -r alive < {quote(str(self.folder / "nodes"))}/"$node"/alive || exit 2',
+                '[ "$alive" = yes ] || exit 1',
                 f'echo "{answer}"',
             )
         for name in _HARMLESS_PROGRAMS.split():
@@ -190,7 +191,7 @@ class Lab:
             "ansible_remote_tmp": ".ansible/tmp",
             "ansible_become": False,
             "runbook_scheduler": scheduler.value,
-            "runbook_scheduler_environment": {"PATH": str(self.folder / "bin")},
+            "runbook_scheduler_environment": {"PATH": str(self.folder / "bin"), "XDG_STATE_HOME": str(self.folder)},
             "runbook_bmc": {
                 "protocol": "ipmi",
                 "address": "{{ inventory_hostname }}-bmc",

@@ -1,11 +1,15 @@
 """Reading and moving jobs, on both versions of a real Slurm."""
 
 import getpass
+import sys
 import threading
+from dataclasses import replace
 
 import pytest
 
+from ansible_collections.gpu.runbooks.plugins.module_utils.actions.fence_step import FENCE
 from ansible_collections.gpu.runbooks.plugins.module_utils.base import host
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.drain import Mover
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import Fate
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.slurm import Slurm
@@ -102,6 +106,20 @@ def test_a_job_that_dies_of_the_signal_is_requeued(slurm, signal):
     until((slurm.folder / "ready").exists)
     drain(restarting(checkpoint_signal=signal))
     assert slurm.states(job) == {job: "PENDING"}
+
+
+def test_the_next_run_requeues_a_job_that_the_signal_of_a_killed_one_has_ended(slurm, monkeypatch):
+    survivor = slurm.start_job(HERE, prelude=TRAPS)
+    ended = slurm.start_job(HERE, prelude="touch set")
+    until(lambda: (slurm.folder / "ready").exists() and (slurm.folder / "set").exists())
+    fence = replace(restarting(checkpoint_grace=3), node="gpu01")
+    monkeypatch.setattr(Mover, "_requeue_any_ended", sys.exit)
+    with pytest.raises(SystemExit):
+        drain(fence)
+    until(lambda: slurm.states(ended) == {ended: "FAILED"})
+    query = {"state": "query", "scheduler": "slurm", "node": "gpu01", "subject": "", "policy": {}}
+    FENCE.answer({"run": None, "settings": None, **query}, check_mode=False)
+    assert (slurm.states(survivor), slurm.states(ended)) == ({survivor: "RUNNING"}, {ended: "PENDING"})
 
 
 def test_an_undrain_during_the_grace_spares_a_running_job_and_one_that_our_signal_ended_is_requeued(slurm):

@@ -154,7 +154,7 @@ def _clear_for_the_act(fence: Fence, subject: str = "") -> bool:
 
 def _announce_restart(fence: Fence, _: str) -> bool:
     _clear_for_the_act(fence)
-    if fence.run.node_is_down and not (fence.run.force or fence.check_mode) and fence.scheduler.read().responding:
+    if fence.run.node_is_down and not (fence.run.force or fence.check_mode) and fence.scheduler.read().is_heard:
         raise liveness.not_dead("the scheduler hears from it again")
     if isinstance(fence.scheduler, Kubernetes):
         _operator(fence).require_safe_restart()
@@ -200,11 +200,10 @@ def _bring_about(run: Run, settings: Settings, parameters: Mapping[str, Any], ch
         scheduler = Kubernetes(parameters["node"], policy.timeout, every_pod=every_pod, expected_gpus=whole_gpus)
     else:
         scheduler = NoScheduler(settings.services, policy.timeout)
-    return {
-        "changed": _STATES[parameters["state"]](
-            Fence(scheduler, run, policy, check_mode, parameters["node"]), parameters["subject"]
-        )
-    }
+    fence = Fence(scheduler, run, policy, check_mode, parameters["node"])
+    if isinstance(scheduler, Slurm):
+        Mover(fence, "restore").recover()
+    return {"changed": _STATES[parameters["state"]](fence, parameters["subject"])}
 
 
 FENCE = Module(

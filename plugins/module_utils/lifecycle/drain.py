@@ -2,8 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
+import json
+import os
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
+from operator import not_
+from pathlib import Path
 from typing import Callable, Sequence
 
 from ..base import host
@@ -15,6 +21,8 @@ from .fence import Fence, listing
 
 # A move that was refused is tried about this often in one run.
 _ROUNDS = 10
+# Slurm's default MinJobAge: for this many seconds a job that has ended can still be requeued.
+_KEPT_BY_SLURM = 300
 
 
 def fate_if_moved(job: Job, *, may_end: bool) -> Fate:
@@ -48,6 +56,8 @@ class Mover:
         """Signals those that are to be requeued, and waits out their grace. Whether any was signalled."""
         policy, scheduler = self.fence.policy, self.fence.scheduler
         due = [job for job in jobs if policy.checkpoint_signal and job.fate is Fate.REQUEUE and not job.is_signalled]
+        if due:
+            self._save_signalled([*self._signalled, *due])
         for job in due:
             job.is_signalled = scheduler.checkpoint(job, policy.checkpoint_signal)
         signalled = [job for job in due if job.is_signalled]
@@ -55,11 +65,49 @@ class Mover:
             self._note(f"sent {policy.checkpoint_signal} to {job.label}")
         if signalled:
             host.poll(self._requeue_any_ended, bool, policy.checkpoint_grace, longest_pause=2)
+        # A job that is still running has outlasted its grace. If it ends later, our signal is not the cause.
+        if due:
+            self._forget_signalled()
         return bool(signalled)
+
+    def recover(self) -> None:
+        """Takes over from a task that was killed during a checkpoint grace, and requeues what its signal has ended."""
+        if self.fence.check_mode or not (saved := host.read(self._signalled_file)):
+            return
+        record = json.loads(saved)
+        jobs = [replace(Job.from_dict(it), is_signalled=True) for it in record["jobs"]]
+        if time.time() < record["until"]:
+            host.poll(partial(self._requeue_ended_of, jobs), not_, record["grace_ends"] - time.time(), longest_pause=2)
+        self._forget_signalled()
+
+    def _requeue_ended_of(self, jobs: Sequence[Job]) -> list[Job]:
+        """Gives those that are not requeued yet."""
+        self._requeue_ended(self.fence.scheduler.read(), [job for job in jobs if not job.is_moved])
+        return [job for job in jobs if not job.is_moved]
+
+    def _save_signalled(self, jobs: Sequence[Job]) -> None:
+        grace_ends = time.time() + self.fence.policy.checkpoint_grace
+        record = {"jobs": [it.to_dict() for it in jobs], "grace_ends": grace_ends, "until": grace_ends + _KEPT_BY_SLURM}
+        # A home folder that cannot be written must not cost the job its checkpoint.
+        with contextlib.suppress(OSError):
+            host.write_durably(self._signalled_file, json.dumps(record))
+
+    def _forget_signalled(self) -> None:
+        with contextlib.suppress(OSError):
+            self._signalled_file.unlink()
+
+    @property
+    def _signalled_file(self) -> Path:
+        """On the scheduler's host, since the fence may be lifted and the node's ledger is out of reach."""
+        state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")  # noqa: PTH111 (it never raises)
+        return host.path(f"{state}/gpu-runbooks-signalled/{self.fence.node}.json")
 
     def requeue_ended(self, state: NodeState) -> None:
         """A job that our signal has ended would be lost, so this is done even after a pause, a kill or an undrain."""
-        for job in self._signalled:
+        self._requeue_ended(state, self._signalled)
+
+    def _requeue_ended(self, state: NodeState, jobs: Sequence[Job]) -> None:
+        for job in jobs:
             if not any(job.is_same(it) and not it.is_ending for it in state.work):
                 self.move(job)
 
@@ -170,7 +218,7 @@ class Drain:
         work = self._track(state)
         if run.node_is_down:
             # Nothing on a dead node can end, or say that it has.
-            return work if state.responding else []
+            return work if state.is_heard else []
         ending = [key for job in work if job.is_ending and self._hangs(job) for key in job.keys]
         run.ended_work += [key for key in ending if key not in run.ended_work]
         return [job for job in work if not job.is_among(run.ended_work)]
