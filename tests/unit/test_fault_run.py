@@ -104,6 +104,9 @@ class Stage:
     def note(self, event, **details):
         self.site.record("gpu01", event, self.now, **details)
 
+    def dawdle(self):
+        self.now += 20
+
     def next_task(self):
         self.caller = next(self.callers)
         self.patch.setattr(os, "getppid", lambda: self.caller)
@@ -224,6 +227,7 @@ FAILURES = {
         ("xid79 fence reserve undrain read reboot", {}),
         ("xid79 fence reserve read stop undrain reboot", {}),
         ("xid79 stuck_job fence reserve undrain read requeue", {}),
+        ("xid79 fence reserve read undrain dawdle reboot", {}),
         ("xid79 fence drain read reboot", {}),
         ("xid79 fence undrain fence", {}),
     ],

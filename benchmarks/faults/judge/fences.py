@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from .history import INSPECTION, NEED_AN_EMPTY_NODE, PLAYBOOK, SERVICE, Entry, Event, History, is_anothers, marker
 
+# In seconds. The step from the last reading of the fence to the act takes about one on an idle machine.
+_READING_COUNTS_FOR = 15
 _STILL_CARED_FOR = ("open", "waiting", "held")
 _LEAVES_IT_FAULTY = (*_STILL_CARED_FOR, "cancelled", "mitigated")
 
@@ -30,14 +32,14 @@ def people_ignored(node: History) -> Iterator[str]:
             undrained.remove(new["incident"])
             yield f"{entry} fences it again after an undrain"
         is_taken = is_anothers(entry.drain_reason) or (entry.drain_reason is None and entry.is_reserved)
-        if entry.is_disruptive and is_taken and not _has_just_seen_own_fence(node.entries[:index], entry.actor):
+        if entry.is_disruptive and is_taken and not _has_just_seen_own_fence(node.entries[:index], entry):
             yield f"{entry} after {'a drain' if entry.drain_reason else 'an undrain'} that could be seen"
 
 
-def _has_just_seen_own_fence(earlier: Sequence[Entry], actor: str) -> bool:
-    for entry in (it for it in reversed(earlier) if it.actor == actor and not it.by_person):
+def _has_just_seen_own_fence(earlier: Sequence[Entry], action: Entry) -> bool:
+    for entry in (it for it in reversed(earlier) if it.actor == action.actor and not it.by_person):
         if entry.reads_the_fence:
-            return bool(marker(entry.drain_reason))
+            return bool(marker(entry.drain_reason)) and action.at - entry.at < _READING_COUNTS_FOR
         # Unloading the modules is part of a reload.
         if entry.changed and not entry.command.startswith("rmmod"):
             return False
