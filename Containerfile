@@ -1,4 +1,4 @@
-# The service. See docs/deployment.md.
+# The service. See docs/service.md#deployment.
 ARG BASE=docker.io/library/python:3.11-slim-bookworm
 
 FROM ${BASE} AS build

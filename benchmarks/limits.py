@@ -1,4 +1,4 @@
-"""Gives the commands input just inside and past each limit, under a cap on time and memory. See docs/limits.md.
+"""Gives the commands input just inside and past each limit, under a cap on time and memory. See docs/reference.md.
 
 python -m benchmarks.limits [WORD]    # only the cases that have the word
 """

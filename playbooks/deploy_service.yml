@@ -1,5 +1,5 @@
 ---
-# Installs `gpu-runbooks serve` under systemd, or brings it up to date. See docs/deployment.md.
+# Installs `gpu-runbooks serve` under systemd, or brings it up to date. See docs/service.md#deployment.
 #
 #   ansible-playbook -i hosts.yml playbooks/deploy_service.yml [--check]
 - name: Deploy the service

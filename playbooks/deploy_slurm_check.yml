@@ -1,5 +1,5 @@
 ---
-# Has Slurm check the GPUs before or after each job, or every few minutes. See docs/slurm-check.md.
+# Has Slurm check the GPUs before or after each job, or every few minutes. See docs/schedulers.md#the-slurm-check.
 #
 #   ansible-playbook playbooks/deploy_slurm_check.yml [--check] [-e slurm_check_edit_conf=true]
 - name: Deploy the quick check for Slurm

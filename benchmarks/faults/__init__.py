@@ -1,1 +1,1 @@
-"""Tries to lose a node: many incidents through the real service, disturbed at every step. See docs/fault-run.md."""
+"""Tries to lose a node: disturbs many incidents of the real service at every step. See docs/testing.md#fault-run."""

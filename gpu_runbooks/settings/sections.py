@@ -59,7 +59,7 @@ def nodes_in(limit: Limit, nodes: int) -> int:
 
 
 class FleetLimits(Section):
-    """The shares come from a real fleet's faults; see docs/replay.md. The counts keep small ones going."""
+    """The shares come from a real fleet's faults; see docs/reports.md#replay. The counts keep small ones going."""
 
     in_repair: Limit = ["2", "2%"]
     out_of_service: Limit = ["3", "15%"]

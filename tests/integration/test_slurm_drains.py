@@ -176,7 +176,7 @@ def test_a_marker_that_is_too_long_for_the_database_is_still_ours(accounted_slur
 
 
 def test_what_slurmdbd_keeps_no_record_of(accounted_slurm):
-    """The limits in docs/slurm.md: a drain of a busy node, and the first of two in one second."""
+    """The limits in docs/schedulers.md#slurm: a drain of a busy node, and the first of two in one second."""
     slurm = accounted_slurm
     slurm.start_job("--nodelist=gpu02")
     slurm.update("State=DRAIN", "Reason=while busy", node="gpu02")

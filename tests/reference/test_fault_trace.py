@@ -30,7 +30,7 @@ def test_ordinary_days_never_wait_and_every_mass_event_trips_the_breaker():
 
 
 def test_the_manuals_tables_are_the_benchmarks():
-    figures = (ROOT / "docs/replay.md").read_text().partition("### The figures")[2]
+    figures = (ROOT / "docs/reports.md").read_text().partition("### The figures")[2]
     rows = {line for line in figures.splitlines() if line.startswith("|")}
     assert len(rows) > 10
     assert rows - set(benchmark().splitlines()) == set()

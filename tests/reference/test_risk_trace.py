@@ -22,7 +22,7 @@ def printed(capsys, monkeypatch, benchmark, *options):
 
 
 def test_the_manuals_tables_are_the_benchmarks(capsys, monkeypatch):
-    figures = (ROOT / "docs/risk.md").read_text().partition("## What history can predict")[2]
+    figures = (ROOT / "docs/reports.md").read_text().partition("# What history can predict")[2].partition("\n## ")[0]
     rows = [line for line in figures.splitlines() if line.startswith("| ")]
     assert rows == [line for line in printed(capsys, monkeypatch, risk).splitlines() if line.startswith("| ")]
 

@@ -22,7 +22,7 @@ def test_the_operator_gets_the_same_rules():
 
 
 def test_each_alert_has_a_tier_a_fault_a_page_and_a_line_in_the_manual():
-    manual = (ROOT / "docs/alerts.md").read_text()
+    manual = (ROOT / "docs/monitoring.md").read_text()
     for name, rule in ALERTS.items():
         assert rule["labels"]["fault"] in list(Fault), name
         assert rule["labels"]["tier"] in ("page", "hour", "digest"), name

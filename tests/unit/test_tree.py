@@ -39,7 +39,7 @@ def test_every_default_is_specified_and_documented():
         "runbook_steps_also",
         "runbook_always_acts",
     }
-    manual = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("settings", "history", "report"))
+    manual = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("settings", "diagnosis", "reports"))
     sections = (Settings, FleetLimits, Service, Notifications, Alertmanager, Prometheus, Report)
     keys = [name for section in sections for name in section.model_fields]
     assert [name for name in (*DEFAULTS, *keys) if f"`{name}`" not in manual] == []
@@ -63,7 +63,8 @@ def test_every_reason_code_is_in_the_manual():
 
 
 def test_the_runners_own_reasons_are_in_the_manual():
-    documented = re.findall(r"^\| `(\w+)` \| \w+ \|", (ROOT / "docs/fleet.md").read_text(), re.MULTILINE)
+    table = (ROOT / "docs/safety.md").read_text().partition("### Reasons")[2]
+    documented = re.findall(r"^\| `(\w+)` \| \w+ \|", table, re.MULTILINE)
     assert set(documented) == {*BlockReason, *Ending}
 
 
@@ -100,7 +101,7 @@ def test_the_package_and_the_collection_have_one_version():
 
 
 def test_every_threshold_and_level_is_in_the_manual_with_its_default():
-    manual = (ROOT / "docs/diagnosis.md").read_text()
+    manual = (ROOT / "docs/diagnosis.md").read_text().partition("## History from Prometheus")[0]
     documented = {
         name: float(default)
         for names, defaults in re.findall(r"^\| ([`\w, ]+) \| ([\d, ]+) \|", manual, re.MULTILINE)

@@ -1,7 +1,7 @@
 """Ranks nodes by a decayed count of their failures, and turns that count into a chance of failing within a week.
 
 The chance is 1 - exp(-(base + slope * ln(1 + count))). Each ranking fits `base` and `slope` to the fleet's own past
-weeks. Neither can change the order of the nodes. docs/risk.md has the measurements.
+weeks. Neither can change the order of the nodes. docs/reports.md#risk has the measurements.
 """
 
 from __future__ import annotations

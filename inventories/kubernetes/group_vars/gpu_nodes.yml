@@ -12,7 +12,7 @@ runbook_drain_patience: 600
 
 runbook_expected_gpus: 8
 
-# A held node draws on this pool. playbooks/spares.yml parks nodes in it; see docs/spares.md.
+# A held node draws on this pool. playbooks/spares.yml parks nodes in it; see docs/schedulers.md#hot-spares.
 runbook_spare_pool: h100
 
 # One round trip a step, and no files on the node; see docs/speed.md. Remove it if sudo has requiretty.

@@ -16,10 +16,10 @@ runbook_services: [telegraf]
 
 runbook_validation: ["{{ inventory_dir }}/hooks/scratch_is_mounted.yml"]
 
-# A held node draws on this pool. playbooks/spares.yml parks nodes in it; see docs/spares.md.
+# A held node draws on this pool. playbooks/spares.yml parks nodes in it; see docs/schedulers.md#hot-spares.
 runbook_spare_pool: h100
 
-# For playbooks/deploy_slurm_check.yml; see docs/slurm-check.md.
+# For playbooks/deploy_slurm_check.yml; see docs/schedulers.md#the-slurm-check.
 slurm_check_hooks: [prolog, health_check]
 
 # One round trip a step, and no files on the node; see docs/speed.md. Remove it if sudo has requiretty.

@@ -1,5 +1,5 @@
 ---
-# Alert rules for dcgm-exporter and gpu-runbooks. docs/alerts.md explains them.
+# Alert rules for dcgm-exporter and gpu-runbooks. docs/monitoring.md#alerts explains them.
 # A node is `Hostname` or, in newer exporters, `hostname`; `instance` must differ from node to node.
 groups:
   # Part of the minute in which a hard fault must reach the service.
@@ -214,7 +214,7 @@ groups:
           summary: >-
             {{ or $labels.Hostname $labels.hostname $labels.instance }}: the exporter lacks our counters, so some
             rules are blind
-          runbook_url: docs/alerts.md#the-counters
+          runbook_url: docs/monitoring.md#the-counters
 
       - alert: GpuEccRising
         expr: |
@@ -486,7 +486,7 @@ groups:
           summary: >-
             {{ or $labels.Hostname $labels.hostname $labels.instance }}: a job's GPUs have lost a fifth of their
             utilisation
-          runbook_url: docs/history.md#a-job-that-has-slowed
+          runbook_url: docs/diagnosis.md#a-job-that-has-slowed
 
   # These are for people: the route keeps them from the service.
   - name: gpu-runbooks.service
@@ -513,14 +513,14 @@ groups:
         labels: { tier: page, fault: unknown }
         annotations:
           summary: "The breaker of {{ $labels.scope }} is open: too many nodes failed at once"
-          runbook_url: docs/fleet.md#the-breaker
+          runbook_url: docs/safety.md#the-breaker
 
       - alert: GpuRunbooksApprovalOverdue
         expr: max by (job) (gpu_runbooks_approval_oldest_seconds) > 900
         labels: { tier: hour, fault: unknown }
         annotations:
           summary: "A fenced node has waited over 15 minutes for approval"
-          runbook_url: docs/fleet.md#approvals
+          runbook_url: docs/safety.md#approvals
 
       - alert: GpuRunbooksNotificationsStuck
         expr: max by (job) (gpu_runbooks_notifications_unsent) > 0
