@@ -1,6 +1,7 @@
 """What the rule files must agree with: each other, the counters, the runner and the manual."""
 
 import re
+import runpy
 
 import httpx
 import pytest
@@ -19,6 +20,11 @@ ALERTS = {rule["alert"]: rule for group in GROUPS for rule in group["rules"] if 
 
 def test_the_operator_gets_the_same_rules():
     assert yaml.safe_load((ROOT / "deploy/prometheus-rule.yml").read_text())["spec"] == {"groups": GROUPS}
+
+
+def test_the_operators_file_is_current():
+    generator = runpy.run_path(str(ROOT / "deploy/generate.py"))
+    assert generator["TARGET"].read_text() == generator["render"](), "Run `python deploy/generate.py`."
 
 
 def test_each_alert_has_a_tier_a_fault_a_page_and_a_line_in_the_manual():
