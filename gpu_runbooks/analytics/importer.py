@@ -23,7 +23,7 @@ _MAX_NAME = 300
 _FAR_AHEAD = timedelta(days=366)
 _TIMES = ("started_at", "resolved_at")
 # What databases and data frames export for an empty cell.
-_NOTHING = {"", "-", "\\n", "n/a", "#n/a", "na", "nan", "nat", "none", "null"}
+_EMPTY_VALUES = {"", "-", "\\n", "n/a", "#n/a", "na", "nan", "nat", "none", "null"}
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 # The line that it starts on, and its cells by column.
 Row = tuple[int, dict[str, str]]
@@ -34,8 +34,8 @@ MAX_LINE_LENGTH = 1_000_000
 _TITLE_LINES = 50
 _DELIMITERS = ",;\t|"
 # Where semicolons or tabs divide cells, quotes do not hold a comma-separated cell together.
-_PLACES = r"(?:^|(?<=[;\t\r\n])){0}(?=[ \xa0\"]*[=+\-@\uff1d\uff0b\uff0d\uff20])|^{0}(?=\s)"
-_UNGUARDED, _GUARDED = re.compile(_PLACES.format("")), re.compile(_PLACES.format("'"))
+_FORMULA_START = r"(?:^|(?<=[;\t\r\n])){0}(?=[ \xa0\"]*[=+\-@\uff1d\uff0b\uff0d\uff20])|^{0}(?=\s)"
+_UNESCAPED, _ESCAPED = re.compile(_FORMULA_START.format("")), re.compile(_FORMULA_START.format("'"))
 Identity = tuple[str, datetime, str]
 
 
@@ -66,20 +66,20 @@ def _record(line: int, cells: dict[str, str], order: times.Order | None, now: da
             raise BadInput(f"{last:%F} is more than a year from now; correct it")
     except BadInput as error:
         raise BadInput(f"line {line}: {error}") from None
-    return PastIncident(node, started_at, resolved_at, unguarded(cells.get("fault", "")) or None, rack)
+    return PastIncident(node, started_at, resolved_at, unescape_formula(cells.get("fault", "")) or None, rack)
 
 
 def _name(cells: dict[str, str], column: str) -> str | None:
-    name = unguarded(cells.get(column, ""))
+    name = unescape_formula(cells.get(column, ""))
     if len(name) > _MAX_NAME or not name.isprintable():
         raise BadInput(f"{column} {name[:40]!r} is not a name of at most {_MAX_NAME} characters on one line")
-    return None if name.lower() in _NOTHING else name
+    return None if name.lower() in _EMPTY_VALUES else name
 
 
 def _time(cells: dict[str, str], column: str, order: times.Order | None) -> datetime | None:
     text = cells.get(column, "")
     try:
-        return None if text.lower() in _NOTHING else times.moment(text, order)
+        return None if text.lower() in _EMPTY_VALUES else times.parse_time(text, order)
     except ValueError as error:
         raise BadInput(f"{column} {text[:40]!r} {error}") from None
 
@@ -123,7 +123,7 @@ def _json_rows(lines: Iterable[str], columns: set[str]) -> Iterator[Row]:
             pairs = None
         if not isinstance(pairs, tuple):
             raise BadInput(f"line {number}: expected one whole JSON object on each line; `jq -c '.[]'` makes a list so")
-        places = _places([key for key, _ in pairs], columns, number)
+        places = _column_indexes([key for key, _ in pairs], columns, number)
         cells = {name: pairs[place][1] for name, place in places.items() if pairs[place][1] is not None}
         if wrong := [name for name, cell in cells.items() if not isinstance(cell, str)]:
             raise BadInput(f"line {number}: {wrong[0]} must be text")
@@ -132,7 +132,7 @@ def _json_rows(lines: Iterable[str], columns: set[str]) -> Iterator[Row]:
 
 def _csv_rows(lines: Iterator[str], required: Sequence[str], optional: Sequence[str]) -> Iterator[Row]:
     header_line, delimiter, headings = _header(lines, required)
-    places = _places(headings, {*required, *optional}, header_line)
+    places = _column_indexes(headings, {*required, *optional}, header_line)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     number = header_line + 1
     try:
@@ -160,7 +160,7 @@ def _header(lines: Iterator[str], required: Sequence[str]) -> tuple[int, str, li
     raise BadInput(f"expected CSV or JSON Lines with the columns {', '.join(required)}; found no {', '.join(missing)}")
 
 
-def _places(headings: Sequence[str], columns: set[str], line: int) -> dict[str, int]:
+def _column_indexes(headings: Sequence[str], columns: set[str], line: int) -> dict[str, int]:
     places: dict[str, int] = {}
     for place, name in enumerate(map(_column_name, headings)):
         if name in columns and places.setdefault(name, place) != place:
@@ -173,13 +173,13 @@ def _column_name(heading: str) -> str:
     return "_".join(heading.lower().replace("-", " ").split())
 
 
-def guarded(cell: str) -> str:
+def escape_formula(cell: str) -> str:
     """Control characters go too, since the sheet may be printed to a terminal."""
-    return _UNGUARDED.sub("'", printable(cell))
+    return _UNESCAPED.sub("'", printable(cell))
 
 
-def unguarded(cell: str) -> str:
-    return _GUARDED.sub("", cell).strip() if "'" in cell else cell
+def unescape_formula(cell: str) -> str:
+    return _ESCAPED.sub("", cell).strip() if "'" in cell else cell
 
 
 def printable(cell: str) -> str:

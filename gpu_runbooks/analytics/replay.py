@@ -20,7 +20,7 @@ from ..settings.sections import FleetLimits, RackLimits
 
 _LONGEST_FAULT = 300
 # A GPU's UUID, PCI address or index.
-_PLACES = re.compile(r"\bGPU-[\w-]+|\b[\da-f]{4,8}:[\da-f]{2}:[\da-f]{2}(\.\d)?|(?<=\bGPU) ?#?\d+\b", re.IGNORECASE)
+_GPU_IDS = re.compile(r"\bGPU-[\w-]+|\b[\da-f]{4,8}:[\da-f]{2}:[\da-f]{2}(\.\d)?|(?<=\bGPU) ?#?\d+\b", re.IGNORECASE)
 _FAULTS_NAMED = 3
 
 
@@ -60,26 +60,26 @@ class ScopeState:
         self.trip: Trip | None = None
         # By node, oldest first.
         self._confirmed: OrderedDict[str, tuple[float, Incident]] = OrderedDict()
-        self._unexamined: OrderedDict[str, tuple[float, Incident]] = OrderedDict()
+        self._uninspected: OrderedDict[str, tuple[float, Incident]] = OrderedDict()
         # Since the last reset.
         self._failures = Failures(scope)
         self._latest: dict[str, Incident] = {}
         # A scope gives all who wait the same answer, so one clock a gate serves them all, however many they are.
         self.gate: BlockReason | None = None
-        self._gate_since = 0.0
-        self._closed_for: dict[BlockReason, float] = {}
+        self._blocked_since = 0.0
+        self._blocked_for: dict[BlockReason, float] = {}
         self._waiting: dict[Incident, dict[BlockReason, float]] = {}
 
     def report(self, incident: Incident, now: float) -> None:
-        self._forget(now)
+        self._expire(now)
         if incident.node not in self._confirmed:
-            self._unexamined[incident.node] = now, incident
+            self._uninspected[incident.node] = now, incident
 
     def confirm(self, incident: Incident, now: float) -> Trip | None:
         """The incident waits from now on. Returns the trip, if this node causes one."""
         self._run_clock(now)
-        self._waiting[incident] = dict(self._closed_for)
-        self._unexamined.pop(incident.node, None)
+        self._waiting[incident] = dict(self._blocked_for)
+        self._uninspected.pop(incident.node, None)
         self._confirmed[incident.node] = now, incident
         self._confirmed.move_to_end(incident.node)
         if self.trip:
@@ -98,7 +98,7 @@ class ScopeState:
     def reset(self) -> None:
         self.trip, self._failures = None, Failures(self.scope)
         self._confirmed.clear()
-        self._unexamined.clear()
+        self._uninspected.clear()
 
     def admit(self) -> None:
         self.in_repair += 1
@@ -109,7 +109,7 @@ class ScopeState:
     def end_wait(self, incident: Incident, now: float) -> None:
         self._run_clock(now)
         before = self._waiting.pop(incident)
-        for gate, total in self._closed_for.items():
+        for gate, total in self._blocked_for.items():
             if seconds := total - before.get(gate, 0):
                 incident.waits[self.scope.name, gate] = seconds
 
@@ -120,19 +120,19 @@ class ScopeState:
         self.gate = refused.gate if refused else None
 
     def _load(self, now: float) -> Load:
-        self._forget(now)
-        counts = self.in_repair, self.out_of_service, len(self._confirmed), len(self._unexamined)
+        self._expire(now)
+        counts = self.in_repair, self.out_of_service, len(self._confirmed), len(self._uninspected)
         return Load(self.scope, *counts, is_tripped=self.trip is not None)
 
-    def _forget(self, now: float) -> None:
-        for nodes in (self._confirmed, self._unexamined):
+    def _expire(self, now: float) -> None:
+        for nodes in (self._confirmed, self._uninspected):
             while nodes and next(iter(nodes.values()))[0] <= now - self.scope.breaker_window:
                 nodes.popitem(last=False)
 
     def _run_clock(self, now: float) -> None:
         if self.gate:
-            self._closed_for[self.gate] = self._closed_for.get(self.gate, 0) + (now - self._gate_since)
-        self._gate_since = now
+            self._blocked_for[self.gate] = self._blocked_for.get(self.gate, 0) + (now - self._blocked_since)
+        self._blocked_since = now
 
 
 def _fault_of(record: PastIncident) -> str | None:
@@ -140,7 +140,7 @@ def _fault_of(record: PastIncident) -> str | None:
     text = (record.fault or "")[:_LONGEST_FAULT]
     if xid := entry.xid((), text):
         return f"xid {xid}"
-    words = _PLACES.sub("", " ".join(it for it in text.split() if it.strip(":,") != record.node)).casefold().split()
+    words = _GPU_IDS.sub("", " ".join(it for it in text.split() if it.strip(":,") != record.node)).casefold().split()
     return None if "unknown" in " ".join(words) else " ".join(words) or None
 
 
@@ -180,21 +180,21 @@ def replay(records: Iterable[PastIncident], fleet: Fleet, timing: Timing) -> Rep
 
 class _Replay:
     def __init__(self, fleet: Fleet, timing: Timing) -> None:
-        self._timing, self._rack_of, self._free_looks = timing, fleet.racks, fleet.limits.investigations
+        self._timing, self._rack_of, self._free_inspections = timing, fleet.racks, fleet.limits.investigations
         self._fleet = ScopeState(Scope.of(FLEET, fleet.limits, fleet.nodes))
         self._racks = {
             rack: ScopeState(Scope.of(rack_scope_name(rack), fleet.rack_limits, nodes))
             for rack, nodes in sorted(Counter(fleet.racks.values()).items())
         }
-        self._now, self._turns = 0.0, itertools.count()
+        self._now, self._sequence = 0.0, itertools.count()
         self._events: list[tuple[float, int, Callable[[Any], None], object]] = []
         self._incidents: list[Incident] = []
         self._trips: list[Trip] = []
         self._open: dict[str, Incident] = {}
-        self._to_look_at: deque[Incident] = deque()
-        self._asking: Queue = []
+        self._to_inspect: deque[Incident] = deque()
+        self._ready: Queue = []
         # Set aside until their rack changes, so that a long queue is not gone through at every event.
-        self._refused_by: dict[ScopeState, Queue] = defaultdict(list)
+        self._blocked_by: dict[ScopeState, Queue] = defaultdict(list)
         self._changed: set[ScopeState] = set()
 
     def run(self, records: Iterable[PastIncident]) -> Replayed:
@@ -205,7 +205,7 @@ class _Replay:
             self._finish_due()
             for record in together:
                 self._report(record)
-            self._go_on()
+            self._advance()
         self._run_until(math.inf)
         for incident in self._open.values():
             if incident.admitted_at is None:
@@ -216,15 +216,15 @@ class _Replay:
         while self._events and self._events[0][0] < time:
             self._now = self._events[0][0]
             self._finish_due()
-            self._go_on()
+            self._advance()
 
     def _finish_due(self) -> None:
         while self._events and self._events[0][0] <= self._now:
             _, _, handle, subject = heapq.heappop(self._events)
             handle(subject)
 
-    def _at(self, time: float, handle: Callable[[Any], None], subject: object) -> None:
-        heapq.heappush(self._events, (time, next(self._turns), handle, subject))
+    def _schedule(self, time: float, handle: Callable[[Any], None], subject: object) -> None:
+        heapq.heappush(self._events, (time, next(self._sequence), handle, subject))
 
     def _report(self, record: PastIncident) -> None:
         if incident := self._open.get(record.node):
@@ -236,19 +236,19 @@ class _Replay:
         incident = Incident([record], (self._fleet,) if rack is None else (self._fleet, self._racks[rack]), self._now)
         self._open[record.node] = incident
         self._incidents.append(incident)
-        self._to_look_at.append(incident)
+        self._to_inspect.append(incident)
         for scope in incident.scopes:
             scope.report(incident, self._now)
         self._changed.update(incident.scopes)
 
-    def _go_on(self) -> None:
-        while self._to_look_at and self._free_looks:
-            self._look(self._to_look_at.popleft())
+    def _advance(self) -> None:
+        while self._to_inspect and self._free_inspections:
+            self._inspect(self._to_inspect.popleft())
         self._decide()
-        while self._asking and not self._fleet.gate:
-            turn, incident = heapq.heappop(self._asking)
+        while self._ready and not self._fleet.gate:
+            turn, incident = heapq.heappop(self._ready)
             if (rack := incident.scopes[-1]).gate:
-                heapq.heappush(self._refused_by[rack], (turn, incident))
+                heapq.heappush(self._blocked_by[rack], (turn, incident))
             else:
                 self._admit(incident)
                 self._decide()
@@ -257,22 +257,22 @@ class _Replay:
         while self._changed:
             scope = self._changed.pop()
             scope.decide(self._now)
-            if not scope.gate and self._refused_by.get(scope):
-                heapq.heappush(self._asking, heapq.heappop(self._refused_by[scope]))
+            if not scope.gate and self._blocked_by.get(scope):
+                heapq.heappush(self._ready, heapq.heappop(self._blocked_by[scope]))
 
-    def _look(self, incident: Incident) -> None:
+    def _inspect(self, incident: Incident) -> None:
         if queued := self._now - incident.reported_at:
             incident.waits[FLEET, BlockReason.BUDGET_INVESTIGATIONS] = queued
-        self._free_looks -= 1
-        self._at(self._now + self._timing.look, self._confirm, incident)
+        self._free_inspections -= 1
+        self._schedule(self._now + self._timing.look, self._confirm, incident)
 
     def _confirm(self, incident: Incident) -> None:
-        self._free_looks += 1
-        heapq.heappush(self._asking, (next(self._turns), incident))
+        self._free_inspections += 1
+        heapq.heappush(self._ready, (next(self._sequence), incident))
         for scope in incident.scopes:
             if trip := scope.confirm(incident, self._now):
                 self._trips.append(trip)
-                self._at(self._now + self._timing.reset, self._reset, scope)
+                self._schedule(self._now + self._timing.reset, self._reset, scope)
         self._changed.update(incident.scopes)
 
     def _reset(self, scope: ScopeState) -> None:
@@ -286,7 +286,7 @@ class _Replay:
         for scope in incident.scopes:
             scope.admit()
         self._changed.update(incident.scopes)
-        self._at(self._now + self._timing.repair, self._end_repair, incident)
+        self._schedule(self._now + self._timing.repair, self._end_repair, incident)
 
     def _end_wait(self, incident: Incident) -> None:
         for scope in incident.scopes:
@@ -298,9 +298,9 @@ class _Replay:
         for scope in incident.scopes:
             scope.in_repair -= 1
         self._changed.update(incident.scopes)
-        self._bring_back(incident)
+        self._return_to_service(incident)
 
-    def _bring_back(self, incident: Incident) -> None:
+    def _return_to_service(self, incident: Incident) -> None:
         """A fault that has joined since may have put it off."""
         if incident.back_at <= self._now:
             del self._open[incident.node]
@@ -308,7 +308,7 @@ class _Replay:
                 scope.out_of_service -= 1
             self._changed.update(incident.scopes)
         elif incident.back_at < math.inf:
-            self._at(incident.back_at, self._bring_back, incident)
+            self._schedule(incident.back_at, self._return_to_service, incident)
 
 
 def _downtime(record: PastIncident) -> float:
@@ -334,10 +334,12 @@ def _waits(incidents: Iterable[Incident]) -> list[dict[str, Any]]:
     for incident in incidents:
         for (scope, gate), seconds in incident.waits.items():
             by_gate["fleet" if scope == FLEET else "rack", gate.value].append(seconds)
-    return [{"limits": limits, "gate": gate, **_spread(waits)} for (limits, gate), waits in sorted(by_gate.items())]
+    return [
+        {"limits": limits, "gate": gate, **_wait_statistics(waits)} for (limits, gate), waits in sorted(by_gate.items())
+    ]
 
 
-def _spread(seconds: Sequence[float]) -> dict[str, float]:
+def _wait_statistics(seconds: Sequence[float]) -> dict[str, float]:
     return {
         "incidents": len(seconds),
         "median_seconds": round(statistics.median(seconds), 1),

@@ -35,20 +35,20 @@ class Order(Enum):
 def order_of(texts: Iterable[str]) -> Order | None:
     """What a file's dates prove, as 30/03/2024 does. Nothing, if they disagree."""
     written = (_parts(text) for text in texts if not text[:4].isdigit())
-    readings = (_readings(parts["day"]) for parts in written if parts)
+    readings = (_possible_dates(parts["day"]) for parts in written if parts)
     proven = {order for it in readings if len(it) == 1 for order in it}
     return proven.pop() if len(proven) == 1 else None
 
 
-def moment(text: str, order: Order | None) -> datetime:
+def parse_time(text: str, order: Order | None) -> datetime:
     """In UTC, which a time without a zone is taken to be. A ValueError says what is wrong with the text."""
-    read = _as_scripts_write(text) or _as_people_write(text, order)
+    read = _parse_iso_or_unix(text) or _parse_spreadsheet_time(text, order)
     if not 1970 <= read.year < 9999:
         raise ValueError("has a year that is out of range")
     return in_utc(read)
 
 
-def _as_scripts_write(text: str) -> datetime | None:
+def _parse_iso_or_unix(text: str) -> datetime | None:
     if unix := _UNIX.fullmatch(text):
         return datetime.fromtimestamp(float(unix["seconds"] or int(unix["milliseconds"]) / 1000), UTC)
     try:
@@ -57,9 +57,9 @@ def _as_scripts_write(text: str) -> datetime | None:
         return None
 
 
-def _as_people_write(text: str, order: Order | None) -> datetime:
+def _parse_spreadsheet_time(text: str, order: Order | None) -> datetime:
     parts = _parts(text)
-    readings = _readings(parts["day"]) if parts else {}
+    readings = _possible_dates(parts["day"]) if parts else {}
     days = {readings[order]} if order and order in readings else set(readings.values())
     if len(days) > 1:
         raise ValueError(f"is ambiguous: write it as {' or '.join(map(str, sorted(days)))}")
@@ -77,7 +77,7 @@ def _parts(text: str) -> re.Match[str] | None:
 
 
 @functools.lru_cache(maxsize=4096)
-def _readings(written: str) -> dict[Order, date]:
+def _possible_dates(written: str) -> dict[Order, date]:
     """Dots are used only where the day comes first."""
     words = " ".join(re.split(r"[ ,./-]+", written))
     days = {it: _day(words, (*_PLAIN_DAYS, *(Order.DAY_FIRST if "." in written else it).value)) for it in Order}
@@ -101,7 +101,7 @@ class Window:
     @classmethod
     def parse(cls, since: str | None, until: str | None, now: datetime) -> Window:
         """Each is a time, or a length such as 30d back from now."""
-        window = cls(_edge("since", since, now), _edge("until", until, now))
+        window = cls(_parse_bound("since", since, now), _parse_bound("until", until, now))
         if window.since and window.since >= (window.until or now):
             raise BadInput(f"since: {window.since:%F %T} UTC is not before {'until' if window.until else 'now'}")
         return window
@@ -123,12 +123,12 @@ def stamp(moment: float) -> str:
     return datetime.fromtimestamp(moment, UTC).isoformat().replace("+00:00", "Z")
 
 
-def _edge(name: str, text: str | None, now: datetime) -> datetime | None:
+def _parse_bound(name: str, text: str | None, now: datetime) -> datetime | None:
     if text is None:
         return None
     if (seconds := seconds_in(text)) is not None:
         return now - timedelta(seconds=seconds)
     try:
-        return moment(text.strip(), None)
+        return parse_time(text.strip(), None)
     except ValueError as error:
         raise BadInput(f"{name}: {text[:40]!r} {error}, or give a length such as 30d") from None

@@ -47,19 +47,19 @@ def import_file(terminal: Terminal, file: str) -> None:
     settings = load(terminal.config)
     store = Store.for_reading(settings)
     past = read_input(file, "the history", partial(importer.read, now=store.clock()))
-    foreign = _not_the_runners(past, store)
+    external = _without_runner_incidents(past, store)
     with Store.of(settings).writing() as tx:
-        merged = merge(tx.imported.all(), foreign)
+        merged = merge(tx.imported.all(), external)
         tx.imported.store(merged.new, merged.changed)
         added, updated = len(merged.new), len(merged.changed)
         known = len(past) - added - updated
-        said = f"{len(past)} rows: {added} added, {updated} updated, {known} known already."
+        message = f"{len(past)} rows: {added} added, {updated} updated, {known} known already."
         if added or updated:
-            tx.audit.record("imported", said, actor=login_name())
-    terminal.answer({"rows": len(past), "added": added, "updated": updated, "known": known}, text(said))
+            tx.audit.record("imported", message, actor=login_name())
+    terminal.emit({"rows": len(past), "added": added, "updated": updated, "known": known}, text(message))
 
 
-def _not_the_runners(past: Sequence[incident.PastIncident], store: Store) -> list[incident.PastIncident]:
+def _without_runner_incidents(past: Sequence[incident.PastIncident], store: Store) -> list[incident.PastIncident]:
     """The report's export has them. A copy would stay open for ever, or make a failure of a mitigation."""
     if not past:
         return []
@@ -70,7 +70,7 @@ def _not_the_runners(past: Sequence[incident.PastIncident], store: Store) -> lis
 
 
 def replay_file(terminal: Terminal, file: str, nodes: int | None, repair_minutes: int, reset_after: int) -> None:
-    settings, past = load(terminal.config), _read(file)
+    settings, past = load(terminal.config), _read_history(file)
     inventory = inventory_if_any(terminal, settings)
     past = _by_inventory_name(past, inventory) if inventory else past
     named = len({it.node for it in past})
@@ -82,10 +82,10 @@ def replay_file(terminal: Terminal, file: str, nodes: int | None, repair_minutes
     timing = Timing(repair=repair_minutes * 60, reset=reset_after * 60)
     figures = summarise(replay(past, Fleet(size, settings.fleet, racks, settings.rack), timing))
     document = {"nodes": size, "nodes_from": source, "assumed_seconds": asdict(timing), "rows": len(past), **figures}
-    terminal.answer(document, *_overview(document), *_scopes(document), *_waits(document), *_trips(document))
+    terminal.emit(document, *_overview(document), *_scopes(document), *_waits(document), *_trips(document))
 
 
-def _read(file: str) -> list[PastIncident]:
+def _read_history(file: str) -> list[PastIncident]:
     past = read_input(file, "the history", importer.read)
     if not past:
         raise BadInput("the history holds no incidents")
@@ -102,7 +102,7 @@ def _by_inventory_name(past: list[PastIncident], inventory: Inventory) -> list[P
 
 
 def _overview(document: dict[str, Any]) -> Iterator[RenderableType]:
-    look, repair, reset = (document["assumed_seconds"][name] for name in ("look", "repair", "reset"))
+    inspection, repair, reset = (document["assumed_seconds"][name] for name in ("look", "repair", "reset"))
     yield text(
         "Incidents: {incidents}, from {rows} rows. {at_once} went ahead at once, {waited} waited.".format(**document),
         "bold",
@@ -110,7 +110,9 @@ def _overview(document: dict[str, Any]) -> Iterator[RenderableType]:
     if document["still_waiting"]:
         yield text(f"Still waiting at the end, behind incidents that are open: {document['still_waiting']}.", "yellow")
     yield text(f"Nodes: {document['nodes']}, {_SIZE_SOURCES[document['nodes_from']]}.")
-    yield text(f"Assumed: {look} s a look, {repair // 60} min a repair, {reset // 60} min until a breaker is reset.\n")
+    yield text(
+        f"Assumed: {inspection} s a look, {repair // 60} min a repair, {reset // 60} min until a breaker is reset.\n"
+    )
 
 
 def _scopes(document: dict[str, Any]) -> Iterator[RenderableType]:
@@ -201,14 +203,14 @@ def show_risk(terminal: Terminal, when: str | None, selection: Selection) -> Non
         "failures": ranking.failures,
         "expected_failing_nodes": round(expected, 2),
         "warnings": warnings,
-        "nodes": [_entry(it) for it in chosen[: selection.top]],
+        "nodes": [_risk_entry(it) for it in chosen[: selection.top]],
     }
-    terminal.answer(document, *_as_table(ranking, chosen, expected, selection.top or _DEFAULT_TOP))
+    terminal.emit(document, *_risk_table(ranking, chosen, expected, selection.top or _DEFAULT_TOP))
 
 
 def _parse_time(when: str) -> datetime:
     try:
-        return times.moment(when.strip(), None)
+        return times.parse_time(when.strip(), None)
     except (ValueError, OverflowError) as error:
         raise BadInput(f"--at {when[:40]!r} {error}") from None
 
@@ -220,12 +222,12 @@ def _print_names(chosen: Sequence[Risk], inventory: Inventory) -> None:
     print(*[inventory.resolve(it.node) for it in chosen], sep="\n")
 
 
-def _entry(risk: Risk) -> dict[str, object]:
+def _risk_entry(risk: Risk) -> dict[str, object]:
     values = ((field.name, getattr(risk, field.name)) for field in fields(risk))
     return {name: round(value, 6) if isinstance(value, float) else value for name, value in values}
 
 
-def _as_table(ranking: Ranking, chosen: Sequence[Risk], expected: float, shown: int) -> Iterator[RenderableType]:
+def _risk_table(ranking: Ranking, chosen: Sequence[Risk], expected: float, shown: int) -> Iterator[RenderableType]:
     if not chosen:
         yield text("No node matches." if ranking.nodes else "No node is known.")
         return

@@ -15,13 +15,13 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 lab_app = typer.Typer(no_args_is_help=True, help="A simulated fleet, on which the playbooks run unchanged.")
 rma_app = typer.Typer(no_args_is_help=True, help="The RMA cases that the rma runbook has built.")
 Payload = Annotated[str, typer.Argument(help="A diagnosis payload or webhook body, or - for standard input.")]
-About = Annotated[str | None, typer.Option("--node", help="The node, for a body that names none.")]
-Board = Annotated[str, typer.Argument(help="The board's serial, as `rma list` shows it.")]
+PayloadNode = Annotated[str | None, typer.Option("--node", help="The node, for a body that names none.")]
+BoardSerial = Annotated[str, typer.Argument(help="The board's serial, as `rma list` shows it.")]
 PastIncidents = Annotated[str, typer.Argument(help="Past incidents as CSV or JSON Lines, or - for standard input.")]
 LabFolder = Annotated[Path, typer.Argument(metavar="DIR", help="The lab's folder.")]
 
 
-def _saved(source: str) -> Any:
+def _saved_file_option(source: str) -> Any:
     return typer.Option(metavar="FILE", help=f"Saved output of {source}, or - for standard input.")
 
 
@@ -47,11 +47,11 @@ def demo(
         if serve:
             from . import demo
 
-            demo.live(terminal, port)
+            demo.serve_live(terminal, port)
         else:
             from . import demo
 
-            sys.exit(demo.tour(terminal))
+            sys.exit(demo.run_scenarios(terminal))
 
 
 @app.command()
@@ -71,9 +71,9 @@ def doctor(
 def diagnose(
     context: typer.Context,
     node: Annotated[str | None, typer.Argument(help="A live node. With files, only its rules are used.")] = None,
-    kernel_log: Annotated[str | None, _saved("dmesg, the journal or syslog")] = None,
-    smi_xml: Annotated[str | None, _saved("nvidia-smi -q -x")] = None,
-    dcgm_diag: Annotated[str | None, _saved("dcgmi diag -j")] = None,
+    kernel_log: Annotated[str | None, _saved_file_option("dmesg, the journal or syslog")] = None,
+    smi_xml: Annotated[str | None, _saved_file_option("nvidia-smi -q -x")] = None,
+    dcgm_diag: Annotated[str | None, _saved_file_option("dcgmi diag -j")] = None,
     as_json: Json = False,
 ) -> None:
     """Say what is wrong with a node and why, from the node itself or from saved files. Disturbs nothing."""
@@ -85,7 +85,7 @@ def diagnose(
 
 
 @app.command()
-def plan(context: typer.Context, payload: Payload, node: About = None, as_json: Json = False) -> None:
+def plan(context: typer.Context, payload: Payload, node: PayloadNode = None, as_json: Json = False) -> None:
     """Say which runbook the payload alone suggests. Touches no node."""
     from . import plan
 
@@ -97,7 +97,7 @@ def plan(context: typer.Context, payload: Payload, node: About = None, as_json: 
 def run(
     context: typer.Context,
     payload: Payload,
-    node: About = None,
+    node: PayloadNode = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Grant the approvals that it needs.")] = False,
     check: Annotated[bool, typer.Option("--check", help="Show what would be done; change and store nothing.")] = False,
     as_json: Json = False,
@@ -165,11 +165,11 @@ def replay(
         analytics.replay_file(terminal, file, nodes, repair_minutes, reset_after)
 
 
-def _file(content: str) -> Any:
+def _output_file_option(content: str) -> Any:
     return typer.Option(metavar="FILE", help=f"Write {content} to this file, or with - to standard output.")
 
 
-def _site(metavar: str, meaning: str) -> Any:
+def _override(metavar: str, meaning: str) -> Any:
     """The settings check its value, as they do the file's."""
     return typer.Option(metavar=metavar, help=meaning, rich_help_panel="In place of the settings under `report`")
 
@@ -181,26 +181,26 @@ def report(
         str | None, typer.Option(metavar="TIME", help="From this time, or so long ago, as in 30d.")
     ] = None,
     until: Annotated[str | None, typer.Option(metavar="TIME", help="Up to this time, and not including it.")] = None,
-    html: Annotated[str | None, _file("one page with charts")] = None,
-    csv: Annotated[str | None, _file("a row for each incident")] = None,
-    summary_csv: Annotated[str | None, _file("a row for each figure")] = None,
-    price: Annotated[str | None, _site("AMOUNT", "Of one GPU for an hour.")] = None,
-    currency: Annotated[str | None, _site("NAME", "Of the price.")] = None,
-    nodes: Annotated[str | None, _site("N", "The fleet's size, if not the inventory's.")] = None,
-    gpus_per_node: Annotated[str | None, _site("N", "Where the runner has not counted them.")] = None,
-    blast_gpus: Annotated[str | None, _site("N", "GPUs that an imported incident stopped, its node's too.")] = None,
-    time_zone: Annotated[str | None, _site("ZONE", "Of the office hours, such as Europe/Berlin.")] = None,
-    office_hours: Annotated[str | None, _site("FROM-TO", "Such as 09:00-17:00.")] = None,
-    office_days: Annotated[str | None, _site("DAYS", "Such as sun,mon,tue,wed,thu.")] = None,
-    recurrence_window: Annotated[str | None, _site("LENGTH", "How long a repair must last, such as 7d.")] = None,
-    job_gpus: Annotated[str | None, _site("N", "The size of the job whose MTTF and goodput are wanted.")] = None,
-    failure_rate: Annotated[str | None, _site("RATE", "Per 1,000 node-days, if not the measured one.")] = None,
-    restart_time: Annotated[str | None, _site("LENGTH", "From a failure until the job runs again.")] = None,
-    checkpoint_interval: Annotated[str | None, _site("LENGTH", "Between the job's checkpoints.")] = None,
-    checkpoint_write_time: Annotated[str | None, _site("LENGTH", "For which a checkpoint stops the job.")] = None,
-    flops_per_token: Annotated[str | None, _site("FLOPS", "The model's, forward and backward.")] = None,
-    tokens_per_second: Annotated[str | None, _site("RATE", "The whole job's, while it trains.")] = None,
-    peak_flops: Annotated[str | None, _site("FLOPS", "One GPU's in a second, such as 989e12.")] = None,
+    html: Annotated[str | None, _output_file_option("one page with charts")] = None,
+    csv: Annotated[str | None, _output_file_option("a row for each incident")] = None,
+    summary_csv: Annotated[str | None, _output_file_option("a row for each figure")] = None,
+    price: Annotated[str | None, _override("AMOUNT", "Of one GPU for an hour.")] = None,
+    currency: Annotated[str | None, _override("NAME", "Of the price.")] = None,
+    nodes: Annotated[str | None, _override("N", "The fleet's size, if not the inventory's.")] = None,
+    gpus_per_node: Annotated[str | None, _override("N", "Where the runner has not counted them.")] = None,
+    blast_gpus: Annotated[str | None, _override("N", "GPUs that an imported incident stopped, its node's too.")] = None,
+    time_zone: Annotated[str | None, _override("ZONE", "Of the office hours, such as Europe/Berlin.")] = None,
+    office_hours: Annotated[str | None, _override("FROM-TO", "Such as 09:00-17:00.")] = None,
+    office_days: Annotated[str | None, _override("DAYS", "Such as sun,mon,tue,wed,thu.")] = None,
+    recurrence_window: Annotated[str | None, _override("LENGTH", "How long a repair must last, such as 7d.")] = None,
+    job_gpus: Annotated[str | None, _override("N", "The size of the job whose MTTF and goodput are wanted.")] = None,
+    failure_rate: Annotated[str | None, _override("RATE", "Per 1,000 node-days, if not the measured one.")] = None,
+    restart_time: Annotated[str | None, _override("LENGTH", "From a failure until the job runs again.")] = None,
+    checkpoint_interval: Annotated[str | None, _override("LENGTH", "Between the job's checkpoints.")] = None,
+    checkpoint_write_time: Annotated[str | None, _override("LENGTH", "For which a checkpoint stops the job.")] = None,
+    flops_per_token: Annotated[str | None, _override("FLOPS", "The model's, forward and backward.")] = None,
+    tokens_per_second: Annotated[str | None, _override("RATE", "The whole job's, while it trains.")] = None,
+    peak_flops: Annotated[str | None, _override("FLOPS", "One GPU's in a second, such as 989e12.")] = None,
     as_json: Json = False,
 ) -> None:
     """Say how long repairs take and what downtime costs. It covers all history unless told."""
@@ -246,7 +246,7 @@ def rma_list(context: typer.Context, as_json: Json = False) -> None:
 
 
 @rma_app.command("number")
-def rma_number(context: typer.Context, board: Board, number: str, as_json: Json = False) -> None:
+def rma_number(context: typer.Context, board: BoardSerial, number: str, as_json: Json = False) -> None:
     """Record the vendor's number for a case."""
     from . import rma
 
@@ -255,7 +255,7 @@ def rma_number(context: typer.Context, board: Board, number: str, as_json: Json 
 
 
 @rma_app.command("close")
-def rma_close(context: typer.Context, board: Board, as_json: Json = False) -> None:
+def rma_close(context: typer.Context, board: BoardSerial, as_json: Json = False) -> None:
     """Close a case whose node has come back without return_to_service. Its ticket is left as it is."""
     from . import rma
 

@@ -39,16 +39,16 @@ def status(terminal: Terminal) -> None:
         for it in document["scopes"]
     )
     rules = f", unless one of {len(served.modes)} rules says otherwise" if served.modes else ""
-    is_behind = (served.mode, served.modes) != (settings.mode, settings.modes)
+    is_stale = (served.mode, served.modes) != (settings.mode, settings.modes)
     shown: list[RenderableType] = [
         text(f"The service's mode is {document['mode']}{rules}."),
-        *[text("The settings file has other modes now. Restart the service for them to hold.", "red")] * is_behind,
+        *[text("The settings file has other modes now. Restart the service for them to hold.", "red")] * is_stale,
         *(text(messages.pause(it), "yellow") for it in pauses),
         *(text(messages.breaker(it), "red") for it in breakers),
         table(("Scope", "In repair", "Out of service", "Just failed", "Breaker"), rows),
         *(text(f"Incident {it['id']} on {it['node']}: {it['message']}") for it in document["awaiting_approval"]),
     ]
-    terminal.answer(document, *shown)
+    terminal.emit(document, *shown)
 
 
 def audit(terminal: Terminal, incident: int | None, node: str | None, limit: int | None) -> None:
@@ -56,34 +56,36 @@ def audit(terminal: Terminal, incident: int | None, node: str | None, limit: int
         entries = tx.audit.latest(limit, incident, node)
     rows = ((f"{it.at:%F %T}", it.actor, it.incident, it.node, it.action, it.detail) for it in entries)
     shown = table(("UTC", "Who", "Incident", "Node", "Action", "Detail"), rows) if entries else text("No entries.")
-    terminal.answer({"entries": list(map(views.entry, entries))}, shown)
+    terminal.emit({"entries": list(map(views.entry, entries))}, shown)
 
 
-def answer(terminal: Terminal, incident_id: int, request: int | None, comment: str, *, grants: bool) -> None:
+def decide(terminal: Terminal, incident_id: int, request: int | None, comment: str, *, grants: bool) -> None:
     status = Answer.GRANTED if grants else Answer.REJECTED
-    _tell(terminal, _control(terminal).answer(incident_id, status, comment, request))
+    _print_incident(terminal, _control(terminal).answer(incident_id, status, comment, request))
 
 
 def cancel(terminal: Terminal, incident_id: int, request: int | None, comment: str) -> None:
-    _tell(terminal, _control(terminal).cancel(incident_id, comment, request))
+    _print_incident(terminal, _control(terminal).cancel(incident_id, comment, request))
 
 
 def pause(terminal: Terminal, group: str | None, node: str | None, until: str | None, comment: str) -> None:
     control = _control(terminal)
     end = None if until is None else parse_until(until, control.store.clock())
-    _list(terminal, control.pause(scope_of(partial(Inventory.load, control.settings), group, node), end, comment))
+    _print_pauses(
+        terminal, control.pause(scope_of(partial(Inventory.load, control.settings), group, node), end, comment)
+    )
 
 
 def resume(terminal: Terminal, group: str | None, node: str | None, pause_id: int | None, comment: str) -> None:
     control = _control(terminal)
-    left = control.resume(partial(Inventory.load, control.settings), group, node, comment, pause_id)
-    _list(terminal, left, "Still in force: ")
+    remaining = control.resume(partial(Inventory.load, control.settings), group, node, comment, pause_id)
+    _print_pauses(terminal, remaining, "Still in force: ")
 
 
 def reset_breakers(terminal: Terminal, rack: str | None, trips: list[int], comment: str) -> None:
     scopes = _control(terminal).reset_breakers(rack, comment, trips)
-    said = f"Reset: {', '.join(scopes)}. The nodes that waited are looked at afresh." if scopes else "None is open."
-    terminal.answer({"reset": scopes}, text(said))
+    message = f"Reset: {', '.join(scopes)}. The nodes that waited are looked at afresh." if scopes else "None is open."
+    terminal.emit({"reset": scopes}, text(message))
 
 
 def new_database(terminal: Terminal, comment: str) -> None:
@@ -96,7 +98,7 @@ def new_database(terminal: Terminal, comment: str) -> None:
     with store.reading() as tx:
         pauses = tx.pauses.active()
     advice = "Pause again what was paused, restart the service, and then run `gpu-runbooks resume`."
-    terminal.answer({"pauses": list(map(views.pause, pauses))}, text(f"The new database's fleet is paused. {advice}"))
+    terminal.emit({"pauses": list(map(views.pause, pauses))}, text(f"The new database's fleet is paused. {advice}"))
 
 
 def _control(terminal: Terminal) -> Control:
@@ -108,10 +110,10 @@ def _control(terminal: Terminal) -> Control:
     return Control(store, settings, login_name())
 
 
-def _tell(terminal: Terminal, incident: Incident) -> None:
-    terminal.answer({"incidents": [views.incident(incident)]}, incidents.short(incident))
+def _print_incident(terminal: Terminal, incident: Incident) -> None:
+    terminal.emit({"incidents": [views.incident(incident)]}, incidents.summary(incident))
 
 
-def _list(terminal: Terminal, pauses: list[Pause], lead: str = "") -> None:
-    shown = [text(lead + messages.pause(it)) for it in pauses] or [text("Nothing is paused.")]
-    terminal.answer({"pauses": list(map(views.pause, pauses))}, *shown)
+def _print_pauses(terminal: Terminal, pauses: list[Pause], prefix: str = "") -> None:
+    shown = [text(prefix + messages.pause(it)) for it in pauses] or [text("Nothing is paused.")]
+    terminal.emit({"pauses": list(map(views.pause, pauses))}, *shown)

@@ -30,21 +30,21 @@ from ..service.context import Context
 from ..settings import Settings, load
 from ..store.database import Store
 from . import run, serve
-from .incidents import short
-from .lab import truth
+from .incidents import summary
+from .lab import status_table
 from .terminal import Exit, Terminal, login_name, text
 
 _NODES, _RACK_SIZE = 24, 6
-_SECONDS_APART = 15
-_AT_WORK, _LEFT_TO_PEOPLE = 2, 3
+_INJECT_EVERY_SECONDS = 15
+_MAX_IN_PROGRESS, _MAX_AWAITING_OPERATOR = 2, 3
 # The lab's faults, and what an alert would say of them.
-Scene = tuple[tuple[str, ...], Fault, int | None]
-_FOR_A_PERSON: tuple[Scene, ...] = (
+_Injection = tuple[tuple[str, ...], Fault, int | None]
+_NEED_OPERATOR: tuple[_Injection, ...] = (
     (("xid79", "long_job"), Fault.GPU_LOST, 79),
     (("remap_failure",), Fault.REMAP_FAILURE, 64),
     (("driver_hang",), Fault.DRIVER_HANG, None),
 )
-_ROUTINE: tuple[Scene, ...] = (
+_ROUTINE: tuple[_Injection, ...] = (
     (("xid119", "long_job"), Fault.XID, 119),
     (("xid13",), Fault.XID, 13),
     (("remap_pending",), Fault.REMAP_PENDING, 48),
@@ -52,27 +52,27 @@ _ROUTINE: tuple[Scene, ...] = (
 )
 
 
-class _Scene(NamedTuple):
+class _Scenario(NamedTuple):
     title: str
-    story: str
+    description: str
     faults: tuple[str, ...]
-    ending: State
+    expected: State
 
 
-_SCENES = {
-    "gpu01": _Scene(
+_SCENARIOS = {
+    "gpu01": _Scenario(
         "A fault is repaired",
         "An alert says Xid 119. GPU 3 has hung, and a job is still running.",
         ("xid119", "long_job"),
         State.RECOVERED,
     ),
-    "gpu02": _Scene(
+    "gpu02": _Scenario(
         "A false alarm is left alone",
         "The same alert, but all that the node has logged is a user's bug.",
         ("xid13",),
         State.NO_ACTION,
     ),
-    "gpu03": _Scene(
+    "gpu03": _Scenario(
         "A node is held",
         "The fault is real, but a person has drained this node for other work.",
         ("xid119", "admin_drain"),
@@ -81,56 +81,61 @@ _SCENES = {
 }
 
 
-def tour(terminal: Terminal) -> Exit:
-    say, incidents = terminal.console.print, []
-    with tempfile.TemporaryDirectory(prefix="gpu-runbooks-demo-") as folder, ThreadPoolExecutor(1) as backstage:
-        lab = Lab.create(Path(folder), nodes=len(_SCENES))
+def run_scenarios(terminal: Terminal) -> Exit:
+    show, incidents = terminal.console.print, []
+    with tempfile.TemporaryDirectory(prefix="gpu-runbooks-demo-") as folder, ThreadPoolExecutor(1) as pool:
+        lab = Lab.create(Path(folder), nodes=len(_SCENARIOS))
         # Never the site's own database, which the environment may name.
         settings = load(lab.config).model_copy(update={"database_url": None})
-        for node, fault in ((node, fault) for node, scene in _SCENES.items() for fault in scene.faults):
+        for node, fault in ((node, fault) for node, scenario in _SCENARIOS.items() for fault in scenario.faults):
             lab.inject(node, fault, gpu=3)
-        first, *others = (Signal(node=node, fault=Fault.XID, xid=119) for node in _SCENES)
+        first, *others = (Signal(node=node, fault=Fault.XID, xid=119) for node in _SCENARIOS)
         # The later scenes play meanwhile, unwatched, which halves the wait.
         inventory = Inventory.load(settings)
-        unwatched = Controller(Store.of(settings), settings, inventory, LocalExecutor(settings))
-        with unwatched.store.writing() as tx:
+        background = Controller(Store.of(settings), settings, inventory, LocalExecutor(settings))
+        with background.store.writing() as tx:
             correlation.receive(tx, [(first, None)], login_name())
-        later = [backstage.submit(unwatched.handle, [signal], login_name()) for signal in others]
+        later = [pool.submit(background.handle, [signal], login_name()) for signal in others]
         try:
-            for number, scene in enumerate(_SCENES.values()):
-                say(text(f"{number + 1}. {scene.title}\n", "bold cyan") + text(scene.story, "not bold default"))
-                watched = partial(run.drive, terminal, settings, inventory, [first], Overrides())
-                incidents += later[number - 1].result() if number else watched()
-                say(short(incidents[-1]), "")
+            for number, scenario in enumerate(_SCENARIOS.values()):
+                show(
+                    text(f"{number + 1}. {scenario.title}\n", "bold cyan")
+                    + text(scenario.description, "not bold default")
+                )
+                foreground = partial(run.handle_signals, terminal, settings, inventory, [first], Overrides())
+                incidents += later[number - 1].result() if number else foreground()
+                show(summary(incidents[-1]), "")
         finally:
-            unwatched.executor.closing.set()
-            backstage.shutdown()
-        say(text("What the lab itself recorded", "bold cyan"), truth(lab))
-        say(text("\nTo try your own faults: gpu-runbooks lab create lab"))
-        terminal.answer({"incidents": [views.incident(incident) for incident in incidents], "nodes": lab.show()})
-    as_told = [incident.state for incident in incidents] == [scene.ending for scene in _SCENES.values()]
-    return Exit.OK if as_told else Exit.NEEDS_A_PERSON
+            background.executor.closing.set()
+            pool.shutdown()
+        show(text("What the lab itself recorded", "bold cyan"), status_table(lab))
+        show(text("\nTo try your own faults: gpu-runbooks lab create lab"))
+        terminal.emit({"incidents": [views.incident(incident) for incident in incidents], "nodes": lab.show()})
+    as_expected = [incident.state for incident in incidents] == [scenario.expected for scenario in _SCENARIOS.values()]
+    return Exit.OK if as_expected else Exit.NEEDS_ATTENTION
 
 
-def live(terminal: Terminal, port: int) -> None:
+def serve_live(terminal: Terminal, port: int) -> None:
     with tempfile.TemporaryDirectory(prefix="gpu-runbooks-demo-") as folder:
         lab, token = Lab.create(Path(folder), _NODES), secrets.token_hex(8)
-        saboteurs: list[threading.Thread] = []
+        injectors: list[threading.Thread] = []
 
-        def begin(context: Context, address: str) -> None:
+        def on_ready(context: Context, address: str) -> None:
             terminal.console.print(text(f"The console is at {address}/\nSign in with the token {token}", "bold"))
             terminal.console.print(text("Faults keep arriving. Ctrl-C ends the demo and removes its lab."))
             if terminal.console.is_terminal and {"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ):
                 threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
-            turns = _break_nodes(terminal, lab, context)
-            saboteurs.append(workers.repeat("faults", lambda: next(turns), _SECONDS_APART, context.stopping))
+            injections = _inject_faults(terminal, lab, context)
+            injectors.append(
+                workers.repeat("faults", lambda: next(injections), _INJECT_EVERY_SECONDS, context.stopping)
+            )
 
         logging.disable(logging.INFO)
-        serve.serve(_settings(lab, token), "127.0.0.1", port, begin)
-        saboteurs[0].join()
+        serve.serve(_live_settings(lab, token), "127.0.0.1", port, on_ready)
+        injectors[0].join()
 
 
-def _settings(lab: Lab, token: str) -> Settings:
+def _live_settings(lab: Lab, token: str) -> Settings:
     (lab.folder / "host_vars").mkdir()
     for number, node in enumerate(lab.names):
         (lab.folder / f"host_vars/{node}.yml").write_text(f"runbook_rack: rack-{1 + number // _RACK_SIZE}\n")
@@ -147,18 +152,20 @@ def _settings(lab: Lab, token: str) -> Settings:
     return load(lab.config).model_copy(update={"database_url": None})
 
 
-def _break_nodes(terminal: Terminal, lab: Lab, context: Context) -> Iterator[None]:
+def _inject_faults(terminal: Terminal, lab: Lab, context: Context) -> Iterator[None]:
     """One node a turn. It leaves room for the machine to keep up, and for a visitor who answers nothing."""
-    chance, turn = random.Random(0), 0
+    rng, turn = random.Random(0), 0
     while True:
         with context.store.reading() as tx:
             unresolved = tx.figures.unresolved()
-        at_work = sum(it.state == "open" for it in unresolved)
-        if at_work < _AT_WORK:
-            asks = turn % 3 == 0 and len(unresolved) - at_work < _LEFT_TO_PEOPLE
-            faults, fault, xid = _FOR_A_PERSON[turn // 3 % 3] if asks else _ROUTINE[(turn - 1) % len(_ROUTINE)]
+        in_progress = sum(it.state == "open" for it in unresolved)
+        if in_progress < _MAX_IN_PROGRESS:
+            needs_operator = turn % 3 == 0 and len(unresolved) - in_progress < _MAX_AWAITING_OPERATOR
+            faults, fault, xid = (
+                _NEED_OPERATOR[turn // 3 % 3] if needs_operator else _ROUTINE[(turn - 1) % len(_ROUTINE)]
+            )
             taken = {it.node for it in unresolved}
-            node, gpu = chance.choice([it for it in lab.names if it not in taken]), chance.randrange(8)
+            node, gpu = rng.choice([it for it in lab.names if it not in taken]), rng.randrange(8)
             for name in faults:
                 lab.inject(node, name, gpu)
             signal = Signal(node=node, gpu=str(gpu), fault=fault, xid=xid, detail=f"The demo injected {faults[0]}.")

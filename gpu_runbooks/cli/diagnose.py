@@ -15,7 +15,7 @@ from rich.padding import Padding
 from rich.text import Text
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.components import collect
-from ansible_collections.gpu.runbooks.plugins.module_utils.components.diagnose import diagnose as judge
+from ansible_collections.gpu.runbooks.plugins.module_utils.components.diagnose import diagnose as diagnose_snapshot
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Confidence, Finding, Verdict
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.node_history import NodeHistory
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.settings import Settings as NodeSettings
@@ -41,12 +41,12 @@ def diagnose(terminal: Terminal, node: str | None, files: Mapping[str, str | Non
         raise BadInput(f"name a node, or give a file with {', '.join(_READERS)}")
     if list(given.values()).count("-") > 1:
         raise BadInput("only one file can come from standard input")
-    examined = _of_node(terminal, node, given) if node else _of_files(given, NodeSettings())
-    terminal.answer(examined.document(), render(examined))
-    return Exit.OK if examined.diagnosis.verdict in (Verdict.HEALTHY, Verdict.DEGRADED) else Exit.NEEDS_A_PERSON
+    report = _diagnose_node(terminal, node, given) if node else _diagnose_files(given, NodeSettings())
+    terminal.emit(report.document(), render(report))
+    return Exit.OK if report.diagnosis.verdict in (Verdict.HEALTHY, Verdict.DEGRADED) else Exit.NEEDS_ATTENTION
 
 
-def _of_node(terminal: Terminal, name: str, files: Mapping[str, str]) -> NodeReport:
+def _diagnose_node(terminal: Terminal, name: str, files: Mapping[str, str]) -> NodeReport:
     # Here, because saved files alone need none of these, and they take most of a second to import.
     from ..engine.inspection import inspect_node
     from ..executors.local import executor_of
@@ -57,12 +57,12 @@ def _of_node(terminal: Terminal, name: str, files: Mapping[str, str]) -> NodeRep
     inventory = Inventory.load(settings)
     node = inventory.resolve(name)
     if files:
-        return _of_files(files, inventory.diagnosis_settings(node), node)
+        return _diagnose_files(files, inventory.diagnosis_settings(node), node)
     with terminal.console.status(f"Reading {node}"):
         return inspect_node(executor_of(settings), settings, inventory, node)
 
 
-def _of_files(files: Mapping[str, str], settings: NodeSettings, node: str | None = None) -> NodeReport:
+def _diagnose_files(files: Mapping[str, str], settings: NodeSettings, node: str | None = None) -> NodeReport:
     snapshot = Snapshot(is_saved=True)
     for option in filter(files.__contains__, _READERS):
         file = files[option]
@@ -73,7 +73,7 @@ def _of_files(files: Mapping[str, str], settings: NodeSettings, node: str | None
             raise BadInput(f"{option} {file[:200]} cannot be read: {error.strerror}") from None
         except ValueError as error:
             raise BadInput(f"{option} {file[:200]}: {error}") from None
-    return NodeReport(node, snapshot, judge(snapshot, NodeHistory(), settings))
+    return NodeReport(node, snapshot, diagnose_snapshot(snapshot, NodeHistory(), settings))
 
 
 def _as_text(file: str) -> TextIO:
@@ -85,7 +85,7 @@ def _joined(separator: str, *values: object) -> str | None:
     return separator.join(str(value) for value in values if value is not None) or None
 
 
-def _retired(gpu: Gpu) -> str | None:
+def _remap_status(gpu: Gpu) -> str | None:
     state = "failed" if gpu.remap_failed else "pending" if gpu.remap_pending or gpu.retirement_pending else None
     return state or _joined("", gpu.rows_remapped if gpu.pages_retired is None else gpu.pages_retired)
 
@@ -99,20 +99,20 @@ _COLUMNS: dict[str, Callable[[Gpu], object]] = {
     "Watts": lambda gpu: _joined("/", *(power and power // 1000 for power in (gpu.power_mw, gpu.power_limit_mw))),
     "Use%": lambda gpu: gpu.utilisation,
     "ECC": lambda gpu: _joined("/", gpu.ecc_corrected, gpu.ecc_uncorrected),
-    "Remap": _retired,
+    "Remap": _remap_status,
     "PCIe": lambda gpu: _joined("x", gpu.pcie_generation, gpu.pcie_width),
     "NVL": lambda gpu: len(gpu.nvlinks) if gpu.nvlinks else None,
 }
 
 
-def render(examined: NodeReport) -> RenderableType:
-    sections = (section(examined) for section in (_gpus, _dcgm, _timeline, _history, _jobs, _findings, _verdict))
+def render(report: NodeReport) -> RenderableType:
+    sections = (section(report) for section in (_gpus, _dcgm, _timeline, _history, _jobs, _findings, _verdict))
     parts = [part for section in map(list, sections) if section for part in (Text(), *section)]
     return Group(*parts[1:])
 
 
-def _gpus(examined: NodeReport) -> Iterator[RenderableType]:
-    snapshot = examined.snapshot
+def _gpus(report: NodeReport) -> Iterator[RenderableType]:
+    snapshot = report.snapshot
     if not snapshot.gpus:
         return
     models = ", ".join(dict.fromkeys(gpu.name for gpu in snapshot.gpus if gpu.name)) or "GPU"
@@ -122,23 +122,23 @@ def _gpus(examined: NodeReport) -> Iterator[RenderableType]:
         snapshot.driver.loaded and f"driver {snapshot.driver.loaded}",
         f"InfiniBand {up}/{len(snapshot.infiniband)} up" if snapshot.infiniband else None,
     )
-    yield text(_joined(": ", examined.node, _joined(", ", *facts)), "bold")
+    yield text(_joined(": ", report.node, _joined(", ", *facts)), "bold")
     columns = {heading: read for heading, read in _COLUMNS.items() if any(read(it) is not None for it in snapshot.gpus)}
-    rows = [[*(read(gpu) for read in columns.values()), _state(examined, gpu.pci)] for gpu in snapshot.gpus]
+    rows = [[*(read(gpu) for read in columns.values()), _state(report, gpu.pci)] for gpu in snapshot.gpus]
     listed = {gpu.pci for gpu in snapshot.gpus}
-    for pci in sorted({it.gpu for it in examined.diagnosis.findings if it.gpu and it.rule == "gpu_lost"} - listed):
+    for pci in sorted({it.gpu for it in report.diagnosis.findings if it.gpu and it.rule == "gpu_lost"} - listed):
         rows.append([None, pci, *[None] * (len(columns) - 2), text("lost", "red")])
     yield table((*columns, "State"), rows, tight=True)
     yield text("°C is core/memory; ECC is corrected/uncorrected since the last reset.", "dim")
 
 
-def _state(examined: NodeReport, pci: str) -> Text:
-    verdict = next((it.verdict for it in examined.diagnosis.findings if it.gpu == pci), Verdict.HEALTHY)
+def _state(report: NodeReport, pci: str) -> Text:
+    verdict = next((it.verdict for it in report.diagnosis.findings if it.gpu == pci), Verdict.HEALTHY)
     return text("ok" if verdict is Verdict.HEALTHY else verdict.value, _COLOURS[verdict])
 
 
-def _dcgm(examined: NodeReport) -> Iterator[RenderableType]:
-    results = examined.snapshot.dcgm_diagnostic or []
+def _dcgm(report: NodeReport) -> Iterator[RenderableType]:
+    results = report.snapshot.dcgm_diagnostic or []
     counts = {
         test: Counter(it.status.value for it in results if it.test == test)
         for test in dict.fromkeys(it.test for it in results)
@@ -149,27 +149,27 @@ def _dcgm(examined: NodeReport) -> Iterator[RenderableType]:
         yield _indented(table(("", ""), rows))
 
 
-def _timeline(examined: NodeReport) -> Iterator[RenderableType]:
-    events = examined.timeline
+def _timeline(report: NodeReport) -> Iterator[RenderableType]:
+    events = report.timeline
     if not events:
         return
-    ranks = {it.key: rank for rank, it in enumerate(examined.diagnosis.findings)}
-    telling = sorted(events, key=lambda it: ranks.get((it.kind, it.pci, it.code), len(ranks)))[:_EVENTS_SHOWN]
+    ranks = {it.key: rank for rank, it in enumerate(report.diagnosis.findings)}
+    relevant = sorted(events, key=lambda it: ranks.get((it.kind, it.pci, it.code), len(ranks)))[:_EVENTS_SHOWN]
     yield text("Timeline", "bold")
     rows = (
-        (examined.when(it), examined.snapshot.label(it.pci), _name(it), f"x{it.count}" if it.count > 1 else "")
-        for it in sorted(telling, key=lambda it: it.first)
+        (report.when(it), report.snapshot.label(it.pci), _event_name(it), f"x{it.count}" if it.count > 1 else "")
+        for it in sorted(relevant, key=lambda it: it.first)
     )
     yield _indented(table(("",) * 4, rows))
     yield from _more(events, _EVENTS_SHOWN)
 
 
-def _name(event: KernelEvent) -> str:
+def _event_name(event: KernelEvent) -> str:
     return {"xid": f"Xid {event.code}", "sxid": f"SXid {event.code}"}.get(event.kind, event.kind.replace("_", " "))
 
 
-def _history(examined: NodeReport) -> Iterator[RenderableType]:
-    if history := examined.history:
+def _history(report: NodeReport) -> Iterator[RenderableType]:
+    if history := report.history:
         steady = [trend.summary for trend in history.trends if not trend.since and (trend.now or trend.usual)]
         lines = [*map(text, history.highlights), *(text(line, "dim") for line in steady)]
         yield text("History", "bold")
@@ -177,36 +177,36 @@ def _history(examined: NodeReport) -> Iterator[RenderableType]:
         yield from _more(lines, _TRENDS_SHOWN)
 
 
-def _jobs(examined: NodeReport) -> Iterator[RenderableType]:
-    if examined.jobs:
-        others = {node for job in examined.jobs for node in examined.other_nodes(job)}
+def _jobs(report: NodeReport) -> Iterator[RenderableType]:
+    if report.jobs:
+        others = {node for job in report.jobs for node in report.other_nodes(job)}
         yield text("Jobs" + (f", which also run on {len(others)} other nodes" if others else ""), "bold")
-        for job in examined.jobs[:_JOBS_SHOWN]:
+        for job in report.jobs[:_JOBS_SHOWN]:
             yield _indented(text(job.label + (f", {job.gpus} GPUs" if job.gpus else "")))
-        yield from _more(examined.jobs, _JOBS_SHOWN)
+        yield from _more(report.jobs, _JOBS_SHOWN)
 
 
-def _findings(examined: NodeReport) -> Iterator[RenderableType]:
-    findings = examined.diagnosis.findings
+def _findings(report: NodeReport) -> Iterator[RenderableType]:
+    findings = report.diagnosis.findings
     if findings:
         yield text("Findings", "bold")
         rows = (
-            (text(it.verdict.value, _COLOURS[it.verdict]), _explained(it, in_full=it is findings[0]))
+            (text(it.verdict.value, _COLOURS[it.verdict]), _finding_text(it, in_full=it is findings[0]))
             for it in findings[:_FINDINGS_SHOWN]
         )
         yield _indented(table(("", ""), rows))
         yield from _more(findings, _FINDINGS_SHOWN)
 
 
-def _explained(finding: Finding, in_full: bool) -> Text:
+def _finding_text(finding: Finding, in_full: bool) -> Text:
     rule = f" [rule {finding.rule}]" if finding.rule else ""
     evidence = (f"\n{line[:160]}" for line in finding.evidence if in_full and line not in finding.message)
     return text(finding.message) + text(rule + "".join(evidence), "dim")
 
 
-def _verdict(examined: NodeReport) -> Iterator[RenderableType]:
-    diagnosis = examined.diagnosis
-    scope = ", as far as the files show" if examined.snapshot.is_saved and diagnosis.verdict is Verdict.HEALTHY else ""
+def _verdict(report: NodeReport) -> Iterator[RenderableType]:
+    diagnosis = report.diagnosis
+    scope = ", as far as the files show" if report.snapshot.is_saved and diagnosis.verdict is Verdict.HEALTHY else ""
     yield (
         text("Verdict: ", "bold")
         + text(diagnosis.verdict.value, f"bold {_COLOURS[diagnosis.verdict]}")

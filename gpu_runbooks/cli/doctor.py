@@ -18,18 +18,18 @@ def doctor(terminal: Terminal, names: list[str]) -> Exit:
     inventory = Inventory.load(settings)
     nodes = [inventory.resolve(name) for name in names]
     with terminal.console.status("Checking"):
-        played = executor_of(settings).run(Play("doctor", nodes or [settings.group], check=True), PlayObserver())
-    if played.bad_settings:
-        raise BadInput(f"an inventory variable is wrong: {'; '.join(dict.fromkeys(played.bad_settings))}")
-    silent = [{"name": "playbook", "ok": False, "detail": f"gave no answer: {ansible.complaint(played.output)}"}]
-    answers = played.artifacts.get("gpu_runbooks_doctor", {})
-    checks: dict[str, list[dict[str, Any]]] = {node: answers.get(node, silent) for node in nodes or inventory.nodes}
-    unready = [node for node, its in checks.items() if not all(check["ok"] for check in its)]
+        result = executor_of(settings).run(Play("doctor", nodes or [settings.group], check=True), PlayObserver())
+    if result.bad_settings:
+        raise BadInput(f"an inventory variable is wrong: {'; '.join(dict.fromkeys(result.bad_settings))}")
+    no_result = [{"name": "playbook", "ok": False, "detail": f"gave no answer: {ansible.complaint(result.output)}"}]
+    answers = result.artifacts.get("gpu_runbooks_doctor", {})
+    checks: dict[str, list[dict[str, Any]]] = {node: answers.get(node, no_result) for node in nodes or inventory.nodes}
+    unready = [node for node, node_checks in checks.items() if not all(check["ok"] for check in node_checks)]
     rows = (
         (node, check["name"], text("ok", "green") if check["ok"] else text("FAILED", "bold red"), check["detail"])
-        for node, its in checks.items()
-        for check in its
+        for node, node_checks in checks.items()
+        for check in node_checks
     )
     summary = text(f"\n{len(checks) - len(unready)} of {len(checks)} nodes are ready for repairs.")
-    terminal.answer({"ok": not unready, "nodes": checks}, table(("Node", "Check", "", "Detail"), rows), summary)
-    return Exit.NEEDS_A_PERSON if unready else Exit.OK
+    terminal.emit({"ok": not unready, "nodes": checks}, table(("Node", "Check", "", "Detail"), rows), summary)
+    return Exit.NEEDS_ATTENTION if unready else Exit.OK

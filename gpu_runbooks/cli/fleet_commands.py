@@ -14,7 +14,7 @@ app.add_typer(breaker_app, name="breaker")
 database_app = typer.Typer(no_args_is_help=True, help="The database of incidents, pauses and breakers.")
 app.add_typer(database_app, name="database")
 
-Id = Annotated[int, typer.Argument(metavar="ID", help="The incident.")]
+IncidentId = Annotated[int, typer.Argument(metavar="ID", help="The incident.")]
 Comment = Annotated[str, typer.Option(help="For the audit trail.")]
 Request = Annotated[int | None, typer.Option(help="Answer only this request, and no newer one.")]
 Group = Annotated[str | None, typer.Option(help="Only this inventory group.")]
@@ -62,29 +62,29 @@ def audit(
 
 @app.command()
 def approve(
-    context: typer.Context, incident: Id, request: Request = None, comment: Comment = "", as_json: Json = False
+    context: typer.Context, incident: IncidentId, request: Request = None, comment: Comment = "", as_json: Json = False
 ) -> None:
     """Grant what an incident waits for. `show` has the plan and the evidence."""
     from . import control
 
     with terminal_of(context, as_json) as terminal:
-        control.answer(terminal, incident, request, comment, grants=True)
+        control.decide(terminal, incident, request, comment, grants=True)
 
 
 @app.command()
 def reject(
-    context: typer.Context, incident: Id, request: Request = None, comment: Comment = "", as_json: Json = False
+    context: typer.Context, incident: IncidentId, request: Request = None, comment: Comment = "", as_json: Json = False
 ) -> None:
     """Refuse what an incident waits for. Its node stays fenced."""
     from . import control
 
     with terminal_of(context, as_json) as terminal:
-        control.answer(terminal, incident, request, comment, grants=False)
+        control.decide(terminal, incident, request, comment, grants=False)
 
 
 @app.command()
 def cancel(
-    context: typer.Context, incident: Id, request: Request = None, comment: Comment = "", as_json: Json = False
+    context: typer.Context, incident: IncidentId, request: Request = None, comment: Comment = "", as_json: Json = False
 ) -> None:
     """End an incident. An act that has begun is finished, and a fence stays."""
     from . import control

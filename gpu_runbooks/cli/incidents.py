@@ -32,7 +32,7 @@ _HEADINGS = {
 _SIGNALS_SHOWN = 10
 
 
-def short(incident: Incident, stored: bool = True) -> RenderableType:
+def summary(incident: Incident, stored: bool = True) -> RenderableType:
     """What was found, what was done, the proof, and how long it took."""
     found = incident.found
     lines: dict[str, list[str]] = {"Found": found[:5] + [f"and {len(found) - 5} more"] * (len(found) > 5)}
@@ -42,9 +42,9 @@ def short(incident: Incident, stored: bool = True) -> RenderableType:
         lines.setdefault(_HEADINGS[step.phase], []).append(step.summary)
     if request := incident.request:
         lines["Evidence"] = [line for line in request.evidence if line not in (*found, *history)]
-    lines["Approval"] = [f"{it.summary}: {_standing(it)}" for it in incident.approvals]
+    lines["Approval"] = [f"{it.summary}: {_approval_status(it)}" for it in incident.approvals]
     lines["Result"] = [incident.message or f"Another process is working on it; `show {incident.id}` follows it."]
-    rows = [(text(heading, "bold"), "\n".join(dict.fromkeys(said))) for heading, said in lines.items() if said]
+    rows = [(text(heading, "bold"), "\n".join(dict.fromkeys(message))) for heading, message in lines.items() if message]
     return Group(Text(), headline(incident, stored), Padding(table(("", ""), rows), (0, 0, 0, 2), expand=False))
 
 
@@ -63,7 +63,7 @@ def elapsed(incident: Incident) -> str | None:
     return duration((incident.ended_at - incident.opened_at).total_seconds()) if incident.ended_at else None
 
 
-def _standing(approval: Approval) -> str:
+def _approval_status(approval: Approval) -> str:
     if approval.status is Answer.PENDING:
         return f"pending until {messages.moment(approval.expires_at)}"
     return approval.status + (f" by {approval.approver}" if approval.approver else "")
@@ -86,7 +86,7 @@ def list_incidents(terminal: Terminal, node: str | None, state: str | None, limi
     )
     headings = ("ID", "Node", "State", "Reason", "Runbooks", "Opened (UTC)", "Took")
     shown = table(headings, rows) if found else text("No incidents.")
-    terminal.answer({"incidents": [views.incident(incident) for incident in found]}, shown)
+    terminal.emit({"incidents": [views.incident(incident) for incident in found]}, shown)
 
 
 def show(terminal: Terminal, incident_id: int, with_output: bool) -> None:
@@ -94,11 +94,13 @@ def show(terminal: Terminal, incident_id: int, with_output: bool) -> None:
         incident = tx.incidents.get(incident_id)
         document = views.detail(tx, incident, with_output=with_output)
     signals = [*document["related_signals"], *document["signals"]]
-    heard = [", ".join(f"{name} {value}" for name, value in signal.items()) for signal in signals[-_SIGNALS_SHOWN:]]
-    shown = [short(incident), text(f"\nSignals: {len(signals)}", "bold"), *map(text, heard)]
-    for attempt, its_document in zip(incident.attempts, document["attempts"], strict=True):
-        shown += [*_attempt(attempt), *([text(its_document["output"])] if with_output else [])]
-    terminal.answer({"incidents": [document]}, *shown)
+    signal_lines = [
+        ", ".join(f"{name} {value}" for name, value in signal.items()) for signal in signals[-_SIGNALS_SHOWN:]
+    ]
+    shown = [summary(incident), text(f"\nSignals: {len(signals)}", "bold"), *map(text, signal_lines)]
+    for attempt, details in zip(incident.attempts, document["attempts"], strict=True):
+        shown += [*_attempt(attempt), *([text(details["output"])] if with_output else [])]
+    terminal.emit({"incidents": [document]}, *shown)
 
 
 def _attempt(attempt: Attempt) -> list[RenderableType]:

@@ -28,34 +28,34 @@ def create(terminal: Terminal, folder: Path, nodes: int, platform: str, schedule
         f"  gpu-runbooks lab inject {quote(str(folder))} gpu01 xid119\n"
         f"  echo 'node: gpu01' | gpu-runbooks --config {quote(str(folder / lab.config.name))} run -"
     )
-    terminal.answer({"inventory": lab.inventory, "config": lab.config, "nodes": lab.names}, text(advice))
+    terminal.emit({"inventory": lab.inventory, "config": lab.config, "nodes": lab.names}, text(advice))
 
 
 def inject(terminal: Terminal, folder: Path, node: str, fault: str, gpu: int) -> None:
     Lab.open(folder).inject(node, fault, gpu)
-    terminal.answer({"node": node, "fault": fault, "gpu": gpu}, text(f"{node}: {FAULTS[fault].__doc__}"))
+    terminal.emit({"node": node, "fault": fault, "gpu": gpu}, text(f"{node}: {FAULTS[fault].__doc__}"))
 
 
 def show(terminal: Terminal, folder: Path) -> None:
     lab = Lab.open(folder)
-    terminal.answer({"nodes": lab.show()}, truth(lab))
+    terminal.emit({"nodes": lab.show()}, status_table(lab))
 
 
 def metrics(terminal: Terminal, folder: Path, port: int, host_label: str) -> None:
     lab = Lab.open(folder)
     with serving(lab, port, choose(HostLabel, host_label, "--host-label")) as addresses:
         urls = {name: f"http://{address}/metrics" for name, address in addresses.items()}
-        terminal.answer({"nodes": urls, "targets": lab.targets}, table(("Node", "Metrics"), urls.items()))
+        terminal.emit({"nodes": urls, "targets": lab.targets}, table(("Node", "Metrics"), urls.items()))
         with contextlib.suppress(KeyboardInterrupt):
             signal.pause()
 
 
 def faults(terminal: Terminal) -> None:
     described = {name: fault.__doc__ for name, fault in FAULTS.items()}
-    terminal.answer({"faults": described}, table(("Fault", "The node"), described.items()))
+    terminal.emit({"faults": described}, table(("Fault", "The node"), described.items()))
 
 
-def truth(lab: Lab) -> RenderableType:
+def status_table(lab: Lab) -> RenderableType:
     yes_or_no = {True: text("yes", "green"), False: text("no", "red")}
     rows = (
         (

@@ -19,7 +19,7 @@ from .terminal import Exit, Terminal, read_input, table, text
 
 
 def plan(terminal: Terminal, payload: str, node: str | None) -> Exit:
-    intake, inventory = take(terminal, payload, node, load(terminal.config), cache.listing)
+    intake, inventory = read_payload(terminal, payload, node, load(terminal.config), cache.listing)
 
     @functools.cache
     def policy_of(node: str) -> Policy:
@@ -27,11 +27,11 @@ def plan(terminal: Terminal, payload: str, node: str | None) -> Exit:
 
     decisions = suggest(intake.signals, policy_of)
     shown = table(("Node", "GPU", "Runbook", "Why"), map(astuple, decisions)) if decisions else text("Nothing to do.")
-    terminal.answer({"decisions": [asdict(decision) for decision in decisions], "skipped": skipped(intake)}, shown)
+    terminal.emit({"decisions": [asdict(decision) for decision in decisions], "skipped": skipped(intake)}, shown)
     return Exit.BAD_INPUT if intake.is_bad else Exit.OK
 
 
-def take(
+def read_payload(
     terminal: Terminal,
     payload: str,
     node: str | None,

@@ -15,7 +15,7 @@ from rich.console import RenderableType
 
 from .. import documents
 from ..analytics.report import layout, render
-from ..analytics.report.sources import Stored
+from ..analytics.report.sources import StoredIncidents
 from ..analytics.report.summary import Summary, summarise
 from ..analytics.times import Window
 from ..errors import BadInput
@@ -26,7 +26,7 @@ from .analytics import inventory_if_any
 from .terminal import Terminal, table, text
 
 _ROWS_SHOWN = 10
-_FORMS: dict[str, Callable[[Summary], str]] = {
+_FORMATS: dict[str, Callable[[Summary], str]] = {
     "--html": lambda summary: render.as_html(summary.document),
     "--csv": render.incidents_csv,
     "--summary-csv": render.figures_csv,
@@ -41,20 +41,22 @@ def report(
     options: Mapping[str, Any],
 ) -> None:
     wanted = _destinations(files, terminal.as_json)
-    settings = _overridden(load(terminal.config), options)
+    settings = _with_overrides(load(terminal.config), options)
     store = Store.for_reading(settings)
     window, inventory = Window.parse(since, until, store.clock()), inventory_if_any(terminal, settings)
     with store.reading() as tx:
-        stored = Stored.read(tx, window)
+        stored = StoredIncidents.read(tx, window)
     summary = summarise(stored, settings, inventory)
-    write_whole({option: (Path(file), _content(option, summary)) for option, file in wanted.items() if file != "-"})
+    _write_atomically(
+        {option: (Path(file), _content(option, summary)) for option, file in wanted.items() if file != "-"}
+    )
     for warning in summary.document["warnings"]:
         terminal.warn(warning, "warning")
     if piped := next((option for option, file in wanted.items() if file == "-"), None):
-        sys.stdout.buffer.write(_FORMS[piped](summary).encode())
+        sys.stdout.buffer.write(_FORMATS[piped](summary).encode())
     else:
         written = [text(f"Wrote {file}", "dim") for file in wanted.values()]
-        terminal.answer(summary.document, *_for_people(summary.document), *written)
+        terminal.emit(summary.document, *_terminal_report(summary.document), *written)
 
 
 def _destinations(files: Mapping[str, str | None], as_json: bool) -> dict[str, str]:
@@ -66,7 +68,7 @@ def _destinations(files: Mapping[str, str | None], as_json: bool) -> dict[str, s
     return wanted
 
 
-def _overridden(settings: Settings, options: Mapping[str, Any]) -> Settings:
+def _with_overrides(settings: Settings, options: Mapping[str, Any]) -> Settings:
     given = {name: options[name] for name in Report.model_fields if options.get(name) is not None}
     for name, value in given.items():
         try:
@@ -77,12 +79,12 @@ def _overridden(settings: Settings, options: Mapping[str, Any]) -> Settings:
 
 
 def _content(option: str, summary: Summary) -> bytes:
-    content = _FORMS[option](summary)
+    content = _FORMATS[option](summary)
     # Excel reads a CSV file as UTF-8 only if it begins with a byte order mark.
     return content.encode("utf-8" if option == "--html" or content.isascii() else "utf-8-sig")
 
 
-def _for_people(document: layout.Document) -> Iterator[RenderableType]:
+def _terminal_report(document: layout.Document) -> Iterator[RenderableType]:
     if layout.is_empty(document):
         yield text("No incidents in this window. `gpu-runbooks import FILE` brings in past ones.")
         return
@@ -99,8 +101,8 @@ def _for_people(document: layout.Document) -> Iterator[RenderableType]:
         yield grid
         if note := f"And {it.left_out:,} more. {it.note}" if it.left_out else it.note:
             yield text(note.strip(), "dim")
-    if lacking := layout.lacking(document):
-        yield text("\n".join(["", *lacking]), "dim")
+    if notes := layout.missing_tables(document):
+        yield text("\n".join(["", *notes]), "dim")
 
 
 def _facts(facts: Sequence[layout.Fact]) -> RenderableType:
@@ -109,21 +111,21 @@ def _facts(facts: Sequence[layout.Fact]) -> RenderableType:
     return grid
 
 
-def write_whole(files: Mapping[str, tuple[Path, bytes]]) -> None:
+def _write_atomically(files: Mapping[str, tuple[Path, bytes]]) -> None:
     """By the option that names each. None is replaced until all are on the disk."""
     drafts: dict[str, tuple[Path, Path]] = {}
     try:
         for option, (file, content) in files.items():
-            with _blamed_on(option, file):
+            with _write_errors_as_bad_input(option, file):
                 # A pipe or a device must not be replaced by a file.
                 if file.exists() and not file.is_file():
                     file.write_bytes(content)
                     continue
                 target = Path(os.path.realpath(file))
                 drafts[option] = target.with_name(f".report-{secrets.token_hex(8)}"), target
-                _draft(*drafts[option], content)
+                _write_draft(*drafts[option], content)
         for option, (draft, target) in drafts.items():
-            with _blamed_on(option, target):
+            with _write_errors_as_bad_input(option, target):
                 draft.replace(target)
     finally:
         for draft, _ in drafts.values():
@@ -131,7 +133,7 @@ def write_whole(files: Mapping[str, tuple[Path, bytes]]) -> None:
                 draft.unlink()
 
 
-def _draft(draft: Path, target: Path, content: bytes) -> None:
+def _write_draft(draft: Path, target: Path, content: bytes) -> None:
     with draft.open("xb") as stream:
         if target.exists():
             shutil.copymode(target, draft)
@@ -141,7 +143,7 @@ def _draft(draft: Path, target: Path, content: bytes) -> None:
 
 
 @contextmanager
-def _blamed_on(option: str, file: Path) -> Iterator[None]:
+def _write_errors_as_bad_input(option: str, file: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:

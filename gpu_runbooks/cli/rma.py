@@ -25,12 +25,12 @@ def list_cases(terminal: Terminal) -> None:
 def record_number(terminal: Terminal, board: str, number: str) -> None:
     if not 0 < len(number.strip()) <= _LONGEST_NUMBER or not number.isprintable():
         raise BadInput(f"NUMBER must be one line of 1 to {_LONGEST_NUMBER} characters")
-    with _changing(terminal, board) as case:
+    with _editing_case(terminal, board) as case:
         case.vendor_number = number.strip()
 
 
 def close(terminal: Terminal, board: str) -> None:
-    with _changing(terminal, board) as case:
+    with _editing_case(terminal, board) as case:
         if case.stage is not Stage.CLOSED:
             case.stage, case.closed_at, case.closing_note = Stage.CLOSED, cases.now(), "Closed by hand."
 
@@ -52,7 +52,7 @@ def _case_store(terminal: Terminal) -> Iterator[CaseStore]:
 
 
 @contextmanager
-def _changing(terminal: Terminal, board: str) -> Iterator[Case]:
+def _editing_case(terminal: Terminal, board: str) -> Iterator[Case]:
     """The board's latest case."""
     with _case_store(terminal) as case_store, case_store.locked():
         found = [case for case in case_store.all() if case.id.lower() == board.strip().lower()]
@@ -73,4 +73,4 @@ def _show(terminal: Terminal, case_store: CaseStore, found: list[Case]) -> None:
         for it in found
     ]
     shown = table(("Board", "Node", "Opened", "Stage", "Vendor's number", "Filed at"), rows)
-    terminal.answer({"cases": [document(case) for case in found]}, shown if rows else text("There is no RMA case."))
+    terminal.emit({"cases": [document(case) for case in found]}, shown if rows else text("There is no RMA case."))

@@ -24,16 +24,16 @@ from ..settings import Settings, load
 from ..store.connections import give_to_owner
 from ..store.database import Store
 from . import plan
-from .incidents import short
+from .incidents import summary
 from .terminal import Exit, Terminal, duration, login_name, text
 
 _EXITS = {
-    State.HELD: Exit.NEEDS_A_PERSON,
-    State.CANCELLED: Exit.NEEDS_A_PERSON,
+    State.HELD: Exit.NEEDS_ATTENTION,
+    State.CANCELLED: Exit.NEEDS_ATTENTION,
     State.OPEN: Exit.WAITING,
     State.WAITING: Exit.WAITING,
 }
-_WORST_FIRST = (Exit.BAD_INPUT, Exit.NEEDS_A_PERSON, Exit.WAITING)
+_WORST_FIRST = (Exit.BAD_INPUT, Exit.NEEDS_ATTENTION, Exit.WAITING)
 
 
 class _Progress(ProgressListener):
@@ -52,38 +52,38 @@ class _Progress(ProgressListener):
 
 def run(terminal: Terminal, payload: str, node: str | None, *, approved: bool, check: bool) -> Exit:
     settings = load(terminal.config)
-    intake, inventory = plan.take(terminal, payload, node, settings)
+    intake, inventory = plan.read_payload(terminal, payload, node, settings)
     overrides = Overrides(login_name() if approved else None, check)
-    incidents = drive(terminal, settings, inventory, intake.signals, overrides) if intake.signals else []
+    incidents = handle_signals(terminal, settings, inventory, intake.signals, overrides) if intake.signals else []
     documents = [{**views.incident(incident), **({"id": None} if check else {})} for incident in incidents]
-    shown = [short(incident, stored=not check) for incident in incidents] or [text("Nothing to do.")]
-    terminal.answer({"incidents": documents, "skipped": plan.skipped(intake)}, *shown)
+    shown = [summary(incident, stored=not check) for incident in incidents] or [text("Nothing to do.")]
+    terminal.emit({"incidents": documents, "skipped": plan.skipped(intake)}, *shown)
     exits = {_EXITS.get(incident.state) for incident in incidents}
     if not check and any(incident.reason == Reason.CHECK_MODE.value for incident in incidents):
-        exits.add(Exit.NEEDS_A_PERSON)  # In observe mode the node is still faulty.
+        exits.add(Exit.NEEDS_ATTENTION)  # In observe mode the node is still faulty.
     if intake.is_bad or any(incident.reason == Reason.BAD_SETTING.value for incident in incidents):
         exits.add(Exit.BAD_INPUT)
     return next((code for code in _WORST_FIRST if code in exits), Exit.OK)
 
 
-def drive(
+def handle_signals(
     terminal: Terminal, settings: Settings, inventory: Inventory, signals: Sequence[Signal], overrides: Overrides
 ) -> list[Incident]:
     store = Store.in_memory() if overrides.check else Store.for_repairs(settings)
-    executor, courier = executor_of(settings), Sender.of(store, settings.notifications)
+    executor, sender = executor_of(settings), Sender.of(store, settings.notifications)
     with terminal.console.status("") as status, _stopping_on_signals(executor):
-        driver = Controller(store, settings, inventory, executor, _Progress(status), overrides)
+        controller = Controller(store, settings, inventory, executor, _Progress(status), overrides)
         try:
-            incidents = driver.handle(signals, login_name())
+            incidents = controller.handle(signals, login_name())
         finally:
             if not overrides.check:
                 # The rma runbook may have written a case.
                 give_to_owner(settings.state_dir)
     if executor.closing.is_set():
-        terminal.refuse("interrupted; a fenced node stays fenced, and the same command goes on from here")
+        terminal.emit_error("interrupted; a fenced node stays fenced, and the same command goes on from here")
         raise SystemExit(Exit.INTERRUPTED)
     if not overrides.check:
-        courier.deliver()
+        sender.deliver()
     return incidents
 
 

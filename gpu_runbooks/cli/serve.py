@@ -32,7 +32,7 @@ from ..settings.sections import Service
 from ..store import controls
 from ..store.database import Store, StoreDown
 
-_LAST_SECONDS = 10
+_SHUTDOWN_SECONDS = 10
 _log = logging.getLogger(__name__)
 
 
@@ -42,10 +42,10 @@ def serve(settings: Settings, host: str, port: int, on_ready: Callable[[Context,
     configure_logging()
     callers = Callers.of(settings.service)
     store = _open_store(settings)
-    courier = Sender.of(store, settings.notifications)
+    sender = Sender.of(store, settings.notifications)
     silences = Silences.of(store, settings.alertmanager) if settings.alertmanager else None
     context = Context(settings, store, executor_of(settings), load_checked(settings))
-    meter = Meter(context, courier)
+    meter = Meter(context, sender)
     app = api.build(context, callers, meter.registry)
     mount(app, context, callers)
     server = _server(app, settings.service)
@@ -54,14 +54,14 @@ def serve(settings: Settings, host: str, port: int, on_ready: Callable[[Context,
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: setattr(server, "should_exit", True))
     dispatcher = Dispatcher(context, meter)
-    workers = _start_chores(context, dispatcher, courier, silences)
+    threads = _start_workers(context, dispatcher, sender, silences)
     address = f"{'https' if settings.service.tls_key else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
     _log.info("Listening on %s in %s mode.", address, settings.mode, extra={"fields": {"mode": settings.mode}})
     try:
         on_ready(context, address)
         server.run([listener])
     finally:
-        _stop(context, dispatcher, workers)
+        _stop(context, dispatcher, threads)
 
 
 def _open_store(settings: Settings) -> Store:
@@ -89,7 +89,7 @@ def _server(app: FastAPI, settings: Service) -> uvicorn.Server:
         log_config=None,
         access_log=False,
         server_header=False,
-        timeout_graceful_shutdown=_LAST_SECONDS,
+        timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
     )
     try:
         config.load()
@@ -108,13 +108,13 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _start_chores(
-    context: Context, dispatcher: Dispatcher, courier: Sender, silences: Silences | None
+def _start_workers(
+    context: Context, dispatcher: Dispatcher, sender: Sender, silences: Silences | None
 ) -> list[threading.Thread]:
     """Gives those that start playbooks."""
     repeat = partial(workers.repeat, until=context.stopping)
     repeat("presence", partial(workers.say_present, context), controls.RENEW_EVERY_SECONDS)
-    repeat("notifications", courier.deliver, 1)
+    repeat("notifications", sender.deliver, 1)
     repeat("inventory", partial(workers.read_inventory, context), 0)
     repeat("readiness", context.executor.get_ready, 10)
     repeat("retention", partial(workers.tidy, context), 3600)
@@ -131,20 +131,20 @@ def _start_chores(
 def _stop(context: Context, dispatcher: Dispatcher, threads: list[threading.Thread]) -> None:
     """A playbook that has begun to act gets time to finish. Whatever is cut short goes on after the restart."""
     _log.info("Stopping.")
-    dispatching, reviewing = threads
+    dispatching, resyncing = threads
     context.stopping.set()
-    dispatching.join(_LAST_SECONDS)
+    dispatching.join(_SHUTDOWN_SECONDS)
     if not context.executor.outlives_us:
         dispatcher.wait_for_workers(context.settings.service.stop_grace)
     context.executor.closing.set()
-    dispatcher.wait_for_workers(_LAST_SECONDS)
-    reviewing.join(_LAST_SECONDS)
+    dispatcher.wait_for_workers(_SHUTDOWN_SECONDS)
+    resyncing.join(_SHUTDOWN_SECONDS)
     with suppress(StoreDown):
         workers.say_present(context)
     _log.info("Stopped.")
 
 
-class _AsJson(logging.Formatter):
+class _JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         line = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
@@ -160,7 +160,7 @@ class _AsJson(logging.Formatter):
 
 def configure_logging() -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(_AsJson())
+    handler.setFormatter(_JsonFormatter())
     # Only these two: HTTP clients log the URLs that they call, and a notification's URL is a secret.
     logging.getLogger().addHandler(logging.NullHandler())
     for name, level in (("gpu_runbooks", logging.INFO), ("uvicorn", logging.WARNING)):

@@ -27,7 +27,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON document; pro
 
 class Exit(IntEnum):
     OK = 0
-    NEEDS_A_PERSON = 1
+    NEEDS_ATTENTION = 1
     BAD_INPUT = 2
     WAITING = 3
     INTERRUPTED = 130
@@ -42,11 +42,11 @@ class Terminal:
         self.errors = Console(stderr=True, highlight=False)
         self.console = self.errors if as_json else Console(highlight=False)
 
-    def answer(self, document: Mapping[str, object], *for_people: RenderableType) -> None:
+    def emit(self, document: Mapping[str, object], *renderables: RenderableType) -> None:
         if self.as_json:
             print(json.dumps(document, indent=2, default=str))
         else:
-            for part in for_people:
+            for part in renderables:
                 self.console.print(part)
 
     def warn(self, message: str, label: str = "error") -> None:
@@ -54,14 +54,14 @@ class Terminal:
             text(f"{label}: ", "bold red" if label == "error" else "yellow") + text(message), soft_wrap=True
         )
 
-    def refuse(self, message: str) -> None:
+    def emit_error(self, message: str) -> None:
         self.warn(message)
-        self.answer({"error": message})
+        self.emit({"error": message})
 
 
-def text(words: object, style: str = "") -> Text:
+def text(value: object, style: str = "") -> Text:
     """Words from outside stay words: neither markup nor a terminal's escape codes."""
-    return Text("".join(char if char.isprintable() or char == "\n" else " " for char in str(words)), style)
+    return Text("".join(char if char.isprintable() or char == "\n" else " " for char in str(value)), style)
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]], tight: bool = False) -> Table:
@@ -105,5 +105,5 @@ def terminal_of(context: typer.Context, as_json: bool) -> Iterator[Terminal]:
     try:
         yield terminal
     except (BadInput, Stop) as error:
-        terminal.refuse(str(error))
+        terminal.emit_error(str(error))
         raise typer.Exit(Exit.BAD_INPUT) from None

@@ -15,15 +15,15 @@ from ..model.approval import Answer
 from ..service.auth import IncidentId, Shared
 from ..service.routes import Lifting, Period, Place, Rack, Verdict
 from .auth import Form, SignedIn
-from .rendering import link, see
+from .rendering import link, redirect
 
 router = APIRouter()
 
 
-def _control(context: Shared, visitor: SignedIn, _: Form) -> Iterator[Control]:
-    if not visitor.caller.is_approver:
+def _control(context: Shared, session: SignedIn, _: Form) -> Iterator[Control]:
+    if not session.caller.is_approver:
         raise HTTPException(403, "This token may only read. Sign in with an approver's token.")
-    yield Control(context.store, context.settings, visitor.caller.name)
+    yield Control(context.store, context.settings, session.caller.name)
     context.nudged.set()
 
 
@@ -42,40 +42,40 @@ def reject(control: Controls, incident_id: IncidentId, form: Form) -> Response:
 
 @router.post("/incidents/{id}/cancel")
 def cancel(control: Controls, incident_id: IncidentId, form: Form) -> Response:
-    said = documents.validate(Verdict, form)
-    control.cancel(incident_id, said.comment, said.approval)
-    return see(f"/incidents/{incident_id}")
+    fields = documents.validate(Verdict, form)
+    control.cancel(incident_id, fields.comment, fields.approval)
+    return redirect(f"/incidents/{incident_id}")
 
 
 @router.post("/pause")
 def pause(context: Shared, control: Controls, form: Form) -> Response:
-    said = documents.validate(Period, form)
-    until = None if said.until is None else parse_until(said.until, context.store.clock())
-    control.pause(scope_of(lambda: context.inventory, said.group, said.node), until, said.comment)
-    return _back_to(said)
+    fields = documents.validate(Period, form)
+    until = None if fields.until is None else parse_until(fields.until, context.store.clock())
+    control.pause(scope_of(lambda: context.inventory, fields.group, fields.node), until, fields.comment)
+    return _back_to(fields)
 
 
 @router.post("/resume")
 def resume(context: Shared, control: Controls, form: Form) -> Response:
-    said = documents.validate(Lifting, form)
-    control.resume(lambda: context.inventory, said.group, said.node, said.comment, said.pause)
-    return _back_to(said) if said.node in context.inventory.nodes else see("/")
+    fields = documents.validate(Lifting, form)
+    control.resume(lambda: context.inventory, fields.group, fields.node, fields.comment, fields.pause)
+    return _back_to(fields) if fields.node in context.inventory.nodes else redirect("/")
 
 
 @router.post("/breaker/reset")
 def reset(control: Controls, form: Form) -> Response:
-    said = documents.validate(Rack, form)
-    control.reset_breakers(said.rack, said.comment, said.trips)
-    return see("/")
+    fields = documents.validate(Rack, form)
+    control.reset_breakers(fields.rack, fields.comment, fields.trips)
+    return redirect("/")
 
 
 def _answer(control: Controls, incident_id: int, answer: Answer, form: Form) -> Response:
-    said = documents.validate(Verdict, form)
-    if said.approval is None:
+    fields = documents.validate(Verdict, form)
+    if fields.approval is None:
         raise BadInput("The form does not say which request was read.")
-    control.answer(incident_id, answer, said.comment, said.approval)
-    return see(f"/incidents/{incident_id}")
+    control.answer(incident_id, answer, fields.comment, fields.approval)
+    return redirect(f"/incidents/{incident_id}")
 
 
 def _back_to(place: Place) -> Response:
-    return RedirectResponse(link("nodes", place.node), 303) if place.node else see("/")
+    return RedirectResponse(link("nodes", place.node), 303) if place.node else redirect("/")

@@ -22,8 +22,8 @@ from ..store.database import StoreDown
 from ..store.incidents import NoSuchIncident
 from . import actions, auth, fleet_pages, history_pages, incident_pages, report_pages
 from .auth import NotSignedIn
-from .rendering import ROOT, render, see
-from .report_pages import Memo
+from .rendering import ROOT, redirect, render
+from .report_pages import SlowQueryCache
 
 # Escaping keeps text from becoming markup. Should it ever fail, the policy keeps that markup from doing anything.
 _HEADERS = {
@@ -39,36 +39,36 @@ _log = logging.getLogger(__name__)
 
 def mount(service: FastAPI, context: Context, callers: Callers) -> None:
     console = FastAPI(openapi_url=None)
-    console.state.context, console.state.callers, console.state.memo = context, callers, Memo()
+    console.state.context, console.state.callers, console.state.cache = context, callers, SlowQueryCache()
     for routes in (auth, fleet_pages, incident_pages, history_pages, report_pages, actions):
         console.include_router(routes.router)
     console.mount("/static", StaticFiles(packages=[(__package__, "static")]))
     for kind in (BadInput, CaseError, HTTPException, RequestValidationError, ClientDisconnect, NotSignedIn):
-        console.add_exception_handler(kind, _refuse)
+        console.add_exception_handler(kind, _error_page)
     console.middleware("http")(_with_headers)
     service.mount(ROOT, console)
-    service.add_api_route("/", lambda: see("/"), include_in_schema=False)
+    service.add_api_route("/", lambda: redirect("/"), include_in_schema=False)
 
 
-async def _with_headers(request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
-    response = await answer(request)
+async def _with_headers(request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:
+    response = await call_next(request)
     for name, value in _HEADERS.items():
         response.headers.setdefault(name, value)
     return response
 
 
-async def _refuse(request: Request, error: Exception) -> Response:
+async def _error_page(request: Request, error: Exception) -> Response:
     match error:
         case NotSignedIn():
             wanted = quote(request.url.path.removeprefix(ROOT)) + f"?{request.url.query}" * bool(request.url.query)
-            return see("/sign-in" + f"?{urlencode({'then': wanted})}" * (request.method == "GET"))
+            return redirect("/sign-in" + f"?{urlencode({'then': wanted})}" * (request.method == "GET"))
         case HTTPException():
-            status, said = error.status_code, error.detail
+            status, message = error.status_code, error.detail
         case RequestValidationError():
-            status, said = 422, "; ".join(f"{it['loc'][-1]}: {it['msg']}" for it in error.errors())
+            status, message = 422, "; ".join(f"{it['loc'][-1]}: {it['msg']}" for it in error.errors())
         case StoreDown():
             _log.error("%s", error)
-            status, said = 503, "The database is down or lost, or its disk is full. Nothing was changed."
+            status, message = 503, "The database is down or lost, or its disk is full. Nothing was changed."
         case _:
-            status, said = _STATUSES.get(type(error), 422), str(error)
-    return render("error.html", status, said=said, visitor=getattr(request.state, "visitor", None))
+            status, message = _STATUSES.get(type(error), 422), str(error)
+    return render("error.html", status, message=message, session=getattr(request.state, "session", None))

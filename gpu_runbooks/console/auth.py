@@ -13,11 +13,11 @@ from urllib.parse import parse_qsl, urlsplit
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 
 from ..service.auth import Caller, Shared
-from .rendering import ROOT, render, see
+from .rendering import ROOT, redirect, render
 
 COOKIE = "gpu_runbooks"
-_FORM_BYTES = 16_384
-_LASTS = timedelta(hours=12)
+_MAX_FORM_BYTES = 16_384
+_SESSION_LENGTH = timedelta(hours=12)
 _log = logging.getLogger(__name__)
 router = APIRouter()
 
@@ -27,13 +27,13 @@ class NotSignedIn(Exception):
 
 
 @dataclass(frozen=True)
-class Visitor:
+class Session:
     caller: Caller
     # For the hidden field of each form.
-    seal: str
+    csrf_token: str
 
 
-def seal_of(cookie: str) -> str:
+def csrf_token_of(cookie: str) -> str:
     """Another site can make the browser send the cookie, but cannot read it, and so cannot make this."""
     return hmac.new(cookie.encode(), b"form", "sha256").hexdigest()
 
@@ -43,30 +43,30 @@ def proofs_of(request: Request) -> dict[str, Caller]:
     return proofs
 
 
-def _visitor(request: Request, context: Shared) -> Visitor:
+def _session(request: Request, context: Shared) -> Session:
     proofs = proofs_of(request)
     with context.store.reading() as tx:
         proof = tx.sign_ins.find(proofs)
     if proof is None:
         raise NotSignedIn
-    visitor = request.state.visitor = Visitor(proofs[proof], seal_of(request.cookies[COOKIE]))
-    return visitor
+    session = request.state.session = Session(proofs[proof], csrf_token_of(request.cookies[COOKIE]))
+    return session
 
 
 async def _form(request: Request) -> dict[str, str]:
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
-        if len(body) > _FORM_BYTES:
+        if len(body) > _MAX_FORM_BYTES:
             raise HTTPException(413, "The form is too large.")
     fields, cookie = dict(parse_qsl(body.decode(errors="replace"))), request.cookies.get(COOKIE, "")
-    is_sealed = hmac.compare_digest(fields.pop("seal", "").encode(), seal_of(cookie).encode())
-    if not (cookie and is_sealed and _is_from_here(request)):
+    has_token = hmac.compare_digest(fields.pop("csrf_token", "").encode(), csrf_token_of(cookie).encode())
+    if not (cookie and has_token and _is_same_origin(request)):
         raise HTTPException(403, "The form is out of date, or came from another site. Reload the page and try again.")
     return fields
 
 
-def _is_from_here(request: Request) -> bool:
+def _is_same_origin(request: Request) -> bool:
     """A site on a sibling domain or port could plant a cookie of its own choice, so the seal alone will not do."""
     if site := request.headers.get("Sec-Fetch-Site"):
         return site == "same-origin"
@@ -74,14 +74,14 @@ def _is_from_here(request: Request) -> bool:
     return origin is None or urlsplit(origin).netloc == request.headers.get("Host")
 
 
-SignedIn = Annotated[Visitor, Depends(_visitor)]
+SignedIn = Annotated[Session, Depends(_session)]
 Form = Annotated[dict[str, str], Depends(_form)]
 
 
 @router.get("/sign-in")
-def ask(request: Request, then: str = "/") -> Response:
+def sign_in_page(request: Request, then: str = "/") -> Response:
     cookie = request.cookies.get(COOKIE) or secrets.token_urlsafe()
-    page = render("sign_in.html", first_seal=seal_of(cookie), then=then, is_wrong=False, visitor=None)
+    page = render("sign_in.html", csrf_token=csrf_token_of(cookie), then=then, is_wrong=False, session=None)
     return page if request.cookies.get(COOKIE) else _with_cookie(request, page, cookie)
 
 
@@ -93,27 +93,27 @@ def sign_in(request: Request, context: Shared, form: Form) -> Response:
         _log.warning(
             "A sign-in had no valid token.", extra={"fields": {"from": request.client and request.client.host}}
         )
-        seal = seal_of(request.cookies[COOKIE])
-        return render("sign_in.html", 401, first_seal=seal, then=then, is_wrong=True, visitor=None)
+        csrf_token = csrf_token_of(request.cookies[COOKIE])
+        return render("sign_in.html", 401, csrf_token=csrf_token, then=then, is_wrong=True, session=None)
     # A new one, since someone else may know the cookie that came.
     cookie = secrets.token_urlsafe()
     [proof] = (proof for proof, owner in callers.by_proof(cookie).items() if owner is caller)
     with context.store.writing() as tx:
         tx.sign_ins.remove(proofs_of(request))
-        tx.sign_ins.add(proof, _LASTS)
+        tx.sign_ins.add(proof, _SESSION_LENGTH)
         tx.audit.record("signed_in", "to the console", actor=caller.name)
-    return _with_cookie(request, see("/" + then.lstrip("/")), cookie)
+    return _with_cookie(request, redirect("/" + then.lstrip("/")), cookie)
 
 
 @router.post("/sign-out")
 def sign_out(request: Request, context: Shared, _: Form) -> Response:
     with context.store.writing() as tx:
         tx.sign_ins.remove(proofs_of(request))
-    return see("/sign-in")
+    return redirect("/sign-in")
 
 
 def _with_cookie(request: Request, response: Response, cookie: str) -> Response:
     # Lax, so that a link in a page or a chat finds its reader signed in.
-    seconds, is_secure = int(_LASTS.total_seconds()), request.url.scheme == "https"
+    seconds, is_secure = int(_SESSION_LENGTH.total_seconds()), request.url.scheme == "https"
     response.set_cookie(COOKIE, cookie, seconds, path=ROOT, secure=is_secure, httponly=True, samesite="lax")
     return response

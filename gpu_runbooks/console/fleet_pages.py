@@ -20,14 +20,14 @@ from ..inventory.hosts import Inventory
 from ..service.auth import Shared
 from ..store.queries import Line
 from .auth import SignedIn
-from .rendering import OF_NODES, Standing, link, render, standing_of_node
+from .rendering import NODE_STATUSES, Status, link, render, status_of_node
 
 NO_RACK = "no rack"
-_CELLS_A_RACK = 144
+_CELLS_PER_RACK = 144
 _RACKS, _NODES, _UNRESOLVED, _LATEST = 48, 200, 30, 10
-_LONGEST_ID = 9
+_MAX_ID_DIGITS = 9
 Start = Annotated[int, Query(ge=0)]
-Words = Annotated[str, Query(max_length=300)]
+QueryText = Annotated[str, Query(max_length=300)]
 router = APIRouter()
 
 
@@ -35,22 +35,22 @@ router = APIRouter()
 class Rack:
     name: str
     size: int
-    troubled: int
+    with_incidents: int
     # Every node in its place; of a large rack, the troubled ones and as many more as fit.
     cells: list[str]
 
 
-class Floor:
+class FleetStatus:
     def __init__(self, inventory: Inventory, unresolved: Iterable[Line]) -> None:
         self._racks, self._rack_of = _racks_in_order(inventory), inventory.racks
-        self.unresolved = sorted(unresolved, key=lambda it: (OF_NODES.index(standing_of_node(it)), it.id))
+        self.unresolved = sorted(unresolved, key=lambda it: (NODE_STATUSES.index(status_of_node(it)), it.id))
         nodes = set(inventory.nodes)
-        self.trouble = {it.node: it for it in reversed(self.unresolved) if it.node in nodes}
-        self.counts = Counter(map(standing_of_node, self.trouble.values()))
-        self.counts[Standing.CLEAR] = len(nodes) - len(self.trouble)
+        self.incident_of = {it.node: it for it in reversed(self.unresolved) if it.node in nodes}
+        self.counts = Counter(map(status_of_node, self.incident_of.values()))
+        self.counts[Status.CLEAR] = len(nodes) - len(self.incident_of)
 
-    def standing(self, node: str) -> Standing:
-        return standing_of_node(self.trouble[node]) if node in self.trouble else Standing.CLEAR
+    def status(self, node: str) -> Status:
+        return status_of_node(self.incident_of[node]) if node in self.incident_of else Status.CLEAR
 
     def rack_of(self, node: str) -> str:
         return self._rack_of.get(node, NO_RACK)
@@ -61,53 +61,53 @@ class Floor:
 
     def racks(self, start: int, count: int) -> list[Rack]:
         """They keep their places while all fit on a page. Otherwise the troubled ones come first."""
-        troubled, names = Counter(map(self.rack_of, self.trouble)), list(self._racks)
+        with_incidents, names = Counter(map(self.rack_of, self.incident_of)), list(self._racks)
         if len(names) > count:
-            names.sort(key=lambda name: -troubled[name])
-        return [self._rack(name, troubled[name]) for name in names[start : start + count]]
+            names.sort(key=lambda name: -with_incidents[name])
+        return [self._rack(name, with_incidents[name]) for name in names[start : start + count]]
 
-    def nodes(self, rack: str | None, standing: Standing | None, part_of_name: str) -> list[str]:
+    def nodes(self, rack: str | None, status: Status | None, part_of_name: str) -> list[str]:
         found = self._racks.get(rack, []) if rack else [node for nodes in self._racks.values() for node in nodes]
         named = (node for node in found if part_of_name.lower() in node.lower())
-        return [node for node in named if standing in (None, self.standing(node))]
+        return [node for node in named if status in (None, self.status(node))]
 
-    def _rack(self, name: str, troubled: int) -> Rack:
+    def _rack(self, name: str, with_incidents: int) -> Rack:
         nodes = self._racks[name]
-        shown = nodes if len(nodes) <= _CELLS_A_RACK else sorted(nodes, key=lambda it: it not in self.trouble)
-        return Rack(name, len(nodes), troubled, shown[:_CELLS_A_RACK])
+        shown = nodes if len(nodes) <= _CELLS_PER_RACK else sorted(nodes, key=lambda it: it not in self.incident_of)
+        return Rack(name, len(nodes), with_incidents, shown[:_CELLS_PER_RACK])
 
 
 @functools.lru_cache(maxsize=1)
 def _racks_in_order(inventory: Inventory) -> dict[str, list[str]]:
     racks: dict[str, list[str]] = defaultdict(list)
-    for node in sorted(inventory.nodes, key=_naturally):
+    for node in sorted(inventory.nodes, key=_natural_key):
         racks[inventory.racks.get(node, NO_RACK)].append(node)
-    return {name: racks[name] for name in sorted(racks, key=_naturally)}
+    return {name: racks[name] for name in sorted(racks, key=_natural_key)}
 
 
-def _naturally(name: str) -> str:
+def _natural_key(name: str) -> str:
     """So that gpu9 comes before gpu10."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(12), name)
 
 
 @router.get("/")
-def fleet(context: Shared, visitor: SignedIn, start: Start = 0) -> Response:
+def overview(context: Shared, session: SignedIn, start: Start = 0) -> Response:
     settings, inventory = context.settings, context.inventory
     with context.store.reading() as tx:
-        floor = Floor(inventory, tx.lists.unresolved())
-        whole, *rack_loads = Census(tx, settings, inventory).loads()
+        fleet = FleetStatus(inventory, tx.lists.unresolved())
+        fleet_load, *rack_loads = Census(tx, settings, inventory).loads()
         return render(
             "fleet.html",
-            visitor=visitor,
+            session=session,
             now=tx.now,
             settings=settings,
-            floor=floor,
-            racks=floor.racks(start, _RACKS),
+            fleet=fleet,
+            racks=fleet.racks(start, _RACKS),
             start=start,
             step=_RACKS,
-            unresolved=floor.unresolved[:_UNRESOLVED],
+            unresolved=fleet.unresolved[:_UNRESOLVED],
             latest=tx.lists.resolved(_LATEST),
-            whole=whole,
+            fleet_load=fleet_load,
             rack_loads={load.scope.name: load for load in rack_loads},
             breakers=list(tx.breakers.open().values()),
             pauses=tx.pauses.active(),
@@ -116,39 +116,44 @@ def fleet(context: Shared, visitor: SignedIn, start: Start = 0) -> Response:
 
 @router.get("/nodes")
 def nodes(
-    context: Shared, visitor: SignedIn, rack: Words = "", standing: Words = "", name: Words = "", start: Start = 0
+    context: Shared,
+    session: SignedIn,
+    rack: QueryText = "",
+    status: QueryText = "",
+    name: QueryText = "",
+    start: Start = 0,
 ) -> Response:
-    if standing and standing.upper() not in Standing.__members__:
-        raise HTTPException(422, "There is no such standing.")
+    if status and status.upper() not in Status.__members__:
+        raise HTTPException(422, "There is no such status.")
     with context.store.reading() as tx:
-        floor = Floor(context.inventory, tx.lists.unresolved())
-    found = floor.nodes(rack, Standing[standing.upper()] if standing else None, name)
+        fleet = FleetStatus(context.inventory, tx.lists.unresolved())
+    found = fleet.nodes(rack, Status[status.upper()] if status else None, name)
     return render(
         "nodes.html",
-        visitor=visitor,
-        floor=floor,
+        session=session,
+        fleet=fleet,
         nodes=found[start : start + _NODES],
         total=len(found),
         start=start,
         step=_NODES,
-        filters={"rack": rack, "standing": standing.lower(), "name": name},
+        filters={"rack": rack, "status": status.lower(), "name": name},
     )
 
 
 @router.get("/search")
-def search(context: Shared, _: SignedIn, q: Words = "") -> Response:
+def search(context: Shared, _: SignedIn, q: QueryText = "") -> Response:
     return RedirectResponse(_page_for(context, storable(q).strip()), 303)
 
 
-def _page_for(context: Shared, words: str) -> str:
+def _page_for(context: Shared, query: str) -> str:
     with suppress(BadInput):
-        return link("nodes", context.inventory.resolve(words))
+        return link("nodes", context.inventory.resolve(query))
     with context.store.reading() as tx:
-        if words and tx.lists.page(1, board=words):
-            return link("boards", words)
-        if words and (tx.lists.page(1, node=words) or tx.imported.all(words)):
-            return link("nodes", words)
-    number = words.removeprefix("#")
+        if query and tx.lists.page(1, board=query):
+            return link("boards", query)
+        if query and (tx.lists.page(1, node=query) or tx.imported.all(query)):
+            return link("nodes", query)
+    number = query.removeprefix("#")
     if number.isdecimal():
-        return link("incidents" if len(number) <= _LONGEST_ID else "boards", number)
-    return link("nodes", name=words)
+        return link("incidents" if len(number) <= _MAX_ID_DIGITS else "boards", number)
+    return link("nodes", name=query)

@@ -20,25 +20,25 @@ from ..service.context import Context
 from ..service.routes import Before
 from ..store.database import Transaction
 from .auth import SignedIn
-from .fleet_pages import Floor
-from .incident_pages import PAGE
+from .fleet_pages import FleetStatus
+from .incident_pages import PAGE_SIZE
 from .rendering import render
 
 router = APIRouter()
 
 
 @router.get("/rma")
-def rma(context: Shared, visitor: SignedIn) -> Response:
-    return render("cases.html", visitor=visitor, **cases_shown(context, lambda case: True))
+def rma(context: Shared, session: SignedIn) -> Response:
+    return render("cases.html", session=session, **cases_shown(context, lambda case: True))
 
 
 @router.get("/rma/{key}")
-def rma_case(context: Shared, visitor: SignedIn, key: str) -> Response:
+def rma_case(context: Shared, session: SignedIn, key: str) -> Response:
     case_store, case = _case(context, key)
     report, archive = case_store.report_of(case), case_store.archive_of(case)
     text = report.read_text(encoding="utf-8", errors="replace") if report.is_file() else ""
     size = archive.stat().st_size if archive.is_file() else None
-    return render("case.html", visitor=visitor, key=key, case=case, report=text, archive_size=size)
+    return render("case.html", session=session, key=key, case=case, report=text, archive_size=size)
 
 
 @router.get("/rma/{key}/archive")
@@ -72,10 +72,10 @@ def _case(context: Context, key: str) -> tuple[CaseStore, Case]:
 
 
 @router.get("/nodes/{name:path}")
-def node(context: Shared, visitor: SignedIn, name: str, before: Before = None) -> Response:
+def node(context: Shared, session: SignedIn, name: str, before: Before = None) -> Response:
     name, inventory = storable(name), context.inventory
     with context.store.reading() as tx:
-        lines = tx.lists.page(PAGE + 1, before, node=name) if name else []
+        lines = tx.lists.page(PAGE_SIZE + 1, before, node=name) if name else []
         imported = _imported(tx, inventory, name)
         is_known = name in inventory.nodes
         if not (is_known or lines or imported):
@@ -84,16 +84,16 @@ def node(context: Shared, visitor: SignedIn, name: str, before: Before = None) -
         scopes = {"fleet", f"node {name}", *(f"group {group}" for group in groups)}
         return render(
             "node.html",
-            visitor=visitor,
+            session=session,
             now=tx.now,
             name=name,
             is_known=is_known,
-            floor=Floor(inventory, tx.lists.unresolved()),
+            fleet=FleetStatus(inventory, tx.lists.unresolved()),
             groups=sorted(groups - {"all"}),
             mode=is_known and Permission(context.settings, inventory).mode(name, Runbook.GPU_RESET),
             pauses=[it for it in tx.pauses.active() if it.scope in scopes],
             lines=lines,
-            size=PAGE,
+            size=PAGE_SIZE,
             imported=imported[::-1],
             snapshot=tx.attempts.latest_snapshot(name),
             **cases_shown(context, lambda case: case.node == name),
@@ -101,12 +101,12 @@ def node(context: Shared, visitor: SignedIn, name: str, before: Before = None) -
 
 
 @router.get("/boards/{serial:path}")
-def board(context: Shared, visitor: SignedIn, serial: str, before: Before = None) -> Response:
+def board(context: Shared, session: SignedIn, serial: str, before: Before = None) -> Response:
     serial = storable(serial)
     with context.store.reading() as tx:
-        lines = tx.lists.page(PAGE + 1, before, board=serial) if serial else []
+        lines = tx.lists.page(PAGE_SIZE + 1, before, board=serial) if serial else []
     cases = cases_shown(context, lambda case: case.board.identity == serial)
-    return render("board.html", visitor=visitor, now=tx.now, serial=serial, lines=lines, size=PAGE, **cases)
+    return render("board.html", session=session, now=tx.now, serial=serial, lines=lines, size=PAGE_SIZE, **cases)
 
 
 def _imported(tx: Transaction, inventory: Inventory, name: str) -> list[PastIncident]:

@@ -22,25 +22,25 @@ from .rendering import render
 
 # A drain of days leaves hundreds of attempts, and only those at either end are read.
 _ATTEMPTS_READ = 6
-SHOWN = 200
+_EVENTS_SHOWN = 200
 # An attempt tells of these itself.
-_TOLD_BY_ATTEMPTS = ("started", "ended")
-PAGE = 50
+_SHOWN_BY_ATTEMPTS = ("started", "ended")
+PAGE_SIZE = 50
 router = APIRouter()
 
 
 def _condition(gpu: Gpu) -> str:
-    troubles = {
+    problems = {
         "lost": gpu.lost,
         "needs recovery": gpu.needs_reset or gpu.recovery_action,
         "remap failed": gpu.remap_failed,
         "repair pending": gpu.remap_pending or gpu.retirement_pending or gpu.repair_pending,
         "partly unread": gpu.unread and not gpu.lost,
     }
-    return ", ".join(word for word, is_so in troubles.items() if is_so) or "answers"
+    return ", ".join(word for word, applies in problems.items() if applies) or "answers"
 
 
-MEASURES: dict[str, Callable[[Gpu], object]] = {
+_COLUMNS: dict[str, Callable[[Gpu], object]] = {
     "Condition": _condition,
     "°C": lambda gpu: gpu.temperature,
     "Busy %": lambda gpu: gpu.utilisation,
@@ -82,8 +82,8 @@ class Readings:
         after = _first(_newest_first(tx, attempts[acted:]))
         suspects = {it.pci: it.identity for attempt in attempts for it in attempt.run.suspects}
         seen = [{gpu.pci: gpu for gpu in snapshot.gpus} for snapshot in (before, after) if snapshot]
-        places = sorted({*suspects, *(pci for gpus in seen for pci in gpus)}) if seen else []
-        return cls(before, after, [_row(pci, [gpus.get(pci) for gpus in seen], suspects) for pci in places])
+        addresses = sorted({*suspects, *(pci for gpus in seen for pci in gpus)}) if seen else []
+        return cls(before, after, [_row(pci, [gpus.get(pci) for gpus in seen], suspects) for pci in addresses])
 
 
 def _has_acted(attempt: Attempt) -> bool:
@@ -91,11 +91,11 @@ def _has_acted(attempt: Attempt) -> bool:
     return attempt.run.resumes or attempt.run.acted or any(step.phase in ("act", "validate") for step in steps)
 
 
-def _newest_first(tx: Transaction, since_the_act: list[Attempt]) -> Iterable[Snapshot | None]:
-    for attempt in reversed(since_the_act[-_ATTEMPTS_READ:]):
+def _newest_first(tx: Transaction, since_action: list[Attempt]) -> Iterable[Snapshot | None]:
+    for attempt in reversed(since_action[-_ATTEMPTS_READ:]):
         at_its_start, at_its_end = tx.attempts.snapshots(attempt)
         yield at_its_end
-        if attempt is not since_the_act[0]:
+        if attempt is not since_action[0]:
             yield at_its_start
 
 
@@ -105,11 +105,11 @@ def _first(snapshots: Iterable[Snapshot | None]) -> Snapshot | None:
 
 def _row(pci: str, states: list[Gpu | None], suspects: dict[str, str]) -> Row:
     def shown(name: str, gpu: Gpu | None) -> str:
-        value = MEASURES[name](gpu) if gpu else "missing" if name == "Condition" else None
+        value = _COLUMNS[name](gpu) if gpu else "missing" if name == "Condition" else None
         return "-" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
 
     board = suspects.get(pci) or next((gpu.serial for gpu in states if gpu and gpu.serial), None)
-    cells = [list(dict.fromkeys(shown(name, gpu) for gpu in states)) for name in MEASURES]
+    cells = [list(dict.fromkeys(shown(name, gpu) for gpu in states)) for name in _COLUMNS]
     return Row(pci, board, pci in suspects, cells)
 
 
@@ -123,39 +123,39 @@ class Event:
 
 
 def timeline_of(tx: Transaction, incident: Incident) -> list[Event]:
-    entries = filter(_is_news, tx.audit.latest(3 * SHOWN, incident.id))
-    return sorted([*map(_of_entry, entries), *map(_of_attempt, incident.attempts)], key=lambda event: event.at)
+    entries = filter(_adds_information, tx.audit.latest(3 * _EVENTS_SHOWN, incident.id))
+    return sorted([*map(_audit_event, entries), *map(_attempt_event, incident.attempts)], key=lambda event: event.at)
 
 
-def _is_news(entry: Entry) -> bool:
+def _adds_information(entry: Entry) -> bool:
     repeats_the_request = entry.action == "waiting" and entry.detail.startswith(Reason.APPROVAL_NEEDED.value)
-    return entry.action not in _TOLD_BY_ATTEMPTS and not repeats_the_request
+    return entry.action not in _SHOWN_BY_ATTEMPTS and not repeats_the_request
 
 
-def _of_entry(entry: Entry) -> Event:
+def _audit_event(entry: Entry) -> Event:
     # A request goes on with its evidence, which the page has already.
     detail = entry.detail.partition(", because: ")[0] if entry.action == "approval_requested" else entry.detail
     return Event(entry.at, entry.action, "" if entry.actor == RUNNER else f" by {entry.actor}", detail)
 
 
-def _of_attempt(attempt: Attempt) -> Event:
-    needs_words = (
-        attempt.reason and not attempt.reason.status.succeeded and attempt.reason is not Reason.APPROVAL_NEEDED
-    )
+def _attempt_event(attempt: Attempt) -> Event:
+    has_failed = attempt.reason and not attempt.reason.status.succeeded and attempt.reason is not Reason.APPROVAL_NEEDED
     remark = "" if attempt.is_look else attempt.grant.remark
-    return Event(attempt.started_at, attempt.runbook, remark, attempt.message if needs_words else "", attempt)
+    return Event(attempt.started_at, attempt.runbook, remark, attempt.message if has_failed else "", attempt)
 
 
 @router.get("/incidents")
-def incidents(context: Shared, visitor: SignedIn, state: State | None = None, before: Before = None) -> Response:
+def incidents(context: Shared, session: SignedIn, state: State | None = None, before: Before = None) -> Response:
     with context.store.reading() as tx:
-        lines, counts = tx.lists.page(PAGE + 1, before, state=state), tx.figures.incidents_by_state()
+        lines, counts = tx.lists.page(PAGE_SIZE + 1, before, state=state), tx.figures.incidents_by_state()
     by_state = {it: counts[it] for it in State}
-    return render("incidents.html", visitor=visitor, now=tx.now, lines=lines, size=PAGE, counts=by_state, state=state)
+    return render(
+        "incidents.html", session=session, now=tx.now, lines=lines, size=PAGE_SIZE, counts=by_state, state=state
+    )
 
 
 @router.get("/incidents/{id}")
-def incident(context: Shared, visitor: SignedIn, incident_id: IncidentId) -> Response:
+def incident(context: Shared, session: SignedIn, incident_id: IncidentId) -> Response:
     with context.store.reading() as tx:
         found = tx.incidents.get(incident_id)
         last = next((it for it in reversed(found.attempts) if it.ended_at), None)
@@ -163,7 +163,7 @@ def incident(context: Shared, visitor: SignedIn, incident_id: IncidentId) -> Res
         findings = [it for diagnosis in diagnoses.values() for it in diagnosis.findings]
         return render(
             "incident.html",
-            visitor=visitor,
+            session=session,
             now=tx.now,
             incident=found,
             rack=context.inventory.racks.get(found.node),
@@ -171,24 +171,24 @@ def incident(context: Shared, visitor: SignedIn, incident_id: IncidentId) -> Res
             was_down=_was_down(found),
             shown_evidence={line for it in findings for line in (it.message, *it.evidence)},
             jobs=list({job.label: job for attempt in found.attempts for job in attempt.run.jobs}.values()),
-            events=events[-SHOWN:],
-            is_shortened=len(events) > SHOWN,
+            events=events[-_EVENTS_SHOWN:],
+            is_shortened=len(events) > _EVENTS_SHOWN,
             readings=Readings.of(tx, found),
-            measures=list(MEASURES),
+            measures=list(_COLUMNS),
             last=last,
             output=tx.attempts.artifacts(last)[1] if last else "",
         )
 
 
 @router.get("/incidents/{id}/output/{attempt_id}")
-def output(context: Shared, visitor: SignedIn, incident_id: IncidentId, attempt_id: int) -> Response:
+def output(context: Shared, session: SignedIn, incident_id: IncidentId, attempt_id: int) -> Response:
     with context.store.reading() as tx:
         found = tx.incidents.get(incident_id)
         attempt = next((it for it in found.attempts if it.id == attempt_id), None)
         if attempt is None:
             raise HTTPException(404, f"Incident {found.id} has no such attempt.")
         _, text = tx.attempts.artifacts(attempt)
-    return render("output.html", visitor=visitor, incident=found, attempt=attempt, output=text)
+    return render("output.html", session=session, incident=found, attempt=attempt, output=text)
 
 
 def _was_down(incident: Incident) -> bool:
@@ -202,5 +202,5 @@ def _diagnoses(incident: Incident) -> dict[str, Diagnosis]:
     if not made or (_was_down(incident) and not any(it.findings for it in made)):
         return {}
     first = next((it for it in made if it.findings), made[0])
-    is_news = bool({it.key for it in made[-1].findings} - {it.key for it in first.findings})
-    return {"Evidence": first} | ({"Found since": made[-1]} if is_news else {})
+    has_new_findings = bool({it.key for it in made[-1].findings} - {it.key for it in first.findings})
+    return {"Evidence": first} | ({"Found since": made[-1]} if has_new_findings else {})

@@ -19,7 +19,7 @@ from ..model.incident import Incident, State
 from ..store.queries import Line
 
 ROOT = "/console"
-_INITIALS = re.compile(r"\b(gpu|rma|ecc)\b")
+_ACRONYMS = re.compile(r"\b(gpu|rma|ecc)\b")
 _templates = Environment(
     loader=PackageLoader(__package__),
     autoescape=True,
@@ -29,7 +29,7 @@ _templates = Environment(
 )
 
 
-class Standing(StrEnum):
+class Status(StrEnum):
     """The most urgent first."""
 
     APPROVAL = "Needs approval"
@@ -46,28 +46,28 @@ class Standing(StrEnum):
     CLEAR = "No open incident"
 
 
-OF_NODES = (Standing.APPROVAL, Standing.HELD, Standing.OUT, Standing.WORKING, Standing.WAITING, Standing.CLEAR)
+NODE_STATUSES = (Status.APPROVAL, Status.HELD, Status.OUT, Status.WORKING, Status.WAITING, Status.CLEAR)
 
 
-def standing_of(incident: Incident | Line) -> Standing:
+def status_of(incident: Incident | Line) -> Status:
     # Once approved, it keeps its reason until a worker is free.
     has_request = incident.has_request if isinstance(incident, Line) else bool(incident.request)
     match incident.state, incident.reason:
         case State.WAITING, Reason.APPROVAL_NEEDED.value if has_request:
-            return Standing.APPROVAL
+            return Status.APPROVAL
         case State.NO_ACTION, Reason.CHECK_MODE.value:
-            return Standing.OBSERVED
+            return Status.OBSERVED
         case State.HELD, _ if incident.returned_at:
-            return Standing.RETURNED
+            return Status.RETURNED
         case State.OPEN, _:
-            return Standing.WORKING
+            return Status.WORKING
         case state, _:
-            return Standing[state.upper()]
+            return Status[state.upper()]
 
 
-def standing_of_node(unresolved: Line) -> Standing:
-    standing = standing_of(unresolved)
-    return standing if standing in OF_NODES else Standing.OUT
+def status_of_node(unresolved: Line) -> Status:
+    status = status_of(unresolved)
+    return status if status in NODE_STATUSES else Status.OUT
 
 
 def link(page: str, *names: object, **query: object) -> str:
@@ -76,7 +76,7 @@ def link(page: str, *names: object, **query: object) -> str:
     return f"{path}?{urlencode(given)}" if given else path
 
 
-def span(seconds: float) -> str:
+def duration(seconds: float) -> str:
     for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * size:
             return f"{seconds / size:.0f} {unit}"
@@ -84,29 +84,34 @@ def span(seconds: float) -> str:
 
 
 def _between(start: datetime, end: datetime) -> str:
-    return span((end - start).total_seconds())
+    return duration((end - start).total_seconds())
 
 
-def _words(name: object) -> str:
-    plain = _INITIALS.sub(lambda word: word[0].upper(), str(name).replace("_", " "))
+def _humanise(name: object) -> str:
+    plain = _ACRONYMS.sub(lambda word: word[0].upper(), str(name).replace("_", " "))
     return plain[:1].upper() + plain[1:]
 
 
-def _gist(line: Line) -> str:
+def _short_message(line: Line) -> str:
     """A request's message goes on to say how to answer it on the command line."""
-    return line.message.partition(" `")[0] if standing_of(line) is Standing.APPROVAL else line.message
+    return line.message.partition(" `")[0] if status_of(line) is Status.APPROVAL else line.message
 
 
-_templates.globals |= {"link": link, "between": _between, "standing_of": standing_of, "Standing": Standing}
+_templates.globals |= {"link": link, "between": _between, "status_of": status_of, "Status": Status}
 
 
-_templates.filters |= {"words": _words, "gist": _gist, "span": span, "number": "{:,}".format}
+_templates.filters |= {
+    "humanise": _humanise,
+    "short_message": _short_message,
+    "duration": duration,
+    "number": "{:,}".format,
+}
 
 
 def render(template: str, status: int = 200, **values: Any) -> Response:
     return HTMLResponse(storable(_templates.get_template(template).render(status=status, **values)), status)
 
 
-def see(page: str) -> Response:
+def redirect(page: str) -> Response:
     """Always within the console, whatever `page` is."""
     return RedirectResponse(ROOT + page, 303)

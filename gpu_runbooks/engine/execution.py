@@ -188,9 +188,7 @@ class Execution(PlayObserver):
         source, attempt = self.settings.prometheus, self.attempt
         if source and attempt.is_look and reason in (Reason.DIAGNOSED, Reason.UNREACHABLE):
             snapshot, now = Snapshot.from_dict(self._snapshots.get("snapshot", {})), self.store.clock()
-            attempt.history = node_history.recall(
-                source, self.inventory, self.incident.node, attempt.run, snapshot, now
-            )
+            attempt.history = node_history.fetch(source, self.inventory, self.incident.node, attempt.run, snapshot, now)
             self._charge("history")
 
     def _end(self, tx: Transaction, outcome: Outcome, output: str) -> None:

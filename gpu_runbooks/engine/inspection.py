@@ -45,7 +45,7 @@ def inspect_node(executor: Executor, settings: Settings, inventory: Inventory, n
     diagnosis = run.diagnosis or Diagnosis.of([could_not_check(outcome.message)])
     names = {name for full in (node, run.hostname or node) for name in (full, full.partition(".")[0])}
     snapshot, source = Snapshot.from_dict(keeper.snapshot), settings.prometheus
-    history = node_history.recall(source, inventory, node, run, snapshot, datetime.now(UTC)) if source else None
+    history = node_history.fetch(source, inventory, node, run, snapshot, datetime.now(UTC)) if source else None
     return NodeReport(node, snapshot, diagnosis, run.jobs if run.scheduler_read else None, names, history)
 
 

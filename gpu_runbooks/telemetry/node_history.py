@@ -23,7 +23,7 @@ from ..inventory.hosts import Inventory
 from ..model.telemetry import History, Trend
 from ..settings import sections
 from . import prometheus, trends
-from .prometheus import HOUR, Board, Curve, Measure, NoAnswer, Prometheus, Span, escaped
+from .prometheus import HOUR, Curve, GpuMetrics, Measure, Prometheus, QueryError, Span, escaped
 from .trends import Trends, drop_of, moment
 
 # The latest stretch is read finely, and only in it is a slowdown looked for.
@@ -32,21 +32,21 @@ _OCCUPIED_PERCENT = 10
 _STALL = "software_stall"
 
 
-def recall(
+def fetch(
     settings: sections.Prometheus, inventory: Inventory, node: str, run: Run, snapshot: Snapshot, now: datetime
 ) -> History:
     history = History()
     try:
         with client_of(settings, "prometheus") as client:
             prometheus = Prometheus(client, time.monotonic() + settings.timeout)
-            _Historian(prometheus, settings, inventory, node, run, snapshot, int(now.timestamp()), history).fill()
-    except (BadInput, NoAnswer) as error:
+            _HistoryBuilder(prometheus, settings, inventory, node, run, snapshot, int(now.timestamp()), history).fill()
+    except (BadInput, QueryError) as error:
         history.problems.append(str(error))
     return history
 
 
 @dataclass
-class _Historian:
+class _HistoryBuilder:
     prometheus: Prometheus
     settings: sections.Prometheus
     inventory: Inventory
@@ -61,14 +61,14 @@ class _Historian:
         # Thresholds that only Ansible can work out leave the defaults.
         with contextlib.suppress(BadInput, Stop):
             self._limits = Policy.of({}, self.inventory.diagnosis_settings(self.node).thresholds).thresholds
-        own = self._boards(self.inventory.pattern_of(self.node), tuple(Measure), *self._window)
+        own = self._query_gpus(self.inventory.pattern_of(self.node), tuple(Measure), *self._window)
         if not own:
             labels = " or ".join(self.settings.labels)
-            raise NoAnswer(f"Prometheus has no GPU metrics whose label {labels} names {self.node}")
-        trends = [trend for board in own for trend in Trends(board, own, self._limits, self.now)]
+            raise QueryError(f"Prometheus has no GPU metrics whose label {labels} names {self.node}")
+        trends = [trend for metrics in own for trend in Trends(metrics, own, self._limits, self.now)]
         suspects = {finding.gpu for finding in self._findings}
         self.history.trends = [trend for trend in trends if trend.since or trend.gpu in suspects]
-        self._date(self._beginnings(trends, suspects))
+        self._set_onset(self._onsets(trends, suspects))
         if drop := drop_of(filter(self._is_occupied, own), self.now, self._limits):
             self._explain(drop)
 
@@ -86,11 +86,11 @@ class _Historian:
         step = max(length // _COARSE_POINTS, _FINE_STEP)
         return [recent, *([Span(self.now - length, recent.start, step)] if length > _RECENT else [])]
 
-    def _boards(self, hosts: str, measures: tuple[Measure, ...], *spans: Span) -> list[Board]:
-        series = self.prometheus.curves(prometheus.boards_query(hosts, self.settings.labels, measures), *spans)
-        return prometheus.boards_of(series, {gpu.uuid: gpu.pci for gpu in self.snapshot.gpus})
+    def _query_gpus(self, hosts: str, measures: tuple[Measure, ...], *spans: Span) -> list[GpuMetrics]:
+        series = self.prometheus.curves(prometheus.gpu_query(hosts, self.settings.labels, measures), *spans)
+        return prometheus.group_by_gpu(series, {gpu.uuid: gpu.pci for gpu in self.snapshot.gpus})
 
-    def _beginnings(self, trends: list[Trend], suspects: set[str | None]) -> Iterator[tuple[datetime, str]]:
+    def _onsets(self, trends: list[Trend], suspects: set[str | None]) -> Iterator[tuple[datetime, str]]:
         """A fault of the whole node is dated only by its silence: a GPU's trend may have nothing to do with it."""
         is_whole_node = None in suspects or self.run.diagnosis is None
         for trend in trends:
@@ -101,21 +101,21 @@ class _Historian:
             if finding.logged_at is not None:
                 yield moment(booted + (finding.logged_since or finding.logged_at) / 1e6), finding.message
 
-    def _date(self, beginnings: Iterator[tuple[datetime, str]]) -> None:
-        self.history.began_at, self.history.began_with = min(beginnings, default=(None, None))
+    def _set_onset(self, onsets: Iterator[tuple[datetime, str]]) -> None:
+        self.history.began_at, self.history.began_with = min(onsets, default=(None, None))
 
-    def _is_occupied(self, board: Board) -> bool:
+    def _is_occupied(self, metrics: GpuMetrics) -> bool:
         """A job that has ended leaves its GPUs idle too."""
-        gpu = self.snapshot.gpu(board.pci)
+        gpu = self.snapshot.gpu(metrics.pci)
         return bool(gpu and (gpu.memory_in_use or 0) >= _OCCUPIED_PERCENT)
 
     def _explain(self, drop: trends.Drop) -> None:
         if drop.since < self.now - _RECENT:
             return
         faults = self.run.diagnosis.faults if self.run.diagnosis else []
-        sick_gpu = next((fault.message for fault in faults), None) or self._straggler(drop)
+        gpu_fault = next((fault.message for fault in faults), None) or self._straggler(drop)
         nccl, data_load = (self._job_metric(name) for name in ("nccl_time", "data_load_time"))
-        found = self.history.slowdown = trends.explain(drop, sick_gpu, nccl, data_load, self.now)
+        found = self.history.slowdown = trends.explain(drop, gpu_fault, nccl, data_load, self.now)
         if self.history.began_at is None and all(finding.rule == _STALL for finding in self._findings):
             self.history.began_at, self.history.began_with = found.since, found.summary
 
@@ -124,7 +124,9 @@ class _Historian:
         if drop.utilisation.now < self._limits.idle_percent or len(self.run.jobs) > 1:
             return None
         span = Span(self.now - trends.NOW_SECONDS, self.now, _FINE_STEP)
-        return trends.straggler(self._boards(self._job_hosts, (Measure.SM_CLOCK, Measure.UTILISATION), span), self.now)
+        return trends.straggler(
+            self._query_gpus(self._job_hosts, (Measure.SM_CLOCK, Measure.UTILISATION), span), self.now
+        )
 
     @property
     def _job_hosts(self) -> str:
@@ -142,5 +144,5 @@ class _Historian:
         filled = Template(query).safe_substitute(job=escaped(ids), nodes=escaped(self._job_hosts))
         try:
             return list(self.prometheus.curves(filled, Span(self.now - _RECENT - HOUR, self.now, _FINE_STEP)).values())
-        except NoAnswer as error:
-            raise NoAnswer(f"prometheus.{setting}: {error}") from None
+        except QueryError as error:
+            raise QueryError(f"prometheus.{setting}: {error}") from None

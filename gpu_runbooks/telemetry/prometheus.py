@@ -61,7 +61,7 @@ class Counter(Curve):
         return self.times[bisect_left(self.times, time - HOUR)]
 
 
-class NoAnswer(Exception):
+class QueryError(Exception):
     """Its text is fit to be shown."""
 
 
@@ -74,7 +74,7 @@ class _Data(BaseModel):
     result: list[_Series]
 
 
-class _Answer(BaseModel):
+class _Response(BaseModel):
     data: _Data | None = None
     error: str = ""
 
@@ -94,25 +94,25 @@ class Prometheus:
 
     def curves(self, query: str, *spans: Span) -> dict[Labels, Curve]:
         found: dict[Labels, dict[float, float]] = {}
-        for series in (series for span in spans for series in self._ask(query, span)):
+        for series in (series for span in spans for series in self._query_range(query, span)):
             samples = found.setdefault(frozenset(series.metric.items()), {})
             samples.update((at, value) for at, value in series.values if math.isfinite(value))
         return {labels: Curve(samples) for labels, samples in found.items() if samples}
 
-    def _ask(self, query: str, span: Span) -> list[_Series]:
+    def _query_range(self, query: str, span: Span) -> list[_Series]:
         left = self.deadline - time.monotonic()
         if left <= 0:
-            raise NoAnswer("Prometheus did not answer within prometheus.timeout")
+            raise QueryError("Prometheus did not answer within prometheus.timeout")
         form = {"query": query, "timeout": f"{left:.3f}", **vars(span)}
         try:
             response = self.client.post("/api/v1/query_range", data=form, timeout=left)
-            answer = _Answer.model_validate_json(response.content)
+            answer = _Response.model_validate_json(response.content)
         except httpx.HTTPError as error:
-            raise NoAnswer(f"Prometheus did not answer: {error}") from None
+            raise QueryError(f"Prometheus did not answer: {error}") from None
         except ValidationError:
-            raise NoAnswer(f"prometheus.url answered with HTTP {response.status_code}, and no series") from None
+            raise QueryError(f"prometheus.url answered with HTTP {response.status_code}, and no series") from None
         if answer.data is None:
-            raise NoAnswer(f"Prometheus refused a query with HTTP {response.status_code}: {answer.error[:300]}")
+            raise QueryError(f"Prometheus refused a query with HTTP {response.status_code}: {answer.error[:300]}")
         return answer.data.result
 
 
@@ -153,7 +153,7 @@ METRICS = {
 
 
 @dataclass
-class Board:
+class GpuMetrics:
     host: str
     uuid: str
     pci: str | None
@@ -172,7 +172,7 @@ class Board:
         return self.curves[measure].samples.get(time) if measure in self.curves else None
 
 
-def boards_query(hosts: str, host_labels: Iterable[str], measures: Collection[Measure] = tuple(Measure)) -> str:
+def gpu_query(hosts: str, host_labels: Iterable[str], measures: Collection[Measure] = tuple(Measure)) -> str:
     """hosts is a regular expression. Labels that come and go with jobs, pods and MIG are dropped."""
     names = "|".join(name for name, measure in METRICS.items() if measure in measures)
     selectors = (
@@ -183,16 +183,16 @@ def boards_query(hosts: str, host_labels: Iterable[str], measures: Collection[Me
     return f"max by (measure, host, UUID, pci_bus_id, modelName) ({' or '.join(selectors)})"
 
 
-def boards_of(series: Mapping[Labels, Curve], addresses: Mapping[str, str]) -> list[Board]:
+def group_by_gpu(series: Mapping[Labels, Curve], addresses: Mapping[str, str]) -> list[GpuMetrics]:
     """addresses, by UUID, are for exporters that give none. A board that has been replaced is left out."""
-    boards: dict[str, Board] = {}
+    gpus: dict[str, GpuMetrics] = {}
     for labels, curve in ((dict(labels), curve) for labels, curve in series.items()):
         if uuid := labels.get("UUID"):
-            board = boards.setdefault(uuid, Board(labels["host"], uuid, None, labels.get("modelName", "")))
-            board.pci = pci.address(labels.get("pci_bus_id", "")) or board.pci or addresses.get(uuid)
+            metrics = gpus.setdefault(uuid, GpuMetrics(labels["host"], uuid, None, labels.get("modelName", "")))
+            metrics.pci = pci.address(labels.get("pci_bus_id", "")) or metrics.pci or addresses.get(uuid)
             measure = METRICS[labels["measure"]]
             # An upgrade of the exporter changes its labels.
-            earlier = board.curves[measure].samples if measure in board.curves else {}
-            board.curves[measure] = Curve(earlier | curve.samples)
-    latest = {(it.host, it.name): it for it in sorted(boards.values(), key=lambda it: it.last_seen)}
+            earlier = metrics.curves[measure].samples if measure in metrics.curves else {}
+            metrics.curves[measure] = Curve(earlier | curve.samples)
+    latest = {(it.host, it.name): it for it in sorted(gpus.values(), key=lambda it: it.last_seen)}
     return [latest[place] for place in sorted(latest)]

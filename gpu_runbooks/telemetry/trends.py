@@ -11,9 +11,9 @@ from typing import NamedTuple
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.policy import Thresholds
 
 from ..model.telemetry import Cause, Slowdown, Trend
-from .prometheus import HOUR, Board, Counter, Curve, Measure
+from .prometheus import HOUR, Counter, Curve, GpuMetrics, Measure
 
-OFF_ITS_PEERS = 0.1
+_PEER_TOLERANCE = 0.1
 # A counter begins to rise well before it reaches the rate that makes a finding.
 _EARLY_SHARE = 0.1
 _EQUALLY_BUSY_POINTS = 20
@@ -25,7 +25,7 @@ _UNITS = {
     Measure.SM_CLOCK: " MHz",
     Measure.UTILISATION: "%",
 }
-_WORDS = {
+_LABELS = {
     Measure.SM_CLOCK: "SM clock",
     Measure.ECC_CORRECTED: "corrected ECC errors",
     Measure.ECC_UNCORRECTED: "uncorrected ECC errors",
@@ -47,19 +47,19 @@ _SHARE_OF_THE_WAIT = 0.5
 class Trends:
     """Of one board among those of its node."""
 
-    board: Board
-    node: Sequence[Board]
+    metrics: GpuMetrics
+    node: Sequence[GpuMetrics]
     limits: Thresholds
     now: float
 
     def __iter__(self) -> Iterator[Trend]:
-        for measure in filter(self.board.curves.__contains__, Measure):
-            curve, per_hour = self.board.curves[measure], self._rates.get(measure)
+        for measure in filter(self.metrics.curves.__contains__, Measure):
+            curve, per_hour = self.metrics.curves[measure], self._rates.get(measure)
             yield self._of_counter(measure, Counter(curve), per_hour) if per_hour else self._of_gauge(measure, curve)
-        if self.now - self.board.last_seen > _SILENT_SECONDS:
-            since = moment(self.board.last_seen)
-            said = f"{self.board.name} has had no metrics since {since:%F %R} UTC"
-            yield Trend(self.board.name, "silent", None, None, since, said)
+        if self.now - self.metrics.last_seen > _SILENT_SECONDS:
+            since = moment(self.metrics.last_seen)
+            summary = f"{self.metrics.name} has had no metrics since {since:%F %R} UTC"
+            yield Trend(self.metrics.name, "silent", None, None, since, summary)
 
     @property
     def _rates(self) -> dict[Measure, float]:
@@ -74,8 +74,12 @@ class Trends:
 
     def _of_counter(self, measure: Measure, counter: Counter, per_hour: float) -> Trend:
         since, first = counter.rising_since(per_hour), counter.times[0]
-        calm = [time for time in counter.times if since is None or time < since]
-        usual = counter.samples[calm[-1]] * HOUR / (calm[-1] - first) if calm[-1] - first >= HOUR else None
+        before_rise = [time for time in counter.times if since is None or time < since]
+        usual = (
+            counter.samples[before_rise[-1]] * HOUR / (before_rise[-1] - first)
+            if before_rise[-1] - first >= HOUR
+            else None
+        )
         return self._trend(measure, usual, counter.rise_in_hour_to(counter.end), " an hour", since, counter)
 
     def _of_gauge(self, measure: Measure, curve: Curve) -> Trend:
@@ -86,23 +90,26 @@ class Trends:
     def _is_abnormal(self, measure: Measure, value: float, time: float) -> bool:
         match measure:
             case Measure.TEMPERATURE:
-                return value >= self.limits.hot_celsius or self._against_peers(measure, value, time) > OFF_ITS_PEERS
+                return (
+                    value >= self.limits.hot_celsius
+                    or self._deviation_from_peers(measure, value, time) > _PEER_TOLERANCE
+                )
             case Measure.MEMORY_TEMPERATURE:
                 return value >= self.limits.hot_memory_celsius
             case Measure.SM_CLOCK:
-                return self._against_peers(measure, value, time) < -OFF_ITS_PEERS
+                return self._deviation_from_peers(measure, value, time) < -_PEER_TOLERANCE
             case Measure.REMAP_PENDING | Measure.REMAP_FAILED:
                 return value > 0
             case _:
                 return False
 
-    def _against_peers(self, measure: Measure, value: float, time: float) -> float:
+    def _deviation_from_peers(self, measure: Measure, value: float, time: float) -> float:
         """The share by which a busy GPU is outside the middle third of equally busy ones; 0 if it has no peers."""
-        load = self.board.at(Measure.UTILISATION, time) or 0
+        load = self.metrics.at(Measure.UTILISATION, time) or 0
         values = [
             theirs
             for peer in self.node
-            if peer.model == self.board.model
+            if peer.model == self.metrics.model
             if abs((peer.at(Measure.UTILISATION, time) or 0) - load) <= _EQUALLY_BUSY_POINTS
             if (theirs := peer.at(measure, time))
         ]
@@ -115,12 +122,12 @@ class Trends:
     def _trend(
         self, measure: Measure, usual: float | None, now: float, unit: str, since: float | None, curve: Curve
     ) -> Trend:
-        said = f"{self.board.name}: {_WORDS.get(measure, measure.replace('_', ' '))} {now:.0f}{unit}"
-        said += "" if usual is None else f", usually {usual:.0f}"
+        summary = f"{self.metrics.name}: {_LABELS.get(measure, measure.replace('_', ' '))} {now:.0f}{unit}"
+        summary += "" if usual is None else f", usually {usual:.0f}"
         if since is not None:
-            said += f", since {moment(since):%F %R} UTC" + " or earlier" * (since in curve.times[:2])
+            summary += f", since {moment(since):%F %R} UTC" + " or earlier" * (since in curve.times[:2])
         rounded = None if usual is None else round(usual, 2)
-        return Trend(self.board.name, measure, rounded, now, None if since is None else moment(since), said)
+        return Trend(self.metrics.name, measure, rounded, now, None if since is None else moment(since), summary)
 
 
 def moment(time: float) -> datetime:
@@ -150,15 +157,15 @@ class Drop:
     utilisation: Change
 
 
-class _Pace(NamedTuple):
-    board: Board
+class _Speed(NamedTuple):
+    metrics: GpuMetrics
     clock: float
     load: float
 
 
-def drop_of(boards: Iterable[Board], now: float, limits: Thresholds) -> Drop | None:
+def drop_of(gpus: Iterable[GpuMetrics], now: float, limits: Thresholds) -> Drop | None:
     """That of the GPU which has lost most."""
-    curves = (board.curves[Measure.UTILISATION] for board in boards if Measure.UTILISATION in board.curves)
+    curves = (metrics.curves[Measure.UTILISATION] for metrics in gpus if Measure.UTILISATION in metrics.curves)
     drops = filter(None, (_drop(curve, now, limits) for curve in curves))
     return min(drops, key=lambda drop: drop.utilisation.rise, default=None)
 
@@ -180,33 +187,33 @@ def _drop(curve: Curve, now: float, limits: Thresholds) -> Drop | None:
     return Drop(low_from, Change(before, level)) if low_from and before and before >= busy else None
 
 
-def straggler(boards: Sequence[Board], now: float) -> str | None:
+def straggler(gpus: Sequence[GpuMetrics], now: float) -> str | None:
     """In words, a GPU of the job that is no less busy than the others, at a lower clock."""
-    paces = [_Pace(it, _level(it, Measure.SM_CLOCK, now), _level(it, Measure.UTILISATION, now)) for it in boards]
-    for model in sorted({board.model for board in boards}):
-        working = [it for it in paces if it.board.model == model and it.clock and it.load]
+    speeds = [_Speed(it, _level(it, Measure.SM_CLOCK, now), _level(it, Measure.UTILISATION, now)) for it in gpus]
+    for model in sorted({metrics.model for metrics in gpus}):
+        working = [it for it in speeds if it.metrics.model == model and it.clock and it.load]
         if len(working) > 2:
             clock, load = median(it.clock for it in working), median(it.load for it in working)
             slowest = min((it for it in working if it.load >= load), key=lambda it: it.clock)
-            if slowest.clock < clock * (1 - OFF_ITS_PEERS):
-                board = slowest.board
-                return f"{board.name} on {board.host} runs at {slowest.clock:.0f} MHz, the others at {clock:.0f}"
+            if slowest.clock < clock * (1 - _PEER_TOLERANCE):
+                metrics = slowest.metrics
+                return f"{metrics.name} on {metrics.host} runs at {slowest.clock:.0f} MHz, the others at {clock:.0f}"
     return None
 
 
-def _level(board: Board, measure: Measure, now: float) -> float:
-    return (board.curves[measure].median(now - NOW_SECONDS, now) or 0) if measure in board.curves else 0
+def _level(metrics: GpuMetrics, measure: Measure, now: float) -> float:
+    return (metrics.curves[measure].median(now - NOW_SECONDS, now) or 0) if measure in metrics.curves else 0
 
 
 def explain(
-    drop: Drop, sick_gpu: str | None, nccl: Iterable[Curve], data_load: Iterable[Curve], now: float
+    drop: Drop, gpu_fault: str | None, nccl: Iterable[Curve], data_load: Iterable[Curve], now: float
 ) -> Slowdown:
     """A sick GPU comes first and storage second, since each makes the other ranks wait in NCCL."""
     waits, loads = (_changes(curves, drop.since, now) for curves in (nccl, data_load))
     wait = waits[len(waits) // 2] if waits else None
     load = next((it for it in reversed(loads) if it.has_risen), None)
-    if sick_gpu:
-        cause, why = Cause.GPU, f"a GPU is the cause: {sick_gpu}"
+    if gpu_fault:
+        cause, why = Cause.GPU, f"a GPU is the cause: {gpu_fault}"
     elif load and wait and load.rise >= wait.rise * _SHARE_OF_THE_WAIT:
         cause, why = Cause.STORAGE, f"storage is the likely cause: data-load time rose {load}"
     elif wait and wait.has_risen and loads:

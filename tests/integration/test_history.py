@@ -14,7 +14,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import
 from gpu_runbooks.engine import views
 from gpu_runbooks.inventory.hosts import Inventory
 from gpu_runbooks.settings.sections import Prometheus
-from gpu_runbooks.telemetry.node_history import recall
+from gpu_runbooks.telemetry.node_history import fetch
 from tests.support.commands import SCRIPTS, break_node, cli, execute
 from tests.support.fleet import REBOOT, ends
 from tests.support.prometheus import prometheus
@@ -99,7 +99,7 @@ def history(url, node, *findings, others="", memory=80, **settings):
     run = Run("investigate", diagnosis=Diagnosis.of(findings), jobs=jobs(node, others))
     inventory = Inventory(dict.fromkeys([*NODES, "n9"], ()), (), "gpu_nodes")
     source = Prometheus(**{"url": url, "timeout": 20, **JOB_METRICS, **settings})
-    return recall(source, inventory, node, run, snapshot(node, memory), datetime.fromtimestamp(NOW, UTC))
+    return fetch(source, inventory, node, run, snapshot(node, memory), datetime.fromtimestamp(NOW, UTC))
 
 
 def minutes_ago(moment):
@@ -183,7 +183,7 @@ def test_a_jobs_name_stays_text_in_a_query(url):
     run = Run("investigate", jobs=[Job("a job", '"} or step_nccl_seconds{a=~".*|\\')])
     inventory = Inventory({"n3": ()}, (), "gpu_nodes")
     source = Prometheus(url=url, timeout=20, **JOB_METRICS)
-    found = recall(source, inventory, "n3", run, snapshot("n3"), datetime.fromtimestamp(NOW, UTC))
+    found = fetch(source, inventory, "n3", run, snapshot("n3"), datetime.fromtimestamp(NOW, UTC))
     assert (found.slowdown.cause, found.problems) == ("unknown", [])
 
 

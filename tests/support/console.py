@@ -56,7 +56,9 @@ class Visit(httpx.Client):
         return Page(answer.text)
 
     def submit(self, path, headers=None, **fields):
-        return self.post(path, data={"seal": self.page("/console/sign-in").field("seal"), **fields}, headers=headers)
+        return self.post(
+            path, data={"csrf_token": self.page("/console/sign-in").field("csrf_token"), **fields}, headers=headers
+        )
 
     def sign_in(self, token=APPROVERS_TOKEN, **fields):
         return self.submit("/console/sign-in", token=token, **fields)

@@ -7,7 +7,7 @@ import pytest
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Diagnosis
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import Gpu, Snapshot
-from gpu_runbooks.console.report_pages import Memo
+from gpu_runbooks.console.report_pages import SlowQueryCache
 from gpu_runbooks.model.approval import Answer
 from gpu_runbooks.model.incident import PastIncident
 from tests.support.console import HOSTILE, PCI, console_of, fill_with, fleet_with_tokens, look_finds
@@ -58,8 +58,8 @@ def test_the_fleet_shows_its_nodes_guards_and_pauses(fleet, visit):
     assert cells["n11: No open incident"] == "/console/nodes/n11"
     for said in ("Mode Auto", "Out of service 1 of 3", "Breaker: closed 2 of 5", "group r2 is paused by oncall"):
         assert said in page.text
-    assert "n1" in visit.page("/console/nodes?standing=approval").text.split()
-    assert "No node matches" in visit.page("/console/nodes?standing=approval&rack=r2").text
+    assert "n1" in visit.page("/console/nodes?status=approval").text.split()
+    assert "No node matches" in visit.page("/console/nodes?status=approval&rack=r2").text
 
 
 def test_a_large_fleet_comes_in_pages_with_its_trouble_first(make_fleet):
@@ -111,7 +111,7 @@ def test_rejecting_and_cancelling_leave_the_fence_and_cannot_be_overtaken(fleet,
     assert visit.submit("/console/incidents/1/approve", approval=1).status_code == 409
     fleet.work()
     assert (fleet.incident().reason, fleet.fenced, fleet.acts) == (ending, ["n1"], {})
-    assert "n1" in visit.page(f"/console/nodes?standing={'held' if action == 'reject' else 'out'}").text.split()
+    assert "n1" in visit.page(f"/console/nodes?status={'held' if action == 'reject' else 'out'}").text.split()
 
 
 @pytest.mark.parametrize(("fields", "status"), [({"approval": 7}, 409), ({}, 422), ({"approval": "x"}, 422)])
@@ -231,7 +231,7 @@ def test_a_cases_archive_is_served_and_a_broken_case_is_named(fleet, visit):
         ("incidents/x", 422),
         ("incidents?state=gone", 422),
         ("nodes/nowhere%00", 404),
-        ("nodes?standing=gone", 422),
+        ("nodes?status=gone", 422),
         ("rma/%2e%2e/archive", 404),
         ("nothing", 404),
     ],
@@ -243,15 +243,15 @@ def test_a_wrong_address_gets_a_page_that_says_so(visit, path, status):
 @pytest.mark.parametrize(("takes", "answers"), [(0.1, [1, 2, 3]), (5, [1, 1, 2])])
 def test_only_slow_figures_are_kept_and_only_for_five_minutes(takes, answers):
     seconds, runs = [], []
-    memo = Memo(lambda: sum(seconds))
+    cache = SlowQueryCache(lambda: sum(seconds))
 
-    def work_out():
+    def compute():
         seconds.append(takes)
         runs.append(takes)
         return len(runs)
 
     def after(pause):
         seconds.append(pause)
-        return memo.get("risk", work_out)
+        return cache.get("risk", compute)
 
     assert [after(0), after(200), after(200)] == answers

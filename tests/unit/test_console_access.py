@@ -74,8 +74,8 @@ def test_the_sender_reads_but_does_not_decide(fleet, visit):
 @pytest.mark.parametrize(
     "how",
     [
-        {"seal": ""},
-        {"seal": "é"},
+        {"csrf_token": ""},
+        {"csrf_token": "é"},
         {"headers": {"Sec-Fetch-Site": "same-site"}},
         {"headers": {"Origin": "http://127.0.0.1:1"}},
         {"headers": {"Origin": "null"}},
@@ -89,10 +89,10 @@ def test_a_form_from_elsewhere_does_nothing(fleet, visit, how):
     assert is_in(visit)
 
 
-def test_a_seal_from_before_the_sign_in_and_an_endless_form_are_refused(visit):
-    seal = visit.page("/console/sign-in").field("seal")
+def test_a_csrf_token_from_before_the_sign_in_and_an_endless_form_are_refused(visit):
+    csrf_token = visit.page("/console/sign-in").field("csrf_token")
     visit.sign_in()
-    assert visit.submit("/console/pause", seal=seal).status_code == 403
+    assert visit.submit("/console/pause", csrf_token=csrf_token).status_code == 403
     assert visit.submit("/console/pause", comment="x" * 20_000).status_code == 413
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from gpu_runbooks import documents
 from gpu_runbooks.analytics.report import metrics
 from gpu_runbooks.analytics.report.metrics import losses_of
-from gpu_runbooks.analytics.report.sources import Case, Outcome, StoppedJob, Stored
+from gpu_runbooks.analytics.report.sources import Outcome, Record, StoppedJob, StoredIncidents
 from gpu_runbooks.analytics.report.summary import summarise
 from gpu_runbooks.analytics.times import Span, Window
 from gpu_runbooks.model.incident import PastIncident
@@ -30,7 +30,7 @@ def row(node, start, end, fault=None):
 
 
 def figures(*rows, since=None, until=None, now=10_000, **site):
-    stored = Stored(Window(at(since), at(until)), at(now).timestamp(), [], rows, has_runner=False)
+    stored = StoredIncidents(Window(at(since), at(until)), at(now).timestamp(), [], rows, has_runner=False)
     return summarise(stored, documents.validate(Settings, {"report": site}), None).document
 
 
@@ -101,12 +101,12 @@ def test_losses_equal_a_count_of_idle_gpus_hour_by_hour(incidents):
     for node, start, length, stop in incidents:
         job, stop = node // 2, min(stop or 0, length)
         jobs = [StoppedJob((str(job),), 24, 8, start * 3600, (start + stop) * 3600)]
-        cases.append(Case(str(node), None, Outcome.RESOLVED, start * 3600, (start + length) * 3600, 8, jobs=jobs))
+        cases.append(Record(str(node), None, Outcome.RESOLVED, start * 3600, (start + length) * 3600, 8, jobs=jobs))
         idle |= {(node, hour) for hour in range(start, start + length)}
         idle |= {(it, hour) for it in (2 * job, 2 * job + 1, 10 + job) for hour in range(start, start + stop)}
     losses = losses_of(cases, Span(2 * 3600, 14 * 3600))
     assert sum(it.gpu_hours for it in losses) == 8 * sum(2 <= hour < 14 for _, hour in idle)
-    assert all(sum(it.gpu_hours for it in losses if it.case is case) >= 0 for case in cases)
+    assert all(sum(it.gpu_hours for it in losses if it.record is case) >= 0 for case in cases)
 
 
 def test_recurrence_follows_each_repair_for_its_whole_window():

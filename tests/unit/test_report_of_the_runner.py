@@ -9,7 +9,7 @@ import pytest
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import Job
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 from gpu_runbooks.analytics.report.render import as_html
-from gpu_runbooks.analytics.report.sources import Stored
+from gpu_runbooks.analytics.report.sources import StoredIncidents
 from gpu_runbooks.analytics.report.summary import summarise
 from gpu_runbooks.analytics.times import Window
 from gpu_runbooks.engine import inspection
@@ -24,7 +24,7 @@ TRAINING = Job("job 7 (ana, 8 nodes)", "7", "ana", 8, 64, "n[1-8]", "7")
 
 def report_of(fleet, since=None):
     with fleet.store.reading() as tx:
-        return summarise(Stored.read(tx, Window(since)), fleet.settings, fleet.inventory).document
+        return summarise(StoredIncidents.read(tx, Window(since)), fleet.settings, fleet.inventory).document
 
 
 def minutes_by_phase(fleet):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 UNKNOWN = "-"
 _LONGEST_NAME = 120
 Document = Mapping[str, Any]
-_APART = ("false_alarms", "joined")
+_NOT_INCIDENTS = ("false_alarms", "joined")
 
 
 def length(hours: float | None) -> str:
@@ -78,7 +78,7 @@ def period(document: Document) -> str:
 
 def is_empty(document: Document) -> bool:
     """And so nothing is worth showing, unless a job was asked about at a given failure rate."""
-    has_incidents = any(document[key] for key in ("incidents", "open_from_before", *_APART))
+    has_incidents = any(document[key] for key in ("incidents", "open_from_before", *_NOT_INCIDENTS))
     return not (has_incidents or document["lost"]["gpu_hours"] or document["job"]["mttf_hours"])
 
 
@@ -105,7 +105,7 @@ def sections(document: Document) -> dict[str, list[Fact]]:
     return {"Handling": _handling(document), "Losses": _losses(document), "Failures and goodput": _goodput(document)}
 
 
-def tables(document: Document, most: int) -> dict[str, Table]:
+def tables(document: Document, max_rows: int) -> dict[str, Table]:
     """By their keys in the document. Those without a row are left out."""
     site = document["settings"]
     office = (
@@ -114,16 +114,18 @@ def tables(document: Document, most: int) -> dict[str, Table]:
     shifts = [{**it, "name": it["name"].replace("_", " ")} for it in document["by_hours"] if document["incidents"]]
     found = {
         "by_phase": _phases(document),
-        "by_fault": _parts("By fault", "Fault", document["by_fault"], most),
-        "by_group": _parts("By group", "Group", document["by_group"], most, "A node counts in each of its groups."),
-        "by_rack": _parts("By rack", "Rack", document["by_rack"], most),
-        "by_hours": _parts("Office hours and after hours", "Began in", shifts, most, office),
-        "oldest_open": _open(document, most),
+        "by_fault": _breakdown("By fault", "Fault", document["by_fault"], max_rows),
+        "by_group": _breakdown(
+            "By group", "Group", document["by_group"], max_rows, "A node counts in each of its groups."
+        ),
+        "by_rack": _breakdown("By rack", "Rack", document["by_rack"], max_rows),
+        "by_hours": _breakdown("Office hours and after hours", "Began in", shifts, max_rows, office),
+        "oldest_open": _open(document, max_rows),
     }
     return {key: table for key, table in found.items() if table.rows}
 
 
-def lacking(document: Document) -> list[str]:
+def missing_tables(document: Document) -> list[str]:
     """The tables that cannot be made, and why."""
     splits = {"by_phase": "phase", "by_group": "group"}
     return [
@@ -136,17 +138,17 @@ def _fact(document: Document, path: str, label: str, value: str, note: str = "")
 
 
 def _handling(document: Document) -> list[Fact]:
-    alone, again, signals = document["no_person"], document["recurrence"], document["signals_per_incident"]
+    unattended, again, signals = document["no_person"], document["recurrence"], document["signals_per_incident"]
     recurred = (
         f"{again['recurred']:,} of {counted(again['repairs'], 'repair')}, {again['same_fault']:,} with the same fault"
     )
     if again["too_recent"]:
         recurred += f"; the share leaves out {again['too_recent']:,} too recent to tell"
     others = f"median {number(signals['median'])}, most {number(signals['most'])}"
-    of_the_runners = f"{alone['resolved']:,} of the {alone['of']:,} that the runner handled"
+    of_the_runners = f"{unattended['resolved']:,} of the {unattended['of']:,} that the runner handled"
     joined = f"and {counted(document['joined'], 'stall')} put down to another node" if document["joined"] else ""
     return [
-        _fact(document, "no_person.share", "Resolved with no person", percent(alone["share"]), of_the_runners),
+        _fact(document, "no_person.share", "Resolved with no person", percent(unattended["share"]), of_the_runners),
         Fact(f"Failed again within {counted(again['within_days'], 'day')}", percent(again["share"]), recurred),
         _fact(document, "signals_per_incident", "Signals an incident", number(signals["mean"]), others),
         Fact("False alarms, counted apart", f"{document['false_alarms']:,}", joined),
@@ -215,8 +217,8 @@ def _phases(document: Document) -> Table:
     return Table("By phase", headings, rows, note, _bars([it["share"] or 0 for it in phases]))
 
 
-def _parts(title: str, kind: str, parts: Sequence[Document], most: int, note: str = "") -> Table:
-    shown = parts[:most]
+def _breakdown(title: str, kind: str, parts: Sequence[Document], max_rows: int, note: str = "") -> Table:
+    shown = parts[:max_rows]
     rows = [
         (
             name(it["name"], "(none)"),
@@ -231,8 +233,8 @@ def _parts(title: str, kind: str, parts: Sequence[Document], most: int, note: st
     return Table(title, headings, rows, note, _bars([it["gpu_hours_lost"] for it in shown]), len(parts) - len(shown))
 
 
-def _open(document: Document, most: int) -> Table:
-    shown = document["oldest_open"][:most]
+def _open(document: Document, max_rows: int) -> Table:
+    shown = document["oldest_open"][:max_rows]
     rows = [
         (
             name(it["node"]),

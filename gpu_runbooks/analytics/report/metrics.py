@@ -17,12 +17,12 @@ from zoneinfo import ZoneInfo
 
 from ...settings.sections import DAYS, Report, minutes_of
 from ..times import DAY, HOUR, Span, stamp
-from .sources import PHASES, Case, Gathered, Outcome
+from .sources import PHASES, Dataset, Outcome, Record
 
 _START, _END = attrgetter("start"), attrgetter("end")
 OFFICE, AFTER = "office_hours", "after_hours"
-_LENGTHS = (5 * 60, 15 * 60, HOUR, 4 * HOUR, DAY, 3 * DAY, 7 * DAY)
-_MOST_PERIODS = 62
+_REPAIR_TIME_BUCKETS = (5 * 60, 15 * 60, HOUR, 4 * HOUR, DAY, 3 * DAY, 7 * DAY)
+_MAX_PERIODS = 62
 # The formula allows for one failure between checkpoints at most, so it errs as the share lost to failures grows.
 _ROUGH_ABOVE = 0.25
 _OUT_OF_RANGE = "the job fails too often for the formula: n·r·(u + c/2) is 1 or more"
@@ -42,7 +42,7 @@ _NEEDS = {
 }
 
 
-def spread(values: Iterable[float], unit: float = 1) -> dict[str, float | None]:
+def distribution(values: Iterable[float], unit: float = 1) -> dict[str, float | None]:
     ordered = sorted(values)
     if not ordered:
         return dict.fromkeys(("mean", "median", "p90"))
@@ -71,7 +71,7 @@ def _quantile(ordered: Sequence[float], fraction: float) -> float:
 
 
 @dataclass
-class Gaps:
+class Caveats:
     site: Report
     # By the figure's path in the document.
     reasons: dict[str, str] = field(default_factory=dict)
@@ -86,7 +86,7 @@ class Gaps:
 
 
 class Loss(NamedTuple):
-    case: Case
+    record: Record
     start: float
     end: float
     # Below zero, it takes back the part of a job that is charged as a node.
@@ -98,42 +98,42 @@ class Loss(NamedTuple):
         return self.gpus * (self.end - self.start) / HOUR
 
 
-def losses_of(cases: Iterable[Case], span: Span) -> list[Loss]:
+def losses_of(records: Iterable[Record], span: Span) -> list[Loss]:
     """Cut to the span."""
     on_nodes: dict[str, list[Loss]] = defaultdict(list)
     on_jobs: dict[tuple[str, ...], list[Loss]] = defaultdict(list)
     shares: dict[tuple[str, ...], dict[str, float]] = defaultdict(dict)
-    for case in cases:
-        if case.was_out:
-            on_nodes[case.node].append(Loss(case, case.started_at, case.ended_at, case.gpus, False))
-        for job in case.jobs or ():
-            on_jobs[job.key].append(Loss(case, job.start, job.end, job.gpus, True))
-            shares[job.key][case.node] = job.gpus_here
-    outages = {node: _one_at_a_time(claims, span) for node, claims in on_nodes.items()}
+    for record in records:
+        if record.was_out:
+            on_nodes[record.node].append(Loss(record, record.started_at, record.ended_at, record.gpus, False))
+        for job in record.jobs or ():
+            on_jobs[job.key].append(Loss(record, job.start, job.end, job.gpus, True))
+            shares[job.key][record.node] = job.gpus_here
+    outages = {node: _without_overlap(claims, span) for node, claims in on_nodes.items()}
     found = [loss for its in outages.values() for loss in its]
     for key, claims in on_jobs.items():
-        stops = _one_at_a_time(claims, span)
+        stops = _without_overlap(claims, span)
         found += stops
         for node, share in shares[key].items() if stops else ():
             found += (
-                Loss(stop.case, max(stop.start, outage.start), min(stop.end, outage.end), -share, True)
-                for outage in _during(outages.get(node, ()), stops[0].start, stops[-1].end)
-                for stop in _during(stops, outage.start, outage.end)
+                Loss(stop.record, max(stop.start, outage.start), min(stop.end, outage.end), -share, True)
+                for outage in _overlapping(outages.get(node, ()), stops[0].start, stops[-1].end)
+                for stop in _overlapping(stops, outage.start, outage.end)
             )
     return found
 
 
-def _one_at_a_time(claims: Iterable[Loss], span: Span) -> list[Loss]:
+def _without_overlap(claims: Iterable[Loss], span: Span) -> list[Loss]:
     pieces, covered = [], span.start
     for claim in sorted(claims, key=_START):
         start, end = max(claim.start, covered), min(claim.end, span.end)
         if end > start:
-            pieces.append(Loss(claim.case, start, end, claim.gpus, claim.is_blast))
+            pieces.append(Loss(claim.record, start, end, claim.gpus, claim.is_blast))
             covered = end
     return pieces
 
 
-def _during(pieces: Sequence[Loss], start: float, end: float) -> Iterator[Loss]:
+def _overlapping(pieces: Sequence[Loss], start: float, end: float) -> Iterator[Loss]:
     """The pieces are in order, and do not overlap."""
     for place in range(bisect_right(pieces, start, key=_END), len(pieces)):
         if pieces[place].start >= end:
@@ -145,33 +145,33 @@ def _during(pieces: Sequence[Loss], start: float, end: float) -> Iterator[Loss]:
 class Failure:
     """A node that is out cannot fail again, so incidents that overlap on it are one failure."""
 
-    first: Case
+    first: Record
     # The one that ends last.
-    last: Case
+    last: Record
     next: Failure | None = None
 
 
-def failures_of(gathered: Gathered) -> list[Failure]:
+def failures_of(dataset: Dataset) -> list[Failure]:
     """Those that began in the window."""
     found, latest = [], dict[str, Failure]()
-    for case in (it for it in gathered.cases if it.is_failure):
-        earlier = latest.get(case.node)
-        if earlier and (case.started_at < earlier.last.ended_at or case.started_at == earlier.first.started_at):
-            earlier.last = case if case.ended_at > earlier.last.ended_at else earlier.last
+    for record in (it for it in dataset.records if it.is_failure):
+        earlier = latest.get(record.node)
+        if earlier and (record.started_at < earlier.last.ended_at or record.started_at == earlier.first.started_at):
+            earlier.last = record if record.ended_at > earlier.last.ended_at else earlier.last
             continue
-        latest[case.node] = Failure(case, case)
-        found.append(latest[case.node])
+        latest[record.node] = Failure(record, record)
+        found.append(latest[record.node])
         if earlier:
             earlier.next = found[-1]
-    inside = set(gathered.inside)
-    return [it for it in found if it.first in inside]
+    in_window = set(dataset.in_window)
+    return [it for it in found if it.first in in_window]
 
 
-def recurrence(failures: list[Failure], gathered: Gathered, within: int) -> dict[str, Any]:
+def recurrence(failures: list[Failure], dataset: Dataset, within: int) -> dict[str, Any]:
     """The share leaves out all recent repairs: to keep those that have failed already would inflate it."""
     repairs = [it for it in failures if it.last.outcome is Outcome.RESOLVED]
     again = [(it, it.next) for it in repairs if it.next and it.next.first.started_at - it.last.ended_at <= within]
-    latest = gathered.known_until - within
+    latest = dataset.known_until - within
     followed = sum(it.last.ended_at <= latest for it in repairs)
     return {
         "within_days": round(within / 86400, 4),
@@ -182,21 +182,21 @@ def recurrence(failures: list[Failure], gathered: Gathered, within: int) -> dict
         ),
         "too_recent": len(repairs) - followed,
         "share": share(sum(it.last.ended_at <= latest for it, _ in again), followed),
-        "on_probation": sum(it.was_on_probation for it in gathered.incidents),
+        "on_probation": sum(it.was_on_probation for it in dataset.incidents),
     }
 
 
-def by_phase(resolved: Iterable[Case]) -> list[dict[str, Any]]:
+def by_phase(resolved: Iterable[Record]) -> list[dict[str, Any]]:
     seconds: dict[str, list[float]] = {phase: [] for phase in PHASES}
-    for case in resolved:
-        for phase, length in (case.phases or {}).items():
+    for record in resolved:
+        for phase, length in (record.phases or {}).items():
             seconds[phase].append(length)
     whole = sum(map(sum, seconds.values()))
     return [
         {
             "name": phase,
             "incidents": len(its),
-            "hours": spread(its, HOUR),
+            "hours": distribution(its, HOUR),
             "share": share(sum(its), whole) if its else None,
         }
         for phase, its in seconds.items()
@@ -204,62 +204,62 @@ def by_phase(resolved: Iterable[Case]) -> list[dict[str, Any]]:
 
 
 def by_name(
-    gathered: Gathered, charged: Mapping[Case, float], names_of: Callable[[Case], Iterable[str | None]]
+    dataset: Dataset, charged: Mapping[Record, float], names_of: Callable[[Record], Iterable[str | None]]
 ) -> list[dict[str, Any]]:
     """The costliest first. A loss that reaches into the window counts, although its incident does not."""
-    cases: dict[str | None, list[Case]] = defaultdict(list)
+    records: dict[str | None, list[Record]] = defaultdict(list)
     lost: dict[str | None, float] = defaultdict(float)
-    incidents = set(gathered.incidents)
-    for case in (it for it in gathered.cases if it in incidents or it in charged):
-        for name in names_of(case):
-            lost[name] += charged.get(case, 0)
-            if case in incidents:
-                cases[name].append(case)
-    order = sorted(lost, key=lambda name: (-lost[name], -len(cases[name]), name or ""))
-    return [part(name, cases[name], lost[name]) for name in order]
+    incidents = set(dataset.incidents)
+    for record in (it for it in dataset.records if it in incidents or it in charged):
+        for name in names_of(record):
+            lost[name] += charged.get(record, 0)
+            if record in incidents:
+                records[name].append(record)
+    order = sorted(lost, key=lambda name: (-lost[name], -len(records[name]), name or ""))
+    return [part(name, records[name], lost[name]) for name in order]
 
 
-def part(name: str | None, cases: Sequence[Case], gpu_hours: float) -> dict[str, Any]:
-    lengths = [it.seconds for it in cases if it.outcome is Outcome.RESOLVED]
+def part(name: str | None, records: Sequence[Record], gpu_hours: float) -> dict[str, Any]:
+    lengths = [it.seconds for it in records if it.outcome is Outcome.RESOLVED]
     return {
         "name": name,
-        "incidents": len(cases),
+        "incidents": len(records),
         "resolved": len(lengths),
-        "open": sum(it.outcome is Outcome.OPEN for it in cases),
-        "mttr_hours": spread(lengths, HOUR),
+        "open": sum(it.outcome is Outcome.OPEN for it in records),
+        "mttr_hours": distribution(lengths, HOUR),
         "gpu_hours_lost": rounded(gpu_hours),
     }
 
 
-def shift_of(site: Report) -> Callable[[Case], str]:
+def shift_of(site: Report) -> Callable[[Record], str]:
     """Whether it began in office hours, by the site's wall clock."""
     zone = UTC if site.time_zone == "UTC" else ZoneInfo(site.time_zone)
     (opens, minutes), days = minutes_of(site.office_hours), {DAYS.index(day) for day in site.office_days}
     opening = timedelta(minutes=opens)
 
-    def shift(case: Case) -> str:
+    def shift(record: Record) -> str:
         # So that a shift which runs past midnight belongs to the day on which it began.
-        moved = datetime.fromtimestamp(case.started_at, zone) - opening
+        moved = datetime.fromtimestamp(record.started_at, zone) - opening
         return OFFICE if moved.weekday() in days and moved.hour * 60 + moved.minute < minutes else AFTER
 
     return shift
 
 
-def by_length(resolved: Iterable[Case]) -> list[dict[str, Any]]:
-    counts = Counter(bisect_right(_LENGTHS, it.seconds) for it in resolved)
-    limits = (*(rounded(it / HOUR) for it in _LENGTHS), None)
+def by_length(resolved: Iterable[Record]) -> list[dict[str, Any]]:
+    counts = Counter(bisect_right(_REPAIR_TIME_BUCKETS, it.seconds) for it in resolved)
+    limits = (*(rounded(it / HOUR) for it in _REPAIR_TIME_BUCKETS), None)
     return [{"under_hours": limit, "incidents": counts[place]} for place, limit in enumerate(limits)]
 
 
-def by_period(gathered: Gathered, losses: Iterable[Loss]) -> list[dict[str, Any]]:
+def by_period(dataset: Dataset, losses: Iterable[Loss]) -> list[dict[str, Any]]:
     """Days, weeks or longer, from the window's start. The last may be cut short."""
-    span = gathered.span
+    span = dataset.span
     if not span.days:
         return []
-    days = next((it for it in (1, 7, 28, 91) if span.days / it <= _MOST_PERIODS), None)
-    length = DAY * (days or 364 * math.ceil(span.days / 364 / _MOST_PERIODS))
+    days = next((it for it in (1, 7, 28, 91) if span.days / it <= _MAX_PERIODS), None)
+    length = DAY * (days or 364 * math.ceil(span.days / 364 / _MAX_PERIODS))
     edges = [span.start + place * length for place in range(math.ceil((span.end - span.start) / length))]
-    counts = Counter(bisect_right(edges, it.started_at) - 1 for it in gathered.incidents)
+    counts = Counter(bisect_right(edges, it.started_at) - 1 for it in dataset.incidents)
     lost, ends = [0.0] * len(edges), [*edges[1:], span.end]
     for loss in losses:
         place = bisect_right(edges, loss.start) - 1
@@ -288,15 +288,15 @@ def best_interval(mttf: float, write: float) -> float:
     return math.sqrt(2 * write * mttf)
 
 
-def job_figures(rate: float | None, no_rate: str, gaps: Gaps) -> dict[str, Any]:
+def job_figures(rate: float | None, no_rate: str, caveats: Caveats) -> dict[str, Any]:
     """The rate is in failures per 1,000 node-days. Without one, no_rate says why."""
-    site = gaps.site
+    site = caveats.site
     restart, interval, write = site.restart_time, site.checkpoint_interval, site.checkpoint_write_time
     nodes = math.ceil(site.job_gpus / site.gpus_per_node) if site.job_gpus else None
     mttf = 1000 * DAY / (nodes * rate) if nodes and rate else None
     best = best_interval(mttf, write) if mttf and write else None
     goodput = ettr(mttf, restart, interval, write) if mttf and restart and interval and write else None
-    mfu, too_high = _mfu(gaps)
+    mfu, too_high = _mfu(caveats)
     effective = mfu * goodput if mfu and goodput else None
     figures = {
         "failures_per_day": DAY / mttf if mttf else None,
@@ -311,14 +311,14 @@ def job_figures(rate: float | None, no_rate: str, gaps: Gaps) -> dict[str, Any]:
     }
     for name in (name for name, value in figures.items() if value is None):
         cause = too_high if too_high and "peak_flops" in _NEEDS[name] else _OUT_OF_RANGE if rate else no_rate
-        gaps.explain(f"job.{name}", *_NEEDS[name], otherwise=cause)
+        caveats.explain(f"job.{name}", *_NEEDS[name], otherwise=cause)
     if mttf and restart and any(it and _ROUGH_ABOVE < (restart + it / 2) / mttf < 1 for it in (interval, best)):
-        gaps.warnings.append("Failures take over a quarter of the job's time, so its ETTR is only a rough figure.")
+        caveats.warnings.append("Failures take over a quarter of the job's time, so its ETTR is only a rough figure.")
     return {"gpus": site.job_gpus, "nodes": nodes, **{name: rounded(value) for name, value in figures.items()}}
 
 
-def _mfu(gaps: Gaps) -> tuple[float | None, str | None]:
-    site = gaps.site
+def _mfu(caveats: Caveats) -> tuple[float | None, str | None]:
+    site = caveats.site
     if not (site.job_gpus and site.flops_per_token and site.tokens_per_second and site.peak_flops):
         return None, None
     mfu = site.flops_per_token * site.tokens_per_second / (site.job_gpus * site.peak_flops)

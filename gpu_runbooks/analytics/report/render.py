@@ -14,16 +14,16 @@ from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ..importer import guarded
+from ..importer import escape_formula
 from ..times import HOUR, stamp
 from . import layout, metrics
 from .layout import Document, counted, length, number, percent
 from .metrics import rounded
-from .sources import PHASES, Case, Outcome
+from .sources import PHASES, Outcome, Record
 from .summary import Summary
 
 _CURVE_POINTS = 80
-_SHORT = ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"), (1, ""))
+_SI_PREFIXES = ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"), (1, ""))
 _ROWS_SHOWN = 20
 _STYLE = resources.files(__package__).joinpath("templates/report.css").read_text(encoding="utf-8")
 _STYLE_HASH = base64.b64encode(hashlib.sha256(_STYLE.encode()).digest()).decode()
@@ -52,8 +52,8 @@ class Mark(NamedTuple):
 class Chart:
     title: str
     note: str
-    across: Sequence[Tick]
-    up: Sequence[Tick]
+    x_ticks: Sequence[Tick]
+    y_ticks: Sequence[Tick]
     # Columns of this width, or else dots on the line.
     marks: Sequence[Mark]
     width: float = 0
@@ -64,7 +64,7 @@ def charts(document: Document) -> list[Chart]:
     found = [
         _over_time(document, "gpu_hours_lost", "GPU-hours lost"),
         _over_time(document, "incidents", "Incidents"),
-        _lengths(document),
+        _repair_times(document),
         _ettr(document),
     ]
     return [it for it in found if it]
@@ -82,7 +82,7 @@ def _over_time(document: Document, key: str, title: str) -> Chart | None:
     return _columns(title, note, [it[key] for it in periods], labels, [f"From {date}" for date in dates])
 
 
-def _lengths(document: Document) -> Chart | None:
+def _repair_times(document: Document) -> Chart | None:
     if not document["resolved"]:
         return None
     limits = [length(it["under_hours"]) for it in document["by_length"][:-1]]
@@ -97,13 +97,13 @@ def _columns(title: str, note: str, values: Sequence[float], labels: Sequence[st
     step = _round_step(max(values) / 5)
     step = max(step, 1) if isinstance(values[0], int) else step
     steps, slot = math.ceil(max(values) / step), 100 / len(values)
-    up = [Tick(100 - 100 * place / steps, _short(place * step)) for place in range(steps + 1)]
-    across = [Tick((place + 0.5) * slot, label) for place, label in enumerate(labels) if label]
+    y_ticks = [Tick(100 - 100 * place / steps, _short(place * step)) for place in range(steps + 1)]
+    x_ticks = [Tick((place + 0.5) * slot, label) for place, label in enumerate(labels) if label]
     marks = [
         Mark((place + 0.5) * slot, 100 - 100 * value / (steps * step), f"{name}: {number(value)}")
         for place, (value, name) in enumerate(zip(values, names, strict=True))
     ]
-    return Chart(title, note, across, up, marks, width=min(slot * 0.76, 12))
+    return Chart(title, note, x_ticks, y_ticks, marks, width=min(slot * 0.76, 12))
 
 
 def _ettr(document: Document) -> Chart | None:
@@ -128,10 +128,10 @@ def _ettr(document: Document) -> Chart | None:
     marks = [mark(best, "best"), *([mark(own, "now")] if own and job["ettr"] else [])]
     note = f"Best: {percent(job['best_ettr'])} at {length(best / HOUR)}"
     note += f". Now: {percent(job['ettr'])} at {length(own / HOUR)}" if job["ettr"] else ""
-    across = [Tick(at, length(low * (high / low) ** (at / 100) / HOUR)) for at in (10, 37, 63, 90)]
-    up = [Tick(100 * place / steps, f"{round(100 - 100 * place * step, 1):g}%") for place in range(steps + 1)]
+    x_ticks = [Tick(at, length(low * (high / low) ** (at / 100) / HOUR)) for at in (10, 37, 63, 90)]
+    y_ticks = [Tick(100 * place / steps, f"{round(100 - 100 * place * step, 1):g}%") for place in range(steps + 1)]
     line = " ".join(f"{it.x:.2f},{it.y:.2f}" for it in map(mark, intervals))
-    return Chart("Goodput by checkpoint interval", note, across, up, marks, line=line)
+    return Chart("Goodput by checkpoint interval", note, x_ticks, y_ticks, marks, line=line)
 
 
 def _round_step(least: float) -> float:
@@ -141,7 +141,7 @@ def _round_step(least: float) -> float:
 
 
 def _short(value: float) -> str:
-    size, letter = next((it for it in _SHORT if value >= it[0]), _SHORT[-1])
+    size, letter = next((it for it in _SI_PREFIXES if value >= it[0]), _SI_PREFIXES[-1])
     return f"{value / size:g}{letter}"
 
 
@@ -157,7 +157,7 @@ def as_html(document: layout.Document) -> str:
         charts=charts(document),
         sections=layout.sections(document),
         tables=layout.tables(document, _ROWS_SHOWN),
-        lacking=layout.lacking(document),
+        missing_tables=layout.missing_tables(document),
         unknown=layout.UNKNOWN,
     )
 
@@ -165,9 +165,9 @@ def as_html(document: layout.Document) -> str:
 def incidents_csv(summary: Summary) -> str:
     """Only the resolved and the open ones: `import` would take any other row for a repair."""
     price = summary.document["settings"]["price"]
-    cases = (it for it in summary.incidents if it.outcome in (Outcome.RESOLVED, Outcome.OPEN))
+    records = (it for it in summary.incidents if it.outcome in (Outcome.RESOLVED, Outcome.OPEN))
     headings = (*_COLUMNS, *_FIGURES, *(f"{phase}_hours" for phase in PHASES))
-    return _sheet(headings, (_incident(it, summary.charged.get(it, 0), price) for it in cases))
+    return _csv(headings, (_incident(it, summary.charged.get(it, 0), price) for it in records))
 
 
 def figures_csv(summary: Summary) -> str:
@@ -178,42 +178,48 @@ def figures_csv(summary: Summary) -> str:
         if key.startswith("by_"):
             for part in value:
                 label = next(it for it in _LABELS if it in part)
-                rows += [(path, part[label], it, None) for path, it in _flat(key, part) if path != f"{key}.{label}"]
+                rows += [(path, part[label], it, None) for path, it in _flatten(key, part) if path != f"{key}.{label}"]
         elif key not in ("oldest_open", "missing", "warnings"):
-            rows += [(path, None, it, _why(path, document["missing"])) for path, it in _flat(key, value)]
+            rows += [(path, None, it, _missing_reason(path, document["missing"])) for path, it in _flatten(key, value)]
     rows += [("warning", None, None, warning) for warning in document["warnings"]]
-    return _sheet(("figure", "of", "value", "note"), rows)
+    return _csv(("figure", "of", "value", "note"), rows)
 
 
-def _incident(case: Case, gpu_hours: float, price: float | None) -> list[object]:
-    is_resolved, phases = case.outcome is Outcome.RESOLVED, case.phases or {}
+def _incident(record: Record, gpu_hours: float, price: float | None) -> list[object]:
+    is_resolved, phases = record.outcome is Outcome.RESOLVED, record.phases or {}
     return [
-        *(case.node, stamp(case.started_at), stamp(case.ended_at) if is_resolved else None, case.fault, case.rack),
-        *(case.outcome, "imported" if case.id is None else "runner", case.id, case.state, case.reason),
-        rounded(case.seconds / HOUR) if is_resolved else None,
+        *(
+            record.node,
+            stamp(record.started_at),
+            stamp(record.ended_at) if is_resolved else None,
+            record.fault,
+            record.rack,
+        ),
+        *(record.outcome, "imported" if record.id is None else "runner", record.id, record.state, record.reason),
+        rounded(record.seconds / HOUR) if is_resolved else None,
         rounded(gpu_hours),
         None if price is None else round(gpu_hours * price, 2),
-        case.signals,
-        case.needed_a_person if is_resolved else None,
+        record.signals,
+        record.needed_a_person if is_resolved else None,
         *(rounded(phases[phase] / HOUR) if phase in phases else None for phase in PHASES),
     ]
 
 
-def _flat(path: str, value: Any) -> Iterator[tuple[str, Any]]:
+def _flatten(path: str, value: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(value, dict):
         for key, inner in value.items():
-            yield from _flat(f"{path}.{key}", inner)
+            yield from _flatten(f"{path}.{key}", inner)
     else:
         yield path, " ".join(value) if isinstance(value, list) else value
 
 
-def _why(path: str, missing: Mapping[str, str]) -> str | None:
+def _missing_reason(path: str, missing: Mapping[str, str]) -> str | None:
     return missing.get(path) or missing.get(path.partition(".")[0])
 
 
-def _sheet(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+def _csv(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     sheet = io.StringIO()
     writer = csv.writer(sheet)
     writer.writerow(headings)
-    writer.writerows([guarded(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+    writer.writerows([escape_formula(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
     return sheet.getvalue()

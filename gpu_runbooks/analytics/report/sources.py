@@ -37,7 +37,7 @@ PHASES = (
     "held",
 )
 # Any other step of a playbook is remediation.
-_OF_A_STEP = {
+_PHASE_BY_STEP = {
     "investigate": "investigation",
     "scheduler": "investigation",
     "history": "diagnosis",
@@ -79,7 +79,7 @@ class StoppedJob(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class Case:
+class Record:
     node: str
     fault: str | None
     outcome: Outcome
@@ -119,7 +119,7 @@ def gc_paused() -> Iterator[None]:
             gc.enable()
 
 
-def split(incident: Outline, began_at: float | None, resolved_at: float) -> dict[str, float]:
+def phase_seconds(incident: Outline, began_at: float | None, resolved_at: float) -> dict[str, float]:
     """Seconds in each phase that it went through. If nothing dates the fault, there is no detection."""
     seconds: dict[str, float] = defaultdict(float)
     if began_at is not None:
@@ -144,7 +144,7 @@ def _add_attempt(seconds: dict[str, float], attempt: Played, length: float) -> N
     phase = "investigation" if attempt.runbook == Runbook.INVESTIGATE else "waiting"
     for step, taken in attempt.phases.items():
         # The steps are timed by another clock, which starts a moment earlier.
-        phase, taken = _OF_A_STEP.get(step, "remediation"), min(taken, length)
+        phase, taken = _PHASE_BY_STEP.get(step, "remediation"), min(taken, length)
         seconds[phase] += taken
         length -= taken
     # What is left is the playbook's own ending, or the time until a dead runner was noticed.
@@ -166,15 +166,15 @@ _WITHOUT_ACTION: dict[str, Outcome] = {Ending.JOINED: Outcome.JOINED, Reason.CHE
 _HANDLED = (Outcome.RESOLVED, Outcome.OPEN, Outcome.CANCELLED)
 
 
-def case_of(incident: Outline, usual_gpus: int) -> Case:
-    attempts, began_at = incident.attempts, _beginning(incident)
+def record_of(incident: Outline, usual_gpus: int) -> Record:
+    attempts, began_at = incident.attempts, _fault_start(incident)
     start = start_of(incident)
-    outcome, end = _ending(incident)
+    outcome, end = _outcome_and_end(incident)
     end, is_handled = max(end, incident.opened_at), outcome in _HANDLED
     gpus = max([it.gpu_count or 0 for it in attempts], default=0) or usual_gpus
-    was_out = is_handled and any(map(_shows_it_out, attempts))
+    was_out = is_handled and any(map(_shows_out_of_service, attempts))
     is_faulty = was_out or incident.confirmed_at is not None or any(it.verdict == _FAULTY for it in attempts)
-    return Case(
+    return Record(
         incident.node,
         _fault(incident),
         outcome,
@@ -187,7 +187,7 @@ def case_of(incident: Outline, usual_gpus: int) -> Case:
         id=incident.id,
         state=incident.state,
         reason=incident.reason or None,
-        phases=split(incident, began_at, end) if outcome is Outcome.RESOLVED else None,
+        phases=phase_seconds(incident, began_at, end) if outcome is Outcome.RESOLVED else None,
         signals=len(incident.signals),
         needed_a_person=incident.needed_a_person or incident.state in (State.HELD, State.CANCELLED),
         was_on_probation=any(it.on_probation for it in attempts[:1]),
@@ -195,18 +195,18 @@ def case_of(incident: Outline, usual_gpus: int) -> Case:
 
 
 def start_of(incident: Outline) -> float:
-    began_at = _beginning(incident)
+    began_at = _fault_start(incident)
     return incident.opened_at if began_at is None else began_at
 
 
-def _beginning(incident: Outline) -> float | None:
+def _fault_start(incident: Outline) -> float | None:
     """An alert that has been firing since an earlier incident must not date this one back into that."""
     dates = [it.started_at for it in incident.signals if it.started_at and not it.is_related]
     dates += [it.began_at for it in incident.attempts if it.began_at]
     return min(max(min(dates), incident.earlier_end or 0), incident.opened_at) if dates else None
 
 
-def _ending(incident: Outline) -> tuple[Outcome, float]:
+def _outcome_and_end(incident: Outline) -> tuple[Outcome, float]:
     if incident.returned_at:
         return Outcome.CANCELLED if incident.has_left else Outcome.RESOLVED, incident.returned_at
     if incident.ended_at is None or incident.is_out or incident.state in (State.OPEN, State.WAITING, State.HELD):
@@ -233,7 +233,7 @@ def _fault(incident: Outline) -> str | None:
     return None
 
 
-def _shows_it_out(attempt: Played) -> bool:
+def _shows_out_of_service(attempt: Played) -> bool:
     if attempt.node_is_down or attempt.has_lost_gpu or attempt.fenced_by_other:
         return True
     is_real = not attempt.is_dry and attempt.runbook not in MITIGATIONS
@@ -254,18 +254,18 @@ def _stopped_jobs(incident: Outline, start: float, gpus: int, was_out: bool) -> 
             # The node's own GPUs are charged already.
             if nodes == 1 and was_out:
                 continue
-            its_gpus = job["gpus"] or nodes * gpus
-            is_on_the_gpu = job["key"] in (attempt.hung_work or ()) or its_gpus >= nodes * gpus
+            job_gpus = job["gpus"] or nodes * gpus
+            is_on_the_gpu = job["key"] in (attempt.hung_work or ()) or job_gpus >= nodes * gpus
             hangs = all_hang or job["is_ending"] or (attempt.has_lost_gpu and is_on_the_gpu)
             if hangs or clears_the_node:
                 key = (job["id"], job["node_list"] or incident.node)
                 since = start if hangs else attempt.started_at
-                stopped.setdefault(key, StoppedJob(key, its_gpus, min(its_gpus / nodes, gpus), since, end))
+                stopped.setdefault(key, StoppedJob(key, job_gpus, min(job_gpus / nodes, gpus), since, end))
     return list(stopped.values())
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredIncidents:
     """All that is read from the database, so that the sums need not be done while writers wait."""
 
     window: Window
@@ -276,72 +276,72 @@ class Stored:
 
     @classmethod
     @gc_paused()
-    def read(cls, tx: Transaction, window: Window) -> Stored:
+    def read(cls, tx: Transaction, window: Window) -> StoredIncidents:
         imported = list(tx.imported.all().values())
         return cls(window, tx.now.timestamp(), tx.past.outlines(window.since), imported, tx.past.has_any())
 
 
 @dataclass(frozen=True)
-class Gathered:
+class Dataset:
     # In the order of their starts. Those around the window are here for their losses and for recurrence.
-    cases: Sequence[Case]
+    records: Sequence[Record]
     # Those that began in the window.
-    inside: Sequence[Case]
+    in_window: Sequence[Record]
     span: Span
     # Up to here, a failure would have been recorded.
     known_until: float
     now: float
 
     @cached_property
-    def incidents(self) -> list[Case]:
-        return [it for it in self.inside if it.outcome in COUNTED]
+    def incidents(self) -> list[Record]:
+        return [it for it in self.in_window if it.outcome in COUNTED]
 
     @cached_property
-    def resolved(self) -> list[Case]:
-        return [it for it in self.inside if it.outcome is Outcome.RESOLVED]
+    def resolved(self) -> list[Record]:
+        return [it for it in self.in_window if it.outcome is Outcome.RESOLVED]
 
 
-def gather(stored: Stored, site: Report, inventory: Inventory | None) -> Gathered:
-    cases = [case_of(it, site.gpus_per_node) for it in stored.outlines]
-    cases += _imported(stored.imported, cases, site, inventory)
-    cases.sort(key=attrgetter("started_at"))
+def build_dataset(stored: StoredIncidents, site: Report, inventory: Inventory | None) -> Dataset:
+    records = [record_of(it, site.gpus_per_node) for it in stored.outlines]
+    records += _imported_records(stored.imported, records, site, inventory)
+    records.sort(key=attrgetter("started_at"))
     since = stored.window.since.timestamp() if stored.window.since else -math.inf
     until = stored.window.until.timestamp() if stored.window.until else math.inf
-    known_until = _end_of_history(cases, stored)
+    known_until = _end_of_history(records, stored)
     if known_until <= since:
         known_until = stored.now
     end = min(until, max(stored.now, known_until)) if stored.window.until else known_until
-    start = since if stored.window.since else cases[0].started_at // DAY * DAY if cases else end
-    inside = [it for it in cases if since <= it.started_at < until]
-    return Gathered(cases, inside, Span(min(start, end), end), known_until, stored.now)
+    start = since if stored.window.since else records[0].started_at // DAY * DAY if records else end
+    in_window = [it for it in records if since <= it.started_at < until]
+    return Dataset(records, in_window, Span(min(start, end), end), known_until, stored.now)
 
 
-def _end_of_history(cases: Sequence[Case], stored: Stored) -> float:
+def _end_of_history(records: Sequence[Record], stored: StoredIncidents) -> float:
     """A file says nothing of the time after its last day, whereas the runner is taken to be watching still."""
-    if not cases:
+    if not records:
         return stored.now
-    last_start = cases[-1].started_at
-    last = max([last_start, *(it.ended_at for it in cases if it.ended_at < math.inf)])
+    last_start = records[-1].started_at
+    last = max([last_start, *(it.ended_at for it in records if it.ended_at < math.inf)])
     midnight = max(last_start // DAY + 1, math.ceil(last / DAY)) * DAY
     return max(last, stored.now) if stored.has_runner or last <= stored.now < midnight else midnight
 
 
-def _imported(
-    records: Sequence[PastIncident], own: Sequence[Case], site: Report, inventory: Inventory | None
-) -> list[Case]:
+def _imported_records(
+    imported: Sequence[PastIncident], own: Sequence[Record], site: Report, inventory: Inventory | None
+) -> list[Record]:
     gpus_of = {it.node: it.gpus for it in own}
-    names = Names(inventory, [*gpus_of, *sorted({it.node for it in records})])
+    names = Names(inventory, [*gpus_of, *sorted({it.node for it in imported})])
     # The report's own export may have been imported.
-    handled = {(it.node, int(it.started_at)) for it in own} if records else set()
-    cases = []
-    for record in records:
-        node, start = names[record.node], record.started_at.timestamp()
+    handled = {(it.node, int(it.started_at)) for it in own} if imported else set()
+    records = []
+    for past in imported:
+        node, start = names[past.node], past.started_at.timestamp()
         if (node, int(start)) not in handled:
-            end = record.resolved_at.timestamp() if record.resolved_at else math.inf
+            end = past.resolved_at.timestamp() if past.resolved_at else math.inf
             outcome, gpus = (
-                Outcome.RESOLVED if record.resolved_at else Outcome.OPEN,
+                Outcome.RESOLVED if past.resolved_at else Outcome.OPEN,
                 gpus_of.get(node, site.gpus_per_node),
             )
             job = site.blast_gpus and StoppedJob((node,), max(site.blast_gpus, gpus), gpus, start, end)
-            cases.append(Case(node, record.fault, outcome, start, end, gpus, record.rack, jobs=[job] if job else None))
-    return cases
+            records.append(Record(node, past.fault, outcome, start, end, gpus, past.rack, jobs=[job] if job else None))
+    return records

@@ -20,7 +20,7 @@ from ...http_client import client_of
 from ...inventory.hosts import Inventory
 from ...settings import sections
 from ...store.queries import Look
-from ...telemetry.prometheus import Measure, NoAnswer, Prometheus, Span
+from ...telemetry.prometheus import Measure, Prometheus, QueryError, Span
 
 INSPECTION_MAX_AGE = timedelta(days=7)
 
@@ -88,7 +88,7 @@ def from_prometheus(
             queries = _FleetQueries(client, settings, inventory, int(at.timestamp()))
             found.extend(queries.counters())
             found.extend(queries.throttling())
-    except (BadInput, NoAnswer) as error:
+    except (BadInput, QueryError) as error:
         return found, str(error)
     return found, None
 
