@@ -22,11 +22,11 @@
     test: tests/node/test_ledger.py::test_a_watermark_of_another_boot_hides_no_xid
   - file: plugins/module_utils/lifecycle/precheck.py
     function: _take
-    cut: seen.enter(
+    cut: inspected.record(
     test: tests/node/test_ladder.py::test_a_reload_that_cannot_read_the_gpus_restores_the_limit_as_we_last_set_it
   - file: plugins/module_utils/actions/reload.py
     function: prepare
-    cut: if not seen.diagnosis.faults
+    cut: if not inspected.diagnosis.faults
     test: tests/node/test_last_moment.py::test_a_driver_whose_fault_no_longer_counts_is_not_reloaded
   - file: plugins/module_utils/lifecycle/liveness.py
     function: judge
@@ -69,7 +69,7 @@
     test: tests/node/test_guards.py::test_an_index_is_refused_while_only_nvidia_smi_lists_the_gpus
   - file: plugins/module_utils/lifecycle/guards.py
     function: resolve_gpu
-    cut: ' or any(missing_gpus(snapshot, memory, settings.expected_gpus))'
+    cut: ' or any(missing_gpus(snapshot, history, settings.expected_gpus))'
     becomes: ''
     test: tests/node/test_guards.py::test_an_index_is_refused_while_a_gpu_is_missing
   - file: plugins/module_utils/components/nvidia/node_checks.py
@@ -108,7 +108,7 @@
     cut: lease.await_orphan(
     test: tests/node/test_last_moment.py::test_a_reset_that_outlives_its_module_keeps_every_other_step_away
   - file: plugins/module_utils/lifecycle/fence.py
-    function: put_up
+    function: apply
     cut: self.require_lease()
     test: tests/node/test_guards.py::test_a_run_past_its_lease_does_not_fence
   - file: plugins/module_utils/lifecycle/fence.py
@@ -149,7 +149,7 @@
     cut: if not attempts.is_at
     test: tests/node/test_last_moment.py::test_a_reload_is_written_down_before_a_module_goes_and_is_done_once
   - file: plugins/module_utils/lifecycle/fence.py
-    function: put_up
+    function: apply
     cut: self._resume_power_cut(
     test: tests/node/test_restart.py::test_a_power_cycle_that_only_the_fence_knows_of_is_judged_and_not_repeated
   - file: plugins/module_utils/actions/restart.py
@@ -204,29 +204,29 @@
     cut: _require_no_obstacle(
     test: tests/unit/test_fence.py::test_a_node_in_a_state_that_is_not_ours_to_change_is_not_fenced
   - file: plugins/module_utils/lifecycle/fence.py
-    function: own
+    function: require_owned
     cut: if not state.fenced
     test: tests/unit/test_fence.py::test_a_fence_is_read_back
   - file: plugins/module_utils/lifecycle/fence.py
-    function: own
+    function: require_owned
     cut: 'if marker.run != '
     test: tests/unit/test_fence.py::test_no_step_goes_on_once_the_fence_is_not_this_runs
   - file: plugins/module_utils/lifecycle/fence.py
-    function: put_up
+    function: apply
     cut: self.require_same_machine(
     test: tests/unit/test_fence.py::test_another_machines_node_is_left_alone
   - file: plugins/module_utils/lifecycle/fence.py
-    function: put_up
-    cut: self.own(self.scheduler.read())
+    function: apply
+    cut: self.require_owned(self.scheduler.read())
     test: tests/unit/test_fence.py::test_a_fence_is_read_back
   - file: plugins/module_utils/lifecycle/fence.py
     function: release
-    cut: self.own(state)
+    cut: self.require_owned(state)
     becomes: Marker.parse(state.reason)
     test: tests/unit/test_fence.py::test_no_step_goes_on_once_the_fence_is_not_this_runs
   - file: plugins/module_utils/lifecycle/drain.py
     function: _work
-    cut: self._fence.own(
+    cut: self._fence.require_owned(
     test: tests/unit/test_fence.py::test_no_step_goes_on_once_the_fence_is_not_this_runs
   - file: plugins/module_utils/model/marker.py
     function: parse
@@ -361,11 +361,11 @@
 9 Evidence before action:
   - file: plugins/module_utils/lifecycle/precheck.py
     function: _take
-    cut: seen.keep_as_evidence(
+    cut: inspected.save_evidence(
     test: tests/node/test_ledger.py::test_the_evidence_of_the_first_look_is_kept_among_the_last_hundred
   - file: plugins/module_utils/lifecycle/attempts.py
     function: inspect_again
-    cut: seen.keep_as_evidence(
+    cut: inspected.save_evidence(
     test: tests/node/test_reset.py::test_evidence_is_on_disk_before_the_reset_erases_it
 10 Release only on proof:
   - file: plugins/module_utils/lifecycle/fence.py
@@ -378,7 +378,7 @@
     test: tests/node/test_validation.py::test_each_kind_of_harm_keeps_the_node_out
   - file: plugins/module_utils/lifecycle/validation.py
     function: validate
-    cut: if ledger.debts and not any
+    cut: if ledger.rollback and not any
     test: tests/node/test_validation.py::test_a_healthy_node_does_not_pass_while_something_is_owed_to_it
   - file: plugins/module_utils/lifecycle/validation.py
     function: examine

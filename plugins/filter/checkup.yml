@@ -8,7 +8,7 @@ DOCUMENTATION:
       description: The result of M(ansible.builtin.ping).
       type: dict
       required: true
-    look:
+    inspected:
       description: The result of M(gpu.runbooks.snapshot).
       type: dict
       required: true

@@ -47,10 +47,10 @@ def burn_in_turns(applicants: Sequence[Data], max_nodes: int, max_taken: int, fo
     refused = burn_in.refusals(everyone, max_nodes, max_taken)
     wait = sweep.longest_wait(len(everyone) - len(refused), forks, seconds)
     return {
-        it.look.node: {
-            "refusal": refused[it.look.node].as_result() if it.look.node in refused else {},
+        it.inspected.node: {
+            "refusal": refused[it.inspected.node].as_result() if it.inspected.node in refused else {},
             "is_handed_over": it.is_handed_over,
-            "adopt": [glob.escape(it.look.run.fence_reason)] if it.is_handed_over else [],
+            "adopt": [glob.escape(it.inspected.run.fence_reason)] if it.is_handed_over else [],
             "lockstep": wait,
         }
         for it in everyone

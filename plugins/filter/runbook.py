@@ -35,8 +35,8 @@ def outcome(
     )
 
 
-def next_rung(look: Mapping[str, Any]) -> dict[str, Any]:
-    runbook, otherwise = conclusion.after_look(Outcome.from_dict(look))
+def next_rung(inspected: Mapping[str, Any]) -> dict[str, Any]:
+    runbook, otherwise = conclusion.after_inspection(Outcome.from_dict(inspected))
     role = "site_runbook" if is_site_runbook(runbook) else runbook
     return {"runbook": runbook, "role": role, "is_drastic": runbook in ladder.DRASTIC, "outcome": _published(otherwise)}
 
@@ -59,9 +59,9 @@ def refusal(run: Mapping[str, Any], snapshot: Mapping[str, Any], services: Seque
 
 
 def checkup(
-    ping: Mapping[str, Any], look: Mapping[str, Any], scheduler: Mapping[str, Any], bmc: Mapping[str, Any]
+    ping: Mapping[str, Any], inspected: Mapping[str, Any], scheduler: Mapping[str, Any], bmc: Mapping[str, Any]
 ) -> list[dict[str, Any]]:
-    return [check.to_dict() for check in doctor.checks(ping, look, scheduler, bmc)]
+    return [check.to_dict() for check in doctor.checks(ping, inspected, scheduler, bmc)]
 
 
 def is_silence(failure: Mapping[str, Any]) -> bool:

@@ -52,7 +52,8 @@ def act(run: Run, settings: Settings, parameters: Mapping[str, Any], check_mode:
     controller = parameters["controller"] and ProcessId.from_dict(parameters["controller"])
     return {
         "changed": False,
-        "booted": check_mode or restart.come_back(run, settings, controller, parameters["how"], parameters["down_for"]),
+        "booted": check_mode
+        or restart.resume_after_boot(run, settings, controller, parameters["how"], parameters["down_for"]),
     }
 
 

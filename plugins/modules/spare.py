@@ -6,7 +6,7 @@ short_description: Release a hot spare for a held node, take spares back, or cha
 description:
   - Runs where the scheduler's commands are. All that is known about a pool is kept in the scheduler.
   - Puts no node in service before it has that node's own word, from M(gpu.runbooks.readiness).
-    Until then it returns RV(look_at), and is to be run again with the answer in O(looks).
+    Until then it returns RV(inspect_host), and is to be run again with the answer in O(readiness).
   - Never lifts or overwrites a fence other than a parked spare's, and never ends work.
 extends_documentation_fragment: [gpu.runbooks.step]
 options:
@@ -36,7 +36,7 @@ options:
     description: The inventory's name for the node.
     type: str
     required: true
-  looks:
+  readiness:
     description: Results of M(gpu.runbooks.readiness), by inventory name.
     type: dict
     default: {}
@@ -58,7 +58,7 @@ EXAMPLES = r"""
 """
 
 RETURN = r"""
-look_at:
+inspect_host:
   description: The inventory host whose readiness must be known before this can go on.
   returned: when that is so
   type: str

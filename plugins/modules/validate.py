@@ -51,9 +51,9 @@ def prove(run: Run, settings: Settings, parameters: Mapping[str, Any], check_mod
         level = validation.level_for(run, load_ledger(), settings)
         run.note("validate", f"would test every GPU at the {level.value} level and require a clean diagnosis")
         return {"changed": False}
-    seen = validation.validate(run, settings, final=parameters["final"])
-    trials = [trial.to_dict() for trial in seen.trials]
-    return {"changed": False, "trials": trials, "snapshot_after": seen.snapshot.to_dict()}
+    inspected = validation.validate(run, settings, final=parameters["final"])
+    trials = [trial.to_dict() for trial in inspected.trials]
+    return {"changed": False, "trials": trials, "snapshot_after": inspected.snapshot.to_dict()}
 
 
 STEP = Module("validate", prove, final={"type": "bool", "default": True})

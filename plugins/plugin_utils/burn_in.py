@@ -28,18 +28,18 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|&~#]|(?<![^\W_])_|_(?![^\W_])")
 
 @dataclass
 class Applicant(Record):
-    look: Outcome
+    inspected: Outcome
     take_over: bool = False
     adopt: List[str] = field(default_factory=list)
     force: bool = False
 
     @property
     def is_out(self) -> bool:
-        return self.look.run.fenced or self.look.run.fenced_by_other
+        return self.inspected.run.fenced or self.inspected.run.fenced_by_other
 
     @property
     def is_handed_over(self) -> bool:
-        reason = self.look.run.fence_reason
+        reason = self.inspected.run.fence_reason
         marker = Marker.parse(reason)
         is_for_us = any(fnmatch.fnmatchcase(reason.lower(), pattern.lower()) for pattern in self.adopt)
         return self.is_out and (self.take_over or (marker.stage == "burning-in" if marker else is_for_us))
@@ -47,8 +47,8 @@ class Applicant(Record):
 
 def refusals(applicants: Sequence[Applicant], max_nodes: int, max_taken: int) -> dict[str, Stop]:
     """Too many nodes refuses them all, since the play was aimed at more than was meant."""
-    refused = {it.look.node: stop for it in applicants if (stop := _refusal(it))}
-    taken = [it.look.node for it in applicants if it.look.node not in refused and not it.is_handed_over]
+    refused = {it.inspected.node: stop for it in applicants if (stop := _refusal(it))}
+    taken = [it.inspected.node for it in applicants if it.inspected.node not in refused and not it.is_handed_over]
     if len(applicants) > max_nodes:
         message = f"The play has {len(applicants)} nodes and burn_in_max_nodes allows {max_nodes}. Use --limit."
     elif len(taken) > max_taken:
@@ -57,13 +57,13 @@ def refusals(applicants: Sequence[Applicant], max_nodes: int, max_taken: int) ->
         message = f"{len(taken)} nodes have not been handed over ({names}), and the site allows {max_taken}. {advice}"
     else:
         return refused
-    return {it.look.node: Stop(Reason.TOO_MANY_NODES, message) for it in applicants}
+    return {it.inspected.node: Stop(Reason.TOO_MANY_NODES, message) for it in applicants}
 
 
 def _refusal(applicant: Applicant) -> Stop | None:
-    look, run = applicant.look, applicant.look.run
+    inspected, run = applicant.inspected, applicant.inspected.run
     if not run.diagnosis:
-        return Stop(look.reason, look.message)
+        return Stop(inspected.reason, inspected.message)
     if not run.scheduler_read:
         advice = "Check runbook_scheduler, or run doctor."
         return Stop(Reason.SCHEDULER_UNAVAILABLE, f"The scheduler could not be asked about the node. {advice}")

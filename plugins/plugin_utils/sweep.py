@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Dict, List, Optional, Sequence
 
-from ..module_utils.actions.fence_step import left_by_a_test
+from ..module_utils.actions.fence_step import deep_test_marker
 from ..module_utils.base import host
 from ..module_utils.base.records import Record
-from ..module_utils.lifecycle.fence import listing
+from ..module_utils.lifecycle.fence import describe_jobs
 from ..module_utils.model.finding import Verdict
 from ..module_utils.model.load_test import Level
 from ..module_utils.model.outcome import Reason, Status
@@ -26,7 +26,7 @@ _REFUSALS = (Reason.NOT_IDLE, Reason.STOP_SWITCH, Reason.LEASE_HELD, Reason.FENC
 
 @dataclass
 class Candidate(Record):
-    look: Outcome
+    inspected: Outcome
     deep: bool = False
     allow_controller: bool = False
 
@@ -51,16 +51,16 @@ class Plan(Record):
 
 
 def is_left_fenced(run: Run) -> bool:
-    return run.unfinished == HEALTH_CHECK and left_by_a_test(run.fence_reason) is not None
+    return run.unfinished == HEALTH_CHECK and deep_test_marker(run.fence_reason) is not None
 
 
 def plan(candidates: Sequence[Candidate], budget: Budget) -> Plan:
     """What a killed sweep left fenced comes first, asked for or not, and takes no node from the budget."""
-    left = [it for it in candidates if is_left_fenced(it.look.run)]
-    due = [it for it in candidates if it.deep and not is_left_fenced(it.look.run)]
-    due.sort(key=lambda it: it.look.run.tested_at or 0)
-    passed_over = {it.look.node: why for it in (*left, *due) if (why := _hindrance(it))}
-    first, then = ([it.look.node for it in some if it.look.node not in passed_over] for some in (left, due))
+    left = [it for it in candidates if is_left_fenced(it.inspected.run)]
+    due = [it for it in candidates if it.deep and not is_left_fenced(it.inspected.run)]
+    due.sort(key=lambda it: it.inspected.run.tested_at or 0)
+    passed_over = {it.inspected.node: why for it in (*left, *due) if (why := _hindrance(it))}
+    first, then = ([it.inspected.node for it in some if it.inspected.node not in passed_over] for some in (left, due))
     passed_over.update(dict.fromkeys(then[budget.max_nodes :], "its turn comes in a later sweep"))
     order = [*first, *then[: budget.max_nodes]]
     batches = [order[start : start + budget.at_once] for start in range(0, len(order), budget.at_once)]
@@ -80,7 +80,7 @@ def why_no_more(plan: Plan, tests: Sequence[Outcome], in_play: Sequence[str], no
 
 
 def _hindrance(candidate: Candidate) -> str | None:
-    run = candidate.look.run
+    run = candidate.inspected.run
     if not run.diagnosis:
         return "it could not be read"
     if run.hindrance:
@@ -93,7 +93,7 @@ def _hindrance(candidate: Candidate) -> str | None:
         return None
     if run.fenced or run.fenced_by_other or run.fence_reason:
         return "it is not in service"
-    return f"it runs {listing(run.jobs)}" if run.jobs else None
+    return f"it runs {describe_jobs(run.jobs)}" if run.jobs else None
 
 
 class Health(Enum):
@@ -121,37 +121,39 @@ class Row(Record):
 
 
 def row(candidate: Candidate, test: Outcome | None, passed_over: str | None) -> Row:
-    look = candidate.look
-    if not look.run.diagnosis:
-        health = Health.UNREACHABLE if look.reason is Reason.UNREACHABLE else Health.UNCHECKED
-        return Row(look.node, health, ok=False, detail=look.message)
+    inspected = candidate.inspected
+    if not inspected.run.diagnosis:
+        health = Health.UNREACHABLE if inspected.reason is Reason.UNREACHABLE else Health.UNCHECKED
+        return Row(inspected.node, health, ok=False, detail=inspected.message)
     tried = test if test and (test.run.fenced or test.reason not in _REFUSALS) else None
     # A test that never reached the fence knows less about the node than the look did.
-    run = test.run if test and _has_fenced(test) else look.run
-    diagnosis = (test and (test.run.remaining or test.run.diagnosis)) or look.run.diagnosis
+    run = test.run if test and _has_fenced(test) else inspected.run
+    diagnosis = (test and (test.run.remaining or test.run.diagnosis)) or inspected.run.diagnosis
     result = _result(tried)
     health = Health.UNCHECKED if diagnosis.verdict is Verdict.UNKNOWN else Health(diagnosis.verdict.value)
     if result == "unproven" and health is not Health.FAULTY:
         health = Health.UNCHECKED
-    is_stranded = is_left_fenced(look.run) and run.fenced
-    was_due = candidate.deep or is_left_fenced(look.run)
+    is_stranded = is_left_fenced(inspected.run) and run.fenced
+    was_due = candidate.deep or is_left_fenced(inspected.run)
     skipped = (not tried and test.message) if test else (was_due and passed_over and f"Not tested: {passed_over}.")
     remarks = [
         tried.message if tried and result == "unproven" else diagnosis.findings and f"{diagnosis.summary}.",
         is_stranded and not diagnosis.faults and "An earlier deep test left it fenced.",
-        look.run.fenced_by_other and look.run.fence_reason and f'It is out for "{look.run.fence_reason}".',
+        inspected.run.fenced_by_other
+        and inspected.run.fence_reason
+        and f'It is out for "{inspected.run.fence_reason}".',
         health is Health.HEALTHY and skipped,
     ]
-    is_blind = candidate.deep and not look.run.scheduler_read
+    is_blind = candidate.deep and not inspected.run.scheduler_read
     return Row(
-        look.node,
+        inspected.node,
         health,
         ok=health in (Health.HEALTHY, Health.DEGRADED) and not (is_stranded or is_blind),
-        service=_service(run, look.run),
-        gpus=look.run.gpu_count,
+        service=_service(run, inspected.run),
+        gpus=inspected.run.gpu_count,
         deep_test=result or ("skipped" if skipped else ""),
         tested_at=run.tested_at,
-        runbook=look.run.next_runbook or diagnosis.runbook,
+        runbook=inspected.run.next_runbook or diagnosis.runbook,
         detail=" ".join(remark for remark in remarks if isinstance(remark, str) and remark),
     )
 
@@ -193,16 +195,16 @@ def _result(test: Outcome | None) -> str:
     return results.get(test.reason, "unproven") if test else ""
 
 
-def _service(latest: Run, look: Run) -> str:
+def _service(latest: Run, inspected: Run) -> str:
     if latest.fenced:
         return "fenced"
     if latest.fenced_by_other:
         return "drained"
-    if not look.scheduler_read:
+    if not inspected.scheduler_read:
         return "unknown"
-    if look.fence_reason and not (look.fenced or look.fenced_by_other):
+    if inspected.fence_reason and not (inspected.fenced or inspected.fenced_by_other):
         return "spare"
-    return "busy" if look.jobs else "in service"
+    return "busy" if inspected.jobs else "in service"
 
 
 def longest_wait(nodes: int, forks: int, own_step: float = 0) -> float:

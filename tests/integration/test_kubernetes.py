@@ -76,9 +76,9 @@ def deployed(kubernetes):
 
 def test_a_node_is_cordoned_once_and_released(kubernetes, fence):
     before = kubernetes.node()
-    assert Fence(fence.scheduler, fence.run, fence.policy, check_mode=True).put_up()
+    assert Fence(fence.scheduler, fence.run, fence.policy, check_mode=True).apply()
     assert kubernetes.node() == before
-    assert (fence.put_up(), fence.put_up()) == (True, False)
+    assert (fence.apply(), fence.apply()) == (True, False)
     assert kubernetes.node()["spec"]["unschedulable"]
     assert kubernetes.node()["metadata"]["annotations"][ANNOTATION].startswith("gpu-runbooks[")
     fence.release()
@@ -96,7 +96,7 @@ def test_a_leftover_annotation_does_not_make_the_next_cordon_ours(kubernetes, cl
     kubernetes.run("kubectl", "uncordon", "gpu01")
     kubernetes.run("kubectl", "cordon", "gpu01")
     with stops(Reason.FOREIGN_FENCE, "cordoned by someone else"):
-        fence.put_up()
+        fence.apply()
     with stops(Reason.FOREIGN_FENCE):
         client.release()
     assert kubernetes.node()["spec"]["unschedulable"]
@@ -107,7 +107,7 @@ def test_a_cordon_that_is_applied_on_top_of_ours_is_never_lifted(kubernetes, cli
     if adopted:
         apply_cordon(kubernetes)
     fence.policy.take_over = adopted
-    fence.put_up()
+    fence.apply()
     apply_cordon(kubernetes)
     theirs = kubernetes.node()
     with stops(Reason.FOREIGN_FENCE):
@@ -148,12 +148,12 @@ def test_what_the_site_tells_an_autoscaler_during_the_fence_stays(kubernetes, cl
 def test_a_node_that_is_being_deleted_is_left_alone(kubernetes, fence):
     kubernetes.taint("ToBeDeletedByClusterAutoscaler=1:NoSchedule")
     with stops(Reason.SCHEDULER_STATE, "ToBeDeletedByClusterAutoscaler"):
-        fence.put_up()
+        fence.apply()
     assert "unschedulable" not in kubernetes.node()["spec"]
 
 
 def test_the_release_ends_the_reservation_and_names_the_taints_that_stay(kubernetes, client, fence):
-    fence.put_up()
+    fence.apply()
     assert (fence.reserve(), fence.reserve()) == (True, True)
     kubernetes.taint("team=vision:NoSchedule")
     assert sorted(kubernetes.taints()) == [RESERVATION, "team"]

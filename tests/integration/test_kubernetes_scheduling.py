@@ -74,7 +74,7 @@ def test_the_reservation_keeps_new_work_off_after_an_uncordon(kubernetes, client
     def refusal():
         return str(kubernetes.pods()["new"]["status"].get("conditions"))
 
-    fence.put_up()
+    fence.apply()
     fence.reserve()
     kubernetes.run("kubectl", "uncordon", "gpu01")
     until(lambda: len(kubernetes.node()["spec"].get("taints", ())) <= 1)
@@ -88,7 +88,7 @@ def test_the_reservation_keeps_new_work_off_after_an_uncordon(kubernetes, client
 def test_the_operators_pods_return_to_a_node_that_was_reserved(kubernetes, fence):
     operator = GpuOperator("gpu01", 20)
     old = add_operand(kubernetes, "device-plugin", {"app": "plugin"})
-    fence.put_up()
+    fence.apply()
     fence.reserve()
     with ThreadPoolExecutor() as pool:
         pausing = pool.submit(operator.pause)
@@ -102,7 +102,7 @@ def test_the_operators_pods_return_to_a_node_that_was_reserved(kubernetes, fence
 
 def test_a_new_driver_pod_starts_on_a_node_that_was_reserved(kubernetes, fence):
     add_operand(kubernetes, "driver", DRIVER["labels"])
-    fence.put_up()
+    fence.apply()
     fence.reserve()
     with ThreadPoolExecutor() as pool:
         restarting = pool.submit(GpuOperator("gpu01", 20).restart_driver, 30)
@@ -120,7 +120,7 @@ def test_a_new_driver_pod_starts_on_a_node_that_was_reserved(kubernetes, fence):
 def test_a_pod_that_would_come_straight_back_is_named_and_not_evicted(kubernetes, fence, spec, why):
     add(kubernetes, REPLICA_SETS, "sticky", {"app": "sticky"}, **spec)
     before = until(kubernetes.placed)
-    fence.put_up()
+    fence.apply()
     with stops(Reason.JOBS_RUNNING, why):
         Drain(fence).advance()
     assert kubernetes.placed() == before
@@ -143,7 +143,7 @@ def test_a_job_whose_policy_ignores_evictions_counts_no_failure_and_goes_on_else
     ]
     add_job(kubernetes, pods=1, gpus=8, backoffLimit=0, podFailurePolicy={"rules": rules})
     kubernetes.add_node("gpu02")
-    fence.put_up()
+    fence.apply()
     (job,) = client.read().work
     assert (job.why_lost, client.move(job)) == ("", "")
     killed = {"name": "main", "state": {"terminated": {"exitCode": 137}}}

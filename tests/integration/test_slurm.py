@@ -26,7 +26,7 @@ def test_a_job_is_waited_for_and_never_ended(slurm, fence, monkeypatch, suspende
     if suspended:
         slurm.run("scontrol", "suspend", job)
     monkeypatch.setenv("SQUEUE_USERS", "nobody")
-    fence.put_up()
+    fence.apply()
     with stops(Reason.DRAIN_DEADLINE, f"job {job} "):
         drain(fence)
     if suspended:
@@ -43,7 +43,7 @@ def test_a_job_is_waited_for_and_never_ended(slurm, fence, monkeypatch, suspende
 def test_the_blast_radius_names_each_job_its_owner_and_its_nodes(slurm, fence):
     job = slurm.start_job()
     fence.run.hostname = "localhost"
-    fence.look()
+    fence.query()
     slurm.finish_job()
     assert [(it.id, it.owner, it.nodes, it.node_list) for it in fence.run.jobs] == [
         (job, getpass.getuser(), 1, "gpu01")
@@ -55,14 +55,14 @@ def test_what_a_person_took_out_stays_out(slurm, fence, state):
     slurm.update(f"State={state}", "Reason=new fan [ticket 12] State=IDLE")
     before = slurm.node()
     with stops(Reason.FOREIGN_FENCE, r"new fan \[ticket 12\] State=IDLE\""):
-        fence.put_up()
+        fence.apply()
     assert slurm.node() == before
 
 
 @pytest.mark.parametrize(("state", "reason"), [("DRAIN", "NHC: check_gpu: 'bad' [x]"), ("DOWN", "Kill task failed")])
 def test_an_adoptable_fence_is_taken_over_and_lifted(slurm, fence, state, reason):
     slurm.update(f"State={state}", f"Reason={reason}")
-    fence.put_up()
+    fence.apply()
     assert f"was: {reason[:14]}" in slurm.node()[1]
     drain(fence)
     fence.release()
@@ -70,7 +70,7 @@ def test_an_adoptable_fence_is_taken_over_and_lifted(slurm, fence, state, reason
 
 
 def test_a_node_that_a_person_sets_down_meanwhile_is_not_resumed(slurm, fence):
-    fence.put_up()
+    fence.apply()
     slurm.update("State=DOWN", "Reason=smoke")
     with stops(Reason.FOREIGN_FENCE):
         fence.release()
@@ -78,7 +78,7 @@ def test_a_node_that_a_person_sets_down_meanwhile_is_not_resumed(slurm, fence):
 
 
 def test_a_persons_resume_cancels(slurm, fence):
-    fence.put_up()
+    fence.apply()
     slurm.update("State=RESUME")
     with stops(Reason.FENCE_LIFTED):
         drain(fence)
@@ -90,7 +90,7 @@ def test_a_reservation_keeps_jobs_off_a_node_that_is_undrained_for_the_act(slurm
     if users_own:
         slurm.run("scontrol", "create", *theirs)
     slurm.update("State=DOWN", "Reason=Kill task failed")
-    fence.put_up()
+    fence.apply()
     fence.reserve()
     fence.reserve()
     job = slurm.run(
@@ -111,7 +111,7 @@ def test_a_pending_reboot_is_not_cancelled(slurm, fence):
     slurm.start_job()
     slurm.run("scontrol", "reboot", "gpu01")
     with stops(Reason.SCHEDULER_STATE, "REBOOT_REQUESTED"):
-        fence.put_up()
+        fence.apply()
     slurm.finish_job()
 
 
@@ -119,11 +119,11 @@ def test_a_maintenance_reservation_is_respected(slurm, fence):
     slurm.run("scontrol", "create", "res", "start=now", "duration=10", "flags=maint", "nodes=gpu01", "users=root")
     until(lambda: slurm.node()[0].startswith("maint"))
     with stops(Reason.SCHEDULER_STATE, "MAINTENANCE"):
-        fence.put_up()
+        fence.apply()
 
 
 def test_maintenance_that_is_planned_during_the_repair_stops_the_release(slurm, fence):
-    fence.put_up()
+    fence.apply()
     fence.reserve()
     slurm.run("scontrol", "create", "res", "start=now", "duration=10", "flags=maint", "nodes=gpu01", "users=root")
     until(lambda: fence.scheduler.read().obstacle)
@@ -133,7 +133,7 @@ def test_maintenance_that_is_planned_during_the_repair_stops_the_release(slurm, 
 
 def test_a_node_whose_slurmd_is_dead_ends_fenced(slurm, fence):
     slurm.update("State=DOWN", "Reason=Kill task failed")
-    fence.put_up()
+    fence.apply()
     slurm.stop("slurmd")
     fence.policy.timeout = 3
     with stops(Reason.RELEASE_FAILED):
@@ -146,7 +146,7 @@ def test_an_unknown_node_or_a_dead_controller_is_not_an_idle_node(slurm, fence):
         Slurm("gpu02", 20).read()
     slurm.stop("slurmctld")
     with stops(Reason.SCHEDULER_UNAVAILABLE):
-        Fence(Slurm("gpu01", 3), fence.run, fence.policy).put_up()
+        Fence(Slurm("gpu01", 3), fence.run, fence.policy).apply()
 
 
 def test_through_a_delegate_host(lab, slurm):
@@ -168,7 +168,7 @@ def test_a_job_gets_its_signal_and_its_grace_and_is_then_requeued(slurm, fence):
     job = slurm.start_job(prelude="trap 'touch checkpointed' USR1; touch ready")
     until((slurm.folder / "ready").exists)
     vars(fence.policy).update(drain_policy="restart", checkpoint_grace=3, drain_deadline=60)
-    fence.put_up()
+    fence.apply()
     assert drain(fence)
     assert (slurm.folder / "checkpointed").exists()
     assert (slurm.run("squeue", "--noheader", f"--jobs={job}", "--format=%T"), slurm.node()[0]) == (
@@ -180,7 +180,7 @@ def test_a_job_gets_its_signal_and_its_grace_and_is_then_requeued(slurm, fence):
 def test_a_job_that_forbids_a_requeue_gets_no_signal(slurm, fence):
     job = slurm.start_job("--no-requeue", "--job-name=a Requeue=1")
     fence.policy.drain_policy = "restart"
-    fence.put_up()
+    fence.apply()
     with stops(Reason.DRAIN_DEADLINE, "cannot requeue"):
         drain(fence)
     assert slurm.run("squeue", "--noheader", f"--jobs={job}", "--format=%T") == "RUNNING"
@@ -188,7 +188,7 @@ def test_a_job_that_forbids_a_requeue_gets_no_signal(slurm, fence):
 
 
 def test_the_fence_outlasts_a_reboot_that_slurm_did_not_order(slurm, fence):
-    fence.put_up("restarting")
+    fence.apply("restarting")
     slurm.feign_reboot()
     assert "] restarting: " in slurm.node()[1]
     fence.release()

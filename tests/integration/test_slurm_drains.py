@@ -47,12 +47,12 @@ def before_our_write(monkeypatch):
 
 def fenced(**policy):
     fence = new_fence(**policy)
-    fence.put_up()
+    fence.apply()
     return fence
 
 
 def steps(fence):
-    return {"fence": fence.put_up, "hold": lambda: fence.hold("fault_persists"), "release": fence.release}
+    return {"fence": fence.apply, "hold": lambda: fence.hold("fault_persists"), "release": fence.release}
 
 
 def listed(slurm):
@@ -125,7 +125,7 @@ def test_a_drain_that_we_replace_is_put_back(accounted_slurm, before_our_write, 
         assert bool(Slurm("gpu01", 20).read().leftover) == bool(job)
         time.sleep(3 * bool(job))
         fence = new_fence()
-        step = fence.put_up
+        step = fence.apply
     with stops(Reason.FOREIGN_FENCE, "Their drain stands"):
         step()
     fence.unreserve("foreign_fence")
@@ -234,7 +234,7 @@ def test_under_power_saving_a_node_is_fenced_only_once_slurm_conf_exempts_it(mon
         with stops(Reason.BAD_SETTING, advice):
             fenced()
         with stops(Reason.BAD_SETTING, advice):
-            new_fence("doctor").look()
+            new_fence("doctor").query()
         assert listed(slurm) == ""
 
         conf = slurm.folder / "slurm.conf"

@@ -32,7 +32,7 @@ def work(node="gpu01"):
 
 def restarting(**policy):
     fence = new_fence(**{"drain_policy": "restart", "checkpoint_grace": 10, **policy})
-    fence.put_up()
+    fence.apply()
     return fence
 
 

@@ -82,7 +82,7 @@ def test_heat_that_is_gone_with_the_load_ends_it_and_rejects_the_node(node, monk
     under_load(monkeypatch, lambda: set_gpu(node, heat=91), lambda: set_gpu(node, heat=38))
     assert (burn_in(node, seconds=LONG), node.last_run.soak.gpus[1].temperature) == (Reason.TEST_FAILED, 91)
     assert node.last_run.soak.seconds < LONG
-    assert {"cooling", "load_throttled"} <= {it.finding.rule for it in load_ledger().memory.faults}
+    assert {"cooling", "load_throttled"} <= {it.finding.rule for it in load_ledger().history.faults}
 
 
 def test_errors_that_rise_under_load_reject_the_node_unless_the_site_allows_them(node, monkeypatch):
@@ -124,7 +124,7 @@ def test_nccl_counts_where_it_is_installed(node, plan, refusal, reason, status):
 
 
 def test_no_repair_releases_a_rejected_node_and_its_time_runs_on_until_it_is_accepted(node):
-    node.look()
+    node.inspect()
     first_seen = load_ledger().arrival.first_seen_at
     set_gpu(node, memory_speed=2400)
     assert (burn_in(node), node.repair()) == (Reason.TEST_FAILED, Reason.FOREIGN_FENCE)
@@ -134,7 +134,7 @@ def test_no_repair_releases_a_rejected_node_and_its_time_runs_on_until_it_is_acc
     assert (arrival.first_seen_at, arrival.burn_ins, arrival.accepted_at > first_seen) == (first_seen, 2, True)
 
     node.inject("board_replaced", gpu=2)
-    node.look(check_mode=True)
+    node.inspect(check_mode=True)
     assert (node.last_run.arrival.accepted_at, node.last_run.arrival.first_seen_at > first_seen) == (None, True)
 
 

@@ -55,7 +55,7 @@ def test_the_next_run_restores_and_finishes(node, command, after, reason):
     assert node.repair(dead_run=dead.id) is reason, node.message
     assert node.as_found() == before
     assert node.truth == {"in_service": True, "healthy": True, "drain_reason": None, "actions": ["reset"]}
-    assert (load_ledger().debts, load_ledger().repair, load_ledger().lease) == ([], None, None)
+    assert (load_ledger().rollback, load_ledger().repair, load_ledger().lease) == ([], None, None)
 
 
 @pytest.mark.parametrize(
@@ -95,7 +95,7 @@ def test_an_act_is_tried_once_more_and_then_left_to_a_person_on_the_same_rung(no
     dead = killed_at(node, "--gpu-reset", after=False)
     dead = killed_at(node, "--gpu-reset", after=False, dead_run=dead.id)
     assert (node.repair("7", dead_run=dead.id), node.truth["in_service"]) == (Reason.ACT_UNPROVEN, False)
-    node.look()
+    node.inspect()
     assert node.last_run.next_runbook == "gpu_reset"
     assert (node.repair(), node.truth["actions"]) == (Reason.REPAIRED, ["reset"])
 
@@ -137,7 +137,7 @@ def test_a_board_is_not_sent_back_for_a_power_cycle_that_never_reached_the_bmc(n
 
 def test_a_power_cycle_that_left_the_node_in_its_boot_has_not_failed(node):
     conclusion.finish(about_to_lose_power(node), Reason.BOOT_TIMED_OUT, node.settings)
-    node.look()
+    node.inspect()
     assert node.last_run.failed == []
 
 
@@ -153,7 +153,7 @@ def test_a_boot_with_another_cause_is_not_a_killed_runs_power_cycle(node, cause,
     with stops(Reason.FAULT_PERSISTS if counts else Reason.OTHER_FAULT):
         validation.validate(run, node.settings)
     conclusion.finish(run, Reason.OTHER_FAULT, node.settings)
-    node.look()
+    node.inspect()
     assert (node.last_run.next_runbook == "rma") is counts
 
 
@@ -163,7 +163,7 @@ def test_a_sites_role_that_was_cut_short_is_neither_run_again_nor_followed_by_a_
     assert external.issue(dead, node.settings)
     assert node.repair(runbook="site_mps", dead_run=dead.id) is Reason.ACT_UNPROVEN
     assert node.repair(runbook="site_mps") is Reason.ACT_UNPROVEN
-    node.look()
+    node.inspect()
     assert (node.last_run.failed, node.truth["actions"]) == ([], [])
 
 

@@ -45,7 +45,7 @@ def kill_a_sweep(node):
 def test_an_idle_node_is_tested_released_and_remembered(make_node, scheduler):
     node = make_node(scheduler=scheduler)
     assert (deep_test(node), node.truth["in_service"], load_ledger().repair) == (Reason.TESTED, True, None)
-    node.look()
+    node.inspect()
     assert node.last_run.tested_at == load_ledger().tested_at > 0
 
 
@@ -62,7 +62,7 @@ def test_a_repair_that_waits_and_a_quarantine_are_left_alone(node):
     conclusion.finish(run, Reason.JOBS_RUNNING, node.settings)
     before = node.truth
     assert (deep_test(node), node.truth, load_ledger().repair.run) == (Reason.NOT_IDLE, before, run.id)
-    node.fence(run).put_up("quarantined")
+    node.fence(run).apply("quarantined")
     with update_ledger() as ledger:
         ledger.repair = None
     before = node.truth
@@ -71,7 +71,7 @@ def test_a_repair_that_waits_and_a_quarantine_are_left_alone(node):
 
 def test_the_stop_switch_shows_in_the_look_and_refuses_the_test(node):
     (node.root / "etc/gpu-runbooks/stop").touch()
-    node.look()
+    node.inspect()
     assert (node.last_run.hindrance, deep_test(node)) == ("its stop switch is set", Reason.STOP_SWITCH)
 
 
@@ -97,7 +97,11 @@ def test_no_load_starts_after_a_stop_switch_or_a_user_that_came_behind_the_fence
 
 def test_a_silent_fault_keeps_the_node_fenced_until_a_repair_cures_it(node):
     node.inject("bad_word")
-    assert (deep_test(node), node.truth["in_service"], node.look().runbook) == (Reason.TEST_FAILED, False, "gpu_reset")
+    assert (deep_test(node), node.truth["in_service"], node.inspect().runbook) == (
+        Reason.TEST_FAILED,
+        False,
+        "gpu_reset",
+    )
     assert deep_test(node) is Reason.NOT_IDLE
     with node.change() as machine:
         machine.gpus[3].bad_word = False
@@ -124,6 +128,6 @@ def test_after_a_kill_the_next_sweep_or_a_repair_releases_the_node(node):
     kill_a_sweep(node)
     assert (deep_test(node), node.truth["in_service"]) == (Reason.TESTED, True)
     kill_a_sweep(node)
-    node.look()
+    node.inspect()
     assert node.repair(runbook=ladder.finisher(node.last_run.unfinished)) is Reason.VALIDATED
     assert (node.truth["in_service"], node.truth["actions"]) == (True, [])

@@ -19,9 +19,9 @@ def node(request, make_node):
 
 def test_dry_run_effect_and_repetition(node):
     run = node.begin()
-    assert Fence(node.scheduler, run, node.policy, check_mode=True).put_up()
+    assert Fence(node.scheduler, run, node.policy, check_mode=True).apply()
     assert node.truth["in_service"]
-    assert [node.fence(run).put_up(), node.fence(run).put_up()] == [True, False]
+    assert [node.fence(run).apply(), node.fence(run).apply()] == [True, False]
     assert node.truth["drain_reason"].startswith(f"gpu-runbooks[{run.incident}/{run.id}] repairing: Xid 119 on GPU 3")
     assert ("advisory" in run.steps[-1].summary) is (node.machine.scheduler == "none")
 
@@ -50,7 +50,7 @@ def test_nothing_is_adopted_unless_the_site_says_so(node):
 
 def test_a_quarantine_is_left_alone_by_repairs(node):
     run = node.begin()
-    node.fence(run).put_up("quarantined")
+    node.fence(run).apply("quarantined")
     assert node.repair(dead_run=run.id) is Reason.FOREIGN_FENCE
 
 
@@ -107,7 +107,7 @@ def test_slurms_node_must_be_this_machine(make_node, hostname, trusted):
     run.hostname, node.policy.trust_node_name = hostname, trusted
     is_refused = hostname == "gpu07" and not trusted
     with stops(Reason.BAD_SETTING, "this machine is gpu07") if is_refused else contextlib.nullcontext():
-        node.fence(run).put_up()
+        node.fence(run).apply()
     assert node.truth["in_service"] is is_refused
 
 

@@ -27,8 +27,8 @@ class OnTheNode(LocalExecutor):
     def run(self, play, observer):
         node = self.node
         if play.playbook == "investigate":
-            node.look()
-            node.fence(node.last_run).look()
+            node.inspect()
+            node.fence(node.last_run).query()
             node.outcome = conclusion.conclude("gpu01", node.last_run, {}, "", check_mode=False)
         else:
             node.repair(play.variables["runbook_incident"], runbook=play.playbook)
@@ -52,7 +52,7 @@ def test_a_fault_that_returns_after_each_repair_climbs_from_incident_to_incident
         node.inject("xid119")
         assert alert() == ("recovered", [rung])
     node.inject("xid119")
-    node.look()
+    node.inspect()
     assert node.last_run.next_runbook == "rma"
 
 
@@ -73,8 +73,8 @@ def test_a_reboot_that_never_happens_is_an_ending_and_gives_the_lease_back(node)
     node.inject("xid79")
     node.settings.reboot_command = ["logger"]
     assert (node.repair(runbook=REBOOT), node.outcome.held) == (Reason.BOOT_TIMED_OUT, True)
-    assert (load_ledger().lease, load_ledger().unjudged) == (None, None)
-    node.look()
+    assert (load_ledger().lease, load_ledger().unvalidated) == (None, None)
+    node.inspect()
     assert node.last_run.next_runbook == POWER_CYCLE
 
 
@@ -83,7 +83,7 @@ def test_a_flood_of_xids_is_one_finding_and_one_reset(node, alert):
     with node.change() as machine:
         for line in range(2900):
             machine.log_xid(machine.gpus[3], 95, f"pid={line % 29}, Uncontained")
-    assert [finding.code for finding in node.look().findings].count(95) == 1
+    assert [finding.code for finding in node.inspect().findings].count(95) == 1
     assert (alert(xid=95), node.truth["actions"]) == (("recovered", [RESET]), ["reset"])
 
 

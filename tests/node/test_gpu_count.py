@@ -21,7 +21,7 @@ def look(node, scheduler_gpus=None, reported=()):
 def test_a_baseboard_with_nvswitches_needs_no_record_to_miss_a_gpu(make_node, absent):
     node = make_node(scheduler="none")
     node.inject(*["gpu_absent"] * absent)
-    assert (look(node), load_ledger().memory.healthy) == (("faulty", REBOOT), [])
+    assert (look(node), load_ledger().history.healthy) == (("faulty", REBOOT), [])
     assert (node.repair(runbook=REBOOT), node.truth["actions"]) == (Reason.REPAIRED, ["reboot"])
 
 
@@ -70,7 +70,7 @@ def test_a_node_is_not_healthy_while_an_alert_names_a_gpu_that_it_lacks(make_nod
     assert look(node, reported=[named]) == ("healthy", None)
     state_file("ledger.json").unlink()
     node.inject("gpu_absent", "gpu_absent", gpu=6)
-    assert (look(node, reported=[named]), load_ledger().memory.healthy) == (("unknown", None), [])
+    assert (look(node, reported=[named]), load_ledger().history.healthy) == (("unknown", None), [])
 
 
 def test_a_full_baseboard_outweighs_an_alert_about_a_board_that_has_been_replaced(node):

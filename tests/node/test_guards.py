@@ -31,7 +31,7 @@ def test_check_mode_decides_the_same_and_writes_nothing(node):
     node.inject("xid119")
     before, run = contents(node.folder), node.new_run()
     precheck.begin(run, precheck.Request(), node.settings, check_mode=True)
-    node.look(check_mode=True)
+    node.inspect(check_mode=True)
     assert run.acts
     assert contents(node.folder) == before
 
@@ -50,7 +50,7 @@ def test_a_name_that_is_no_gpu_is_refused(node, name):
 
 
 def test_an_index_is_refused_while_a_gpu_is_missing(node):
-    node.look()
+    node.inspect()
     with node.change() as machine:
         del machine.gpus[1]
     assert node.repair(force=True, gpu="3") is Reason.GPU_NOT_FOUND
@@ -58,10 +58,10 @@ def test_an_index_is_refused_while_a_gpu_is_missing(node):
 
 
 def test_an_index_is_refused_while_only_nvidia_smi_lists_the_gpus(node):
-    node.look()
+    node.inspect()
     node.snapshot.unread["NVML"] = "Unknown Error"
     with stops(Reason.GPU_NOT_FOUND, "may mean another"):
-        guards.resolve_gpu("3", node.snapshot, load_ledger().memory, node.settings)
+        guards.resolve_gpu("3", node.snapshot, load_ledger().history, node.settings)
 
 
 def test_one_run_a_node_and_nobody_probes_it_meanwhile(node):
@@ -69,7 +69,7 @@ def test_one_run_a_node_and_nobody_probes_it_meanwhile(node):
     first = node.begin()
     assert node.repair() is Reason.LEASE_HELD
     with stops(Reason.LEASE_HELD):
-        node.look()
+        node.inspect()
     assert load_ledger().lease.run == first.id
 
 
@@ -98,7 +98,7 @@ def test_a_run_past_its_lease_does_not_fence(node):
     run = node.begin()
     run.expires_at = time.time() - 1
     with stops(Reason.LEASE_LOST):
-        node.fence(run).put_up()
+        node.fence(run).apply()
 
 
 def test_the_stop_switches_work_before_and_during_a_run(node):

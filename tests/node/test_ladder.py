@@ -10,7 +10,7 @@ from tests.support.node import stops
 
 
 def next_runbook(node):
-    node.look()
+    node.inspect()
     return node.last_run.next_runbook
 
 
@@ -54,9 +54,9 @@ def test_a_board_that_needs_an_rma_is_not_returned_nor_is_anothers_drain_lifted(
 
 
 def test_a_lost_board_is_known_by_the_serial_that_it_had_when_healthy(node):
-    node.look()
+    node.inspect()
     node.inject("xid79")
-    node.look()
+    node.inspect()
     assert [(it.serial, it.part_number) for it in node.last_run.suspects] == [("1000000000013", "692-00000-0000-000")]
 
 
@@ -77,7 +77,7 @@ def test_a_cap_is_shown_set_once_remembered_through_a_reset_and_lifted(node):
     assert cap(node, power_cap.apply, 70) == [700, 490, 700]
     with stops(Reason.NO_FAULT):
         cap(node, power_cap.apply, 70)
-    assert [finding.rule for finding in node.look().findings] == ["power_capped"]
+    assert [finding.rule for finding in node.inspect().findings] == ["power_capped"]
     node.repair(force=True, gpu="3")
     assert node.machine.gpus[3].power_limit == 490
     assert cap(node, power_cap.lift, force=True) == [700] * 3

@@ -76,29 +76,29 @@ def test_a_look_that_a_repair_overtakes_opens_no_fault(node, monkeypatch):
     node.inject("xid119")
     take = collect.take
     monkeypatch.setattr(collect, "take", lambda *given, **more: (take(*given, **more), leased(node))[0])
-    assert (node.look().runbook, load_ledger().memory.faults) == ("gpu_reset", [])
+    assert (node.inspect().runbook, load_ledger().history.faults) == ("gpu_reset", [])
 
 
 def test_a_faulty_node_is_not_remembered_as_the_healthy_one(node):
-    node.look()
+    node.inspect()
     with node.change() as machine:
         del machine.gpus[1]
-    node.look()
-    assert len(load_ledger().memory.healthy) == 8
+    node.inspect()
+    assert len(load_ledger().history.healthy) == 8
 
 
 def test_a_probe_that_is_stuck_keeps_later_looks_off_the_driver(node):
     seen = inspection.Inspection(Snapshot(stuck_probes=[ProcessId.of(os.getpid())]), Diagnosis.of([]))
     with update_ledger() as ledger:
-        seen.enter(ledger, node.settings)
-    assert "is stuck in the driver" in node.look().summary
+        seen.record(ledger, node.settings)
+    assert "is stuck in the driver" in node.inspect().summary
 
 
 def test_a_watermark_of_another_boot_hides_no_xid(node):
     with node.change() as machine, update_ledger() as ledger:
         machine.log_xid(machine.gpus[3], 62, "halted")
-        ledger.memory.watermarks[machine.gpus[3].pci] = Watermark("the boot before", 10**15)
-    assert [fault.code for fault in node.look().faults] == [62]
+        ledger.history.watermarks[machine.gpus[3].pci] = Watermark("the boot before", 10**15)
+    assert [fault.code for fault in node.inspect().faults] == [62]
 
 
 def test_the_evidence_of_the_first_look_is_kept_among_the_last_hundred(node):
@@ -137,7 +137,7 @@ def test_a_ledger_with_nothing_in_it_keeps_no_repair_back(node, text):
 def test_a_faulty_node_is_fenced_although_its_ledger_can_be_neither_used_nor_overwritten(node, text):
     node.inject("xid79")
     write_ledger(text)
-    assert node.look().runbook == "drain_and_reboot"
+    assert node.inspect().runbook == "drain_and_reboot"
     assert (node.repair(runbook="drain_and_reboot"), "ledger.json" in node.message) == (Reason.LEDGER_UNUSABLE, True)
     assert (node.truth["in_service"], node.truth["actions"]) == (False, [])
     assert state_file("ledger.json").read_text() == text
@@ -155,11 +155,11 @@ def test_a_faulty_node_whose_disk_is_full_is_fenced(node, monkeypatch):
 def test_with_a_broken_ledger_a_well_node_is_not_called_healthy_and_is_fenced_only_on_an_order(node):
     write_ledger(BROKEN[0])
     with stops(Reason.LEDGER_UNUSABLE):
-        node.look()
+        node.inspect()
     for run in (node.new_run(force=True), node.new_run(runbook="quarantine")):
         with stops(Reason.LEDGER_UNUSABLE):
             node.begin(run)
-    node.fence(node.begin(node.new_run(force=True, runbook="quarantine"))).put_up("quarantined")
+    node.fence(node.begin(node.new_run(force=True, runbook="quarantine"))).apply("quarantined")
     assert not node.truth["in_service"]
 
 

@@ -13,7 +13,7 @@ def test_down_and_up_in_order_with_the_settings_of_the_healthy_node(node):
     with node.change() as machine:
         machine.gpus[1].power_limit = machine.gpus[1].last_limit = 500
     before = node.as_found()
-    node.look()
+    node.inspect()
     node.inject("driver_mismatch")
     assert node.repair(runbook="driver_reload") is Reason.REPAIRED, node.message
     done = [
@@ -44,14 +44,14 @@ def test_a_module_in_use_is_a_clean_failure_that_calls_for_a_reboot(node):
     before = node.as_found()
     assert node.repair(runbook="driver_reload") is Reason.MODULE_IN_USE
     assert (node.as_found(), node.truth["in_service"], node.truth["actions"]) == (before, False, [])
-    node.look()
+    node.inspect()
     assert node.last_run.next_runbook == "drain_and_reboot"
 
 
 def test_a_library_that_is_not_the_driver_on_disk_gets_neither_reload_nor_reboot(node, monkeypatch):
     node.inject("driver_mismatch")
     monkeypatch.setattr(nvml, "_mapped_version", lambda: "570.1.1")
-    assert node.look().runbook == "quarantine"
+    assert node.inspect().runbook == "quarantine"
     assert node.repair(runbook="driver_reload", force=True) is Reason.DRIVER_BROKEN
     assert node.repair(runbook="drain_and_reboot") is Reason.WRONG_RUNBOOK
     assert node.machine.commands == []
@@ -76,7 +76,7 @@ def test_bad_memory_is_retired_as_its_generation_needs(make_node, platform, acti
     node = make_node(platform)
     for times in (1, 2):  # Several in a row are normal, and climb no ladder.
         node.inject("remap_pending")
-        node.look()
+        node.inspect()
         assert node.last_run.next_runbook == "page_retirement"
         assert node.repair(runbook="page_retirement") is Reason.REPAIRED, node.message
         assert (node.truth["actions"], node.truth["healthy"]) == ([action] * times, True)

@@ -14,7 +14,7 @@ REBOOT = "drain_and_reboot"
 def test_one_reboot_that_says_why_stays_fenced_and_restores_a_lost_gpus_mig(node):
     node.inject("mig")
     before = node.as_found()
-    node.look()
+    node.inspect()
     node.inject("xid79")
     assert node.repair("7", runbook=REBOOT) is Reason.REPAIRED, node.message
     assert "drain_and_reboot for incident 7" in state_file("restarts.log").read_text()
@@ -52,7 +52,7 @@ def test_only_a_new_and_well_formed_boot_id_proves_the_reboot(node, boot_id):
     run = issued(node)
     if boot_id is not None:
         (node.root / "proc/sys/kernel/random/boot_id").write_text(boot_id)
-    assert not restart.come_back(run, node.settings, None, "")
+    assert not restart.resume_after_boot(run, node.settings, None, "")
 
 
 @pytest.mark.parametrize(("booted", "reason"), [(True, Reason.VALIDATED), (False, Reason.BOOT_TIMED_OUT)])
@@ -67,29 +67,29 @@ def test_after_a_kill_the_next_run_waits_for_the_boot_and_issues_no_other(node, 
 
 def test_an_xid_from_the_first_moments_of_the_new_boot_counts(node, monkeypatch):
     node.inject("xid79")
-    come_back = restart.come_back
+    resume_after_boot = restart.resume_after_boot
 
     def log_first(*arguments):
         with node.change() as machine:
             machine.kernel_log.insert(0, (5, "NVRM: Xid (PCI:0000:5d:00): 62, halted"))
-        return come_back(*arguments)
+        return resume_after_boot(*arguments)
 
-    monkeypatch.setattr(restart, "come_back", log_first)
+    monkeypatch.setattr(restart, "resume_after_boot", log_first)
     assert node.repair(runbook=REBOOT) is Reason.FAULT_PERSISTS
 
 
 def test_a_gpu_that_a_reboot_leaves_missing_gets_a_power_cycle_before_any_rma(node):
-    node.look()
+    node.inspect()
     node.inject("xid79_cold")
     assert node.repair(runbook=REBOOT) is Reason.FAULT_PERSISTS
-    node.look()
+    node.inspect()
     assert node.last_run.next_runbook == "power_cycle"
     assert node.repair(runbook="power_cycle") is Reason.REPAIRED
 
 
 def test_a_node_that_someone_else_has_rebooted_meanwhile_is_only_validated(node):
     node.inject("xid79")
-    node.look()
+    node.inspect()
     node.reboot()
     assert (node.repair(runbook=REBOOT), node.truth["actions"]) == (Reason.VALIDATED, [])
 
@@ -119,9 +119,9 @@ def down(node, runbook):
 
 def test_a_node_that_is_down_because_it_is_booting_is_waited_for(node):
     node.inject("xid79")
-    node.fence(node.fenced()).put_up("restarting")
+    node.fence(node.fenced()).apply("restarting")
     run = down(node, "power_cycle")
-    node.fence(run).put_up()
+    node.fence(run).apply()
     assert (run.acts, run.awaits_boot) == (False, True)
 
 
@@ -129,31 +129,31 @@ def test_a_dead_node_is_taken_from_slurm_for_a_power_cycle_but_not_for_a_reboot(
     node.inject("stuck_job", "unreachable")
     node.scheduler.fence("Not responding")
     with stops(Reason.UNREACHABLE):
-        node.fence(down(node, REBOOT)).put_up()
+        node.fence(down(node, REBOOT)).apply()
     run = down(node, "power_cycle")
-    assert (node.fence(run).put_up(), node.drain(run)) == (True, False)
+    assert (node.fence(run).apply(), node.drain(run)) == (True, False)
 
 
 def test_a_node_that_only_we_cannot_reach_keeps_its_jobs(node):
     node.inject("stuck_job")
     run = down(node, "power_cycle")
-    node.fence(run).put_up()
+    node.fence(run).apply()
     with stops(Reason.DRAIN_DEADLINE):
         node.drain(run)
 
 
 def test_a_node_that_answers_again_from_its_old_boot_was_not_power_cycled(node):
     run = down(node, "power_cycle")
-    assert not restart.come_back(run, node.settings, None, "", down_for=600)
+    assert not restart.resume_after_boot(run, node.settings, None, "", down_for=600)
     with node.change() as machine:
         machine.boot(cold=True)
-    assert restart.come_back(run, node.settings, None, "", down_for=600)
+    assert restart.resume_after_boot(run, node.settings, None, "", down_for=600)
 
 
 def test_a_dead_node_can_be_quarantined_and_is_then_not_turned_on(node):
-    node.fence(down(node, "quarantine")).put_up("quarantined")
+    node.fence(down(node, "quarantine")).apply("quarantined")
     with stops(Reason.FOREIGN_FENCE):
-        node.fence(down(node, "power_cycle")).put_up()
+        node.fence(down(node, "power_cycle")).apply()
 
 
 def test_slurmd_counts_the_mig_devices_only_once_they_are_back(node):
@@ -176,14 +176,14 @@ def test_a_job_that_starts_after_the_last_look_at_the_fence_stops_the_reboot(nod
 def test_a_reboot_that_a_lost_connection_kept_from_being_issued_has_not_failed(node):
     run = prepared(node)
     with stops(Reason.UNREACHABLE, "before the restart was issued"):
-        restart.come_back(run, node.settings, None, "")
+        restart.resume_after_boot(run, node.settings, None, "")
     assert (node.repair(runbook=REBOOT, dead_run=run.id), node.truth["actions"]) == (Reason.REPAIRED, ["reboot"])
 
 
 def about_to_be_power_cycled_while_down(node):
     run = down(node, "power_cycle")
-    node.fence(run).put_up("repairing")
-    node.fence(run).put_up("restarting")
+    node.fence(run).apply("repairing")
+    node.fence(run).apply("restarting")
     return run
 
 
@@ -203,11 +203,11 @@ def test_the_fence_of_a_run_that_died_while_the_node_was_down_is_lifted_by_the_n
 @pytest.mark.parametrize(("ending", "acts_again"), [(Reason.UNREACHABLE, False), (Reason.BOOT_TIMED_OUT, True)])
 def test_a_node_that_falls_silent_before_its_restart_is_judged_gets_no_second(node, ending, acts_again):
     first = power_cycled_while_down(node)
-    restart.come_back(first, node.settings, None, "", down_for=600)
-    node.fence(first).put_up()
+    restart.resume_after_boot(first, node.settings, None, "", down_for=600)
+    node.fence(first).apply()
     node.fence(first).hold(ending.value)
     second = down(node, "power_cycle")
-    node.fence(second).put_up()
+    node.fence(second).apply()
     assert second.acts is acts_again
 
 
@@ -229,7 +229,7 @@ def test_a_power_cycle_that_only_the_fence_knows_of_is_judged_and_not_repeated(n
     power_cycled_while_down(node)
     assert node.repair(runbook=runbook) is Reason.FAULT_PERSISTS, node.message
     assert (node.truth["actions"], node.last_run.resumed_runbook) == (["power_cycle"], "power_cycle")
-    node.look()
+    node.inspect()
     assert (judged(), node.last_run.next_runbook) == ([("power_cycle", "fault_persists")], "rma")
 
 
@@ -239,19 +239,19 @@ def test_a_power_cycle_after_a_reboot_that_hung_counts_once_on_the_boards_ladder
     run = power_cycled_while_down(node)
     if killed == "while the node boots":
         run = down(node, REBOOT)
-        node.fence(run).put_up()
+        node.fence(run).apply()
     if killed != "before the node is asked":
-        assert restart.come_back(run, node.settings, None, "", down_for=600)
+        assert restart.resume_after_boot(run, node.settings, None, "", down_for=600)
         dead = run
     if killed in ("never", "while the node boots"):
-        node.fence(run).put_up()
+        node.fence(run).apply()
         with stops(Reason.FAULT_PERSISTS):
             validation.validate(run, node.settings)
         conclusion.finish(run, Reason.FAULT_PERSISTS, node.settings)
     else:
         assert node.repair(runbook="power_cycle", dead_run=dead.id) is Reason.FAULT_PERSISTS, node.message
     assert judged() == [(REBOOT, "boot_timed_out"), ("power_cycle", "fault_persists")]
-    node.look()
+    node.inspect()
     assert (node.last_run.next_runbook, node.truth["actions"]) == ("rma", ["power_cycle"])
 
 
@@ -262,20 +262,20 @@ def test_a_power_cycle_that_was_announced_but_never_made_does_not_count(node):
 
 
 def test_a_power_cycle_that_only_waits_for_anothers_reboot_is_not_counted_as_made(node):
-    node.fence(with_a_reboot_that_hangs(node)).put_up("restarting")
+    node.fence(with_a_reboot_that_hangs(node)).apply("restarting")
     run = down(node, "power_cycle")
-    node.fence(run).put_up()
+    node.fence(run).apply()
     with node.change() as machine:
         machine.boot(cold=False)
-    assert restart.come_back(run, node.settings, None, "", down_for=600)
+    assert restart.resume_after_boot(run, node.settings, None, "", down_for=600)
     assert (run.resumed_runbook, judged()) == (REBOOT, [(REBOOT, None)])
 
 
 def test_a_restart_that_was_announced_before_a_long_silence_but_never_issued_does_not_count(node):
-    node.fence(prepared(node)).put_up("restarting")
+    node.fence(prepared(node)).apply("restarting")
     run = down(node, "power_cycle")
-    node.fence(run).put_up()
-    assert restart.come_back(run, node.settings, None, "", down_for=600)
+    node.fence(run).apply()
+    assert restart.resume_after_boot(run, node.settings, None, "", down_for=600)
     with stops(Reason.OTHER_FAULT, f"Run {REBOOT}"):
         validation.validate(run, node.settings)
     assert (judged(), run.resumes) == ([(REBOOT, None)], False)
@@ -293,7 +293,7 @@ def test_a_run_that_waits_for_a_power_cut_that_was_never_made_does_not_count_it_
     node.inject("xid119")
     about_to_be_power_cycled_while_down(node)
     waiting = down(node, "power_cycle")
-    node.fence(waiting).put_up()
+    node.fence(waiting).apply()
     with stops(Reason.UNREACHABLE, "never cut"):
         node.await_boot(waiting)
     node.fence(waiting).hold(Reason.UNREACHABLE.value)
@@ -310,7 +310,7 @@ def test_a_run_that_comes_late_to_its_own_power_cycle_does_not_enter_it_again(no
 
 def test_another_boot_does_not_make_two_power_cycles_of_one(node):
     dead = power_cycled_while_down(node)
-    restart.come_back(dead, node.settings, None, "", down_for=600)
+    restart.resume_after_boot(dead, node.settings, None, "", down_for=600)
     with node.change() as machine:
         machine.boot(cold=False)
     assert node.repair(runbook="power_cycle", dead_run=dead.id) is Reason.VALIDATED
@@ -324,7 +324,7 @@ def test_a_boot_that_comes_after_its_deadline_is_still_the_power_cycles(node, me
     dead = None
     if meanwhile == "a run that gets no approval":
         asking = down(node, "power_cycle")
-        node.fence(asking).put_up()
+        node.fence(asking).apply()
         node.fence(asking).hold(Reason.APPROVAL_NEEDED.value)
     elif meanwhile == "a run that dies once it has fenced":
         dead = node.fenced(node.new_run(runbook="power_cycle")).id
@@ -336,7 +336,7 @@ def test_a_node_that_stays_dead_past_the_boot_deadline_can_be_power_cycled_again
     node.fence(about_to_be_power_cycled_while_down(node)).hold(Reason.BOOT_TIMED_OUT.value)
     for _ in range(2):
         again = down(node, "power_cycle")
-        node.fence(again).put_up()
+        node.fence(again).apply()
         assert again.acts
         node.fence(again).hold(Reason.APPROVAL_NEEDED.value)
 
@@ -344,7 +344,7 @@ def test_a_node_that_stays_dead_past_the_boot_deadline_can_be_power_cycled_again
 @pytest.mark.parametrize("fenced_by", ["a run that got no approval", "a power cycle whose boot timed out"])
 def test_an_unknown_xid_keeps_a_node_that_was_fenced_while_down_out_until_it_has_a_rule(node, fenced_by):
     if fenced_by == "a run that got no approval":
-        node.fence(down(node, "power_cycle")).put_up()
+        node.fence(down(node, "power_cycle")).apply()
         node.reboot()
     else:
         node.fence(power_cycled_while_down(node)).hold(Reason.BOOT_TIMED_OUT.value)

@@ -75,7 +75,7 @@ def test_what_could_not_be_checked_drains_only_on_request_and_is_released_once_i
     assert (run(node).message.partition(":")[0], node.truth["in_service"]) == ("unknown", True)
     assert run(node, drain_unchecked=True).is_drained
     ring.touch()
-    node.look()
+    node.inspect()
     assert (node.last_run.unfinished, node.repair(), node.truth["actions"]) == ("gpu_reset", Reason.VALIDATED, [])
 
 
@@ -94,7 +94,7 @@ def test_it_stays_off_the_driver(node, monkeypatch, hindrance):
 def test_a_job_that_comes_before_fabric_manager_drains_nothing_but_a_real_fault_does(node):
     node.inject("fabric_manager_down")
     result = run(node, boot_grace=10**9, drain_unchecked=True)
-    assert (result.is_unfit, node.truth["in_service"], load_ledger().memory.faults) == (False, True, [])
+    assert (result.is_unfit, node.truth["in_service"], load_ledger().history.faults) == (False, True, [])
     assert check.run("", "", check.Options(boot_grace=0)).is_unfit
     node.inject("xid119")
     assert run(node, boot_grace=10**9).is_drained

@@ -16,7 +16,7 @@ from tests.support.node import stops
 
 
 def after_reset(node):
-    node.look()
+    node.inspect()
     node.inject("xid119")
     run = node.fenced()
     node.reset(run)
@@ -75,20 +75,20 @@ def test_a_link_that_was_always_narrow_passes(node):
 def test_an_xid_that_returns_after_a_repair_is_a_new_fault(node):
     node.inject("xid119")
     node.repair()
-    assert node.look().verdict is Verdict.HEALTHY
+    assert node.inspect().verdict is Verdict.HEALTHY
     node.inject("xid119")
-    assert node.look().runbook == "gpu_reset"
+    assert node.inspect().runbook == "gpu_reset"
 
 
 @pytest.mark.parametrize("fault", ["xid119", "xid79"])
 def test_a_reboot_hides_nothing_and_only_validation_closes_the_fault(node, fault):
-    node.look()
+    node.inspect()
     node.inject(fault)
-    node.look()
+    node.inspect()
     node.reboot()
-    assert node.look().verdict is Verdict.FAULTY
+    assert node.inspect().verdict is Verdict.FAULTY
     assert node.repair() is Reason.VALIDATED
-    assert node.look().verdict is Verdict.HEALTHY
+    assert node.inspect().verdict is Verdict.HEALTHY
     assert node.truth["actions"] == []
 
 
@@ -160,10 +160,10 @@ def test_errors_that_a_reset_leaves_on_the_counter_call_for_no_second_one(node):
         machine.gpus[3].ecc_uncorrected = 2
     validation.validate(run, node.settings)
     conclusion.finish(run, Reason.REPAIRED, node.settings)
-    assert node.look().verdict is Verdict.HEALTHY
+    assert node.inspect().verdict is Verdict.HEALTHY
     with node.change() as machine:
         machine.gpus[3].ecc_uncorrected = 3
-    assert node.look().runbook == "gpu_reset"
+    assert node.inspect().runbook == "gpu_reset"
 
 
 @pytest.mark.parametrize(
@@ -187,7 +187,7 @@ def test_dcgm_is_optional_and_is_not_claimed(node, without):
         (node.lab.folder / "bin/dcgmi").unlink()
     with node.change() as machine:
         machine.services["nvidia-dcgm"] = "inactive" if without == "the engine" else "active"
-    assert node.look().findings == []
+    assert node.inspect().findings == []
     run = after_reset(node)
     validation.validate(run, node.settings)
     assert "DCGM" not in run.steps[-1].summary
@@ -203,7 +203,7 @@ def test_dcgms_objection_to_persistence_mode_keeps_no_node_out(node):
 
 def test_a_suspect_memory_subsystem_returns_only_through_dcgms_level_3(node):
     node.inject("memory_subsystem")
-    assert node.look().runbook == "quarantine"
+    assert node.inspect().runbook == "quarantine"
     node.reboot()
     with node.change() as machine:
         machine.gpus[3].ecc_corrected = machine.gpus[3].nvlink_errors = 0
@@ -214,7 +214,7 @@ def test_a_suspect_memory_subsystem_returns_only_through_dcgms_level_3(node):
 
 def test_an_xid_is_not_taken_for_over_while_the_driver_asks_for_a_reset(node):
     node.inject("xid119")
-    assert [fault.retirable for fault in node.look().faults if fault.code == 119] == [False]
+    assert [fault.retirable for fault in node.inspect().faults if fault.code == 119] == [False]
 
 
 def test_a_later_look_that_proves_nothing_takes_a_pass_back_and_closes_nothing(node):
@@ -227,7 +227,7 @@ def test_a_later_look_that_proves_nothing_takes_a_pass_back_and_closes_nothing(n
     with stops(Reason.COULD_NOT_CHECK, "software test did not run on"):
         validation.validate(run, node.settings)
     ledger = load_ledger()
-    assert (run.validated, bool(ledger.unjudged), bool(ledger.memory.faults)) == (False, True, True)
+    assert (run.validated, bool(ledger.unvalidated), bool(ledger.history.faults)) == (False, True, True)
 
 
 @pytest.mark.parametrize(("kind", "looks"), [(RollbackKind.SERVICE, 0), (RollbackKind.PERSISTENCE, 1)])

@@ -131,7 +131,7 @@ class Node:
             for gpu in machine.gpus:
                 gpu.wedged, gpu.lost, gpu.recovery_action = False, False, 0
 
-    def look(self, check_mode=False):
+    def inspect(self, check_mode=False):
         run = Run("investigate")
         self.last_run = run
         self.snapshot = inspection.investigate(run, self.settings, None, check_mode)
@@ -154,7 +154,7 @@ class Node:
 
     def fenced(self, run=None, **request):
         run = self.begin(run, **request)
-        self.fence(run).put_up()
+        self.fence(run).apply()
         return run
 
     def reset(self, run):
@@ -171,16 +171,16 @@ class Node:
 
     def restart(self, run):
         if restart.prepare(run, self.settings):
-            self.fence(run).put_up("restarting")
+            self.fence(run).apply("restarting")
             restart.issue(run, self.settings, by_bmc=run.runbook == "power_cycle")
             if run.runbook == "power_cycle":
                 with self.change() as machine:
                     machine.boot(cold=True)
 
     def await_boot(self, run):
-        if not restart.come_back(run, self.settings, None, "restarted", time.time() - run.down_since):
+        if not restart.resume_after_boot(run, self.settings, None, "restarted", time.time() - run.down_since):
             raise Stop(Reason.BOOT_TIMED_OUT, "It is still in its old boot.")
-        self.fence(run).put_up()
+        self.fence(run).apply()
 
     def act(self, run):
         retire = self.reload if preconditions.needs_reload(run.diagnosis) else self.reset
@@ -195,7 +195,7 @@ class Node:
             self.begin(run, **request)
             if run.acts:
                 preconditions.require(run, self.snapshot, self.settings)
-            self.fence(run).put_up()
+            self.fence(run).apply()
             if run.ledger_error:
                 raise Stop(Reason.LEDGER_UNUSABLE, run.ledger_error)
             self.drain(run)

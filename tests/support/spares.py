@@ -13,10 +13,12 @@ NAMES = ["gpu01", "gpu02", "gpu03", "gpu04"]
 class Site:
     def __init__(self, connect, timeout=1):
         self.connect, self.timeout = connect, timeout
-        self.looks = {name: Readiness(whole_gpus=8) for name in NAMES}
+        self.readiness = {name: Readiness(whole_gpus=8) for name in NAMES}
 
     def pool(self, node, name="h100", **options):
-        return Pool(name, self.connect, node, Run("spares", "0a1b", "7"), self.timeout, looks=self.looks, **options)
+        return Pool(
+            name, self.connect, node, Run("spares", "0a1b", "7"), self.timeout, readiness=self.readiness, **options
+        )
 
     def park(self, *nodes, **options):
         for node in nodes:
@@ -28,7 +30,7 @@ class Site:
     def fence(self, node, runbook="gpu_reset"):
         run = Run(runbook, "2c3d", "8", expires_at=time.time() + 600, validated=True)
         fence = Fence(self.connect(node, 8), run, Policy(timeout=self.timeout))
-        fence.put_up()
+        fence.apply()
         return fence
 
     def hold(self, *nodes):

@@ -68,7 +68,7 @@ def test_a_rack_is_admitted_and_a_fleet_is_not(states, options, expected):
 
 def test_patterns_given_as_text_hand_over_only_what_they_match():
     looks = [outcome(state, **STATES[state]).to_dict() for state in ("new", "drained")]
-    turns = burn_in_turns([{"look": it, "adopt": "vendor*,burn-in*"} for it in looks], 4, 1, 5, 60)
+    turns = burn_in_turns([{"inspected": it, "adopt": "vendor*,burn-in*"} for it in looks], 4, 1, 5, 60)
     assert [(it["adopt"], it["refusal"].get("stop_reason")) for it in turns.values()] == [
         (["Burn-in of rack 12"], None),
         ([], "foreign_fence"),

@@ -68,7 +68,7 @@ def fence(scheduler):
 
 @pytest.fixture
 def standing(fence, scheduler):
-    fence.put_up()
+    fence.apply()
     scheduler.calls.clear()
     return fence
 
@@ -88,14 +88,14 @@ def test_another_machines_node_is_left_alone(fence, scheduler, step):
 def test_a_node_in_a_state_that_is_not_ours_to_change_is_not_fenced(fence, scheduler):
     scheduler.become(obstacle="it is being powered down")
     with stops(Reason.SCHEDULER_STATE):
-        fence.put_up()
+        fence.apply()
     assert scheduler.calls == []
 
 
 def test_a_fence_is_read_back(fence, scheduler):
     scheduler.then = {"fenced": False, "reason": ""}
     with stops(Reason.FENCE_LIFTED):
-        fence.put_up()
+        fence.apply()
     assert not fence.run.fenced
 
 
@@ -184,5 +184,5 @@ def test_slurms_own_drain_for_a_missing_gpu_is_adopted_only_for_that_fault(fence
     scheduler.become(fenced=True, reason="gres/gpu count reported lower than configured (7 < 8)")
     fence.run.diagnosis = Diagnosis.of([Finding(rule, Verdict.FAULTY, "trouble", rule=rule)])
     with contextlib.nullcontext() if rule == "gpu_count" else stops(Reason.FOREIGN_FENCE):
-        fence.put_up()
+        fence.apply()
     assert fence.run.fenced is (rule == "gpu_count")

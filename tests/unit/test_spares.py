@@ -214,7 +214,7 @@ def test_nodes_that_are_held_at_once_never_share_a_spare(spares):
 )
 def test_a_spare_that_the_scheduler_speaks_against_is_passed_over(site, change, why):
     site.hold("gpu01", "gpu02")
-    site.looks["gpu03"].hostname = "gpu03"
+    site.readiness["gpu03"].hostname = "gpu03"
     vars(site.board.nodes["gpu03"]).update(change)
     before = site.nodes["gpu03"]
     site.cover("gpu01")
@@ -224,8 +224,8 @@ def test_a_spare_that_the_scheduler_speaks_against_is_passed_over(site, change, 
 
 def test_no_spare_is_released_without_its_own_word(site):
     site.hold("gpu01")
-    site.looks = {"gpu03": Readiness.of_result({"failed": True, "msg": "gpu03 cannot be reached."})}
-    with pytest.raises(spares.LookNeeded) as needed:
+    site.readiness = {"gpu03": Readiness.of_result({"failed": True, "msg": "gpu03 cannot be reached."})}
+    with pytest.raises(spares.ReadinessNeeded) as needed:
         site.cover("gpu01")
     assert (needed.value.host, site.stand_ins) == ("gpu04", {})
 
@@ -233,7 +233,7 @@ def test_no_spare_is_released_without_its_own_word(site):
 def test_a_spare_that_turns_faulty_after_its_claim_is_given_back(site):
     site.hold("gpu01")
     site.board.nodes["gpu03"].tag.covers = "gpu01"
-    site.looks["gpu03"] = Readiness("faulty (Xid 79)")
+    site.readiness["gpu03"] = Readiness("faulty (Xid 79)")
     site.cover("gpu01")
     assert (site.stand_ins, site.reserve) == ({"gpu04": "gpu01"}, ["gpu03"])
 
@@ -248,7 +248,7 @@ def test_a_parked_spare_is_repaired_without_leaving_the_pool_or_drawing_on_it(si
     repair.release()
     assert (site.stand_ins, site.reserve) == ({"gpu04": "gpu01"}, ["gpu03"])
     assert "back in its spare pool" in conclusion.conclude("gpu03", repair.run, {}, "", check_mode=False).message
-    repair.look()
+    repair.query()
     assert (repair.run.is_spare, repair.run.fenced, repair.run.fenced_by_other) == (True, False, False)
 
 
@@ -281,7 +281,7 @@ def test_with_the_stop_switch_on_a_listing_drains_no_spare(site, monkeypatch):
     site.cover("gpu01")
     site.fence("gpu01").release()
     monkeypatch.setattr(spare_step, "_connect", lambda *_: site.connect)
-    asked = {"state": "listed", "pool": "", "scheduler": "slurm", "node": "gpu01", "host": "gpu01", "looks": {}}
+    asked = {"state": "listed", "pool": "", "scheduler": "slurm", "node": "gpu01", "host": "gpu01", "readiness": {}}
     run = Run("spares", "0a1b", "7")
     result = spare_step._bring_about(run, Settings(stop=True), {**asked, "timeout": 1}, False)
     assert (result, site.stand_ins) == ({"changed": False}, {"gpu03": "gpu01"})
@@ -297,7 +297,7 @@ def test_another_pool_is_left_alone(site):
 
 def test_only_a_sound_node_in_service_is_parked_and_only_a_sound_spare_is_put_in_service(site):
     site.connect("gpu01", 0).fence("new fan")
-    site.looks["gpu02"] = site.looks["gpu03"] = Readiness("faulty (Xid 79)")
+    site.readiness["gpu02"] = site.readiness["gpu03"] = Readiness("faulty (Xid 79)")
     before = site.nodes
     with stops(Reason.FOREIGN_FENCE, "new fan"):
         site.park("gpu01")

@@ -70,7 +70,7 @@ class _Soaking:
     def examine(self, ledger: Ledger, repaired: Sequence[str], level: Level, settings: Settings) -> Inspection:
         before, started = collect.take(settings, ledger.stuck_probes), time.monotonic()
         before.require("NVML", what="a burn-in")
-        ledger.memory.accept_uncorrected(repaired, before)
+        ledger.history.accept_uncorrected(repaired, before)
         pause = min(_SECONDS_BETWEEN_READINGS, self.plan.seconds / _FEWEST_READINGS)
         trials = stress.sustain(
             before.gpus, self.plan.seconds, settings.probe_timeout, lambda: self._watch(ledger), pause
@@ -86,8 +86,8 @@ class _Soaking:
             seconds, len(self._readings), gpus, collective, before.driver.loaded, before.system_serial
         )
         policy = Policy.of(settings.rules, settings.thresholds)
-        self._keep(diagnose(after, ledger.memory, settings).findings)
-        self._keep(map(policy.apply, load_checks.check(trials, before, after, ledger.memory, policy.thresholds)))
+        self._keep(diagnose(after, ledger.history, settings).findings)
+        self._keep(map(policy.apply, load_checks.check(trials, before, after, ledger.history, policy.thresholds)))
         self._keep(map(policy.apply, _find(self.measured, self.plan)))
         if seconds < self.plan.seconds and not self._has_failed and not any(it.obstacle for it in trials):
             self._keep([could_not_check(f"the load ended after {seconds:.0f} of {self.plan.seconds:g} s")])
@@ -97,12 +97,12 @@ class _Soaking:
         """Whether the load is to go on."""
         guards.stop_switch(self.settings)
         lease.confirm(self.run, self.settings)
-        seen = Inspection.of(ledger, self.settings)
-        users = services.users(seen.snapshot.holders, self.settings.services)
+        inspected = Inspection.of(ledger, self.settings)
+        users = services.users(inspected.snapshot.holders, self.settings.services)
         if users:
             raise Stop(Reason.DEVICE_BUSY, f"{users[0]} opened a GPU, so the load was stopped. Run again.")
-        self._readings.append(seen.snapshot)
-        self._keep(seen.diagnosis.findings)
+        self._readings.append(inspected.snapshot)
+        self._keep(inspected.diagnosis.findings)
         return not self._has_failed
 
     def _keep(self, findings: Iterable[Finding]) -> None:

@@ -23,9 +23,9 @@ def issue(run: Run, settings: Settings) -> bool:
     if not attempts.is_at(Phase.INTENT, run, settings):
         if not may_act(run, settings):
             return False
-        seen = attempts.inspect_again(run, settings, "before-act")
-        faulted = {fault.gpu for fault in seen.diagnosis.faults if fault.gpu and run.gpu in (None, fault.gpu)}
-        attempts.record_intent(run, settings, seen.snapshot, sorted(faulted))
+        inspected = attempts.inspect_again(run, settings, "before-act")
+        faulted = {fault.gpu for fault in inspected.diagnosis.faults if fault.gpu and run.gpu in (None, fault.gpu)}
+        attempts.record_intent(run, settings, inspected.snapshot, sorted(faulted))
     attempts.advance(run, settings, Phase.ISSUED)
     return True
 
@@ -38,22 +38,22 @@ def complete(run: Run, settings: Settings, summary: str) -> None:
 def accept_visit(run: Run, settings: Settings) -> None:
     """Takes every open fault for mended. Validation then has to prove it."""
     quiesce.require_no_users(run, settings)
-    seen = attempts.inspect_again(run, settings, "after-visit")
-    if run.runbook == BURN_IN and seen.diagnosis.runbook == RMA:
-        raise Stop(Reason.TEST_FAILED, f"A board has to go back: {seen.diagnosis.summary}. Run rma.")
-    snapshot = seen.snapshot
+    inspected = attempts.inspect_again(run, settings, "after-visit")
+    if run.runbook == BURN_IN and inspected.diagnosis.runbook == RMA:
+        raise Stop(Reason.TEST_FAILED, f"A board has to go back: {inspected.diagnosis.summary}. Run rma.")
+    snapshot = inspected.snapshot
     with lease.held(run, settings) as ledger:
         # The node may have been rebuilt with fewer GPUs, links or ports.
         if run.force and run.runbook == RETURN_TO_SERVICE:
-            ledger.memory.healthy, ledger.memory.ports, ledger.memory.alerted_gpus = [], [], 0
-    attempts.record_intent(run, settings, snapshot, attempts.every_device(snapshot, ledger.memory))
+            ledger.history.healthy, ledger.history.ports, ledger.history.alerted_gpus = [], [], 0
+    attempts.record_intent(run, settings, snapshot, attempts.every_device(snapshot, ledger.history))
     attempts.advance(run, settings, Phase.DONE)
     run.note("act", describe_boards(snapshot))
 
 
 def describe_boards(snapshot: Snapshot) -> str:
-    memory = load_ledger().memory
-    before = {it.pci: it.uuid for it in memory.healthy}
-    before.update((it.finding.gpu, it.uuid) for it in memory.faults if it.uuid and it.finding.gpu)
+    history = load_ledger().history
+    before = {it.pci: it.uuid for it in history.healthy}
+    before.update((it.finding.gpu, it.uuid) for it in history.faults if it.uuid and it.finding.gpu)
     new = [gpu for gpu in snapshot.gpus if before.get(gpu.pci, gpu.uuid) != gpu.uuid]
     return "; ".join(f"{snapshot.label(it.pci)} is a new board, serial {it.serial}" for it in new) or "no board is new"

@@ -11,7 +11,7 @@ from typing import Any, Callable, Mapping
 from ..base.records import given
 from ..lifecycle import liveness
 from ..lifecycle.drain import Drain, Mover, fate_if_moved, why_left
-from ..lifecycle.fence import Fence, Policy, listing
+from ..lifecycle.fence import Fence, Policy, describe_jobs
 from ..lifecycle.step import Module
 from ..model.job import Fate, Job
 from ..model.marker import Marker
@@ -32,7 +32,7 @@ _DRIVER_POD_SECONDS = 900
 _SITE_TASK_SECONDS = 24 * 3600
 
 
-def left_by_a_test(reason: str) -> Marker | None:
+def deep_test_marker(reason: str) -> Marker | None:
     """The marker of an earlier deep test that was killed, or could prove nothing."""
     marker = Marker.parse(reason)
     return marker if marker and marker.why.endswith(HEALTH_CHECK) and marker.stage in ("repairing", "held") else None
@@ -40,31 +40,33 @@ def left_by_a_test(reason: str) -> Marker | None:
 
 def borrow(fence: Fence) -> bool:
     run, state = fence.run, fence.scheduler.read()
-    earlier = left_by_a_test(state.reason)
+    earlier = deep_test_marker(state.reason)
     hindrance = None if earlier else _hindrance(state)
     if hindrance:
         raise Stop(Reason.NOT_IDLE, f"Not tested: {hindrance}.")
-    replace(fence, policy=replace(fence.policy, adopt=[], take_over=False)).put_up()
+    replace(fence, policy=replace(fence.policy, adopt=[], take_over=False)).apply()
     if fence.check_mode:
         return True
     state = fence.scheduler.read()
-    fence.own(state)
+    fence.require_owned(state)
     if not state.work:
         return True
     if earlier and earlier.stage == "held":
-        raise Stop(Reason.DEVICE_BUSY, f"Its last test proved nothing, and {listing(state.work)} is on it. Run again.")
+        raise Stop(
+            Reason.DEVICE_BUSY, f"Its last test proved nothing, and {describe_jobs(state.work)} is on it. Run again."
+        )
     # Nothing has been done to the node, so it goes back as it came, without a validation.
     fence.scheduler.release()
     run.fenced = False
     run.note("release", "the fence was lifted again")
-    raise Stop(Reason.NOT_IDLE, f"Not tested: {listing(state.work)} began before the fence was up.")
+    raise Stop(Reason.NOT_IDLE, f"Not tested: {describe_jobs(state.work)} began before the fence was up.")
 
 
 def _hindrance(state: NodeState) -> str | None:
     if state.fenced:
         return f'it is out of service for "{state.reason}"'
     if state.work:
-        return f"it runs {listing(state.work)}"
+        return f"it runs {describe_jobs(state.work)}"
     is_unavailable = state.obstacle or not state.responding or _SPOKEN_FOR.intersection(state.state.split("+"))
     return f"the scheduler has it as {state.state}" if is_unavailable else None
 
@@ -78,7 +80,7 @@ def choose_job(fence: Fence, job_id: str) -> bool:
     if not jobs:
         raise Stop(Reason.NO_FAULT, "No such job is running on the node, so nothing was changed.")
     if len(jobs) > 1:
-        raise Stop(Reason.BAD_SETTING, f"It could be {listing(jobs)}. Name one with runbook_job.")
+        raise Stop(Reason.BAD_SETTING, f"It could be {describe_jobs(jobs)}. Name one with runbook_job.")
     run.jobs, job = jobs, jobs[0]
     job.fate = fate_if_moved(job, may_end=fence.policy.cancel_jobs)
     if job.fate is Fate.WAIT:
@@ -131,7 +133,7 @@ def _operator(fence: Fence) -> GpuOperator:
 
 def _restart_driver(fence: Fence, _: str) -> bool:
     if not fence.check_mode:
-        fence.own(fence.scheduler.read())
+        fence.require_owned(fence.scheduler.read())
     if not _operator(fence).restart_driver(_DRIVER_POD_SECONDS, check_mode=fence.check_mode):
         raise Stop(
             Reason.PREPARE_FAILED, "The driver runs in a container that is not the GPU Operator's. Restart that."
@@ -140,7 +142,7 @@ def _restart_driver(fence: Fence, _: str) -> bool:
 
 
 def _fence_and_plan(fence: Fence, _: str) -> bool:
-    changed = fence.put_up()
+    changed = fence.apply()
     Drain(fence).plan()
     return changed
 
@@ -158,18 +160,18 @@ def _announce_restart(fence: Fence, _: str) -> bool:
         raise liveness.not_dead("the scheduler hears from it again")
     if isinstance(fence.scheduler, Kubernetes):
         _operator(fence).require_safe_restart()
-    return fence.put_up("restarting")
+    return fence.apply("restarting")
 
 
 def _record_power_cut(fence: Fence, _: str) -> bool:
     fence.run.has_cut_power = True
-    return fence.put_up("restarting")
+    return fence.apply("restarting")
 
 
 _STATES: dict[str, Callable[[Fence, str], bool]] = {
-    "query": lambda fence, _: fence.look(),
+    "query": lambda fence, _: fence.query(),
     "fenced": _fence_and_plan,
-    "quarantined": lambda fence, _: fence.put_up("quarantined"),
+    "quarantined": lambda fence, _: fence.apply("quarantined"),
     "borrowed": lambda fence, _: borrow(fence),
     "restarting": _announce_restart,
     "power_cut": _record_power_cut,

@@ -30,14 +30,14 @@ def apply(run: Run, snapshot: Snapshot, percent: float, settings: Settings, chec
     for gpu, limit in lower:
         if not check_mode:
             with lease.held(run, settings) as ledger:
-                earlier = ledger.memory.caps.get(gpu.uuid)
+                earlier = ledger.history.caps.get(gpu.uuid)
                 prior = earlier.prior_mw if earlier else gpu.power_limit_mw or 0
-                ledger.memory.caps[gpu.uuid] = Cap(prior, limit, snapshot.taken_at)
+                ledger.history.caps[gpu.uuid] = Cap(prior, limit, snapshot.taken_at)
         _set(gpu, limit, run, snapshot, settings, check_mode)
 
 
 def lift(run: Run, snapshot: Snapshot, settings: Settings, check_mode: bool) -> None:
-    caps = load_ledger().memory.caps
+    caps = load_ledger().history.caps
     capped = [gpu for gpu in snapshot.gpus if gpu.uuid in caps and run.gpu in (None, gpu.pci)]
     if not capped:
         raise Stop(Reason.NO_FAULT, "There is no cap of ours to lift, so nothing was changed.")
@@ -45,7 +45,7 @@ def lift(run: Run, snapshot: Snapshot, settings: Settings, check_mode: bool) -> 
         _set(gpu, caps[gpu.uuid].prior_mw, run, snapshot, settings, check_mode)
         if not check_mode:
             with lease.held(run, settings) as ledger:
-                del ledger.memory.caps[gpu.uuid]
+                del ledger.history.caps[gpu.uuid]
 
 
 def _capped(gpu: Gpu, percent: float, snapshot: Snapshot) -> int:
@@ -67,8 +67,8 @@ def _set(gpu: Gpu, limit: int, run: Run, snapshot: Snapshot, settings: Settings,
             raise Stop(Reason.CAP_INEFFECTIVE, f"Could not set {change}: {command.complaint}. A person should look.")
         with lease.held(run, settings) as ledger:
             # A repair restores this from memory when the GPU cannot be read.
-            ledger.memory.healthy = [
+            ledger.history.healthy = [
                 replace(it, lowered_power_mw=KnownGpu.of(after).lowered_power_mw) if it.uuid == gpu.uuid else it
-                for it in ledger.memory.healthy
+                for it in ledger.history.healthy
             ]
     run.note("act", f"would set {change}" if check_mode else f"set {change}")

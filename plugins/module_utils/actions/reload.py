@@ -32,18 +32,18 @@ def prepare(run: Run, settings: Settings) -> Snapshot | None:
     if not attempts.may_begin(run, settings):
         return None
     quiesce.require_no_users(run, settings)
-    seen = attempts.inspect_again(run, settings, "before-reload")
-    snapshot, memory = seen.snapshot, load_ledger().memory
-    if not seen.diagnosis.faults and not run.force:
+    inspected = attempts.inspect_again(run, settings, "before-reload")
+    snapshot, history = inspected.snapshot, load_ledger().history
+    if not inspected.diagnosis.faults and not run.force:
         run.note("act", "the fault has gone, so the driver was not reloaded")
         return None
-    preconditions.for_reload(run, snapshot, seen.diagnosis)
+    preconditions.for_reload(run, snapshot, inspected.diagnosis)
     with lease.action_lock():
-        attempts.record_intent(run, settings, snapshot, attempts.every_device(snapshot, memory))
+        attempts.record_intent(run, settings, snapshot, attempts.every_device(snapshot, history))
         with attempts.restoring_on_failure(run, settings):
             # Debts are repaid in reverse: the driver's own daemons, then the GPUs' settings, then the monitors.
             quiesce.stop_services(quiesce.running(services.stoppable(settings.services), snapshot), run, settings)
-            quiesce.save_all_gpu_settings(snapshot, memory, run, settings)
+            quiesce.save_all_gpu_settings(snapshot, history, run, settings)
             crashed = [unit for unit in services.DRIVERS_OWN if snapshot.services.get(unit) == "failed"]
             for unit in crashed:
                 rollback.record(RollbackItem(RollbackKind.SERVICE, unit), run, settings)

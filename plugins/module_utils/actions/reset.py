@@ -149,8 +149,8 @@ def _with_peers(wanted: set[str], snapshot: Snapshot) -> list[Gpu]:
 
 def preview(run: Run, settings: Settings) -> None:
     guards.stop_switch(settings)
-    seen = Inspection.of(load_ledger(), settings)
-    run.note("act", f"would {plan_reset(run, seen.snapshot, seen.diagnosis, settings.services).describe()}")
+    inspected = Inspection.of(load_ledger(), settings)
+    run.note("act", f"would {plan_reset(run, inspected.snapshot, inspected.diagnosis, settings.services).describe()}")
 
 
 def prepare(run: Run, settings: Settings) -> ResetPlan | None:
@@ -158,18 +158,18 @@ def prepare(run: Run, settings: Settings) -> ResetPlan | None:
     if not attempts.may_begin(run, settings):
         return None
     quiesce.require_no_users(run, settings)
-    seen = attempts.inspect_again(run, settings, "before-reset")
-    plan = _plan_with_tests(run, seen, settings)
+    inspected = attempts.inspect_again(run, settings, "before-reset")
+    plan = _plan_with_tests(run, inspected, settings)
     retired = sorted({fault.gpu for fault in plan.retirable if fault.gpu})
-    devices = [*(gpu.pci for gpu in plan.gpus), *(seen.snapshot.switches if plan.whole_fabric else ()), *retired]
+    devices = [*(gpu.pci for gpu in plan.gpus), *(inspected.snapshot.switches if plan.whole_fabric else ()), *retired]
     with lease.action_lock():
-        attempts.record_intent(run, settings, seen.snapshot, devices, retired)
+        attempts.record_intent(run, settings, inspected.snapshot, devices, retired)
         if not plan.gpus:
             attempts.advance(run, settings, Phase.DONE)
             run.note("act", "the fault is over and the GPUs pass a test, so no reset was needed")
             return None
         with attempts.restoring_on_failure(run, settings):
-            _free(run, plan, seen.snapshot, settings)
+            _free(run, plan, inspected.snapshot, settings)
     return plan
 
 
@@ -187,13 +187,13 @@ def perform(run: Run, plan: ResetPlan, settings: Settings) -> bool:
     return True
 
 
-def _plan_with_tests(run: Run, seen: Inspection, settings: Settings) -> ResetPlan:
-    plan = plan_reset(run, seen.snapshot, seen.diagnosis, settings.services)
-    doubtful = [gpu for gpu in seen.snapshot.gpus if any(fault.gpu == gpu.pci for fault in plan.retirable)]
+def _plan_with_tests(run: Run, inspected: Inspection, settings: Settings) -> ResetPlan:
+    plan = plan_reset(run, inspected.snapshot, inspected.diagnosis, settings.services)
+    doubtful = [gpu for gpu in inspected.snapshot.gpus if any(fault.gpu == gpu.pci for fault in plan.retirable)]
     trials = stress.run(doubtful, Level.QUICK, settings.probe_timeout)
     passed = {it.pci for it in trials} - {it.pci for it in trials if not it.passed}
     unproven = {gpu.pci for gpu in doubtful} - passed
-    return plan_reset(run, seen.snapshot, seen.diagnosis, settings.services, unproven)
+    return plan_reset(run, inspected.snapshot, inspected.diagnosis, settings.services, unproven)
 
 
 def _free(run: Run, plan: ResetPlan, snapshot: Snapshot, settings: Settings) -> None:
@@ -213,8 +213,8 @@ def _free(run: Run, plan: ResetPlan, snapshot: Snapshot, settings: Settings) -> 
                 raise Stop(Reason.RESET_TIMED_OUT, f"{command.complaint}, so the driver is stuck. Reboot the node.")
     if plan.unload_drm:
         # Not modprobe -r, which goes on to unload the modules beneath.
-        debt = RollbackItem(RollbackKind.MODULE, DRM_MODULE, snapshot.driver.drm_options)
-        quiesce.require_success(quiesce.change(debt, ["rmmod", DRM_MODULE], run, settings))
+        item = RollbackItem(RollbackKind.MODULE, DRM_MODULE, snapshot.driver.drm_options)
+        quiesce.require_success(quiesce.change(item, ["rmmod", DRM_MODULE], run, settings))
     quiesce.require_released(partial(_in_the_way, plan, settings), settings)
 
 

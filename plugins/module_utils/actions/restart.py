@@ -26,22 +26,22 @@ def prepare(run: Run, settings: Settings) -> bool:
     if not attempts.may_begin(run, settings):
         return False
     quiesce.require_no_users(run, settings, but_hung=True)
-    seen = attempts.inspect_again(run, settings, "before-restart")
-    preconditions.for_restart(run, seen.snapshot, seen.diagnosis)
+    inspected = attempts.inspect_again(run, settings, "before-restart")
+    preconditions.for_restart(run, inspected.snapshot, inspected.diagnosis)
     ledger = load_ledger()
-    memory = ledger.memory
+    history = ledger.history
     # Someone else has restarted it since, unless a repair has failed in this very boot.
-    failed_here = any(it.has_failed and it.mark.boot_id == seen.snapshot.boot_id for it in ledger.attempts)
-    devices = attempts.every_device(seen.snapshot, memory)
-    from_before = all(it.retirable and it.logged_at is None for it in seen.diagnosis.faults)
+    failed_here = any(it.has_failed and it.mark.boot_id == inspected.snapshot.boot_id for it in ledger.attempts)
+    devices = attempts.every_device(inspected.snapshot, history)
+    from_before = all(it.retirable and it.logged_at is None for it in inspected.diagnosis.faults)
     if from_before and not run.force and not failed_here:
-        faulted = sorted({it.gpu for it in seen.diagnosis.faults if it.gpu})
-        attempts.record_intent(run, settings, seen.snapshot, faulted, retired=faulted)
+        faulted = sorted({it.gpu for it in inspected.diagnosis.faults if it.gpu})
+        attempts.record_intent(run, settings, inspected.snapshot, faulted, retired=faulted)
         attempts.advance(run, settings, Phase.DONE)
         run.note("act", "the fault no longer shows, so the node was not restarted")
         return False
-    attempts.record_intent(run, settings, seen.snapshot, devices)
-    quiesce.save_all_gpu_settings(seen.snapshot, memory, run, settings)
+    attempts.record_intent(run, settings, inspected.snapshot, devices)
+    quiesce.save_all_gpu_settings(inspected.snapshot, history, run, settings)
     return True
 
 
@@ -74,9 +74,11 @@ def _reboot(run: Run, settings: Settings, lock: int) -> None:
         ledger.attempts[-1].is_accepted = True
 
 
-def come_back(run: Run, settings: Settings, controller: ProcessId | None, how: str, down_for: float = 0) -> bool:
+def resume_after_boot(
+    run: Run, settings: Settings, controller: ProcessId | None, how: str, down_for: float = 0
+) -> bool:
     """False while the node is still in the boot that it was to leave."""
-    boot_id, issued = host.boot_id(), load_ledger().unjudged
+    boot_id, issued = host.boot_id(), load_ledger().unvalidated
     left = {run.boot_id, issued.mark.boot_id if issued and issued.awaits_boot else None}
     if not boot_id or boot_id in left:
         if run.epoch and (attempts.is_at(Phase.INTENT, run, settings) or _was_never_rebooted(run, settings)):
@@ -94,20 +96,20 @@ def come_back(run: Run, settings: Settings, controller: ProcessId | None, how: s
         lambda: collect.take(settings), lambda it: _is_up(it, ledger, settings), settings.settle_timeout
     )
     made = _enter_new_boot(run, snapshot, boot_id, settings)
-    repaid = rollback.restore(run, settings)
+    restored = rollback.restore(run, settings)
     run.resumes = run.resumes and made is not None
     run.resumed_runbook = made.runbook if made and run.resumes else None
     run.acted, run.awaits_boot, run.node_is_down, run.down_since = run.acts, False, False, 0
     run.boot_id, run.hostname = boot_id, snapshot.hostname
-    restored = f"; restored {rollback.summarise(repaid.done)}" if repaid.done else ""
+    also = f"; restored {rollback.summarise(restored.done)}" if restored.done else ""
     how = how if made else "no restart is left to judge"
-    run.note("act", f"{how}; the node is back in boot {boot_id[:8]} with {len(snapshot.gpus)} GPUs{restored}")
+    run.note("act", f"{how}; the node is back in boot {boot_id[:8]} with {len(snapshot.gpus)} GPUs{also}")
     return True
 
 
 def _was_never_rebooted(run: Run, settings: Settings) -> bool:
     """The step died between writing the reboot down and giving its command."""
-    issued = load_ledger().unjudged
+    issued = load_ledger().unvalidated
     if not (issued and issued.awaits_boot and issued.run == run.id) or issued.runbook == POWER_CYCLE:
         return False
     # Read again, in case that the command has returned since.
@@ -138,7 +140,7 @@ def _enter_new_boot(run: Run, snapshot: Snapshot, boot_id: str, settings: Settin
 
 def _enter_power_cut(run: Run, snapshot: Snapshot, ledger: Ledger) -> Attempt:
     """It is the next rung for the boards of a repair that the node did not come back from."""
-    cut, hung = attempts.intent(run, snapshot, attempts.every_device(snapshot, ledger.memory)), ledger.unjudged
+    cut, hung = attempts.intent(run, snapshot, attempts.every_device(snapshot, ledger.history)), ledger.unvalidated
     cut.runbook, cut.down_since, cut.suspects = POWER_CYCLE, int(run.down_since), (hung and hung.suspects) or []
     if hung:
         hung.result = Reason.BOOT_TIMED_OUT.value
@@ -148,14 +150,14 @@ def _enter_power_cut(run: Run, snapshot: Snapshot, ledger: Ledger) -> Attempt:
 
 def _own_or_earlier_restart(run: Run, snapshot: Snapshot, ledger: Ledger) -> Attempt | None:
     """None if the restart that the fence announced was never issued, or another run has judged it."""
-    if run.acts and not (run.node_is_down or ledger.unjudged):
-        ledger.attempts.append(attempts.intent(run, snapshot, attempts.every_device(snapshot, ledger.memory)))
+    if run.acts and not (run.node_is_down or ledger.unvalidated):
+        ledger.attempts.append(attempts.intent(run, snapshot, attempts.every_device(snapshot, ledger.history)))
         return ledger.attempts[-1]
-    return ledger.unjudged
+    return ledger.unvalidated
 
 
 def _is_up(snapshot: Snapshot, ledger: Ledger, settings: Settings) -> bool:
-    has_gpus = "NVML" not in snapshot.unread and not any(missing_gpus(snapshot, ledger.memory, settings.expected_gpus))
+    has_gpus = "NVML" not in snapshot.unread and not any(missing_gpus(snapshot, ledger.history, settings.expected_gpus))
     return has_gpus and "activating" not in snapshot.services.values()
 
 

@@ -13,7 +13,7 @@ from ..model.settings import Settings
 from ..schedulers.kubernetes import Kubernetes
 from ..schedulers.scheduler import NodeState
 from ..schedulers.slurm import Slurm
-from .spares import Connect, LookNeeded, Pool, Readiness, condition
+from .spares import Connect, Pool, Readiness, ReadinessNeeded, condition
 
 
 def _foresee(pool: Pool, *, is_held: bool) -> dict[str, NodeState]:
@@ -75,16 +75,16 @@ def _bring_about(run: Run, settings: Settings, parameters: Mapping[str, Any], ch
         raise Stop(Reason.BAD_SETTING, "runbook_spare_pool is not set for this node. Name its pool in the inventory.")
     if settings.stop and state != "listed":
         raise Stop(Reason.STOP_SWITCH, "runbook_stop is set for this node. Unset it to let spares move.")
-    looks = {name: Readiness.of_result(result) for name, result in parameters["looks"].items()}
+    readiness = {name: Readiness.of_result(result) for name, result in parameters["readiness"].items()}
     connect = _connect(parameters["scheduler"], timeout)
-    pool = Pool(parameters["pool"], connect, parameters["node"], run, timeout, check_mode, looks)
+    pool = Pool(parameters["pool"], connect, parameters["node"], run, timeout, check_mode, readiness)
     if settings.stop:
         run.note("spare", "runbook_stop is set, so no pool is refilled")
     step = _name_spares if settings.stop else _STATES[state]
     try:
         step(pool, parameters["host"])
-    except LookNeeded as needed:
-        return {"changed": pool.changed, "look_at": needed.host}
+    except ReadinessNeeded as needed:
+        return {"changed": pool.changed, "inspect_host": needed.host}
     return {"changed": pool.changed}
 
 
@@ -96,6 +96,6 @@ SPARE = Module(
     scheduler={"type": "str", "required": True},
     node={"type": "str", "required": True},
     host={"type": "str", "required": True},
-    looks={"type": "dict", "default": {}},
+    readiness={"type": "dict", "default": {}},
     timeout={"type": "float", "default": 60},
 )

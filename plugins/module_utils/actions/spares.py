@@ -34,12 +34,12 @@ class Readiness(Record):
     whole_gpus: int = 0
 
     @classmethod
-    def of(cls, seen: Inspection, ledger: Ledger) -> Readiness:
-        verdict, snapshot = seen.diagnosis.verdict, seen.snapshot
+    def of(cls, inspected: Inspection, ledger: Ledger) -> Readiness:
+        verdict, snapshot = inspected.diagnosis.verdict, inspected.snapshot
         troubles = {
-            f"faulty ({seen.diagnosis.summary})": verdict is Verdict.FAULTY,
-            f"not proven healthy ({seen.diagnosis.summary})": verdict is Verdict.UNKNOWN,
-            "in a repair that was never finished": ledger.unjudged or ledger.debts,
+            f"faulty ({inspected.diagnosis.summary})": verdict is Verdict.FAULTY,
+            f"not proven healthy ({inspected.diagnosis.summary})": verdict is Verdict.UNKNOWN,
+            "in a repair that was never finished": ledger.unvalidated or ledger.rollback,
         }
         trouble = next((trouble for trouble, applies in troubles.items() if applies), "")
         return cls(trouble, snapshot.hostname or "", sum(not gpu.uses_mig for gpu in snapshot.gpus))
@@ -58,7 +58,7 @@ class Readiness(Record):
         return f"not the machine that answered for it, which calls itself {self.hostname}"
 
 
-class LookNeeded(Exception):
+class ReadinessNeeded(Exception):
     """Only the node itself can say whether it is fit, and the scheduler's host cannot ask it."""
 
     def __init__(self, inventory_name: str) -> None:
@@ -77,7 +77,7 @@ class Pool:
     timeout: float = 60
     check_mode: bool = False
     # By inventory name.
-    looks: Mapping[str, Readiness] = field(default_factory=dict)
+    readiness: Mapping[str, Readiness] = field(default_factory=dict)
     changed: bool = False
 
     def __post_init__(self) -> None:
@@ -166,7 +166,7 @@ class Pool:
         if extra:
             return f"parked, but has {', '.join(extra)}"
         rivals = _rivals(name, self.node, nodes)
-        return f"being claimed for {rivals[0]}" if rivals else self._look(state.tag.host).objection(state)
+        return f"being claimed for {rivals[0]}" if rivals else self._readiness_of(state.tag.host).objection(state)
 
     def _take(self, name: str, state: NodeState) -> bool:
         if not self._acts():
@@ -195,7 +195,7 @@ class Pool:
             self.run.stand_in = name
             self._say(f"{name} stands in for it already" + (f", but is {state.state}" if state.fenced else ""))
             return True
-        readiness = self._look(state.tag.host)
+        readiness = self._readiness_of(state.tag.host)
         trouble = readiness.objection(state)
         if not self._acts():
             self._say(f"{name} is claimed for it, " + (f"but is {trouble}" if trouble else "and would be released"))
@@ -203,7 +203,7 @@ class Pool:
         trouble = trouble or self._release(name, readiness)
         if trouble:
             self._retag(name, covers="")
-            self.looks = {**self.looks, state.tag.host: Readiness(trouble)}
+            self.readiness = {**self.readiness, state.tag.host: Readiness(trouble)}
             return False
         self.run.stand_in = name
         self._say(f"{name} is released from the pool {self.name} to stand in for it")
@@ -252,13 +252,13 @@ class Pool:
         scheduler = self.connect(name, 0)
         scheduler.tag(replace(scheduler.read().tag, **changes))
 
-    def _look(self, inventory_name: str) -> Readiness:
-        if inventory_name not in self.looks:
-            raise LookNeeded(inventory_name)
-        return self.looks[inventory_name]
+    def _readiness_of(self, inventory_name: str) -> Readiness:
+        if inventory_name not in self.readiness:
+            raise ReadinessNeeded(inventory_name)
+        return self.readiness[inventory_name]
 
     def _require_fit(self, inventory_name: str, state: NodeState) -> Readiness:
-        readiness = self._look(inventory_name)
+        readiness = self._readiness_of(inventory_name)
         if readiness.objection(state):
             raise Stop(
                 Reason.NOT_VALIDATED, f"{self.node} is left as it was, since it is {readiness.objection(state)}."

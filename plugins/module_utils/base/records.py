@@ -1,4 +1,4 @@
-"""Dataclasses that travel as JSON: in module results, in the ledger and to the runner."""
+"""Dataclasses that convert to and from JSON, for module results, the ledger and the runner."""
 
 from __future__ import annotations
 
@@ -6,9 +6,13 @@ import dataclasses
 import functools
 import typing
 from enum import Enum
-from typing import Any, Mapping, TypeVar, Union
+from typing import Any, Callable, Mapping, TypeVar, Union
 
 R = TypeVar("R", bound="Record")
+
+# The key in a field's metadata for its JSON name. With it, a field can be renamed and stored data still opens.
+STORED_AS = "stored_as"
+_SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
 @dataclasses.dataclass
@@ -16,47 +20,66 @@ class Record:
     """Fields use typing.List and typing.Optional, because Python 3.8 must evaluate them."""
 
     def to_dict(self) -> dict[str, Any]:
-        return {field.name: _dump(getattr(self, field.name)) for field in dataclasses.fields(self)}
+        kind: type = type(self)
+        return {key: _dump(getattr(self, name)) for name, key in _keys(kind)}
 
     @classmethod
     def from_dict(cls: type[R], data: Mapping[str, Any]) -> R:
         """Absent keys take their defaults and unknown ones are ignored, so a format can grow."""
         kind: type = cls
-        return cls(**{name: _load(hint, data[name]) for name, hint in _hints(kind).items() if name in data})
-
-
-@functools.lru_cache(maxsize=None)
-def _hints(kind: type) -> dict[str, Any]:
-    return typing.get_type_hints(kind)
-
-
-def _dump(value: Any) -> Any:
-    if isinstance(value, Record):
-        return value.to_dict()
-    if isinstance(value, Enum):
-        return value.value
-    if isinstance(value, list):
-        return [_dump(item) for item in value]
-    if isinstance(value, dict):
-        return {key: _dump(item) for key, item in value.items()}
-    return value
-
-
-def _load(hint: Any, value: Any) -> Any:
-    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
-    if origin is Union:
-        return None if value is None else _load(arguments[0], value)
-    if origin is list:
-        return [_load(arguments[0], item) for item in value]
-    if origin is dict:
-        return {key: _load(arguments[1], item) for key, item in value.items()}
-    if issubclass(hint, Record):
-        return hint.from_dict(value)
-    if value is None:
-        raise TypeError(f"expected {hint.__name__}, found null")
-    return hint(value)
+        return cls(**{name: load(data[key]) for name, key, load in _loaders(kind) if key in data})
 
 
 def given(options: Mapping[str, Any] | None) -> dict[str, Any]:
-    """Without the options that were left out, so that the records' own defaults apply."""
+    """Drop the options that Ansible set to None because the task omitted them, so that a record's defaults apply."""
     return {name: value for name, value in (options or {}).items() if value is not None}
+
+
+@functools.lru_cache(maxsize=None)
+def _keys(kind: type) -> list[tuple[str, str]]:
+    """Each field's Python name and JSON key."""
+    return [(field.name, field.metadata.get(STORED_AS, field.name)) for field in dataclasses.fields(kind)]
+
+
+@functools.lru_cache(maxsize=None)
+def _loaders(kind: type) -> list[tuple[str, str, Callable[[Any], Any]]]:
+    hints = typing.get_type_hints(kind)
+    return [(name, key, _loader(hints[name])) for name, key in _keys(kind)]
+
+
+def _loader(hint: Any) -> Callable[[Any], Any]:
+    """Build the function that converts a JSON value to this type."""
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin is Union:
+        load = _loader(arguments[0])
+        return lambda value: None if value is None else load(value)
+    if origin is list:
+        load = _loader(arguments[0])
+        return lambda value: [load(item) for item in value]
+    if origin is dict:
+        load = _loader(arguments[1])
+        return lambda value: {key: load(item) for key, item in value.items()}
+    if issubclass(hint, Record):
+        record: type[Record] = hint
+        return record.from_dict
+
+    def load_scalar(value: Any) -> Any:
+        if type(value) is hint:
+            return value
+        if value is None:
+            raise TypeError(f"expected {hint.__name__}, found null")
+        return hint(value)
+
+    return load_scalar
+
+
+def _dump(value: Any) -> Any:
+    if type(value) in _SCALARS:
+        return value
+    if isinstance(value, list):
+        return [_dump(item) for item in value]
+    if isinstance(value, Record):
+        return value.to_dict()
+    if isinstance(value, dict):
+        return {key: _dump(item) for key, item in value.items()}
+    return value.value if isinstance(value, Enum) else value

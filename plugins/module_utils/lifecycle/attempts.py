@@ -31,7 +31,7 @@ _BOOT_FOLLOWS_WITHIN = 3600
 
 def may_begin(run: Run, settings: Settings) -> bool:
     guards.stop_switch(settings)
-    if lease.confirm(run, settings).unjudged:
+    if lease.confirm(run, settings).unvalidated:
         run.note("act", "an action was issued already, so none is repeated")
         return False
     if not run.fenced:
@@ -41,17 +41,17 @@ def may_begin(run: Run, settings: Settings) -> bool:
 
 def inspect_again(run: Run, settings: Settings, moment: str) -> Inspection:
     """A drain can be long, and the fault may have grown or gone meanwhile."""
-    seen = Inspection.of(load_ledger(), settings)
+    inspected = Inspection.of(load_ledger(), settings)
     with lease.held(run, settings) as ledger:
-        seen.enter(ledger, settings)
-    seen.keep_as_evidence(run, moment)
-    run.remaining = seen.diagnosis
-    return seen
+        inspected.record(ledger, settings)
+    inspected.save_evidence(run, moment)
+    run.remaining = inspected.diagnosis
+    return inspected
 
 
-def every_device(snapshot: Snapshot, memory: NodeHistory) -> list[str]:
-    present = [*(it.pci for it in snapshot.gpus), *(it.pci for it in snapshot.bus), *(it.pci for it in memory.healthy)]
-    return sorted({*present, *(entry.finding.gpu for entry in memory.faults if entry.finding.gpu)})
+def every_device(snapshot: Snapshot, history: NodeHistory) -> list[str]:
+    present = [*(it.pci for it in snapshot.gpus), *(it.pci for it in snapshot.bus), *(it.pci for it in history.healthy)]
+    return sorted({*present, *(entry.finding.gpu for entry in history.faults if entry.finding.gpu)})
 
 
 def intent(run: Run, snapshot: Snapshot, devices: Sequence[str], retired: Sequence[str] = ()) -> Attempt:
@@ -86,11 +86,11 @@ def advance(run: Run, settings: Settings, phase: Phase) -> None:
 def complete(run: Run, settings: Settings, summary: str) -> None:
     advance(run, settings, Phase.DONE)
     run.acted = True
-    repaid = rollback.restore(run, settings)
-    if repaid.failed:
+    restored = rollback.restore(run, settings)
+    if restored.failed:
         advice = "Fix the cause and run again; the action will not be repeated."
-        raise Stop(Reason.RESTORE_FAILED, f"Done, but not restored: {'; '.join(repaid.failed)}. {advice}")
-    run.note("act", summary + (f"; restored {rollback.summarise(repaid.done)}" if repaid.done else ""))
+        raise Stop(Reason.RESTORE_FAILED, f"Done, but not restored: {'; '.join(restored.failed)}. {advice}")
+    run.note("act", summary + (f"; restored {rollback.summarise(restored.done)}" if restored.done else ""))
 
 
 @contextlib.contextmanager
@@ -102,20 +102,22 @@ def restoring_on_failure(run: Run, settings: Settings) -> Iterator[None]:
     except Stop as stop:
         with lease.held(run, settings) as ledger:
             ledger.attempts[-1].result = stop.reason.value
-        repaid = rollback.restore(run, settings)
-        left = f" Not restored: {'; '.join(repaid.failed)}." if repaid.failed else " All that was stopped is restored."
+        restored = rollback.restore(run, settings)
+        left = (
+            f" Not restored: {'; '.join(restored.failed)}." if restored.failed else " All that was stopped is restored."
+        )
         raise Stop(stop.reason, stop.message + left) from stop
 
 
-def review_interrupted(ledger: Ledger, seen: Inspection, settings: Settings) -> bool:
+def review_interrupted(ledger: Ledger, inspected: Inspection, settings: Settings) -> bool:
     """Whether the issued act is now known not to count, so that this run may try it again."""
-    attempt = ledger.unjudged
+    attempt = ledger.unvalidated
     if not attempt or attempt.phase is not Phase.ISSUED:
         return False
-    has_booted = seen.snapshot.boot_id != attempt.mark.boot_id
+    has_booted = inspected.snapshot.boot_id != attempt.mark.boot_id
     if attempt.awaits_boot:
         counts = has_booted or restart_is_under_way(attempt, settings)
-    elif has_booted or _symptoms_are_gone(attempt, ledger, seen):
+    elif has_booted or _symptoms_are_gone(attempt, ledger, inspected):
         attempt.phase, counts = Phase.DONE, True
     else:
         # A site's role may not be safe to repeat, so validation decides.
@@ -149,7 +151,7 @@ def not_proven(runbook: str) -> Stop:
 def explain_boot(run: Run, other_cause: str, settings: Settings) -> None:
     """For a new boot after a power cycle that nobody saw the BMC accept. It may be a crash's, or a person's."""
     with lease.held(run, settings) as ledger:
-        attempt = ledger.unjudged
+        attempt = ledger.unvalidated
         if not attempt or attempt.runbook != POWER_CYCLE:
             return
         delay = time.time() - host.uptime() - (attempt.down_since or attempt.started_at)
@@ -159,11 +161,11 @@ def explain_boot(run: Run, other_cause: str, settings: Settings) -> None:
             run.note("act", f"this boot does not count as the power cycle, since {why}")
 
 
-def _symptoms_are_gone(attempt: Attempt, ledger: Ledger, seen: Inspection) -> bool:
+def _symptoms_are_gone(attempt: Attempt, ledger: Ledger, inspected: Inspection) -> bool:
     """The kernel log cannot tell, since it keeps an Xid after a reset too."""
 
     def is_symptom(fault: Finding) -> bool:
         return fault.logged_at is None and not fault.retirable and fault.gpu in (None, *attempt.devices)
 
-    had_symptoms = any(is_symptom(entry.finding) for entry in ledger.memory.faults)
-    return had_symptoms and not any(map(is_symptom, seen.diagnosis.faults))
+    had_symptoms = any(is_symptom(entry.finding) for entry in ledger.history.faults)
+    return had_symptoms and not any(map(is_symptom, inspected.diagnosis.faults))

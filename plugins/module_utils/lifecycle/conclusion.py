@@ -58,16 +58,16 @@ def with_spares(outcome: Outcome, result: Mapping[str, Any]) -> Outcome:
     return replace(outcome, run=run, message=outcome.message + (f" Spares: {said}." if said else ""))
 
 
-def after_look(look: Outcome) -> tuple[str | None, Outcome]:
+def after_inspection(inspected: Outcome) -> tuple[str | None, Outcome]:
     """The runbook that a look calls for, and how things end if there is none."""
-    run = look.run
+    run = inspected.run
     if not run.diagnosis:
-        return runbooks.POWER_CYCLE if look.reason is Reason.UNREACHABLE else None, look
+        return runbooks.POWER_CYCLE if inspected.reason is Reason.UNREACHABLE else None, inspected
     is_sound = run.diagnosis.confidence is not finding.Confidence.LOW
     reason = Reason.NO_FAULT if is_sound else Reason.COULD_NOT_CHECK
-    message = look.message + (" Nothing was changed." if is_sound else " A person should decide.")
+    message = inspected.message + (" Nothing was changed." if is_sound else " A person should decide.")
     runbook = _next_or_else(run, ladder.finisher(run.unfinished or _begun_while_down(run)))
-    return runbook, Outcome(look.node, reason.status, reason, message, run)
+    return runbook, Outcome(inspected.node, reason.status, reason, message, run)
 
 
 def _begun_while_down(run: Run) -> str | None:
@@ -115,7 +115,7 @@ def finish(run: Run, reason: Reason, settings: Settings) -> None:
     if not ledger.lease or ledger.lease.run != run.id:
         return
     run.epoch = ledger.epoch
-    if reason in NO_RESTART and ledger.unjudged and ledger.unjudged.awaits_boot:
+    if reason in NO_RESTART and ledger.unvalidated and ledger.unvalidated.awaits_boot:
         with lease.held(run, settings) as ledger:
             attempt = ledger.attempts[-1]
             # A node that has lost its power does not stay in its boot, whatever the BMC said.
@@ -123,9 +123,9 @@ def finish(run: Run, reason: Reason, settings: Settings) -> None:
             attempt.result = (Reason.ACT_UNPROVEN if was_not_cut else reason).value
     if reason is not Reason.ACTION_IN_FLIGHT:
         lease.await_orphan(settings)
-        repaid = rollback.restore(run, settings)
-        if repaid.done:
-            run.note("restore", f"restored {', '.join(repaid.done)}")
+        restored = rollback.restore(run, settings)
+        if restored.done:
+            run.note("restore", f"restored {', '.join(restored.done)}")
     with lease.held(run, settings) as ledger:
         if run.change and reason is Reason.MAINTAINED:
             ledger.changes.append(run.change)
@@ -134,7 +134,7 @@ def finish(run: Run, reason: Reason, settings: Settings) -> None:
             ledger.repair
             and run.runbook not in MITIGATIONS
             and _repair_is_over(ledger.repair, run, reason)
-            and not ledger.debts
+            and not ledger.rollback
         ):
             ledger.repair = None
         ledger.lease = None

@@ -19,12 +19,12 @@ class Check(Record):
 
 
 def checks(
-    ping: Mapping[str, Any], look: Mapping[str, Any], scheduler: Mapping[str, Any], bmc: Mapping[str, Any]
+    ping: Mapping[str, Any], inspected: Mapping[str, Any], scheduler: Mapping[str, Any], bmc: Mapping[str, Any]
 ) -> Iterator[Check]:
     reached = "ping" in ping
     yield Check("reach", reached, "logged in and ran Python" if reached else _complaint(ping))
     if reached:
-        yield from _node(look)
+        yield from _node(inspected)
     if scheduler.get("skipped"):
         yield Check("scheduler", False, "runbook_scheduler is not set; set it to slurm, kubernetes or none")
     elif scheduler.get("failed"):
@@ -35,11 +35,13 @@ def checks(
         yield Check("bmc", not bmc.get("failed"), bmc.get("summary") or _complaint(bmc))
 
 
-def _node(look: Mapping[str, Any]) -> Iterator[Check]:
-    if look.get("failed"):
-        yield Check("sudo" if look.get("stop_reason") == Reason.STEP_FAILED.value else "gpus", False, _complaint(look))
+def _node(inspected: Mapping[str, Any]) -> Iterator[Check]:
+    if inspected.get("failed"):
+        yield Check(
+            "sudo" if inspected.get("stop_reason") == Reason.STEP_FAILED.value else "gpus", False, _complaint(inspected)
+        )
         return
-    snapshot = Snapshot.from_dict(look["snapshot"])
+    snapshot = Snapshot.from_dict(inspected["snapshot"])
     unread = dict(snapshot.unread)
     denied, no_nvml = unread.pop("device holders", None), unread.pop("NVML", None)
     yield Check("sudo", not denied, f"cannot see every process: {denied}" if denied else "sees every process")

@@ -17,7 +17,7 @@ from ..model.job import Fate, Job
 from ..model.outcome import Reason, Stop
 from ..model.runbooks import RESTARTS
 from ..schedulers.scheduler import NodeState
-from .fence import Fence, listing
+from .fence import Fence, describe_jobs
 
 # A move that was refused is tried about this often in one run.
 _ROUNDS = 10
@@ -186,7 +186,7 @@ class Drain:
         self._require_approval_for_hung(hung)
         self._mover.require_approval(due)
         if self._fence.reserve():
-            self._fence.own(self._fence.scheduler.read())
+            self._fence.require_owned(self._fence.scheduler.read())
         for job in hung:
             self._mover.move(job)
         # A hung process may never die; only the restart of the node will end it.
@@ -205,7 +205,9 @@ class Drain:
         if refused and not policy.restart_hung_jobs:
             plans = "; ".join(job.plan for job in refused)
             advice = f"With --yes, or -e runbook_restart_hung_jobs=true, {plans}."
-            raise Stop(Reason.APPROVAL_NEEDED, f"{listing(refused)} hangs on a lost GPU, and will not end. {advice}")
+            raise Stop(
+                Reason.APPROVAL_NEEDED, f"{describe_jobs(refused)} hangs on a lost GPU, and will not end. {advice}"
+            )
 
     def _wait(self, seconds: float, is_over: Callable[[list[Job]], bool]) -> list[Job]:
         pause = max(1, self._allowed / 60)
@@ -214,7 +216,7 @@ class Drain:
     def _work(self, state: NodeState) -> list[Job]:
         """What is still to be waited for, as the run's own jobs."""
         run = self._run
-        self._fence.own(state)
+        self._fence.require_owned(state)
         work = self._track(state)
         if run.node_is_down:
             # Nothing on a dead node can end, or say that it has.
@@ -300,8 +302,9 @@ class Drain:
             refusals.update((job.id, why_left(job)) for job in work if job.fate is Fate.WAIT)
         why = "".join(f" {job.label}: {refusals[job.id]}." for job in work[:5] if refusals.get(job.id))
         if self._allowed < self._until_deadline:
-            return Stop(Reason.JOBS_RUNNING, f"Waiting for {listing(work)}.{why} Run again later to go on.")
+            return Stop(Reason.JOBS_RUNNING, f"Waiting for {describe_jobs(work)}.{why} Run again later to go on.")
         late = f"Still running at the drain deadline of {self._policy.drain_deadline:g} s"
         return Stop(
-            Reason.DRAIN_DEADLINE, f"{late}: {listing(work)}.{why} It was not killed; run again when it has ended."
+            Reason.DRAIN_DEADLINE,
+            f"{late}: {describe_jobs(work)}.{why} It was not killed; run again when it has ended.",
         )

@@ -69,7 +69,7 @@ class Fence:
     check_mode: bool = False
     node: str = ""
 
-    def look(self) -> bool:
+    def query(self) -> bool:
         state = self.scheduler.read()
         self.require_same_machine(state)
         self.run.scheduler_read, self.run.jobs, self.run.fence_reason = True, state.work, state.reason
@@ -82,16 +82,16 @@ class Fence:
         if state.leftover:
             self.run.fenced, self.run.fence_reason = True, state.leftover
         reason = f" ({self.run.fence_reason})" if self.run.fence_reason else ""
-        self.run.note("scheduler", f"{state.state}{reason}, with {listing(state.work) or 'no work'}")
+        self.run.note("scheduler", f"{state.state}{reason}, with {describe_jobs(state.work) or 'no work'}")
         if self.run.runbook == "doctor":
             _require_fenceable(state)
         return False
 
-    def put_up(self, stage: str = "repairing") -> bool:
+    def apply(self, stage: str = "repairing") -> bool:
         state = self.scheduler.read()
         self.require_same_machine(state)
         self.run.is_spare, self.run.scheduler_gpus = state.tag.is_reserve, state.gpus
-        earlier = self.own(state) if self.run.fenced and not self.check_mode else self._claim(state, stage)
+        earlier = self.require_owned(state) if self.run.fenced and not self.check_mode else self._claim(state, stage)
         is_repeat = earlier is not None and earlier.stage == stage == "quarantined"
         if earlier and not self.run.fenced and stage == "repairing":
             self._resume_power_cut(earlier)
@@ -118,7 +118,7 @@ class Fence:
             return False
         self.require_lease()
         self.scheduler.fence(str(marker))
-        self.own(self.scheduler.read())
+        self.require_owned(self.scheduler.read())
         if not self.run.fenced:
             self.run.note("fence", f"{self.scheduler.effect}{adopted}")
         self.run.fenced = True
@@ -145,7 +145,7 @@ class Fence:
         if not self.run.validated:
             raise Stop(Reason.NOT_VALIDATED, "The node was not validated in this run. Run the validate step first.")
         state = self._await_response()
-        marker = self.own(state)
+        marker = self.require_owned(state)
         if not state.responding:
             raise Stop(Reason.RELEASE_FAILED, f"The scheduler has the node as {state.state}. Check its daemon there.")
         if state.shortfall:
@@ -262,7 +262,7 @@ class Fence:
         slurms_own = {"Not responding": self.run.node_is_down, "gres/gpu count reported lower than *": lacks_a_gpu}
         return [*self.policy.adopt, *(reason for reason, applies in slurms_own.items() if applies)]
 
-    def own(self, state: NodeState) -> Marker:
+    def require_owned(self, state: NodeState) -> Marker:
         marker = Marker.parse(state.reason)
         if not state.fenced:
             raise _lifted()
@@ -310,5 +310,5 @@ def _is_host(hostname: str, name: str) -> bool:
     return one[0] == other[0] and (one[2] == other[2] or not one[2] or not other[2])
 
 
-def listing(work: list[Job]) -> str:
+def describe_jobs(work: list[Job]) -> str:
     return ", ".join(job.label for job in work[:5]) + (f" and {len(work) - 5} more" if len(work) > 5 else "")

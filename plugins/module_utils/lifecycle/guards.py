@@ -36,16 +36,16 @@ def not_the_controller(controller_boot_id: str | None) -> None:
         raise Stop(Reason.IS_CONTROLLER, f"This node is the machine that runs Ansible. {advice}")
 
 
-def resolve_gpu(name: str, snapshot: Snapshot, memory: NodeHistory, settings: Settings) -> str:
+def resolve_gpu(name: str, snapshot: Snapshot, history: NodeHistory, settings: Settings) -> str:
     """The PCI address of a GPU that is named by UUID, PCI address or index."""
     if name.isdecimal():
-        if "NVML" in snapshot.unread or any(missing_gpus(snapshot, memory, settings.expected_gpus)):
+        if "NVML" in snapshot.unread or any(missing_gpus(snapshot, history, settings.expected_gpus)):
             advice = "Name it by UUID or PCI address."
             raise Stop(Reason.GPU_NOT_FOUND, f"A GPU is missing, so index {name} may mean another one now. {advice}")
         found = [gpu.pci for gpu in snapshot.gpus if gpu.index == int(name)]
     else:
         spellings = (name.lower(), f"gpu-{name.lower()}")
-        known = [*((gpu.pci, gpu.uuid) for gpu in snapshot.gpus), *((gpu.pci, gpu.uuid) for gpu in memory.healthy)]
+        known = [*((gpu.pci, gpu.uuid) for gpu in snapshot.gpus), *((gpu.pci, gpu.uuid) for gpu in history.healthy)]
         found = [where for where, uuid in known if uuid.lower() in spellings or where == pci.address(name)]
     if not found:
         raise Stop(Reason.GPU_NOT_FOUND, f"runbook_gpu: this node has no GPU {name!r}. Run investigate to list them.")
@@ -57,7 +57,7 @@ def why_not_idle(snapshot: Snapshot, diagnosis: Diagnosis, ledger: Ledger, setti
         stop_switch(settings)
     except Stop:
         return "its stop switch is set"
-    if ledger.unjudged or (ledger.repair and ledger.repair.runbook != HEALTH_CHECK):
+    if ledger.unvalidated or (ledger.repair and ledger.repair.runbook != HEALTH_CHECK):
         return "it is under repair"
     if diagnosis.verdict in (Verdict.FAULTY, Verdict.UNKNOWN):
         return "it is not known to be healthy"

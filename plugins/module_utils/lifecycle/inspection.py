@@ -38,19 +38,19 @@ class Inspection:
     @classmethod
     def of(cls, ledger: Ledger, settings: Settings, *, dcgm_health: bool = False) -> Inspection:
         snapshot = collect.take(settings, ledger.stuck_probes, dcgm_health=dcgm_health)
-        return cls(snapshot, diagnose(snapshot, ledger.memory, settings))
+        return cls(snapshot, diagnose(snapshot, ledger.history, settings))
 
-    def enter(self, ledger: Ledger, settings: Settings) -> None:
+    def record(self, ledger: Ledger, settings: Settings) -> None:
         """Open the faults, so that a reboot hides nothing; or remember a node that has none."""
         ledger.stuck_probes = self.snapshot.stuck_probes
         note_arrival(ledger, self.snapshot)
-        ledger.memory.open(self.diagnosis.faults, self.snapshot)
+        ledger.history.open(self.diagnosis.faults, self.snapshot)
         busy = Policy.of(settings.rules, settings.thresholds).thresholds.busy_percent
-        ledger.memory.take_readings(self.snapshot, services.users(self.snapshot.holders, settings.services), busy)
+        ledger.history.take_readings(self.snapshot, services.users(self.snapshot.holders, settings.services), busy)
         if self.diagnosis.verdict in (Verdict.HEALTHY, Verdict.DEGRADED):
-            ledger.memory.remember_healthy(self.snapshot)
+            ledger.history.remember_healthy(self.snapshot)
 
-    def keep_as_evidence(self, run: Run, moment: str) -> None:
+    def save_evidence(self, run: Run, moment: str) -> None:
         stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(self.snapshot.taken_at))
         target = state_file(f"evidence/{stamp}-{run.id}-{moment}.json")
         evidence = {
@@ -90,14 +90,14 @@ def without_ledger(
         ledger = Ledger()
     if not run.epoch:
         lease.require_free(ledger, dead_run)
-    ledger.memory.expect(run.scheduler_gpus)
-    seen = Inspection.of(ledger, settings)
+    ledger.history.expect(run.scheduler_gpus)
+    inspected = Inspection.of(ledger, settings)
     # An Xid that may be over could be one that the ledger knows as repaired.
-    if needs_a_fault and all(fault.retirable for fault in seen.diagnosis.faults):
+    if needs_a_fault and all(fault.retirable for fault in inspected.diagnosis.faults):
         raise trouble
-    populate_run(run, seen.snapshot, seen.diagnosis, ledger, settings)
+    populate_run(run, inspected.snapshot, inspected.diagnosis, ledger, settings)
     run.note("precheck", trouble.message.rstrip("."))
-    return seen.snapshot
+    return inspected.snapshot
 
 
 def _investigate(
@@ -109,27 +109,27 @@ def _investigate(
         lease.require_free(ledger, dead_run)
         lease.await_orphan(settings)
         ledger = load_ledger()
-    ledger.memory.expect(run.scheduler_gpus)
+    ledger.history.expect(run.scheduler_gpus)
     # Only here: DCGM's health check can add to the picture, and never decides a repair.
-    seen = Inspection.of(ledger, settings, dcgm_health=settings.dcgm)
-    implied = node_checks.count_implied_by_alerts(reported_gpus, seen.snapshot, ledger.memory)
+    inspected = Inspection.of(ledger, settings, dcgm_health=settings.dcgm)
+    implied = node_checks.count_implied_by_alerts(reported_gpus, inspected.snapshot, ledger.history)
     if implied and not settings.expected_gpus:
-        ledger.memory.alerted_gpus = implied
-        seen.diagnosis = diagnose(seen.snapshot, ledger.memory, settings)
-    doubts = node_checks.unaccounted_for(reported_gpus, seen.snapshot, ledger.memory, settings.expected_gpus)
-    seen.diagnosis = Diagnosis.of([*seen.diagnosis.findings, *doubts])
+        ledger.history.alerted_gpus = implied
+        inspected.diagnosis = diagnose(inspected.snapshot, ledger.history, settings)
+    doubts = node_checks.unaccounted_for(reported_gpus, inspected.snapshot, ledger.history, settings.expected_gpus)
+    inspected.diagnosis = Diagnosis.of([*inspected.diagnosis.findings, *doubts])
     if not check_mode:
         with update_ledger() as current:
             # What was seen is out of date if a repair has begun meanwhile.
             if current.epoch == ledger.epoch:
-                current.memory.expect(run.scheduler_gpus)
-                current.memory.alerted_gpus = ledger.memory.alerted_gpus
-                seen.enter(current, settings)
-    note_arrival(ledger, seen.snapshot)
-    populate_run(run, seen.snapshot, seen.diagnosis, ledger, settings)
-    run.scheduler_gpus = ledger.memory.scheduler_gpus
+                current.history.expect(run.scheduler_gpus)
+                current.history.alerted_gpus = ledger.history.alerted_gpus
+                inspected.record(current, settings)
+    note_arrival(ledger, inspected.snapshot)
+    populate_run(run, inspected.snapshot, inspected.diagnosis, ledger, settings)
+    run.scheduler_gpus = ledger.history.scheduler_gpus
     run.unfinished = ledger.repair.runbook if ledger.repair else None
-    return seen.snapshot
+    return inspected.snapshot
 
 
 def _describe(snapshot: Snapshot) -> str:
@@ -142,9 +142,9 @@ def populate_run(run: Run, snapshot: Snapshot, diagnosis: Diagnosis, ledger: Led
     run.diagnosis, run.hostname = diagnosis, snapshot.hostname
     run.boot_id, run.uptime = snapshot.boot_id, snapshot.uptime
     on_bus = sum(not device.is_switch for device in snapshot.bus)
-    run.gpu_count = settings.expected_gpus or max(on_bus, len(snapshot.gpus), len(ledger.memory.healthy))
+    run.gpu_count = settings.expected_gpus or max(on_bus, len(snapshot.gpus), len(ledger.history.healthy))
     run.mig_gpus = sum(gpu.uses_mig for gpu in snapshot.gpus)
-    run.suspects = suspects(diagnosis, snapshot, ledger.memory, run.gpu)
+    run.suspects = suspects(diagnosis, snapshot, ledger.history, run.gpu)
     returns = (it.started_at for it in ledger.attempts if it.runbook in RETURNS and _worked(it))
     run.probation_since = max((snapshot.taken_at - settings.probation, 0, *returns))
     past = [it for it in ledger.attempts if it.started_at > run.probation_since and _was_about(it, run.suspects)]
@@ -156,7 +156,9 @@ def populate_run(run: Run, snapshot: Snapshot, diagnosis: Diagnosis, ledger: Led
     _find_hung_work(run, snapshot, diagnosis, settings)
 
 
-def suspects(diagnosis: Diagnosis, snapshot: Snapshot, memory: NodeHistory, named: str | None = None) -> list[KnownGpu]:
+def suspects(
+    diagnosis: Diagnosis, snapshot: Snapshot, history: NodeHistory, named: str | None = None
+) -> list[KnownGpu]:
     """A lost GPU cannot say its serial, so that comes from when it was healthy."""
     faults = [it for it in diagnosis.faults if it.runbook == RMA] or diagnosis.faults
     addresses = [named] if named else dict.fromkeys(fault.gpu for fault in faults if fault.gpu)
@@ -166,7 +168,7 @@ def suspects(diagnosis: Diagnosis, snapshot: Snapshot, memory: NodeHistory, name
         found.append(
             KnownGpu.of(gpu)
             if gpu and gpu.serial
-            else memory.known(address) or KnownGpu(address, gpu.uuid if gpu else "")
+            else history.known(address) or KnownGpu(address, gpu.uuid if gpu else "")
         )
     return found
 

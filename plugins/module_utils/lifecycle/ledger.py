@@ -12,7 +12,7 @@ from typing import Iterator, List, Optional, TextIO
 
 from ..base import host
 from ..base.probe import ProcessId
-from ..base.records import Record
+from ..base.records import STORED_AS, Record
 from ..model.node_history import NodeHistory, Watermark
 from ..model.outcome import Reason, Stop
 from ..model.run import Arrival
@@ -105,7 +105,7 @@ class RollbackItem(Record):
     mig: Optional[Mig] = None
 
     @property
-    def is_to_a_gpu(self) -> bool:
+    def is_gpu_setting(self) -> bool:
         return self.kind not in (RollbackKind.SERVICE, RollbackKind.MODULE)
 
 
@@ -116,8 +116,8 @@ class Ledger(Record):
     lease: Optional[Lease] = None
     repair: Optional[Repair] = None
     attempts: List[Attempt] = field(default_factory=list)
-    debts: List[RollbackItem] = field(default_factory=list)
-    memory: NodeHistory = field(default_factory=NodeHistory)
+    rollback: List[RollbackItem] = field(default_factory=list, metadata={STORED_AS: "debts"})
+    history: NodeHistory = field(default_factory=NodeHistory, metadata={STORED_AS: "memory"})
     stuck_probes: List[ProcessId] = field(default_factory=list)
     # The named changes that maintain has made here.
     changes: List[str] = field(default_factory=list)
@@ -126,7 +126,7 @@ class Ledger(Record):
     arrival: Optional[Arrival] = None
 
     @property
-    def unjudged(self) -> Attempt | None:
+    def unvalidated(self) -> Attempt | None:
         """The last attempt, if it may have acted and nobody has validated it."""
         last = self.attempts[-1] if self.attempts else None
         return last if last and last.result is None and last.phase is not Phase.INTENT else None
@@ -173,7 +173,7 @@ def update_ledger() -> Iterator[Ledger]:
             del ledger.attempts[:-_ATTEMPTS_KEPT]
             text = json.dumps(ledger.to_dict(), indent=1)
             host.write_durably(state_file("ledger.json"), text)
-            _back_up(text if ledger.lease or ledger.debts or ledger.unjudged else "")
+            _back_up(text if ledger.lease or ledger.rollback or ledger.unvalidated else "")
     except OSError as error:
         raise LedgerUnwritable(error) from error
 

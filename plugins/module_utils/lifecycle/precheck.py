@@ -67,12 +67,12 @@ def begin(run: Run, request: Request, settings: Settings, check_mode: bool) -> S
 def _preview(run: Run, request: Request, settings: Settings) -> Snapshot:
     ledger = load_ledger()
     lease.require_free(ledger, request.dead_run)
-    if ledger.debts:
-        run.note("precheck", f"would first restore what an earlier run left: {rollback.describe(ledger.debts)}")
-    ledger.memory.expect(run.scheduler_gpus)
-    seen = Inspection.of(ledger, settings)
-    attempts.review_interrupted(ledger, seen, settings)
-    return _decide(run, request, seen, ledger, settings)
+    if ledger.rollback:
+        run.note("precheck", f"would first restore what an earlier run left: {rollback.describe(ledger.rollback)}")
+    ledger.history.expect(run.scheduler_gpus)
+    inspected = Inspection.of(ledger, settings)
+    attempts.review_interrupted(ledger, inspected, settings)
+    return _decide(run, request, inspected, ledger, settings)
 
 
 def _take(run: Run, request: Request, settings: Settings) -> Snapshot:
@@ -81,44 +81,46 @@ def _take(run: Run, request: Request, settings: Settings) -> Snapshot:
     lease.await_orphan(settings)
     _restore(run, settings)
     ledger = load_ledger()
-    ledger.memory.expect(run.scheduler_gpus)
-    seen = Inspection.of(ledger, settings)
+    ledger.history.expect(run.scheduler_gpus)
+    inspected = Inspection.of(ledger, settings)
     with lease.held(run, settings) as ledger:
-        was_not_made = attempts.review_interrupted(ledger, seen, settings)
-        ledger.memory.expect(run.scheduler_gpus)
-        seen.enter(ledger, settings)
-        rollback.forget_replaced_gpus(ledger, seen.snapshot, settings)
+        was_not_made = attempts.review_interrupted(ledger, inspected, settings)
+        ledger.history.expect(run.scheduler_gpus)
+        inspected.record(ledger, settings)
+        rollback.forget_replaced_gpus(ledger, inspected.snapshot, settings)
     if was_not_made:
         run.note(
             "precheck", f"the {ledger.attempts[-1].runbook} of run {ledger.attempts[-1].run} was cut short, unproven"
         )
         # What was kept for the boot that never came.
         _restore(run, settings)
-    _decide(run, request, seen, ledger, settings)
-    seen.keep_as_evidence(run, "found")
+    _decide(run, request, inspected, ledger, settings)
+    inspected.save_evidence(run, "found")
     if run.runbook in MITIGATIONS:
-        return seen.snapshot
+        return inspected.snapshot
     with lease.held(run, settings) as ledger:
-        _open_repair(run, ledger, Watermark(seen.snapshot.boot_id, seen.snapshot.log.position), request.take_over)
+        _open_repair(
+            run, ledger, Watermark(inspected.snapshot.boot_id, inspected.snapshot.log.position), request.take_over
+        )
         if run.runbook == BURN_IN:
             run.arrival = inspection.begin_burn_in(ledger)
-    return seen.snapshot
+    return inspected.snapshot
 
 
 def _restore(run: Run, settings: Settings) -> None:
-    repaid = rollback.restore(run, settings)
-    if repaid.done:
-        run.note("precheck", f"restored what an earlier run left: {', '.join(repaid.done)}")
+    restored = rollback.restore(run, settings)
+    if restored.done:
+        run.note("precheck", f"restored what an earlier run left: {', '.join(restored.done)}")
 
 
-def _decide(run: Run, request: Request, seen: Inspection, ledger: Ledger, settings: Settings) -> Snapshot:
-    run.diagnosis = seen.diagnosis
+def _decide(run: Run, request: Request, inspected: Inspection, ledger: Ledger, settings: Settings) -> Snapshot:
+    run.diagnosis = inspected.diagnosis
     if request.gpu:
-        run.gpu = guards.resolve_gpu(request.gpu, seen.snapshot, ledger.memory, settings)
-    inspection.populate_run(run, seen.snapshot, seen.diagnosis, ledger, settings)
+        run.gpu = guards.resolve_gpu(request.gpu, inspected.snapshot, ledger.history, settings)
+    inspection.populate_run(run, inspected.snapshot, inspected.diagnosis, ledger, settings)
     causes = [
         it
-        for it in seen.diagnosis.findings
+        for it in inspected.diagnosis.findings
         if _calls_for(it, run.runbook) and (not run.gpu or it.gpu in (run.gpu, None))
     ]
     is_repair = run.runbook not in MITIGATIONS
@@ -130,20 +132,20 @@ def _decide(run: Run, request: Request, seen: Inspection, ledger: Ledger, settin
         run.acts = True
     elif run.runbook == RETURN_TO_SERVICE:
         run.acts = run.only_releases = True
-    elif ledger.unjudged and is_repair and run.runbook != RMA:
-        _resume(run, ledger.unjudged)
+    elif ledger.unvalidated and is_repair and run.runbook != RMA:
+        _resume(run, ledger.unvalidated)
     elif causes or run.force:
         _refuse_repeat(run, ledger, settings)
         attempts.require_a_try_left(run, ledger)
-        _refuse_needless_power_cycle(run, request, seen)
+        _refuse_needless_power_cycle(run, request, inspected)
         run.acts = True
         run.note("precheck", "the fault is confirmed on the node" if causes else "no fault, but forced")
-    elif _may_be_fenced(run, request, ledger, seen) and _may_release(run) and not seen.diagnosis.faults:
+    elif _may_be_fenced(run, request, ledger, inspected) and _may_release(run) and not inspected.diagnosis.faults:
         run.only_releases = True
         run.note("precheck", "no fault is left, but the node may still be fenced")
     else:
-        raise _nothing_to_do(run, seen)
-    return seen.snapshot
+        raise _nothing_to_do(run, inspected)
+    return inspected.snapshot
 
 
 def _calls_for(finding: Finding, runbook: str) -> bool:
@@ -152,9 +154,9 @@ def _calls_for(finding: Finding, runbook: str) -> bool:
     return finding.rule == "software_stall" if runbook == RESTART_JOB else finding.verdict is Verdict.FAULTY
 
 
-def _may_be_fenced(run: Run, request: Request, ledger: Ledger, seen: Inspection) -> bool:
+def _may_be_fenced(run: Run, request: Request, ledger: Ledger, inspected: Inspection) -> bool:
     # A fence that was put up while the node was down is in no ledger.
-    may_have_been_down = run.runbook == POWER_CYCLE and seen.diagnosis.verdict is not Verdict.UNKNOWN
+    may_have_been_down = run.runbook == POWER_CYCLE and inspected.diagnosis.verdict is not Verdict.UNKNOWN
     return bool(ledger.repair or request.take_over or request.already_fenced or may_have_been_down)
 
 
@@ -186,23 +188,29 @@ def _refuse_repeat(run: Run, ledger: Ledger, settings: Settings) -> None:
             raise Stop(Reason(attempt.result or ""), message)
 
 
-def _refuse_needless_power_cycle(run: Run, request: Request, seen: Inspection) -> None:
+def _refuse_needless_power_cycle(run: Run, request: Request, inspected: Inspection) -> None:
     is_needless = run.runbook == POWER_CYCLE and run.next_runbook != POWER_CYCLE
     if is_needless and request.was_silent and not run.force:
         needs = run.next_runbook or "a person"
-        raise Stop(Reason.WRONG_RUNBOOK, f"The node answers again: {seen.diagnosis.summary}. It needs {needs}.")
+        raise Stop(Reason.WRONG_RUNBOOK, f"The node answers again: {inspected.diagnosis.summary}. It needs {needs}.")
 
 
-def _nothing_to_do(run: Run, seen: Inspection) -> Stop:
+def _nothing_to_do(run: Run, inspected: Inspection) -> Stop:
     force = "To act all the same, add -e runbook_force=true."
-    if seen.diagnosis.verdict is Verdict.UNKNOWN:
-        return Stop(Reason.COULD_NOT_CHECK, f"No fault is proven, nor is health: {seen.diagnosis.summary}. {force}")
-    if seen.diagnosis.faults and run.runbook in MITIGATIONS:
-        needs = seen.diagnosis.runbook or "a person"
-        return Stop(Reason.WRONG_RUNBOOK, f"{run.runbook} cannot help: {seen.diagnosis.summary}. It needs {needs}.")
-    if seen.diagnosis.faults:
+    if inspected.diagnosis.verdict is Verdict.UNKNOWN:
+        return Stop(
+            Reason.COULD_NOT_CHECK, f"No fault is proven, nor is health: {inspected.diagnosis.summary}. {force}"
+        )
+    if inspected.diagnosis.faults and run.runbook in MITIGATIONS:
+        needs = inspected.diagnosis.runbook or "a person"
+        return Stop(
+            Reason.WRONG_RUNBOOK, f"{run.runbook} cannot help: {inspected.diagnosis.summary}. It needs {needs}."
+        )
+    if inspected.diagnosis.faults:
         advice = "Leave runbook_gpu out to repair that one."
-        return Stop(Reason.OTHER_FAULT, f"GPU {run.gpu} has no fault, but: {seen.diagnosis.summary}. {advice} {force}")
+        return Stop(
+            Reason.OTHER_FAULT, f"GPU {run.gpu} has no fault, but: {inspected.diagnosis.summary}. {advice} {force}"
+        )
     return Stop(Reason.NO_FAULT, f"No fault was found, so nothing was changed. {force}")
 
 

@@ -28,9 +28,9 @@ def stop_services(units: Iterable[str], run: Run, settings: Settings) -> None:
         require_success(stopped)
 
 
-def change(debt: RollbackItem, argv: Sequence[str], run: Run, settings: Settings) -> host.Command:
+def change(item: RollbackItem, argv: Sequence[str], run: Run, settings: Settings) -> host.Command:
     guards.stop_switch(settings)
-    rollback.record(debt, run, settings)
+    rollback.record(item, run, settings)
     return host.run(argv, settings.command_timeout)
 
 
@@ -51,10 +51,10 @@ def save_gpu_settings(gpu: KnownGpu, run: Run, settings: Settings) -> None:
         rollback.record(RollbackItem(RollbackKind.PERSISTENCE, gpu.uuid), run, settings)
 
 
-def save_all_gpu_settings(snapshot: Snapshot, memory: NodeHistory, run: Run, settings: Settings) -> None:
+def save_all_gpu_settings(snapshot: Snapshot, history: NodeHistory, run: Run, settings: Settings) -> None:
     """A GPU that cannot be read now gets back what it had when it was last healthy."""
     readable = {gpu.pci: KnownGpu.of(gpu) for gpu in snapshot.gpus if not gpu.lost and "NVML" not in snapshot.unread}
-    for gpu in {**{known.pci: known for known in memory.healthy}, **readable}.values():
+    for gpu in {**{known.pci: known for known in history.healthy}, **readable}.values():
         save_gpu_settings(gpu, run, settings)
 
 

@@ -34,7 +34,7 @@ class Restored:
 
 
 def describe(owed: Sequence[RollbackItem]) -> str:
-    return ", ".join(_WORDING[debt.kind].format(debt.target) for debt in owed)
+    return ", ".join(_WORDING[item.kind].format(item.target) for item in owed)
 
 
 def summarise(done: Sequence[str]) -> str:
@@ -44,48 +44,48 @@ def summarise(done: Sequence[str]) -> str:
     return ", ".join(dict.fromkeys(items))
 
 
-def record(debt: RollbackItem, run: Run, settings: Settings) -> None:
+def record(item: RollbackItem, run: Run, settings: Settings) -> None:
     """An older debt for the same thing stands, since it knows the true prior state."""
     with lease.held(run, settings) as ledger:
-        if not any((owed.kind, owed.target) == (debt.kind, debt.target) for owed in ledger.debts):
-            ledger.debts.append(debt)
+        if not any((owed.kind, owed.target) == (item.kind, item.target) for owed in ledger.rollback):
+            ledger.rollback.append(item)
 
 
 def forget_replaced_gpus(ledger: Ledger, snapshot: Snapshot, settings: Settings) -> None:
     """With every slot filled, a GPU that is not there has been swapped for another."""
-    if "NVML" not in snapshot.unread and not any(missing_gpus(snapshot, ledger.memory, settings.expected_gpus)):
+    if "NVML" not in snapshot.unread and not any(missing_gpus(snapshot, ledger.history, settings.expected_gpus)):
         present = {gpu.uuid for gpu in snapshot.gpus}
-        ledger.debts = [it for it in ledger.debts if not it.is_to_a_gpu or it.target in present]
+        ledger.rollback = [it for it in ledger.rollback if not it.is_gpu_setting or it.target in present]
 
 
 def restore(run: Run, settings: Settings) -> Restored:
     """Last taken, first restored. What fails stays in the ledger for the next run."""
-    repaid, ledger = Restored(), load_ledger()
-    if ledger.unjudged and ledger.unjudged.awaits_boot:
-        return repaid  # They are owed to the boot that is to come.
+    restored, ledger = Restored(), load_ledger()
+    if ledger.unvalidated and ledger.unvalidated.awaits_boot:
+        return restored  # They are owed to the boot that is to come.
     timed_out_here = any((it.run, it.result) == (run.id, Reason.RESET_TIMED_OUT.value) for it in ledger.attempts)
     driver_is_stuck = timed_out_here or any(probe.is_running() for probe in ledger.stuck_probes)
     settled = []
-    for debt in reversed(ledger.debts):
+    for item in reversed(ledger.rollback):
         # A full disk must not keep a service stopped. The lease is checked before anything is written.
         with contextlib.suppress(LedgerUnwritable):
             lease.confirm(run, settings)
-        if driver_is_stuck and debt.kind is not RollbackKind.SERVICE:
+        if driver_is_stuck and item.kind is not RollbackKind.SERVICE:
             error, timed_out = "not tried, because the driver is stuck", True
         else:
-            error, timed_out = _restore_item(debt, settings.command_timeout)
-        driver_is_stuck |= timed_out and debt.kind is not RollbackKind.SERVICE
+            error, timed_out = _restore_item(item, settings.command_timeout)
+        driver_is_stuck |= timed_out and item.kind is not RollbackKind.SERVICE
         if error:
-            repaid.failed.append(f"{describe([debt])} ({error})")
+            restored.failed.append(f"{describe([item])} ({error})")
             continue
-        repaid.done.append(describe([debt]))
-        settled.append(debt)
-    if any(debt.mig for debt in settled):
+        restored.done.append(describe([item]))
+        settled.append(item)
+    if any(item.mig for item in settled):
         _have_slurm_count_again(settings.command_timeout)
     if settled:
         with lease.held(run, settings) as current:
-            current.debts = [debt for debt in current.debts if debt not in settled]
-    return repaid
+            current.rollback = [item for item in current.rollback if item not in settled]
+    return restored
 
 
 def _have_slurm_count_again(timeout: float) -> None:
@@ -95,16 +95,16 @@ def _have_slurm_count_again(timeout: float) -> None:
         host.run(["systemctl", "restart", "slurmd.service"], timeout)
 
 
-def _restore_item(debt: RollbackItem, timeout: float) -> tuple[str, bool]:
-    if debt.mig:
-        report = Probe(partial(nvml.restore_mig, debt.target, debt.mig), timeout).report()
+def _restore_item(item: RollbackItem, timeout: float) -> tuple[str, bool]:
+    if item.mig:
+        report = Probe(partial(nvml.restore_mig, item.target, item.mig), timeout).report()
         return report.error or "", report.timed_out
     argv = {
-        RollbackKind.SERVICE: ["systemctl", "start", f"{debt.target}.service"],
-        RollbackKind.MODULE: ["modprobe", debt.target],
-        RollbackKind.PERSISTENCE: ["nvidia-smi", "-i", debt.target, "-pm", "1"],
-        RollbackKind.POWER_LIMIT: ["nvidia-smi", "-i", debt.target, "-pl"],
-    }[debt.kind]
+        RollbackKind.SERVICE: ["systemctl", "start", f"{item.target}.service"],
+        RollbackKind.MODULE: ["modprobe", item.target],
+        RollbackKind.PERSISTENCE: ["nvidia-smi", "-i", item.target, "-pm", "1"],
+        RollbackKind.POWER_LIMIT: ["nvidia-smi", "-i", item.target, "-pl"],
+    }[item.kind]
     run = driver.run if argv[0] == "nvidia-smi" else host.run
-    command = run([*argv, *debt.arguments], timeout)
+    command = run([*argv, *item.arguments], timeout)
     return "" if command.ok else command.complaint, command.status is None

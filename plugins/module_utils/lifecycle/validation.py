@@ -36,7 +36,7 @@ def examine(ledger: Ledger, repaired: Sequence[str], level: Level, settings: Set
     idle = host.poll(lambda: Inspection.of(ledger, settings), _has_settled, settings.settle_timeout)
     if "NVML" in idle.snapshot.unread:
         return idle
-    ledger.memory.accept_uncorrected(repaired, idle.snapshot)
+    ledger.history.accept_uncorrected(repaired, idle.snapshot)
     trials = stress.run([gpu for gpu in idle.snapshot.gpus if not gpu.lost], level, settings.probe_timeout)
     dcgm = _ask_dcgm(idle.snapshot, trials, level, settings)
     # The counters and the log keep whatever the work stirred up.
@@ -46,8 +46,8 @@ def examine(ledger: Ledger, repaired: Sequence[str], level: Level, settings: Set
         after.unread["DCGM's diagnostic"] = f"{dcgm.error} (runbook_dcgm=false does without it)"
     policy = Policy.of(settings.rules, settings.thresholds)
     findings = [
-        *diagnose(after, ledger.memory, settings).findings,
-        *map(policy.apply, load_checks.check(trials, idle.snapshot, after, ledger.memory, policy.thresholds)),
+        *diagnose(after, ledger.history, settings).findings,
+        *map(policy.apply, load_checks.check(trials, idle.snapshot, after, ledger.history, policy.thresholds)),
     ]
     if after.dcgm_diagnostic is not None:
         findings += unproven(after.dcgm_diagnostic, level.dcgm_level, [gpu.pci for gpu in after.gpus])
@@ -58,15 +58,15 @@ def objects(finding: Finding) -> bool:
     return finding.verdict in (Verdict.FAULTY, Verdict.UNKNOWN)
 
 
-def proof(seen: Inspection, level: Level) -> str:
+def proof(inspected: Inspection, level: Level) -> str:
     """Names only what was really checked, and what was not."""
-    snapshot, trials, gpus = seen.snapshot, seen.trials, seen.snapshot.gpus
+    snapshot, trials, gpus = inspected.snapshot, inspected.trials, inspected.snapshot.gpus
     links = sum(len(gpu.nvlinks or ()) for gpu in gpus)
     tested = {it.pci for it in trials}
     untested = ", ".join(snapshot.label(gpu.pci) for gpu in gpus if gpu.pci not in tested)
     dcgm = snapshot.dcgm_diagnostic or []
     passed = {it.test for it in dcgm} - {it.test for it in dcgm if it.status is not DcgmStatus.PASS}
-    remarks = [finding.message for finding in seen.diagnosis.findings if finding.verdict is Verdict.DEGRADED]
+    remarks = [finding.message for finding in inspected.diagnosis.findings if finding.verdict is Verdict.DEGRADED]
     proven = {
         f"{len(gpus)} GPUs answer" if len(gpus) != 1 else "1 GPU answers": True,
         f"{len(tested)} passed the {level.value} load test{_figures(trials)}": trials,
@@ -84,8 +84,8 @@ def proof(seen: Inspection, level: Level) -> str:
     )
 
 
-def _has_settled(seen: Inspection) -> bool:
-    pending = [found.check in _SETTLING for found in seen.diagnosis.findings if objects(found)]
+def _has_settled(inspected: Inspection) -> bool:
+    pending = [found.check in _SETTLING for found in inspected.diagnosis.findings if objects(found)]
     return not any(pending) or not all(pending)
 
 
@@ -108,7 +108,7 @@ def _figures(trials: Sequence[Trial]) -> str:
 
 
 def level_for(run: Run, ledger: Ledger, settings: Settings) -> Level:
-    needs_deep = any(entry.finding.needs_deep_proof for entry in ledger.memory.faults)
+    needs_deep = any(entry.finding.needs_deep_proof for entry in ledger.history.faults)
     usual = settings.burn_in_level if run.runbook in RETURNS else settings.validation_level
     return Level.DEEP if needs_deep else Level(run.level or usual)
 
@@ -123,49 +123,55 @@ def validate(run: Run, settings: Settings, *, final: bool = True, examine: Exami
     """One that is not final only clears the way for more checks: it is quick, and a pass closes nothing."""
     run.validated = False
     ledger = lease.confirm(run, settings)
-    owed = Stop(Reason.RESTORE_FAILED, f"Not restored: {rollback.describe(ledger.debts)}. Fix the cause and run again.")
+    owed = Stop(
+        Reason.RESTORE_FAILED, f"Not restored: {rollback.describe(ledger.rollback)}. Fix the cause and run again."
+    )
     # A GPU that is still lost cannot be restored either, and then the fault is what matters.
-    if ledger.debts and not any(debt.is_to_a_gpu for debt in ledger.debts):
+    if ledger.rollback and not any(item.is_gpu_setting for item in ledger.rollback):
         raise owed
     if run.runbook in TESTS:
         require_clear(settings)
     level = level_for(run, ledger, settings) if final else Level.QUICK
     lease.confirm(run, replace(settings, lease_time=settings.lease_time + level.load_seconds + level.dcgm_seconds))
-    ledger.memory.expect(run.scheduler_gpus)
-    attempt = ledger.unjudged
+    ledger.history.expect(run.scheduler_gpus)
+    attempt = ledger.unvalidated
     hoped = _as_if_cured(ledger, attempt, run)
     repaired = sorted(set(attempt.devices) - set(attempt.retired)) if attempt else []
-    seen = examine(hoped, repaired, level, replace(settings, dcgm=settings.dcgm and final))
+    inspected = examine(hoped, repaired, level, replace(settings, dcgm=settings.dcgm and final))
     if run.runbook == HEALTH_CHECK:
-        seen.diagnosis = Diagnosis.of(_made_to_last(finding, level) for finding in seen.diagnosis.findings)
-    problems = Diagnosis.of(_problems(seen, attempt.mark if attempt else ledger.repair.mark if ledger.repair else None))
-    run.remaining = seen.diagnosis
-    if ledger.debts and not problems.faults:
+        inspected.diagnosis = Diagnosis.of(_made_to_last(finding, level) for finding in inspected.diagnosis.findings)
+    problems = Diagnosis.of(
+        _problems(inspected, attempt.mark if attempt else ledger.repair.mark if ledger.repair else None)
+    )
+    run.remaining = inspected.diagnosis
+    if ledger.rollback and not problems.faults:
         raise owed
     if not problems.findings and not final:
-        return seen
+        return inspected
 
     own = [found for found in problems.findings if found.gpu is None or (attempt and found.gpu in attempt.devices)]
     lasting = Diagnosis.of(found for found in own if repaired and found.gpu in {None, *repaired})
     stop = _objection(run, attempt, problems, lasting) if problems.findings else None
     with lease.held(run, settings) as ledger:
         if run.runbook in TESTS:
-            run.tested_at = ledger.tested_at = seen.snapshot.taken_at
+            run.tested_at = ledger.tested_at = inspected.snapshot.taken_at
         cured = final and not own
         if cured:
-            ledger.memory = hoped.memory
-            ledger.memory.retired_at.update(dict.fromkeys(attempt.retired if attempt else (), seen.snapshot.taken_at))
+            ledger.history = hoped.history
+            ledger.history.retired_at.update(
+                dict.fromkeys(attempt.retired if attempt else (), inspected.snapshot.taken_at)
+            )
         # After "could not check" the attempt stays unjudged, so that the next run looks again and does not act.
         if attempt and (cured or _has_remedy(Diagnosis.of(own))):
-            at_fault = suspects(lasting, seen.snapshot, ledger.memory)
+            at_fault = suspects(lasting, inspected.snapshot, ledger.history)
             _judge(ledger.attempts[-1], stop.reason if stop and own else Reason.REPAIRED, at_fault)
-        seen.enter(ledger, settings)
-    seen.keep_as_evidence(run, "not-validated" if stop else "validated")
+        inspected.record(ledger, settings)
+    inspected.save_evidence(run, "not-validated" if stop else "validated")
     if stop:
         raise stop
     run.validated = True
-    run.note("validate", proof(seen, level))
-    return seen
+    run.note("validate", proof(inspected, level))
+    return inspected
 
 
 def _judge(attempt: Attempt, result: Reason, at_fault: Sequence[KnownGpu]) -> None:
@@ -178,7 +184,7 @@ def _judge(attempt: Attempt, result: Reason, at_fault: Sequence[KnownGpu]) -> No
 def _as_if_cured(ledger: Ledger, attempt: Attempt | None, run: Run) -> Ledger:
     hoped = copy.deepcopy(ledger)
     devices, mark = (attempt.devices, attempt.mark) if attempt else ([], Watermark(None, 0))
-    hoped.memory.close(devices, mark, forced=run.force or run.runbook in RETURNS)
+    hoped.history.close(devices, mark, forced=run.force or run.runbook in RETURNS)
     return hoped
 
 
@@ -190,10 +196,10 @@ def _made_to_last(finding: Finding, level: Level) -> Finding:
     return replace(finding, runbook=finding.runbook or QUARANTINE, needs_deep_proof=needs_deep_proof)
 
 
-def _problems(seen: Inspection, served_until: Watermark | None) -> Iterator[Finding]:
+def _problems(inspected: Inspection, served_until: Watermark | None) -> Iterator[Finding]:
     """A code that we do not know objects only if it is new; an old one was there while the node served."""
-    old = served_until.position if served_until and served_until.boot_id == seen.snapshot.boot_id else -1
-    for finding in filter(objects, seen.diagnosis.findings):
+    old = served_until.position if served_until and served_until.boot_id == inspected.snapshot.boot_id else -1
+    for finding in filter(objects, inspected.diagnosis.findings):
         if finding.verdict is Verdict.FAULTY or finding.logged_at is None or finding.logged_at > old:
             yield finding
 

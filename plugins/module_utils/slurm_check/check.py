@@ -67,19 +67,19 @@ def run(hook: str, node: str, options: Options) -> Result:
             return _run_without_ledger(node, options, stop.message, has_just_booted=has_just_booted)
         return Result(f"not checked: {stop.message}")
     snapshot = collect.take(options.settings, ledger.stuck_probes, quick=True)
-    seen = Inspection(snapshot, diagnose(snapshot, ledger.memory, options.settings))
-    verdict = seen.diagnosis.verdict
-    if _never_had_gpus(seen, ledger, options.settings):
+    inspected = Inspection(snapshot, diagnose(snapshot, ledger.history, options.settings))
+    verdict = inspected.diagnosis.verdict
+    if _never_had_gpus(inspected, ledger, options.settings):
         return Result("healthy: the node has no GPU", is_healthy=True)
-    if has_just_booted and _may_be_starting(seen):
-        return Result(f"not checked: the node has only just booted, and {seen.diagnosis.summary}")
+    if has_just_booted and _may_be_starting(inspected):
+        return Result(f"not checked: the node has only just booted, and {inspected.diagnosis.summary}")
     is_unfit = verdict is Verdict.FAULTY or (verdict is Verdict.UNKNOWN and options.drain_unchecked)
-    result = Result(f"{verdict.value}: {seen.diagnosis.summary}", verdict is Verdict.HEALTHY, is_unfit)
+    result = Result(f"{verdict.value}: {inspected.diagnosis.summary}", verdict is Verdict.HEALTHY, is_unfit)
     if not node:
         return result
-    if not _remember(seen, ledger, options.settings):
+    if not _remember(inspected, ledger, options.settings):
         return Result("not checked: a repair began meanwhile")
-    return _drained(result, node, seen) if is_unfit else result
+    return _drained(result, node, inspected) if is_unfit else result
 
 
 def _run_without_ledger(node: str, options: Options, trouble: str, *, has_just_booted: bool) -> Result:
@@ -90,16 +90,18 @@ def _run_without_ledger(node: str, options: Options, trouble: str, *, has_just_b
             return Result(f"not checked: {trouble}")
     ledger = Ledger()
     snapshot = collect.take(options.settings, ledger.stuck_probes, quick=True)
-    seen = Inspection(snapshot, diagnose(snapshot, ledger.memory, options.settings))
-    if all(fault.retirable for fault in seen.diagnosis.faults) or (has_just_booted and _may_be_starting(seen)):
+    inspected = Inspection(snapshot, diagnose(snapshot, ledger.history, options.settings))
+    if all(fault.retirable for fault in inspected.diagnosis.faults) or (
+        has_just_booted and _may_be_starting(inspected)
+    ):
         return Result(f"not checked: {trouble}")
-    result = Result(f"faulty: {seen.diagnosis.summary}; {trouble}", is_unfit=True)
-    return _drained(result, node, seen) if node else result
+    result = Result(f"faulty: {inspected.diagnosis.summary}; {trouble}", is_unfit=True)
+    return _drained(result, node, inspected) if node else result
 
 
-def _drained(result: Result, node: str, seen: Inspection) -> Result:
+def _drained(result: Result, node: str, inspected: Inspection) -> Result:
     try:
-        said, result.is_drained = _drain(Slurm(node, _SLURM_SECONDS), seen), True
+        said, result.is_drained = _drain(Slurm(node, _SLURM_SECONDS), inspected), True
     except Stop as stop:
         result.is_drained = stop.reason is Reason.FOREIGN_FENCE
         said = stop.message if result.is_drained else f"could not drain the node: {stop.message}"
@@ -107,39 +109,39 @@ def _drained(result: Result, node: str, seen: Inspection) -> Result:
     return result
 
 
-def _never_had_gpus(seen: Inspection, ledger: Ledger, settings: Settings) -> bool:
+def _never_had_gpus(inspected: Inspection, ledger: Ledger, settings: Settings) -> bool:
     """Every node that shares slurm.conf runs the check."""
-    snapshot = seen.snapshot
-    signs = (snapshot.bus, snapshot.gpus, snapshot.driver.loaded, ledger.memory.healthy, settings.expected_gpus)
-    return not (any(signs) or seen.diagnosis.faults or "PCI bus" in snapshot.unread)
+    snapshot = inspected.snapshot
+    signs = (snapshot.bus, snapshot.gpus, snapshot.driver.loaded, ledger.history.healthy, settings.expected_gpus)
+    return not (any(signs) or inspected.diagnosis.faults or "PCI bus" in snapshot.unread)
 
 
-def _may_be_starting(seen: Inspection) -> bool:
+def _may_be_starting(inspected: Inspection) -> bool:
     """A node that Slurm has powered up gets its job at once."""
-    is_amiss = seen.diagnosis.verdict in (Verdict.FAULTY, Verdict.UNKNOWN)
-    return is_amiss and all(fault.rule in _RULES_OF_A_START for fault in seen.diagnosis.faults)
+    is_amiss = inspected.diagnosis.verdict in (Verdict.FAULTY, Verdict.UNKNOWN)
+    return is_amiss and all(fault.rule in _RULES_OF_A_START for fault in inspected.diagnosis.faults)
 
 
-def _remember(seen: Inspection, ledger: Ledger, settings: Settings) -> bool:
+def _remember(inspected: Inspection, ledger: Ledger, settings: Settings) -> bool:
     """False if a repair has overtaken the look. Most looks have no news, and are spared the wait for the disk."""
     entered = copy.deepcopy(ledger)
-    seen.enter(entered, settings)
+    inspected.record(entered, settings)
     if entered != ledger:
         # A full disk must not hide a fault.
         with contextlib.suppress(Stop), update_ledger() as current:
             if current.epoch == ledger.epoch:
-                seen.enter(current, settings)
+                inspected.record(current, settings)
     return load_ledger().epoch == ledger.epoch
 
 
-def _drain(slurm: Slurm, seen: Inspection) -> str:
+def _drain(slurm: Slurm, inspected: Inspection) -> str:
     state = slurm.read()
     if state.fenced:
         return f'the node is out already for "{state.reason}"'
-    marker = Marker(_INCIDENT, secrets.token_hex(4), FOUND, seen.diagnosis.summary)
+    marker = Marker(_INCIDENT, secrets.token_hex(4), FOUND, inspected.diagnosis.summary)
     # If the fault is gone by the time that a runbook looks, the open repair still has it validate and release the node.
     with contextlib.suppress(Stop), update_ledger() as ledger:
-        mark = Watermark(seen.snapshot.boot_id, seen.snapshot.log.position)
+        mark = Watermark(inspected.snapshot.boot_id, inspected.snapshot.log.position)
         ledger.repair = ledger.repair or Repair(marker.run, _INCIDENT, GPU_RESET, time.time(), mark)
     slurm.fence(str(marker))
     return "drained the node"

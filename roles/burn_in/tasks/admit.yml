@@ -7,7 +7,7 @@
 - name: Keep what was seen
   ansible.builtin.set_fact:
     burn_in_applicant:
-      look: "{{ runbook_outcome }}"
+      inspected: "{{ runbook_outcome }}"
       take_over: "{{ runbook_take_over | bool }}"
       adopt: "{{ burn_in_adopt_reasons }}"
       force: "{{ runbook_force | bool }}"

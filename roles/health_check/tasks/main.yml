@@ -20,7 +20,7 @@
 - name: Keep what was seen
   ansible.builtin.set_fact:
     health_check_candidate:
-      look: "{{ runbook_outcome }}"
+      inspected: "{{ runbook_outcome }}"
       deep: "{{ health_check_deep | bool }}"
       allow_controller: "{{ runbook_allow_controller | bool }}"
     health_check_test: {}

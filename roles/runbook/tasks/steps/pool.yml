@@ -8,7 +8,7 @@
     scheduler: "{{ runbook_scheduler }}"
     node: "{{ runbook_scheduler_node }}"
     host: "{{ inventory_hostname }}"
-    looks: "{{ runbook_pool_looks }}"
+    readiness: "{{ runbook_pool_looks }}"
     timeout: "{{ runbook_scheduler_timeout }}"
   delegate_to: "{{ runbook_scheduler_host }}"
   become: "{{ runbook_scheduler_become }}"
@@ -17,7 +17,7 @@
 
 # Each spare is asked once at most, so this ends.
 - name: Have a spare's own word, and go on
-  when: runbook_pool_result.look_at is defined
+  when: runbook_pool_result.inspect_host is defined
   block:
     - name: Ask the spare whether it is ready
       gpu.runbooks.readiness:
@@ -30,16 +30,16 @@
           thresholds: "{{ runbook_its.runbook_thresholds | default({}) }}"
         trust_node_name: "{{ runbook_its.runbook_scheduler_node_trusted | default(false) }}"
       vars:
-        runbook_its: "{{ hostvars[runbook_pool_result.look_at] }}"
-      delegate_to: "{{ runbook_pool_result.look_at | default(inventory_hostname) }}"
+        runbook_its: "{{ hostvars[runbook_pool_result.inspect_host] }}"
+      delegate_to: "{{ runbook_pool_result.inspect_host | default(inventory_hostname) }}"
       register: runbook_pool_look
       ignore_errors: true
-      when: runbook_pool_result.look_at in groups[runbook_group | default('gpu_nodes')] | default([])
+      when: runbook_pool_result.inspect_host in groups[runbook_group | default('gpu_nodes')] | default([])
 
     - name: Keep its answer
       ansible.builtin.set_fact:
         runbook_pool_run: "{{ runbook_run }}"
-        runbook_pool_looks: "{{ runbook_pool_looks | combine({runbook_pool_result.look_at: runbook_pool_look}) }}"
+        runbook_pool_looks: "{{ runbook_pool_looks | combine({runbook_pool_result.inspect_host: runbook_pool_look}) }}"
 
     - name: Go on with that answer
       ansible.builtin.include_tasks: "{{ role_path }}/tasks/steps/pool.yml"
