@@ -70,7 +70,7 @@ def fill(folder: Path, rows: Rows) -> None:
     while batch := list(islice(rows, 12_000)):
         with store.writing() as tx:
             for table in dict.fromkeys(table for table, _ in batch):
-                tx.past.connection.execute(insert(table), [row for its, row in batch if its is table])
+                tx.history.connection.execute(insert(table), [row for its, row in batch if its is table])
     (folder / "config.yml").write_text(f"state_dir: state\nreport: {{nodes: {NODES}, price: 2}}\n")
 
 

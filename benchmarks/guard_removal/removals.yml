@@ -478,27 +478,27 @@ Fleet:
     becomes: ''
     test: tests/unit/test_admission.py::test_each_gate_at_its_edge
   - file: gpu_runbooks/engine/admission.py
-    function: refusal_of_repair
+    function: admit_repair
     cut: '[self.inventory.racks.get(node)]'
     becomes: '[]'
     test: tests/unit/test_budgets.py::test_a_racks_budget_holds_back_only_that_rack
   - file: gpu_runbooks/engine/admission.py
-    function: refusal_of_repair
+    function: admit_repair
     cut: if paused :=
     test: tests/unit/test_control.py::test_a_pause_stops_a_playbook_unless_it_has_begun_to_act
   - file: gpu_runbooks/engine/admission.py
-    function: refusal_of_look
+    function: admit_inspection
     cut: if is_full
     becomes: if False
     test: tests/unit/test_budgets.py::test_looks_are_capped
   - file: gpu_runbooks/engine/execution.py
-    function: _is_told_to_stop
+    function: _must_stop
     cut: 'is_halted or '
     becomes: ''
     test: tests/unit/test_control.py::test_a_pause_stops_a_playbook_unless_it_has_begun_to_act
   - file: gpu_runbooks/engine/execution.py
-    function: _is_told_to_stop
-    cut: ' or tx.incidents.is_to_be_cancelled(self.incident.id)'
+    function: _must_stop
+    cut: ' or tx.incidents.is_cancel_requested(self.incident.id)'
     becomes: ''
     test: tests/unit/test_control.py::test_cancel_during_a_playbook
   - file: gpu_runbooks/engine/execution.py
@@ -522,24 +522,24 @@ Fleet:
     test: tests/unit/test_approvals.py::test_a_rejection_also_holds_back_what_would_have_needed_nobody
   - file: gpu_runbooks/engine/approvals.py
     function: grant
-    cut: ' and (when_down or not incident.is_silent)'
+    cut: ' and (when_down or not incident.is_unreachable)'
     becomes: ''
     test: tests/unit/test_outages.py::test_a_node_that_has_missed_one_look_gets_the_repair_that_its_fault_needs
   - file: gpu_runbooks/model/approval.py
-    function: stands
+    function: is_valid_at
     cut: ' and self.expires_at > now'
     becomes: ''
     test: tests/unit/test_approvals.py::test_leave_expires_during_a_long_drain
   - file: gpu_runbooks/engine/correlation.py
     function: _file
-    cut: tx.incidents.listening_to(node)
+    cut: tx.incidents.accepting_signals(node)
     becomes: None
-    test: tests/unit/test_reception.py::test_alerts_that_our_own_act_causes_join_the_incident_and_repair_nothing
+    test: tests/unit/test_correlation.py::test_alerts_that_our_own_act_causes_join_the_incident_and_repair_nothing
   - file: gpu_runbooks/engine/reconciler.py
     function: next_step
-    cut: incident.has_news
+    cut: incident.has_uninspected_signals
     becomes: 'False'
-    test: tests/unit/test_reception.py::test_an_alert_that_may_be_news_gets_a_look
+    test: tests/unit/test_correlation.py::test_an_alert_that_may_be_news_gets_a_look
   - file: gpu_runbooks/engine/reconciler.py
     function: _next_rung
     cut: status.climbs or repair.reason is Reason.OTHER_FAULT
@@ -550,7 +550,7 @@ Fleet:
     becomes: '- false'
     test: tests/runner/test_commands.py::test_approval_history_and_text_that_stays_text
   - file: gpu_runbooks/engine/admission.py
-    function: refusal_of_repair
+    function: admit_repair
     cut: is_new and not load.is_tripped
     becomes: 'False'
     test: tests/unit/test_spread.py::test_the_runner_and_the_replay_stop_a_sweep_at_the_same_node
@@ -570,7 +570,7 @@ Fleet:
     becomes: 'True'
     test: tests/unit/test_stale_answers.py::test_a_reset_of_what_was_seen_leaves_a_rack_that_has_tripped_since
   - file: gpu_runbooks/store/database.py
-    function: _bring_up_to_date
+    function: _upgrade
     cut: has_existed and not revision
     becomes: 'False'
     test: tests/unit/test_state.py::test_the_releases_database_is_not_new_once_emptied

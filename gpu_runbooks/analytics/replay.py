@@ -13,7 +13,7 @@ from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from ..engine.budgets import FLEET, Failures, Load, Scope, rack_scope_name, refusal
+from ..engine.budgets import FLEET, FailureTimes, Scope, ScopeUsage, rack_scope_name, refusal
 from ..intake import entry
 from ..model.incident import BlockReason, PastIncident
 from ..settings.sections import FleetLimits, RackLimits
@@ -62,7 +62,7 @@ class ScopeState:
         self._confirmed: OrderedDict[str, tuple[float, Incident]] = OrderedDict()
         self._uninspected: OrderedDict[str, tuple[float, Incident]] = OrderedDict()
         # Since the last reset.
-        self._failures = Failures(scope)
+        self._failures = FailureTimes(scope)
         self._latest: dict[str, Incident] = {}
         # A scope gives all who wait the same answer, so one clock a gate serves them all, however many they are.
         self.gate: BlockReason | None = None
@@ -96,7 +96,7 @@ class ScopeState:
         return None
 
     def reset(self) -> None:
-        self.trip, self._failures = None, Failures(self.scope)
+        self.trip, self._failures = None, FailureTimes(self.scope)
         self._confirmed.clear()
         self._uninspected.clear()
 
@@ -117,12 +117,12 @@ class ScopeState:
         """Called after every change. The runner admits a node when none of its scopes refuses."""
         self._run_clock(now)
         refused = refusal([self._load(now)], takes_out=True) if self._waiting else None
-        self.gate = refused.gate if refused else None
+        self.gate = refused.reason if refused else None
 
-    def _load(self, now: float) -> Load:
+    def _load(self, now: float) -> ScopeUsage:
         self._expire(now)
         counts = self.in_repair, self.out_of_service, len(self._confirmed), len(self._uninspected)
-        return Load(self.scope, *counts, is_tripped=self.trip is not None)
+        return ScopeUsage(self.scope, *counts, is_tripped=self.trip is not None)
 
     def _expire(self, now: float) -> None:
         for nodes in (self._confirmed, self._uninspected):

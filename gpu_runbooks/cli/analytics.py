@@ -64,7 +64,7 @@ def _without_runner_incidents(past: Sequence[incident.PastIncident], store: Stor
     if not past:
         return []
     with store.reading() as tx:
-        outlines = tx.past.outlines(min(it.started_at for it in past))
+        outlines = tx.history.outlines(min(it.started_at for it in past))
     own = {(it.node.lower(), int(start_of(it))) for it in outlines}
     return [it for it in past if (it.node.lower(), int(it.started_at.timestamp())) not in own]
 

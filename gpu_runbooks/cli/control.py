@@ -7,11 +7,11 @@ from functools import partial
 from rich.console import RenderableType
 
 from ..engine import messages, views
-from ..engine.approvals import load_checked
+from ..engine.approvals import load_validated_inventory
 from ..engine.budgets import FLEET
 from ..engine.control import Control, parse_until, scope_of
 from ..inventory.hosts import Inventory
-from ..model.approval import Answer
+from ..model.approval import ApprovalStatus
 from ..model.incident import Incident
 from ..settings import load
 from ..store.controls import Pause
@@ -22,9 +22,9 @@ from .terminal import Terminal, login_name, table, text
 
 def status(terminal: Terminal) -> None:
     settings = load(terminal.config).unattended()
-    inventory = load_checked(settings)
+    inventory = load_validated_inventory(settings)
     with Store.for_reading(settings).reading() as tx:
-        served = tx.presence.as_served(settings)
+        served = tx.heartbeat.with_service_modes(settings)
         document, pauses = views.status(tx, served, inventory), tx.pauses.active()
         breakers = tx.breakers.open().values()
     rows = (
@@ -60,7 +60,7 @@ def audit(terminal: Terminal, incident: int | None, node: str | None, limit: int
 
 
 def decide(terminal: Terminal, incident_id: int, request: int | None, comment: str, *, grants: bool) -> None:
-    status = Answer.GRANTED if grants else Answer.REJECTED
+    status = ApprovalStatus.GRANTED if grants else ApprovalStatus.REJECTED
     _print_incident(terminal, _control(terminal).answer(incident_id, status, comment, request))
 
 
@@ -94,7 +94,7 @@ def new_database(terminal: Terminal, comment: str) -> None:
         pause = tx.pauses.add(FLEET, login_name(), None, "the database is new, and has none of the earlier pauses")
         tx.audit.record("paused", messages.pause(pause), actor=login_name())
 
-    store = Store.in_place_of_the_lost(load(terminal.config), pause_the_fleet)
+    store = Store.replace_lost(load(terminal.config), pause_the_fleet)
     with store.reading() as tx:
         pauses = tx.pauses.active()
     advice = "Pause again what was paused, restart the service, and then run `gpu-runbooks resume`."

@@ -157,7 +157,7 @@ def _inject_faults(terminal: Terminal, lab: Lab, context: Context) -> Iterator[N
     rng, turn = random.Random(0), 0
     while True:
         with context.store.reading() as tx:
-            unresolved = tx.figures.unresolved()
+            unresolved = tx.counts.unresolved()
         in_progress = sum(it.state == "open" for it in unresolved)
         if in_progress < _MAX_IN_PROGRESS:
             needs_operator = turn % 3 == 0 and len(unresolved) - in_progress < _MAX_AWAITING_OPERATOR

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from ..engine import messages, views
 from ..errors import choose
-from ..model.approval import Answer, Approval
+from ..model.approval import Approval, ApprovalStatus
 from ..model.incident import Attempt, Incident, State
 from ..settings import load
 from ..store.database import Store
@@ -34,13 +34,13 @@ _SIGNALS_SHOWN = 10
 
 def summary(incident: Incident, stored: bool = True) -> RenderableType:
     """What was found, what was done, the proof, and how long it took."""
-    found = incident.found
+    found = incident.findings
     lines: dict[str, list[str]] = {"Found": found[:5] + [f"and {len(found) - 5} more"] * (len(found) > 5)}
     history = incident.history.highlights if incident.history else []
     lines["History"] = history[:5]
     for step in (step for attempt in incident.repairs for step in attempt.run.steps if step.phase in _HEADINGS):
         lines.setdefault(_HEADINGS[step.phase], []).append(step.summary)
-    if request := incident.request:
+    if request := incident.pending_request:
         lines["Evidence"] = [line for line in request.evidence if line not in (*found, *history)]
     lines["Approval"] = [f"{it.summary}: {_approval_status(it)}" for it in incident.approvals]
     lines["Result"] = [incident.message or f"Another process is working on it; `show {incident.id}` follows it."]
@@ -64,7 +64,7 @@ def elapsed(incident: Incident) -> str | None:
 
 
 def _approval_status(approval: Approval) -> str:
-    if approval.status is Answer.PENDING:
+    if approval.status is ApprovalStatus.PENDING:
         return f"pending until {messages.moment(approval.expires_at)}"
     return approval.status + (f" by {approval.approver}" if approval.approver else "")
 

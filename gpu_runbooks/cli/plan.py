@@ -9,7 +9,7 @@ from dataclasses import asdict, astuple
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.policy import Policy
 
 from .. import documents
-from ..engine.approvals import checked
+from ..engine.approvals import validate_inventory
 from ..engine.escalation import suggest
 from ..intake import body
 from ..inventory import cache
@@ -39,7 +39,7 @@ def read_payload(
     lister: Callable[[Settings], Listing] = Listing.load,
 ) -> tuple[body.Intake, Inventory]:
     document = read_input(payload, "the payload", documents.read)
-    inventory = checked(settings, Inventory.of(lister(settings), settings))
+    inventory = validate_inventory(settings, Inventory.of(lister(settings), settings))
     intake = body.take(document, inventory, settings.node_labels, node)
     for entry in intake.skipped:
         terminal.warn(entry.reason, "error" if entry.is_bad and intake.is_bad else "skipped")

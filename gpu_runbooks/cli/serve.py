@@ -17,7 +17,7 @@ from fastapi import FastAPI
 
 from .. import heap
 from ..console.app import mount
-from ..engine.approvals import load_checked
+from ..engine.approvals import load_validated_inventory
 from ..errors import BadInput
 from ..executors.local import executor_of
 from ..notify.sender import Sender
@@ -25,7 +25,7 @@ from ..notify.silences import Silences
 from ..service import api, workers
 from ..service.auth import Callers
 from ..service.context import Context
-from ..service.metrics import Meter
+from ..service.metrics import MetricsCollector
 from ..service.workers import Dispatcher
 from ..settings import Settings
 from ..settings.sections import Service
@@ -44,8 +44,8 @@ def serve(settings: Settings, host: str, port: int, on_ready: Callable[[Context,
     store = _open_store(settings)
     sender = Sender.of(store, settings.notifications)
     silences = Silences.of(store, settings.alertmanager) if settings.alertmanager else None
-    context = Context(settings, store, executor_of(settings), load_checked(settings))
-    meter = Meter(context, sender)
+    context = Context(settings, store, executor_of(settings), load_validated_inventory(settings))
+    meter = MetricsCollector(context, sender)
     app = api.build(context, callers, meter.registry)
     mount(app, context, callers)
     server = _server(app, settings.service)
@@ -68,7 +68,7 @@ def _open_store(settings: Settings) -> Store:
     store = Store.for_repairs(settings)
     try:
         with store.writing() as tx:
-            tx.presence.note(settings)
+            tx.heartbeat.record(settings)
         if store.is_new:
             _log.warning("There was no database, so a new one was made, with no pauses (%s).", store.place)
     except StoreDown as error:
@@ -113,18 +113,18 @@ def _start_workers(
 ) -> list[threading.Thread]:
     """Gives those that start playbooks."""
     repeat = partial(workers.repeat, until=context.stopping)
-    repeat("presence", partial(workers.say_present, context), controls.RENEW_EVERY_SECONDS)
+    repeat("presence", partial(workers.send_heartbeat, context), controls.RENEW_EVERY_SECONDS)
     repeat("notifications", sender.deliver, 1)
     repeat("inventory", partial(workers.read_inventory, context), 0)
     repeat("readiness", context.executor.get_ready, 10)
-    repeat("retention", partial(workers.tidy, context), 3600)
+    repeat("retention", partial(workers.delete_old_data, context), 3600)
     if context.settings.notifications.digest:
         repeat("digest", partial(workers.post_digest, context), 60)
     if silences:
-        repeat("silences", partial(workers.keep_silences, context, silences), 1)
+        repeat("silences", partial(workers.sync_silences, context, silences), 1)
     return [
         repeat("dispatch", dispatcher.dispatch, 0.5, nudged=context.nudged),
-        repeat("review", partial(workers.review_fenced_nodes, context), 5),
+        repeat("review", partial(workers.resync_fenced_nodes, context), 5),
     ]
 
 
@@ -134,13 +134,13 @@ def _stop(context: Context, dispatcher: Dispatcher, threads: list[threading.Thre
     dispatching, resyncing = threads
     context.stopping.set()
     dispatching.join(_SHUTDOWN_SECONDS)
-    if not context.executor.outlives_us:
+    if not context.executor.outlives_runner:
         dispatcher.wait_for_workers(context.settings.service.stop_grace)
     context.executor.closing.set()
     dispatcher.wait_for_workers(_SHUTDOWN_SECONDS)
     resyncing.join(_SHUTDOWN_SECONDS)
     with suppress(StoreDown):
-        workers.say_present(context)
+        workers.send_heartbeat(context)
     _log.info("Stopped.")
 
 

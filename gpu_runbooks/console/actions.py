@@ -11,9 +11,9 @@ from fastapi.responses import RedirectResponse
 from .. import documents
 from ..engine.control import Control, parse_until, scope_of
 from ..errors import BadInput
-from ..model.approval import Answer
+from ..model.approval import ApprovalStatus
 from ..service.auth import IncidentId, Shared
-from ..service.routes import Lifting, Period, Place, Rack, Verdict
+from ..service.routes import AnswerBody, BreakerResetBody, PauseBody, ResumeBody, ScopeBody
 from .auth import Form, SignedIn
 from .rendering import link, redirect
 
@@ -32,24 +32,24 @@ Controls = Annotated[Control, Depends(_control)]
 
 @router.post("/incidents/{id}/approve")
 def approve(control: Controls, incident_id: IncidentId, form: Form) -> Response:
-    return _answer(control, incident_id, Answer.GRANTED, form)
+    return _answer(control, incident_id, ApprovalStatus.GRANTED, form)
 
 
 @router.post("/incidents/{id}/reject")
 def reject(control: Controls, incident_id: IncidentId, form: Form) -> Response:
-    return _answer(control, incident_id, Answer.REJECTED, form)
+    return _answer(control, incident_id, ApprovalStatus.REJECTED, form)
 
 
 @router.post("/incidents/{id}/cancel")
 def cancel(control: Controls, incident_id: IncidentId, form: Form) -> Response:
-    fields = documents.validate(Verdict, form)
+    fields = documents.validate(AnswerBody, form)
     control.cancel(incident_id, fields.comment, fields.approval)
     return redirect(f"/incidents/{incident_id}")
 
 
 @router.post("/pause")
 def pause(context: Shared, control: Controls, form: Form) -> Response:
-    fields = documents.validate(Period, form)
+    fields = documents.validate(PauseBody, form)
     until = None if fields.until is None else parse_until(fields.until, context.store.clock())
     control.pause(scope_of(lambda: context.inventory, fields.group, fields.node), until, fields.comment)
     return _back_to(fields)
@@ -57,25 +57,25 @@ def pause(context: Shared, control: Controls, form: Form) -> Response:
 
 @router.post("/resume")
 def resume(context: Shared, control: Controls, form: Form) -> Response:
-    fields = documents.validate(Lifting, form)
+    fields = documents.validate(ResumeBody, form)
     control.resume(lambda: context.inventory, fields.group, fields.node, fields.comment, fields.pause)
     return _back_to(fields) if fields.node in context.inventory.nodes else redirect("/")
 
 
 @router.post("/breaker/reset")
 def reset(control: Controls, form: Form) -> Response:
-    fields = documents.validate(Rack, form)
+    fields = documents.validate(BreakerResetBody, form)
     control.reset_breakers(fields.rack, fields.comment, fields.trips)
     return redirect("/")
 
 
-def _answer(control: Controls, incident_id: int, answer: Answer, form: Form) -> Response:
-    fields = documents.validate(Verdict, form)
+def _answer(control: Controls, incident_id: int, answer: ApprovalStatus, form: Form) -> Response:
+    fields = documents.validate(AnswerBody, form)
     if fields.approval is None:
         raise BadInput("The form does not say which request was read.")
     control.answer(incident_id, answer, fields.comment, fields.approval)
     return redirect(f"/incidents/{incident_id}")
 
 
-def _back_to(place: Place) -> Response:
+def _back_to(place: ScopeBody) -> Response:
     return RedirectResponse(link("nodes", place.node), 303) if place.node else redirect("/")

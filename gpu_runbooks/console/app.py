@@ -14,7 +14,7 @@ from starlette.requests import ClientDisconnect
 
 from ansible_collections.gpu.runbooks.plugins.plugin_utils.rma.cases import CaseError
 
-from ..engine.control import NotNow
+from ..engine.control import StateConflict
 from ..errors import BadInput
 from ..service.auth import Callers
 from ..service.context import Context
@@ -33,7 +33,7 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
-_STATUSES: dict[type[Exception], int] = {NoSuchIncident: 404, NotNow: 409, CaseError: 500}
+_STATUSES: dict[type[Exception], int] = {NoSuchIncident: 404, StateConflict: 409, CaseError: 500}
 _log = logging.getLogger(__name__)
 
 

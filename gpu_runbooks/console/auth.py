@@ -39,7 +39,7 @@ def csrf_token_of(cookie: str) -> str:
 
 
 def proofs_of(request: Request) -> dict[str, Caller]:
-    proofs: dict[str, Caller] = request.app.state.callers.by_proof(request.cookies.get(COOKIE, ""))
+    proofs: dict[str, Caller] = request.app.state.callers.by_session_digest(request.cookies.get(COOKIE, ""))
     return proofs
 
 
@@ -97,7 +97,7 @@ def sign_in(request: Request, context: Shared, form: Form) -> Response:
         return render("sign_in.html", 401, csrf_token=csrf_token, then=then, is_wrong=True, session=None)
     # A new one, since someone else may know the cookie that came.
     cookie = secrets.token_urlsafe()
-    [proof] = (proof for proof, owner in callers.by_proof(cookie).items() if owner is caller)
+    [proof] = (proof for proof, owner in callers.by_session_digest(cookie).items() if owner is caller)
     with context.store.writing() as tx:
         tx.sign_ins.remove(proofs_of(request))
         tx.sign_ins.add(proof, _SESSION_LENGTH)

@@ -14,11 +14,11 @@ from fastapi import APIRouter, HTTPException, Query, Response
 from fastapi.responses import RedirectResponse
 
 from ..documents import storable
-from ..engine.admission import Census
+from ..engine.admission import FleetUsage
 from ..errors import BadInput
 from ..inventory.hosts import Inventory
 from ..service.auth import Shared
-from ..store.queries import Line
+from ..store.queries import IncidentListItem
 from .auth import SignedIn
 from .rendering import NODE_STATUSES, Status, link, render, status_of_node
 
@@ -41,7 +41,7 @@ class Rack:
 
 
 class FleetStatus:
-    def __init__(self, inventory: Inventory, unresolved: Iterable[Line]) -> None:
+    def __init__(self, inventory: Inventory, unresolved: Iterable[IncidentListItem]) -> None:
         self._racks, self._rack_of = _racks_in_order(inventory), inventory.racks
         self.unresolved = sorted(unresolved, key=lambda it: (NODE_STATUSES.index(status_of_node(it)), it.id))
         nodes = set(inventory.nodes)
@@ -95,7 +95,7 @@ def overview(context: Shared, session: SignedIn, start: Start = 0) -> Response:
     settings, inventory = context.settings, context.inventory
     with context.store.reading() as tx:
         fleet = FleetStatus(inventory, tx.lists.unresolved())
-        fleet_load, *rack_loads = Census(tx, settings, inventory).loads()
+        fleet_load, *rack_loads = FleetUsage(tx, settings, inventory).loads()
         return render(
             "fleet.html",
             session=session,

@@ -11,7 +11,7 @@ from fastapi.responses import FileResponse
 from ansible_collections.gpu.runbooks.plugins.plugin_utils.rma.cases import Case, CaseError, CaseStore
 
 from ..documents import storable
-from ..engine.approvals import Permission
+from ..engine.approvals import ModePolicy
 from ..inventory.hosts import Inventory, Names
 from ..model.incident import PastIncident
 from ..model.signal import Runbook
@@ -90,7 +90,7 @@ def node(context: Shared, session: SignedIn, name: str, before: Before = None) -
             is_known=is_known,
             fleet=FleetStatus(inventory, tx.lists.unresolved()),
             groups=sorted(groups - {"all"}),
-            mode=is_known and Permission(context.settings, inventory).mode(name, Runbook.GPU_RESET),
+            mode=is_known and ModePolicy(context.settings, inventory).mode(name, Runbook.GPU_RESET),
             pauses=[it for it in tx.pauses.active() if it.scope in scopes],
             lines=lines,
             size=PAGE_SIZE,

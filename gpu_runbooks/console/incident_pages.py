@@ -140,14 +140,14 @@ def _audit_event(entry: Entry) -> Event:
 
 def _attempt_event(attempt: Attempt) -> Event:
     has_failed = attempt.reason and not attempt.reason.status.succeeded and attempt.reason is not Reason.APPROVAL_NEEDED
-    remark = "" if attempt.is_look else attempt.grant.remark
+    remark = "" if attempt.is_inspection else attempt.grant.description
     return Event(attempt.started_at, attempt.runbook, remark, attempt.message if has_failed else "", attempt)
 
 
 @router.get("/incidents")
 def incidents(context: Shared, session: SignedIn, state: State | None = None, before: Before = None) -> Response:
     with context.store.reading() as tx:
-        lines, counts = tx.lists.page(PAGE_SIZE + 1, before, state=state), tx.figures.incidents_by_state()
+        lines, counts = tx.lists.page(PAGE_SIZE + 1, before, state=state), tx.counts.incidents_by_state()
     by_state = {it: counts[it] for it in State}
     return render(
         "incidents.html", session=session, now=tx.now, lines=lines, size=PAGE_SIZE, counts=by_state, state=state

@@ -16,7 +16,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import 
 
 from ..documents import storable
 from ..model.incident import Incident, State
-from ..store.queries import Line
+from ..store.queries import IncidentListItem
 
 ROOT = "/console"
 _ACRONYMS = re.compile(r"\b(gpu|rma|ecc)\b")
@@ -49,9 +49,9 @@ class Status(StrEnum):
 NODE_STATUSES = (Status.APPROVAL, Status.HELD, Status.OUT, Status.WORKING, Status.WAITING, Status.CLEAR)
 
 
-def status_of(incident: Incident | Line) -> Status:
+def status_of(incident: Incident | IncidentListItem) -> Status:
     # Once approved, it keeps its reason until a worker is free.
-    has_request = incident.has_request if isinstance(incident, Line) else bool(incident.request)
+    has_request = incident.has_request if isinstance(incident, IncidentListItem) else bool(incident.pending_request)
     match incident.state, incident.reason:
         case State.WAITING, Reason.APPROVAL_NEEDED.value if has_request:
             return Status.APPROVAL
@@ -65,7 +65,7 @@ def status_of(incident: Incident | Line) -> Status:
             return Status[state.upper()]
 
 
-def status_of_node(unresolved: Line) -> Status:
+def status_of_node(unresolved: IncidentListItem) -> Status:
     status = status_of(unresolved)
     return status if status in NODE_STATUSES else Status.OUT
 
@@ -92,7 +92,7 @@ def _humanise(name: object) -> str:
     return plain[:1].upper() + plain[1:]
 
 
-def _short_message(line: Line) -> str:
+def _short_message(line: IncidentListItem) -> str:
     """A request's message goes on to say how to answer it on the command line."""
     return line.message.partition(" `")[0] if status_of(line) is Status.APPROVAL else line.message
 

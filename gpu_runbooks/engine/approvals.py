@@ -9,8 +9,8 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import 
 
 from ..errors import BadInput
 from ..inventory.hosts import Inventory
-from ..model.approval import Answer, Approval, evidence_of, moves_in, plan_for
-from ..model.incident import BlockReason, Ending, Grant, Incident, State
+from ..model.approval import Approval, ApprovalStatus, disrupted_job_ids, evidence_of, plan_for
+from ..model.incident import BlockReason, EndReason, Grant, Incident, State
 from ..model.signal import Runbook
 from ..settings import Mode, Settings
 from ..store.database import Transaction
@@ -20,7 +20,7 @@ from .transitions import withdraw_request
 
 
 @dataclass(frozen=True)
-class Permission:
+class ModePolicy:
     settings: Settings
     inventory: Inventory
 
@@ -41,7 +41,7 @@ class Permission:
             return Grant(is_dry=all(self.mode(node, it) is Mode.OBSERVE for it in Runbook))
         if self.mode(node, runbook) is Mode.OBSERVE:
             return Grant.dry()
-        approved, rejection = _approved(incident, now), incident.standing_rejection
+        approved, rejection = _approved(incident, now), incident.active_rejection
 
         def needs_nobody(name: str) -> bool:
             is_rejected = rejection is not None and name in rejection.plan
@@ -53,20 +53,20 @@ class Permission:
         judged = [it.reason for it in incident.repairs if it.reason and not reconciler.goes_on(it)]
         judged = [reason for reason in judged if reason is not Reason.ACT_UNPROVEN]
         when_down = says_yes or judged[-1:] == [Reason.BOOT_TIMED_OUT] or Runbook.POWER_CYCLE in approved
-        shown = [job for it in incident.approvals if it.stands(now) for job in it.jobs]
+        shown = [job for it in incident.approvals if it.is_valid_at(now) for job in it.jobs]
         return Grant(
             # Approval of a power cycle that the ladder has reached is none for a node that has missed one look.
-            acts=allows(runbook) and (when_down or not incident.is_silent),
+            acts=allows(runbook) and (when_down or not incident.is_unreachable),
             when_down=when_down,
             restarts_jobs=allows(Runbook.RESTART_JOB),
-            jobs=sorted(moves_in(shown)) if approved and not says_yes else None,
+            jobs=sorted(disrupted_job_ids(shown)) if approved and not says_yes else None,
         )
 
 
 def _approved(incident: Incident, now: datetime) -> set[str]:
     reboots = (it for it in incident.repairs if it.tried == Runbook.DRAIN_AND_REBOOT)
     reboot_has_failed = any(it.reason and it.reason.status.climbs for it in reboots)
-    plans = (it.plan for it in incident.approvals if it.stands(now))
+    plans = (it.plan for it in incident.approvals if it.is_valid_at(now))
     return {
         name
         for plan in plans
@@ -76,7 +76,7 @@ def _approved(incident: Incident, now: datetime) -> set[str]:
     }
 
 
-def checked(settings: Settings, inventory: Inventory) -> Inventory:
+def validate_inventory(settings: Settings, inventory: Inventory) -> Inventory:
     """A misspelt group or an unreadable rack would leave a guard off without a word."""
     for group in (group for rule in settings.modes for group in rule.groups):
         if group not in inventory.groups:
@@ -85,20 +85,20 @@ def checked(settings: Settings, inventory: Inventory) -> Inventory:
     return inventory
 
 
-def load_checked(settings: Settings) -> Inventory:
-    return checked(settings, Inventory.load(settings))
+def load_validated_inventory(settings: Settings) -> Inventory:
+    return validate_inventory(settings, Inventory.load(settings))
 
 
 def ask(tx: Transaction, incident: Incident, expiry: float) -> Transition:
     """For an incident whose latest playbook has stopped for want of approval."""
     run = incident.attempts[-1].run
     plan = plan_for(run)
-    if (rejection := incident.standing_rejection) and run.runbook in rejection.plan:
+    if (rejection := incident.active_rejection) and run.runbook in rejection.plan:
         return rejected(incident, rejection)
-    if any(it.stands(tx.now) and it.covers(run) for it in incident.approvals):
+    if any(it.is_valid_at(tx.now) and it.covers(run) for it in incident.approvals):
         said = "A job hangs on the lost GPU, and restart_job is in observe mode. End the job, or change the mode."
         return Transition(State.WAITING, BlockReason.OBSERVING, said + messages.whereabouts(incident))
-    request = incident.request
+    request = incident.pending_request
     if request is None or not request.covers(run):
         withdraw_request(tx, incident)
         evidence = evidence_of(run) + (incident.history.highlights if incident.history else [])
@@ -113,10 +113,16 @@ def ask(tx: Transaction, incident: Incident, expiry: float) -> Transition:
 
 
 def answer(
-    tx: Transaction, incident: Incident, request: Approval, status: Answer, actor: str, comment: str, expiry: float
+    tx: Transaction,
+    incident: Incident,
+    request: Approval,
+    status: ApprovalStatus,
+    actor: str,
+    comment: str,
+    expiry: float,
 ) -> None:
     request.approver, request.comment, request.signals_seen = actor, comment, len(incident.signals)
-    if status is Answer.GRANTED:
+    if status is ApprovalStatus.GRANTED:
         request.expires_at = tx.now + timedelta(seconds=expiry)
     tx.approvals.answer(request, status)
     detail = ": ".join(filter(None, (request.summary, comment)))
@@ -125,16 +131,16 @@ def answer(
 
 def expire(tx: Transaction, incident: Incident) -> Transition | None:
     """None if no request has run out."""
-    request = incident.request
+    request = incident.pending_request
     if request is None or request.expires_at > tx.now:
         return None
-    tx.approvals.answer(request, Answer.EXPIRED)
+    tx.approvals.answer(request, ApprovalStatus.EXPIRED)
     tx.audit.record("approval_expired", request.summary, incident.id, incident.node)
     said = f"Nobody answered the request for {request.summary}. A new signal asks again, with fresh evidence."
-    return Transition(State.HELD, Ending.APPROVAL_EXPIRED, said + messages.whereabouts(incident))
+    return Transition(State.HELD, EndReason.APPROVAL_EXPIRED, said + messages.whereabouts(incident))
 
 
 def rejected(incident: Incident, rejection: Approval) -> Transition:
     advice = "To be asked again, send a payload that names the runbook; or repair it by hand and run return_to_service."
     said = f"{rejection.approver} rejected {rejection.summary}. {advice}{messages.whereabouts(incident)}"
-    return Transition(State.HELD, Ending.APPROVAL_REJECTED, said)
+    return Transition(State.HELD, EndReason.APPROVAL_REJECTED, said)

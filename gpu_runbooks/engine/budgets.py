@@ -19,7 +19,7 @@ _UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
 
 @dataclass(frozen=True)
 class Refusal:
-    gate: BlockReason
+    reason: BlockReason
     message: str
 
 
@@ -52,7 +52,7 @@ def rack_scope_name(rack: str) -> str:
 
 
 @dataclass(frozen=True)
-class Load:
+class ScopeUsage:
     """What is going on in a scope, in distinct nodes."""
 
     scope: Scope
@@ -69,25 +69,25 @@ class Load:
         return not self.is_tripped and self.confirmed >= self.scope.breaker
 
 
-def refusal(loads: Sequence[Load], *, takes_out: bool) -> Refusal | None:
+def refusal(loads: Sequence[ScopeUsage], *, takes_out: bool) -> Refusal | None:
     """The node that asks is among the confirmed. takes_out is false if it is out already, or is to stay in service."""
     checks = (_breaker, _others, *[_out_of_service] * takes_out, _in_repair)
     return next(filter(None, (check(load) for check in checks for load in loads)), None)
 
 
-def _breaker(load: Load) -> Refusal | None:
+def _breaker(load: ScopeUsage) -> Refusal | None:
     said = f"The breaker of {load.scope.title} is open: too many nodes have failed. Find the cause, then reset it."
     return Refusal(BlockReason.BREAKER_OPEN, said) if load.is_tripped or load.trips else None
 
 
-def _others(load: Load) -> Refusal | None:
+def _others(load: ScopeUsage) -> Refusal | None:
     """Otherwise the first few nodes of a common failure would be rebooted before it shows as one."""
     said = f"Other nodes of {load.scope.title} were reported at the same time. They are looked at first."
     may_trip = load.confirmed + load.unexamined >= load.scope.breaker
     return Refusal(BlockReason.OTHERS_UNEXAMINED, said) if may_trip else None
 
 
-def _out_of_service(load: Load) -> Refusal | None:
+def _out_of_service(load: ScopeUsage) -> Refusal | None:
     said = (
         f"The budget of {load.scope.title} for nodes out of service, {load.scope.out_of_service}, is used up. "
         "This one stays in service until another returns, or out_of_service is raised."
@@ -97,13 +97,13 @@ def _out_of_service(load: Load) -> Refusal | None:
     )
 
 
-def _in_repair(load: Load) -> Refusal | None:
+def _in_repair(load: ScopeUsage) -> Refusal | None:
     said = f"The budget of {load.scope.title} for nodes in repair, {load.scope.in_repair}, is used up. Others go first."
     return Refusal(BlockReason.BUDGET_IN_REPAIR, said) if load.in_repair >= load.scope.in_repair else None
 
 
 @dataclass(frozen=True)
-class Spread:
+class TripCause:
     nodes: list[str]
     seconds: int
     # None where the nodes count whatever their faults.
@@ -118,7 +118,7 @@ def longest_window(scope: Scope) -> int:
     return _STEPS[-1][1] * max(scope.breaker_window, scope.same_fault_window)
 
 
-class Failures:
+class FailureTimes:
     """When each node of a scope last failed, in Unix seconds: at all, under None, and with each fault."""
 
     def __init__(self, scope: Scope) -> None:
@@ -135,7 +135,7 @@ class Failures:
             latest[node] = at
             insort(times, at)
 
-    def spread(self, fault: str | None, now: float) -> Spread | None:
+    def spread(self, fault: str | None, now: float) -> TripCause | None:
         """What trips the breaker, now that a node has failed with this fault."""
         scope = self._scope
         windows = {fault: scope.same_fault_window} | {None: scope.breaker_window}
@@ -146,5 +146,5 @@ class Failures:
                 since, times = now - longer * window, self._times[kind]
                 limit = min(more * scope.breaker, most) if kind else more * scope.breaker
                 if len(times) - bisect_right(times, since) >= limit:
-                    return Spread([it for it, at in self._latest[kind].items() if at > since], longer * window, kind)
+                    return TripCause([it for it, at in self._latest[kind].items() if at > since], longer * window, kind)
         return None

@@ -11,7 +11,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import 
 from ..documents import in_utc
 from ..errors import BadInput
 from ..inventory.hosts import Inventory
-from ..model.approval import Answer, Approval
+from ..model.approval import Approval, ApprovalStatus
 from ..model.incident import BlockReason, Incident, State
 from ..settings import Settings
 from ..settings.fields import seconds_in
@@ -20,10 +20,10 @@ from ..store.database import Store, Transaction
 from . import approvals, controller, messages, transitions
 from .budgets import FLEET, rack_scope_name
 
-_UNANSWERED = (Answer.WITHDRAWN, Answer.EXPIRED)
+_UNANSWERED = (ApprovalStatus.WITHDRAWN, ApprovalStatus.EXPIRED)
 
 
-class NotNow(BadInput):
+class StateConflict(BadInput):
     """The incident is not in a state for this."""
 
 
@@ -33,21 +33,23 @@ class Control:
     settings: Settings
     actor: str
 
-    def answer(self, incident_id: int, status: Answer, comment: str = "", request_id: int | None = None) -> Incident:
+    def answer(
+        self, incident_id: int, status: ApprovalStatus, comment: str = "", request_id: int | None = None
+    ) -> Incident:
         """With request_id, only that very request is answered: the one whose evidence was read."""
         with self.store.writing() as tx:
             incident = tx.incidents.get(incident_id)
-            request = incident.request
+            request = incident.pending_request
             if request is None:
-                raise NotNow(f"incident {incident_id} is {incident.state}, and does not wait for an answer")
+                raise StateConflict(f"incident {incident_id} is {incident.state}, and does not wait for an answer")
             if request.expires_at <= tx.now:
-                raise NotNow(f"the request of incident {incident_id} has expired; a new signal asks again")
+                raise StateConflict(f"the request of incident {incident_id} has expired; a new signal asks again")
             # Whoever was paged for the one before may well be answering that.
             follows_unanswered = any(it.status in _UNANSWERED for it in incident.approvals[-2:-1])
             if request_id != request.id and (request_id is not None or follows_unanswered):
                 raise _unseen(incident, request)
             approvals.answer(tx, incident, request, status, self.actor, comment, self.settings.approval_expiry)
-            if status is Answer.REJECTED and incident.state is State.WAITING:
+            if status is ApprovalStatus.REJECTED and incident.state is State.WAITING:
                 transitions.apply(tx, incident, approvals.rejected(incident, request), self.actor)
             elif incident.state is State.WAITING:
                 said = f"{self.actor} approved {request.summary}. The service, or the next `run`, goes on with it."
@@ -57,11 +59,11 @@ class Control:
     def cancel(self, incident_id: int, comment: str = "", request_id: int | None = None) -> Incident:
         """A playbook that has begun to act is left to finish. Nothing follows it."""
         with self.store.writing() as tx:
-            tx.claims.free_lapsed()
+            tx.claims.release_expired()
             incident = tx.incidents.get(incident_id)
             if incident.state not in (State.OPEN, State.WAITING, State.HELD) or incident.returned_at:
-                raise NotNow(f"incident {incident_id} has ended already, as {incident.state}")
-            if (request := incident.request) and request_id not in (None, request.id):
+                raise StateConflict(f"incident {incident_id} has ended already, as {incident.state}")
+            if (request := incident.pending_request) and request_id not in (None, request.id):
                 raise _unseen(incident, request)
             tx.incidents.change(incident_id, cancelled_by=self.actor)
             tx.audit.record("cancel_requested", comment, incident_id, incident.node, actor=self.actor)
@@ -84,7 +86,9 @@ class Control:
             # Logins are shared, so this may be a script's window and that one a person's emergency stop.
             if longer := next((it for it in own if until and (it.until is None or it.until > until)), None):
                 advice = "To end it sooner, resume it and pause again."
-                raise NotNow(f"nothing was changed, since your pause lasts longer. {advice} {messages.pause(longer)}")
+                raise StateConflict(
+                    f"nothing was changed, since your pause lasts longer. {advice} {messages.pause(longer)}"
+                )
             pause = tx.pauses.add(scope, self.actor, until, comment)
             longest = next(it for it in tx.pauses.active() if it.scope == scope)
             beyond = f" After that, {messages.pause(longest)}" * (longest.until != until)
@@ -110,7 +114,9 @@ class Control:
             else:
                 standing = [it for it in tx.pauses.active() if scope in (FLEET, it.scope)]
                 if not (lifted := [it for it in standing if it.id == pause_id]):
-                    raise NotNow(f"pause {pause_id} is not in force, so nothing was resumed. {_listed(standing)}")
+                    raise StateConflict(
+                        f"pause {pause_id} is not in force, so nothing was resumed. {_listed(standing)}"
+                    )
                 scope = lifted[0].scope
             for pause in lifted:
                 tx.pauses.lift(pause)
@@ -124,11 +130,11 @@ class Control:
         with self.store.writing() as tx:
             opened = tx.breakers.open()
             if rack is not None and rack_scope_name(rack) not in opened:
-                raise NotNow(f"the breaker of rack {rack} is not open; open: {', '.join(opened) or 'none'}")
+                raise StateConflict(f"the breaker of rack {rack} is not open; open: {', '.join(opened) or 'none'}")
             chosen = list(opened.values()) if rack is None else [opened[rack_scope_name(rack)]]
             if over := set(trips).difference(it.trip for it in chosen):
                 now_open = " ".join(map(messages.breaker, opened.values())) or "No breaker is open."
-                raise NotNow(f"trip {min(over)} is not open, so nothing was reset. {now_open}")
+                raise StateConflict(f"trip {min(over)} is not open, so nothing was reset. {now_open}")
             chosen = [it for it in chosen if not trips or it.trip in trips]
             for breaker in chosen:
                 tx.breakers.reset(breaker)
@@ -142,14 +148,14 @@ class Control:
         standing = [it for it in tx.pauses.active() if it.scope == scope]
         if own := [it for it in standing if it.actor == self.actor]:
             return own
-        if len(standing) > 1 or (standing and tx.pauses.has_ended_one(scope, self.actor)):
+        if len(standing) > 1 or (standing and tx.pauses.has_ended_pause(scope, self.actor)):
             advice = "To lift one, give its number with --pause, or as `pause` in the API."
-            raise NotNow(f"no pause of yours is in force on the {scope}. {_listed(standing)} {advice}")
+            raise StateConflict(f"no pause of yours is in force on the {scope}. {_listed(standing)} {advice}")
         return standing
 
 
-def _unseen(incident: Incident, request: Approval) -> NotNow:
-    return NotNow(
+def _unseen(incident: Incident, request: Approval) -> StateConflict:
+    return StateConflict(
         f"incident {incident.id} has a newer request, {request.id}, so nothing was answered.\n"
         f"Plan: {request.summary}\nEvidence: {'; '.join(request.evidence)}\n"
         f"To answer this one, add `--request {request.id}`, or give it as `approval` in the API."

@@ -11,20 +11,20 @@ from functools import cached_property
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.runbooks import MITIGATIONS
 
-from ..executors.executor import Executor, LeftRunning, Unavailable
+from ..executors.executor import Executor, ExecutorUnavailable, LeftRunning
 from ..inventory.hosts import Inventory
-from ..model.approval import Answer
-from ..model.incident import Activity, Attempt, BlockReason, Ending, Grant, Incident, State
+from ..model.approval import ApprovalStatus
+from ..model.incident import Activity, Attempt, BlockReason, EndReason, Grant, Incident, State
 from ..model.signal import Runbook, Signal
 from ..settings import Settings
 from ..store.claims import Claim
 from ..store.database import Store, Transaction
 from . import approvals, correlation, inspection, reconciler, transitions
 from .admission import Admission
-from .approvals import Permission
+from .approvals import ModePolicy
 from .budgets import Refusal
 from .execution import Execution, ProgressListener
-from .reconciler import NextStep, Renew, Start, Transition
+from .reconciler import NextStep, OpenNewIncident, Start, Transition
 
 _FRESH_FOR = timedelta(minutes=2)
 # Longer than a restart or a failover of the scheduler takes.
@@ -58,7 +58,7 @@ class Decision:
         step = reconciler.next_step(self.incident)
         if self._is_cancelled(step):
             step = cancelled(self.incident, self.incident.cancelled_by or "")
-        elif isinstance(step, Renew):
+        elif isinstance(step, OpenNewIncident):
             self.incident = transitions.after_return(self.tx, self.incident, self.claim)
             return self.take()
         ending = self._departure(step) or self._expiry() or self._explanation()
@@ -67,7 +67,7 @@ class Decision:
             return self._start(step.runbook)
         if step.reason == Reason.SSH_DOWN.value:
             transitions.withdraw_request(self.tx, self.incident)
-        if step.state is State.WAITING and self.incident.attempts[-1].is_look and self.incident.ended_at:
+        if step.state is State.WAITING and self.incident.attempts[-1].is_inspection and self.incident.ended_at:
             self._stay_held(step.reason)
         else:
             transitions.apply(self.tx, self.incident, step)
@@ -79,13 +79,13 @@ class Decision:
 
     def _is_cancelled(self, step: NextStep) -> bool:
         is_over = isinstance(step, Transition) and step.state not in (State.WAITING, State.HELD)
-        is_owed = isinstance(step, Start) and self.incident.was_cut_short_in_its_act
+        is_owed = isinstance(step, Start) and self.incident.was_interrupted_mid_repair
         return bool(self.incident.cancelled_by) and not (is_over or is_owed)
 
     def _departure(self, step: Start | Transition) -> Transition | None:
         said = f"The node is no longer in the inventory's group {self.settings.group}. Any fence is left as it is."
         has_left = isinstance(step, Start) and self.incident.node not in self.inventory.nodes
-        return Transition(State.CANCELLED, Ending.NOT_IN_INVENTORY, said) if has_left else None
+        return Transition(State.CANCELLED, EndReason.NOT_IN_INVENTORY, said) if has_left else None
 
     def _expiry(self) -> Transition | None:
         """If the fault has been reported again meanwhile, a new request takes the place of an expired one."""
@@ -107,7 +107,7 @@ class Decision:
             return None
         self.tx.signals.add(cause, ((signal, None) for signal in incident.signals), related=True)
         return Transition(
-            State.NO_ACTION, Ending.JOINED, f"Its job has stalled on the faulty node of incident {cause}."
+            State.NO_ACTION, EndReason.JOINED, f"Its job has stalled on the faulty node of incident {cause}."
         )
 
     def _after_the_outage(self, step: Start | Transition) -> Transition | None:
@@ -118,7 +118,7 @@ class Decision:
         last = incident.attempts[-1]
         has_hung = self.tx.now - last.started_at >= timedelta(seconds=self.settings.playbook_timeout)
         # Where no login has ever worked, more of them would only get the account locked.
-        is_locked_out = last.reason is Reason.UNREACHABLE and incident.is_silent and not incident.may_be_fenced
+        is_locked_out = last.reason is Reason.UNREACHABLE and incident.is_unreachable and not incident.may_be_fenced
         if self.overrides.by_command or has_hung or is_locked_out or self.tx.now - began_at > _OUTAGE_PATIENCE:
             return None
         return Transition(State.WAITING, step.reason, f"{step.message} The service tries again by itself.")
@@ -128,7 +128,7 @@ class Decision:
             return step
         last = self.incident.attempts[-1]
         # Approval may have come while the playbook ran.
-        if self._grant(last.runbook).adds_to(last.grant):
+        if self._grant(last.runbook).allows_more_than(last.grant):
             return Start(last.runbook)
         return approvals.ask(self.tx, self.incident, self.settings.approval_expiry)
 
@@ -136,12 +136,12 @@ class Decision:
         incident, grant = self.incident, self._grant(runbook)
         gatekeeper = Admission(self.tx, self.settings, self.inventory, self.overrides.by_command)
         if runbook == Runbook.INVESTIGATE or (grant.is_dry and not incident.has_begun_repair):
-            refusal = gatekeeper.refusal_of_look(incident.node)
+            refusal = gatekeeper.admit_inspection(incident.node)
         elif incident.cancelled_by or reconciler.only_releases(incident, runbook):
             refusal, grant = None, Grant()
         else:
-            refusal = _observing(runbook) if grant.is_dry else gatekeeper.refusal_of_repair(incident, runbook)
-            if refusal and incident.was_cut_short_in_its_act:
+            refusal = _observing(runbook) if grant.is_dry else gatekeeper.admit_repair(incident, runbook)
+            if refusal and incident.was_interrupted_mid_repair:
                 # With no leave to act, a playbook can only restore, validate and release.
                 refusal, grant = None, Grant()
             elif not refusal and self._has_gone_stale():
@@ -153,9 +153,9 @@ class Decision:
 
     def refuse(self, refusal: Refusal, runbook: str) -> None:
         if self.incident.ended_at and runbook == Runbook.INVESTIGATE:
-            self._stay_held(refusal.gate)
+            self._stay_held(refusal.reason)
         else:
-            transitions.apply(self.tx, self.incident, Transition(State.WAITING, refusal.gate, refusal.message))
+            transitions.apply(self.tx, self.incident, Transition(State.WAITING, refusal.reason, refusal.message))
 
     def _stay_held(self, reason: str) -> None:
         """Another look at a held node has to wait, which is no reason to forget how it ended."""
@@ -176,7 +176,7 @@ class Decision:
         if self.overrides.check:
             return Grant.dry()
         says_yes = with_yes and bool(self.overrides.approver)
-        return Permission(self.settings, self.inventory).grant(self.incident, runbook, self.tx.now, says_yes=says_yes)
+        return ModePolicy(self.settings, self.inventory).grant(self.incident, runbook, self.tx.now, says_yes=says_yes)
 
     def _begin(self, runbook: str, grant: Grant) -> Attempt:
         tx, incident = self.tx, self.incident
@@ -192,28 +192,30 @@ class Decision:
             incident.id,
             state=State.OPEN,
             wake_at=None,
-            activity=Activity.REPAIR if is_repair else Activity.LOOK,
+            activity=Activity.REPAIR if is_repair else Activity.INSPECT,
             is_out=incident.is_out or (is_repair and runbook not in MITIGATIONS and not incident.is_spare),
             **({} if keeps_ending else {"ended_at": None, "reason": "", "message": ""}),
         )
-        remark = "" if runbook == Runbook.INVESTIGATE else grant.remark
+        remark = "" if runbook == Runbook.INVESTIGATE else grant.description
         tx.audit.record("started", runbook + remark, incident.id, incident.node)
         return tx.attempts.start(incident, runbook, grant, self.claim.process)
 
     def _account_for_leave(self, runbook: str, grant: Grant) -> None:
         tx, incident, approver = self.tx, self.incident, self.overrides.approver
-        request = incident.request
+        request = incident.pending_request
         if request and runbook not in request.plan:
             transitions.withdraw_request(tx, incident)
         elif request and approver and grant.acts:
-            approvals.answer(tx, incident, request, Answer.GRANTED, approver, "--yes", self.settings.approval_expiry)
+            approvals.answer(
+                tx, incident, request, ApprovalStatus.GRANTED, approver, "--yes", self.settings.approval_expiry
+            )
         if approver and grant.acts and not self._grant(runbook, with_yes=False).acts:
             tx.audit.record("approval_granted", f"{runbook}: --yes", incident.id, incident.node, actor=approver)
 
 
 def cancelled(incident: Incident, actor: str) -> Transition:
     advice = " The node stays fenced until return_to_service is run." if incident.may_be_fenced else ""
-    return Transition(State.CANCELLED, Ending.CANCELLED, f"{actor} cancelled it.{advice}")
+    return Transition(State.CANCELLED, EndReason.CANCELLED, f"{actor} cancelled it.{advice}")
 
 
 def _observing(runbook: str) -> Refusal:
@@ -247,7 +249,7 @@ class Controller:
         self.overrides = replace(self.overrides, by_command=True)
         with self.store.writing() as tx:
             receipt = correlation.receive(tx, [(signal, None) for signal in signals], actor)
-            tx.claims.free_lapsed()
+            tx.claims.release_expired()
             ids = list(dict.fromkeys(receipt.incidents.values()))
             mine = {incident_id for incident_id in ids if tx.claims.take(incident_id, self.claim)}
         try:
@@ -303,7 +305,7 @@ class Controller:
                 execution.play(self.drain_wait)
         except LeftRunning:
             return False
-        except Unavailable as error:
+        except ExecutorUnavailable as error:
             self._postpone(incident.id, attempt, str(error))
             return False
         return True

@@ -58,7 +58,7 @@ def _file(tx: Transaction, node: str, keyed: list[Keyed], actor: str, quiet: tim
         tx.signals.add(cause, keyed, related=True)
         tx.audit.record("signal_related", f"{said}: it shares a job with the faulty node", cause, node, actor=actor)
         return cause
-    listening = tx.incidents.listening_to(node) or _closed_incident_for_duplicates(tx, node, signals, quiet)
+    listening = tx.incidents.accepting_signals(node) or _closed_incident_for_duplicates(tx, node, signals, quiet)
     incident_id, state = listening or (tx.incidents.open(node), State.OPEN)
     tx.signals.add(incident_id, keyed)
     # A drain or an approval is not hurried by another alert, but a request is heeded at once.
@@ -72,6 +72,6 @@ def _closed_incident_for_duplicates(
     tx: Transaction, node: str, signals: list[Signal], quiet: timedelta
 ) -> tuple[int, State] | None:
     """The closed incident that they all echo. Like a repeat, an echo is heard again after the quiet time."""
-    closed = tx.incidents.closed_well(node, tx.now - _TAKES_ECHOES_FOR)
+    closed = tx.incidents.recently_succeeded(node, tx.now - _TAKES_ECHOES_FOR)
     known = set(tx.signals.latest(closed[0], _ECHOES_COMPARED_WITH, tx.now - quiet)) if closed else set()
     return closed if all(signal.echoes(known) for signal in signals) else None

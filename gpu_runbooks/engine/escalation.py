@@ -37,25 +37,25 @@ def for_fault(incident: Incident, latest: Attempt, diagnosis: Diagnosis) -> str 
     judged = [it for it in incident.repairs if it.reason is not Reason.WRONG_RUNBOOK]
     failed = {it.tried for it in judged if it.reason and it.reason.status.climbs}
     failed |= {*latest.run.failed, *refused & {diagnosis.runbook or ""}}
-    probation = [name for attempt in incident.attempts if attempt.is_look for name in attempt.run.on_probation]
+    probation = [name for attempt in incident.attempts if attempt.is_inspection for name in attempt.run.on_probation]
     chosen = ladder.choose(diagnosis, failed, probation)
     chosen = _requested(incident, chosen, failed | refused) or chosen
     uncovering = [it for it in incident.repairs if it.runbook == chosen and it.reason is Reason.OTHER_FAULT]
-    return None if len(uncovering) >= _RUNS_ALLOWED and not latest.is_look else chosen
+    return None if len(uncovering) >= _RUNS_ALLOWED and not latest.is_inspection else chosen
 
 
-def for_silence(incident: Incident) -> str | None:
+def for_unreachable(incident: Incident) -> str | None:
     """A node that is wanted out may be off because someone has their hands in it, so it is only fenced."""
     is_spent = any(it.tried == Runbook.POWER_CYCLE and it.reason is Reason.BOOT_TIMED_OUT for it in incident.repairs)
     is_wanted_out = any(signal.runbook in (Runbook.QUARANTINE, Runbook.RMA) for signal in incident.signals)
     return None if is_spent else Runbook.QUARANTINE if is_wanted_out else Runbook.POWER_CYCLE
 
 
-def is_only_for_silence(incident: Incident, runbook: str) -> bool:
+def is_only_for_unreachable(incident: Incident, runbook: str) -> bool:
     """Nothing else speaks for a power cycle, so a node that answers after all may need much less."""
     before = next((it for it in reversed(incident.attempts) if it.runbook != Runbook.POWER_CYCLE), None)
     is_asked = any(signal.runbook is Runbook.POWER_CYCLE for signal in incident.signals)
-    return runbook == Runbook.POWER_CYCLE and before is not None and before.found_silence and not is_asked
+    return runbook == Runbook.POWER_CYCLE and before is not None and before.found_unreachable and not is_asked
 
 
 def for_degraded(incident: Incident, diagnosis: Diagnosis) -> str | None:
@@ -66,7 +66,7 @@ def for_degraded(incident: Incident, diagnosis: Diagnosis) -> str | None:
     return diagnosis.runbook
 
 
-def slowdown_to_leave(incident: Incident, look: Attempt, runbook: str | None) -> Slowdown | None:
+def slowdown_without_remedy(incident: Incident, look: Attempt, runbook: str | None) -> Slowdown | None:
     """A job that waits for storage, the fabric or a slow GPU would wait as long after a restart."""
     findings = look.run.diagnosis.findings if look.run.diagnosis else []
     is_well = all(it.rule == "software_stall" or it.verdict is Verdict.HEALTHY for it in findings)
@@ -76,7 +76,7 @@ def slowdown_to_leave(incident: Incident, look: Attempt, runbook: str | None) ->
     return look.history.explained_slowdown if look.history and is_left else None
 
 
-def is_taken_out(incident: Incident) -> bool:
+def is_quarantined(incident: Incident) -> bool:
     return any(it.reason and it.reason.status is Status.QUARANTINED for it in incident.repairs)
 
 

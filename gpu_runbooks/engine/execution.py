@@ -20,7 +20,7 @@ from ..errors import BadInput
 from ..executors.executor import Executor, LeftRunning, Play, PlayObserver, PlayResult
 from ..inventory import ansible
 from ..inventory.hosts import Inventory
-from ..model.incident import OUT_OF_TOUCH, Attempt, BlockReason, Incident
+from ..model.incident import NODE_ACCESS_FAILURES, Attempt, BlockReason, Incident
 from ..model.signal import Fault, Signal
 from ..settings import Settings
 from ..store.claims import Claim
@@ -85,14 +85,14 @@ class Execution(PlayObserver):
                     tx.attempts.save(self.attempt, **seen)
         if "stop_reason" in result and "phase" in result:
             self._charge(result["phase"])
-        if result.get("stop_reason") in codes(OUT_OF_TOUCH):
+        if result.get("stop_reason") in codes(NODE_ACCESS_FAILURES):
             self._lost_touch = Stop(Reason(result["stop_reason"]), result["msg"])
 
-    def wants_it_stopped(self) -> bool:
+    def should_stop(self) -> bool:
         if time.monotonic() - self._asked_at >= _HEARTBEAT_SECONDS:
             self._beat()
         # The task that requeues a job which our signal has ended would die with the service.
-        may_finish = self.executor.outlives_us or self.attempt.may_be_in_a_checkpoint_grace
+        may_finish = self.executor.outlives_runner or self.attempt.may_be_in_a_checkpoint_grace
         is_closing = self.stopping.is_set() and not may_finish
         self._was_stopped |= (self._is_unwanted or is_closing) and self.attempt.can_be_stopped
         return self._was_stopped
@@ -102,22 +102,22 @@ class Execution(PlayObserver):
         try:
             with self.store.writing() as tx:
                 is_ours = tx.claims.renew(self.incident.id, self.claim)
-                self._is_unwanted = not is_ours or self._is_told_to_stop(tx)
+                self._is_unwanted = not is_ours or self._must_stop(tx)
             self._renewed_at = time.monotonic()
-            if not is_ours and self.executor.outlives_us:
+            if not is_ours and self.executor.outlives_runner:
                 raise LeftRunning
         except StoreDown:
             # A pause could not be heard now, and another replica may take over.
             self._is_unwanted = (
-                not self.executor.outlives_us and time.monotonic() - self._renewed_at > self.claim.seconds / 2
+                not self.executor.outlives_runner and time.monotonic() - self._renewed_at > self.claim.seconds / 2
             )
         self._asked_at = time.monotonic()
 
-    def _is_told_to_stop(self, tx: Transaction) -> bool:
+    def _must_stop(self, tx: Transaction) -> bool:
         gatekeeper = Admission(tx, self.settings, self.inventory)
         would_act = self.attempt.grant.acts and not self.attempt.grant.is_dry
         is_halted = would_act and gatekeeper.stops_repairs_of(self.incident.node)
-        return is_halted or tx.incidents.is_to_be_cancelled(self.incident.id)
+        return is_halted or tx.incidents.is_cancel_requested(self.incident.id)
 
     @property
     def _key(self) -> str:
@@ -134,12 +134,12 @@ class Execution(PlayObserver):
             "runbook_already_fenced": self.incident.has_fenced,
             "runbook_approved": grant.acts,
             "runbook_approved_when_down": grant.when_down,
-            "runbook_was_silent": escalation.is_only_for_silence(self.incident, playbook),
+            "runbook_was_silent": escalation.is_only_for_unreachable(self.incident, playbook),
             # Without these the inventory decides.
             **({} if grant.jobs is None else {"runbook_approved_jobs": " ".join(grant.jobs) or "none"}),
             **({"runbook_restart_hung_jobs": True} if grant.restarts_jobs else {}),
             **({"runbook_drain_wait": drain_wait} if drain_wait else {}),
-            **({"runbook_reported_gpus": reported} if reported and self.attempt.is_look else {}),
+            **({"runbook_reported_gpus": reported} if reported and self.attempt.is_inspection else {}),
             **({"runbook_system_uuid": uuid} if playbook == POWER_CYCLE and (uuid := self._system_uuid()) else {}),
             # A site's inventory must not turn an alert into a forced repair.
             "runbook_force": False,
@@ -186,14 +186,14 @@ class Execution(PlayObserver):
 
     def _add_history(self, reason: Reason) -> None:
         source, attempt = self.settings.prometheus, self.attempt
-        if source and attempt.is_look and reason in (Reason.DIAGNOSED, Reason.UNREACHABLE):
+        if source and attempt.is_inspection and reason in (Reason.DIAGNOSED, Reason.UNREACHABLE):
             snapshot, now = Snapshot.from_dict(self._snapshots.get("snapshot", {})), self.store.clock()
             attempt.history = node_history.fetch(source, self.inventory, self.incident.node, attempt.run, snapshot, now)
             self._charge("history")
 
     def _end(self, tx: Transaction, outcome: Outcome, output: str) -> None:
         incident, attempt, run = self.incident, self.attempt, self.attempt.run
-        if attempt.is_look:
+        if attempt.is_inspection:
             # A board brings its past along when it is moved, or its node is installed anew.
             boards = [board.identity for board in run.suspects if board.identity != board.pci]
             run.on_probation += tx.attempts.repairs_of(boards, run.probation_since)
@@ -201,14 +201,14 @@ class Execution(PlayObserver):
         has_answered = outcome.reason not in (Reason.INTERRUPTED, Reason.STOPPED)
         examined_at = incident.examined_at or (tx.now if has_answered else None)
         tx.incidents.change(incident.id, activity=None, examined_at=examined_at)
-        if outcome.reason.status.succeeded and not attempt.is_look:
+        if outcome.reason.status.succeeded and not attempt.is_inspection:
             tx.approvals.use_up(incident.id)
             transitions.withdraw_request(tx, tx.incidents.get(incident.id))
         said = f"{attempt.runbook}: {outcome.reason.value}: {outcome.message}"
         tx.audit.record("ended", said, incident.id, incident.node)
         if peers := self._peers():
-            tx.signals.note_peers(incident.id, peers)
-        if not attempt.is_look:
+            tx.signals.set_peers(incident.id, peers)
+        if not attempt.is_inspection:
             tx.incidents.wake([BlockReason.BUDGET_IN_REPAIR, BlockReason.BUDGET_OUT_OF_SERVICE])
 
     def _peers(self) -> set[str]:

@@ -14,7 +14,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Run
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import Snapshot
 
 from ..errors import BadInput
-from ..executors.executor import Executor, LeftRunning, Play, PlayObserver, Unavailable
+from ..executors.executor import Executor, ExecutorUnavailable, LeftRunning, Play, PlayObserver
 from ..inventory.hosts import Inventory
 from ..model.incident import BlockReason
 from ..model.node_report import NodeReport
@@ -58,7 +58,7 @@ def resync_all(store: Store, settings: Settings, inventory: Inventory, executor:
 def resync_one(store: Store, settings: Settings, inventory: Inventory, executor: Executor, before: datetime) -> bool:
     """Reviews a node that has been left alone since that time. False if there is none, or no way to."""
     with store.writing() as tx:
-        incident = tx.incidents.take_for_review(before)
+        incident = tx.incidents.take_for_resync(before)
         if incident is None:
             return False
         if incident.node not in inventory.nodes:
@@ -68,7 +68,7 @@ def resync_one(store: Store, settings: Settings, inventory: Inventory, executor:
             return True
     try:
         played = executor.run(Play(Runbook.INVESTIGATE, [incident.node], check=True), PlayObserver())
-    except (Unavailable, LeftRunning):
+    except (ExecutorUnavailable, LeftRunning):
         return False
     run = outcome_of(played, incident.node, Run(Runbook.INVESTIGATE)).run
     if run.scheduler_read and not (run.fenced or run.fenced_by_other):
@@ -81,7 +81,7 @@ def resync_one(store: Store, settings: Settings, inventory: Inventory, executor:
 
 def _refill_pools(executor: Executor, node: str) -> None:
     """A resume by hand runs no playbook. If this one fails, the next run on any node of the pool does its work."""
-    with contextlib.suppress(Unavailable, LeftRunning):
+    with contextlib.suppress(ExecutorUnavailable, LeftRunning):
         executor.run(Play("spares", [node], {"runbook_spare": "listed"}), PlayObserver())
 
 
@@ -97,8 +97,8 @@ def _free(tx: Transaction, incident_id: int, version: int, look: Run | None) -> 
     elif incident.wake_at:
         return
     elif look is None:
-        transitions.note_return(tx, incident, "The node has left the inventory.", "left_inventory")
-    elif not transitions.note_in_service(tx, incident, look):
+        transitions.record_return(tx, incident, "The node has left the inventory.", "left_inventory")
+    elif not transitions.record_in_service(tx, incident, look):
         # It was charged for in case a run that was cut short had fenced it.
         tx.incidents.change(incident.id, is_out=False)
         tx.audit.record("not_fenced", "The node is in service, and not proven well.", incident.id, incident.node)

@@ -7,8 +7,8 @@ from datetime import datetime, timedelta
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 
-from ..model.incident import BlockReason, Ending, Incident, State
-from ..store.audit import Notice, Tier
+from ..model.incident import BlockReason, EndReason, Incident, State
+from ..store.audit import Notification, Tier
 from ..store.controls import Breaker, Pause
 from ..store.incidents import Mute
 from .budgets import Scope
@@ -21,8 +21,8 @@ _HELD_QUIETLY = (
     Reason.CASE_FILED.value,
     Reason.FOREIGN_FENCE.value,
     Reason.STOP_SWITCH.value,
-    Ending.APPROVAL_REJECTED,
-    Ending.ONLY_INVESTIGATED,
+    EndReason.APPROVAL_REJECTED,
+    EndReason.ONLY_INVESTIGATED,
 )
 # The other waits pass by themselves, were asked for, or have the breaker's one page.
 _WAITS_TOLD: dict[str, Tier] = {
@@ -37,28 +37,28 @@ _WAITS_TOLD: dict[str, Tier] = {
 _SSH_DOWN_PAGES_AFTER = timedelta(minutes=15)
 
 
-def settled(incident: Incident, now: datetime) -> Notice | None:
+def settled(incident: Incident, now: datetime) -> Notification | None:
     tier = _tier(incident)
     if tier is None:
         return None
-    key, happened, needed = f"{incident.name} {incident.state} {incident.reason}", incident.found, _needed(incident)
+    key, happened, needed = f"{incident.name} {incident.state} {incident.reason}", incident.findings, _needed(incident)
     if incident.reason == BlockReason.EXECUTOR_UNAVAILABLE:
         key = f"{incident.reason} {now:%F %H}"
-    elif incident.reason == Reason.SSH_DOWN.value and now - incident.waits_since >= _SSH_DOWN_PAGES_AFTER:
+    elif incident.reason == Reason.SSH_DOWN.value and now - incident.waiting_since >= _SSH_DOWN_PAGES_AFTER:
         # One jump host is behind many nodes.
         key, tier = f"{incident.reason} {now:%F}", Tier.PAGE
-    elif incident.reason == Ending.JOB_SLOWED:
+    elif incident.reason == EndReason.JOB_SLOWED:
         # Every node of the job ends so, and one notice will do.
         key = f"{incident.reason} {[job.id for job in incident.attempts[-1].run.jobs] or incident.node} {now:%F %H}"
-    elif (request := incident.request) and incident.reason == Reason.APPROVAL_NEEDED.value:
+    elif (request := incident.pending_request) and incident.reason == Reason.APPROVAL_NEEDED.value:
         key += f" {request.id}"
         happened += [line for line in request.evidence if line not in happened]
         needed += f" The request expires at {moment(request.expires_at)}."
     title = f"{incident.node}: {ending(incident.state, incident.reason)}, incident {incident.id}"
-    return Notice(key, tier, title, account("; ".join(happened) or "a signal came", _done(incident), needed))
+    return Notification(key, tier, title, account("; ".join(happened) or "a signal came", _done(incident), needed))
 
 
-def incident_of(notice: Notice) -> str | None:
+def incident_of(notice: Notification) -> str | None:
     named = re.search(r", incident (\d+)$", notice.title)
     return named[1] if named else None
 
@@ -69,12 +69,14 @@ def ending(state: str, reason: str) -> str:
     return state if reason == state else f"{state} ({reason})"
 
 
-def tripped(it: Breaker, scope: Scope, rack: str | None) -> Notice:
+def tripped(it: Breaker, scope: Scope, rack: str | None) -> Notification:
     done = f"No further node of {scope.title} is fenced or repaired. A repair that has begun to act is finished."
     command = "gpu-runbooks breaker reset" + (f" --rack {rack}" if rack else "") + f" --trip {it.trip}"
     needed = f"Look for a common cause, such as power, cooling, a switch or a new driver. Then run `{command}`."
     title = f"The breaker of {scope.title} is open"
-    return Notice(f"{title} {it.opened_at}", Tier.PAGE, title, account(f"{it.cause}: {names(it.nodes)}", done, needed))
+    return Notification(
+        f"{title} {it.opened_at}", Tier.PAGE, title, account(f"{it.cause}: {names(it.nodes)}", done, needed)
+    )
 
 
 def breaker(it: Breaker) -> str:
@@ -115,7 +117,7 @@ def _tier(incident: Incident) -> Tier | None:
             return Tier.NOTIFY if incident.reason in _HELD_QUIETLY or incident.is_only_observed else Tier.PAGE
         case State.NO_ACTION:
             # False alarms are counted in the digest.
-            return Tier.NOTIFY if incident.reason in (Reason.CHECK_MODE.value, Ending.JOB_SLOWED) else None
+            return Tier.NOTIFY if incident.reason in (Reason.CHECK_MODE.value, EndReason.JOB_SLOWED) else None
         case _:
             return Tier.NOTIFY
 

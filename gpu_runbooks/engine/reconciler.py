@@ -9,7 +9,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis import ladd
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Confidence, Diagnosis, Verdict
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason, Status
 
-from ..model.incident import ENDED_WELL, Attempt, Ending, Incident, State
+from ..model.incident import SUCCESS_STATES, Attempt, EndReason, Incident, State
 from ..model.signal import Runbook
 from . import escalation
 
@@ -36,11 +36,11 @@ class Transition:
 
 
 @dataclass(frozen=True)
-class Renew:
+class OpenNewIncident:
     """A person has dealt with the held node, so its new signals are another incident."""
 
 
-NextStep = Start | Transition | Renew
+NextStep = Start | Transition | OpenNewIncident
 
 
 def next_step(incident: Incident) -> NextStep:
@@ -54,21 +54,21 @@ def next_step(incident: Incident) -> NextStep:
         return _go_on(incident, last)
     if last.reason.status in _WAITS:
         return _settle(State.WAITING, last)
-    step = _after_look(incident, last) if last.is_look else _after_repair(incident, last, last.reason.status)
-    is_over = isinstance(step, Transition) and step.state in ENDED_WELL
-    return Start(Runbook.INVESTIGATE) if is_over and incident.has_news else step
+    step = _after_look(incident, last) if last.is_inspection else _after_repair(incident, last, last.reason.status)
+    is_over = isinstance(step, Transition) and step.state in SUCCESS_STATES
+    return Start(Runbook.INVESTIGATE) if is_over and incident.has_uninspected_signals else step
 
 
 def goes_on(last: Attempt) -> bool:
     """Its runbook is not done with, and is to be run again."""
-    return last.met_an_outage or bool(last.reason and last.reason.status in _WAITS)
+    return last.hit_outage or bool(last.reason and last.reason.status in _WAITS)
 
 
 def only_releases(incident: Incident, runbook: str) -> bool:
     """The runbook is for a node that has no fault left."""
     last = incident.attempts[-1]
     has_no_fault = last.run.diagnosis is not None and not last.run.diagnosis.faults
-    return last.is_look and has_no_fault and runbook == ladder.finisher(runbook)
+    return last.is_inspection and has_no_fault and runbook == ladder.finisher(runbook)
 
 
 def _go_on(incident: Incident, last: Attempt) -> Start:
@@ -88,24 +88,24 @@ def _after_look(incident: Incident, look: Attempt) -> NextStep:
     requests = {signal.runbook for signal in incident.newest_signals(look.signals_seen)}
     only_looks = _are_looks(requests)
     if look.reason is not Reason.DIAGNOSED or diagnosis is None:
-        if escalation.is_taken_out(incident):
+        if escalation.is_quarantined(incident):
             return _settle(State.HELD, incident.repairs[-1])
-        runbook = escalation.for_silence(incident) if look.reason is Reason.UNREACHABLE and not only_looks else None
+        runbook = escalation.for_unreachable(incident) if look.reason is Reason.UNREACHABLE and not only_looks else None
         return Start(runbook) if runbook else _settle(State.HELD, look)
     in_service = look.run.scheduler_read and not (look.run.fenced or look.run.fenced_by_other)
     if incident.ended_at and in_service and diagnosis.confidence is not Confidence.LOW and _has_changed(incident):
-        return Renew()
-    if escalation.is_taken_out(incident):
+        return OpenNewIncident()
+    if escalation.is_quarantined(incident):
         return _settle(State.HELD, incident.repairs[-1])
     runbook = _called_for(incident, look, diagnosis)
-    if slowdown := escalation.slowdown_to_leave(incident, look, runbook):
-        return Transition(State.NO_ACTION, Ending.JOB_SLOWED, f"No runbook would help: {slowdown.summary}.")
+    if slowdown := escalation.slowdown_without_remedy(incident, look, runbook):
+        return Transition(State.NO_ACTION, EndReason.JOB_SLOWED, f"No runbook would help: {slowdown.summary}.")
     if Runbook.BURN_IN in requests and not runbook:
         advice = f"The runner starts no burn-in: run the playbook burn_in with --limit {incident.node}."
-        return Transition(State.HELD, Ending.NEEDS_A_PERSON, f"{look.message} {advice}")
+        return Transition(State.HELD, EndReason.NEEDS_A_PERSON, f"{look.message} {advice}")
     if runbook and only_looks:
         return Transition(
-            State.HELD, Ending.ONLY_INVESTIGATED, f"{look.message} Only a look was requested, so none was run."
+            State.HELD, EndReason.ONLY_INVESTIGATED, f"{look.message} Only a look was requested, so none was run."
         )
     return Start(runbook) if runbook else _without_runbook(incident, diagnosis)
 
@@ -113,7 +113,7 @@ def _after_look(incident: Incident, look: Attempt) -> NextStep:
 def _has_changed(incident: Incident) -> bool:
     """A node that was held without a fence is in service anyway, so that alone is no sign of a person's work."""
     *earlier, look = incident.attempts
-    needs = [it.run.diagnosis and it.run.diagnosis.runbook for it in (*earlier, look) if it.is_look]
+    needs = [it.run.diagnosis and it.run.diagnosis.runbook for it in (*earlier, look) if it.is_inspection]
     return (
         any(it.run.fenced or it.run.fenced_by_other for it in earlier) or not needs[-1] or needs[-1] not in needs[-2:-1]
     )
@@ -138,7 +138,7 @@ def _without_runbook(incident: Incident, diagnosis: Diagnosis) -> Transition:
         )
     if diagnosis.confidence is Confidence.LOW:
         said = f"Nothing was changed: {diagnosis.summary}. A person should decide. {diagnosis.findings[0].advice}"
-        return Transition(State.HELD, Ending.NEEDS_A_PERSON, said.strip())
+        return Transition(State.HELD, EndReason.NEEDS_A_PERSON, said.strip())
     if incident.ended_at:
         return Transition(State.HELD, incident.reason, incident.message)
     return _healthy(incident, f"The node needs no repair: {diagnosis.summary}.")
@@ -165,11 +165,11 @@ def _after_repair(incident: Incident, repair: Attempt, status: Status) -> NextSt
 def _next_rung(incident: Incident, repair: Attempt, status: Status) -> str | None:
     diagnosis = repair.run.remaining or repair.run.diagnosis
     if repair.reason is Reason.BOOT_TIMED_OUT:
-        return escalation.for_silence(incident)
+        return escalation.for_unreachable(incident)
     if repair.reason is Reason.ACT_UNPROVEN:
         # The ledger counts a node's tries, but a dead node's is out of reach.
         is_first = sum(it.reason is Reason.ACT_UNPROVEN for it in incident.repairs) == 1
-        return escalation.for_silence(incident) if repair.run.node_is_down and is_first else None
+        return escalation.for_unreachable(incident) if repair.run.node_is_down and is_first else None
     if not diagnosis or not diagnosis.faults or repair.runbook in (Runbook.QUARANTINE, Runbook.RMA):
         return None
     if status.climbs or repair.reason is Reason.OTHER_FAULT:

@@ -9,8 +9,8 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import 
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Run
 
-from ..model.approval import Answer
-from ..model.incident import BlockReason, Ending, Incident, State
+from ..model.approval import ApprovalStatus
+from ..model.incident import BlockReason, EndReason, Incident, State
 from ..store.audit import RUNNER
 from ..store.claims import Claim
 from ..store.database import Transaction
@@ -63,7 +63,7 @@ def apply(tx: Transaction, incident: Incident, step: Transition, actor: str = RU
 
 def _mute(tx: Transaction, incident: Incident, step: Transition) -> str:
     """Keeps the next repeat from overruling a person who has stopped a repair or keeps the node out, and says so."""
-    if not tx.signals.has_alerts(incident.id) or step.reason == Ending.NOT_IN_INVENTORY:
+    if not tx.signals.has_alerts(incident.id) or step.reason == EndReason.NOT_IN_INVENTORY:
         return ""
     is_out = incident.may_be_fenced
     # A held incident has no repair to stop, and its node must not fail in service unheard.
@@ -75,7 +75,7 @@ def _mute(tx: Transaction, incident: Incident, step: Transition) -> str:
     return f" Repeats of its alerts are dropped {end}. Another alert, or `run`, opens a new incident."
 
 
-def note_return(tx: Transaction, incident: Incident, how: str, action: str = "returned") -> None:
+def record_return(tx: Transaction, incident: Incident, how: str, action: str = "returned") -> None:
     """It keeps its ending, but is no longer charged for, and later signals are another incident's."""
     message = f"{how} Until {messages.moment(tx.now)}: {incident.message}"
     ended = {"listens_to": None, "muted_until": None, "is_out": False}
@@ -84,33 +84,37 @@ def note_return(tx: Transaction, incident: Incident, how: str, action: str = "re
     tx.incidents.wake([BlockReason.BUDGET_OUT_OF_SERVICE])
 
 
-def note_in_service(tx: Transaction, incident: Incident, look: Run) -> bool:
+def record_in_service(tx: Transaction, incident: Incident, look: Run) -> bool:
     """For an ended incident whose node a look has found in service. False if that is no news, so it goes on."""
     faults = look.diagnosis.faults if look.diagnosis else []
     if any(it.run.fenced or it.run.fenced_by_other for it in incident.attempts):
         still = f", and is faulty: {faults[0].message}" if faults else ""
-        note_return(tx, incident, f"The node is back in service{still}.")
+        record_return(tx, incident, f"The node is back in service{still}.")
     elif look.diagnosis and look.diagnosis.verdict in (Verdict.HEALTHY, Verdict.DEGRADED):
-        note_return(tx, incident, "The node shows no fault now. It was never seen out of service.", "cleared")
+        record_return(tx, incident, "The node shows no fault now. It was never seen out of service.", "cleared")
     else:
         return False
     return True
 
 
 def withdraw_request(tx: Transaction, incident: Incident) -> None:
-    if request := incident.request:
-        tx.approvals.answer(request, Answer.WITHDRAWN)
+    if request := incident.pending_request:
+        tx.approvals.answer(request, ApprovalStatus.WITHDRAWN)
         tx.audit.record("approval_withdrawn", request.summary, incident.id, incident.node)
 
 
 def wake_time(tx: Transaction, incident: Incident, reason: str) -> datetime:
     """The longer that it has waited, the longer it sleeps: a drain may last days."""
-    waited = (tx.now - incident.waits_since).total_seconds()
-    if reason == Reason.APPROVAL_NEEDED.value and incident.request:
+    waited = (tx.now - incident.waiting_since).total_seconds()
+    if reason == Reason.APPROVAL_NEEDED.value and incident.pending_request:
         shortest, longest = _DEAD_NODE_SLEEP
         next_look = tx.now + timedelta(seconds=min(max(waited / 5, shortest), longest))
         rests_on_silence = incident.attempts[-1].run.node_is_down
-        return min(incident.request.expires_at, next_look) if rests_on_silence else incident.request.expires_at
+        return (
+            min(incident.pending_request.expires_at, next_look)
+            if rests_on_silence
+            else incident.pending_request.expires_at
+        )
     seconds = _FIXED_SLEEP.get(reason, min(max(waited / 5, 2), _LONGEST_SLEEP.get(reason, 30)))
     pauses = tx.pauses.active() if reason == BlockReason.PAUSED else []
     return min([tx.now + timedelta(seconds=seconds), *(pause.until for pause in pauses if pause.until)])
@@ -120,7 +124,7 @@ def after_return(tx: Transaction, held: Incident, claim: Claim) -> Incident:
     """Leaves a held incident as it ended, and moves the latest look and its signals to a new one."""
     look = held.attempts[-1]
     kept = max((it.signals_seen for it in held.attempts[:-1] if it.signals_seen < look.signals_seen), default=0)
-    if not note_in_service(tx, held, look.run):
+    if not record_in_service(tx, held, look.run):
         # Still faulty and never out: nobody has dealt with it, and only what it needs has changed.
         tx.incidents.change(held.id, ended_at=None, reason="", message="")
         return tx.incidents.get(held.id)
@@ -133,7 +137,7 @@ def after_return(tx: Transaction, held: Incident, claim: Claim) -> Incident:
 
 def after_lifted_fence(tx: Transaction, cancelled: Incident, claim: Claim) -> Incident | None:
     """The person has overruled the signals that were looked at, and their repeats; but no others."""
-    news = tx.signals.after(cancelled.id, cancelled.signals_looked_at, without_repeats=True)
+    news = tx.signals.after(cancelled.id, cancelled.signals_inspected, without_repeats=True)
     return tx.incidents.get(_open(tx, cancelled, claim, news, tx.now)) if news else None
 
 

@@ -9,18 +9,18 @@ from typing import Any
 from typing_extensions import TypedDict
 
 from ..inventory.hosts import Inventory
-from ..model.approval import Answer, Approval
+from ..model.approval import Approval, ApprovalStatus
 from ..model.incident import Attempt, Incident, State
 from ..settings import Mode, Settings
 from ..store.audit import Entry
 from ..store.controls import Pause
 from ..store.database import Transaction
-from .admission import Census
+from .admission import FleetUsage
 
 
 class ApprovalView(TypedDict):
     id: int
-    status: Answer
+    status: ApprovalStatus
     plan: list[str]
     jobs: list[str]
     evidence: list[str]
@@ -137,7 +137,7 @@ def status(tx: Transaction, settings: Settings, inventory: Inventory) -> StatusV
                 "tripped_by": opened[load.scope.name].nodes if load.is_tripped else [],
                 "trip": opened[load.scope.name].trip if load.is_tripped else None,
             }
-            for load in Census(tx, settings, inventory).loads()
+            for load in FleetUsage(tx, settings, inventory).loads()
         ],
         "awaiting_approval": [incident(it) for it in tx.incidents.awaiting_approval()],
     }

@@ -51,7 +51,7 @@ class PlayObserver:
 
     def on_result(self, result: Mapping[str, Any]) -> None: ...
 
-    def wants_it_stopped(self) -> bool:
+    def should_stop(self) -> bool:
         """To be asked every second or so: the runner also takes that as the sign that the play is still followed."""
         return False
 
@@ -60,13 +60,13 @@ class LeftRunning(Exception):
     """The runner is closing, and the play goes on elsewhere until a later process rejoins it."""
 
 
-class Unavailable(BadInput):
+class ExecutorUnavailable(BadInput):
     """Nothing was started. The message says why; try again later."""
 
 
 class Executor(Protocol):
     # Whether a play goes on when this process ends.
-    outlives_us: ClassVar[bool]
+    outlives_runner: ClassVar[bool]
     # Once this is set, a play is stopped; or else, if it outlives us, left with LeftRunning.
     closing: threading.Event
 

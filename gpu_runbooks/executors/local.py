@@ -36,7 +36,7 @@ PtyProcess.delayafterclose = property(lambda _: 0, lambda _, __: None)
 class LocalExecutor:
     """The executor that is this machine."""
 
-    outlives_us: ClassVar[bool] = False
+    outlives_runner: ClassVar[bool] = False
 
     settings: Settings
     closing: threading.Event = field(default_factory=threading.Event)
@@ -57,7 +57,7 @@ class LocalExecutor:
             runner = Runner(
                 config,
                 event_handler=on_event,
-                cancel_callback=lambda: self.closing.is_set() or observer.wants_it_stopped(),
+                cancel_callback=lambda: self.closing.is_set() or observer.should_stop(),
             )
             status, code = runner.run()
             played.output = Path(config.artifact_dir, "stdout").read_text(encoding="utf-8", errors="replace")

@@ -11,7 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from .. import documents
 from ..model.signal import Fault, MomentIfUsable, Runbook, Signal
 from . import entry
-from .entry import Heard, Nodes
+from .entry import NodeResolver, ParsedSignal
 
 Member = TypeVar("Member", bound=StrEnum)
 
@@ -65,7 +65,7 @@ class Alert(BaseModel):
             return "it is resolved, which never releases a node or stops a repair"
         return f"{self.name} is about Grafana's data source" if self.name in _ABOUT_GRAFANA_ITSELF else None
 
-    def signal(self, nodes: Nodes) -> Signal:
+    def signal(self, nodes: NodeResolver) -> Signal:
         notes = self.annotations or {}
         text = notes.get("summary") or notes.get("description") or ""
         xid = self._xid(text)
@@ -89,10 +89,10 @@ class Alert(BaseModel):
         return Fault.XID if xid and named is not Fault.SXID else named
 
 
-def read(entry: Any, nodes: Nodes) -> Heard | str:
+def read(entry: Any, nodes: NodeResolver) -> ParsedSignal | str:
     alert = documents.validate(Alert, entry)
     # Not the sender's fingerprint, which a hand-made body leaves out or gives to every alert.
-    return alert.reason_to_ignore or Heard(alert.signal(nodes), (alert.labels, alert.started_at))
+    return alert.reason_to_ignore or ParsedSignal(alert.signal(nodes), (alert.labels, alert.started_at))
 
 
 def _member(kind: type[Member], text: str | None) -> Member | None:

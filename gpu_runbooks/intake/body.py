@@ -12,7 +12,7 @@ from ..errors import BadInput, TooLarge
 from ..inventory.hosts import Inventory
 from ..model.signal import Signal
 from . import alerts, gpud, nvsentinel
-from .entry import Heard, Nodes
+from .entry import NodeResolver, ParsedSignal
 
 MAX_ENTRIES = 10_000
 _MAX_REASON = 1000
@@ -49,12 +49,12 @@ class _Entries:
     noun: str | None
     entries: list[Any]
     # Text is the reason to pass the entry over.
-    read: Callable[[Any, Nodes], Heard | str]
+    read: Callable[[Any, NodeResolver], ParsedSignal | str]
 
 
 def take(body: Any, inventory: Inventory, node_labels: Sequence[str], node: str | None = None) -> Intake:
     """node stands in wherever the body names none."""
-    nodes = Nodes(inventory, node_labels, node)
+    nodes = NodeResolver(inventory, node_labels, node)
     found = _recognise(body, nodes)
     if len(found.entries) > MAX_ENTRIES:
         raise TooLarge(f"the body has {len(found.entries):,} entries, and the limit is {MAX_ENTRIES:,}")
@@ -66,7 +66,7 @@ def take(body: Any, inventory: Inventory, node_labels: Sequence[str], node: str 
         except BadInput as error:
             intake.skip(f"{where}{error}", is_bad=True)
             continue
-        if isinstance(taken, Heard):
+        if isinstance(taken, ParsedSignal):
             intake.signals.append(taken.signal)
             intake.keys.append(taken.key)
         else:
@@ -76,7 +76,7 @@ def take(body: Any, inventory: Inventory, node_labels: Sequence[str], node: str 
     return intake
 
 
-def _recognise(body: Any, nodes: Nodes) -> _Entries:
+def _recognise(body: Any, nodes: NodeResolver) -> _Entries:
     for name, noun, read in (("alerts", "alert", alerts.read), ("events", "event", nvsentinel.read)):
         if isinstance(body, dict) and name in body:
             if not isinstance(body[name], list):
@@ -90,10 +90,10 @@ def _recognise(body: Any, nodes: Nodes) -> _Entries:
     return _Entries("entry" if entries is body else None, entries, _read_payload)
 
 
-def _read_payload(entry: Any, nodes: Nodes) -> Heard:
+def _read_payload(entry: Any, nodes: NodeResolver) -> ParsedSignal:
     given = documents.validate(
         Signal, {"node": nodes.given} | entry if nodes.given and isinstance(entry, dict) else entry
     )
     signal = given.model_copy(update={"node": nodes.named(given.node, "node")})
     # Without a time, the same words may well be about a new fault.
-    return Heard(signal, signal.model_dump(exclude_none=True) if signal.started_at else None)
+    return ParsedSignal(signal, signal.model_dump(exclude_none=True) if signal.started_at else None)

@@ -16,7 +16,7 @@ _XID_IN_TEXT = re.compile(r"(?:(?<![sS])[xX]|(?<=s)X)(?i:id)[ :=_#-]{0,3}(\d{1,3
 
 
 @dataclass(frozen=True)
-class Heard:
+class ParsedSignal:
     signal: Signal
     # What is equal in every repeat of this occurrence. None where a repeat cannot be told from a new one.
     occurrence: object
@@ -30,7 +30,7 @@ class Heard:
 
 
 @dataclass(frozen=True)
-class Nodes:
+class NodeResolver:
     inventory: Inventory
     labels: Sequence[str]
     # The name that came beside the body, for entries that have none.

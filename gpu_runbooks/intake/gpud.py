@@ -13,7 +13,7 @@ from .. import documents
 from ..errors import BadInput
 from ..model.signal import MAX_DETAIL, Fault, Signal
 from . import entry
-from .entry import Heard, Nodes
+from .entry import NodeResolver, ParsedSignal
 
 _GPU_PREFIX = "accelerator-nvidia-"
 # These have the prefix, but watch the network or the node's set-up.
@@ -74,7 +74,7 @@ class State(BaseModel):
             return f"{self.component} has no result yet"
         return None
 
-    def heard(self, nodes: Nodes) -> Heard:
+    def parse(self, nodes: NodeResolver) -> ParsedSignal:
         fault = entry.fault(_FAULTS, f"{self.component.removeprefix(_GPU_PREFIX)}: {self.text}")
         devices = sorted(set(_UUID.findall(self.text)) or {pci.address(it) or it for it in _PCI.findall(self.text)})
         code = re.match(r"S?XID \d+", self.text)
@@ -87,14 +87,14 @@ class State(BaseModel):
             detail=entry.detail(f"gpud {self.component}", self.text, self.advice),
         )
         # Not the text, whose readings change with every check.
-        return Heard(signal, (self.component, self.health, fault, code and code[0], signal.xid, devices))
+        return ParsedSignal(signal, (self.component, self.health, fault, code and code[0], signal.xid, devices))
 
 
 def is_component(entry: Any) -> bool:
     return isinstance(entry, dict) and "component" in entry and "states" in entry
 
 
-def states(components: list[Any], nodes: Nodes) -> list[Any]:
+def states(components: list[Any], nodes: NodeResolver) -> list[Any]:
     """Each with its component's name. The node is checked even while all is well, so that a wrong one shows at once."""
     if not nodes.given:
         raise BadInput("gpud's states name no node: give it with ?node=NAME in the URL, or with --node")
@@ -107,7 +107,7 @@ def states(components: list[Any], nodes: Nodes) -> list[Any]:
     return found
 
 
-def read(pair: Any, nodes: Nodes) -> Heard | str:
+def read(pair: Any, nodes: NodeResolver) -> ParsedSignal | str:
     component, fields = pair
     state = documents.validate(State, fields | {"component": component} if isinstance(fields, dict) else fields)
-    return state.reason_to_ignore or state.heard(nodes)
+    return state.reason_to_ignore or state.parse(nodes)

@@ -12,7 +12,7 @@ from .. import documents
 from ..errors import BadInput
 from ..model.signal import Fault, MomentIfUsable, Signal
 from . import entry
-from .entry import Heard, Nodes
+from .entry import NodeResolver, ParsedSignal
 
 _CLOUD_EVENT_TYPE = "com.nvidia.nvsentinel.health.v1"
 # Not nodeName: a slip in our own payload must stay an error.
@@ -122,7 +122,7 @@ class HealthEvent(_Message):
             self.generated_timestamp,
         )
 
-    def signal(self, nodes: Nodes) -> Signal:
+    def signal(self, nodes: NodeResolver) -> Signal:
         title = " ".join((self.check_name, *self.error_code))
         fault = entry.fault(_FAULTS, title)
         # NVLink's Xids have a part after a dot.
@@ -148,9 +148,9 @@ def is_event(entry: Any) -> bool:
     return isinstance(entry, dict) and not _TELLING_FIELDS.isdisjoint(entry)
 
 
-def read(entry: Any, nodes: Nodes) -> Heard | str:
+def read(entry: Any, nodes: NodeResolver) -> ParsedSignal | str:
     event = documents.validate(HealthEvent, _unwrapped(entry))
-    return event.reason_to_ignore or Heard(event.signal(nodes), event.occurrence)
+    return event.reason_to_ignore or ParsedSignal(event.signal(nodes), event.occurrence)
 
 
 def _unwrapped(entry: Any) -> Any:

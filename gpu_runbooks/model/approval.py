@@ -14,7 +14,7 @@ from .signal import Runbook
 _EVIDENCE_SHOWN = 20
 
 
-class Answer(StrEnum):
+class ApprovalStatus(StrEnum):
     PENDING = auto()
     GRANTED = auto()
     REJECTED = auto()
@@ -32,7 +32,7 @@ class Approval:
     requested_at: datetime
     # Of the request while it is pending, and of the leave once it is granted.
     expires_at: datetime
-    status: Answer = Answer.PENDING
+    status: ApprovalStatus = ApprovalStatus.PENDING
     answered_at: datetime | None = None
     approver: str | None = None
     comment: str = ""
@@ -41,12 +41,12 @@ class Approval:
     # The work on the node, and what the plan does with each.
     jobs: list[Job] = field(default_factory=list)
 
-    def stands(self, now: datetime) -> bool:
-        return self.status is Answer.GRANTED and self.expires_at > now
+    def is_valid_at(self, now: datetime) -> bool:
+        return self.status is ApprovalStatus.GRANTED and self.expires_at > now
 
     def covers(self, run: Run) -> bool:
         """It names every runbook that the run needs, and every job that the run would requeue or end."""
-        return self.plan == plan_for(run) and moves_in(run.jobs) <= moves_in(self.jobs)
+        return self.plan == plan_for(run) and disrupted_job_ids(run.jobs) <= disrupted_job_ids(self.jobs)
 
     @property
     def runbooks(self) -> str:
@@ -62,7 +62,7 @@ class Approval:
         return "; ".join([self.runbooks, *(job.plan for job in self.jobs)])
 
 
-def moves_in(jobs: list[Job]) -> set[str]:
+def disrupted_job_ids(jobs: list[Job]) -> set[str]:
     return {job.plan_id for job in jobs if job.fate is not Fate.WAIT and not job.is_moved}
 
 

@@ -12,15 +12,15 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import 
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Run
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.runbooks import MITIGATIONS
 
-from .approval import Answer, Approval
+from .approval import Approval, ApprovalStatus
 from .signal import Runbook, Signal
 from .telemetry import History
 
 # A run that ends so may have fenced the node without saying so.
 _UNSURE = (Reason.INTERRUPTED, Reason.STOPPED, Reason.NO_OUTCOME, Reason.SCHEDULER_UNAVAILABLE, None)
 # The node, the scheduler or the runner's own machine could not be used, which often passes by itself.
-OUT_OF_TOUCH = (Reason.UNREACHABLE, Reason.STEP_FAILED, Reason.LEDGER_UNUSABLE)
-_OUTAGES = (*OUT_OF_TOUCH, Reason.SCHEDULER_UNAVAILABLE, Reason.NO_OUTCOME, Reason.INTERRUPTED)
+NODE_ACCESS_FAILURES = (Reason.UNREACHABLE, Reason.STEP_FAILED, Reason.LEDGER_UNUSABLE)
+_OUTAGES = (*NODE_ACCESS_FAILURES, Reason.SCHEDULER_UNAVAILABLE, Reason.NO_OUTCOME, Reason.INTERRUPTED)
 # These have no drain, and act as soon as their pre-check is over.
 _UNSTOPPABLE = (Runbook.POWER_CAP, Runbook.QUARANTINE, Runbook.RMA)
 
@@ -48,10 +48,10 @@ class State(StrEnum):
     CANCELLED = auto()
 
 
-ENDED_WELL = (State.RECOVERED, State.MITIGATED, State.NO_ACTION)
+SUCCESS_STATES = (State.RECOVERED, State.MITIGATED, State.NO_ACTION)
 
 
-class Ending(StrEnum):
+class EndReason(StrEnum):
     """The runner's own reasons to end an incident. These are public, like the runbooks' reason codes."""
 
     ONLY_INVESTIGATED = auto()
@@ -65,7 +65,8 @@ class Ending(StrEnum):
 
 
 class Activity(StrEnum):
-    LOOK = auto()
+    # Stored in the database under its earlier name.
+    INSPECT = "look"
     REPAIR = auto()
 
 
@@ -85,13 +86,13 @@ class Grant:
     def dry(cls) -> Grant:
         return cls(acts=True, when_down=True, restarts_jobs=True, is_dry=True)
 
-    def adds_to(self, earlier: Grant) -> bool:
+    def allows_more_than(self, earlier: Grant) -> bool:
         has_more_jobs = earlier.jobs is not None and (self.jobs is None or not set(self.jobs) <= set(earlier.jobs))
         flags = ("acts", "when_down", "restarts_jobs", "is_dry")
         return has_more_jobs or any(getattr(self, flag) > getattr(earlier, flag) for flag in flags)
 
     @property
-    def remark(self) -> str:
+    def description(self) -> str:
         return ", in check mode" if self.is_dry else "" if self.acts else ", without approval to act"
 
 
@@ -120,17 +121,17 @@ class Attempt:
         return self.run.resumed_runbook or self.runbook
 
     @property
-    def is_look(self) -> bool:
+    def is_inspection(self) -> bool:
         return self.runbook == Runbook.INVESTIGATE
 
     @property
-    def found_silence(self) -> bool:
-        return self.is_look and self.reason is Reason.UNREACHABLE
+    def found_unreachable(self) -> bool:
+        return self.is_inspection and self.reason is Reason.UNREACHABLE
 
     @property
-    def met_an_outage(self) -> bool:
+    def hit_outage(self) -> bool:
         """For a look, a node that does not answer is no outage but a finding."""
-        return self.reason in _OUTAGES and not self.found_silence
+        return self.reason in _OUTAGES and not self.found_unreachable
 
     @property
     def is_past_the_drain(self) -> bool:
@@ -184,7 +185,7 @@ class Incident:
 
     @property
     def repairs(self) -> list[Attempt]:
-        return [attempt for attempt in self.attempts if not attempt.is_look]
+        return [attempt for attempt in self.attempts if not attempt.is_inspection]
 
     @property
     def runbooks(self) -> list[str]:
@@ -192,13 +193,13 @@ class Incident:
         return [runbook for runbook, _ in groupby(attempt.runbook for attempt in self.repairs)]
 
     @property
-    def signals_looked_at(self) -> int:
-        return max((attempt.signals_seen for attempt in self.attempts if attempt.is_look), default=0)
+    def signals_inspected(self) -> int:
+        return max((attempt.signals_seen for attempt in self.attempts if attempt.is_inspection), default=0)
 
     @property
-    def has_news(self) -> bool:
+    def has_uninspected_signals(self) -> bool:
         """A signal is none if it came before the latest run about what a look has heard of, or only echoes one."""
-        looked_at, seen = self.signals_looked_at, self.attempts[-1].signals_seen
+        looked_at, seen = self.signals_inspected, self.attempts[-1].signals_seen
         subjects, known = {it.subject for it in self.signals[:looked_at]}, set(self.signals[:seen])
         has_new_subject = any(it.runbook or it.subject not in subjects for it in self.signals[looked_at:seen])
         return has_new_subject or not all(it.echoes(known) for it in self.signals[seen:])
@@ -230,7 +231,7 @@ class Incident:
             is_known = run.scheduler_read or attempt.has_released or attempt.reason is Reason.FENCE_LIFTED
             if run.fenced or run.fenced_by_other or is_known:
                 return run.fenced
-            if not attempt.is_look and attempt.reason in _UNSURE:
+            if not attempt.is_inspection and attempt.reason in _UNSURE:
                 return True
         return False
 
@@ -240,9 +241,9 @@ class Incident:
         return self.may_be_fenced and any(not attempt.grant.is_dry for attempt in self.repairs)
 
     @property
-    def was_seen_out(self) -> bool:
+    def was_seen_out_of_service(self) -> bool:
         """Whoever took it out, a repair costs the fleet no further node."""
-        look = next((attempt for attempt in reversed(self.attempts) if attempt.is_look), None)
+        look = next((attempt for attempt in reversed(self.attempts) if attempt.is_inspection), None)
         return bool(look and (look.run.fenced or look.run.fenced_by_other)) or self.is_spare
 
     @property
@@ -252,54 +253,54 @@ class Incident:
         return next((run.is_spare for run in informed), False)
 
     @property
-    def was_cut_short_in_its_act(self) -> bool:
+    def was_interrupted_mid_repair(self) -> bool:
         ended = (it for it in reversed(self.attempts) if not (it.reason and it.reason.status is Status.BUSY))
-        return any(it.is_past_the_drain for it in takewhile(lambda it: it.met_an_outage, ended))
+        return any(it.is_past_the_drain for it in takewhile(lambda it: it.hit_outage, ended))
 
     @property
     def outage_began_at(self) -> datetime | None:
         """The end of the first of the latest runs that all met one."""
-        alike = takewhile(lambda it: it.met_an_outage, reversed(self.attempts))
+        alike = takewhile(lambda it: it.hit_outage, reversed(self.attempts))
         return min((attempt.ended_at for attempt in alike if attempt.ended_at), default=None)
 
     @property
-    def is_silent(self) -> bool:
+    def is_unreachable(self) -> bool:
         """The latest look found it so, and no run has heard from it since."""
-        informed = (it for it in reversed(self.attempts) if it.run.diagnosis or it.found_silence)
-        return next((attempt.found_silence for attempt in informed), False)
+        informed = (it for it in reversed(self.attempts) if it.run.diagnosis or it.found_unreachable)
+        return next((attempt.found_unreachable for attempt in informed), False)
 
     @property
     def running(self) -> Attempt | None:
         return next((attempt for attempt in self.attempts[-1:] if attempt.reason is None), None)
 
     @property
-    def request(self) -> Approval | None:
-        return next((approval for approval in self.approvals if approval.status is Answer.PENDING), None)
+    def pending_request(self) -> Approval | None:
+        return next((approval for approval in self.approvals if approval.status is ApprovalStatus.PENDING), None)
 
     @property
-    def standing_rejection(self) -> Approval | None:
+    def active_rejection(self) -> Approval | None:
         """It stands until a signal asks for one of its runbooks. A repeat of what was rejected is no such request."""
         last = self.approvals[-1] if self.approvals else None
-        if last is None or last.status is not Answer.REJECTED:
+        if last is None or last.status is not ApprovalStatus.REJECTED:
             return None
         earlier, later = self.signals[: last.signals_seen], self.signals[last.signals_seen :]
         is_asked_for = any(it.runbook in last.plan and (it.started_at is None or it not in earlier) for it in later)
         return None if is_asked_for else last
 
     @property
-    def waits_since(self) -> datetime:
+    def waiting_since(self) -> datetime:
         """The start of the latest runs that all ended alike."""
         alike = takewhile(lambda it: it.reason is self.attempts[-1].reason, reversed(self.attempts))
         return min((attempt.started_at for attempt in alike), default=self.opened_at)
 
     @property
-    def found(self) -> list[str]:
+    def findings(self) -> list[str]:
         """What the first look that found anything found."""
         diagnoses = [attempt.run.diagnosis for attempt in self.attempts if attempt.run.diagnosis]
         if diagnoses:
             return next(([it.message for it in each.findings] for each in diagnoses if each.findings), ["no fault"])
-        is_silent = any(attempt.reason in (Reason.UNREACHABLE, Reason.SSH_DOWN) for attempt in self.attempts)
-        return ["the node does not answer"] * is_silent
+        is_unreachable = any(attempt.reason in (Reason.UNREACHABLE, Reason.SSH_DOWN) for attempt in self.attempts)
+        return ["the node does not answer"] * is_unreachable
 
     @property
     def history(self) -> History | None:

@@ -16,9 +16,9 @@ from ..engine import messages
 from ..errors import BadInput
 from ..model.incident import State
 from ..settings.sections import Notifications
-from ..store.audit import Notice, Tier
+from ..store.audit import Notification, Tier
 from ..store.database import Store, Transaction
-from ..store.queries import Brief
+from ..store.queries import IncidentRow
 
 # What is due together goes as one message, so that a bad hour is not a hundred pages.
 _IN_ONE_MESSAGE = 20
@@ -62,7 +62,7 @@ class Sender:
             for tier in Tier:
                 self._send(tier, [notice for notice in notices if notice.tier is tier])
 
-    def _take(self) -> list[Notice]:
+    def _take(self) -> list[Notification]:
         with self.store.reading() as tx:
             if not tx.outbox.due(1):
                 return []
@@ -73,7 +73,7 @@ class Sender:
                 tx.outbox.reschedule(notice, _SENDING_TIME)
             return notices
 
-    def _send(self, tier: Tier, notices: list[Notice]) -> None:
+    def _send(self, tier: Tier, notices: list[Notification]) -> None:
         current = [notice for notice in notices if self._age(notice) < _GIVE_UP_AFTER]
         for destination in self.destinations[tier]:
             owed = [notice for notice in current if destination.fingerprint not in notice.delivered]
@@ -87,7 +87,7 @@ class Sender:
                 wait = min(max(self._age(notice), _RETRY_AFTER[0]), _RETRY_AFTER[1])
                 tx.outbox.reschedule(notice, None if is_done else wait)
 
-    def _notify(self, destination: _Destination, tier: Tier, notices: list[Notice]) -> bool:
+    def _notify(self, destination: _Destination, tier: Tier, notices: list[Notification]) -> bool:
         first, *others = notices
         title = first.title + (f", and {len(others)} more" if others else "")
         body = "\n\n".join((self._linked(first), *(f"{notice.title}\n{self._linked(notice)}" for notice in others)))
@@ -97,13 +97,13 @@ class Sender:
         _log.warning("%s did not take a notice, which will be tried again: %s", destination.setting, title)
         return False
 
-    def _linked(self, notice: Notice) -> str:
+    def _linked(self, notice: Notification) -> str:
         if not self.service_url:
             return notice.body
         incident = messages.incident_of(notice)
         return f"{notice.body}\n{self.service_url.rstrip('/')}/console/" + (f"incidents/{incident}" if incident else "")
 
-    def _age(self, notice: Notice) -> timedelta:
+    def _age(self, notice: Notification) -> timedelta:
         now = self.store.clock()
         return now - (notice.created_at or now)
 
@@ -128,23 +128,23 @@ def post_digest(tx: Transaction, at: time) -> None:
     title = f"GPU repairs in the day to {messages.moment(end.astimezone(UTC))}"
     if tx.outbox.has(title):
         return
-    ended = tx.figures.ended_between(end - _DAY, end)
+    ended = tx.counts.ended_between(end - _DAY, end)
     mended = [it for it in ended if it.state in (State.RECOVERED, State.MITIGATED)]
     observed = [it for it in ended if it.reason == Reason.CHECK_MODE.value]
     left = [it for it in ended if it.state == State.NO_ACTION and it.reason != Reason.CHECK_MODE.value]
     needs = [
         *(f"the breaker of the {scope} is open" for scope in tx.breakers.open()),
         *map(messages.pause, tx.pauses.active()),
-        *_by_ending([*observed, *(it for it in tx.figures.unresolved() if it.state != State.OPEN)]),
+        *_by_ending([*observed, *(it for it in tx.counts.unresolved() if it.state != State.OPEN)]),
     ]
     if not ended and not needs:
         return
     happened = f"{len(ended)} incidents ended" + "".join(f"; {line}" for line in _by_ending(left))
     body = messages.account(happened, "; ".join(_by_ending(mended)) or "Nothing.", "; ".join(needs) or "Nothing.")
-    tx.outbox.add(Notice(title, Tier.DIGEST, title, body))
+    tx.outbox.add(Notification(title, Tier.DIGEST, title, body))
 
 
-def _by_ending(briefs: Iterable[Brief]) -> list[str]:
+def _by_ending(briefs: Iterable[IncidentRow]) -> list[str]:
     nodes = defaultdict(list)
     for brief in briefs:
         nodes[messages.ending(brief.state, brief.reason) + " and fenced" * brief.is_out].append(brief.node)

@@ -35,10 +35,10 @@ class Silences:
     def of(cls, store: Store, settings: Alertmanager) -> Silences:
         return cls(store, settings.labels, client_of(settings, "alertmanager", "/api/v2"))
 
-    def keep_in_step(self, inventory: Inventory) -> None:
+    def sync(self, inventory: Inventory) -> None:
         """Raises httpx.HTTPError if Alertmanager does not go along."""
         with self.store.reading() as tx:
-            wanted, now = {it.node: it.id for it in tx.figures.worked_on(_AT_WORK)}, tx.now
+            wanted, now = {it.node: it.id for it in tx.counts.worked_on(_AT_WORK)}, tx.now
         if self._as_last_set and self._as_last_set[0] == wanted and now - self._as_last_set[1] < _CHECK_EVERY:
             return
         # All of a silence's matchers must match, so each label needs one of its own.

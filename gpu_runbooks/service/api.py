@@ -16,7 +16,7 @@ from starlette.requests import ClientDisconnect
 from typing_extensions import TypedDict
 
 from ..documents import storable
-from ..engine.control import NotNow
+from ..engine.control import StateConflict
 from ..errors import BadInput, TooLarge
 from ..store.database import StoreDown
 from ..store.incidents import NoSuchIncident
@@ -24,7 +24,7 @@ from . import intake_routes, routes
 from .auth import Callers
 from .context import Context
 
-_STATUSES: dict[type[Exception], int] = {TooLarge: 413, NoSuchIncident: 404, NotNow: 409}
+_STATUSES: dict[type[Exception], int] = {TooLarge: 413, NoSuchIncident: 404, StateConflict: 409}
 _ERRORS = {
     401: "The bearer token is missing or wrong.",
     403: "The token is not an approver's.",

@@ -60,7 +60,7 @@ class Callers:
     def identify(self, token: bytes) -> Caller | None:
         return next((caller for known, caller in self._by_token.items() if hmac.compare_digest(known, token)), None)
 
-    def by_proof(self, cookie: str) -> dict[str, Caller]:
+    def by_session_digest(self, cookie: str) -> dict[str, Caller]:
         """What a sign-in with this cookie would have left in the database, for each caller."""
         return {hmac.new(token, cookie.encode(), "sha256").hexdigest(): it for token, it in self._by_token.items()}
 

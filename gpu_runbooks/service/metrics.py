@@ -14,9 +14,9 @@ from prometheus_client.registry import Collector
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 
-from ..engine.admission import Census
+from ..engine.admission import FleetUsage
 from ..engine.execution import ProgressListener
-from ..model.approval import Answer
+from ..model.approval import ApprovalStatus
 from ..model.incident import Attempt, BlockReason, State
 from ..notify.sender import Sender
 from ..settings import Mode
@@ -29,7 +29,7 @@ _PHASE_BUCKETS = (1, 2, 5, 10, 30, 60, 120, 300, 600, 1200, 3600)
 _RECOVERY_WINDOW = timedelta(days=7)
 
 
-class Meter(ProgressListener, Collector):
+class MetricsCollector(ProgressListener, Collector):
     def __init__(self, context: Context, courier: Sender) -> None:
         self._context, self._courier = context, courier
         self.registry = CollectorRegistry()
@@ -48,7 +48,7 @@ class Meter(ProgressListener, Collector):
 
     def ended(self, attempt: Attempt) -> None:
         self._attempts.labels(attempt.runbook, attempt.reason and attempt.reason.status.value).inc()
-        for phase, seconds in () if attempt.grant.is_dry and not attempt.is_look else attempt.phases.items():
+        for phase, seconds in () if attempt.grant.is_dry and not attempt.is_inspection else attempt.phases.items():
             self._phases.labels(phase).observe(seconds)
 
     def collect(self) -> Iterator[Metric]:
@@ -68,7 +68,7 @@ class Meter(ProgressListener, Collector):
         yield from stored
 
     def _guards(self, tx: Transaction) -> Iterator[Metric]:
-        loads = Census(tx, self._context.settings, self._context.inventory).loads()
+        loads = FleetUsage(tx, self._context.settings, self._context.inventory).loads()
         for budget, what in (("in_repair", "in repair"), ("out_of_service", "that we have out of service")):
             yield _by(
                 "scope", {it.scope.name: getattr(it, budget) for it in loads}, f"{budget}_nodes", f"Nodes {what}."
@@ -85,15 +85,15 @@ class Meter(ProgressListener, Collector):
 
 
 def _incidents(tx: Transaction) -> Iterator[Metric]:
-    figures = tx.figures
-    states, answers, waits = figures.incidents_by_state(), figures.approvals_by_status(), figures.waiting_by_reason()
+    counts = tx.counts
+    states, answers, waits = counts.incidents_by_state(), counts.approvals_by_status(), counts.waiting_by_reason()
     reasons = (*BlockReason, Reason.APPROVAL_NEEDED.value, Reason.JOBS_RUNNING.value, *waits)
     yield _by("state", {state: states[state] for state in State}, "incidents", "Incidents in the database.")
     yield _by("reason", {reason: waits[reason] for reason in reasons}, "incidents_waiting", "Incidents that wait.")
-    yield _by("status", {status: answers[status] for status in Answer}, "approvals", "Requests for approval.")
-    waited = (tx.now - (figures.oldest_request() or tx.now)).total_seconds()
+    yield _by("status", {status: answers[status] for status in ApprovalStatus}, "approvals", "Requests for approval.")
+    waited = (tx.now - (counts.oldest_request() or tx.now)).total_seconds()
     yield GaugeMetricFamily(f"{_PREFIX}approval_oldest_seconds", "Age of the oldest pending request.", waited)
-    yield GaugeMetricFamily(f"{_PREFIX}notifications_unsent", "Notices in the outbox.", figures.notices_unsent())
+    yield GaugeMetricFamily(f"{_PREFIX}notifications_unsent", "Notices in the outbox.", counts.notifications_unsent())
 
 
 def _times(tx: Transaction) -> Iterator[Metric]:
@@ -102,10 +102,10 @@ def _times(tx: Transaction) -> Iterator[Metric]:
         "Age of each incident that is going on, or whose node is still out of service.",
         labels=["incident", "node", "state", "reason"],
     )
-    for it in tx.figures.unresolved():
+    for it in tx.counts.unresolved():
         ages.add_metric([str(it.id), it.node, it.state, it.reason or ""], (tx.now - it.opened_at).total_seconds())
     yield ages
-    times = tx.figures.recovery_seconds(tx.now - _RECOVERY_WINDOW)
+    times = tx.counts.recovery_seconds(tx.now - _RECOVERY_WINDOW)
     summary = {"mean": statistics.fmean(times), "median": statistics.median(times)} if times else {}
     yield _by("statistic", summary, "recovery_seconds", "From opening to recovery, over the past seven days.")
 

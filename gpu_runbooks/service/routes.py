@@ -14,7 +14,7 @@ from .. import documents
 from ..engine import views
 from ..engine.control import Control, parse_until, scope_of
 from ..errors import BadInput
-from ..model.approval import Answer
+from ..model.approval import ApprovalStatus
 from ..model.incident import State
 from ..store.tables import MAX_ID
 from .auth import AnyCaller, Approver, Fields, IncidentId, Shared, takes
@@ -34,7 +34,7 @@ class Details(TypedDict):
     incidents: list[views.DetailView]
 
 
-class Trail(TypedDict):
+class AuditEntries(TypedDict):
     entries: list[views.EntryView]
 
 
@@ -76,7 +76,7 @@ def audit(
     node: Node = None,
     limit: Limit = 1000,
     before: Before = None,
-) -> Trail:
+) -> AuditEntries:
     with context.store.reading() as tx:
         return {"entries": [views.entry(it) for it in tx.audit.latest(limit, incident, node, before)]}
 
@@ -98,30 +98,30 @@ Trips = Annotated[
 ]
 
 
-class Remark(BaseModel):
+class CommentBody(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
     comment: str = Field("", max_length=1000, description="For the audit trail.")
 
 
-class Verdict(Remark):
+class AnswerBody(CommentBody):
     approval: Number = Field(None, description="The id of the request that was read. A newer one is not answered.")
 
 
-class Place(Remark):
+class ScopeBody(CommentBody):
     group: Name = Field(None, description="Without a group or a node, the whole fleet.")
     node: Name = None
 
 
-class Period(Place):
+class PauseBody(ScopeBody):
     until: str | None = Field(None, description="A length such as 4h, or a time. Without it, until it is resumed.")
 
 
-class Lifting(Place):
+class ResumeBody(ScopeBody):
     pause: Number = Field(None, description="The id of the pause that was seen. No other is lifted.")
 
 
-class Rack(Remark):
+class BreakerResetBody(CommentBody):
     rack: Name = Field(None, description="Without it, every breaker that is open.")
     trips: Trips = Field([], description="The trips that were seen. A newer one is not reset.")
 
@@ -145,40 +145,48 @@ def _control(request: Request, context: Shared, approver: Approver) -> Iterator[
 Controls = Annotated[Control, Depends(_control)]
 
 
-@control_router.post("/incidents/{id}/approve", summary="Grant an incident's request", openapi_extra=takes(Verdict))
+@control_router.post("/incidents/{id}/approve", summary="Grant an incident's request", openapi_extra=takes(AnswerBody))
 def approve(control: Controls, incident_id: IncidentId, fields: Fields) -> Incidents:
-    said = documents.validate(Verdict, fields)
-    return {"incidents": [views.incident(control.answer(incident_id, Answer.GRANTED, said.comment, said.approval))]}
+    said = documents.validate(AnswerBody, fields)
+    return {
+        "incidents": [views.incident(control.answer(incident_id, ApprovalStatus.GRANTED, said.comment, said.approval))]
+    }
 
 
-@control_router.post("/incidents/{id}/reject", summary="Refuse it; the node stays fenced", openapi_extra=takes(Verdict))
+@control_router.post(
+    "/incidents/{id}/reject", summary="Refuse it; the node stays fenced", openapi_extra=takes(AnswerBody)
+)
 def reject(control: Controls, incident_id: IncidentId, fields: Fields) -> Incidents:
-    said = documents.validate(Verdict, fields)
-    return {"incidents": [views.incident(control.answer(incident_id, Answer.REJECTED, said.comment, said.approval))]}
+    said = documents.validate(AnswerBody, fields)
+    return {
+        "incidents": [views.incident(control.answer(incident_id, ApprovalStatus.REJECTED, said.comment, said.approval))]
+    }
 
 
-@control_router.post("/incidents/{id}/cancel", summary="End an incident; its fence stays", openapi_extra=takes(Verdict))
+@control_router.post(
+    "/incidents/{id}/cancel", summary="End an incident; its fence stays", openapi_extra=takes(AnswerBody)
+)
 def cancel(control: Controls, incident_id: IncidentId, fields: Fields) -> Incidents:
-    said = documents.validate(Verdict, fields)
+    said = documents.validate(AnswerBody, fields)
     return {"incidents": [views.incident(control.cancel(incident_id, said.comment, said.approval))]}
 
 
-@control_router.post("/pause", summary="Stop work on the fleet, a group or a node", openapi_extra=takes(Period))
+@control_router.post("/pause", summary="Stop work on the fleet, a group or a node", openapi_extra=takes(PauseBody))
 def pause(context: Shared, control: Controls, fields: Fields) -> Pauses:
-    said = documents.validate(Period, fields)
+    said = documents.validate(PauseBody, fields)
     until = None if said.until is None else parse_until(said.until, context.store.clock())
     pauses = control.pause(scope_of(lambda: context.inventory, said.group, said.node), until, said.comment)
     return {"pauses": list(map(views.pause, pauses))}
 
 
-@control_router.post("/resume", summary="Lift one pause", openapi_extra=takes(Lifting))
+@control_router.post("/resume", summary="Lift one pause", openapi_extra=takes(ResumeBody))
 def resume(context: Shared, control: Controls, fields: Fields) -> Pauses:
-    said = documents.validate(Lifting, fields)
+    said = documents.validate(ResumeBody, fields)
     pauses = control.resume(lambda: context.inventory, said.group, said.node, said.comment, said.pause)
     return {"pauses": list(map(views.pause, pauses))}
 
 
-@control_router.post("/breaker/reset", summary="Close open breakers", openapi_extra=takes(Rack))
+@control_router.post("/breaker/reset", summary="Close open breakers", openapi_extra=takes(BreakerResetBody))
 def reset(control: Controls, fields: Fields) -> Reset:
-    said = documents.validate(Rack, fields)
+    said = documents.validate(BreakerResetBody, fields)
     return {"reset": control.reset_breakers(said.rack, said.comment, said.trips)}

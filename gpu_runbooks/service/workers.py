@@ -12,7 +12,7 @@ from datetime import timedelta
 import httpx
 
 from ..engine import inspection
-from ..engine.approvals import load_checked
+from ..engine.approvals import load_validated_inventory
 from ..engine.controller import Controller
 from ..engine.execution import ProgressListener
 from ..errors import BadInput
@@ -46,7 +46,7 @@ class Dispatcher:
             if not self._has_begun:
                 # The settings that they wait on may have changed.
                 tx.incidents.wake()
-            tx.claims.free_lapsed(self._workers)
+            tx.claims.release_expired(self._workers)
             drivers = {incident_id: self._driver() for incident_id in self._due(tx)}
             for incident_id, driver in drivers.items():
                 tx.claims.take(incident_id, driver.claim)
@@ -113,20 +113,20 @@ def _succeeds(name: str, chore: Callable[[], None]) -> bool:
     return False
 
 
-def say_present(context: Context) -> None:
+def send_heartbeat(context: Context) -> None:
     with context.store.writing() as tx:
-        tx.presence.note(None if context.stopping.is_set() else context.settings)
+        tx.heartbeat.record(None if context.stopping.is_set() else context.settings)
 
 
 def read_inventory(context: Context) -> None:
     """If it cannot be read, the last good one stays."""
     if not context.stopping.wait(context.settings.service.inventory_refresh):
-        context.inventory = load_checked(context.settings)
+        context.inventory = load_validated_inventory(context.settings)
 
 
-def review_fenced_nodes(context: Context) -> None:
+def resync_fenced_nodes(context: Context) -> None:
     with context.store.reading() as tx:
-        is_urgent = tx.figures.waiting_by_reason()[BlockReason.BUDGET_OUT_OF_SERVICE] > 0
+        is_urgent = tx.counts.waiting_by_reason()[BlockReason.BUDGET_OUT_OF_SERVICE] > 0
         seconds = min(context.settings.service.review_every, 60) if is_urgent else context.settings.service.review_every
         before = tx.now - timedelta(seconds=seconds)
     parts = context.store, context.settings, context.inventory, context.executor
@@ -134,9 +134,9 @@ def review_fenced_nodes(context: Context) -> None:
         context.nudged.set()
 
 
-def keep_silences(context: Context, silences: Silences) -> None:
+def sync_silences(context: Context, silences: Silences) -> None:
     try:
-        silences.keep_in_step(context.inventory)
+        silences.sync(context.inventory)
     except httpx.HTTPError as error:
         _log.warning(
             "Alertmanager at %s takes no silences, and repairs go on without: %s", silences.client.base_url, error
@@ -149,7 +149,7 @@ def post_digest(context: Context) -> None:
         sender.post_digest(tx, context.settings.notifications.digest_at)
 
 
-def tidy(context: Context) -> None:
+def delete_old_data(context: Context) -> None:
     with context.store.writing() as tx:
         days = context.settings.service.keep_artifacts_days
         if dropped := tx.attempts.drop_artifacts_before(tx.now - timedelta(days=days)):

@@ -67,7 +67,7 @@ class Tier(StrEnum):
 
 
 @dataclass
-class Notice:
+class Notification:
     # Of two notices with one key, only the first is sent.
     key: str
     tier: Tier
@@ -82,15 +82,15 @@ class Outbox(Repository):
     def has(self, key: str) -> bool:
         return self.connection.scalar(select(notices.c.id).where(notices.c.key == key)) is not None
 
-    def add(self, notice: Notice) -> None:
+    def add(self, notice: Notification) -> None:
         if not self.has(notice.key):
             self._add(notices, **vars(notice) | {"created_at": self.now, "send_at": self.now})
 
-    def due(self, count: int) -> list[Notice]:
+    def due(self, count: int) -> list[Notification]:
         query = select(notices).where(notices.c.send_at <= self.now).order_by("id").limit(count)
-        return [build(Notice, row, tier=Tier(row["tier"])) for row in self.connection.execute(query).mappings()]
+        return [build(Notification, row, tier=Tier(row["tier"])) for row in self.connection.execute(query).mappings()]
 
-    def reschedule(self, notice: Notice, wait: timedelta | None) -> None:
+    def reschedule(self, notice: Notification, wait: timedelta | None) -> None:
         """With None it is done with."""
         values = {"delivered": notice.delivered, "send_at": None if wait is None else self.now + wait}
         self.connection.execute(update(notices).where(notices.c.key == notice.key).values(values))

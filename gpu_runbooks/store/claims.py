@@ -55,7 +55,7 @@ class Claims(Repository):
             if row.claim not in spared and (row.claimed_until < self.now or ProcessId.from_dict(row.claimant).is_dead())
         ]
 
-    def free_lapsed(self, spared: Collection[str] = ()) -> None:
+    def release_expired(self, spared: Collection[str] = ()) -> None:
         for incident_id in self.lapsed(spared):
             self._update(incidents.c.id == incident_id, **_UNCLAIMED)
 
@@ -66,7 +66,7 @@ class Claims(Repository):
         )
         query = select(incidents.c.id).where(is_due).order_by(incidents.c.is_out.desc(), incidents.c.id)
         begun = list(self.connection.scalars(query.where(~_IS_NEW).limit(count)))
-        looking = Counts(self.connection, self.now).looks_running()
+        looking = Counts(self.connection, self.now).inspections_running()
         room = max(0, min(count - len(begun), new_allowed - looking))
         return [*begun, *self.connection.scalars(query.where(_IS_NEW).limit(room))]
 

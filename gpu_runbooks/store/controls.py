@@ -56,7 +56,7 @@ class Pauses(Repository):
     def lift(self, pause: Pause) -> None:
         self.connection.execute(update(pauses).where(pauses.c.id == pause.id).values(is_lifted=True))
 
-    def has_ended_one(self, scope: str, actor: str) -> bool:
+    def has_ended_pause(self, scope: str, actor: str) -> bool:
         """Whether their latest pause of that scope has run out or been lifted."""
         query = select(pauses.c.id).where(pauses.c.scope == scope, pauses.c.actor == actor, ~self._is_active)
         return self.connection.scalar(query.limit(1)) is not None
@@ -88,13 +88,13 @@ class Breakers(Repository):
         return breaker
 
 
-class Presence(Repository):
-    def note(self, settings: Settings | None) -> None:
+class ServiceHeartbeat(Repository):
+    def record(self, settings: Settings | None) -> None:
         """None when it stops."""
         modes = settings and settings.model_dump(mode="json", include={"mode", "modes"})
         self.connection.execute(update(identity).values(served_at=self.now, service_modes=modes))
 
-    def as_served(self, settings: Settings) -> Settings:
+    def with_service_modes(self, settings: Settings) -> Settings:
         """With the modes of the running service, if there is one."""
         is_fresh = identity.c.served_at > self.now - timedelta(seconds=3 * RENEW_EVERY_SECONDS)
         if not (modes := self.connection.scalar(select(identity.c.service_modes).where(is_fresh))):

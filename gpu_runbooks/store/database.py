@@ -21,8 +21,8 @@ from . import connections
 from .audit import Audit, Outbox
 from .claims import Claims
 from .connections import SQLITE, StateFolder, give_to_owner
-from .controls import Breakers, Pauses, Presence, SignIns
-from .history import Imported, Past
+from .controls import Breakers, Pauses, ServiceHeartbeat, SignIns
+from .history import Imported, IncidentHistory
 from .incidents import Approvals, Attempts, Incidents, Signals
 from .queries import Counts, Faults, Lists
 from .tables import identity, incidents
@@ -46,14 +46,14 @@ class Transaction:
         self.approvals = Approvals(connection, now)
         self.pauses = Pauses(connection, now)
         self.breakers = Breakers(connection, now)
-        self.presence = Presence(connection, now)
+        self.heartbeat = ServiceHeartbeat(connection, now)
         self.audit = Audit(connection, now)
         self.outbox = Outbox(connection, now)
         self.sign_ins = SignIns(connection, now)
         self.lists = Lists(connection, now)
         self.imported = Imported(connection, now)
-        self.figures = Counts(connection, now)
-        self.past = Past(connection, now)
+        self.counts = Counts(connection, now)
+        self.history = IncidentHistory(connection, now)
         self.faults = Faults(connection, now)
 
 
@@ -122,13 +122,13 @@ class Store:
             return cls._named_by(settings) if folder.marked() or folder.database.exists() else cls.in_memory()
 
     @classmethod
-    def in_place_of_the_lost(cls, settings: Settings, fill: Callable[[Transaction], None]) -> Store:
+    def replace_lost(cls, settings: Settings, fill: Callable[[Transaction], None]) -> Store:
         """`fill` is stored in the transaction that makes the new database."""
         store = cls._named_by(settings, is_folder_needed=False)
         if store._is_whole():
             raise BadInput(f"{store.place} is in order. To start afresh all the same, move it away first.")
         store.engine.dispose()
-        store._open(in_place_of_the_lost=fill)
+        store._open(replace_lost=fill)
         return store
 
     @classmethod
@@ -191,11 +191,11 @@ class Store:
         if self._id is None:
             self._open()
 
-    def _open(self, in_place_of_the_lost: Callable[[Transaction], None] | None = None) -> None:
+    def _open(self, replace_lost: Callable[[Transaction], None] | None = None) -> None:
         folder, marked = self._file_folder, self._marked
         if folder is None:
-            has_existed = marked() == self._kind and not in_place_of_the_lost
-            self._bring_up_to_date(has_existed, in_place_of_the_lost or self._take_over_stops)
+            has_existed = marked() == self._kind and not replace_lost
+            self._upgrade(has_existed, replace_lost or self._take_over_stops)
             # With PostgreSQL, a login needs no access to the folder.
             if self.folder and marked() != self._kind:
                 with suppress(OSError):
@@ -203,13 +203,13 @@ class Store:
                     self.folder.mark(self._kind)
             return
         with _as_down(self.place), folder.locked():
-            if in_place_of_the_lost:
+            if replace_lost:
                 folder.set_aside(self.clock())
             exists = folder.database.exists()
-            if not exists and marked() and not in_place_of_the_lost:
+            if not exists and marked() and not replace_lost:
                 raise _lost(self.place, "is gone")
             try:
-                self._bring_up_to_date(exists, in_place_of_the_lost)
+                self._upgrade(exists, replace_lost)
             except BaseException:
                 if not exists:
                     self.engine.dispose()
@@ -231,7 +231,7 @@ class Store:
             for breaker in earlier.breakers.open().values():
                 tx.breakers.trip(breaker.scope, breaker.nodes, breaker.cause)
 
-    def _bring_up_to_date(self, has_existed: bool, fill: Callable[[Transaction], None] | None) -> None:
+    def _upgrade(self, has_existed: bool, fill: Callable[[Transaction], None] | None) -> None:
         with self._transaction(writes=True) as connection:
             revision = _revision(connection)
             if revision > REVISION:

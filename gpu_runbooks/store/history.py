@@ -48,7 +48,7 @@ _NEEDS_A_PERSON = ("approval_requested", "approval_granted", _CANCEL, State.HELD
 _FIELDS = ("node", "started_at", "resolved_at", "fault", "rack")
 
 
-class Played(NamedTuple):
+class AttemptOutline(NamedTuple):
     """An attempt. Here and below, times are Unix seconds."""
 
     runbook: str
@@ -73,7 +73,7 @@ class Played(NamedTuple):
     code: int | None
 
 
-class Heard(NamedTuple):
+class SignalOutline(NamedTuple):
     """A signal."""
 
     is_related: bool
@@ -83,7 +83,7 @@ class Heard(NamedTuple):
 
 
 @dataclass(slots=True)
-class Outline:
+class IncidentOutline:
     id: int
     node: str
     state: str
@@ -96,8 +96,8 @@ class Outline:
     returned_at: float | None
     # When the node's incident before this one was over.
     earlier_end: float | None
-    attempts: list[Played] = field(default_factory=list)
-    signals: list[Heard] = field(default_factory=list)
+    attempts: list[AttemptOutline] = field(default_factory=list)
+    signals: list[SignalOutline] = field(default_factory=list)
     # When each approval was asked for and answered.
     requests: Sequence[tuple[float, float]] = ()
     held_at: Sequence[float] = ()
@@ -105,11 +105,11 @@ class Outline:
     needed_a_person: bool = False
 
 
-class Past(Repository):
+class IncidentHistory(Repository):
     def has_any(self) -> bool:
         return self.connection.scalar(select(incidents.c.id).limit(1)) is not None
 
-    def outlines(self, since: datetime | None) -> list[Outline]:
+    def outlines(self, since: datetime | None) -> list[IncidentOutline]:
         """Of the incidents that may not have been over at that time."""
         its = incidents.c
         goes_on = and_(its.returned_at.is_(None), or_(its.listens_to.is_not(None), its.state == State.CANCELLED))
@@ -125,7 +125,7 @@ class Past(Repository):
         heard = self._picked(signals.c.body, "started_at", "fault", "xid")
         for number, is_related, body in parts(select(signals.c.incident_id, signals.c.is_related, heard)):
             started_at, fault, xid = _loaded(body)
-            found[number].signals.append(Heard(is_related, _parsed(started_at), fault, xid))
+            found[number].signals.append(SignalOutline(is_related, _parsed(started_at), fault, xid))
         requests = defaultdict(list)
         for number, asked, answered in parts(select(*approvals.c["incident_id", "requested_at", "answered_at"])):
             requests[number].append((asked.timestamp(), (answered or self.now).timestamp()))
@@ -139,7 +139,7 @@ class Past(Repository):
                 found[number].cancelled_at = at.timestamp()
         return list(found.values())
 
-    def _incidents(self, chosen: Sequence[ColumnElement[bool]]) -> Iterator[Outline]:
+    def _incidents(self, chosen: Sequence[ColumnElement[bool]]) -> Iterator[IncidentOutline]:
         its, other = incidents.c, incidents.alias().c
         before = select(func.coalesce(other.returned_at, other.ended_at)).where(
             other.node == its.node, other.id < its.id
@@ -152,7 +152,7 @@ class Past(Repository):
         )
         for row in self.connection.execute(query.where(*chosen).order_by(its.id)):
             values: list[Any] = [*row[:6], *(moment and moment.timestamp() for moment in row[6:])]
-            yield Outline(*values)
+            yield IncidentOutline(*values)
 
     def _attempts(self) -> Select[*tuple[Any, ...]]:
         its = attempts.c
@@ -190,10 +190,12 @@ def _played(
     is_dry: bool | None,
     history: str | None,
     run: str,
-) -> Played:
+) -> AttemptOutline:
     began_at = _parsed(_loaded(history)[0]) if history else None
     end = ended_at.timestamp() if ended_at else None
-    return Played(runbook, reason, started_at.timestamp(), end, _loaded(phases), bool(is_dry), began_at, *_loaded(run))
+    return AttemptOutline(
+        runbook, reason, started_at.timestamp(), end, _loaded(phases), bool(is_dry), began_at, *_loaded(run)
+    )
 
 
 def _loaded(text: str) -> Any:

@@ -16,8 +16,8 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Run
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import Snapshot
 
 from ..errors import BadInput
-from ..model.approval import Answer, Approval
-from ..model.incident import ENDED_WELL, Attempt, Grant, Incident, State
+from ..model.approval import Approval, ApprovalStatus
+from ..model.incident import SUCCESS_STATES, Attempt, Grant, Incident, State
 from ..model.signal import Signal
 from ..model.telemetry import History
 from .tables import MAX_ID, Repository, approvals, attempts, build, incidents, peers, repairs, signals, suspects
@@ -37,7 +37,7 @@ class Approvals(Repository):
         approval.id = self._add(approvals, incident_id=incident_id, **_approval_columns(approval))
         return approval
 
-    def answer(self, approval: Approval, status: Answer) -> None:
+    def answer(self, approval: Approval, status: ApprovalStatus) -> None:
         """Stores whatever else the caller has changed in it, too."""
         approval.status, approval.answered_at = status, self.now
         self.connection.execute(
@@ -46,13 +46,13 @@ class Approvals(Repository):
 
     def use_up(self, incident_id: int) -> None:
         """Leave is for the repair that was shown, and not for whatever happens to the node afterwards."""
-        standing = approvals.c.status == Answer.GRANTED, approvals.c.expires_at > self.now
+        standing = approvals.c.status == ApprovalStatus.GRANTED, approvals.c.expires_at > self.now
         ended = update(approvals).where(approvals.c.incident_id == incident_id, *standing)
         self.connection.execute(ended.values(expires_at=self.now))
 
 
 def approval_of(row: Mapping[Any, Any]) -> Approval:
-    return build(Approval, row, status=Answer(row["status"]), jobs=list(map(Job.from_dict, row["jobs"] or ())))
+    return build(Approval, row, status=ApprovalStatus(row["status"]), jobs=list(map(Job.from_dict, row["jobs"] or ())))
 
 
 def _approval_columns(approval: Approval) -> dict[str, Any]:
@@ -191,7 +191,7 @@ class Signals(Repository):
         for batch in _batches(ids):
             self.connection.execute(update(signals).where(signals.c.id.in_(batch)).values(incident_id=incident_id))
 
-    def note_peers(self, incident_id: int, nodes: Collection[str]) -> None:
+    def set_peers(self, incident_id: int, nodes: Collection[str]) -> None:
         self.connection.execute(delete(peers).where(peers.c.incident_id == incident_id))
         self.connection.execute(insert(peers), [{"incident_id": incident_id, "node": node} for node in nodes])
 
@@ -232,17 +232,17 @@ class Incidents(Repository):
         blank = {"state": State.OPEN, "version": 1, "reason": "", "message": ""}
         return self._add(incidents, node=node, listens_to=node, opened_at=at or self.now, **blank)
 
-    def listening_to(self, node: str) -> tuple[int, State] | None:
+    def accepting_signals(self, node: str) -> tuple[int, State] | None:
         query = select(incidents.c.id, incidents.c.state).where(incidents.c.listens_to == node)
         row = self.connection.execute(query).first()
         return (row.id, State(row.state)) if row else None
 
-    def closed_well(self, node: str, since: datetime) -> tuple[int, State] | None:
+    def recently_succeeded(self, node: str, since: datetime) -> tuple[int, State] | None:
         """The node's latest incident, if it ended since that time with the node in service."""
         columns = incidents.c.id, incidents.c.state, incidents.c.ended_at
         query = select(*columns).where(incidents.c.node == node).order_by(incidents.c.id.desc()).limit(1)
         row = self.connection.execute(query).first()
-        return (row.id, State(row.state)) if row and row.state in ENDED_WELL and row.ended_at > since else None
+        return (row.id, State(row.state)) if row and row.state in SUCCESS_STATES and row.ended_at > since else None
 
     def change(self, incident_id: int, **values: Any) -> None:
         changed = update(incidents).where(incidents.c.id == incident_id)
@@ -258,10 +258,10 @@ class Incidents(Repository):
         muted = update(incidents).where(incidents.c.node == node, incidents.c.muted_until.is_not(None))
         self.connection.execute(muted.values(muted_until=None))
 
-    def is_to_be_cancelled(self, incident_id: int) -> bool:
+    def is_cancel_requested(self, incident_id: int) -> bool:
         return bool(self.connection.scalar(select(incidents.c.cancelled_by).where(incidents.c.id == incident_id)))
 
-    def take_for_review(self, before: datetime) -> Incident | None:
+    def take_for_resync(self, before: datetime) -> Incident | None:
         """An incident whose node is out, and has been left alone since that time."""
         query = select(incidents.c.id).where(
             incidents.c.is_out,

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from gpu_runbooks.model.approval import Answer
+from gpu_runbooks.model.approval import ApprovalStatus
 from tests.support.commands import SCRIPTS, until
 from tests.support.console import HOSTILE, Visit, console_of, fill_with, fleet_with_tokens
 from tests.support.fleet import REBOOT, RESET
@@ -91,7 +91,7 @@ def test_a_comment_outlives_the_redrawing_of_its_form(make_fleet, phone):
     with console_of(fleet) as visit:
         sign_in(phone, f"{visit.base_url}/console/incidents/1")
         phone.get_by_label("Comment").fill("half a thought")
-        fleet.control.answer(1, Answer.REJECTED)
+        fleet.control.answer(1, ApprovalStatus.REJECTED)
         expect(phone.get_by_role("button", name="Approve")).to_have_count(0)
         expect(phone.get_by_label("Comment")).to_have_value("half a thought")
 
@@ -102,7 +102,7 @@ def test_a_request_that_takes_the_place_of_the_one_read_cannot_be_answered_unawa
     with console_of(fleet) as visit:
         sign_in(phone, f"{visit.base_url}/console/incidents/1")
         expect(phone.locator(".plan")).to_have_text("GPU reset")
-        fleet.control.answer(1, Answer.GRANTED)
+        fleet.control.answer(1, ApprovalStatus.GRANTED)
         fleet.work()
         expect(phone.locator(".plan")).to_contain_text("Drain and reboot")
         assert phone.get_by_role("button", name="Approve").count() == 0

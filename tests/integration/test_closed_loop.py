@@ -79,15 +79,15 @@ def test_a_silence_covers_only_its_node_is_renewed_and_ends_when_a_person_is_nee
             return {it["id"]: it["endsAt"] for it in api.get("/silences").json() if it["status"]["state"] != "expired"}
 
         def while_it_is_fenced(node, phase):
-            silences.keep_in_step(fleet.inventory)
+            silences.sync(fleet.inventory)
             first = live()
             assert {name for name, state in states(api).items() if state == "suppressed"} == set(names[:2])
             fleet.now += timedelta(minutes=6)
-            silences.keep_in_step(fleet.inventory)
+            silences.sync(fleet.inventory)
             assert [ends > first[number] for number, ends in live().items()] == [True] * 4
 
         fleet.during = while_it_is_fenced
         fleet.break_and_work("n1", needs=REBOOT)
         assert (fleet.incident().reason, len(live())) == ("approval_needed", 4)
-        silences.keep_in_step(fleet.inventory)
+        silences.sync(fleet.inventory)
         assert live() == {}

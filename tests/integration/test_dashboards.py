@@ -16,7 +16,7 @@ from gpu_runbooks.lab.faults import FAULTS
 from gpu_runbooks.lab.platforms import Platform
 from gpu_runbooks.notify.sender import Sender
 from gpu_runbooks.service.context import Context
-from gpu_runbooks.service.metrics import Meter
+from gpu_runbooks.service.metrics import MetricsCollector
 from gpu_runbooks.store.database import Store
 from tests.support import dashboards
 from tests.support.commands import until
@@ -39,7 +39,7 @@ def service_metrics(folder):
     """From the service's own meter, around the real engine: one node repaired, and one that waits for approval."""
     fleet = Fleet(Store.in_folder(folder))
     context = Context(fleet.settings, fleet.store, fleet, fleet.inventory)
-    meter = Meter(context, Sender.of(fleet.store, fleet.settings.notifications))
+    meter = MetricsCollector(context, Sender.of(fleet.store, fleet.settings.notifications))
     fleet.fail("n1")
     fleet.fail("n2", needs=REBOOT)
     fleet.report("n1", "n2")

@@ -232,7 +232,7 @@ def test_a_job_that_waits_for_storage_is_not_restarted_and_someone_is_told(make_
     fleet = make_fleet()
     incident = stall(fleet, "n2")
     assert (incident.state, incident.reason, incident.runbooks) == ("no_action", "job_slowed", [])
-    assert "storage is the likely cause" in fleet.notices("notify")[0].body
+    assert "storage is the likely cause" in fleet.notifications("notify")[0].body
 
 
 @pytest.mark.parametrize(("node", "signal"), [("n8", {}), ("n2", {"runbook": "restart_job"})])
@@ -247,7 +247,7 @@ def test_the_beginning_is_stored_and_shown_to_the_approver(make_fleet):
     fleet.break_and_work("n1", needs=REBOOT)
     incident = fleet.incident()
     assert views.incident(incident)["began_at"] == views.stamp(datetime.fromtimestamp(NOW - 40 * MINUTE, UTC))
-    assert any("temperature 74 C" in line for line in incident.request.evidence)
+    assert any("temperature 74 C" in line for line in incident.pending_request.evidence)
 
 
 def test_a_repair_goes_on_while_prometheus_is_down(make_fleet):

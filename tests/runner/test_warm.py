@@ -69,7 +69,7 @@ def test_a_playbook_that_is_ended_takes_no_further_step(lab, how):
     executor, owners = LocalExecutor(load(lab.config)), []
 
     class Ender(PlayObserver):
-        def wants_it_stopped(self):
+        def should_stop(self):
             if machine(lab).drain_reason and not owners:
                 ledger = json.loads((lab.node("gpu01") / "root/var/lib/gpu-runbooks/ledger.json").read_text())
                 owners.append(ledger["lease"]["owner"]["pid"])

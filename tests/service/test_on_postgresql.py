@@ -4,10 +4,10 @@ from tests.unit.test_api import *  # noqa: F403
 from tests.unit.test_approvals import *  # noqa: F403
 from tests.unit.test_budgets import *  # noqa: F403
 from tests.unit.test_control import *  # noqa: F403
+from tests.unit.test_correlation import *  # noqa: F403
 from tests.unit.test_field_reports import *  # noqa: F403
 from tests.unit.test_incidents import *  # noqa: F403
-from tests.unit.test_reception import *  # noqa: F403
+from tests.unit.test_notifications import *  # noqa: F403
 from tests.unit.test_spread import *  # noqa: F403
 from tests.unit.test_stale_answers import *  # noqa: F403
 from tests.unit.test_store import *  # noqa: F403
-from tests.unit.test_telling import *  # noqa: F403

@@ -82,7 +82,7 @@ class Fleet(LocalExecutor):
         for _ in range(1000):
             driver = self.driver()
             with self.store.writing() as tx:
-                tx.claims.free_lapsed()
+                tx.claims.release_expired()
                 due = tx.claims.due(1, self.settings.fleet.investigations)
                 if not due:
                     return
@@ -114,9 +114,9 @@ class Fleet(LocalExecutor):
         with self.store.reading() as tx:
             return tx.audit.latest(None, **filters)
 
-    def notices(self, tier):
+    def notifications(self, tier):
         with self.store.reading() as tx:
-            return [notice for notice in tx.outbox.due(1000) if notice.tier == tier]
+            return [it for it in tx.outbox.due(1000) if it.tier == tier]
 
     @property
     def acts(self):
@@ -137,7 +137,7 @@ class Fleet(LocalExecutor):
             run.note(phase, f"{phase} by {play.playbook}")
             observer.on_result({"ansible_facts": {FACT: run.to_dict()}})
             self.during(name, phase)
-            return not observer.wants_it_stopped()
+            return not observer.should_stop()
 
         if play.playbook == "investigate":
             run.scheduler_read, run.fenced, run.unfinished = (

@@ -5,20 +5,20 @@ from dataclasses import replace
 import pytest
 
 from gpu_runbooks import documents
-from gpu_runbooks.engine.budgets import FLEET, Load, Scope, rack_scope_name, refusal
+from gpu_runbooks.engine.budgets import FLEET, Scope, ScopeUsage, rack_scope_name, refusal
 from gpu_runbooks.errors import BadInput
 from gpu_runbooks.model.incident import BlockReason
 from gpu_runbooks.settings.sections import FleetLimits, RackLimits, nodes_in
 
-QUIET_FLEET = Load(Scope(FLEET, in_repair=2, out_of_service=4, breaker=5, breaker_window=900), confirmed=1)
-QUIET_RACK = Load(
+QUIET_FLEET = ScopeUsage(Scope(FLEET, in_repair=2, out_of_service=4, breaker=5, breaker_window=900), confirmed=1)
+QUIET_RACK = ScopeUsage(
     Scope(rack_scope_name("a"), in_repair=1, out_of_service=2, breaker=3, breaker_window=900), confirmed=1
 )
 
 
-def gate(*loads, takes_out=True):
+def block_reason(*loads, takes_out=True):
     refused = refusal(loads, takes_out=takes_out)
-    return refused and refused.gate
+    return refused and refused.reason
 
 
 @pytest.mark.parametrize(
@@ -35,19 +35,19 @@ def gate(*loads, takes_out=True):
     ],
 )
 def test_each_gate_at_its_edge(counts, expected):
-    assert gate(replace(QUIET_FLEET, **counts), QUIET_RACK) == expected
+    assert block_reason(replace(QUIET_FLEET, **counts), QUIET_RACK) == expected
 
 
 def test_the_gravest_refusal_of_any_scope_is_given_with_its_name():
     refused = refusal([replace(QUIET_FLEET, in_repair=2), replace(QUIET_RACK, confirmed=3)], takes_out=True)
-    assert refused.gate is BlockReason.BREAKER_OPEN
+    assert refused.reason is BlockReason.BREAKER_OPEN
     assert "rack a" in refused.message
 
 
 def test_a_node_that_is_out_already_needs_only_a_repair_slot():
     full = replace(QUIET_FLEET, out_of_service=4)
-    assert gate(full, takes_out=False) is None
-    assert gate(replace(full, in_repair=2), takes_out=False) is BlockReason.BUDGET_IN_REPAIR
+    assert block_reason(full, takes_out=False) is None
+    assert block_reason(replace(full, in_repair=2), takes_out=False) is BlockReason.BUDGET_IN_REPAIR
 
 
 def test_an_open_breaker_does_not_trip_again():
@@ -59,8 +59,8 @@ def test_one_faulty_node_never_trips_a_breaker():
 
 
 def test_by_default_a_lab_of_four_may_all_fail_and_have_three_out():
-    lab = Load(Scope.of(FLEET, FleetLimits(), 4), confirmed=4)
-    assert [gate(replace(lab, out_of_service=it)) for it in (2, 3)] == [None, BlockReason.BUDGET_OUT_OF_SERVICE]
+    lab = ScopeUsage(Scope.of(FLEET, FleetLimits(), 4), confirmed=4)
+    assert [block_reason(replace(lab, out_of_service=it)) for it in (2, 3)] == [None, BlockReason.BUDGET_OUT_OF_SERVICE]
 
 
 @pytest.mark.parametrize(

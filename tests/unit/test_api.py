@@ -13,7 +13,7 @@ from gpu_runbooks.notify.sender import Sender
 from gpu_runbooks.service import api, workers
 from gpu_runbooks.service.auth import Callers
 from gpu_runbooks.service.context import Context
-from gpu_runbooks.service.metrics import Meter
+from gpu_runbooks.service.metrics import MetricsCollector
 from gpu_runbooks.settings.sections import Service
 from tests.support.fleet import REBOOT, RESET
 from tests.support.servers import asgi_server
@@ -33,7 +33,7 @@ def fleet(make_fleet, tmp_path, monkeypatch):
 
 @pytest.fixture
 def client(fleet):
-    meter = Meter(fleet.context, Sender.of(fleet.store, fleet.settings.notifications))
+    meter = MetricsCollector(fleet.context, Sender.of(fleet.store, fleet.settings.notifications))
     app = api.build(fleet.context, Callers.of(fleet.settings.service), meter.registry)
     with (
         asgi_server(app) as url,
@@ -209,7 +209,7 @@ def test_old_artifacts_go_and_the_record_stays(fleet, client):
 
     def kept_after(days):
         fleet.work(after=days * 86400)
-        workers.tidy(fleet.context)
+        workers.delete_old_data(fleet.context)
         (incident,) = client.get("/api/v1/incidents/1?output=true").json()["incidents"]
         return incident["runbooks"], [it["output"] for it in incident["attempts"]]
 

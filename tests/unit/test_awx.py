@@ -7,7 +7,7 @@ import pytest
 
 from gpu_runbooks.errors import BadInput
 from gpu_runbooks.executors.awx.executor import AwxExecutor
-from gpu_runbooks.executors.executor import LeftRunning, Play, PlayObserver, Unavailable
+from gpu_runbooks.executors.executor import ExecutorUnavailable, LeftRunning, Play, PlayObserver
 from gpu_runbooks.inventory import ansible
 from gpu_runbooks.settings import Settings
 from tests.support.awx import TOKEN, awx_server
@@ -26,7 +26,7 @@ class Listener(PlayObserver):
     def on_result(self, result):
         self.heard.append(result.get("n"))
 
-    def wants_it_stopped(self):
+    def should_stop(self):
         self.asked += 1
         return self.stop_when()
 
@@ -107,7 +107,7 @@ def test_plays_side_by_side_keep_their_own_results(awx):
 )
 def test_a_template_that_would_run_something_else_is_not_launched(awx, field, value):
     awx.template("gpu_reset")[field] = value
-    with pytest.raises(Unavailable, match=value if field == "playbook" else field):
+    with pytest.raises(ExecutorUnavailable, match=value if field == "playbook" else field):
         executor(awx).run(PLAY, PlayObserver())
     assert count(awx, "/launch/") == 0
 
@@ -124,7 +124,7 @@ def test_a_template_that_would_run_something_else_is_not_launched(awx, field, va
 )
 def test_nor_is_one_whose_survey_gets_in_the_way(awx, question, complaint):
     awx.questions(awx.template("gpu_reset")).append({"type": "text", "required": False} | question)
-    with pytest.raises(Unavailable, match=complaint):
+    with pytest.raises(ExecutorUnavailable, match=complaint):
         executor(awx).run(PLAY, PlayObserver())
     assert awx.jobs == []
 
@@ -160,7 +160,7 @@ def test_a_template_changed_at_the_last_moment_has_its_job_cancelled(awx, change
     before, jobs = dict(awx.template("gpu_reset")), executor(awx)
     awx.script, awx.gateway = run_until_cancelled, gateway
     for _ in range(2):
-        with pytest.raises(Unavailable, match=f"AWX ignored .*{ignored}"):
+        with pytest.raises(ExecutorUnavailable, match=f"AWX ignored .*{ignored}"):
             jobs.run(PLAY, PlayObserver())
         assert [job.status for job in awx.jobs] == ["canceled"]
 
@@ -181,7 +181,7 @@ def test_templates_are_found_by_prefix_and_organization_behind_a_gateway(awx):
         ({"api_path": awx.api_path}, "several job templates.*awx.organization"),
         ({"api_path": awx.api_path, "template_prefix": "GPU "}, "no job template 'GPU gpu_reset'"),
     ):
-        with pytest.raises(Unavailable, match=complaint):
+        with pytest.raises(ExecutorUnavailable, match=complaint):
             executor(awx, **settings).run(PLAY, PlayObserver())
     executor(awx, api_path="/api/controller/v2", organization="Research & HPC").run(PLAY, PlayObserver())
     assert [job.template["organization"] for job in awx.jobs] == [awx.organization["id"]]
@@ -191,20 +191,20 @@ def test_templates_are_found_by_prefix_and_organization_behind_a_gateway(awx):
 def test_a_bad_token_is_named_and_a_new_one_needs_no_restart(awx, token):
     jobs = executor(awx)
     (awx.folder / "token").write_text(token)
-    with pytest.raises(Unavailable, match=r"awx\.token_file"):
+    with pytest.raises(ExecutorUnavailable, match=r"awx\.token_file"):
         jobs.run(PLAY, PlayObserver())
     (awx.folder / "token").write_text(TOKEN)
     assert jobs.run(PLAY, PlayObserver()).artifacts == OUTCOME
 
 
 def test_what_is_not_awx_is_named_without_the_token(awx):
-    with pytest.raises(Unavailable, match="cannot be reached"):
+    with pytest.raises(ExecutorUnavailable, match="cannot be reached"):
         executor(awx, url=f"http://127.0.0.1:{free_port()}").run(PLAY, PlayObserver())
     with pytest.raises(BadInput, match=r"awx\.ca_file"):
         executor(awx, ca_file=str(awx.folder / "token"))
     for status, complaint in ((200, "not AWX's API"), (403, "Execute role"), (503, "503")):
         awx.gateway = lambda request, _, status=status: (status, request.headers["Authorization"].encode())
-        with pytest.raises(Unavailable, match=complaint) as raised:
+        with pytest.raises(ExecutorUnavailable, match=complaint) as raised:
             executor(awx).run(PLAY, PlayObserver())
         assert TOKEN not in str(raised.value)
 
@@ -219,7 +219,7 @@ def test_neither_a_paging_link_nor_a_redirect_takes_the_token_elsewhere(awx):
         awx.script, awx.gateway = lambda job: succeed(job, 450), relink
         executor(awx).run(PLAY, listener)
         awx.gateway = lambda *_: (307, b"", {"Location": elsewhere})
-        with pytest.raises(Unavailable, match="final address"):
+        with pytest.raises(ExecutorUnavailable, match="final address"):
             executor(awx).run(PLAY, PlayObserver())
     assert (listener.heard, strays) == (list(range(450)), [])
 
@@ -284,7 +284,7 @@ def test_a_launch_that_never_landed_is_given_up_only_on_awxs_word(awx):
         return BAD_GATEWAY if is_launch(request) or 0 < count(awx, "/jobs/") < 10 else serve()
 
     awx.gateway = gateway
-    with pytest.raises(Unavailable, match=r"502.*No job came of it"):
+    with pytest.raises(ExecutorUnavailable, match=r"502.*No job came of it"):
         executor(awx).run(PLAY, PlayObserver())
     assert (count(awx, "/jobs/") > 10, count(awx, "/launch/")) == (True, 1)
 
@@ -380,7 +380,7 @@ def test_how_a_job_ended(awx, status, explanation, killed, timed_out):
 
 def test_a_job_that_awx_could_not_start_is_no_failure_of_the_node(awx):
     awx.script = lambda job: (job.emit("verbose", "Error: image not known"), job.end("error"))
-    with pytest.raises(Unavailable, match=r"did not start.*image not known"):
+    with pytest.raises(ExecutorUnavailable, match=r"did not start.*image not known"):
         executor(awx).run(PLAY, PlayObserver())
     assert executor(awx).rejoin(PLAY.key, PlayObserver()) is None
 

@@ -7,7 +7,7 @@ import pytest
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import Job
 from gpu_runbooks.engine import inspection, views
-from gpu_runbooks.engine.control import NotNow
+from gpu_runbooks.engine.control import StateConflict
 from gpu_runbooks.executors.executor import PlayResult
 from tests.support.fleet import REBOOT, RESET
 
@@ -21,7 +21,7 @@ def test_a_faulty_node_stays_in_service_until_the_budget_has_room(make_fleet):
     fleet.break_and_work("n1", "n2", needs="quarantine")
     fleet.break_and_work("n3")
     assert (fleet.endings()[2], fleet.fenced) == (("n3", "waiting", "budget_out_of_service"), ["n1", "n2"])
-    assert [it.title for it in fleet.notices("page")] == ["n3: waiting (budget_out_of_service), incident 3"]
+    assert [it.title for it in fleet.notifications("page")] == ["n3: waiting (budget_out_of_service), incident 3"]
 
     fleet.fail("n1", needs=None)
     fleet.work(after=1)
@@ -68,7 +68,7 @@ def test_a_long_drain_holds_no_repair_slot_and_is_asked_about_less_and_less(make
     assert (sleeps[0], sleeps[-1], sleeps) == (2, 300, sorted(sleeps))
     with fleet.store.reading() as tx:
         assert sum(bool(tx.attempts.artifacts(it)[1]) for it in fleet.incident().repairs) == 2
-    assert len(fleet.notices("notify")) == 2
+    assert len(fleet.notifications("notify")) == 2
 
 
 def test_a_racks_budget_holds_back_only_that_rack(make_fleet):
@@ -124,7 +124,7 @@ def test_forty_nodes_of_one_rack_are_one_page_and_no_reboot(make_fleet, by_comma
     fleet.work()
     fleet.work(after=10)
     assert (fleet.fenced, {ending[1:] for ending in fleet.endings()}) == ([], {("waiting", "breaker_open")})
-    (page,) = fleet.notices("page")
+    (page,) = fleet.notifications("page")
     assert (page.title, "breaker reset --rack r1" in page.body) == ("The breaker of rack r1 is open", True)
 
     fleet.break_and_work("n41")
@@ -136,7 +136,7 @@ def test_by_default_too_a_failing_rack_leaves_the_rest_of_the_fleet_alone(make_f
     fleet.break_and_work(*nodes(1, 40))
     fleet.break_and_work("n41")
     fleet.work(after=10)
-    assert ([it.title for it in fleet.notices("page")], fleet.acts) == (
+    assert ([it.title for it in fleet.notifications("page")], fleet.acts) == (
         ["The breaker of rack r1 is open"],
         {"n41": [RESET]},
     )
@@ -146,7 +146,7 @@ def test_false_alarms_trip_nothing_and_the_one_real_fault_is_repaired(make_fleet
     fleet = make_fleet(nodes=78)
     fleet.fail("n1")
     fleet.command(*nodes(1, 78))
-    assert (fleet.acts, fleet.notices("page")) == ({"n1": [RESET]}, [])
+    assert (fleet.acts, fleet.notifications("page")) == ({"n1": [RESET]}, [])
 
 
 def test_a_stream_of_false_alarms_does_not_hold_a_repair_back_for_ever(make_fleet):
@@ -167,11 +167,11 @@ def test_the_breaker_stays_open_until_it_is_reset_and_the_backlog_is_diagnosed_a
     fleet.break_and_work(*nodes(1, 6))
     fleet.work(after=3 * 86400)
     fleet.break_and_work("n7")
-    assert (fleet.fenced, len(fleet.notices("page"))) == ([], 1)
+    assert (fleet.fenced, len(fleet.notifications("page"))) == ([], 1)
 
     fleet.fail(*nodes(1, 4), needs=None)
     fleet.fail("n5", needs="driver_reload")
-    with pytest.raises(NotNow, match="rack r9 is not open; open: fleet"):
+    with pytest.raises(StateConflict, match="rack r9 is not open; open: fleet"):
         fleet.control.reset_breakers("r9")
     assert fleet.control.reset_breakers(None, "the new driver is rolled back") == ["fleet"]
     fleet.plays.clear()
@@ -204,15 +204,15 @@ def test_one_node_that_keeps_failing_is_one_node_to_the_breaker(make_fleet):
     fleet = make_fleet()
     for _ in range(6):
         fleet.break_and_work("n1")
-    assert (len(fleet.acts["n1"]), fleet.notices("page")) == (6, [])
+    assert (len(fleet.acts["n1"]), fleet.notifications("page")) == (6, [])
 
 
 def test_observing_charges_nothing_and_trips_nothing(make_fleet):
     fleet = make_fleet(mode="observe")
     fleet.break_and_work(*nodes(1, 10))
     assert {ending[1:] for ending in fleet.endings()} == {("no_action", "check_mode")}
-    assert (all(play.check for play in fleet.plays), fleet.notices("page")) == (True, [])
-    assert "gpu_reset would run" in fleet.notices("notify")[0].body
+    assert (all(play.check for play in fleet.plays), fleet.notifications("page")) == (True, [])
+    assert "gpu_reset would run" in fleet.notifications("notify")[0].body
 
 
 @pytest.mark.parametrize("paused", [False, True])
@@ -224,7 +224,7 @@ def test_a_rack_that_failed_during_a_pause_or_an_outage_is_still_one_event(make_
         fleet.control.pause("fleet", fleet.now.replace(hour=13))
         fleet.work()
     fleet.work(after=3600)
-    assert (fleet.fenced, fleet.acts, len(fleet.notices("page"))) == ([], {}, 1)
+    assert (fleet.fenced, fleet.acts, len(fleet.notifications("page"))) == ([], {}, 1)
 
 
 def test_a_rack_that_fails_while_the_fleets_breaker_is_open_has_its_own_page(make_fleet):
@@ -232,7 +232,7 @@ def test_a_rack_that_fails_while_the_fleets_breaker_is_open_has_its_own_page(mak
     fleet.break_and_work("n1", "n41", "n81", "n121", "n161")
     fleet.work(after=3600)
     fleet.break_and_work(*nodes(201, 205))
-    assert [it.title.split(" of ")[1] for it in fleet.notices("page")] == ["the fleet is open", "rack r6 is open"]
+    assert [it.title.split(" of ")[1] for it in fleet.notifications("page")] == ["the fleet is open", "rack r6 is open"]
 
 
 def test_a_run_that_was_cut_short_before_its_fence_has_to_be_admitted_again(make_fleet):

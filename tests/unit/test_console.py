@@ -8,7 +8,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import 
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import Gpu, Snapshot
 from gpu_runbooks.console.report_pages import SlowQueryCache
-from gpu_runbooks.model.approval import Answer
+from gpu_runbooks.model.approval import ApprovalStatus
 from gpu_runbooks.model.incident import PastIncident
 from tests.support.console import HOSTILE, PCI, console_of, fill_with, fleet_with_tokens, look_finds
 from tests.support.fleet import POWER_CYCLE, REBOOT, RESET, ends
@@ -118,7 +118,7 @@ def test_rejecting_and_cancelling_leave_the_fence_and_cannot_be_overtaken(fleet,
 def test_only_the_request_that_was_read_is_answered(fleet, visit, fields, status):
     fleet.break_and_work("n1", needs=REBOOT)
     assert visit.submit("/console/incidents/1/approve", **fields).status_code == status
-    assert fleet.incident().request.status is Answer.PENDING
+    assert fleet.incident().pending_request.status is ApprovalStatus.PENDING
 
 
 def test_what_is_approved_needs_no_approval_while_it_waits_for_a_worker(fleet, visit):
@@ -144,7 +144,7 @@ def test_a_request_speaks_of_a_fence_only_if_there_is_one(make_fleet):
 def test_a_silent_node_that_was_repaired_is_not_shown_as_a_false_alarm(fleet, visit):
     fleet.script("investigate", ends("n1", "investigate", Reason.UNREACHABLE))
     fleet.break_and_work("n1", needs=POWER_CYCLE)
-    fleet.control.answer(1, Answer.GRANTED)
+    fleet.control.answer(1, ApprovalStatus.GRANTED)
     proof = {"node_is_down": True, "acted": True, "remaining": Diagnosis.of([])}
     fleet.script(POWER_CYCLE, ends("n1", POWER_CYCLE, Reason.REPAIRED, **proof))
     fleet.work()

@@ -7,9 +7,9 @@ import pytest
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import Job
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 from gpu_runbooks.engine import control
-from gpu_runbooks.engine.control import NotNow, scope_of
+from gpu_runbooks.engine.control import StateConflict, scope_of
 from gpu_runbooks.errors import BadInput
-from gpu_runbooks.executors.executor import PlayResult, Unavailable
+from gpu_runbooks.executors.executor import ExecutorUnavailable, PlayResult
 from tests.support.fleet import REBOOT, RESET, Fleet, Killed, ends
 
 
@@ -136,7 +136,7 @@ def test_cancel_ends_a_wait_and_leaves_the_fence(make_fleet):
     assert "return_to_service" in incident.message
     fleet.work(after=4 * 3600)
     assert (fleet.report("n1", key="alert").duplicates, fleet.fenced, fleet.acts) == (1, ["n1"], {})
-    with pytest.raises(NotNow, match="has ended already"):
+    with pytest.raises(StateConflict, match="has ended already"):
         fleet.control.cancel(1)
 
 
@@ -173,7 +173,7 @@ def test_a_playbook_whose_claim_another_runner_has_taken_does_not_act(make_fleet
     def take_over():
         fleet.now += timedelta(seconds=31)
         with fleet.store.writing() as tx:
-            tx.claims.free_lapsed()
+            tx.claims.release_expired()
             assert tx.claims.take(1, fleet.driver().claim)
 
     fleet = make_fleet()
@@ -188,13 +188,13 @@ def test_an_executor_that_is_down_is_waited_for_and_costs_no_budget(make_fleet):
 
     def refuse_repairs(play, observer):
         if play.playbook == RESET:
-            raise Unavailable("AWX does not answer")
+            raise ExecutorUnavailable("AWX does not answer")
         return run(play, observer)
 
     fleet.run = refuse_repairs
     fleet.break_and_work("n1", "n2", "n3", "n4")
     assert {ending[2] for ending in fleet.endings()} == {"executor_unavailable"}
-    assert (fleet.incident().runbooks, fleet.incident().is_out, len(fleet.notices("page"))) == ([], False, 1)
+    assert (fleet.incident().runbooks, fleet.incident().is_out, len(fleet.notifications("page"))) == ([], False, 1)
     fleet.run = run
     fleet.work(after=30)
     assert len(fleet.acts) == 4
@@ -243,11 +243,11 @@ def test_a_held_node_that_was_never_fenced_absorbs_its_repeats(make_fleet):
     for _ in range(3):
         fleet.script(RESET, ends("n1", RESET, Reason.BAD_SETTING))
         fleet.break_and_work("n1")
-    assert (fleet.endings(), len(fleet.notices("page"))) == ([("n1", "held", "bad_setting")], 1)
+    assert (fleet.endings(), len(fleet.notifications("page"))) == ([("n1", "held", "bad_setting")], 1)
 
 
 def test_a_quarantined_node_that_is_switched_off_pages_nobody(make_fleet):
     fleet = make_fleet()
     fleet.break_and_work("n1", needs="quarantine")
     fleet.script("investigate", PlayResult(unreachable=True))
-    assert (fleet.command("n1")[0].reason, fleet.notices("page")) == ("quarantined", [])
+    assert (fleet.command("n1")[0].reason, fleet.notifications("page")) == ("quarantined", [])

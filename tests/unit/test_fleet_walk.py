@@ -9,8 +9,8 @@ import pytest
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import Job
 from gpu_runbooks.engine import inspection
 from gpu_runbooks.engine.admission import Admission
-from gpu_runbooks.engine.control import NotNow
-from gpu_runbooks.model.approval import Answer
+from gpu_runbooks.engine.control import StateConflict
+from gpu_runbooks.model.approval import ApprovalStatus
 from gpu_runbooks.store.database import Store
 from tests.support.fleet import POWER_CYCLE, REBOOT, RESET, Killed
 
@@ -49,9 +49,11 @@ class Walk:
         self.fleet.report(name, runbook=self.random.choice([None, None, "investigate", "quarantine", REBOOT]))
 
     def answer(self, _name):
-        for incident in (it for it in self.incidents() if it.request):
-            with contextlib.suppress(NotNow):
-                self.fleet.control.answer(incident.id, self.random.choice([Answer.GRANTED] * 3 + [Answer.REJECTED]))
+        for incident in (it for it in self.incidents() if it.pending_request):
+            with contextlib.suppress(StateConflict):
+                self.fleet.control.answer(
+                    incident.id, self.random.choice([ApprovalStatus.GRANTED] * 3 + [ApprovalStatus.REJECTED])
+                )
 
     def mend(self, name):
         self.fleet.fail(name, needs=None)
@@ -63,7 +65,7 @@ class Walk:
         elif move == "reset":
             control.reset_breakers(None)
         elif its := self.incidents(name):
-            with contextlib.suppress(NotNow):
+            with contextlib.suppress(StateConflict):
                 control.cancel(its[-1].id)
 
     def wait(self, seconds):
@@ -84,7 +86,9 @@ class Walk:
         fleet, incident = self.fleet, self.incidents(name)[-1]
         with fleet.store.reading() as tx:
             assert not Admission(tx, fleet.settings, fleet.inventory).stops_repairs_of(name)
-        standing = (it for it in incident.approvals if it.status is Answer.GRANTED and it.expires_at > fleet.now)
+        standing = (
+            it for it in incident.approvals if it.status is ApprovalStatus.GRANTED and it.expires_at > fleet.now
+        )
         assert incident.running.runbook in {RESET, *(runbook for it in standing for runbook in it.plan)}
         assert not incident.cancelled_by
 
@@ -96,7 +100,7 @@ class Walk:
         for it in incidents:
             assert it.state != "waiting" or it.wake_at, f"nothing will wake incident {it.id}"
             assert not (it.returned_at and it.state in ("open", "waiting")), f"incident {it.id} cannot be cancelled"
-            assert not (it.request and it.ended_at), f"incident {it.id} has ended, and still asks"
+            assert not (it.pending_request and it.ended_at), f"incident {it.id} has ended, and still asks"
 
     def come_to_rest(self):
         self.is_calm = True

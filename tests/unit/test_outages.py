@@ -5,7 +5,7 @@ import pytest
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason, Stop
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import FACT, Run, Step
 from gpu_runbooks.executors.executor import PlayResult
-from gpu_runbooks.model.approval import Answer
+from gpu_runbooks.model.approval import ApprovalStatus
 from tests.support.fleet import POWER_CYCLE, RESET, ends
 
 SILENCE = PlayResult(unreachable=True)
@@ -19,7 +19,7 @@ def test_a_repair_goes_on_after_an_outage_and_pages_nobody(make_fleet, played):
     fleet.break_and_work("n1")
     assert fleet.incident().state == "waiting"
     fleet.work(after=2)
-    assert (fleet.endings(), fleet.acts, fleet.notices("page")) == (
+    assert (fleet.endings(), fleet.acts, fleet.notifications("page")) == (
         [("n1", "recovered", "repaired")],
         {"n1": [RESET]},
         [],
@@ -35,7 +35,7 @@ def test_an_outage_that_lasts_is_held_for_a_person(make_fleet):
         fleet.script(RESET, ends("n1", RESET, Reason.SCHEDULER_UNAVAILABLE))
         fleet.work(after=seconds)
         states.append(fleet.incident().state)
-    assert (states, len(fleet.notices("page"))) == (["waiting", "waiting", "held"], 1)
+    assert (states, len(fleet.notifications("page"))) == (["waiting", "waiting", "held"], 1)
 
 
 def test_a_command_does_not_wait_for_an_outage(make_fleet):
@@ -87,7 +87,7 @@ def test_a_node_that_others_hear_from_is_looked_at_again_counts_for_no_breaker_a
     pages = []
     for seconds in (0, 600, 600, 600):
         fleet.work(after=seconds)
-        pages.append(len(fleet.notices("page")))
+        pages.append(len(fleet.notifications("page")))
     assert (pages, {it[1:] for it in fleet.endings()}) == ([0, 0, 1, 1], {("waiting", "ssh_down")})
     del fleet.run
     fleet.work(after=300)
@@ -110,7 +110,7 @@ def dead(make_fleet):
 def test_a_request_that_rests_on_silence_stands_while_the_node_is_dead_and_goes_when_it_answers(dead):
     dead.work(after=60)
     (request,) = dead.incident().approvals
-    assert (len(dead.incident().repairs), len(dead.notices("page"))) == (2, 1)
+    assert (len(dead.incident().repairs), len(dead.notifications("page"))) == (2, 1)
     assert "the scheduler does not hear from the node" in request.evidence
     del dead.run
     dead.work(after=60)
@@ -121,11 +121,11 @@ def test_a_request_that_rests_on_silence_stands_while_the_node_is_dead_and_goes_
 def test_a_request_that_rests_on_silence_is_withdrawn_when_others_hear_from_the_node(dead):
     dead.run = lambda play, _: ends("n1", play.playbook, Reason.SSH_DOWN)
     dead.work(after=60)
-    assert (dead.endings(), dead.incident().request) == ([("n1", "waiting", "ssh_down")], None)
+    assert (dead.endings(), dead.incident().pending_request) == ([("n1", "waiting", "ssh_down")], None)
 
 
 def test_a_dead_nodes_unproven_power_cycle_is_tried_once_more_and_then_held(dead):
-    dead.control.answer(1, Answer.GRANTED)
+    dead.control.answer(1, ApprovalStatus.GRANTED)
     dead.run = lambda play, _: ends("n1", POWER_CYCLE, Reason.ACT_UNPROVEN, node_is_down=True, fenced=True)
     dead.work()
     assert (dead.endings(), len(dead.incident().repairs)) == ([("n1", "held", "act_unproven")], 3)

@@ -25,7 +25,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers import kub
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.scheduler import Tag
 from ansible_collections.gpu.runbooks.plugins.plugin_utils import burn_in
 from gpu_runbooks.cli.app import app
-from gpu_runbooks.model.approval import Answer
+from gpu_runbooks.model.approval import ApprovalStatus
 from gpu_runbooks.settings import load
 from gpu_runbooks.store.database import Store
 from tests.support.console import console_of, fleet_with_tokens
@@ -141,7 +141,7 @@ class TestDatabase:
             assert tx.attempts.repairs_of([repair["board"]], 0) == [RESET]
             assert "n11" in [it.node for it in tx.lists.page(9, board="1000000000013")]
             assert tx.sign_ins.find([sign_in["proof"]]) == sign_in["proof"]
-            assert tx.figures.looks_running() == 1
+            assert tx.counts.inspections_running() == 1
         fleet.now = fleet.now.replace(day=10)
         assert fleet.report("n1", key="alert").duplicates == 1, "the cancelled incident's alert is still muted"
 
@@ -193,7 +193,7 @@ class TestDatabase:
         fleet.control.reset_breakers(None, trips=[1])
         fleet.work(after=60)
         assert fleet.acts == {"n2": [RESET], "n7": [REBOOT], "n8": [RESET], "n10": [RESET]}
-        fleet.control.answer(5, Answer.GRANTED)
+        fleet.control.answer(5, ApprovalStatus.GRANTED)
         fleet.work(after=60)
         assert (fleet.acts["n6"], fleet.fenced) == ([REBOOT], [])
         left = {node: state for node, state, _ in fleet.endings() if state != "recovered"}

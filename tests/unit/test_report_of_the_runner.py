@@ -13,7 +13,7 @@ from gpu_runbooks.analytics.report.sources import StoredIncidents
 from gpu_runbooks.analytics.report.summary import summarise
 from gpu_runbooks.analytics.times import Window
 from gpu_runbooks.engine import inspection
-from gpu_runbooks.model.approval import Answer
+from gpu_runbooks.model.approval import ApprovalStatus
 from gpu_runbooks.model.incident import PastIncident
 from gpu_runbooks.model.telemetry import History
 from tests.support.fleet import REBOOT, RESET, ends
@@ -61,7 +61,7 @@ def test_the_report_puts_each_minute_in_one_phase(make_fleet, monkeypatch):
     fleet.report("n1", started_at=fleet.now - timedelta(minutes=3))
     fleet.work(after=60)
     wait(fleet, minutes=20)
-    fleet.control.answer(1, Answer.GRANTED)
+    fleet.control.answer(1, ApprovalStatus.GRANTED)
     fleet.work()
     fleet.nodes["n1"].jobs = []
     fleet.work(after=2 * HOUR)
@@ -92,7 +92,7 @@ def test_the_report_charges_a_job_once_for_two_faulty_nodes_and_not_for_a_hold(m
     wait(fleet, hours=1)
     assert report_of(fleet)["lost"]["gpu_hours"] == 64
     for number in (1, 2):
-        fleet.control.answer(number, Answer.REJECTED)
+        fleet.control.answer(number, ApprovalStatus.REJECTED)
     wait(fleet, hours=10)
     assert report_of(fleet)["lost"]["gpu_hours"] == 64 + 10 * 16
 

@@ -73,7 +73,7 @@ def test_a_past_ranking_is_the_one_that_was_made_then(make_fleet):
 
     def come_back():
         with fleet.store.writing() as tx:
-            transitions.note_return(tx, tx.incidents.get(2), "It is back.")
+            transitions.record_return(tx, tx.incidents.get(2), "It is back.")
 
     steps = [
         lambda: fleet.break_and_work("n1", needs=REBOOT),

@@ -44,7 +44,7 @@ def sweep(fleet, minutes, xids, nodes):
 def test_the_runner_and_the_replay_stop_a_sweep_at_the_same_node(make_fleet, minutes, xids, repaired, cause):
     fleet = make_fleet(nodes=400)
     sweep(fleet, minutes, xids, list(fleet.nodes)[: repaired + 2])
-    (page,) = fleet.notices("page")
+    (page,) = fleet.notifications("page")
     assert (len(fleet.acts), fleet.fenced, cause in page.body) == (repaired, [], True)
     trip = replayed(400, minutes, [f"Xid {it}" for it in xids])[0]
     assert (trip.cause, trip.at) == (cause, (START + timedelta(minutes=minutes * repaired, seconds=30)).timestamp())
@@ -62,13 +62,13 @@ def test_after_a_reset_only_new_nodes_count_and_a_sweep_that_goes_on_trips_again
     fleet.control.reset_breakers(None)
     fleet.work(after=1)
     sweep(fleet, 30, [119], list(fleet.nodes)[5:11])
-    assert (len(fleet.acts), len(fleet.notices("page"))) == (9, 2)
+    assert (len(fleet.acts), len(fleet.notifications("page"))) == (9, 2)
 
 
 def test_a_sweep_within_a_rack_stops_that_rack_alone(make_fleet):
     fleet = make_fleet(nodes=400, rack_size=20)
     sweep(fleet, 30, [119], ["n1", "n2", "n3", "n4", "n5", "n6", "n21"])
-    assert (list(fleet.acts), [it.title for it in fleet.notices("page")]) == (
+    assert (list(fleet.acts), [it.title for it in fleet.notifications("page")]) == (
         ["n1", "n2", "n21"],
         ["The breaker of rack r1 is open"],
     )

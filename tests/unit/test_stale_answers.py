@@ -8,8 +8,8 @@ import pytest
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import Job
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 from gpu_runbooks.engine import inspection
-from gpu_runbooks.engine.control import NotNow
-from gpu_runbooks.model.approval import Answer
+from gpu_runbooks.engine.control import StateConflict
+from gpu_runbooks.model.approval import ApprovalStatus
 from tests.support.fleet import REBOOT, RESET, ends
 
 HOUR = timedelta(hours=1)
@@ -43,16 +43,16 @@ def wrong_runbook(fleet):
 
 
 @pytest.mark.parametrize("after", [0, 86400], ids=["withdrawn", "expired"])
-@pytest.mark.parametrize("answer", [Answer.GRANTED, Answer.REJECTED])
+@pytest.mark.parametrize("answer", [ApprovalStatus.GRANTED, ApprovalStatus.REJECTED])
 def test_a_plain_answer_is_none_to_a_request_that_replaced_an_unanswered_one(make_fleet, after, answer):
     fleet = make_fleet(mode="approve")
     replace_the_request(fleet, after)
-    with pytest.raises(NotNow, match=r"(?s)Plan: drain_and_reboot, power_cycle.*trouble on n1.*--request 2"):
+    with pytest.raises(StateConflict, match=r"(?s)Plan: drain_and_reboot, power_cycle.*trouble on n1.*--request 2"):
         fleet.control.answer(1, answer)
-    with pytest.raises(NotNow, match="newer request, 2"):
+    with pytest.raises(StateConflict, match="newer request, 2"):
         fleet.control.cancel(1, request_id=1)
     fleet.work()
-    assert (fleet.acts, fleet.incident().request.id, fleet.incident().cancelled_by) == ({}, 2, None)
+    assert (fleet.acts, fleet.incident().pending_request.id, fleet.incident().cancelled_by) == ({}, 2, None)
     assert fleet.control.answer(1, answer, request_id=2).approvals[-1].status is answer
 
 
@@ -60,7 +60,7 @@ def test_a_plain_answer_holds_after_a_request_that_was_answered(make_fleet):
     fleet = make_fleet(mode="approve")
     fleet.break_and_work("n1", cured_by=REBOOT)
     for _ in range(2):
-        fleet.control.answer(1, Answer.GRANTED)
+        fleet.control.answer(1, ApprovalStatus.GRANTED)
         fleet.work()
     assert fleet.acts == {"n1": [RESET, REBOOT]}
 
@@ -68,11 +68,11 @@ def test_a_plain_answer_holds_after_a_request_that_was_answered(make_fleet):
 def test_a_reset_of_an_earlier_trip_leaves_the_newer_one_open(make_fleet):
     fleet = make_fleet(fleet={"breaker": 2})
     fleet.break_and_work("n1", "n2")
-    assert "breaker reset --trip 1" in fleet.notices("page")[0].body
+    assert "breaker reset --trip 1" in fleet.notifications("page")[0].body
     assert fleet.control.reset_breakers(None, trips=[1]) == ["fleet"]
     fleet.work(after=10)
     fleet.break_and_work("n3", "n4")
-    with pytest.raises(NotNow, match=r"trip 1 is not open.*\(trip 2\)"):
+    with pytest.raises(StateConflict, match=r"trip 1 is not open.*\(trip 2\)"):
         fleet.control.reset_breakers(None, trips=[1])
     fleet.work(after=600)
     assert (list(fleet.acts), actions(fleet).count("breaker_reset")) == (["n1", "n2"], 1)
@@ -90,7 +90,7 @@ def test_a_resume_of_an_earlier_pause_leaves_the_newer_one(make_fleet):
     (seen,) = fleet.control.pause("fleet", None)
     resume(fleet.control)
     (newer,) = fleet.control.pause("fleet", None, "fire")
-    with pytest.raises(NotNow, match=r"nothing was resumed.*fire"):
+    with pytest.raises(StateConflict, match=r"nothing was resumed.*fire"):
         resume(fleet.control, seen.id)
     assert resume(fleet.control, newer.id) == []
 
@@ -106,7 +106,7 @@ def test_the_end_of_a_maintenance_script_does_not_lift_an_emergency_stop(make_fl
     fleet.work(after=7200 * (window == "has run out"))
     if window == "lasts":
         assert resume(script) == ["oncall"]
-    with pytest.raises(NotNow, match=f"no pause of yours.*pause {stop.id}.*--pause"):
+    with pytest.raises(StateConflict, match=f"no pause of yours.*pause {stop.id}.*--pause"):
         resume(script)
     fleet.break_and_work("n1")
     assert (fleet.acts, resume(script, stop.id)) == ({}, [])
@@ -117,7 +117,7 @@ def test_a_shorter_pause_by_someone_else_holds_when_the_longer_is_lifted(make_fl
     fleet.control.pause("fleet", None)
     replace(fleet.control, actor="cron").pause("fleet", fleet.now + HOUR)
     assert "After that, oncall has paused the fleet until it is resumed" in fleet.trail()[-1].detail
-    with pytest.raises(NotNow, match="no pause of yours"):
+    with pytest.raises(StateConflict, match="no pause of yours"):
         resume(replace(fleet.control, actor="a third"))
     assert resume(fleet.control) == ["cron"]
     fleet.break_and_work("n1")
@@ -131,7 +131,7 @@ def test_a_shorter_pause_by_someone_else_holds_when_the_longer_is_lifted(make_fl
 def test_ones_own_pause_can_be_lengthened_and_a_shorter_one_is_refused_unaudited(make_fleet, first):
     fleet = make_fleet()
     fleet.control.pause("fleet", first and fleet.now + first)
-    with pytest.raises(NotNow, match="your pause lasts longer"):
+    with pytest.raises(StateConflict, match="your pause lasts longer"):
         fleet.control.pause("fleet", fleet.now + HOUR)
     assert actions(fleet) == ["paused"]
     assert [it.until for it in fleet.control.pause("fleet", None)] == [None]
@@ -196,7 +196,7 @@ def test_cancelling_a_fenced_node_says_for_how_long_its_alert_is_dropped(make_fl
     fleet.work()
     fleet.work(after=86400)
     said = "Repeats of its alerts are dropped until 2027-01-12 12:00 UTC, or until the node is back in service."
-    told = fleet.control.cancel(1).message, fleet.trail()[-1].detail, fleet.notices("notify")[-1].body
+    told = fleet.control.cancel(1).message, fleet.trail()[-1].detail, fleet.notifications("notify")[-1].body
     assert all(said in it for it in told)
     fleet.now += timedelta(days=7) - HOUR
     assert [it.incident for it in fleet.report("n1", key="alert").mutes] == [1]

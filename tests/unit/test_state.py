@@ -152,7 +152,7 @@ def test_without_the_settings_file_a_control_is_refused_where_nothing_has_run(lo
     assert databases(tmp_path) == []
     service = Store.for_repairs(Settings())
     with service.writing() as tx:
-        tx.presence.note(Settings())
+        tx.heartbeat.record(Settings())
     command("pause")
     assert paused(service) == ["fleet"]
 
@@ -277,7 +277,7 @@ def test_status_gives_the_mode_of_the_running_service_and_not_of_the_edited_file
     CONFIG.write_text("inventory: hosts\nmode: observe")
     for running, mode in ((Settings(mode="auto"), "auto"), (None, "observe")):
         with Store.of(load(None)).writing() as tx:
-            tx.presence.note(running)
+            tx.heartbeat.record(running)
         assert command("status")["mode"] == mode
 
 

@@ -18,7 +18,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.load_test impor
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.settings import Settings as NodeSettings
 from ansible_collections.gpu.runbooks.plugins.module_utils.power import client
-from gpu_runbooks.model.incident import BlockReason, Ending
+from gpu_runbooks.model.incident import BlockReason, EndReason
 from gpu_runbooks.settings import Settings
 from gpu_runbooks.settings.sections import Alertmanager, FleetLimits, Notifications, Prometheus, Report, Service
 from tests.support.commands import ROOT
@@ -65,7 +65,7 @@ def test_every_reason_code_is_in_the_manual():
 def test_the_runners_own_reasons_are_in_the_manual():
     table = (ROOT / "docs/safety.md").read_text().partition("### Reasons")[2]
     documented = re.findall(r"^\| `(\w+)` \| \w+ \|", table, re.MULTILINE)
-    assert set(documented) == {*BlockReason, *Ending}
+    assert set(documented) == {*BlockReason, *EndReason}
 
 
 def shape(options):

@@ -18,11 +18,11 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import 
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.runbooks import MITIGATIONS
 
 from ...inventory.hosts import Inventory, Names
-from ...model.incident import Ending, PastIncident, State
+from ...model.incident import EndReason, PastIncident, State
 from ...model.signal import Fault, Runbook
 from ...settings.sections import Report
 from ...store.database import Transaction
-from ...store.history import Outline, Played
+from ...store.history import AttemptOutline, IncidentOutline
 from ..times import DAY, Span, Window
 
 PHASES = (
@@ -119,7 +119,7 @@ def gc_paused() -> Iterator[None]:
             gc.enable()
 
 
-def phase_seconds(incident: Outline, began_at: float | None, resolved_at: float) -> dict[str, float]:
+def phase_seconds(incident: IncidentOutline, began_at: float | None, resolved_at: float) -> dict[str, float]:
     """Seconds in each phase that it went through. If nothing dates the fault, there is no detection."""
     seconds: dict[str, float] = defaultdict(float)
     if began_at is not None:
@@ -140,7 +140,7 @@ def phase_seconds(incident: Outline, began_at: float | None, resolved_at: float)
     return seconds
 
 
-def _add_attempt(seconds: dict[str, float], attempt: Played, length: float) -> None:
+def _add_attempt(seconds: dict[str, float], attempt: AttemptOutline, length: float) -> None:
     phase = "investigation" if attempt.runbook == Runbook.INVESTIGATE else "waiting"
     for step, taken in attempt.phases.items():
         # The steps are timed by another clock, which starts a moment earlier.
@@ -151,7 +151,7 @@ def _add_attempt(seconds: dict[str, float], attempt: Played, length: float) -> N
     seconds["waiting" if attempt.reason == _INTERRUPTED else phase] += length
 
 
-def _add_gap(seconds: dict[str, float], incident: Outline, start: float, end: float, after: str | None) -> None:
+def _add_gap(seconds: dict[str, float], incident: IncidentOutline, start: float, end: float, after: str | None) -> None:
     left = end - start
     for asked, answered in incident.requests:
         if (waited := min(left, min(answered, end) - max(asked, start))) > 0:
@@ -162,11 +162,11 @@ def _add_gap(seconds: dict[str, float], incident: Outline, start: float, end: fl
         seconds["held" if is_held else "drain" if after == _DRAINING else "waiting"] += left
 
 
-_WITHOUT_ACTION: dict[str, Outcome] = {Ending.JOINED: Outcome.JOINED, Reason.CHECK_MODE.value: Outcome.OBSERVED}
+_WITHOUT_ACTION: dict[str, Outcome] = {EndReason.JOINED: Outcome.JOINED, Reason.CHECK_MODE.value: Outcome.OBSERVED}
 _HANDLED = (Outcome.RESOLVED, Outcome.OPEN, Outcome.CANCELLED)
 
 
-def record_of(incident: Outline, usual_gpus: int) -> Record:
+def record_of(incident: IncidentOutline, usual_gpus: int) -> Record:
     attempts, began_at = incident.attempts, _fault_start(incident)
     start = start_of(incident)
     outcome, end = _outcome_and_end(incident)
@@ -194,19 +194,19 @@ def record_of(incident: Outline, usual_gpus: int) -> Record:
     )
 
 
-def start_of(incident: Outline) -> float:
+def start_of(incident: IncidentOutline) -> float:
     began_at = _fault_start(incident)
     return incident.opened_at if began_at is None else began_at
 
 
-def _fault_start(incident: Outline) -> float | None:
+def _fault_start(incident: IncidentOutline) -> float | None:
     """An alert that has been firing since an earlier incident must not date this one back into that."""
     dates = [it.started_at for it in incident.signals if it.started_at and not it.is_related]
     dates += [it.began_at for it in incident.attempts if it.began_at]
     return min(max(min(dates), incident.earlier_end or 0), incident.opened_at) if dates else None
 
 
-def _outcome_and_end(incident: Outline) -> tuple[Outcome, float]:
+def _outcome_and_end(incident: IncidentOutline) -> tuple[Outcome, float]:
     if incident.returned_at:
         return Outcome.CANCELLED if incident.has_left else Outcome.RESOLVED, incident.returned_at
     if incident.ended_at is None or incident.is_out or incident.state in (State.OPEN, State.WAITING, State.HELD):
@@ -220,7 +220,7 @@ def _outcome_and_end(incident: Outline) -> tuple[Outcome, float]:
     return Outcome.RESOLVED, incident.ended_at
 
 
-def _fault(incident: Outline) -> str | None:
+def _fault(incident: IncidentOutline) -> str | None:
     """What the node showed, or else what was reported."""
     for attempt in incident.attempts:
         if attempt.check:
@@ -233,14 +233,14 @@ def _fault(incident: Outline) -> str | None:
     return None
 
 
-def _shows_out_of_service(attempt: Played) -> bool:
+def _shows_out_of_service(attempt: AttemptOutline) -> bool:
     if attempt.node_is_down or attempt.has_lost_gpu or attempt.fenced_by_other:
         return True
     is_real = not attempt.is_dry and attempt.runbook not in MITIGATIONS
     return is_real and bool(attempt.fenced or attempt.acted or "fence" in attempt.phases)
 
 
-def _stopped_jobs(incident: Outline, start: float, gpus: int, was_out: bool) -> Sequence[StoppedJob]:
+def _stopped_jobs(incident: IncidentOutline, start: float, gpus: int, was_out: bool) -> Sequence[StoppedJob]:
     """A job that hangs is lost from the start, and a sound one only once the repair has pushed it off the node."""
     stopped: dict[tuple[str, ...], StoppedJob] = {}
     # A held node's jobs go elsewhere, so they are not charged for the hold.
@@ -270,7 +270,7 @@ class StoredIncidents:
 
     window: Window
     now: float
-    outlines: Sequence[Outline]
+    outlines: Sequence[IncidentOutline]
     imported: Sequence[PastIncident]
     has_runner: bool
 
@@ -278,7 +278,7 @@ class StoredIncidents:
     @gc_paused()
     def read(cls, tx: Transaction, window: Window) -> StoredIncidents:
         imported = list(tx.imported.all().values())
-        return cls(window, tx.now.timestamp(), tx.past.outlines(window.since), imported, tx.past.has_any())
+        return cls(window, tx.now.timestamp(), tx.history.outlines(window.since), imported, tx.history.has_any())
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from ...errors import BadInput
 from ...http_client import client_of
 from ...inventory.hosts import Inventory
 from ...settings import sections
-from ...store.queries import Look
+from ...store.queries import InspectionResult
 from ...telemetry.prometheus import Measure, Prometheus, QueryError, Span
 
 INSPECTION_MAX_AGE = timedelta(days=7)
@@ -50,7 +50,7 @@ _KIND_BY_MEASURE: dict[str, Kind] = {
 }
 
 
-def from_inspection(inspection: Look) -> Iterator[Precursor]:
+def from_inspection(inspection: InspectionResult) -> Iterator[Precursor]:
     """Yield an inspection's precursors, unless it found a fault: a fault already counts as a failure."""
     if inspection.diagnosis.faults:
         return

@@ -65,7 +65,7 @@ def rank(
     from_prometheus: Iterable[Precursor] = (),
 ) -> Ranking:
     """Rank the nodes from what the database knew at `at`, and from any precursors that the caller has fetched."""
-    inspections = tx.faults.latest_looks(at - precursors.INSPECTION_MAX_AGE, at)
+    inspections = tx.faults.latest_inspections(at - precursors.INSPECTION_MAX_AGE, at)
     trends = [*from_prometheus, *(found for it in inspections for found in precursors.from_inspection(it))]
     ranking = rank_records(tx.imported.all().values(), at, inventory, tx.faults.known_at(at), trends)
     for risk in ranking.nodes:

@@ -16,7 +16,7 @@ from pydantic import BaseModel, Field, Json, ValidationError
 from ...errors import BadInput
 from ...settings.fields import read_secret, read_trust
 from ...settings.sections import Awx
-from ..executor import Unavailable
+from ..executor import ExecutorUnavailable
 
 Model = TypeVar("Model", bound=BaseModel)
 _ADVICE = {
@@ -221,7 +221,7 @@ def fit_for(api: Api, settings: Awx, playbook: str, variables: Variables) -> tup
     template = _find(api, settings, settings.template_prefix + playbook)
     survey = api.get(Survey, f"job_templates/{template.id}/survey_spec/") if template.survey_enabled else Survey()
     if objections := [*template.objections(playbook), *survey.objections(variables)]:
-        raise Unavailable(f"AWX's job template {template.name!r} is not used: {'; '.join(objections)}. {_MEND}")
+        raise ExecutorUnavailable(f"AWX's job template {template.name!r} is not used: {'; '.join(objections)}. {_MEND}")
     return template, survey
 
 
@@ -229,9 +229,9 @@ def _find(api: Api, settings: Awx, name: str) -> Template:
     within = {"organization__name": settings.organization} if settings.organization else {}
     found = api.get(Page[Template], "job_templates/", {"name": name, **within}).results
     if len(found) > 1:
-        raise Unavailable(f"AWX has several job templates named {name!r}. Set awx.organization.")
+        raise ExecutorUnavailable(f"AWX has several job templates named {name!r}. Set awx.organization.")
     if not found:
-        raise Unavailable(
+        raise ExecutorUnavailable(
             f"AWX shows this token no job template {name!r}. Run playbooks/configure_awx.yml, give the token's user "
             "the Execute role on it, and check awx.template_prefix and awx.organization."
         )

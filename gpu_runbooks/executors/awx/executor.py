@@ -12,7 +12,7 @@ from ansible_collections.gpu.runbooks.plugins.plugin_utils.rma.cases import Case
 
 from ...errors import BadInput
 from ...settings import Settings
-from ..executor import Play, PlayObserver, PlayResult, Unavailable
+from ..executor import ExecutorUnavailable, Play, PlayObserver, PlayResult
 from .api import Api, Job, Launch, Page, Refused, Template, Trouble, fit_for, tag_of
 from .follow import Following, Watch
 
@@ -21,7 +21,7 @@ _PLAYBOOKS = ("rma", "page_retirement", "remediate", "return_to_service", "burn_
 
 
 class AwxExecutor:
-    outlives_us: ClassVar[bool] = True
+    outlives_runner: ClassVar[bool] = True
 
     def __init__(self, settings: Settings) -> None:
         if settings.awx is None:
@@ -38,7 +38,7 @@ class AwxExecutor:
         watch = Watch(observer, self.closing)
         template, launch = self._prepare(play, watch)
         watch.tick(now=True)
-        if watch.wants_it_stopped:
+        if watch.should_stop:
             return PlayResult(killed=True)
         job = self._launch(template, launch, watch)
         following = Following(self._api, self._awx, watch, job)
@@ -48,7 +48,7 @@ class AwxExecutor:
                 "See what that job did, mend the template and restart the runner."
             )
             watch.complain(why)
-            raise Unavailable(f"{why} {following.abort().ending}")
+            raise ExecutorUnavailable(f"{why} {following.abort().ending}")
         return self._follow(following, watch)
 
     def rejoin(self, key: str, observer: PlayObserver) -> PlayResult | None:
@@ -58,7 +58,7 @@ class AwxExecutor:
             return None
         try:
             return self._follow(Following(self._api, self._awx, watch, job), watch)
-        except Unavailable as never_played:
+        except ExecutorUnavailable as never_played:
             watch.complain(never_played)
             return None
 
@@ -75,7 +75,7 @@ class AwxExecutor:
         if not play.nodes or not all(node.strip() for node in play.nodes):
             raise BadInput("a play must name its nodes: to AWX, an empty limit means all of them")
         if play.playbook in self._distrusted:
-            raise Unavailable(self._distrusted[play.playbook])
+            raise ExecutorUnavailable(self._distrusted[play.playbook])
         variables = {"runbook_group": self._settings.group, **play.variables}
         try:
             variables |= _rma_variables(play, self._settings.rma_dir)
@@ -85,7 +85,7 @@ class AwxExecutor:
         try:
             template, survey = watch.call(fit_for, self._api, self._awx, play.playbook, variables)
         except Trouble as trouble:
-            raise Unavailable(str(trouble)) from None
+            raise ExecutorUnavailable(str(trouble)) from None
         return template, Launch(
             job_type="check" if play.check else "run",
             limit=",".join(play.nodes),
@@ -97,11 +97,11 @@ class AwxExecutor:
         try:
             return watch.call(self._api.create, Job, f"job_templates/{template.id}/launch/", launch.model_dump())
         except Refused as refusal:
-            raise Unavailable(str(refusal)) from None
+            raise ExecutorUnavailable(str(refusal)) from None
         except Trouble as trouble:
             if job := self._find(launch.skip_tags, watch):
                 return job
-            raise Unavailable(f"{trouble} No job came of it.") from None
+            raise ExecutorUnavailable(f"{trouble} No job came of it.") from None
 
     def _find(self, tag: str, watch: Watch) -> Job | None:
         """A launch can land after its caller has gone, so only a "no" that lasts counts. Silence never does."""

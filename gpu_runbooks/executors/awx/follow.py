@@ -14,7 +14,7 @@ from typing import Any, ParamSpec, TypeVar
 from pydantic import BaseModel
 
 from ...settings.sections import Awx
-from ..executor import LeftRunning, PlayObserver, PlayResult, Unavailable
+from ..executor import ExecutorUnavailable, LeftRunning, PlayObserver, PlayResult
 from .api import Api, Job, Missing, Page, Trouble
 
 Arguments = ParamSpec("Arguments")
@@ -31,7 +31,7 @@ _TEMPLATES_TIMEOUT = "Job terminated due to timeout"
 class Watch:
     observer: PlayObserver
     closing: threading.Event
-    wants_it_stopped: bool = False
+    should_stop: bool = False
     _began: float = field(default_factory=time.monotonic)
     _next_question: float = 0
     _complaints: set[str] = field(default_factory=set)
@@ -45,7 +45,7 @@ class Watch:
             raise LeftRunning
         if now or self.seconds >= self._next_question:
             self._next_question = self.seconds + _ASK_EVERY
-            self.wants_it_stopped |= self.observer.wants_it_stopped()
+            self.should_stop |= self.observer.should_stop()
 
     def pause(self, seconds: float) -> None:
         end = self.seconds + seconds
@@ -129,14 +129,14 @@ class Following:
         overran = False
         while not self._job.has_ended:
             overran = max(self._watch.seconds, self._job.elapsed) > timeout
-            if overran or self._watch.wants_it_stopped:
+            if overran or self._watch.should_stop:
                 self._cancel()
             self._refresh()
             if not self._job.has_ended:
                 self._take_events()
                 self._watch.pause(self._settings.poll_interval)
         self._take_last_events()
-        return self._result(overran and not self._watch.wants_it_stopped)
+        return self._result(overran and not self._watch.should_stop)
 
     def abort(self) -> Job:
         while not self._job.has_ended:
@@ -195,7 +195,7 @@ class Following:
             played.artifacts = job.artifacts
         if job.awx_failed and not self._playbook_began and not played.artifacts:
             said = " ".join(self._lines)[-300:]
-            raise Unavailable(f"The playbook did not start. See the job in AWX. {job.ending} {said}".strip())
+            raise ExecutorUnavailable(f"The playbook did not start. See the job in AWX. {job.ending} {said}".strip())
         was_cut_short = job.status == "canceled" or job.awx_failed
         played.timed_out = was_cut_short and (overran or _TEMPLATES_TIMEOUT in job.job_explanation)
         played.killed = was_cut_short and not played.timed_out

@@ -34,7 +34,7 @@ def test_a_stuck_gauge_gets_a_look_every_four_hours_and_no_repair(make_fleet):
         ["recovered", "no_action", "no_action"],
         {"n1": [RESET]},
     )
-    assert len(fleet.notices("notify")) == 1
+    assert len(fleet.notifications("notify")) == 1
 
 
 def test_a_stream_of_alerts_about_one_fault_costs_what_one_alert_does(make_fleet):

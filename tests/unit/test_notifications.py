@@ -88,7 +88,7 @@ def test_old_news_is_not_sent(make_fleet, post):
     fleet.break_and_work("n1")
     fleet.work(after=2 * 86400)
     post.courier(fleet, notify=["chat"]).deliver()
-    assert (post.taken, fleet.notices("notify")) == ([], [])
+    assert (post.taken, fleet.notifications("notify")) == ([], [])
 
 
 def test_a_url_that_apprise_does_not_know_is_refused_at_the_start(store):
