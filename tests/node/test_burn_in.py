@@ -64,18 +64,20 @@ def test_a_sound_node_bears_the_whole_load_and_is_released(node):
 
 
 @pytest.mark.parametrize(
-    ("flaw", "saying"),
+    ("flaw", "saying", "is_loaded"),
     [
-        ({"memory_speed": 2400}, "memory speed 2400 GB/s, peers 2800"),
-        ({"miscalculates": True}, "wrong answer"),
-        ({"remap_failed": True}, "Run rma"),
+        ({"memory_speed": 2400}, "memory speed 2400 GB/s, peers 2800", True),
+        ({"miscalculates": True}, "wrong answer", True),
+        ({"remap_failed": True}, "Run rma", False),
     ],
 )
-def test_a_flawed_gpu_is_rejected_at_once(node, flaw, saying):
+def test_a_flawed_gpu_is_rejected_at_once(node, flaw, saying, is_loaded):
     set_gpu(node, **flaw)
+    started = time.monotonic()
     assert burn_in(node, seconds=0.1 if "memory_speed" in flaw else LONG) is Reason.TEST_FAILED
     assert (saying in node.outcome.message, node.truth["in_service"]) == (True, False), node.outcome.message
-    assert not node.last_run.soak or node.last_run.soak.seconds < LONG
+    assert time.monotonic() - started < LONG
+    assert (node.last_run.soak is not None) is is_loaded
 
 
 def test_heat_that_is_gone_with_the_load_ends_it_and_rejects_the_node(node, monkeypatch):

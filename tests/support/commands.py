@@ -44,6 +44,14 @@ def unable_to_start(task):
     return {**os.environ, "ANSIBLE_CALLBACK_PLUGINS": str(ROOT / "tests/support/callbacks"), "FAILING_TASK": task}
 
 
+def patched_ansible(folder, *statements):
+    """A `scripts` folder whose ansible-playbook runs the statements first, to stand in for another release."""
+    lines = (f"#!{SCRIPTS}/python", *statements, "from ansible.cli.playbook import main", "main()")
+    (folder / "ansible-playbook").write_text("\n".join(lines))
+    (folder / "ansible-playbook").chmod(0o755)
+    return folder
+
+
 def start(*argv):
     """In a session of its own, so that a test can kill it as a whole."""
     quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
@@ -103,11 +111,13 @@ def compile_library(source, header, target):
 
 
 def shared_data(name):
-    """Public reference data, which is not part of the repository."""
-    path = Path(os.environ.get("REFERENCE_DATA", ROOT.parent / "shared/data"), name)
-    if not path.exists():
-        pytest.skip(f"the reference data {name} is not here; set REFERENCE_DATA to its folder")
-    return path
+    """Public reference data, which is not part of the repository. A test skips only if there is no such folder."""
+    named = os.environ.get("REFERENCE_DATA")
+    folder = Path(named or ROOT.parent / "shared/data")
+    if not named and not folder.is_dir():
+        pytest.skip("there is no reference data; set REFERENCE_DATA to its folder")
+    assert (folder / name).exists(), f"the reference data in {folder} lacks {name}"
+    return folder / name
 
 
 def hook(tmp_path, name, *tasks):
