@@ -77,7 +77,7 @@ def _playbook_of(site: Site, call: Call) -> int | None:
 
 
 def _playbook_above(pid: int, site: Site) -> int | None:
-    """The runner's child is the warm process, and that one's child is the playbook."""
+    """The runner's child is the fork server, and that one's child is the playbook."""
     ancestors, runner = list(_ancestors(pid)), site.service.process.pid
     return ancestors[ancestors.index(runner) - 2] if runner in ancestors else None
 

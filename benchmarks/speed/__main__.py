@@ -6,7 +6,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from . import burst, commands, duel, memory, profile, rulebook, scale
+from . import burst, commands, duel, fast_module, memory, profile, rulebook, scale
 
 
 def main(scratch: Path) -> None:
@@ -15,6 +15,7 @@ def main(scratch: Path) -> None:
         "lab": lambda folder: duel.measure(folder, peer(), rounds),
         "ssh": lambda folder: duel.measure(folder, peer(), rounds, over_ssh=True),
         "ssh-defaults": lambda folder: duel.measure(folder, peer(), rounds, over_ssh=True, tuned=False),
+        "fast-module": lambda folder: fast_module.measure(folder, rounds),
         "profile": lambda folder: profile.measure(folder, rounds),
         "scale": lambda folder: scale.measure(folder, rounds),
         "burst": burst.measure,
@@ -22,8 +23,8 @@ def main(scratch: Path) -> None:
         "commands": lambda folder: commands.measure(folder, rounds),
     }
     parser = argparse.ArgumentParser(prog="python -m benchmarks.speed")
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(parts)}; all unless told")
-    parser.add_argument("--rounds", type=int, default=7, help="how many times each is timed")
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(parts)}; all by default")
+    parser.add_argument("--rounds", type=int, default=7, help="how many times each case is timed")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(parts):
         parser.error(f"there is no part {', '.join(unknown)}")

@@ -1,4 +1,4 @@
-"""A lab to measure on, and the clock that reads its own records."""
+"""What the benchmarks share: a lab, a timed repair, and the comparison of a figure with its target."""
 
 import os
 import subprocess
@@ -28,7 +28,7 @@ class Repair(NamedTuple):
 
 def new_lab(folder: Path, nodes: int) -> Lab:
     lab = Lab.create(folder, nodes)
-    # Every node fails in turn here, which a breaker is meant to stop.
+    # Every node fails in turn here, which would trip the circuit breaker.
     configure(lab, fleet={"breaker": 100_000, "out_of_service": 100_000})
     (folder / "ping.yml").write_text("- {hosts: gpu01, gather_facts: false, tasks: [{ansible.builtin.ping: }]}\n")
     return lab
@@ -36,7 +36,7 @@ def new_lab(folder: Path, nodes: int) -> Lab:
 
 @contextmanager
 def inventory_of(lab: Lab) -> Iterator[dict[str, Any]]:
-    """The group of nodes, to be changed."""
+    """Yields the inventory's group of nodes, and saves the changes made to it."""
     inventory = yaml.safe_load(lab.inventory.read_text())
     yield inventory["all"]["children"]["gpu_nodes"]
     lab.inventory.write_text(yaml.safe_dump(inventory))

@@ -1,4 +1,4 @@
-"""10,000 alerts about 20 faulty nodes, which differ in one label or in their start too, against 20 about the same."""
+"""Counts the playbook runs for 10,000 alerts about 20 faulty nodes, against those for one alert a node."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -26,7 +26,7 @@ def measure(folder: Path) -> None:
 
 
 def _send(folder: Path, alerts: int, per_body: int, starts: int = 1) -> int:
-    """Gives the number of playbooks."""
+    """Sends the alerts, and returns the number of playbook runs that they caused."""
     lab = bench.new_lab(folder, NODES)
     nodes = lab.names
     for node in nodes:

@@ -1,4 +1,4 @@
-"""The commands that a person waits for."""
+"""Times the interactive commands against an Ansible ping."""
 
 import json
 from pathlib import Path

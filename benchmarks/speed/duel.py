@@ -1,4 +1,4 @@
-"""One reset by each, in turn, each time on a node that has not been seen before."""
+"""Times one GPU reset by gpu-runbooks and one by ansible-rulebook, in turn, each on a fresh node."""
 
 from contextlib import nullcontext
 from pathlib import Path

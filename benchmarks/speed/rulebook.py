@@ -1,4 +1,4 @@
-"""Installs and runs the peer."""
+"""Installs and runs ansible-rulebook, the peer that gpu-runbooks is compared with."""
 
 import os
 import shutil
@@ -22,7 +22,7 @@ _FILES = Path(__file__).with_name("peer")
 
 
 def install(folder: Path) -> Path:
-    """With the same Python and ansible-core as ours. Gives its programs' folder."""
+    """Installs the peer with our Python and ansible-core versions, and returns its bin folder."""
     wanted = ("--requirement", _FILES / "requirements.txt", f"ansible-core=={version('ansible-core')}")
     subprocess.run(["uv", "venv", "--quiet", "--python", sys.executable, folder], check=True)
     subprocess.run(["uv", "pip", "install", "--quiet", "--compile-bytecode", "--python", folder, *wanted], check=True)
@@ -31,7 +31,7 @@ def install(folder: Path) -> Path:
 
 @contextmanager
 def listening(programs: Path, lab: Lab) -> Iterator[tuple[Send, int]]:
-    """Gives the way to send it an alert, and its process id."""
+    """Runs the peer, and yields a function that sends it an alert, and its process id."""
     java, port = shutil.which("java") or sys.exit("ansible-rulebook needs Java 17 or later"), free_port()
     environment = {
         **os.environ,

@@ -1,5 +1,5 @@
-"""Ansible imports this in its main process while it parses a play that has one of our steps, so before any task."""
+"""Ansible's main process imports this package while it parses a play, so the guard is in place before any task."""
 
 from ..plugin_utils.ansible_compat import dropped_tasks
 
-dropped_tasks.forbid()
+dropped_tasks.install_guard()

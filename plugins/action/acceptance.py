@@ -55,19 +55,21 @@ def _prepare(folder: Path) -> dict[str, Any]:
 
 def compare(run: Run, folder: Path, options: dict[str, Any]) -> dict[str, Any]:
     if not run.soak:
-        return Stop(Reason.NOT_VALIDATED, "The node has borne no load in this run. Run the soak first.").as_result()
+        message = "This run has not load-tested the node. Run the soak module first."
+        return Stop(Reason.NOT_VALIDATED, message).as_result()
     earlier, unreadable = burn_in.latest_accepted(folder)
     if unreadable:
         run.note("validate", f"left out {len(unreadable)} reports that cannot be read, such as {unreadable[0]}")
     known = {**earlier, **{node: Soak.from_dict(soak) for node, soak in options["peers"].items() if soak}}
     others = [soak for node, soak in known.items() if node != options["node"]]
     compared = run.soak.other_nodes = load_checks.across_nodes(run.soak, others, options["peer_percent"])
-    short = "; ".join(str(it) for it in compared if it.falls_short)
-    if short:
-        message = f"It falls short of like nodes: {short}. Have it mended, and run burn_in again."
+    shortfalls = "; ".join(str(it) for it in compared if it.falls_short)
+    if shortfalls:
+        message = f"The node falls short of comparable nodes: {shortfalls}. Have it repaired, and run burn_in again."
         return {**Stop(Reason.TEST_FAILED, message).as_result(), "run": run.to_dict(), "phase": "validate"}
     figures = "; ".join(map(str, compared))
-    run.note("validate", f"it matches like nodes: {figures}" if compared else "there is no like node to compare with")
+    note = f"the node matches comparable nodes: {figures}" if compared else "no comparable node is known"
+    run.note("validate", note)
     return {"changed": False, "ansible_facts": {FACT: run.to_dict()}}
 
 
@@ -79,5 +81,5 @@ def report(outcome: dict[str, Any], folder: Path, awx_job: object = None) -> dic
     took = burn_in.duration(written.seconds_to_service)
     since = f", {took} after it was first seen" if took else ""
     place = f"the artifact gpu_runbooks_burn_in_markdown of AWX job {awx_job}" if awx_job else page
-    said = f"{written.verdict}{since}. The report is {place}"
-    return {"changed": True, "report": written.to_dict(), "markdown": text, "msg": said}
+    summary = f"{written.verdict}{since}. The report is {place}"
+    return {"changed": True, "report": written.to_dict(), "markdown": text, "msg": summary}

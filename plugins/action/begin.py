@@ -1,4 +1,4 @@
-"""The guards that only the controller can check, and the start of a run on a node that is down."""
+"""Starts a run: checks the guards that only the controller can check, and handles a node that is down."""
 
 from __future__ import annotations
 
@@ -18,18 +18,18 @@ from ..module_utils.model.settings import Settings
 from .step import ActionModule as StepAction
 from .step import controller
 
-# Only a node that is alive can say these.
+# These SSH errors mean a login or name problem. They are no evidence that the node is down.
 _REFUSED_LOGIN = re.compile(r"permission denied|host key|authentication|password|could not resolve", re.IGNORECASE)
-# In seconds. On a busy controller Ansible sometimes reports a broken pipe in place of what ssh said.
-_SECOND_CHANCE = 5
+# On a busy controller, Ansible sometimes reports a broken pipe in place of ssh's error, so the login is retried.
+_EXTRA_RETRY_SECONDS = 5
 
 
 class ActionModule(StepAction):
     def _step(self, arguments: dict[str, Any], variables: dict[str, Any]) -> dict[str, Any]:
         run = Run.from_dict(arguments.get("run") or {"runbook": ""})
-        # Maintenance rolls through its nodes, a batch at a time.
+        # Maintenance is a rolling update, so only the current batch counts towards the node limit.
         nodes = variables["ansible_play_batch" if run.runbook == MAINTAIN else "ansible_play_hosts_all"]
-        # The role of a test has admitted its nodes, by what each is doing.
+        # The roles health_check and burn_in apply their own limits to the nodes that they test.
         if run.runbook not in TESTS:
             guards.blast_radius(len(nodes), check_type_int(arguments.get("max_nodes", 1)))
         self._require_hooks(arguments.get("hooks") or {})
@@ -37,7 +37,7 @@ class ActionModule(StepAction):
         if run.runbook not in (*RESTARTS, QUARANTINE):
             return super()._step(arguments, variables)
         failures: list[Stop] = []
-        for seconds in (float(arguments.get("down_after", 60)), _SECOND_CHANCE):
+        for seconds in (float(arguments.get("down_after", 60)), _EXTRA_RETRY_SECONDS):
             for answer in self._keep_trying(arguments, variables, seconds):
                 if not isinstance(answer, Stop):
                     return answer
@@ -45,7 +45,7 @@ class ActionModule(StepAction):
                     raise answer
                 failures.append(answer)
             if any(liveness.is_silence(failure.message) for failure in failures):
-                return _begin_without_the_node(run, given(arguments.get("settings")))
+                return _begin_on_down_node(run, given(arguments.get("settings")))
         raise failures[-1]
 
     def _require_hooks(self, hooks: dict[str, Any]) -> None:
@@ -59,8 +59,8 @@ class ActionModule(StepAction):
                     raise Stop(Reason.BAD_SETTING, f"{variable}: there is no task file {file}.") from None
 
 
-def _begin_without_the_node(run: Run, options: dict[str, Any]) -> dict[str, Any]:
-    """There is no lease to be had, so the fence, which names the run, stands in for it."""
+def _begin_on_down_node(run: Run, options: dict[str, Any]) -> dict[str, Any]:
+    """A node that is down cannot store a lease. The fence names the run, so it serves as the lock."""
     guards.stop_switch(Settings(stop=check_type_bool(options.get("stop", False))))
     run.node_is_down = run.acts = True
     run.down_since = time.time()

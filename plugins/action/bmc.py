@@ -1,4 +1,4 @@
-"""Asks the BMC from inside Ansible's own process where it can, so that its password goes into no file."""
+"""Calls the BMC from Ansible's worker process where possible, so that the BMC password is written to no file."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Asks a restarted node until it is in a new boot. An answer from the old boot is no sign of life."""
+"""Waits for a restarted node to report a new boot ID. An answer with the old boot ID does not count."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class ActionModule(StepAction):
         state = ""
         self._connection.reset()
         for answer in self._keep_trying({**arguments, "controller": controller()}, variables, seconds):
-            # A module can die in any way while the node goes down or comes up.
+            # A module can fail in any way while the node shuts down or boots, so such a failure is retried.
             if isinstance(answer, Stop) or answer.get("stop_reason") == Reason.STEP_FAILED.value:
                 state = "does not answer"
             elif answer.get("booted") or answer.get("failed"):
@@ -32,6 +32,6 @@ class ActionModule(StepAction):
                 state = "is still in its old boot"
         run = Run.from_dict(arguments["run"])
         if (run.resumed_runbook or run.runbook) == POWER_CYCLE and not (run.acts or run.has_cut_power):
-            said = f"After {seconds:g} s the node {state}, and nothing shows that its power was ever cut."
-            raise Stop(Reason.ACT_UNPROVEN, f"{said} Run power_cycle again.")
+            problem = f"After {seconds:g} s the node {state}, and nothing shows that its power was ever cut."
+            raise Stop(Reason.ACT_UNPROVEN, f"{problem} Run power_cycle again.")
         raise Stop(Reason.BOOT_TIMED_OUT, f"After {seconds:g} s the node {state}. It needs a power cycle, or a person.")

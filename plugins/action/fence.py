@@ -1,4 +1,4 @@
-"""Asks the scheduler from inside Ansible's own process where it can."""
+"""Calls the scheduler from Ansible's worker process where possible, which is faster than running the module."""
 
 from __future__ import annotations
 

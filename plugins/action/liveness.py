@@ -1,4 +1,4 @@
-"""Decides, on the controller, whether a silent node is dead."""
+"""Decides on the controller whether an unreachable node is dead, from the scheduler, the BMC and its neighbours."""
 
 from __future__ import annotations
 

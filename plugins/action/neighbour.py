@@ -1,4 +1,4 @@
-"""Hands on no run: the one that it would make is not the silent node's."""
+"""Runs a probe on a neighbour of an unreachable node. Drops the probe's run, which would replace the node's own."""
 
 from __future__ import annotations
 

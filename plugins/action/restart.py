@@ -1,4 +1,4 @@
-"""A reboot that takes the connection down with it has not failed."""
+"""Runs the restart module. Losing the connection during the reboot command is expected, and is no failure."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ class ActionModule(StepAction):
             result = super()._step(arguments, variables)
         except Stop as stop:
             result = stop.as_result()
-        is_cut_off = result.get("stop_reason") in (Reason.UNREACHABLE.value, Reason.STEP_FAILED.value)
-        if is_cut_off and arguments.get("state") == "rebooting":
+        lost_connection = result.get("stop_reason") in (Reason.UNREACHABLE.value, Reason.STEP_FAILED.value)
+        if lost_connection and arguments.get("state") == "rebooting":
             return {"changed": True, "go_on": True, "ansible_facts": {FACT: {**arguments["run"], "awaits_boot": True}}}
         return result

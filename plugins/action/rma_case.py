@@ -34,13 +34,13 @@ class ActionModule(ActionBase):
         _, options = self.validate_argument_spec(ARGUMENTS)
         run, case_store = Run.from_dict(options["run"]), CaseStore(Path(options["folder"]))
         awx_job = str((task_vars or {}).get("awx_job_id", ""))
-        desk = Workflow(case_store, run, options["node"], options["filing"] or {}, self._task.check_mode, awx_job)
-        only_reads = desk.check_mode or options["state"] == "query"
+        workflow = Workflow(case_store, run, options["node"], options["filing"] or {}, self._task.check_mode, awx_job)
+        is_read_only = workflow.check_mode or options["state"] == "query"
         try:
             known = (case for records in options["known"] for case in cases.unpack_records(records))
-            case_store.known = [case for case in known if case.node == desk.node]
-            with contextlib.nullcontext() if only_reads else case_store.locked():
-                return {**_bring_about(desk, options), "ansible_facts": {FACT: run.to_dict()}}
+            case_store.known = [case for case in known if case.node == workflow.node]
+            with contextlib.nullcontext() if is_read_only else case_store.locked():
+                return {**_apply_state(workflow, options), "ansible_facts": {FACT: run.to_dict()}}
         except CaseError as error:
             stop = Stop(Reason.FILING_FAILED, f"{error}. Fix that and run again.")
         except Stop as raised:
@@ -48,20 +48,26 @@ class ActionModule(ActionBase):
         return {**stop.as_result(), "run": run.to_dict(), "phase": "act"}
 
 
-def _bring_about(desk: Workflow, options: dict[str, Any]) -> dict[str, Any]:
+def _apply_state(workflow: Workflow, options: dict[str, Any]) -> dict[str, Any]:
     snapshot = Snapshot.from_dict(options["snapshot"] or {})
     log = Path(options["field_diagnostic"]) if options["field_diagnostic"] else None
     if log and not log.is_file():
         raise Stop(Reason.BAD_SETTING, f"runbook_rma_field_diagnostic: there is no file {log} on the controller.")
     if options["state"] == "query":
-        desk.filer()
-        return {"changed": False, "needs_evidence": bool(desk.to_build(log is not None)) and not desk.check_mode}
+        workflow.filer()
+        return {
+            "changed": False,
+            "needs_evidence": bool(workflow.to_build(log is not None)) and not workflow.check_mode,
+        }
     if options["state"] == "exported":
-        own = [case for case in desk.case_store.all() if case.node == desk.node]
-        exported = {desk.case_store.folder_of(case).name: cases.export_case(desk.case_store, case) for case in own}
-        return {"changed": False, "cases": exported, "records": cases.pack_records(own)}
+        node_cases = [case for case in workflow.case_store.all() if case.node == workflow.node]
+        exported = {
+            workflow.case_store.folder_of(case).name: cases.export_case(workflow.case_store, case)
+            for case in node_cases
+        }
+        return {"changed": False, "cases": exported, "records": cases.pack_records(node_cases)}
     if options["state"] == "built":
-        findings, evidence = desk.run.diagnosis.findings if desk.run.diagnosis else [], options["evidence"]
+        findings, evidence = workflow.run.diagnosis.findings if workflow.run.diagnosis else [], options["evidence"]
         material = Material(snapshot, findings, evidence["history"], evidence["missing"], Path(options["bundle"]), log)
-        return {"changed": desk.check_mode or desk.build(material, Path(options["template"]))}
-    return {"changed": desk.file() if options["state"] == "filed" else desk.close(snapshot)}
+        return {"changed": workflow.check_mode or workflow.build(material, Path(options["template"]))}
+    return {"changed": workflow.file() if options["state"] == "filed" else workflow.close(snapshot)}

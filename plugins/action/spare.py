@@ -1,4 +1,4 @@
-"""Asks the scheduler about spares from inside Ansible's own process where it can."""
+"""Manages hot spares from Ansible's worker process where possible, which is faster than running the module."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Ends a run with a typed outcome."""
+"""Ends a run with a reason code and a message."""
 
 from __future__ import annotations
 

@@ -2,10 +2,10 @@ from __future__ import annotations
 
 from typing import Any, Mapping
 
-from ansible import context
 from ansible.errors import AnsibleLookupError
-from ansible.inventory.manager import InventoryManager, split_host_pattern
 from ansible.plugins.lookup import LookupBase
+
+from ..plugin_utils.ansible_compat import host_patterns
 
 DOCUMENTATION = r"""
 name: hosts
@@ -50,7 +50,7 @@ class LookupModule(LookupBase):
     def run(self, terms: list[Any], variables: Mapping[str, Any], **options: Any) -> list[str]:
         self.set_options(direct=options)
         parts = self.get_option("parts")
-        if any(map(context.CLIARGS.get, ("syntax", "listtasks", "listtags"))):
+        if host_patterns.is_listing_only():
             return [_text(list(parts.values()) or terms)]
         patterns = self._selected(parts, variables) if parts else [_text(terms)]
         for pattern in [*map(_text, terms), *patterns] if parts else patterns:
@@ -78,13 +78,8 @@ class LookupModule(LookupBase):
         candidates = variables["ansible_play_hosts_all"] if within_limit else groups["all"]
         if not set(candidates).isdisjoint(groups.get(pattern, ())):
             return True
-        inventory = InventoryManager(self._loader, parse=False)
-        for group, hosts in groups.items():
-            inventory.add_group(group)
-            for host in hosts:
-                inventory.add_host(host, group=group)
-        inventory.subset(variables.get("ansible_limit") if within_limit else None)
-        return bool(pattern and inventory.get_hosts(split_host_pattern(pattern)))
+        limit = variables.get("ansible_limit") if within_limit else None
+        return host_patterns.matches_a_host(self, pattern, groups, limit)
 
 
 def _text(pattern: Any) -> str:

@@ -7,11 +7,13 @@ import subprocess
 
 import pytest
 
+from ansible_collections.gpu.runbooks.plugins.plugin_utils.ansible_compat import versions
 from gpu_runbooks.lab.standins import disk
 from tests.support.commands import ROOT, SCRIPTS, break_node, execute, keep_gpus, machine, playbook, unable_to_start
 
 # Read before the tests move HOME, so that uv keeps its cache and its settings.
 ENVIRONMENT = dict(os.environ)
+OLDEST_ANSIBLE = f"ansible-core=={versions.OLDEST}.*"
 
 
 def uv(*arguments):
@@ -32,7 +34,7 @@ def test_the_demo_runs(source, lab, tmp_path):
         uv("build", "--out-dir", tmp_path / "dist", ROOT)
     requirement = next(tmp_path.glob("dist/*.whl"), f"git+{ROOT.as_uri()}")
     scripts = install(tmp_path / "venv", "--constraint", ROOT / "constraints.txt", requirement, python=python)
-    assert source == "git" or "[core 2.22." in execute(scripts / "ansible", "--version").stdout
+    assert source == "git" or f"[core {versions.NEWEST}." in execute(scripts / "ansible", "--version").stdout
     done = execute(scripts / "gpu-runbooks", "demo", "--json", env={"PATH": "/usr/bin:/bin", "HOME": str(tmp_path)})
     assert done.returncode == 0, done.stderr
     answer = json.loads(done.stdout)
@@ -44,7 +46,7 @@ def test_the_demo_runs(source, lab, tmp_path):
 
 
 def test_the_galaxy_tarball_repairs_on_the_oldest_ansible_core(lab, tmp_path):
-    scripts = install(tmp_path / "venv", "ansible-core==2.18.*", "-r", ROOT / "meta/ee-requirements.txt")
+    scripts = install(tmp_path / "venv", OLDEST_ANSIBLE, "-r", ROOT / "meta/ee-requirements.txt")
     execute(scripts / "ansible-galaxy", "collection", "build", ROOT, check=True)
     execute(scripts / "ansible-galaxy", "collection", "install", *tmp_path.glob("*.tar.gz"), check=True)
     break_node(lab, "xid119")
@@ -73,7 +75,7 @@ def test_the_modules_run_on_python_3_8(lab):
 
 @pytest.mark.thorough
 def test_the_other_runbooks_work_on_the_oldest_ansible_core_and_python(lab, tmp_path):
-    scripts = install(tmp_path / "venv", "ansible-core==2.18.*", "-r", ROOT / "meta/ee-requirements.txt")
+    scripts = install(tmp_path / "venv", OLDEST_ANSIBLE, "-r", ROOT / "meta/ee-requirements.txt")
     use_python_3_8(lab)
     keep_gpus(lab, 4)
 

@@ -1,8 +1,10 @@
-"""Left to itself, Ansible passes over a task that it cannot start."""
+"""Ansible silently skips a task that it cannot start. The collection's guard fails the playbook instead."""
+
+import re
 
 import pytest
 
-from tests.support.commands import break_node, hook, machine, playbook, set_variables, unable_to_start
+from tests.support.commands import break_node, hook, machine, patched_ansible, playbook, set_variables, unable_to_start
 
 
 @pytest.mark.parametrize("strategy", ["linear", pytest.param("free", marks=pytest.mark.thorough)])
@@ -37,3 +39,20 @@ def test_a_plays_first_tasks_are_covered_too(lab, runbook, task):
     done = playbook(lab, runbook, "-e", "runbook_spare=parked", env=unable_to_start(task))
     assert f'could not start the task "{task}"' in done.stderr
     assert lab.show()["gpu01"]["in_service"]
+
+
+@pytest.mark.parametrize(
+    ("name", "removal"),
+    [
+        ("_queue_task", "del Base._queue_task"),
+        ("_pending_results", "Base._pending_results = property(lambda self: self.renamed, lambda self, value: None)"),
+    ],
+)
+def test_nothing_runs_on_an_ansible_that_lacks_what_the_guard_wraps(lab, tmp_path, name, removal):
+    scripts = patched_ansible(tmp_path, "from ansible.plugins.strategy import StrategyBase as Base", removal)
+    break_node(lab, "xid119")
+    done = playbook(lab, "gpu_reset", scripts=scripts)
+    assert (done.returncode != 0, machine(lab).actions, machine(lab).drain_reason) == (True, [], None)
+    assert re.search(rf"refuses to run on .* no StrategyBase\.{name}: .* Install ansible-core", done.stderr), (
+        done.stderr
+    )

@@ -1,13 +1,41 @@
-"""Steps reach a node with the site's connection settings, in a parcel or as ordinary modules."""
+"""Steps reach a node with the site's connection settings, through the fast module or as ordinary modules."""
 
 import json
+import re
 
-from tests.support.commands import break_node, hook, machine, playbook, set_variables
+from tests.support.commands import break_node, hook, machine, patched_ansible, playbook, set_variables
 
 
 def replace_python(lab, *lines):
     python = lab.folder / "bin/python3"
     python.write_text("\n".join(("#!/bin/sh", *lines, python.read_text())))
+
+
+def ordinary_modules(done):
+    """The collection's modules that Ansible's own wrapper ran, according to -vvv."""
+    return set(re.findall(r"Using module file .*/plugins/modules/(\w+)\.py", done.stdout))
+
+
+def test_the_switch_turns_the_fast_module_off(lab):
+    set_variables(lab, runbook_fast_module="{{ 'false' }}")
+    done = playbook(lab, "investigate", "-vvv")
+    assert (done.returncode, ordinary_modules(done)) == (0, {"snapshot"}), done.stdout
+
+
+def test_a_switch_that_is_no_boolean_is_refused(lab):
+    break_node(lab, "xid119")
+    done = playbook(lab, "gpu_reset", "-e", "runbook_fast_module=perhaps")
+    assert (done.returncode, machine(lab).actions, machine(lab).drain_reason) == (2, [], None)
+    assert "runbook_fast_module must be true or false" in done.stdout
+
+
+def test_on_an_untested_ansible_core_a_repair_uses_only_ordinary_modules(lab, tmp_path):
+    scripts = patched_ansible(tmp_path, "import ansible.release; ansible.release.__version__ = '2.99.0'")
+    break_node(lab, "xid79_cold")
+    done = playbook(lab, "power_cycle", "-vvv", scripts=scripts)
+    assert (done.returncode, machine(lab).actions) == (0, ["power_cycle"]), done.stdout
+    # On a tested release, the first two run inside Ansible's worker and the others through the fast module.
+    assert ordinary_modules(done) >= {"bmc", "fence", "begin", "boot", "validate"}
 
 
 def test_without_pipelining_they_are_ordinary_modules(lab):
@@ -18,7 +46,7 @@ def test_without_pipelining_they_are_ordinary_modules(lab):
     assert "AnsiballZ_reset.py" in done.stdout
 
 
-def test_a_parcel_goes_through_sudo_to_a_discovered_python_past_a_talkative_login(lab):
+def test_the_fast_module_goes_through_sudo_to_a_discovered_python_past_a_talkative_login(lab):
     sudo, home = lab.folder / "bin/sudo", lab.node("gpu01") / "root/root"
     sudo.write_text('#!/bin/sh\nwhile [ "$1" != /bin/sh ]; do shift; done\nAS_ROOT=yes exec "$@"\n')
     sudo.chmod(0o755)
@@ -34,7 +62,7 @@ def test_a_parcel_goes_through_sudo_to_a_discovered_python_past_a_talkative_logi
     )
     done = playbook(lab, "investigate", "-vvv")
     assert done.returncode == 0, done.stdout
-    assert "AnsiballZ" not in done.stdout
+    assert ordinary_modules(done) == set()
 
 
 def test_a_python_that_fails_is_quoted(lab):

@@ -1,42 +1,86 @@
-"""Playbooks that are forked from the warm process behave as if each were started afresh."""
+"""A playbook that the fork server starts behaves like one started as an ordinary process."""
 
 import json
 import os
+import re
 import signal
 import sys
 from pathlib import Path
 
+import ptyprocess
 import pytest
 import yaml
 
 from gpu_runbooks.executors.executor import Play, PlayObserver
 from gpu_runbooks.executors.local import LocalExecutor
+from gpu_runbooks.lab.fleet import Lab
 from gpu_runbooks.settings import load
-from tests.support.commands import break_node, machine, set_variables, until
+from tests.support.commands import break_node, execute, hook, machine, set_variables, until
 
 COLD = "starts slowly"
 
 
 def diagnose(executor):
-    played = executor.run(Play("investigate", ["gpu01"]), PlayObserver())
-    assert COLD not in played.output
-    return played.artifacts["gpu_runbooks"]["gpu01"]["run"]["diagnosis"]
+    result = executor.run(Play("investigate", ["gpu01"]), PlayObserver())
+    assert COLD not in result.output
+    return result.artifacts["gpu_runbooks"]["gpu01"]["run"]["diagnosis"]
 
 
-def look(executor):
+def verdict_of(executor):
     return diagnose(executor)["verdict"]
 
 
 def test_one_process_serves_until_the_inventory_changes_and_leaves_nothing_behind(lab):
     executor = LocalExecutor(load(lab.config))
-    assert look(executor) == "healthy"
-    first, folder = executor._warm._process, executor._warm.folder
-    assert (look(executor), executor._warm._process) == ("healthy", first)
+    assert verdict_of(executor) == "healthy"
+    first, folder = executor._server._process, executor._server.folder
+    assert (verdict_of(executor), executor._server._process) == ("healthy", first)
     lab.inventory.write_text(lab.inventory.read_text().replace("vars:\n", "vars:\n        runbook_expected_gpus: 9\n"))
     assert "8 of 9" in str(diagnose(executor)["findings"])
     set_variables(lab, runbook_expected_gpus=10)
     assert "8 of 10" in str(diagnose(executor)["findings"])
     until(lambda: first.returncode is not None and not folder.exists(), 20)
+
+
+def test_an_untested_ansible_core_gets_no_server_and_the_same_repair(tmp_path, monkeypatch):
+    def repair(name):
+        lab = Lab.create(tmp_path / name, nodes=1)
+        break_node(lab, "xid119")
+        # A setting from each source that the server loads ahead, or that each fork must read again.
+        lab.inventory.write_text(lab.inventory.read_text().replace("vars:\n", "vars:\n        from_inventory: a\n"))
+        text = "{{ from_inventory }} {{ from_host_vars }} {{ ansible_forks }} {{ ansible_limit is defined }}"
+        hooks = hook(tmp_path, "hook", {"ansible.builtin.debug": {"msg": f"saw {text}"}})
+        set_variables(lab, from_host_vars="b", runbook_before_drain=hooks)
+        executor = LocalExecutor(load(lab.config))
+        result = executor.run(Play("gpu_reset", ["gpu01"]), PlayObserver())
+        assert "saw a b 7 True" in result.output, result.output
+        outcome = result.artifacts["gpu_runbooks"]["gpu01"]
+        trace = re.findall(r"^(TASK \[.*\]|(?:ok|changed|skipping|fatal): \[.*?\])", result.output, re.MULTILINE)
+        return (COLD in result.output, executor._server._process is None), (outcome["reason"], lab.show(), trace)
+
+    (tmp_path / "home/.ansible.cfg").write_text("[defaults]\nforks = 7\ninternal_poll_interval = 0.005\n")
+    warm_is_cold, warm = repair("warm")
+    monkeypatch.setattr("ansible.release.__version__", "2.99.0")
+    cold_is_cold, cold = repair("cold")
+    assert (warm_is_cold, cold_is_cold) == ((False, False), (True, True))
+    assert (warm[0], warm[1]["gpu01"]["actions"], len(warm[2]) > 20) == ("repaired", ["reset"], True)
+    assert warm == cold
+
+
+@pytest.mark.parametrize(("version", "delay"), [(ptyprocess.__version__, 0), ("0.99.0", 0.1)])
+def test_the_delay_after_a_playbook_is_skipped_only_on_the_tested_ptyprocess(version, delay):
+    # In a process of its own, because the change is to the class.
+    program = f"""
+import ptyprocess
+from gpu_runbooks.executors.forkserver.process import skip_pty_close_delay
+ptyprocess.__version__ = {version!r}
+skip_pty_close_delay()
+child = ptyprocess.PtyProcess.spawn(["true"])
+before = child.delayafterclose
+child.wait()
+print(before, child.delayafterclose)
+"""
+    assert execute(sys.executable, "-c", program).stdout == f"0.1 {delay}\n"
 
 
 def test_a_dynamic_inventory_is_asked_for_each_playbook(lab, tmp_path):
@@ -47,20 +91,20 @@ def test_a_dynamic_inventory_is_asked_for_each_playbook(lab, tmp_path):
     for gpus, verdict in ((8, "healthy"), (9, "faulty")):
         nodes = {"hosts": ["gpu01"], "vars": {**group["vars"], "runbook_expected_gpus": gpus}}
         listing.write_text(json.dumps({"gpu_nodes": nodes, "_meta": {"hostvars": group["hosts"]}}))
-        assert look(executor) == verdict
+        assert verdict_of(executor) == verdict
 
 
 def test_a_playbook_still_runs_if_the_process_dies_and_the_next_gets_a_new_one(lab):
     executor = LocalExecutor(load(lab.config))
     executor.get_ready()
     # As if it died just after it had been found alive.
-    executor._warm.is_good_for = lambda _: True
-    executor._warm._process.kill()
-    played = executor.run(Play("investigate", ["gpu01"]), PlayObserver())
-    assert COLD in played.output
-    assert played.artifacts["gpu_runbooks"]["gpu01"]["reason"] == "diagnosed"
-    del executor._warm.is_good_for
-    assert look(executor) == "healthy"
+    executor._server.is_current = lambda _: True
+    executor._server._process.kill()
+    result = executor.run(Play("investigate", ["gpu01"]), PlayObserver())
+    assert COLD in result.output
+    assert result.artifacts["gpu_runbooks"]["gpu01"]["reason"] == "diagnosed"
+    del executor._server.is_current
+    assert verdict_of(executor) == "healthy"
 
 
 @pytest.mark.parametrize("how", ["stopped", "killed"])
@@ -68,7 +112,7 @@ def test_a_playbook_that_is_ended_takes_no_further_step(lab, how):
     break_node(lab, "xid119", "stuck_job")
     executor, owners = LocalExecutor(load(lab.config)), []
 
-    class Ender(PlayObserver):
+    class Stopper(PlayObserver):
         def should_stop(self):
             if machine(lab).drain_reason and not owners:
                 ledger = json.loads((lab.node("gpu01") / "root/var/lib/gpu-runbooks/ledger.json").read_text())
@@ -77,6 +121,6 @@ def test_a_playbook_that_is_ended_takes_no_further_step(lab, how):
                     os.kill(owners[0], signal.SIGKILL)
             return bool(owners) and how == "stopped"
 
-    played = executor.run(Play("gpu_reset", ["gpu01"]), Ender())
-    assert (played.killed, played.artifacts) == (True, {})
+    result = executor.run(Play("gpu_reset", ["gpu01"]), Stopper())
+    assert (result.killed, result.artifacts) == (True, {})
     until(lambda: not Path(f"/proc/{owners[0]}").exists(), 5)

@@ -144,7 +144,7 @@ def test_of_earlier_reports_only_other_nodes_readable_acceptances_count(tmp_path
     next(tmp_path.glob("newer/*.json")).write_text(json.dumps({**newer, "format": 2}))
     (tmp_path / "own/cut.json").write_text('{"node": ')
     steps = compare(tmp_path, soak())["ansible_facts"]["gpu_runbook"]["steps"]
-    assert ["left out 2 reports" in steps[0]["summary"], "no like node" in steps[1]["summary"]] == [True, True]
+    assert ["left out 2 reports" in steps[0]["summary"], "no comparable node" in steps[1]["summary"]] == [True, True]
     report(tmp_path, "accepted", soak(900))
     assert "450 GB/s, peers 900" in compare(tmp_path, soak())["msg"]
 

@@ -1,4 +1,4 @@
-"""All that the warm process knows of Ansible's insides: what to load ahead, and how to start a playbook after that."""
+"""Loads Ansible's plugins and a static inventory ahead of time, and starts a playbook without loading them again."""
 
 from __future__ import annotations
 
@@ -15,24 +15,24 @@ from ansible.parsing.dataloader import DataLoader
 from ansible.plugins import loader as plugins
 from ansible.utils.collection_loader import AnsibleCollectionConfig
 
-_OURS = "ansible_collections.gpu.runbooks.plugins"
-# Each playbook, or each of its tasks, would otherwise import these and forget them.
+_COLLECTION = "ansible_collections.gpu.runbooks.plugins"
+# Without preloading, every playbook or every task would import these again.
 _ACTIONS = ("debug", "normal", "set_fact", "set_stats", "validate_argument_spec")
-_KINDS = (plugins.become_loader, plugins.callback_loader, plugins.connection_loader, plugins.shell_loader)
+_LOADERS = (plugins.become_loader, plugins.callback_loader, plugins.connection_loader, plugins.shell_loader)
 _MODULES = ("multiprocessing.popen_fork", "multiprocessing.synchronize")
 
 
 def load(folder: str, inventory: Sequence[str]) -> None:
     plugins.init_plugin_loader()
-    # It may be called only once.
+    # Ansible allows only one call, and each playbook's start-up would make another.
     cli.init_plugin_loader = lambda *_: None
     AnsibleCollectionConfig.playbook_paths = [folder]
-    _load_ansibles_own()
-    _load_the_collection(Path(folder, "collections", *_OURS.split(".")))
-    # If that fails, as without a Vault password, each playbook reads the inventory for itself.
+    _load_builtin_plugins()
+    _load_collection(Path(folder, "collections", *_COLLECTION.split(".")))
+    # If the inventory cannot be read here, as when it needs a Vault password, each playbook reads it itself.
     with suppress(AnsibleError):
         if inventory:
-            _keep(InventoryManager(DataLoader(), list(inventory)))
+            _reuse_inventory(InventoryManager(DataLoader(), list(inventory)))
 
 
 def play(command: Sequence[str]) -> int:
@@ -43,30 +43,30 @@ def play(command: Sequence[str]) -> int:
     return 0
 
 
-def _load_ansibles_own() -> None:
+def _load_builtin_plugins() -> None:
     for name in _MODULES:
         importlib.import_module(name)
     for name in _ACTIONS:
         plugins.action_loader.get(f"ansible.builtin.{name}", class_only=True)
     plugins.strategy_loader.get("linear", class_only=True)
-    for kind in _KINDS:
-        list(kind.all(class_only=True))
+    for loader in _LOADERS:
+        list(loader.all(class_only=True))
     plugins.filter_loader.get("default")
     plugins.test_loader.get("defined")
 
 
-def _load_the_collection(folder: Path) -> None:
+def _load_collection(folder: Path) -> None:
     for file in (*folder.glob("filter/*.py"), *folder.glob("modules/*.py")):
-        importlib.import_module(f"{_OURS}.{file.parent.name}.{file.stem}")
+        importlib.import_module(f"{_COLLECTION}.{file.parent.name}.{file.stem}")
     for file in folder.glob("action/[!_]*.py"):
         plugins.action_loader.get(f"gpu.runbooks.{file.stem}", class_only=True)
     plugins.lookup_loader.get("gpu.runbooks.hosts", class_only=True)
-    importlib.import_module(f"{_OURS}.plugin_utils.ansible_compat.fast_module").library()
+    importlib.import_module(f"{_COLLECTION}.plugin_utils.ansible_compat.fast_module").library()
 
 
-def _keep(inventory: InventoryManager) -> None:
-    def kept(loader: DataLoader, **_: object) -> InventoryManager:
+def _reuse_inventory(inventory: InventoryManager) -> None:
+    def preloaded(loader: DataLoader, **_: object) -> InventoryManager:
         inventory._loader = loader
         return inventory
 
-    cli.InventoryManager = kept
+    cli.InventoryManager = preloaded

@@ -54,7 +54,7 @@ class Module:
             return {**stop.as_result(), "run": run.to_dict(), "phase": phase}
 
     def serve(self) -> None:
-        # Here, because a step that comes in a parcel has no Ansible beside it.
+        # Imported here, because the fast module sends a step to the node without Ansible's own module_utils.
         from ansible.module_utils.basic import AnsibleModule
 
         module = AnsibleModule(argument_spec=self.argument_spec, supports_check_mode=True)

@@ -1,7 +1,8 @@
-"""Packs a step, with all that it imports, into one script for a node's Python.
+"""A speed-up: sends a step to the node as one script, in place of Ansible's module wrapper, AnsiballZ.
 
-Ansible's own wrapper has the node compile every source twice, and its argument handling too, for each task. That is
-most of a repair's time. Here the controller checks the arguments, and sends bytecode beside the sources.
+AnsiballZ has the node compile every source file, and Ansible's argument handling, for each task. Here the controller
+validates the arguments and sends bytecode beside the sources. The node's syslog gets no "Invoked with" line.
+`python -m benchmarks.speed fast-module` measures the gain.
 """
 
 from __future__ import annotations
@@ -17,32 +18,57 @@ from pathlib import Path
 from typing import Any, Mapping
 
 from ansible import constants
-from ansible.executor.interpreter_discovery import discover_interpreter
 from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
+from ansible.module_utils.common.validation import check_type_bool
 from ansible.plugins.action import ActionBase
 
-from ...module_utils.lifecycle.step import Module
 from ...module_utils.model.outcome import Reason, Stop
 from ...module_utils.model.run import FACT
+from . import versions
+from .worker import pynvml_file
 
-PLUGINS = Path(__file__).parents[2]
-PACKAGE = __name__.rsplit(".", 3)[0]
+_SWITCH = "runbook_fast_module"
+_PLUGINS = Path(__file__).parents[2]
+_PACKAGE = __name__.rsplit(".", 3)[0]
 _RESULT = '{"result": '
 _DISCOVERED = "discovered_interpreter_python"
-# Ansible obeys these, so they are not a node's to set.
+# Ansible acts on result keys with these prefixes, so a node must not set them.
 _RESERVED = ("_", "ansible_", "add_")
 
 
-def build_script(module: str, parameters: Mapping[str, Any], check_mode: bool) -> bytes:
-    request = json.dumps([f"{PACKAGE}.modules.{module}", parameters, check_mode])
-    return library() + f"perform(importer, {request!a})\n".encode()
+def applies(action: ActionBase, variables: Mapping[str, Any]) -> bool:
+    """Whether this task may take the fast path. If not, it runs as an ordinary module."""
+    if not (versions.is_tested() and _step_of(action)):
+        return False
+    try:
+        is_enabled = check_type_bool(action._templar.template(variables.get(_SWITCH, True)))
+    except TypeError:
+        raise Stop(Reason.BAD_SETTING, f"{_SWITCH} must be true or false.") from None
+    return bool(is_enabled and action._is_pipelining_enabled("new"))
+
+
+def execute(action: ActionBase, arguments: Mapping[str, Any], variables: Mapping[str, Any]) -> dict[str, Any]:
+    checked = ArgumentSpecValidator(_step_of(action).argument_spec).validate(arguments)
+    if checked.error_messages:
+        return {"failed": True, "msg": "; ".join(checked.error_messages)}
+    python, discovered = _interpreter(action, variables)
+    command = action._connection._shell.build_module_command(action._compute_environment_string(), python, "")
+    request = json.dumps([_module_name(action), checked.validated_parameters, bool(action._task.check_mode)])
+    process = action._low_level_execute_command(command, in_data=library() + f"run(importer, {request!a})\n".encode())
+    answer = _parse_result(process["stdout"])
+    if answer is None:
+        return {"failed": True, "msg": f"{python} exited {process['rc']}", "module_stderr": process["stderr"]}
+    result = {key: value for key, value in answer.items() if not key.startswith(_RESERVED)}
+    if "ansible_facts" in answer:
+        result["ansible_facts"] = {FACT: answer["ansible_facts"][FACT], **discovered}
+    return result
 
 
 @functools.lru_cache(maxsize=None)
 def library() -> bytes:
-    """The part that is the same for every step."""
-    sources = [*PLUGINS.glob("modules/*.py"), *PLUGINS.glob("module_utils/**/*.py")]
-    named = {".".join((PACKAGE, *file.relative_to(PLUGINS).with_suffix("").parts)): file for file in sources}
+    """The part of the script that every step shares: the loader, and the source and bytecode of the collection."""
+    sources = [*_PLUGINS.glob("modules/*.py"), *_PLUGINS.glob("module_utils/**/*.py")]
+    named = {".".join((_PACKAGE, *file.relative_to(_PLUGINS).with_suffix("").parts)): file for file in sources}
     files = {name: _packed(name, file) for name, file in {**named, "pynvml": pynvml_file()}.items()}
     lines = (
         # Root must import nothing from the login's working directory.
@@ -53,8 +79,19 @@ def library() -> bytes:
     return "\n".join(lines).encode()
 
 
-def result_in(output: str) -> dict[str, Any] | None:
-    """None if the step did not get as far as a result."""
+def _module_name(action: ActionBase) -> str:
+    return f"{_PACKAGE}.modules.{action._task.action.rpartition('.')[2]}"
+
+
+def _step_of(action: ActionBase) -> Any:
+    """The module's STEP, or None for a module that is not a step of the life cycle."""
+    # The modules import pynvml, so a controller that lacks it must say so first.
+    pynvml_file()
+    return getattr(importlib.import_module(_module_name(action)), "STEP", None)
+
+
+def _parse_result(output: str) -> dict[str, Any] | None:
+    """None if the script ended before it printed a result."""
     line = next((line for line in reversed(output.splitlines()) if line.startswith(_RESULT)), "")
     try:
         return dict(json.loads(line)["result"])
@@ -62,45 +99,22 @@ def result_in(output: str) -> dict[str, Any] | None:
         return None
 
 
-def pynvml_file() -> Path:
-    found = importlib.util.find_spec("pynvml")
-    if not found or not found.origin:
-        raise Stop(Reason.STEP_FAILED, "The controller lacks pynvml. Install nvidia-ml-py beside ansible-core.")
-    return Path(found.origin)
-
-
 def _packed(name: str, file: Path) -> tuple[bytes, ...]:
     bytecode = marshal.dumps(SourceFileLoader(name, str(file)).get_code(name))
     return tuple(base64.b64encode(zlib.compress(part, 1)) for part in (file.read_bytes(), bytecode))
 
 
-def deliver(
-    action: ActionBase, name: str, step: Module, arguments: Mapping[str, Any], variables: Mapping[str, Any]
-) -> dict[str, Any]:
-    checked = ArgumentSpecValidator(step.argument_spec).validate(arguments)
-    if checked.error_messages:
-        return {"failed": True, "msg": "; ".join(checked.error_messages)}
-    python, discovered = _interpreter(action, variables)
-    command = action._connection._shell.build_module_command(action._compute_environment_string(), python, "")
-    script = build_script(name, checked.validated_parameters, bool(action._task.check_mode))
-    ended = action._low_level_execute_command(command, in_data=script)
-    answer = result_in(ended["stdout"])
-    if answer is None:
-        return {"failed": True, "msg": f"{python} exited {ended['rc']}", "module_stderr": ended["stderr"]}
-    result = {key: value for key, value in answer.items() if not key.startswith(_RESERVED)}
-    if "ansible_facts" in answer:
-        result["ansible_facts"] = {FACT: answer["ansible_facts"][FACT], **discovered}
-    return result
-
-
 def _interpreter(action: ActionBase, variables: Mapping[str, Any]) -> tuple[str, dict[str, str]]:
-    """Its path, and the fact that saves the node's next task from finding it again."""
+    """The path of the node's Python, and the fact that spares the next task its discovery."""
+    # Imported late, so that a release that has moved it can still take the ordinary path.
+    from ansible.executor.interpreter_discovery import discover_interpreter
+
     delegate = action._task.delegate_to
-    its = variables["ansible_delegated_vars"][delegate] if delegate else variables
-    chosen = action._templar.template(constants.config.get_config_value("INTERPRETER_PYTHON", variables=its))
+    host = variables["ansible_delegated_vars"][delegate] if delegate else variables
+    chosen = action._templar.template(constants.config.get_config_value("INTERPRETER_PYTHON", variables=host))
     if chosen and not chosen.startswith("auto"):
         return chosen, {}
-    found = its.get("ansible_facts", {}).get(_DISCOVERED) or discover_interpreter(
-        action, "python", chosen or "auto", its
+    found = host.get("ansible_facts", {}).get(_DISCOVERED) or discover_interpreter(
+        action, "python", chosen or "auto", host
     )
     return found, {} if delegate else {_DISCOVERED: found}

@@ -1,4 +1,4 @@
-"""Runs on the node: imports a step from the parcel, with no file, and prints its result."""
+"""The fast module's part on the node: imports a step from memory, runs it and prints its result."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from typing import Mapping, Sequence
 
 class Importer:
     def __init__(self, magic: bytes, files: Mapping[str, Sequence[bytes]]) -> None:
-        """files has each module's source and its bytecode, which is for the Python that has this magic number."""
+        """`files` holds each module's source and bytecode. Only a Python with this `magic` can run the bytecode."""
         self._files = files
         self._can_use_bytecode = magic == importlib.util.MAGIC_NUMBER
         self._packages = {name[:end] for name in files for end, letter in enumerate(name) if letter == "."}
@@ -40,15 +40,15 @@ class Importer:
             exec(compile(_unpacked(source), module.__name__, "exec", dont_inherit=True), vars(module))
 
 
-def perform(importer: Importer, request: str) -> None:
+def run(importer: Importer, request: str) -> None:
     module, parameters, check_mode = json.loads(request)
     sys.meta_path.insert(0, importer)
-    # Importing makes many objects and no garbage.
+    # Imports create many objects and no garbage, so collecting would only cost time.
     gc.disable()
     step = importlib.import_module(module).STEP
     gc.freeze()
     gc.enable()
-    # On a line of its own, whatever a login has printed.
+    # The result starts a new line, in case a login script has printed text without one.
     print(f"\n{json.dumps({'result': step.answer(parameters, check_mode)})}", flush=True)
     os._exit(0)
 

@@ -1,0 +1,43 @@
+"""What a step needs from the worker, the process that Ansible forks for each task, beyond the action plugin API."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from ansible.plugins.action import ActionBase
+from ansible.plugins.loader import module_utils_loader
+
+from ...module_utils.model.outcome import Reason, Stop
+
+
+def playbook_pid() -> int:
+    return os.getppid()
+
+
+def apply_task_environment(action: ActionBase) -> None:
+    """Sets the task's `environment` in this worker. No other task shares the worker, so none sees the change."""
+    environment: dict[str, Any] = {}
+    action._compute_environment_string(environment)
+    os.environ.update({name: str(value) for name, value in environment.items()})
+
+
+def execute_module(action: ActionBase, arguments: dict[str, Any], variables: dict[str, Any]) -> dict[str, Any]:
+    """Runs the task's module the ordinary way, with the controller's pynvml as ansible.module_utils.pynvml."""
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.copyfile(pynvml_file(), f"{folder}/pynvml.py")
+        module_utils_loader.add_directory(folder)
+        result: dict[str, Any] = action._execute_module(module_args=arguments, task_vars=variables)
+    action._remove_tmp_path(action._connection._shell.tmpdir)
+    return result
+
+
+def pynvml_file() -> Path:
+    found = importlib.util.find_spec("pynvml")
+    if not found or not found.origin:
+        raise Stop(Reason.STEP_FAILED, "The controller lacks pynvml. Install nvidia-ml-py beside ansible-core.")
+    return Path(found.origin)
