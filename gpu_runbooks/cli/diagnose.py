@@ -15,7 +15,7 @@ from rich.padding import Padding
 from rich.text import Text
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.components import collect
-from ansible_collections.gpu.runbooks.plugins.module_utils.components.diagnose import diagnose as diagnose_snapshot
+from ansible_collections.gpu.runbooks.plugins.module_utils.components.registry import diagnose as diagnose_snapshot
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Confidence, Finding, Verdict
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.node_history import NodeHistory
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.settings import Settings as NodeSettings
@@ -116,11 +116,10 @@ def _gpus(report: NodeReport) -> Iterator[RenderableType]:
     if not snapshot.gpus:
         return
     models = ", ".join(dict.fromkeys(gpu.name for gpu in snapshot.gpus if gpu.name)) or "GPU"
-    up = sum(port.is_up for port in snapshot.infiniband)
     facts = (
         f"{len(snapshot.gpus)} x {models}",
         snapshot.driver.loaded and f"driver {snapshot.driver.loaded}",
-        f"InfiniBand {up}/{len(snapshot.infiniband)} up" if snapshot.infiniband else None,
+        *report.device_summaries,
     )
     yield text(_joined(": ", report.node, _joined(", ", *facts)), "bold")
     columns = {heading: read for heading, read in _COLUMNS.items() if any(read(it) is not None for it in snapshot.gpus)}

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from dataclasses import asdict, astuple
+from dataclasses import asdict, astuple, replace
 
+from ansible_collections.gpu.runbooks.plugins.module_utils.components import registry
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.policy import Policy
 
 from .. import documents
@@ -23,7 +24,7 @@ def plan(terminal: Terminal, payload: str, node: str | None) -> Exit:
 
     @functools.cache
     def policy_of(node: str) -> Policy:
-        return Policy.of(inventory.diagnosis_settings(node).rules, {})
+        return registry.policy_of(replace(inventory.diagnosis_settings(node), thresholds={}))
 
     decisions = suggest(intake.signals, policy_of)
     shown = table(("Node", "GPU", "Runbook", "Why"), map(astuple, decisions)) if decisions else text("Nothing to do.")

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import re
-from enum import StrEnum
+from enum import Enum
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from ansible_collections.gpu.runbooks.plugins.module_utils.components import registry
 
 from .. import documents
 from ..model.signal import Fault, MomentIfUsable, Runbook, Signal
 from . import entry
 from .entry import NodeResolver, ParsedSignal
 
-Member = TypeVar("Member", bound=StrEnum)
+Member = TypeVar("Member", bound=Enum)
 
 # Surest first: an index can mean another GPU by the time that it is read.
 _GPU_LABELS = ("UUID", "uuid", "gpu_uuid", "gpuuuid", "pci_bus_id", "gpu")
@@ -85,7 +87,8 @@ class Alert(BaseModel):
 
     def _fault(self, xid: int | None) -> Fault:
         letters = re.sub(r"[^a-z]", "", f"{self.name}{self.labels.get('condition', '')[:200]}".lower())
-        named = entry.fault(_NAMES, letters)
+        of_devices = [(name, Fault(fault)) for it in registry.COMPONENTS for name, fault in it.alerts.items()]
+        named = entry.fault([*of_devices, *_NAMES], letters)
         return Fault.XID if xid and named is not Fault.SXID else named
 
 
@@ -96,4 +99,4 @@ def read(entry: Any, nodes: NodeResolver) -> ParsedSignal | str:
 
 
 def _member(kind: type[Member], text: str | None) -> Member | None:
-    return next((member for member in kind if member == text), None)
+    return next((member for member in kind if member.value == text), None)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
+from ansible_collections.gpu.runbooks.plugins.module_utils.components import registry
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Diagnosis
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import Job, expand_hostlist
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import KernelEvent, Snapshot
@@ -14,7 +15,7 @@ if TYPE_CHECKING:  # Saved files have no history, and are read without loading p
     from .telemetry import History
 
 
-_FINDING_KEYS = ("check", "gpu", "message", "verdict", "runbook", "rule", "confidence", "evidence", "advice")
+_FINDING_KEYS = ("check", "gpu", "message", "verdict", "runbook", "rule", "confidence", "evidence", "advice", "device")
 
 
 @dataclass
@@ -37,6 +38,12 @@ class NodeReport:
             first.count += event.count
             first.last = max(first.last, event.last)
         return list(merged.values())
+
+    @property
+    def device_summaries(self) -> list[str]:
+        """A few words from each component that found a device."""
+        readings = self.snapshot.readings
+        return [it.summary(readings[it.name]) for it in registry.COMPONENTS if readings.get(it.name)]
 
     def when(self, event: KernelEvent) -> str:
         if self.snapshot.is_saved:
@@ -71,5 +78,5 @@ class NodeReport:
             "jobs": None if self.jobs is None else jobs,
             "history": self.history and self.history.model_dump(mode="json"),
             "driver": self.snapshot.driver.to_dict(),
-            "infiniband": [port.to_dict() for port in self.snapshot.infiniband],
+            **{it.name: self.snapshot.readings.get(it.name, []) for it in registry.COMPONENTS},
         }

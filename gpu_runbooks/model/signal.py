@@ -20,6 +20,7 @@ from pydantic import (
 )
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.evidence import pci
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.runbooks import Runbook as Runbook
 
 from ..documents import in_utc, storable
 
@@ -44,25 +45,8 @@ class Fault(StrEnum):
     PCIE = auto()
     FABRIC = auto()
     JOB_STALL = auto()
+    NETWORK = auto()
     UNKNOWN = auto()
-
-
-class Runbook(StrEnum):
-    GPU_RESET = auto()
-    DRIVER_RELOAD = auto()
-    DRAIN_AND_REBOOT = auto()
-    POWER_CYCLE = auto()
-    PAGE_RETIREMENT = auto()
-    POWER_CAP = auto()
-    RESTART_JOB = auto()
-    QUARANTINE = auto()
-    RMA = auto()
-    RETURN_TO_SERVICE = auto()
-    INVESTIGATE = auto()
-    HEALTH_CHECK = auto()
-    BURN_IN = auto()
-    REMEDIATE = auto()
-    MAINTAIN = auto()
 
 
 def names_a_gpu(text: str) -> bool:

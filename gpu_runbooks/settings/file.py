@@ -11,7 +11,7 @@ from typing import Annotated
 
 from pydantic import Field, PrivateAttr, SecretStr, field_validator
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.ladder import DRASTIC
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.runbooks import DRASTIC
 
 from .. import documents
 from ..errors import BadInput

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from string import Template
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.policy import Policy, Thresholds
+from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.policy import Thresholds
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Finding, Verdict
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import expand_hostlist
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Stop
@@ -60,7 +60,7 @@ class _HistoryBuilder:
     def fill(self) -> None:
         # Thresholds that only Ansible can work out leave the defaults.
         with contextlib.suppress(BadInput, Stop):
-            self._limits = Policy.of({}, self.inventory.diagnosis_settings(self.node).thresholds).thresholds
+            self._limits = Thresholds.of(self.inventory.diagnosis_settings(self.node).thresholds)
         own = self._query_gpus(self.inventory.pattern_of(self.node), tuple(Measure), *self._window)
         if not own:
             labels = " or ".join(self.settings.labels)

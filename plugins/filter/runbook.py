@@ -7,11 +7,10 @@ import secrets
 from typing import Any, Callable, Mapping, Sequence
 
 from ..module_utils.actions import preconditions
-from ..module_utils.diagnosis import ladder
 from ..module_utils.lifecycle import conclusion, doctor, liveness
 from ..module_utils.model.outcome import Reason, Stop
 from ..module_utils.model.run import Outcome, Run
-from ..module_utils.model.runbooks import is_site_runbook
+from ..module_utils.model.runbooks import DRASTIC, is_site_runbook
 from ..module_utils.model.settings import Settings
 from ..module_utils.model.snapshot import Snapshot
 
@@ -38,7 +37,7 @@ def outcome(
 def next_rung(inspected: Mapping[str, Any]) -> dict[str, Any]:
     runbook, otherwise = conclusion.after_inspection(Outcome.from_dict(inspected))
     role = "site_runbook" if is_site_runbook(runbook) else runbook
-    return {"runbook": runbook, "role": role, "is_drastic": runbook in ladder.DRASTIC, "outcome": _published(otherwise)}
+    return {"runbook": runbook, "role": role, "is_drastic": runbook in DRASTIC, "outcome": _published(otherwise)}
 
 
 def with_spares(ended: Mapping[str, Any], result: Mapping[str, Any]) -> dict[str, Any]:

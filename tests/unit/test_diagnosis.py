@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.actions import reset
-from ansible_collections.gpu.runbooks.plugins.module_utils.components.diagnose import diagnose
+from ansible_collections.gpu.runbooks.plugins.module_utils.components.registry import diagnose
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Confidence
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.node_history import KnownGpu, NodeHistory, Watermark
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason

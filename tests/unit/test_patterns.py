@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.components.diagnose import diagnose
+from ansible_collections.gpu.runbooks.plugins.module_utils.components.registry import diagnose
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.node_history import NodeHistory
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.settings import Settings
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import Ecc, Gpu, Holder, Snapshot

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.components.diagnose import diagnose
 from ansible_collections.gpu.runbooks.plugins.module_utils.components.nvidia import load_checks, smi
+from ansible_collections.gpu.runbooks.plugins.module_utils.components.registry import diagnose
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.policy import Thresholds
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Verdict
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.load_test import Trial

@@ -11,7 +11,7 @@ from enum import StrEnum, auto
 
 import httpx
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.policy import Policy, Thresholds
+from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.policy import Thresholds
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Verdict
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Stop
 
@@ -143,5 +143,5 @@ class _FleetQueries:
         # The defaults apply if only Ansible can evaluate the node's thresholds.
         with suppress(BadInput, Stop):
             if self.inventory:
-                return Policy.of({}, self.inventory.diagnosis_settings(node).thresholds).thresholds
+                return Thresholds.of(self.inventory.diagnosis_settings(node).thresholds)
         return Thresholds()

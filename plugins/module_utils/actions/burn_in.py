@@ -9,9 +9,8 @@ from typing import Iterable, Iterator, Sequence
 
 from ..base.records import Record
 from ..components import collect
-from ..components.diagnose import diagnose
 from ..components.nvidia import load_checks, stress
-from ..diagnosis.policy import Policy
+from ..components.registry import diagnose, policy_of
 from ..diagnosis.rules.named import fire
 from ..diagnosis.rules.rule import could_not_check
 from ..evidence import services
@@ -85,7 +84,7 @@ class _Soaking:
         self.measured = self.run.soak = Soak(
             seconds, len(self._readings), gpus, collective, before.driver.loaded, before.system_serial
         )
-        policy = Policy.of(settings.rules, settings.thresholds)
+        policy = policy_of(settings)
         self._keep(diagnose(after, ledger.history, settings).findings)
         self._keep(map(policy.apply, load_checks.check(trials, before, after, ledger.history, policy.thresholds)))
         self._keep(map(policy.apply, _find(self.measured, self.plan)))

@@ -45,7 +45,7 @@ def accept_visit(run: Run, settings: Settings) -> None:
     with lease.held(run, settings) as ledger:
         # The node may have been rebuilt with fewer GPUs, links or ports.
         if run.force and run.runbook == RETURN_TO_SERVICE:
-            ledger.history.healthy, ledger.history.ports, ledger.history.alerted_gpus = [], [], 0
+            ledger.history.forget_baselines()
     attempts.record_intent(run, settings, snapshot, attempts.every_device(snapshot, ledger.history))
     attempts.advance(run, settings, Phase.DONE)
     run.note("act", describe_boards(snapshot))

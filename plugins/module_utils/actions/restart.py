@@ -35,7 +35,7 @@ def prepare(run: Run, settings: Settings) -> bool:
     devices = attempts.every_device(inspected.snapshot, history)
     from_before = all(it.retirable and it.logged_at is None for it in inspected.diagnosis.faults)
     if from_before and not run.force and not failed_here:
-        faulted = sorted({it.gpu for it in inspected.diagnosis.faults if it.gpu})
+        faulted = sorted({it.target for it in inspected.diagnosis.faults if it.target})
         attempts.record_intent(run, settings, inspected.snapshot, faulted, retired=faulted)
         attempts.advance(run, settings, Phase.DONE)
         run.note("act", "the fault no longer shows, so the node was not restarted")

@@ -50,6 +50,8 @@ def _loaders(kind: type) -> list[tuple[str, str, Callable[[Any], Any]]]:
 def _loader(hint: Any) -> Callable[[Any], Any]:
     """Build the function that converts a JSON value to this type."""
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if hint is Any:
+        return lambda value: value
     if origin is Union:
         load = _loader(arguments[0])
         return lambda value: None if value is None else load(value)

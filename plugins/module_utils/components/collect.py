@@ -12,7 +12,7 @@ from ..evidence.holders import probe
 from ..evidence.kernel_log import SavedLog
 from ..model.settings import Settings
 from ..model.snapshot import Driver, Gpu, KernelLog, Snapshot
-from . import infiniband
+from . import registry
 from .nvidia import dcgm, dcgm_clients, driver, nvml, smi
 from .nvidia.dcgm import answer, ask_health
 from .nvidia.nvml import read_gpus
@@ -49,7 +49,8 @@ def take(
     handles = probe(timeout)
     units = Probe(lambda: services.states(settings.services, timeout), timeout)
     versions = Probe(lambda: driver.read(timeout), timeout)
-    bus, ports = Probe(pci.scan, timeout), Probe(infiniband.scan, timeout)
+    bus = Probe(pci.scan, timeout)
+    devices = [(component, Probe(component.collect, timeout)) for component in registry.COMPONENTS]
 
     def items(source: str, probe: Probe[T], errors: dict[str, str] = snapshot.unread) -> list[T]:
         report = probe.report()
@@ -62,7 +63,8 @@ def take(
     snapshot.driver = next(iter(items("driver versions", versions)), Driver())
     snapshot.bus = items("PCI bus", bus)
     _add_log(snapshot, {source: probe.report() for source, probe in logs.items()})
-    snapshot.infiniband = items("InfiniBand", ports, snapshot.gaps)
+    for component, reader in devices:
+        snapshot.readings[component.name] = [it.to_dict() for it in items(component.title, reader, snapshot.gaps)]
     if nvml:
         _add_gpus(snapshot, _ask_twice(nvml, timeout))
         _add_second_opinion(snapshot, items("nvidia-smi", second, snapshot.gaps) if second else [])

@@ -11,6 +11,8 @@ from typing import Any, Iterable, Mapping
 from ..model.finding import Confidence, Finding, Verdict
 from ..model.outcome import Reason, Stop
 from ..model.runbooks import POWER_CAP, STRENGTH, is_site_runbook
+from ..model.settings import Settings
+from .component import Component
 from .rules.named import RULES
 
 _CODE_RULE = re.compile(r"s?xid_(0|[1-9]\d{0,5})", re.ASCII)
@@ -41,6 +43,10 @@ class Thresholds:
     idle_percent: float = 5
     slow_percent: float = 70
 
+    @classmethod
+    def of(cls, thresholds: Mapping[Any, object]) -> Thresholds:
+        return cls(**dict(_threshold(str(name), str(value)) for name, value in thresholds.items()))
+
 
 @dataclass
 class Policy:
@@ -48,12 +54,11 @@ class Policy:
     thresholds: Thresholds = field(default_factory=Thresholds)
 
     @classmethod
-    def of(cls, rules: Mapping[Any, object], thresholds: Mapping[Any, object]) -> Policy:
-        """Raises Stop for a name or a value that means nothing, since a mistyped override would be silent."""
-        return cls(
-            dict(_override(str(name), str(action)) for name, action in rules.items()),
-            Thresholds(**dict(_threshold(str(name), str(value)) for name, value in thresholds.items())),
-        )
+    def of(cls, settings: Settings, components: Iterable[Component]) -> Policy:
+        """Raises Stop for an unknown name or value, because a mistyped override would be ignored silently."""
+        known = [*RULES, *(name for component in components for name in component.rules)]
+        overrides = dict(_override(str(name), str(action), known) for name, action in settings.rules.items())
+        return cls(overrides, Thresholds.of(settings.thresholds))
 
     def apply(self, finding: Finding) -> Finding:
         action = self.overrides.get(finding.rule)
@@ -69,10 +74,10 @@ class Policy:
         )
 
 
-def _override(name: str, action: str) -> tuple[str, str]:
+def _override(name: str, action: str, known: list[str]) -> tuple[str, str]:
     name = f"xid_{name}" if name.isdecimal() else name
-    if name not in RULES and not _CODE_RULE.fullmatch(name):
-        raise _unknown("runbook_rules", "rule", name, [*RULES, "xid_119", "sxid_20034"])
+    if name not in known and not _CODE_RULE.fullmatch(name):
+        raise _unknown("runbook_rules", "rule", name, [*known, "xid_119", "sxid_20034"])
     if action not in _ACTIONS and not is_site_runbook(action):
         raise Stop(Reason.BAD_SETTING, f"runbook_rules: {name} must be one of {', '.join(_ACTIONS)} or site_NAME.")
     return name, action

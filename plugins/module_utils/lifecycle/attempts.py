@@ -66,7 +66,8 @@ def record_intent(
     run: Run, settings: Settings, snapshot: Snapshot, devices: Sequence[str], retired: Sequence[str] = ()
 ) -> None:
     with lease.held(run, settings) as ledger:
-        ledger.attempts.append(intent(run, snapshot, devices, retired))
+        others = [it for it in ledger.history.devices_repaired_by(run.runbook) if it not in devices]
+        ledger.attempts.append(intent(run, snapshot, [*devices, *others], retired))
 
 
 def is_at(phase: Phase, run: Run, settings: Settings) -> bool:
@@ -165,7 +166,7 @@ def _symptoms_are_gone(attempt: Attempt, ledger: Ledger, inspected: Inspection) 
     """The kernel log cannot tell, since it keeps an Xid after a reset too."""
 
     def is_symptom(fault: Finding) -> bool:
-        return fault.logged_at is None and not fault.retirable and fault.gpu in (None, *attempt.devices)
+        return fault.logged_at is None and not fault.retirable and fault.target in (None, *attempt.devices)
 
     had_symptoms = any(is_symptom(entry.finding) for entry in ledger.history.faults)
     return had_symptoms and not any(map(is_symptom, inspected.diagnosis.faults))

@@ -9,10 +9,10 @@ from typing import Sequence
 
 from ..base import host
 from ..components import collect
-from ..components.diagnose import diagnose
 from ..components.nvidia import node_checks
+from ..components.registry import diagnose, update_baselines
 from ..diagnosis import ladder
-from ..diagnosis.policy import Policy
+from ..diagnosis.policy import Thresholds
 from ..evidence import services
 from ..model.finding import Diagnosis, Verdict
 from ..model.load_test import Trial
@@ -45,10 +45,10 @@ class Inspection:
         ledger.stuck_probes = self.snapshot.stuck_probes
         note_arrival(ledger, self.snapshot)
         ledger.history.open(self.diagnosis.faults, self.snapshot)
-        busy = Policy.of(settings.rules, settings.thresholds).thresholds.busy_percent
+        busy = Thresholds.of(settings.thresholds).busy_percent
         ledger.history.take_readings(self.snapshot, services.users(self.snapshot.holders, settings.services), busy)
         if self.diagnosis.verdict in (Verdict.HEALTHY, Verdict.DEGRADED):
-            ledger.history.remember_healthy(self.snapshot)
+            update_baselines(ledger.history, self.snapshot)
 
     def save_evidence(self, run: Run, moment: str) -> None:
         stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(self.snapshot.taken_at))
@@ -170,7 +170,13 @@ def suspects(
             if gpu and gpu.serial
             else history.known(address) or KnownGpu(address, gpu.uuid if gpu else "")
         )
-    return found
+    # The RMA playbook opens a case for each suspect, so only a device that can be sent back is one.
+    devices = {
+        str(it.device): KnownGpu(str(it.device), "", name=it.device.kind)
+        for it in faults
+        if it.device and not named and it.runbook == diagnosis.runbook and RMA in (it.runbook, *it.ladder)
+    }
+    return [*found, *devices.values()]
 
 
 def _worked(attempt: Attempt) -> bool:

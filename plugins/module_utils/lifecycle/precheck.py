@@ -8,8 +8,8 @@ from typing import Optional
 
 from ..base.probe import ProcessId
 from ..base.records import Record
+from ..components.registry import policy_of
 from ..diagnosis.ladder import rung
-from ..diagnosis.policy import Policy
 from ..model.finding import Finding, Verdict
 from ..model.node_history import Watermark
 from ..model.outcome import Reason, Stop
@@ -48,7 +48,7 @@ class Request(Record):
 def begin(run: Run, request: Request, settings: Settings, check_mode: bool) -> Snapshot:
     """Take the node, put right what a killed run left, look, and decide whether there is work."""
     guards.stop_switch(settings)
-    Policy.of(settings.rules, settings.thresholds)
+    policy_of(settings)
     if not request.allow_controller:
         guards.not_the_controller(request.controller.boot_id if request.controller else None)
     try:

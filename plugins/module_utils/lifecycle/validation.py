@@ -10,10 +10,9 @@ from typing import Callable, Iterator, Sequence
 from ..base import host
 from ..base.probe import Report
 from ..components import collect
-from ..components.diagnose import diagnose
 from ..components.nvidia import dcgm, load_checks, stress
 from ..components.nvidia.dcgm import unproven
-from ..diagnosis.policy import Policy
+from ..components.registry import diagnose, policy_of, unread_components
 from ..evidence import services
 from ..model.finding import Diagnosis, Finding, Verdict
 from ..model.load_test import Level, Trial
@@ -27,8 +26,6 @@ from . import attempts, guards, lease, quiesce, rollback
 from .inspection import Inspection, suspects
 from .ledger import Attempt, Ledger, Phase
 
-# These take a while to come right after a reset.
-_SETTLING = ("fabric", "fabric_manager", "nvlink", "infiniband")
 Examine = Callable[[Ledger, Sequence[str], Level, Settings], Inspection]
 
 
@@ -44,7 +41,7 @@ def examine(ledger: Ledger, repaired: Sequence[str], level: Level, settings: Set
     after.dcgm_diagnostic = next(iter(dcgm.items), None)
     if dcgm.error:
         after.unread["DCGM's diagnostic"] = f"{dcgm.error} (runbook_dcgm=false does without it)"
-    policy = Policy.of(settings.rules, settings.thresholds)
+    policy = policy_of(settings)
     findings = [
         *diagnose(after, ledger.history, settings).findings,
         *map(policy.apply, load_checks.check(trials, idle.snapshot, after, ledger.history, policy.thresholds)),
@@ -85,7 +82,7 @@ def proof(inspected: Inspection, level: Level) -> str:
 
 
 def _has_settled(inspected: Inspection) -> bool:
-    pending = [found.check in _SETTLING for found in inspected.diagnosis.findings if objects(found)]
+    pending = [found.may_settle for found in inspected.diagnosis.findings if objects(found)]
     return not any(pending) or not all(pending)
 
 
@@ -138,6 +135,7 @@ def validate(run: Run, settings: Settings, *, final: bool = True, examine: Exami
     hoped = _as_if_cured(ledger, attempt, run)
     repaired = sorted(set(attempt.devices) - set(attempt.retired)) if attempt else []
     inspected = examine(hoped, repaired, level, replace(settings, dcgm=settings.dcgm and final))
+    _require_readings(inspected, [it.finding for it in ledger.history.faults if it not in hoped.history.faults])
     if run.runbook == HEALTH_CHECK:
         inspected.diagnosis = Diagnosis.of(_made_to_last(finding, level) for finding in inspected.diagnosis.findings)
     problems = Diagnosis.of(
@@ -149,8 +147,8 @@ def validate(run: Run, settings: Settings, *, final: bool = True, examine: Exami
     if not problems.findings and not final:
         return inspected
 
-    own = [found for found in problems.findings if found.gpu is None or (attempt and found.gpu in attempt.devices)]
-    lasting = Diagnosis.of(found for found in own if repaired and found.gpu in {None, *repaired})
+    own = [found for found in problems.findings if found.target in (None, *(attempt.devices if attempt else ()))]
+    lasting = Diagnosis.of(found for found in own if repaired and found.target in {None, *repaired})
     stop = _objection(run, attempt, problems, lasting) if problems.findings else None
     with lease.held(run, settings) as ledger:
         if run.runbook in TESTS:
@@ -172,6 +170,12 @@ def validate(run: Run, settings: Settings, *, final: bool = True, examine: Exami
     run.validated = True
     run.note("validate", proof(inspected, level))
     return inspected
+
+
+def _require_readings(inspected: Inspection, closing: Sequence[Finding]) -> None:
+    """A device's fault must not close while a component cannot be read."""
+    if any(fault.device for fault in closing):
+        inspected.diagnosis = Diagnosis.of([*inspected.diagnosis.findings, *unread_components(inspected.snapshot)])
 
 
 def _judge(attempt: Attempt, result: Reason, at_fault: Sequence[KnownGpu]) -> None:

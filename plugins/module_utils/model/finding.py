@@ -7,7 +7,7 @@ from enum import Enum
 from typing import Iterable, List, Optional
 
 from ..base.records import Record
-from .runbooks import GPU_RESET, PAGE_RETIREMENT, STRENGTH, is_site_runbook
+from .runbooks import GPU_RESET, PAGE_RETIREMENT, is_site_runbook, spec_of
 
 
 class Verdict(Enum):
@@ -28,11 +28,24 @@ class Confidence(Enum):
 
 
 @dataclass
+class Device(Record):
+    """A part of the node other than a GPU or an NVSwitch."""
+
+    # Such as "network", "disk" or "memory".
+    kind: str
+    # It must stay the same across reboots: a serial number, a slot or a port.
+    id: str
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.id}"
+
+
+@dataclass
 class Finding(Record):
     check: str
     verdict: Verdict
     message: str
-    # The PCI address of a GPU or NVSwitch, or None for the whole node.
+    # The PCI address of a GPU or NVSwitch, or None. A finding with neither gpu nor device is about the node.
     gpu: Optional[str] = None
     runbook: Optional[str] = None
     code: Optional[int] = None
@@ -49,14 +62,29 @@ class Finding(Record):
     needs_deep_proof: bool = False
     # Where the kernel log first has it, if that is after the last repair.
     logged_since: Optional[int] = None
+    device: Optional[Device] = None
+    # For a device: its component's ladder. The finding carries it, so that escalation needs only the diagnosis.
+    ladder: List[str] = field(default_factory=list)
+    # It is normal for a while after a repair, so validation waits for it to clear.
+    may_settle: bool = False
+
+    @property
+    def target(self) -> str | None:
+        """The ledger's name for the GPU or device. None for the whole node."""
+        return str(self.device) if self.device else self.gpu
 
     @property
     def yields_to_reset(self) -> bool:
         return self.runbook == GPU_RESET or (self.runbook, self.rule) == (PAGE_RETIREMENT, "remap_pending")
 
+    def yields_to(self, runbook: str) -> bool:
+        """For a device: whether the runbook is the repair that the fault needs, or a higher rung of its ladder."""
+        needed, offered = spec_of(self.runbook).rung, spec_of(runbook).rung
+        return runbook in (self.runbook, *self.ladder) and needed is not None and (offered or 0) >= needed
+
     @property
     def key(self) -> tuple[str, str | None, int | None]:
-        return self.check, self.gpu, self.code
+        return self.check, self.target, self.code
 
 
 @dataclass
@@ -88,10 +116,10 @@ class Diagnosis(Record):
         return self.findings[0].message + (f" (and {more} more)" if more else "")
 
 
-def _rank(finding: Finding) -> tuple[int, int, bool, bool]:
+def _rank(finding: Finding) -> tuple[int, tuple[int, bool], bool, bool]:
     # A site's own runbook comes just before the reset that it stands in for.
-    strengths = [*STRENGTH[:3], finding.runbook if is_site_runbook(finding.runbook) else "", *STRENGTH[3:]]
-    strength = strengths.index(finding.runbook) if finding.runbook in strengths else -1
+    strength = spec_of(finding.runbook).strength
+    priority = (-1 if strength is None else strength, is_site_runbook(finding.runbook))
     # Among equals, what needs a person leads, and then a logged error: it names the cause of the rest.
     for_a_person = finding.confidence is Confidence.LOW
-    return list(Verdict).index(finding.verdict), strength, for_a_person, finding.logged_at is not None
+    return list(Verdict).index(finding.verdict), priority, for_a_person, finding.logged_at is not None

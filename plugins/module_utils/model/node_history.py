@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Dict, Iterable, List, Optional, Sequence
+from typing import Any, Dict, Iterable, List, Mapping, Optional, Sequence
 
 from ..base.records import Record
 from .finding import Finding
-from .runbooks import QUARANTINE
+from .runbooks import QUARANTINE, RETURNS
 from .snapshot import Gpu, Holder, Mig, Snapshot
 
 _HOUR = 3600
@@ -15,7 +15,7 @@ _COUNTERS = ("ecc_corrected", "nvlink_errors", "pcie_replays")
 
 
 @dataclass
-class Reading(Record):
+class CounterSample(Record):
     uptime: float
     counters: Dict[str, int] = field(default_factory=dict)
 
@@ -26,7 +26,7 @@ class GpuHistory(Record):
 
     boot_id: Optional[str]
     # An hour or more apart, oldest first.
-    readings: List[Reading] = field(default_factory=list)
+    readings: List[CounterSample] = field(default_factory=list)
     # The users' processes that had it open when it was last seen busy.
     busy_with: List[int] = field(default_factory=list)
     # Uncorrected errors that were on its counter when a repair was validated.
@@ -35,7 +35,7 @@ class GpuHistory(Record):
     def note(self, gpu: Gpu, snapshot: Snapshot) -> None:
         counters = {name: getattr(gpu, name) for name in _COUNTERS if getattr(gpu, name) is not None}
         if not self.readings or snapshot.uptime - self.readings[-1].uptime >= _HOUR:
-            self.readings = [*self.readings[-1:], Reading(snapshot.uptime, counters)]
+            self.readings = [*self.readings[-1:], CounterSample(snapshot.uptime, counters)]
         if (gpu.ecc_uncorrected or 0) < self.accepted_uncorrected:
             self.accepted_uncorrected = 0
 
@@ -46,7 +46,7 @@ class GpuHistory(Record):
             return None
         known = [reading for reading in self.readings if counter in reading.counters]
         mature = [reading for reading in known if snapshot.uptime - reading.uptime >= _HOUR]
-        starts = [*(mature[-1:] or [Reading(0, {counter: 0})]), *known[-1:]]
+        starts = [*(mature[-1:] or [CounterSample(0, {counter: 0})]), *known[-1:]]
         return max(
             # A counter that has gone down was reset, and has counted from 0 since.
             (now - start.counters[counter] if now >= start.counters[counter] else now)
@@ -116,8 +116,8 @@ class NodeHistory(Record):
     watermarks: Dict[str, Watermark] = field(default_factory=dict)
     # When each GPU last had a fault retired by a test alone.
     retired_at: Dict[str, float] = field(default_factory=dict)
-    # The InfiniBand ports that have been up.
-    ports: List[str] = field(default_factory=list)
+    # By component name: what each component remembers of the node when it had no fault.
+    baselines: Dict[str, Any] = field(default_factory=dict)
     # By UUID.
     histories: Dict[str, GpuHistory] = field(default_factory=dict)
     caps: Dict[str, Cap] = field(default_factory=dict)
@@ -125,6 +125,29 @@ class NodeHistory(Record):
     scheduler_gpus: int = 0
     # How many GPUs it must have had, by an alert about one that it no longer shows.
     alerted_gpus: int = 0
+
+    def to_dict(self) -> dict[str, Any]:
+        """InfiniBand's baseline is stored as `ports`, where a Slurm check installed by an older release expects it."""
+        data = super().to_dict()
+        data["ports"] = data["baselines"].pop("infiniband", [])
+        return data
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> NodeHistory:
+        history = super().from_dict(data)
+        if data.get("ports"):
+            history.baselines["infiniband"] = list(data["ports"])
+        return history
+
+    def forget_baselines(self) -> None:
+        self.healthy, self.baselines, self.alerted_gpus = [], {}, 0
+
+    def devices_repaired_by(self, runbook: str) -> list[str]:
+        """The devices, GPUs aside, whose open faults this runbook can fix."""
+        faults = [entry.finding for entry in self.faults if entry.finding.device]
+        # One fault that it cannot fix keeps all of that device's faults open.
+        beyond = {it.target for it in faults if not it.yields_to(runbook) and runbook not in RETURNS}
+        return sorted({str(it.device) for it in faults if it.target not in beyond})
 
     def expect(self, scheduler_gpus: int | None) -> None:
         if scheduler_gpus is not None:
@@ -172,7 +195,7 @@ class NodeHistory(Record):
             return is_logged and entry.finding.runbook == QUARANTINE and not forced
 
         closed = set(devices)
-        self.faults = [it for it in self.faults if it.finding.gpu not in {None, *closed} or needs_hands(it)]
+        self.faults = [it for it in self.faults if it.finding.target not in {None, *closed} or needs_hands(it)]
         self.watermarks.update(dict.fromkeys(closed, mark))
 
     def remember_healthy(self, snapshot: Snapshot) -> None:
@@ -187,4 +210,3 @@ class NodeHistory(Record):
                 now.link_width = max(now.link_width or 0, before.link_width or 0) or None
             healthy.append(now)
         self.healthy = healthy
-        self.ports = [port.name for port in snapshot.infiniband if port.is_up or port.name in self.ports]

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from enum import Enum, IntEnum
-from typing import Dict, List, Optional
+from typing import Any, Dict, List, Mapping, Optional
 
 from ..base.probe import ProcessId
 from ..base.records import Record
@@ -25,6 +25,8 @@ CLOCK_EVENTS = {
 }
 SOFTWARE = "software"
 FABRIC_MANAGER = "nvidia-fabricmanager"
+# What one component has collected: its records, as JSON objects.
+Reading = List[Dict[str, Any]]
 
 
 class Architecture(IntEnum):
@@ -213,18 +215,6 @@ class KernelLog(Record):
 
 
 @dataclass
-class InfinibandPort(Record):
-    name: str
-    state: str
-    rate: Optional[str] = None
-    times_down: Optional[int] = None
-
-    @property
-    def is_up(self) -> bool:
-        return self.state == "ACTIVE"
-
-
-@dataclass
 class Holder(Record):
     """A process with a GPU's device file open."""
 
@@ -277,7 +267,8 @@ class Snapshot(Record):
     holders: List[Holder] = field(default_factory=list)
     # The installed units among those that matter, with systemd's active state.
     services: Dict[str, str] = field(default_factory=dict)
-    infiniband: List[InfinibandPort] = field(default_factory=list)
+    # By component name. In JSON each reading is a top-level key, such as `infiniband`.
+    readings: Dict[str, Reading] = field(default_factory=dict)
     # None where DCGM was not asked.
     dcgm_health: Optional[List[DcgmResult]] = None
     dcgm_diagnostic: Optional[List[DcgmResult]] = None
@@ -285,6 +276,18 @@ class Snapshot(Record):
     # Each source that could not be read, and why. Health cannot be proven without those in `unread`.
     unread: Dict[str, str] = field(default_factory=dict)
     gaps: Dict[str, str] = field(default_factory=dict)
+
+    def to_dict(self) -> dict[str, Any]:
+        data = super().to_dict()
+        readings = data.pop("readings")
+        return {**readings, **data}
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Snapshot:
+        own = {it.name for it in fields(cls)}
+        lists = {name: value for name, value in data.items() if name not in own and isinstance(value, list)}
+        readings = {name: items for name, items in lists.items() if all(isinstance(it, dict) for it in items)}
+        return super().from_dict({**data, "readings": readings})
 
     def gpu(self, pci: str | None) -> Gpu | None:
         return next((gpu for gpu in self.gpus if gpu.pci == pci), None)

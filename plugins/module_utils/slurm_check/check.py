@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from ..base import host
 from ..base.records import Record
 from ..components import collect
-from ..components.diagnose import diagnose
+from ..components.registry import diagnose
 from ..lifecycle import guards, lease
 from ..lifecycle.inspection import Inspection
 from ..lifecycle.ledger import Ledger, Repair, load_ledger, update_ledger

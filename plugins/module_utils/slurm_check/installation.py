@@ -24,7 +24,7 @@ from typing import Dict, List, Mapping
 from ..base import host
 from ..base.records import Record
 from ..components.nvidia.nvml import pynvml
-from ..diagnosis.policy import Policy
+from ..components.registry import policy_of
 from ..lifecycle.ledger import state_file
 from ..model.outcome import Reason, Stop
 from . import program
@@ -60,7 +60,7 @@ class Request(Record):
     options: Options = field(default_factory=Options)
 
     def __post_init__(self) -> None:
-        Policy.of(self.options.settings.rules, self.options.settings.thresholds)
+        policy_of(self.options.settings)
         problems = {
             "slurm_check_dir must be an absolute path of letters, digits and _.+-": _PLAIN_PATH.fullmatch(self.folder),
             "slurm_check_conf must be an absolute path": self.conf.startswith("/"),

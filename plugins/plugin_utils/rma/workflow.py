@@ -50,7 +50,7 @@ class Material:
 
 
 def build_case(case: Case, case_store: CaseStore, material: Material, template: Path) -> None:
-    own = [finding for finding in material.findings if finding.gpu == case.board.pci]
+    own = [finding for finding in material.findings if finding.target == case.board.pci]
     case.summary = own[0].message if own else "sent for an RMA by hand"
     case.criteria = [
         Criterion(name, bool(shown), "; ".join(shown))

@@ -108,7 +108,8 @@ def _nvlink(gpu: Gpu, snapshot: Snapshot, memory: NodeHistory) -> Iterator[Findi
         # Without Fabric Manager the links stay down whatever is reset.
         yield replace(down, runbook=QUARANTINE) if snapshot.switches and not snapshot.fabric_manager_runs else down
     if gpu.fabric_state == FABRIC_IN_PROGRESS:
-        yield replace(could_not_check(f"{label}: it is still joining the NVLink fabric", gpu.pci), check="fabric")
+        joining = could_not_check(f"{label}: it is still joining the NVLink fabric", gpu.pci)
+        yield replace(joining, check="fabric", may_settle=True)
     elif gpu.fabric_state and (gpu.fabric_state != FABRIC_COMPLETED or gpu.fabric_status):
         yield fire("fabric", label, gpu.pci, f"state {gpu.fabric_state}, status {gpu.fabric_status}")
 

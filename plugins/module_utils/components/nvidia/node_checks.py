@@ -5,13 +5,16 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Iterator, Sequence
 
+from ...diagnosis.policy import Thresholds
 from ...diagnosis.rules import xid
 from ...diagnosis.rules.named import RULES, fire
 from ...diagnosis.rules.rule import Rule, could_not_check, harmless
-from ...evidence import pci
+from ...evidence import pci, services
 from ...model.finding import Confidence, Diagnosis, Finding, Verdict
 from ...model.node_history import NodeHistory
+from ...model.settings import Settings
 from ...model.snapshot import FABRIC_MANAGER, KernelEvent, Snapshot
+from . import dcgm, gpu_checks
 
 # An NVSwitch baseboard has eight GPUs, and a server one or two of them. A guest is given 1, 2, 4, 8 or 16.
 _BASEBOARD = 8
@@ -22,6 +25,15 @@ _ADVICE = "if that is right, set runbook_expected_gpus"
 _MARKED_FOR_REPAIR = (63, 160)
 
 
+def check_all(snapshot: Snapshot, memory: NodeHistory, settings: Settings, limits: Thresholds) -> Iterator[Finding]:
+    """Every NVIDIA check that needs only a snapshot."""
+    yield from check_node(snapshot, memory, settings.expected_gpus)
+    yield from gpu_checks.check_symptoms(snapshot, memory, limits)
+    yield from gpu_checks.check_patterns(snapshot, memory, limits, services.users(snapshot.holders, settings.services))
+    yield from check_kernel_log(snapshot, memory)
+    yield from dcgm.check(snapshot)
+
+
 def check_node(snapshot: Snapshot, memory: NodeHistory, expected_gpus: int) -> Iterator[Finding]:
     yield from _driver(snapshot)
     yield from _sources(snapshot)
@@ -30,13 +42,8 @@ def check_node(snapshot: Snapshot, memory: NodeHistory, expected_gpus: int) -> I
         yield from missing or gpu_count_doubts(snapshot, memory, expected_gpus)
     if snapshot.switches and FABRIC_MANAGER in snapshot.services and not snapshot.fabric_manager_runs:
         state = snapshot.services[FABRIC_MANAGER]
-        starting = replace(could_not_check("Fabric Manager is still starting"), check="fabric_manager")
+        starting = replace(could_not_check("Fabric Manager is still starting"), check="fabric_manager", may_settle=True)
         yield starting if state == "activating" else fire("fabric_manager", "", None, f"its unit is {state}")
-    down = [
-        f"{port.name} is {port.state}" for port in snapshot.infiniband if port.name in memory.ports and not port.is_up
-    ]
-    if down:
-        yield fire("infiniband", "", None, *down)
 
 
 def missing_gpus(snapshot: Snapshot, memory: NodeHistory, expected_gpus: int) -> Iterator[Finding]:

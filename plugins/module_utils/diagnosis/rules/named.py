@@ -63,13 +63,14 @@ RULES: dict[str, Rule] = {
     "hw_slowdown": watch("its hardware has slowed its clocks"),
     "power_brake": unexplained("the server has applied its power brake", "Check the power supplies."),
     # Links.
-    "nvlink": fault(GPU_RESET, "NVLinks are down"),
-    "fabric": fault(QUARANTINE, "it has not joined the NVLink fabric"),
+    "nvlink": fault(GPU_RESET, "NVLinks are down")._replace(may_settle=True),
+    "fabric": fault(QUARANTINE, "it has not joined the NVLink fabric")._replace(may_settle=True),
     "fabric_unhealthy": fault(QUARANTINE, "the fabric's routes to it are unhealthy", "Check the NVLink switches."),
     "fabric_degraded": watch("it has less than the fabric's full bandwidth"),
-    "fabric_manager": fault(QUARANTINE, "Fabric Manager does not run", "Start it, at the driver's version."),
+    "fabric_manager": fault(QUARANTINE, "Fabric Manager does not run", "Start it, at the driver's version.")._replace(
+        may_settle=True
+    ),
     "pcie_narrow": watch("its PCIe link is narrower than it used to be, although it is busy"),
-    "infiniband": unexplained("an InfiniBand port that used to be up is not", "Check its cable and its switch."),
     # The load test.
     "load_failed": fault(GPU_RESET, "it failed the load test"),
     "load_ecc": fault(GPU_RESET, "it had uncorrected memory errors under load"),

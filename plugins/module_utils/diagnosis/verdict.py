@@ -3,31 +3,26 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Callable, Iterable, Iterator, Sequence
 
-from ..diagnosis.policy import Policy
-from ..evidence import services
 from ..model.finding import Confidence, Diagnosis, Finding, Verdict
 from ..model.node_history import NodeHistory, OpenFault
-from ..model.runbooks import GPU_RESET, RMA
+from ..model.runbooks import GPU_RESET, RMA, spec_of
 from ..model.settings import Settings
 from ..model.snapshot import Snapshot
-from .nvidia import dcgm, gpu_checks, node_checks
+from .component import Component
+from .policy import Policy, Thresholds
 
 # A fault that returns this soon after a test retired it gets the real repair.
 _RECURRENCE_SECONDS = 7 * 24 * 3600
+GpuChecks = Callable[[Snapshot, NodeHistory, Settings, Thresholds], Iterable[Finding]]
 
 
-def diagnose(snapshot: Snapshot, memory: NodeHistory, settings: Settings) -> Diagnosis:
-    policy = Policy.of(settings.rules, settings.thresholds)
-    found = (
-        *node_checks.check_node(snapshot, memory, settings.expected_gpus),
-        *gpu_checks.check_symptoms(snapshot, memory, policy.thresholds),
-        *gpu_checks.check_patterns(
-            snapshot, memory, policy.thresholds, services.users(snapshot.holders, settings.services)
-        ),
-        *node_checks.check_kernel_log(snapshot, memory),
-        *dcgm.check(snapshot),
-    )
+def diagnose(
+    snapshot: Snapshot, memory: NodeHistory, settings: Settings, components: Sequence[Component], check_gpus: GpuChecks
+) -> Diagnosis:
+    policy = Policy.of(settings, components)
+    found = (*check_gpus(snapshot, memory, settings, policy.thresholds), *_check_devices(snapshot, memory, components))
     present = [policy.apply(finding) for finding in found]
     keys = {finding.key for finding in present if finding.verdict is Verdict.FAULTY}
     remembered = [
@@ -48,6 +43,16 @@ def diagnose(snapshot: Snapshot, memory: NodeHistory, settings: Settings) -> Dia
     return diagnosis
 
 
+def _check_devices(snapshot: Snapshot, memory: NodeHistory, components: Sequence[Component]) -> Iterator[Finding]:
+    for component in components:
+        # A saved file or a failed read must not make every device look missing.
+        if component.name not in snapshot.readings or component.title in snapshot.gaps:
+            continue
+        reading, baseline = snapshot.readings[component.name], memory.baselines.get(component.name)
+        for finding in component.check(reading, baseline, snapshot):
+            yield replace(finding, ladder=list(component.ladder))
+
+
 def _recall(entry: OpenFault, snapshot: Snapshot) -> Finding:
     """An open fault that no longer shows. Only validation closes it."""
     fault, gpu = entry.finding, snapshot.gpu(entry.finding.gpu)
@@ -58,6 +63,10 @@ def _recall(entry: OpenFault, snapshot: Snapshot) -> Finding:
     is_condemned = fault.runbook == RMA and fault.confidence is Confidence.HIGH
     if not new_board and (is_condemned or (same_boot and fault.logged_at is not None)):
         return replace(fault, message=message, retirable=False)
+    if fault.device:
+        # The load test exercises only GPUs. A device that waits for a technician stays faulty until it is returned.
+        is_repairable = spec_of(fault.runbook).rung is not None and fault.runbook != RMA
+        return replace(fault, message=message, logged_at=None, retirable=is_repairable)
     return replace(fault, message=message, runbook=GPU_RESET, logged_at=None, retirable=True)
 
 
