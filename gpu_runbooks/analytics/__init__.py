@@ -1,1 +1,1 @@
-"""Figures from past incidents: import, replay, report and risk."""
+"""Analysis of past incidents: import, replay, report and risk."""

@@ -1,4 +1,4 @@
-"""Past incidents from CSV or JSON Lines, as spreadsheets and scripts save them. One bad row refuses the whole file."""
+"""Reads past incidents from CSV or JSON Lines, and merges them with those stored. One bad row rejects the file."""
 
 from __future__ import annotations
 
@@ -19,28 +19,28 @@ from ..model.incident import PastIncident
 from . import times
 
 MAX_BYTES = 64 * 1024 * 1024
+MAX_ROWS = 250_000
+# A spreadsheet may save all of its 1,048,576 rows, even if they are empty.
+MAX_LINES = 2_000_000
+MAX_LINE_LENGTH = 1_000_000
 _MAX_NAME = 300
 _FAR_AHEAD = timedelta(days=366)
 _TIMES = ("started_at", "resolved_at")
 # What databases and data frames export for an empty cell.
 _EMPTY_VALUES = {"", "-", "\\n", "n/a", "#n/a", "na", "nan", "nat", "none", "null"}
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
-# The line that it starts on, and its cells by column.
-Row = tuple[int, dict[str, str]]
-MAX_ROWS = 250_000
-# A spreadsheet may save all of its 1,048,576 rows, empty as they are.
-MAX_LINES = 2_000_000
-MAX_LINE_LENGTH = 1_000_000
 _TITLE_LINES = 50
 _DELIMITERS = ",;\t|"
-# Where semicolons or tabs divide cells, quotes do not hold a comma-separated cell together.
+# Where a spreadsheet could start a formula. That includes after a semicolon or tab, since some locales split there.
 _FORMULA_START = r"(?:^|(?<=[;\t\r\n])){0}(?=[ \xa0\"]*[=+\-@\uff1d\uff0b\uff0d\uff20])|^{0}(?=\s)"
 _UNESCAPED, _ESCAPED = re.compile(_FORMULA_START.format("")), re.compile(_FORMULA_START.format("'"))
+# A row's first line number, and its cells by column name.
+Row = tuple[int, dict[str, str]]
 Identity = tuple[str, datetime, str]
 
 
 def read(stream: BinaryIO, name: str, now: datetime | None = None) -> list[PastIncident]:
-    """In the file's order. Given `now`, a time far beyond it is taken for a slip of the pen."""
+    """Return the incidents in file order. If `now` is given, reject a time over a year later as a typo."""
     data = stream.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise BadInput(f"{name} is larger than {MAX_BYTES // 1024**2} MiB")
@@ -85,8 +85,8 @@ def _time(cells: dict[str, str], column: str, order: times.Order | None) -> date
 
 
 def _read_rows(data: bytes, required: Sequence[str], optional: Sequence[str]) -> list[Row]:
-    """Other columns are left out, whatever they hold."""
-    # Bytes that are not text matter only in a column that is read.
+    """Parse the required and optional columns, and ignore all others."""
+    # Undecodable bytes are an error only in a column that is used.
     text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), "surrogateescape")
     try:
         beginning = text.read(MAX_LINE_LENGTH)
@@ -122,7 +122,9 @@ def _json_rows(lines: Iterable[str], columns: set[str]) -> Iterator[Row]:
         except (ValueError, RecursionError):
             pairs = None
         if not isinstance(pairs, tuple):
-            raise BadInput(f"line {number}: expected one whole JSON object on each line; `jq -c '.[]'` makes a list so")
+            raise BadInput(
+                f"line {number}: expected one whole JSON object on each line; `jq -c '.[]'` converts a JSON array"
+            )
         places = _column_indexes([key for key, _ in pairs], columns, number)
         cells = {name: pairs[place][1] for name, place in places.items() if pairs[place][1] is not None}
         if wrong := [name for name, cell in cells.items() if not isinstance(cell, str)]:
@@ -139,7 +141,7 @@ def _csv_rows(lines: Iterator[str], required: Sequence[str], optional: Sequence[
         for cells in reader:
             if any(map(str.strip, cells[len(headings) :])):
                 raise BadInput(f"line {number}: more cells than headings; quote the text that holds {delimiter!r}")
-            # Files that were joined end to end repeat the header.
+            # Concatenated files repeat the header.
             if any(map(str.strip, cells)) and cells != headings:
                 yield number, {name: cells[place].strip() for name, place in places.items() if place < len(cells)}
             number = header_line + reader.line_num + 1
@@ -148,7 +150,7 @@ def _csv_rows(lines: Iterator[str], required: Sequence[str], optional: Sequence[
 
 
 def _header(lines: Iterator[str], required: Sequence[str]) -> tuple[int, str, list[str]]:
-    """The first line that has the required columns, with whichever delimiter."""
+    """Find the first line with the required columns. Return its number, delimiter and headings."""
     missing = list(required)
     for number, line in enumerate(itertools.islice(lines, _TITLE_LINES), 1):
         for delimiter in _DELIMITERS:
@@ -174,7 +176,7 @@ def _column_name(heading: str) -> str:
 
 
 def escape_formula(cell: str) -> str:
-    """Control characters go too, since the sheet may be printed to a terminal."""
+    """Escape a CSV cell so that no spreadsheet runs it as a formula, and blank out control characters."""
     return _UNESCAPED.sub("'", printable(cell))
 
 
@@ -189,12 +191,15 @@ def printable(cell: str) -> str:
 @dataclass
 class Merged:
     new: list[PastIncident] = field(default_factory=list)
-    # By id: those that have since been resolved, or corrected.
+    # Stored incidents, by ID, that the file resolves or corrects.
     changed: dict[int, PastIncident] = field(default_factory=dict)
 
 
 def merge(stored: Mapping[int, PastIncident], read: Iterable[PastIncident]) -> Merged:
-    """An incident is its node, start and fault. Only within one file do different ends make different incidents."""
+    """Work out which of a file's incidents are new, and which update stored ones.
+
+    Node, start and fault identify an incident. Different end times mean different incidents only within one file.
+    """
     known: dict[Identity, dict[datetime | None, int]] = defaultdict(dict)
     for number, record in stored.items():
         known[_identity(record)][_second(record.resolved_at)] = number
@@ -203,7 +208,7 @@ def merge(stored: Mapping[int, PastIncident], read: Iterable[PastIncident]) -> M
         given[_identity(record)].setdefault(_second(record.resolved_at), record)
     merged = Merged()
     for identity, by_end in given.items():
-        # An older export, in which it was still open, says nothing new.
+        # A row that shows the incident as still open adds nothing if the incident is known from another row.
         if len(by_end) > 1 or known[identity]:
             by_end.pop(None, None)
         unmatched = [number for end, number in known[identity].items() if end not in by_end]
@@ -222,5 +227,5 @@ def _identity(record: PastIncident) -> Identity:
 
 
 def _second(moment: datetime | None) -> datetime | None:
-    """A spreadsheet drops the fractions."""
+    """Truncate to whole seconds, as a spreadsheet does."""
     return moment and moment.replace(microsecond=0)

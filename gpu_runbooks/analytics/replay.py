@@ -1,4 +1,4 @@
-"""What the fleet guards would have done with past incidents: a discrete-event model around the runner's own budgets."""
+"""Replays past incidents against the runner's own budgets and breakers, as a discrete-event simulation."""
 
 from __future__ import annotations
 
@@ -24,6 +24,25 @@ _GPU_IDS = re.compile(r"\bGPU-[\w-]+|\b[\da-f]{4,8}:[\da-f]{2}:[\da-f]{2}(\.\d)?
 _FAULTS_NAMED = 3
 
 
+@dataclass(frozen=True)
+class Timing:
+    """Assumed durations in seconds, which a history does not record. The field names are keys of `replay --json`."""
+
+    # One inspection of a node.
+    look: int = 30
+    repair: int = 15 * 60
+    reset: int = 60 * 60
+
+
+@dataclass(frozen=True)
+class Fleet:
+    nodes: int
+    limits: FleetLimits
+    # Each node's rack. Only the fleet's limits apply to a node without a rack.
+    racks: Mapping[str, str]
+    rack_limits: RackLimits
+
+
 @dataclass(eq=False, slots=True)
 class Incident:
     """A node's faults, from the first report until the node is back."""
@@ -33,7 +52,7 @@ class Incident:
     reported_at: float
     admitted_at: float | None = None
     back_at: float = 0
-    # Seconds in all, and by scope and gate. Where the fleet and the rack both refuse, the time is under both.
+    # Seconds waited, in total and by scope and reason. Time blocked by both the fleet and the rack counts under both.
     waited: float = 0
     waits: dict[tuple[str, BlockReason], float] = field(default_factory=dict)
 
@@ -46,14 +65,16 @@ class Incident:
 class Trip:
     scope: Scope
     at: float
-    # By node: those that tripped it, and those found faulty until it was reset.
+    # By node: the incidents that tripped the breaker, and those confirmed before it was reset.
     incidents: dict[str, Incident]
-    # How many of them were admitted before it tripped.
+    # How many of those incidents were admitted before the trip.
     went_ahead: int
     cause: str
 
 
 class ScopeState:
+    """The budget usage, breaker and waiting incidents of the fleet or of one rack."""
+
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
         self.in_repair = self.out_of_service = self.peak_in_repair = self.peak_out_of_service = 0
@@ -61,10 +82,10 @@ class ScopeState:
         # By node, oldest first.
         self._confirmed: OrderedDict[str, tuple[float, Incident]] = OrderedDict()
         self._uninspected: OrderedDict[str, tuple[float, Incident]] = OrderedDict()
-        # Since the last reset.
+        # Failures since the breaker's last reset.
         self._failures = FailureTimes(scope)
         self._latest: dict[str, Incident] = {}
-        # A scope gives all who wait the same answer, so one clock a gate serves them all, however many they are.
+        # A scope blocks all waiting incidents for the same reason, so one timer per reason serves them all.
         self.gate: BlockReason | None = None
         self._blocked_since = 0.0
         self._blocked_for: dict[BlockReason, float] = {}
@@ -76,7 +97,7 @@ class ScopeState:
             self._uninspected[incident.node] = now, incident
 
     def confirm(self, incident: Incident, now: float) -> Trip | None:
-        """The incident waits from now on. Returns the trip, if this node causes one."""
+        """Record a confirmed fault and start the incident's wait. Return the breaker trip, if this fault causes one."""
         self._run_clock(now)
         self._waiting[incident] = dict(self._blocked_for)
         self._uninspected.pop(incident.node, None)
@@ -114,7 +135,7 @@ class ScopeState:
                 incident.waits[self.scope.name, gate] = seconds
 
     def decide(self, now: float) -> None:
-        """Called after every change. The runner admits a node when none of its scopes refuses."""
+        """Work out whether the scope blocks repairs now. An incident is admitted when none of its scopes blocks it."""
         self._run_clock(now)
         refused = refusal([self._load(now)], takes_out=True) if self._waiting else None
         self.gate = refused.reason if refused else None
@@ -136,34 +157,12 @@ class ScopeState:
 
 
 def _fault_of(record: PastIncident) -> str | None:
-    """What the runner would compare: the fault without its place. Text that calls it unknown names none."""
+    """Normalise a fault's text for comparison, without node and GPU names. Return None for an unknown fault."""
     text = (record.fault or "")[:_LONGEST_FAULT]
     if xid := entry.xid((), text):
         return f"xid {xid}"
     words = _GPU_IDS.sub("", " ".join(it for it in text.split() if it.strip(":,") != record.node)).casefold().split()
     return None if "unknown" in " ".join(words) else " ".join(words) or None
-
-
-# Incidents by their turn, which is the order in which they were found faulty.
-Queue = list[tuple[int, Incident]]
-
-
-@dataclass(frozen=True)
-class Timing:
-    """The seconds that a history does not record."""
-
-    look: int = 30
-    repair: int = 15 * 60
-    reset: int = 60 * 60
-
-
-@dataclass(frozen=True)
-class Fleet:
-    nodes: int
-    limits: FleetLimits
-    # By node. A node without a rack answers to the fleet alone.
-    racks: Mapping[str, str]
-    rack_limits: RackLimits
 
 
 @dataclass(frozen=True)
@@ -176,6 +175,10 @@ class Replayed:
 
 def replay(records: Iterable[PastIncident], fleet: Fleet, timing: Timing) -> Replayed:
     return _Replay(fleet, timing).run(records)
+
+
+# A heap of incidents, in the order in which their faults were confirmed.
+Queue = list[tuple[int, Incident]]
 
 
 class _Replay:
@@ -193,7 +196,7 @@ class _Replay:
         self._open: dict[str, Incident] = {}
         self._to_inspect: deque[Incident] = deque()
         self._ready: Queue = []
-        # Set aside until their rack changes, so that a long queue is not gone through at every event.
+        # Incidents blocked by their rack wait here until it changes, so that no event has to scan a long queue.
         self._blocked_by: dict[ScopeState, Queue] = defaultdict(list)
         self._changed: set[ScopeState] = set()
 
@@ -301,7 +304,7 @@ class _Replay:
         self._return_to_service(incident)
 
     def _return_to_service(self, incident: Incident) -> None:
-        """A fault that has joined since may have put it off."""
+        """Return the node to service, or try again later if a newer fault has extended its downtime."""
         if incident.back_at <= self._now:
             del self._open[incident.node]
             for scope in incident.scopes:
@@ -329,7 +332,7 @@ def summarise(replayed: Replayed) -> dict[str, Any]:
 
 
 def _waits(incidents: Iterable[Incident]) -> list[dict[str, Any]]:
-    """By the section of the settings that holds the limit, so all racks together."""
+    """Summarise waits by settings section (`fleet` or `rack`) and reason. All racks count together."""
     by_gate = defaultdict(list)
     for incident in incidents:
         for (scope, gate), seconds in incident.waits.items():

@@ -1,6 +1,6 @@
-"""Times as scripts and spreadsheets write them, and the window of a report.
+"""Parses times as scripts and spreadsheets write them, and defines a report's time window.
 
-It never guesses which number is the day.
+An ambiguous date such as 03/04/2024 is an error unless the file's other dates show which number is the day.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from ..documents import in_utc
 from ..errors import BadInput
 from ..settings.fields import seconds_in
 
+HOUR, DAY = 3600, 86400
 _MAX_LENGTH = 64
 _UNIX = re.compile(r"(?P<seconds>\d{10}(?:\.\d+)?)|(?P<milliseconds>\d{13})")
 _WRITTEN = re.compile(
@@ -24,7 +25,6 @@ _WRITTEN = re.compile(
     r" ?(?:Z|UTC|GMT)?(?P<offset>[+-]\d\d(?::?\d\d)?)?(?: UTC)?)?"
 )
 _PLAIN_DAYS = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y", "%a %d %b %Y")
-HOUR, DAY = 3600, 86400
 
 
 class Order(Enum):
@@ -33,7 +33,7 @@ class Order(Enum):
 
 
 def order_of(texts: Iterable[str]) -> Order | None:
-    """What a file's dates prove, as 30/03/2024 does. Nothing, if they disagree."""
+    """Infer the day and month order from dates such as 30/03/2024. Return None if none shows it, or they disagree."""
     written = (_parts(text) for text in texts if not text[:4].isdigit())
     readings = (_possible_dates(parts["day"]) for parts in written if parts)
     proven = {order for it in readings if len(it) == 1 for order in it}
@@ -41,7 +41,7 @@ def order_of(texts: Iterable[str]) -> Order | None:
 
 
 def parse_time(text: str, order: Order | None) -> datetime:
-    """In UTC, which a time without a zone is taken to be. A ValueError says what is wrong with the text."""
+    """Parse a time and convert it to UTC, which is also the default zone. Raise ValueError with the reason."""
     read = _parse_iso_or_unix(text) or _parse_spreadsheet_time(text, order)
     if not 1970 <= read.year < 9999:
         raise ValueError("has a year that is out of range")
@@ -78,7 +78,7 @@ def _parts(text: str) -> re.Match[str] | None:
 
 @functools.lru_cache(maxsize=4096)
 def _possible_dates(written: str) -> dict[Order, date]:
-    """Dots are used only where the day comes first."""
+    """Return the date that the text means in each day and month order. A date with dots is always day first."""
     words = " ".join(re.split(r"[ ,./-]+", written))
     days = {it: _day(words, (*_PLAIN_DAYS, *(Order.DAY_FIRST if "." in written else it).value)) for it in Order}
     return {order: day for order, day in days.items() if day}
@@ -93,14 +93,14 @@ def _day(words: str, forms: Iterable[str]) -> date | None:
 
 @dataclass(frozen=True)
 class Window:
-    """As it was asked for. Without an edge it reaches as far as the history does."""
+    """The time range that the user asked for. A missing bound means as far as the history goes."""
 
     since: datetime | None = None
     until: datetime | None = None
 
     @classmethod
     def parse(cls, since: str | None, until: str | None, now: datetime) -> Window:
-        """Each is a time, or a length such as 30d back from now."""
+        """Parse both bounds. Each is a time, or an age such as 30d."""
         window = cls(_parse_bound("since", since, now), _parse_bound("until", until, now))
         if window.since and window.since >= (window.until or now):
             raise BadInput(f"since: {window.since:%F %T} UTC is not before {'until' if window.until else 'now'}")
@@ -109,7 +109,7 @@ class Window:
 
 @dataclass(frozen=True)
 class Span:
-    """The time over which losses and rates are taken, in Unix seconds."""
+    """The time range, in Unix seconds, over which losses and rates are computed."""
 
     start: float
     end: float

@@ -27,19 +27,19 @@ from .terminal import Terminal, duration, login_name, more, read_input, table, t
 
 _TRIPS_SHOWN, _RACKS_SHOWN = 20, 5
 _SIZE_SOURCES = {
-    "option": "as --nodes says",
-    "inventory": "as in the inventory",
-    "file": "as the file names so many; give --nodes if others never failed",
+    "option": "from --nodes",
+    "inventory": "from the inventory",
+    "file": "counted from the file; give --nodes if the fleet also has nodes that never failed",
 }
 _DEFAULT_TOP = 20
 
 
 def inventory_if_any(terminal: Terminal, settings: Settings) -> Inventory | None:
-    """The history is worth reading even when the inventory is broken, or an ansible.cfg names none."""
+    """Load the inventory if one is configured. A broken one only warns, because the history is useful without it."""
     try:
         return Inventory.load(settings) if settings.inventory or settings.ansible_config else None
     except BadInput as error:
-        terminal.warn(f"going on without the inventory: {error}", "warning")
+        terminal.warn(f"continuing without the inventory: {error}", "warning")
         return None
 
 
@@ -60,7 +60,10 @@ def import_file(terminal: Terminal, file: str) -> None:
 
 
 def _without_runner_incidents(past: Sequence[incident.PastIncident], store: Store) -> list[incident.PastIncident]:
-    """The report's export has them. A copy would stay open for ever, or make a failure of a mitigation."""
+    """Drop rows that copy the runner's own incidents, as `report --csv` exports them.
+
+    An imported copy would stay open for ever, or count a mitigation as a failure.
+    """
     if not past:
         return []
     with store.reading() as tx:
@@ -111,7 +114,7 @@ def _overview(document: dict[str, Any]) -> Iterator[RenderableType]:
         yield text(f"Still waiting at the end, behind incidents that are open: {document['still_waiting']}.", "yellow")
     yield text(f"Nodes: {document['nodes']}, {_SIZE_SOURCES[document['nodes_from']]}.")
     yield text(
-        f"Assumed: {inspection} s a look, {repair // 60} min a repair, {reset // 60} min until a breaker is reset.\n"
+        f"Assumed: {inspection} s to inspect, {repair // 60} min to repair, {reset // 60} min to reset a breaker.\n"
     )
 
 
@@ -138,7 +141,7 @@ def _waits(document: dict[str, Any]) -> Iterator[RenderableType]:
             for it in waits
         )
         yield text("\nWaits", "bold")
-        yield table(("Limits", "Gate", "Incidents", "Median", "Longest"), rows)
+        yield table(("Limits", "Blocked by", "Incidents", "Median", "Longest"), rows)
 
 
 def _trips(document: dict[str, Any]) -> Iterator[RenderableType]:
@@ -161,6 +164,8 @@ def _trips(document: dict[str, Any]) -> Iterator[RenderableType]:
 
 @dataclass(frozen=True)
 class Selection:
+    """The options of `risk` that choose which nodes to print."""
+
     top: int | None
     group: str | None
     lemons: bool

@@ -1,4 +1,4 @@
-"""The commands and their options. Each imports its work when called, so that --help stays quick."""
+"""The entry point, with the commands' options. Each command imports its code when called, to keep --help fast."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ from .terminal import Json, terminal_of
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 lab_app = typer.Typer(no_args_is_help=True, help="A simulated fleet, on which the playbooks run unchanged.")
-rma_app = typer.Typer(no_args_is_help=True, help="The RMA cases that the rma runbook has built.")
+rma_app = typer.Typer(no_args_is_help=True, help="List and update the RMA cases that the rma runbook created.")
 Payload = Annotated[str, typer.Argument(help="A diagnosis payload or webhook body, or - for standard input.")]
-PayloadNode = Annotated[str | None, typer.Option("--node", help="The node, for a body that names none.")]
+PayloadNode = Annotated[str | None, typer.Option("--node", help="The node to use if the payload names none.")]
 BoardSerial = Annotated[str, typer.Argument(help="The board's serial, as `rma list` shows it.")]
 PastIncidents = Annotated[str, typer.Argument(help="Past incidents as CSV or JSON Lines, or - for standard input.")]
 LabFolder = Annotated[Path, typer.Argument(metavar="DIR", help="The lab's folder.")]
@@ -25,12 +25,32 @@ def _saved_file_option(source: str) -> Any:
     return typer.Option(metavar="FILE", help=f"Saved output of {source}, or - for standard input.")
 
 
+def _output_file_option(content: str) -> Any:
+    return typer.Option(metavar="FILE", help=f"Write {content} to this file, or with - to standard output.")
+
+
+def _override(metavar: str, meaning: str) -> Any:
+    """An option that overrides a `report` setting. It is a string here, because the settings model validates it."""
+    return typer.Option(metavar=metavar, help=meaning, rich_help_panel="Overrides for the `report` settings")
+
+
+def _print_version(is_given: bool) -> None:
+    if is_given:
+        from importlib.metadata import version
+
+        print(f"gpu-runbooks {version('gpu-runbooks')}")
+        raise typer.Exit
+
+
 @app.callback()
 def _options(
     config: Annotated[
         Path | None, typer.Option(envvar="GPU_RUNBOOKS_CONFIG", metavar="FILE", help="The settings file.")
     ] = None,
     as_json: Json = False,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
+    ] = False,
 ) -> None:
     """Repair failed GPUs safely: diagnose, fence, drain, act, validate, release."""
 
@@ -38,19 +58,17 @@ def _options(
 @app.command()
 def demo(
     context: typer.Context,
-    serve: Annotated[bool, typer.Option("--serve", help="Open the console on a lab where faults keep coming.")] = False,
-    port: Annotated[int, typer.Option(min=1, max=65535, help="For --serve, on 127.0.0.1.")] = 9481,
+    serve: Annotated[bool, typer.Option("--serve", help="Serve the console, and keep injecting faults.")] = False,
+    port: Annotated[int, typer.Option(min=1, max=65535, help="The port for --serve, on 127.0.0.1.")] = 9481,
     as_json: Json = False,
 ) -> None:
     """See a repair, a false alarm and a held node on a throw-away lab."""
+    from . import demo
+
     with terminal_of(context, as_json) as terminal:
         if serve:
-            from . import demo
-
             demo.serve_live(terminal, port)
         else:
-            from . import demo
-
             sys.exit(demo.run_scenarios(terminal))
 
 
@@ -70,13 +88,13 @@ def doctor(
 @app.command()
 def diagnose(
     context: typer.Context,
-    node: Annotated[str | None, typer.Argument(help="A live node. With files, only its rules are used.")] = None,
+    node: Annotated[str | None, typer.Argument(help="The node to inspect, or whose rules apply to files.")] = None,
     kernel_log: Annotated[str | None, _saved_file_option("dmesg, the journal or syslog")] = None,
     smi_xml: Annotated[str | None, _saved_file_option("nvidia-smi -q -x")] = None,
     dcgm_diag: Annotated[str | None, _saved_file_option("dcgmi diag -j")] = None,
     as_json: Json = False,
 ) -> None:
-    """Say what is wrong with a node and why, from the node itself or from saved files. Disturbs nothing."""
+    """Diagnose a live node or saved files. Does not disturb the node or its jobs."""
     from . import diagnose
 
     files = {"--kernel-log": kernel_log, "--smi-xml": smi_xml, "--dcgm-diag": dcgm_diag}
@@ -86,7 +104,7 @@ def diagnose(
 
 @app.command()
 def plan(context: typer.Context, payload: Payload, node: PayloadNode = None, as_json: Json = False) -> None:
-    """Say which runbook the payload alone suggests. Touches no node."""
+    """Show which runbook the payload alone suggests. Contacts no node."""
     from . import plan
 
     with terminal_of(context, as_json) as terminal:
@@ -98,7 +116,7 @@ def run(
     context: typer.Context,
     payload: Payload,
     node: PayloadNode = None,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Grant the approvals that it needs.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Approve every repair that needs approval.")] = False,
     check: Annotated[bool, typer.Option("--check", help="Show what would be done; change and store nothing.")] = False,
     as_json: Json = False,
 ) -> None:
@@ -112,9 +130,9 @@ def run(
 @app.command()
 def incidents(
     context: typer.Context,
-    node: Annotated[str | None, typer.Option(help="Only this node's, by its inventory name.")] = None,
-    state: Annotated[str | None, typer.Option(help="Only those in this state.")] = None,
-    limit: Annotated[int | None, typer.Option(min=1, max=10**9, help="Only the latest so many.")] = None,
+    node: Annotated[str | None, typer.Option(help="Only this node, by its inventory name.")] = None,
+    state: Annotated[str | None, typer.Option(help="Only incidents in this state.")] = None,
+    limit: Annotated[int | None, typer.Option(min=1, max=10**9, help="Show only the latest N.")] = None,
     as_json: Json = False,
 ) -> None:
     """List incidents, oldest first."""
@@ -128,7 +146,7 @@ def incidents(
 def show(
     context: typer.Context,
     incident: Annotated[int, typer.Argument(metavar="ID")],
-    output: Annotated[bool, typer.Option("--output", help="Add the playbooks' own output.")] = False,
+    output: Annotated[bool, typer.Option("--output", help="Include the playbooks' output.")] = False,
     as_json: Json = False,
 ) -> None:
     """Show one incident: its signals, each step and how it ended."""
@@ -140,7 +158,7 @@ def show(
 
 @app.command("import")
 def import_(context: typer.Context, file: PastIncidents, as_json: Json = False) -> None:
-    """Bring in past incidents, for report and risk. Importing a file again adds nothing."""
+    """Import past incidents, for report and risk. Importing the same file again adds nothing."""
     from . import analytics
 
     with terminal_of(context, as_json) as terminal:
@@ -152,58 +170,49 @@ def replay(
     context: typer.Context,
     file: PastIncidents,
     nodes: Annotated[
-        int | None, typer.Option(min=1, max=10**7, help="The fleet's size, if not the inventory's.")
+        int | None, typer.Option(min=1, max=10**7, help="Fleet size. Default: from the inventory.")
     ] = None,
     repair_minutes: Annotated[int, typer.Option(min=1, max=10**5, help="How long a repair playbook runs.")] = 15,
     reset_after: Annotated[int, typer.Option(min=1, max=10**5, help="Minutes until a person resets a breaker.")] = 60,
     as_json: Json = False,
 ) -> None:
-    """Say what your budgets and breakers would have done with past incidents. Touches no node."""
+    """Replay past incidents against your budgets and breakers. Contacts no node."""
     from . import analytics
 
     with terminal_of(context, as_json) as terminal:
         analytics.replay_file(terminal, file, nodes, repair_minutes, reset_after)
 
 
-def _output_file_option(content: str) -> Any:
-    return typer.Option(metavar="FILE", help=f"Write {content} to this file, or with - to standard output.")
-
-
-def _override(metavar: str, meaning: str) -> Any:
-    """The settings check its value, as they do the file's."""
-    return typer.Option(metavar=metavar, help=meaning, rich_help_panel="In place of the settings under `report`")
-
-
 @app.command()
 def report(
     context: typer.Context,
     since: Annotated[
-        str | None, typer.Option(metavar="TIME", help="From this time, or so long ago, as in 30d.")
+        str | None, typer.Option(metavar="TIME", help="Start of the window: a time, or an age such as 30d.")
     ] = None,
-    until: Annotated[str | None, typer.Option(metavar="TIME", help="Up to this time, and not including it.")] = None,
-    html: Annotated[str | None, _output_file_option("one page with charts")] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="End of the window, exclusive.")] = None,
+    html: Annotated[str | None, _output_file_option("an HTML page with charts")] = None,
     csv: Annotated[str | None, _output_file_option("a row for each incident")] = None,
     summary_csv: Annotated[str | None, _output_file_option("a row for each figure")] = None,
-    price: Annotated[str | None, _override("AMOUNT", "Of one GPU for an hour.")] = None,
-    currency: Annotated[str | None, _override("NAME", "Of the price.")] = None,
-    nodes: Annotated[str | None, _override("N", "The fleet's size, if not the inventory's.")] = None,
-    gpus_per_node: Annotated[str | None, _override("N", "Where the runner has not counted them.")] = None,
-    blast_gpus: Annotated[str | None, _override("N", "GPUs that an imported incident stopped, its node's too.")] = None,
-    time_zone: Annotated[str | None, _override("ZONE", "Of the office hours, such as Europe/Berlin.")] = None,
-    office_hours: Annotated[str | None, _override("FROM-TO", "Such as 09:00-17:00.")] = None,
-    office_days: Annotated[str | None, _override("DAYS", "Such as sun,mon,tue,wed,thu.")] = None,
-    recurrence_window: Annotated[str | None, _override("LENGTH", "How long a repair must last, such as 7d.")] = None,
-    job_gpus: Annotated[str | None, _override("N", "The size of the job whose MTTF and goodput are wanted.")] = None,
-    failure_rate: Annotated[str | None, _override("RATE", "Per 1,000 node-days, if not the measured one.")] = None,
-    restart_time: Annotated[str | None, _override("LENGTH", "From a failure until the job runs again.")] = None,
-    checkpoint_interval: Annotated[str | None, _override("LENGTH", "Between the job's checkpoints.")] = None,
-    checkpoint_write_time: Annotated[str | None, _override("LENGTH", "For which a checkpoint stops the job.")] = None,
-    flops_per_token: Annotated[str | None, _override("FLOPS", "The model's, forward and backward.")] = None,
-    tokens_per_second: Annotated[str | None, _override("RATE", "The whole job's, while it trains.")] = None,
-    peak_flops: Annotated[str | None, _override("FLOPS", "One GPU's in a second, such as 989e12.")] = None,
+    price: Annotated[str | None, _override("AMOUNT", "Price of one GPU-hour.")] = None,
+    currency: Annotated[str | None, _override("NAME", "Currency of --price.")] = None,
+    nodes: Annotated[str | None, _override("N", "Fleet size. Default: from the inventory.")] = None,
+    gpus_per_node: Annotated[str | None, _override("N", "For nodes whose GPUs the runner has not counted.")] = None,
+    blast_gpus: Annotated[str | None, _override("N", "GPUs stopped by an imported incident, with its node's.")] = None,
+    time_zone: Annotated[str | None, _override("ZONE", "Zone of the office hours, such as Europe/Berlin.")] = None,
+    office_hours: Annotated[str | None, _override("FROM-TO", "Office hours, such as 09:00-17:00.")] = None,
+    office_days: Annotated[str | None, _override("DAYS", "Working days, such as sun,mon,tue,wed,thu.")] = None,
+    recurrence_window: Annotated[str | None, _override("LENGTH", "A new failure within this is a recurrence.")] = None,
+    job_gpus: Annotated[str | None, _override("N", "GPUs of the job to compute MTTF and goodput for.")] = None,
+    failure_rate: Annotated[str | None, _override("RATE", "Failures per 1,000 node-days. Default: measured.")] = None,
+    restart_time: Annotated[str | None, _override("LENGTH", "Time from a failure until the job runs again.")] = None,
+    checkpoint_interval: Annotated[str | None, _override("LENGTH", "Time between the job's checkpoints.")] = None,
+    checkpoint_write_time: Annotated[str | None, _override("LENGTH", "How long a checkpoint stops the job.")] = None,
+    flops_per_token: Annotated[str | None, _override("FLOPS", "Model FLOPs per token, forward and backward.")] = None,
+    tokens_per_second: Annotated[str | None, _override("RATE", "Throughput of the whole job while it trains.")] = None,
+    peak_flops: Annotated[str | None, _override("FLOPS", "Peak FLOP/s of one GPU, such as 989e12.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Say how long repairs take and what downtime costs. It covers all history unless told."""
+    """Report repair times and the cost of downtime. Covers all history by default."""
     from . import report
 
     with terminal_of(context, as_json) as terminal:
@@ -229,7 +238,7 @@ def risk(
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Rank the nodes by their chance of failing within a week, with reasons. Touches no node."""
+    """Rank the nodes by their chance of failing within a week, with reasons. Contacts no node."""
     from . import analytics
 
     with terminal_of(context, as_json) as terminal:
@@ -238,7 +247,7 @@ def risk(
 
 @rma_app.command("list")
 def rma_list(context: typer.Context, as_json: Json = False) -> None:
-    """List the cases, oldest first."""
+    """List the RMA cases, oldest first."""
     from . import rma
 
     with terminal_of(context, as_json) as terminal:
@@ -247,7 +256,7 @@ def rma_list(context: typer.Context, as_json: Json = False) -> None:
 
 @rma_app.command("number")
 def rma_number(context: typer.Context, board: BoardSerial, number: str, as_json: Json = False) -> None:
-    """Record the vendor's number for a case."""
+    """Record the vendor's RMA number for a case."""
     from . import rma
 
     with terminal_of(context, as_json) as terminal:
@@ -269,10 +278,10 @@ def lab_create(
     folder: LabFolder,
     nodes: Annotated[int, typer.Option(help="How many nodes, of eight GPUs each.")] = 4,
     platform: Annotated[str, typer.Option(help="hgx-h100, hgx-a100, pcie-a100 or nvlink-v100.")] = "hgx-h100",
-    scheduler: Annotated[str, typer.Option(help="slurm, which is simulated too, or none.")] = "slurm",
+    scheduler: Annotated[str, typer.Option(help="The simulated scheduler: slurm or none.")] = "slurm",
     as_json: Json = False,
 ) -> None:
-    """Make a lab, with its inventory.yml and config.yml."""
+    """Create a lab, with its inventory.yml and config.yml."""
     from . import lab
 
     with terminal_of(context, as_json) as terminal:
@@ -288,7 +297,7 @@ def lab_inject(
     gpu: Annotated[int, typer.Option(help="The GPU's index.")] = 0,
     as_json: Json = False,
 ) -> None:
-    """Break a node. Faults add up."""
+    """Inject a fault into a lab node. Earlier faults stay."""
     from . import lab
 
     with terminal_of(context, as_json) as terminal:
@@ -297,7 +306,7 @@ def lab_inject(
 
 @lab_app.command("show")
 def lab_show(context: typer.Context, folder: LabFolder, as_json: Json = False) -> None:
-    """Tell the truth about each node, from the lab's own records."""
+    """Show each node's actual state, from the lab's own records."""
     from . import lab
 
     with terminal_of(context, as_json) as terminal:
@@ -308,7 +317,7 @@ def lab_show(context: typer.Context, folder: LabFolder, as_json: Json = False) -
 def lab_metrics(
     context: typer.Context,
     folder: LabFolder,
-    port: Annotated[int, typer.Option(help="The first node's; the others count up. 0 takes any free ones.")] = 9400,
+    port: Annotated[int, typer.Option(help="First node's port; the rest count up. 0 picks free ports.")] = 9400,
     host_label: Annotated[str, typer.Option(help="Hostname, or hostname as newer exporters spell it.")] = "Hostname",
     as_json: Json = False,
 ) -> None:
@@ -321,7 +330,7 @@ def lab_metrics(
 
 @lab_app.command("faults")
 def lab_faults(context: typer.Context, as_json: Json = False) -> None:
-    """List what can be injected."""
+    """List the faults that can be injected."""
     from . import lab
 
     with terminal_of(context, as_json) as terminal:

@@ -1,4 +1,4 @@
-"""The commands for the fleet guards: status, audit, approve, reject, cancel, pause, resume and the resets."""
+"""The fleet control commands: status, audit, approve, reject, cancel, pause, resume, breaker reset, database new."""
 
 from __future__ import annotations
 
@@ -38,14 +38,14 @@ def status(terminal: Terminal) -> None:
         )
         for it in document["scopes"]
     )
-    rules = f", unless one of {len(served.modes)} rules says otherwise" if served.modes else ""
+    rules = f", unless one of {len(served.modes)} mode rules overrides it" if served.modes else ""
     is_stale = (served.mode, served.modes) != (settings.mode, settings.modes)
     shown: list[RenderableType] = [
         text(f"The service's mode is {document['mode']}{rules}."),
-        *[text("The settings file has other modes now. Restart the service for them to hold.", "red")] * is_stale,
+        *[text("The modes in the settings file have changed. Restart the service to apply them.", "red")] * is_stale,
         *(text(messages.pause(it), "yellow") for it in pauses),
         *(text(messages.breaker(it), "red") for it in breakers),
-        table(("Scope", "In repair", "Out of service", "Just failed", "Breaker"), rows),
+        table(("Scope", "In repair", "Out of service", "Recently failed", "Breaker"), rows),
         *(text(f"Incident {it['id']} on {it['node']}: {it['message']}") for it in document["awaiting_approval"]),
     ]
     terminal.emit(document, *shown)
@@ -84,7 +84,7 @@ def resume(terminal: Terminal, group: str | None, node: str | None, pause_id: in
 
 def reset_breakers(terminal: Terminal, rack: str | None, trips: list[int], comment: str) -> None:
     scopes = _control(terminal).reset_breakers(rack, comment, trips)
-    message = f"Reset: {', '.join(scopes)}. The nodes that waited are looked at afresh." if scopes else "None is open."
+    message = f"Reset: {', '.join(scopes)}. Waiting nodes are inspected again." if scopes else "No breaker is open."
     terminal.emit({"reset": scopes}, text(message))
 
 
@@ -97,8 +97,10 @@ def new_database(terminal: Terminal, comment: str) -> None:
     store = Store.replace_lost(load(terminal.config), pause_the_fleet)
     with store.reading() as tx:
         pauses = tx.pauses.active()
-    advice = "Pause again what was paused, restart the service, and then run `gpu-runbooks resume`."
-    terminal.emit({"pauses": list(map(views.pause, pauses))}, text(f"The new database's fleet is paused. {advice}"))
+    advice = "Recreate any earlier pauses, restart the service, and then run `gpu-runbooks resume`."
+    terminal.emit(
+        {"pauses": list(map(views.pause, pauses))}, text(f"Created a database and paused the fleet. {advice}")
+    )
 
 
 def _control(terminal: Terminal) -> Control:

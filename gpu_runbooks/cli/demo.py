@@ -34,23 +34,6 @@ from .incidents import summary
 from .lab import status_table
 from .terminal import Exit, Terminal, login_name, text
 
-_NODES, _RACK_SIZE = 24, 6
-_INJECT_EVERY_SECONDS = 15
-_MAX_IN_PROGRESS, _MAX_AWAITING_OPERATOR = 2, 3
-# The lab's faults, and what an alert would say of them.
-_Injection = tuple[tuple[str, ...], Fault, int | None]
-_NEED_OPERATOR: tuple[_Injection, ...] = (
-    (("xid79", "long_job"), Fault.GPU_LOST, 79),
-    (("remap_failure",), Fault.REMAP_FAILURE, 64),
-    (("driver_hang",), Fault.DRIVER_HANG, None),
-)
-_ROUTINE: tuple[_Injection, ...] = (
-    (("xid119", "long_job"), Fault.XID, 119),
-    (("xid13",), Fault.XID, 13),
-    (("remap_pending",), Fault.REMAP_PENDING, 48),
-    (("xid119",), Fault.XID, 119),
-)
-
 
 class _Scenario(NamedTuple):
     title: str
@@ -82,15 +65,16 @@ _SCENARIOS = {
 
 
 def run_scenarios(terminal: Terminal) -> Exit:
+    """Run each scenario and print its incident. Fail if an incident does not end as its scenario expects."""
     show, incidents = terminal.console.print, []
     with tempfile.TemporaryDirectory(prefix="gpu-runbooks-demo-") as folder, ThreadPoolExecutor(1) as pool:
         lab = Lab.create(Path(folder), nodes=len(_SCENARIOS))
-        # Never the site's own database, which the environment may name.
+        # Ignore a database URL from the environment: it would be the site's real database.
         settings = load(lab.config).model_copy(update={"database_url": None})
         for node, fault in ((node, fault) for node, scenario in _SCENARIOS.items() for fault in scenario.faults):
             lab.inject(node, fault, gpu=3)
         first, *others = (Signal(node=node, fault=Fault.XID, xid=119) for node in _SCENARIOS)
-        # The later scenes play meanwhile, unwatched, which halves the wait.
+        # The later scenarios run in the background meanwhile, which halves the wait.
         inventory = Inventory.load(settings)
         background = Controller(Store.of(settings), settings, inventory, LocalExecutor(settings))
         with background.store.writing() as tx:
@@ -115,7 +99,26 @@ def run_scenarios(terminal: Terminal) -> Exit:
     return Exit.OK if as_expected else Exit.NEEDS_ATTENTION
 
 
+_NODES, _RACK_SIZE = 24, 6
+_INJECT_EVERY_SECONDS = 15
+_MAX_IN_PROGRESS, _MAX_AWAITING_OPERATOR = 2, 3
+# The lab faults to inject, and the fault and Xid of the alert to send for them.
+_Injection = tuple[tuple[str, ...], Fault, int | None]
+_NEED_OPERATOR: tuple[_Injection, ...] = (
+    (("xid79", "long_job"), Fault.GPU_LOST, 79),
+    (("remap_failure",), Fault.REMAP_FAILURE, 64),
+    (("driver_hang",), Fault.DRIVER_HANG, None),
+)
+_ROUTINE: tuple[_Injection, ...] = (
+    (("xid119", "long_job"), Fault.XID, 119),
+    (("xid13",), Fault.XID, 13),
+    (("remap_pending",), Fault.REMAP_PENDING, 48),
+    (("xid119",), Fault.XID, 119),
+)
+
+
 def serve_live(terminal: Terminal, port: int) -> None:
+    """Serve the console on a lab, and keep injecting faults until interrupted."""
     with tempfile.TemporaryDirectory(prefix="gpu-runbooks-demo-") as folder:
         lab, token = Lab.create(Path(folder), _NODES), secrets.token_hex(8)
         injectors: list[threading.Thread] = []
@@ -143,17 +146,17 @@ def _live_settings(lab: Lab, token: str) -> Settings:
     (lab.folder / "sender").write_text(secrets.token_hex())
     more = {
         "service": {"approvers": {"demo": "approver"}, "token_file": "sender", "stop_grace": 1},
-        # No real fleet fails this often.
+        # Loose limits, because the demo injects faults far more often than a real fleet has them.
         "fleet": {"out_of_service": 8, "breaker": 10, "breaker_window": 120, "same_fault_window": 1},
         "rack": {"out_of_service": 4, "breaker": 6, "breaker_window": 120, "same_fault_window": 1},
     }
     lab.config.write_text(lab.config.read_text() + yaml.safe_dump(more))
-    # Never the site's own database, which the environment may name.
+    # Ignore a database URL from the environment: it would be the site's real database.
     return load(lab.config).model_copy(update={"database_url": None})
 
 
 def _inject_faults(terminal: Terminal, lab: Lab, context: Context) -> Iterator[None]:
-    """One node a turn. It leaves room for the machine to keep up, and for a visitor who answers nothing."""
+    """Inject at most one fault per step, with limits so that incidents and unanswered approvals do not pile up."""
     rng, turn = random.Random(0), 0
     while True:
         with context.store.reading() as tx:

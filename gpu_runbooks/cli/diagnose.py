@@ -25,7 +25,7 @@ from ..errors import BadInput
 from ..model.node_report import NodeReport
 from .terminal import Exit, Terminal, more, table, text
 
-# In the order in which they must be read.
+# The files must be read in this order.
 _READERS: dict[str, Callable[[Snapshot, TextIO], None]] = {
     "--kernel-log": collect.add_kernel_log,
     "--smi-xml": collect.add_smi_xml,
@@ -47,7 +47,7 @@ def diagnose(terminal: Terminal, node: str | None, files: Mapping[str, str | Non
 
 
 def _diagnose_node(terminal: Terminal, name: str, files: Mapping[str, str]) -> NodeReport:
-    # Here, because saved files alone need none of these, and they take most of a second to import.
+    # Imported here: these take most of a second, and diagnosing saved files needs none of them.
     from ..engine.inspection import inspect_node
     from ..executors.local import executor_of
     from ..inventory.hosts import Inventory
@@ -81,6 +81,12 @@ def _as_text(file: str) -> TextIO:
     return io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)[:4]), errors="replace")
 
 
+def render(report: NodeReport) -> RenderableType:
+    sections = (section(report) for section in (_gpus, _dcgm, _timeline, _history, _jobs, _findings, _verdict))
+    parts = [part for section in map(list, sections) if section for part in (Text(), *section)]
+    return Group(*parts[1:])
+
+
 def _joined(separator: str, *values: object) -> str | None:
     return separator.join(str(value) for value in values if value is not None) or None
 
@@ -103,12 +109,6 @@ _COLUMNS: dict[str, Callable[[Gpu], object]] = {
     "PCIe": lambda gpu: _joined("x", gpu.pcie_generation, gpu.pcie_width),
     "NVL": lambda gpu: len(gpu.nvlinks) if gpu.nvlinks else None,
 }
-
-
-def render(report: NodeReport) -> RenderableType:
-    sections = (section(report) for section in (_gpus, _dcgm, _timeline, _history, _jobs, _findings, _verdict))
-    parts = [part for section in map(list, sections) if section for part in (Text(), *section)]
-    return Group(*parts[1:])
 
 
 def _gpus(report: NodeReport) -> Iterator[RenderableType]:
@@ -214,7 +214,11 @@ def _verdict(report: NodeReport) -> Iterator[RenderableType]:
     if diagnosis.runbook:
         action = f"Run {diagnosis.runbook}."
     else:
-        action = "A person should decide." if diagnosis.confidence is Confidence.LOW else "No repair is needed."
+        action = (
+            "The evidence is inconclusive, so an operator should decide."
+            if diagnosis.confidence is Confidence.LOW
+            else "No repair is needed."
+        )
     advice = diagnosis.findings[0].advice if diagnosis.findings else ""
     yield text("Next: ", "bold") + text(f"{action} {advice}".strip())
 

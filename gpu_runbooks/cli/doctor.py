@@ -1,4 +1,4 @@
-"""The doctor command."""
+"""The doctor command: checks, without changing anything, that each node can be repaired."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def doctor(terminal: Terminal, names: list[str]) -> Exit:
         result = executor_of(settings).run(Play("doctor", nodes or [settings.group], check=True), PlayObserver())
     if result.bad_settings:
         raise BadInput(f"an inventory variable is wrong: {'; '.join(dict.fromkeys(result.bad_settings))}")
-    no_result = [{"name": "playbook", "ok": False, "detail": f"gave no answer: {ansible.complaint(result.output)}"}]
+    no_result = [{"name": "playbook", "ok": False, "detail": f"returned no result: {ansible.complaint(result.output)}"}]
     answers = result.artifacts.get("gpu_runbooks_doctor", {})
     checks: dict[str, list[dict[str, Any]]] = {node: answers.get(node, no_result) for node in nodes or inventory.nodes}
     unready = [node for node, node_checks in checks.items() if not all(check["ok"] for check in node_checks)]

@@ -1,4 +1,4 @@
-"""The commands that concern the service and the fleet guards, and their options."""
+"""The options of `serve` and of the fleet control commands, which are implemented in control.py."""
 
 from __future__ import annotations
 
@@ -14,9 +14,9 @@ app.add_typer(breaker_app, name="breaker")
 database_app = typer.Typer(no_args_is_help=True, help="The database of incidents, pauses and breakers.")
 app.add_typer(database_app, name="database")
 
-IncidentId = Annotated[int, typer.Argument(metavar="ID", help="The incident.")]
-Comment = Annotated[str, typer.Option(help="For the audit trail.")]
-Request = Annotated[int | None, typer.Option(help="Answer only this request, and no newer one.")]
+IncidentId = Annotated[int, typer.Argument(metavar="ID", help="The incident's ID.")]
+Comment = Annotated[str, typer.Option(help="A comment for the audit trail.")]
+Request = Annotated[int | None, typer.Option(help="Act only if this is still the pending approval request.")]
 Group = Annotated[str | None, typer.Option(help="Only this inventory group.")]
 Node = Annotated[str | None, typer.Option(help="Only this node.")]
 
@@ -24,10 +24,10 @@ Node = Annotated[str | None, typer.Option(help="Only this node.")]
 @app.command()
 def serve(
     context: typer.Context,
-    host: Annotated[str | None, typer.Option(help="The address to listen on, in place of service.host.")] = None,
-    port: Annotated[int | None, typer.Option(min=1, max=65535, help="In place of service.port.")] = None,
+    host: Annotated[str | None, typer.Option(help="Address to listen on. Overrides service.host.")] = None,
+    port: Annotated[int | None, typer.Option(min=1, max=65535, help="Port. Overrides service.port.")] = None,
 ) -> None:
-    """Take alerts over HTTP and work on them. It only observes until the settings name a mode."""
+    """Run the service: webhook, API and console. It repairs nothing until the settings set a mode."""
     from ..settings import load
     from . import serve
 
@@ -48,9 +48,9 @@ def status(context: typer.Context, as_json: Json = False) -> None:
 @app.command()
 def audit(
     context: typer.Context,
-    incident: Annotated[int | None, typer.Option(min=1, max=2**31 - 1, help="Only this incident's.")] = None,
+    incident: Annotated[int | None, typer.Option(min=1, max=2**31 - 1, help="Only this incident.")] = None,
     node: Node = None,
-    limit: Annotated[int | None, typer.Option(min=1, max=10**9, help="Only the latest so many.")] = None,
+    limit: Annotated[int | None, typer.Option(min=1, max=10**9, help="Show only the latest N.")] = None,
     as_json: Json = False,
 ) -> None:
     """List every decision and who made it, oldest first."""
@@ -64,7 +64,7 @@ def audit(
 def approve(
     context: typer.Context, incident: IncidentId, request: Request = None, comment: Comment = "", as_json: Json = False
 ) -> None:
-    """Grant what an incident waits for. `show` has the plan and the evidence."""
+    """Approve an incident's pending repair. `show` prints the plan and the evidence."""
     from . import control
 
     with terminal_of(context, as_json) as terminal:
@@ -75,7 +75,7 @@ def approve(
 def reject(
     context: typer.Context, incident: IncidentId, request: Request = None, comment: Comment = "", as_json: Json = False
 ) -> None:
-    """Refuse what an incident waits for. Its node stays fenced."""
+    """Reject an incident's pending repair. A fenced node stays fenced."""
     from . import control
 
     with terminal_of(context, as_json) as terminal:
@@ -86,7 +86,7 @@ def reject(
 def cancel(
     context: typer.Context, incident: IncidentId, request: Request = None, comment: Comment = "", as_json: Json = False
 ) -> None:
-    """End an incident. An act that has begun is finished, and a fence stays."""
+    """Cancel an incident. A repair action that has started finishes, and a fenced node stays fenced."""
     from . import control
 
     with terminal_of(context, as_json) as terminal:
@@ -98,11 +98,11 @@ def pause(
     context: typer.Context,
     group: Group = None,
     node: Node = None,
-    until: Annotated[str | None, typer.Option(help="A length such as 4h, or a time; UTC without a zone.")] = None,
+    until: Annotated[str | None, typer.Option(help="A duration such as 4h, or a time (default zone: UTC).")] = None,
     comment: Comment = "",
     as_json: Json = False,
 ) -> None:
-    """Stop work on the fleet, a group or a node. Signals are still stored."""
+    """Pause automation for the fleet, a group or a node. Alerts are still recorded."""
     from . import control
 
     with terminal_of(context, as_json) as terminal:
@@ -114,11 +114,11 @@ def resume(
     context: typer.Context,
     group: Group = None,
     node: Node = None,
-    pause: Annotated[int | None, typer.Option(help="Lift only the pause with this number.")] = None,
+    pause: Annotated[int | None, typer.Option(help="End only the pause with this ID.")] = None,
     comment: Comment = "",
     as_json: Json = False,
 ) -> None:
-    """Lift your pause of the fleet, a group or a node, or the only one that it has."""
+    """End a pause of the fleet, a group or a node: your own, or else the only one."""
     from . import control
 
     with terminal_of(context, as_json) as terminal:
@@ -128,12 +128,12 @@ def resume(
 @breaker_app.command("reset")
 def breaker_reset(
     context: typer.Context,
-    rack: Annotated[str | None, typer.Option(help="Only this rack's.")] = None,
-    trip: Annotated[list[int] | None, typer.Option(help="Only this trip, and no newer one. May be repeated.")] = None,
+    rack: Annotated[str | None, typer.Option(help="Only this rack's breaker.")] = None,
+    trip: Annotated[list[int] | None, typer.Option(help="Reset only the trip with this ID. Repeatable.")] = None,
     comment: Comment = "",
     as_json: Json = False,
 ) -> None:
-    """Close the breakers that are open, once the common cause is dealt with."""
+    """Reset open breakers, after you have dealt with the common cause of the failures."""
     from . import control
 
     with terminal_of(context, as_json) as terminal:
@@ -142,7 +142,7 @@ def breaker_reset(
 
 @database_app.command("new")
 def database_new(context: typer.Context, comment: Comment = "", as_json: Json = False) -> None:
-    """Start afresh after the database was lost. The fleet is paused until `resume`."""
+    """Create an empty database after the old one was lost. The fleet is paused until `resume`."""
     from . import control
 
     with terminal_of(context, as_json) as terminal:

@@ -33,7 +33,7 @@ _SIGNALS_SHOWN = 10
 
 
 def summary(incident: Incident, stored: bool = True) -> RenderableType:
-    """What was found, what was done, the proof, and how long it took."""
+    """Summarise an incident: its findings, repairs, validation, approvals and result."""
     found = incident.findings
     lines: dict[str, list[str]] = {"Found": found[:5] + [f"and {len(found) - 5} more"] * (len(found) > 5)}
     history = incident.history.highlights if incident.history else []
@@ -43,7 +43,7 @@ def summary(incident: Incident, stored: bool = True) -> RenderableType:
     if request := incident.pending_request:
         lines["Evidence"] = [line for line in request.evidence if line not in (*found, *history)]
     lines["Approval"] = [f"{it.summary}: {_approval_status(it)}" for it in incident.approvals]
-    lines["Result"] = [incident.message or f"Another process is working on it; `show {incident.id}` follows it."]
+    lines["Result"] = [incident.message or f"Another process is handling this incident; see `show {incident.id}`."]
     rows = [(text(heading, "bold"), "\n".join(dict.fromkeys(message))) for heading, message in lines.items() if message]
     return Group(Text(), headline(incident, stored), Padding(table(("", ""), rows), (0, 0, 0, 2), expand=False))
 

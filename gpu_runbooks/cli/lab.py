@@ -1,4 +1,4 @@
-"""The lab commands."""
+"""The lab commands: create, inject, show, metrics and faults."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ def metrics(terminal: Terminal, folder: Path, port: int, host_label: str) -> Non
 
 def faults(terminal: Terminal) -> None:
     described = {name: fault.__doc__ for name, fault in FAULTS.items()}
-    terminal.emit({"faults": described}, table(("Fault", "The node"), described.items()))
+    terminal.emit({"faults": described}, table(("Fault", "Effect"), described.items()))
 
 
 def status_table(lab: Lab) -> RenderableType:

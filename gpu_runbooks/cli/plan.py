@@ -1,4 +1,4 @@
-"""The plan command, and the reading of a payload that run shares."""
+"""The plan command, and the payload reading that it shares with run."""
 
 from __future__ import annotations
 

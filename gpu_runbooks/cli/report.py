@@ -1,4 +1,4 @@
-"""The report command."""
+"""The report command: prints the report, and writes it as HTML or CSV."""
 
 from __future__ import annotations
 
@@ -86,7 +86,7 @@ def _content(option: str, summary: Summary) -> bytes:
 
 def _terminal_report(document: layout.Document) -> Iterator[RenderableType]:
     if layout.is_empty(document):
-        yield text("No incidents in this window. `gpu-runbooks import FILE` brings in past ones.")
+        yield text("No incidents in this window. Import past ones with `gpu-runbooks import FILE`.")
         return
     yield text(layout.period(document), "bold")
     yield _facts(layout.headline(document))
@@ -112,7 +112,7 @@ def _facts(facts: Sequence[layout.Fact]) -> RenderableType:
 
 
 def _write_atomically(files: Mapping[str, tuple[Path, bytes]]) -> None:
-    """By the option that names each. None is replaced until all are on the disk."""
+    """Write the files, which are keyed by option name. No file is replaced until all are written."""
     drafts: dict[str, tuple[Path, Path]] = {}
     try:
         for option, (file, content) in files.items():

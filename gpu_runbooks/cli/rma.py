@@ -1,4 +1,4 @@
-"""The rma commands."""
+"""The rma commands: list, number and close."""
 
 from __future__ import annotations
 
@@ -39,21 +39,21 @@ def close(terminal: Terminal, board: str) -> None:
 def _case_store(terminal: Terminal) -> Iterator[CaseStore]:
     settings = load(terminal.config)
     try:
-        # A folder that this login may not read would pass for an empty one.
+        # Raise on a folder that this user cannot read, which would otherwise look empty.
         with suppress(FileNotFoundError):
             next(settings.rma_dir.iterdir(), None)
         yield CaseStore(settings.rma_dir)
     except CaseError as error:
         raise BadInput(str(error)) from None
     except PermissionError as error:
-        raise BadInput(f"state_dir: {error.filename} cannot be read; be the service's user, or root") from None
+        raise BadInput(f"state_dir: {error.filename} cannot be read; run as the service's user or as root") from None
     finally:
         give_to_owner(settings.state_dir)
 
 
 @contextmanager
 def _editing_case(terminal: Terminal, board: str) -> Iterator[Case]:
-    """The board's latest case."""
+    """Yield the board's latest case under the store's lock, then save and print it."""
     with _case_store(terminal) as case_store, case_store.locked():
         found = [case for case in case_store.all() if case.id.lower() == board.strip().lower()]
         if not found:

@@ -1,4 +1,4 @@
-"""The run command."""
+"""The run command: handles a payload's incidents in the foreground, without the service."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ _WORST_FIRST = (Exit.BAD_INPUT, Exit.NEEDS_ATTENTION, Exit.WAITING)
 
 
 class _Progress(ProgressListener):
-    """A line for each finished step, under a spinner where there is a terminal."""
+    """Prints a line for each finished step, with a spinner on a terminal."""
 
     def __init__(self, status: Status) -> None:
         self._status = status
@@ -80,7 +80,9 @@ def handle_signals(
                 # The rma runbook may have written a case.
                 give_to_owner(settings.state_dir)
     if executor.closing.is_set():
-        terminal.emit_error("interrupted; a fenced node stays fenced, and the same command goes on from here")
+        terminal.emit_error(
+            "interrupted; a fenced node stays fenced, and running the same command again resumes the repair"
+        )
         raise SystemExit(Exit.INTERRUPTED)
     if not overrides.check:
         sender.deliver()
@@ -89,7 +91,7 @@ def handle_signals(
 
 @contextmanager
 def _stopping_on_signals(executor: Executor) -> Iterator[None]:
-    """The playbook has a terminal of its own, so it would otherwise go on unwatched."""
+    """Stop the playbook on SIGINT or SIGTERM. It has its own terminal, so it would not receive them."""
     numbers = (signal.SIGINT, signal.SIGTERM)
     earlier = {number: signal.signal(number, lambda *_: executor.closing.set()) for number in numbers}
     try:

@@ -37,7 +37,7 @@ _log = logging.getLogger(__name__)
 
 
 def serve(settings: Settings, host: str, port: int, on_ready: Callable[[Context, str], None] = lambda *_: None) -> None:
-    """Until SIGTERM or SIGINT. `on_ready` is told the address."""
+    """Run the service until SIGTERM or SIGINT. `on_ready` is called with the service's URL once it listens."""
     heap.use_one_arena()
     configure_logging()
     callers = Callers.of(settings.service)
@@ -74,7 +74,7 @@ def _open_store(settings: Settings) -> Store:
     except StoreDown as error:
         if not settings.database_url:
             store.prepare()
-        # A server may well come back, or a disk be cleared, and until then senders get 503.
+        # Keep running: the database server may return, or the disk be cleared. Until then senders get 503.
         _log.error("%s", error)
     return store
 
@@ -84,7 +84,7 @@ def _server(app: FastAPI, settings: Service) -> uvicorn.Server:
         app,
         ssl_certfile=settings.tls_certificate,
         ssl_keyfile=settings.tls_key,
-        # Empty, so that a key with a passphrase is an error and no prompt.
+        # An empty password makes an encrypted key an error instead of a prompt.
         ssl_keyfile_password="",
         log_config=None,
         access_log=False,
@@ -103,7 +103,7 @@ def _listen(host: str, port: int) -> socket.socket:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         raise BadInput(f"cannot listen on {host} port {port}: {error.strerror}") from None
-    # asyncio leaves this off for such a socket, and each answer's body would wait 40 ms behind its headers.
+    # asyncio does not set TCP_NODELAY on this socket, so each response body would lag its headers by 40 ms.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 
@@ -111,7 +111,7 @@ def _listen(host: str, port: int) -> socket.socket:
 def _start_workers(
     context: Context, dispatcher: Dispatcher, sender: Sender, silences: Silences | None
 ) -> list[threading.Thread]:
-    """Gives those that start playbooks."""
+    """Start the background threads. Return the two that start playbooks, which shutdown must wait for."""
     repeat = partial(workers.repeat, until=context.stopping)
     repeat("presence", partial(workers.send_heartbeat, context), controls.RENEW_EVERY_SECONDS)
     repeat("notifications", sender.deliver, 1)
@@ -129,7 +129,7 @@ def _start_workers(
 
 
 def _stop(context: Context, dispatcher: Dispatcher, threads: list[threading.Thread]) -> None:
-    """A playbook that has begun to act gets time to finish. Whatever is cut short goes on after the restart."""
+    """Shut down, giving running playbooks time to finish. Interrupted repairs resume after the restart."""
     _log.info("Stopping.")
     dispatching, resyncing = threads
     context.stopping.set()
@@ -161,7 +161,7 @@ class _JsonFormatter(logging.Formatter):
 def configure_logging() -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_JsonFormatter())
-    # Only these two: HTTP clients log the URLs that they call, and a notification's URL is a secret.
+    # Enable only these two loggers: HTTP clients log their URLs, and a notification URL is a secret.
     logging.getLogger().addHandler(logging.NullHandler())
     for name, level in (("gpu_runbooks", logging.INFO), ("uvicorn", logging.WARNING)):
         logging.getLogger(name).addHandler(handler)

@@ -1,4 +1,4 @@
-"""Where a command's words go: to a person, or to a script as one JSON document."""
+"""Input and output shared by all commands: text for a terminal, or one JSON document with --json."""
 
 from __future__ import annotations
 
@@ -37,12 +37,13 @@ class Terminal:
     def __init__(self, as_json: bool, config: Path | None) -> None:
         self.as_json = as_json
         self.config = config
-        # A name from outside may have letters that this terminal's encoding lacks.
+        # Node names and log lines may have characters that the terminal's encoding lacks.
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
         self.errors = Console(stderr=True, highlight=False)
         self.console = self.errors if as_json else Console(highlight=False)
 
     def emit(self, document: Mapping[str, object], *renderables: RenderableType) -> None:
+        """Print the document with --json, and otherwise the renderables."""
         if self.as_json:
             print(json.dumps(document, indent=2, default=str))
         else:
@@ -60,12 +61,12 @@ class Terminal:
 
 
 def text(value: object, style: str = "") -> Text:
-    """Words from outside stay words: neither markup nor a terminal's escape codes."""
+    """Return the value as plain text, so that untrusted input cannot inject markup or terminal escape codes."""
     return Text("".join(char if char.isprintable() or char == "\n" else " " for char in str(value)), style)
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]], tight: bool = False) -> Table:
-    """Without headings, a grid."""
+    """Build a borderless table. The header row is left out if all headings are empty."""
     grid = Table(box=None, show_header=any(headings), pad_edge=False, collapse_padding=tight)
     for heading in headings:
         grid.add_column(heading, overflow="fold")
@@ -81,16 +82,17 @@ def duration(seconds: float) -> str:
 
 
 def login_name() -> str:
-    """For the audit trail: the person, also when they have become the service's user."""
+    """Return the user's name for the audit trail. Under sudo, that is the user who ran sudo."""
     return os.environ.get("SUDO_USER") or getpass.getuser()
 
 
 def more(items: Sequence[object], shown: int) -> list[Text]:
+    """Return an "and N more" line if some items are not shown."""
     return [text(f"and {len(items) - shown} more; --json has them all", "dim")] if len(items) > shown else []
 
 
 def read_input(file: str, name: str, read: Callable[[BinaryIO, str], Content]) -> Content:
-    """From the file, or from standard input if that is -."""
+    """Parse the file with `read`, or standard input if the file is `-`. `name` describes it in error messages."""
     try:
         with sys.stdin.buffer if file == "-" else Path(file).open("rb") as stream:
             return read(stream, name)
@@ -100,6 +102,7 @@ def read_input(file: str, name: str, read: Callable[[BinaryIO, str], Content]) -
 
 @contextmanager
 def terminal_of(context: typer.Context, as_json: bool) -> Iterator[Terminal]:
+    """Yield the command's terminal, and turn bad input into an error message and exit status 2."""
     options = context.find_root().params
     terminal = Terminal(as_json or options["as_json"], options["config"] and Path(options["config"]))
     try:

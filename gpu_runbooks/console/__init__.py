@@ -1,1 +1,1 @@
-"""The operator's console: pages that `serve` renders, behind sign-in."""
+"""The web console, which `serve` mounts behind a sign-in."""

@@ -1,4 +1,4 @@
-"""The forms by which an approver decides. They do what the API's routes do."""
+"""The console's form handlers: approve, reject, cancel, pause, resume and breaker reset, as in the API."""
 
 from __future__ import annotations
 
@@ -72,7 +72,7 @@ def reset(control: Controls, form: Form) -> Response:
 def _answer(control: Controls, incident_id: int, answer: ApprovalStatus, form: Form) -> Response:
     fields = documents.validate(AnswerBody, form)
     if fields.approval is None:
-        raise BadInput("The form does not say which request was read.")
+        raise BadInput("The form does not name an approval request. Reload the page and try again.")
     control.answer(incident_id, answer, fields.comment, fields.approval)
     return redirect(f"/incidents/{incident_id}")
 

@@ -1,4 +1,4 @@
-"""Puts the console together, and turns errors into pages."""
+"""Assembles the console: routes, security headers and error pages."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from .auth import NotSignedIn
 from .rendering import ROOT, redirect, render
 from .report_pages import SlowQueryCache
 
-# Escaping keeps text from becoming markup. Should it ever fail, the policy keeps that markup from doing anything.
+# Templates escape all text. The content security policy is a second defence, in case markup gets through.
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
     "connect-src 'self'; frame-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'",

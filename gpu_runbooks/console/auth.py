@@ -1,4 +1,4 @@
-"""Signing in to the console with the API's tokens, and checking that a form came from one of our pages."""
+"""Console sign-in with the API's tokens, and CSRF protection for forms."""
 
 from __future__ import annotations
 
@@ -29,27 +29,28 @@ class NotSignedIn(Exception):
 @dataclass(frozen=True)
 class Session:
     caller: Caller
-    # For the hidden field of each form.
+    # Every form carries this in a hidden field.
     csrf_token: str
 
 
 def csrf_token_of(cookie: str) -> str:
-    """Another site can make the browser send the cookie, but cannot read it, and so cannot make this."""
+    """Derive the CSRF token from the cookie, which another site can make the browser send but cannot read."""
     return hmac.new(cookie.encode(), b"form", "sha256").hexdigest()
 
 
-def proofs_of(request: Request) -> dict[str, Caller]:
-    proofs: dict[str, Caller] = request.app.state.callers.by_session_digest(request.cookies.get(COOKIE, ""))
-    return proofs
+def _callers_by_digest(request: Request) -> dict[str, Caller]:
+    """Map each session digest that the request's cookie could have to the caller who would own that session."""
+    digests: dict[str, Caller] = request.app.state.callers.by_session_digest(request.cookies.get(COOKIE, ""))
+    return digests
 
 
 def _session(request: Request, context: Shared) -> Session:
-    proofs = proofs_of(request)
+    digests = _callers_by_digest(request)
     with context.store.reading() as tx:
-        proof = tx.sign_ins.find(proofs)
-    if proof is None:
+        digest = tx.sign_ins.find(digests)
+    if digest is None:
         raise NotSignedIn
-    session = request.state.session = Session(proofs[proof], csrf_token_of(request.cookies[COOKIE]))
+    session = request.state.session = Session(digests[digest], csrf_token_of(request.cookies[COOKIE]))
     return session
 
 
@@ -67,7 +68,7 @@ async def _form(request: Request) -> dict[str, str]:
 
 
 def _is_same_origin(request: Request) -> bool:
-    """A site on a sibling domain or port could plant a cookie of its own choice, so the seal alone will not do."""
+    """Check the origin too: a site on a sibling domain or port could plant a cookie and derive its CSRF token."""
     if site := request.headers.get("Sec-Fetch-Site"):
         return site == "same-origin"
     origin = request.headers.get("Origin")
@@ -95,12 +96,12 @@ def sign_in(request: Request, context: Shared, form: Form) -> Response:
         )
         csrf_token = csrf_token_of(request.cookies[COOKIE])
         return render("sign_in.html", 401, csrf_token=csrf_token, then=then, is_wrong=True, session=None)
-    # A new one, since someone else may know the cookie that came.
+    # Issue a new cookie, to prevent session fixation.
     cookie = secrets.token_urlsafe()
-    [proof] = (proof for proof, owner in callers.by_session_digest(cookie).items() if owner is caller)
+    [digest] = (digest for digest, owner in callers.by_session_digest(cookie).items() if owner is caller)
     with context.store.writing() as tx:
-        tx.sign_ins.remove(proofs_of(request))
-        tx.sign_ins.add(proof, _SESSION_LENGTH)
+        tx.sign_ins.remove(_callers_by_digest(request))
+        tx.sign_ins.add(digest, _SESSION_LENGTH)
         tx.audit.record("signed_in", "to the console", actor=caller.name)
     return _with_cookie(request, redirect("/" + then.lstrip("/")), cookie)
 
@@ -108,12 +109,12 @@ def sign_in(request: Request, context: Shared, form: Form) -> Response:
 @router.post("/sign-out")
 def sign_out(request: Request, context: Shared, _: Form) -> Response:
     with context.store.writing() as tx:
-        tx.sign_ins.remove(proofs_of(request))
+        tx.sign_ins.remove(_callers_by_digest(request))
     return redirect("/sign-in")
 
 
 def _with_cookie(request: Request, response: Response, cookie: str) -> Response:
-    # Lax, so that a link in a page or a chat finds its reader signed in.
+    # SameSite=Lax keeps the user signed in when following a link from an alert or a chat.
     seconds, is_secure = int(_SESSION_LENGTH.total_seconds()), request.url.scheme == "https"
     response.set_cookie(COOKIE, cookie, seconds, path=ROOT, secure=is_secure, httponly=True, samesite="lax")
     return response

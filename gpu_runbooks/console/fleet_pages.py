@@ -1,4 +1,4 @@
-"""The fleet by rack and status, its nodes as a list, and the search box."""
+"""The fleet overview, the node list and the search box."""
 
 from __future__ import annotations
 
@@ -36,11 +36,13 @@ class Rack:
     name: str
     size: int
     with_incidents: int
-    # Every node in its place; of a large rack, the troubled ones and as many more as fit.
+    # The nodes to draw, in name order. A rack too large to draw lists nodes with incidents first, and is cut off.
     cells: list[str]
 
 
 class FleetStatus:
+    """Each inventory node's rack and status. The status comes from the node's most urgent unresolved incident."""
+
     def __init__(self, inventory: Inventory, unresolved: Iterable[IncidentListItem]) -> None:
         self._racks, self._rack_of = _racks_in_order(inventory), inventory.racks
         self.unresolved = sorted(unresolved, key=lambda it: (NODE_STATUSES.index(status_of_node(it)), it.id))
@@ -60,7 +62,7 @@ class FleetStatus:
         return len(self._racks)
 
     def racks(self, start: int, count: int) -> list[Rack]:
-        """They keep their places while all fit on a page. Otherwise the troubled ones come first."""
+        """Return one page of racks: in name order if all fit on a page, otherwise those with most incidents first."""
         with_incidents, names = Counter(map(self.rack_of, self.incident_of)), list(self._racks)
         if len(names) > count:
             names.sort(key=lambda name: -with_incidents[name])
@@ -86,7 +88,7 @@ def _racks_in_order(inventory: Inventory) -> dict[str, list[str]]:
 
 
 def _natural_key(name: str) -> str:
-    """So that gpu9 comes before gpu10."""
+    """Return a sort key that puts gpu9 before gpu10."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(12), name)
 
 

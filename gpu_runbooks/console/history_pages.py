@@ -1,4 +1,4 @@
-"""The pages of a node, a board and an RMA case."""
+"""The pages that show a node's history, a board's history and the RMA cases."""
 
 from __future__ import annotations
 
@@ -27,50 +27,6 @@ from .rendering import render
 router = APIRouter()
 
 
-@router.get("/rma")
-def rma(context: Shared, session: SignedIn) -> Response:
-    return render("cases.html", session=session, **cases_shown(context, lambda case: True))
-
-
-@router.get("/rma/{key}")
-def rma_case(context: Shared, session: SignedIn, key: str) -> Response:
-    case_store, case = _case(context, key)
-    report, archive = case_store.report_of(case), case_store.archive_of(case)
-    text = report.read_text(encoding="utf-8", errors="replace") if report.is_file() else ""
-    size = archive.stat().st_size if archive.is_file() else None
-    return render("case.html", session=session, key=key, case=case, report=text, archive_size=size)
-
-
-@router.get("/rma/{key}/archive")
-def rma_archive(context: Shared, _: SignedIn, key: str) -> Response:
-    case_store, case = _case(context, key)
-    archive = case_store.archive_of(case)
-    if not archive.is_file():
-        raise HTTPException(404, "The case's archive is gone.")
-    return FileResponse(archive, media_type="application/gzip", filename=archive.name)
-
-
-def _all_cases(case_store: CaseStore) -> dict[str, Case]:
-    return {case_store.folder_of(case).name: case for case in reversed(case_store.all())}
-
-
-def cases_shown(context: Context, is_wanted: Callable[[Case], bool]) -> dict[str, Any]:
-    """A case that cannot be read does not hide the rest of a page."""
-    try:
-        found = _all_cases(CaseStore(context.settings.rma_dir))
-    except CaseError as error:
-        return {"cases": {}, "cases_error": str(error)}
-    return {"cases": {key: case for key, case in found.items() if is_wanted(case)}, "cases_error": None}
-
-
-def _case(context: Context, key: str) -> tuple[CaseStore, Case]:
-    """The key is only compared, and never becomes a path."""
-    case_store = CaseStore(context.settings.rma_dir)
-    if case := _all_cases(case_store).get(key):
-        return case_store, case
-    raise HTTPException(404, "There is no such case.")
-
-
 @router.get("/nodes/{name:path}")
 def node(context: Shared, session: SignedIn, name: str, before: Before = None) -> Response:
     name, inventory = storable(name), context.inventory
@@ -96,7 +52,7 @@ def node(context: Shared, session: SignedIn, name: str, before: Before = None) -
             size=PAGE_SIZE,
             imported=imported[::-1],
             snapshot=tx.attempts.latest_snapshot(name),
-            **cases_shown(context, lambda case: case.node == name),
+            **_case_table(context, lambda case: case.node == name),
         )
 
 
@@ -105,12 +61,56 @@ def board(context: Shared, session: SignedIn, serial: str, before: Before = None
     serial = storable(serial)
     with context.store.reading() as tx:
         lines = tx.lists.page(PAGE_SIZE + 1, before, board=serial) if serial else []
-    cases = cases_shown(context, lambda case: case.board.identity == serial)
+    cases = _case_table(context, lambda case: case.board.identity == serial)
     return render("board.html", session=session, now=tx.now, serial=serial, lines=lines, size=PAGE_SIZE, **cases)
 
 
 def _imported(tx: Transaction, inventory: Inventory, name: str) -> list[PastIncident]:
-    """Under each spelling that `risk` and `report` take for this node."""
+    """Return the node's imported incidents, under every spelling of its name that `risk` and `report` accept."""
     names = Names(inventory)
     spellings = (it for it in tx.lists.imported_names() if names[it] == names[name])
     return sorted((it for given in spellings for it in tx.imported.all(given).values()), key=lambda it: it.started_at)
+
+
+@router.get("/rma")
+def rma(context: Shared, session: SignedIn) -> Response:
+    return render("cases.html", session=session, **_case_table(context, lambda case: True))
+
+
+@router.get("/rma/{key}")
+def rma_case(context: Shared, session: SignedIn, key: str) -> Response:
+    case_store, case = _case(context, key)
+    report, archive = case_store.report_of(case), case_store.archive_of(case)
+    text = report.read_text(encoding="utf-8", errors="replace") if report.is_file() else ""
+    size = archive.stat().st_size if archive.is_file() else None
+    return render("case.html", session=session, key=key, case=case, report=text, archive_size=size)
+
+
+@router.get("/rma/{key}/archive")
+def rma_archive(context: Shared, _: SignedIn, key: str) -> Response:
+    case_store, case = _case(context, key)
+    archive = case_store.archive_of(case)
+    if not archive.is_file():
+        raise HTTPException(404, "The case's archive is gone.")
+    return FileResponse(archive, media_type="application/gzip", filename=archive.name)
+
+
+def _all_cases(case_store: CaseStore) -> dict[str, Case]:
+    return {case_store.folder_of(case).name: case for case in reversed(case_store.all())}
+
+
+def _case_table(context: Context, is_wanted: Callable[[Case], bool]) -> dict[str, Any]:
+    """Return the template values for a table of RMA cases. An unreadable case shows as an error on the page."""
+    try:
+        found = _all_cases(CaseStore(context.settings.rma_dir))
+    except CaseError as error:
+        return {"cases": {}, "cases_error": str(error)}
+    return {"cases": {key: case for key, case in found.items() if is_wanted(case)}, "cases_error": None}
+
+
+def _case(context: Context, key: str) -> tuple[CaseStore, Case]:
+    """Find a case by comparing keys. The key comes from the URL, so it must never be used as a path."""
+    case_store = CaseStore(context.settings.rma_dir)
+    if case := _all_cases(case_store).get(key):
+        return case_store, case
+    raise HTTPException(404, "There is no such case.")

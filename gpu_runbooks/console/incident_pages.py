@@ -20,12 +20,12 @@ from ..store.database import Transaction
 from .auth import SignedIn
 from .rendering import render
 
-# A drain of days leaves hundreds of attempts, and only those at either end are read.
+PAGE_SIZE = 50
+# A drain that lasts days has hundreds of attempts, so snapshots are read only from the first and last few.
 _ATTEMPTS_READ = 6
 _EVENTS_SHOWN = 200
-# An attempt tells of these itself.
+# Audit actions that the timeline leaves out, because each attempt's own entry shows them.
 _SHOWN_BY_ATTEMPTS = ("started", "ended")
-PAGE_SIZE = 50
 router = APIRouter()
 
 
@@ -58,12 +58,14 @@ class Row:
     pci: str
     board: str | None
     is_suspect: bool
-    # For each measure: one value, or the two if they differ.
+    # For each column: one value, or the values before and after if they differ.
     cells: list[list[str]]
 
 
 @dataclass(frozen=True)
 class Readings:
+    """The GPUs' readings before and after an incident's repair."""
+
     before: Snapshot | None
     after: Snapshot | None
     rows: list[Row]
@@ -133,7 +135,7 @@ def _adds_information(entry: Entry) -> bool:
 
 
 def _audit_event(entry: Entry) -> Event:
-    # A request goes on with its evidence, which the page has already.
+    # Cut off the approval request's evidence, which the page shows elsewhere.
     detail = entry.detail.partition(", because: ")[0] if entry.action == "approval_requested" else entry.detail
     return Event(entry.at, entry.action, "" if entry.actor == RUNNER else f" by {entry.actor}", detail)
 
@@ -196,9 +198,9 @@ def _was_down(incident: Incident) -> bool:
 
 
 def _diagnoses(incident: Incident) -> dict[str, Diagnosis]:
-    """By title: what was found first, and what is wrong now if that is something else."""
+    """Return diagnoses by section title: the first, and also the latest if it has new findings."""
     made = [it for attempt in incident.attempts for it in (attempt.run.diagnosis, attempt.run.remaining) if it]
-    # That a silent node was well after its power cycle is no evidence of what was wrong.
+    # A clean diagnosis after an unreachable node's power cycle says nothing about the original fault.
     if not made or (_was_down(incident) and not any(it.findings for it in made)):
         return {}
     first = next((it for it in made if it.findings), made[0])

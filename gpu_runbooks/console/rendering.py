@@ -1,4 +1,4 @@
-"""Templates, and the words and addresses that they share."""
+"""Template rendering, with the status labels, links and filters that the pages share."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _templates = Environment(
 
 
 class Status(StrEnum):
-    """The most urgent first."""
+    """The status label of an incident or a node, most urgent first."""
 
     APPROVAL = "Needs approval"
     HELD = "Held"
@@ -50,7 +50,7 @@ NODE_STATUSES = (Status.APPROVAL, Status.HELD, Status.OUT, Status.WORKING, Statu
 
 
 def status_of(incident: Incident | IncidentListItem) -> Status:
-    # Once approved, it keeps its reason until a worker is free.
+    # An approved incident keeps the reason approval_needed until a worker is free, so check for a pending request.
     has_request = incident.has_request if isinstance(incident, IncidentListItem) else bool(incident.pending_request)
     match incident.state, incident.reason:
         case State.WAITING, Reason.APPROVAL_NEEDED.value if has_request:
@@ -66,6 +66,7 @@ def status_of(incident: Incident | IncidentListItem) -> Status:
 
 
 def status_of_node(unresolved: IncidentListItem) -> Status:
+    """Return a node's status from its unresolved incident. An incident that ended otherwise has left it fenced."""
     status = status_of(unresolved)
     return status if status in NODE_STATUSES else Status.OUT
 
@@ -93,13 +94,11 @@ def _humanise(name: object) -> str:
 
 
 def _short_message(line: IncidentListItem) -> str:
-    """A request's message goes on to say how to answer it on the command line."""
+    """Return the incident's message, without an approval request's command-line instructions."""
     return line.message.partition(" `")[0] if status_of(line) is Status.APPROVAL else line.message
 
 
 _templates.globals |= {"link": link, "between": _between, "status_of": status_of, "Status": Status}
-
-
 _templates.filters |= {
     "humanise": _humanise,
     "short_message": _short_message,
@@ -113,5 +112,5 @@ def render(template: str, status: int = 200, **values: Any) -> Response:
 
 
 def redirect(page: str) -> Response:
-    """Always within the console, whatever `page` is."""
+    """Redirect to a console page. The target stays under the console's root, whatever `page` is."""
     return RedirectResponse(ROOT + page, 303)

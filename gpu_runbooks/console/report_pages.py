@@ -1,4 +1,4 @@
-"""The pages that show what the commands `risk` and `report` print."""
+"""The risk and report pages, which show the same data as the commands `risk` and `report`."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ Value = TypeVar("Value")
 _SLOW_SECONDS, _TTL_SECONDS = 1, 300
 _RISKIEST = 50
 _PERIODS = {"7d": "7 days", "30d": "30 days", "90d": "90 days", "all": "All history"}
-# The report is made to stand alone, with its styles in it.
+# The report is a standalone page with inline styles, shown in a frame, so it needs its own policy.
 _REPORT_HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'self'; sandbox"
 }
@@ -35,7 +35,7 @@ router = APIRouter()
 
 @dataclass
 class SlowQueryCache:
-    """Works on one thing at a time. What was quick is worked out afresh each time."""
+    """Caches for five minutes any result that took over a second. Runs one query at a time, to spare the database."""
 
     clock: Callable[[], float] = time.monotonic
     _entries: dict[str, tuple[float, Any]] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""What can be done to a lab node. Each function's name is the fault's, and its docstring the help."""
+"""The faults that can be injected into a lab node. A function's name is the fault's name; its docstring is the help."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from .standins.machine import EXPORTER, FABRIC_MANAGER, GSP_TIMEOUT, Gpu, Machin
 
 Fault = Callable[[Machine, Gpu], None]
 FAULTS: dict[str, Fault] = {}
-# Utilisation, degrees and MHz of eight sound GPUs in one job. Half of them get air that the others have warmed.
+# Utilisation, °C and MHz of eight healthy GPUs in one job. Half of them get air that the others have warmed.
 _AT_WORK = (
     *((97, 57, 1965), (99, 66, 1890), (95, 55, 1980), (98, 68, 1875)),
     *((96, 67, 1905), (99, 58, 1950), (94, 65, 1920), (98, 56, 1980)),
@@ -25,13 +25,13 @@ def _fault(function: Fault) -> Fault:
 
 @_fault
 def xid13(machine: Machine, gpu: Gpu) -> None:
-    """An application's error."""
+    """Xid 13: an application error, with healthy hardware."""
     machine.log_xid(gpu, 13, "pid=4242, name=python, Graphics SM Warp Exception on (GPC 1, TPC 0, SM 0)")
 
 
 @_fault
 def xid119(machine: Machine, gpu: Gpu) -> None:
-    """A GSP timeout, which a reset cures."""
+    """Xid 119: a GSP timeout, which a reset cures."""
     gpu.wedged, gpu.recovery_action = True, 1
     machine.log_xid(gpu, 119, GSP_TIMEOUT)
 
@@ -76,20 +76,20 @@ def remap_failure(machine: Machine, gpu: Gpu) -> None:
 
 @_fault
 def overheat(machine: Machine, gpu: Gpu) -> None:
-    """Hot, with its fan high and its memory clean."""
+    """The GPU is hot, with its fan high and no memory errors."""
     gpu.heat = 91
 
 
 @_fault
 def failing_memory(machine: Machine, gpu: Gpu) -> None:
-    """Hot, with corrected memory errors rising."""
+    """The GPU is hot, with corrected memory errors rising."""
     gpu.heat = 91
     gpu.ecc_corrected += 50_000
 
 
 @_fault
 def memory_subsystem(machine: Machine, gpu: Gpu) -> None:
-    """Cool, with memory and NVLink errors rising together."""
+    """The GPU is cool, with memory and NVLink errors rising together."""
     gpu.ecc_corrected += 50_000
     gpu.nvlink_errors += 50_000
 
@@ -102,7 +102,7 @@ def ecc_rising(machine: Machine, gpu: Gpu) -> None:
 
 @_fault
 def ecc_creeping(machine: Machine, gpu: Gpu) -> None:
-    """A corrected memory error every ten minutes, which only its history shows."""
+    """A corrected memory error every ten minutes, which only the metric history shows."""
     gpu.rising["ecc_corrected"], gpu.counted_at = 6, time.time()
 
 
@@ -184,7 +184,7 @@ def job_stall(machine: Machine, gpu: Gpu) -> None:
 
 @_fault
 def infiniband_down(machine: Machine, gpu: Gpu) -> None:
-    """An InfiniBand port goes down. Only a node that was seen healthy before can miss it."""
+    """An InfiniBand port goes down. This is detected only if an earlier inspection saw the port up."""
     machine.infiniband["mlx5_1"] = "DOWN"
 
 
@@ -223,13 +223,13 @@ def unreachable(machine: Machine, gpu: Gpu) -> None:
 
 @_fault
 def ssh_down(machine: Machine, gpu: Gpu) -> None:
-    """Only our SSH path is down. The node is well, and the scheduler and its neighbours hear from it."""
+    """Only the runner's SSH path is down. The node is healthy, and the scheduler and other nodes can reach it."""
     machine.is_cut_off = True
 
 
 @_fault
 def ssh_back(machine: Machine, gpu: Gpu) -> None:
-    """Our SSH path works again."""
+    """Ends ssh_down: the runner can log in again."""
     machine.is_cut_off = False
 
 
@@ -309,7 +309,7 @@ def nhc_drain(machine: Machine, gpu: Gpu) -> None:
 
 
 def _rise(machine: Machine, gpu: Gpu, counter: str, per_hour: int) -> None:
-    """As if since the boot, which is all that a first look at the node can measure a rate against."""
+    """Make a counter rise as if it had done so since boot, the only baseline that a first inspection has."""
     setattr(gpu, counter, getattr(gpu, counter) + int(per_hour * machine.uptime / 3600))
     gpu.rising[counter], gpu.counted_at = per_hour, time.time()
 

@@ -1,4 +1,4 @@
-"""Makes a lab in a folder, breaks its nodes and tells the truth about them."""
+"""Creates a lab in a folder, injects faults into its nodes and reports their actual state."""
 
 from __future__ import annotations
 
@@ -21,9 +21,9 @@ from .standins import disk, journal, programs, slurm, system
 from .standins.machine import Machine
 
 MAX_NODES = 1000
-# All that a lab node has of this machine's programs, for Ansible and for a site's hooks.
+# The only real programs on a lab node's PATH. Ansible and a site's hooks need them.
 _HARMLESS_PROGRAMS = "cat chmod cp date dd echo false grep id ls mkdir mv rm sh sleep test touch true uname"
-# How one node asks after another, whose name is the last argument; and what each prints if that node is up.
+# Programs with which one node probes another, named in the last argument, and their output if that node is up.
 _NETWORK_PROGRAMS = {
     "ping": "1 packets transmitted, 1 received, 0% packet loss, time 0ms",
     "ssh-keyscan": "$node ssh-ed25519 AAAAC3NzaC1lZDI1NTE5",
@@ -94,7 +94,7 @@ class Lab:
 
     @property
     def targets(self) -> Path:
-        """For Prometheus's file_sd_configs, once the metrics are served."""
+        """The file for Prometheus's file_sd_configs, written when the metrics are served."""
         return self.folder / "targets.json"
 
     @property
@@ -124,14 +124,14 @@ class Lab:
         binaries, packages = self.folder / "bin", self.folder / "lib"
         binaries.mkdir(parents=True)
         packages.mkdir()
-        # Only this package, and an environment with no other: a node has no pip.
+        # Give the node's Python only this package, because a real node has nothing installed with pip.
         interpreter, real = self.folder / "python/bin/python3", Path(sys.executable).resolve()
         interpreter.parent.mkdir(parents=True)
         interpreter.symlink_to(real)
         (self.folder / "python/pyvenv.cfg").write_text(f"home = {real.parent}\ninclude-system-site-packages = false\n")
         (packages / "gpu_runbooks").symlink_to(Path(__file__).parents[1])
         (packages / "sitecustomize.py").write_text("from gpu_runbooks.lab.standins import loader\n\nloader.install()\n")
-        py_compile.compile(str(packages / "sitecustomize.py"))  # Now, so that a dry run leaves no trace.
+        py_compile.compile(str(packages / "sitecustomize.py"))  # Compile now, so that a later dry run writes nothing.
         python = f"PYTHONPATH={quote(str(packages))} exec {quote(str(interpreter))} -P"
         _script(binaries / "python3", f'{python} -s "$@"')
         start = quote(
@@ -225,7 +225,7 @@ def _script(file: Path, *lines: str) -> None:
 
 def shortcut(lab: Path, program: str) -> list[str]:
     nodes = quote(str(lab / "nodes"))
-    # By a shell's pattern for the arguments.
+    # The precomputed output file for each shell pattern of arguments.
     files = {
         "dcgmi": {
             "'discovery -l'": f"{_OWN_NODE}/answers/discovery",
@@ -238,7 +238,7 @@ def shortcut(lab: Path, program: str) -> list[str]:
         "scontrol": {"'--all show node '*": f'{nodes}/"$4"/answers/node'},
         "squeue": {"'--all --noheader --states=all --nodelist='*": f'{nodes}/"${{4#*=}}"/answers/jobs'},
     }.get(program, {})
-    # While any of these exists, the program must take the long way. A journal needs each reading of the fence.
+    # While any of these files exists, skip the precomputed output. A journal must record every read of the fence.
     switches = [slurm.outage_file(lab), *[lab / journal.JOURNAL, lab / journal.OBSERVER] * (program == "scontrol")]
     is_watched = " || ".join(f"[ -e {quote(str(file))} ]" for file in switches)
     cases = [f"{it}) {quote(str(lab / 'bin/cat'))} {file} 2>/dev/null && exit ;;" for it, file in files.items()]
@@ -247,7 +247,7 @@ def shortcut(lab: Path, program: str) -> list[str]:
 
 
 def _of_the_cluster(lab: Path) -> list[str]:
-    """No journal has these, since they are about no one node."""
+    """Handle the cluster-wide queries, which concern no single node and so are never journalled."""
     cat, nodes = quote(str(lab / "bin/cat")), quote(str(lab / "nodes"))
     return [
         f'[ -e {quote(str(slurm.outage_file(lab)))} ] || case "$*" in',

@@ -1,4 +1,4 @@
-"""What dcgm-exporter would say of each lab node, given the shipped counters file, served on a port for each node."""
+"""Simulates dcgm-exporter with the shipped counters file, on one port for each lab node."""
 
 from __future__ import annotations
 
@@ -73,7 +73,7 @@ def answers(machine: Machine) -> bool:
 
 
 def samples(machine: Machine, now: float, host_label: str = HostLabel.OLD) -> Iterator[Sample]:
-    """Moves the machine's rising counters to `now`, which may be in the past."""
+    """Yield the node's samples at `now`, which may be in the past. This moves its rising counters to that time."""
     for index, gpu in enumerate(machine.gpus):
         gpu.count_up_to(now)
         found = [*_xids(gpu, now), *(() if gpu.lost else _readings(machine, gpu, now))]
@@ -91,7 +91,7 @@ def exposition(machine: Machine, now: float, host_label: str = HostLabel.OLD) ->
 
 
 def _entities(machine: Machine, index: int, host_label: str) -> Iterator[Labels]:
-    """A GPU's series come once for each of its MIG instances, and once for each job on it."""
+    """Repeat a GPU's series for each of its MIG instances and for each job on it, as the exporter does."""
     gpu = machine.gpus[index]
     identity = {
         "gpu": str(index),
@@ -110,7 +110,7 @@ def _entities(machine: Machine, index: int, host_label: str) -> Iterator[Labels]
 
 
 def _xids(gpu: Gpu, now: float) -> Iterator[Sample]:
-    """DCGM is told of these and does not read them, so a lost GPU still has them."""
+    """Report Xids even for a lost GPU, because DCGM receives them as events instead of polling."""
     seen = [(moment, code) for moment, code in gpu.xids if moment <= now]
     last = seen[-1][1] if seen else 0
     message = _XID_MESSAGES.get(last, "Unknown Error") if last else "No Error"
@@ -122,7 +122,7 @@ def _xids(gpu: Gpu, now: float) -> Iterator[Sample]:
 
 
 def _readings(machine: Machine, gpu: Gpu, now: float) -> Iterator[Sample]:
-    """What a GPU lacks is blank to DCGM, and the exporter leaves it out."""
+    """Read a GPU's fields. The exporter leaves out those that the GPU does not support."""
     work, used = gpu.utilisation / 100, _MEMORY_MIB * gpu.memory_in_use // 100
     values: dict[str, float] = {
         "DEV_FB_USED": used,
@@ -134,7 +134,7 @@ def _readings(machine: Machine, gpu: Gpu, now: float) -> Iterator[Sample]:
         "DEV_MEMORY_TEMP": gpu.temperature + 3,
         "DEV_POWER_USAGE": gpu.power_mw / 1000,
         "DEV_POWER_MGMT_LIMIT": gpu.power_limit,
-        # As if always idle, so that it never falls.
+        # Assume idle power throughout, so that the counter never falls.
         "DEV_TOTAL_ENERGY_CONSUMPTION": int(now * 70_000),
         "DEV_SM_CLOCK": gpu.sm_clock,
         "DEV_MEM_CLOCK": 2619,
@@ -190,7 +190,7 @@ class _Scrape(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         page = self.server.page()
         if page is None:
-            return  # It hangs up, which is as near to a dead node as a shared loopback comes.
+            return  # Hang up: on loopback, that is the closest match to a dead node.
         if urlsplit(self.path).path != "/metrics":
             self.send_error(HTTPStatus.NOT_FOUND, "The metrics are at /metrics")
             return
@@ -200,14 +200,14 @@ class _Scrape(BaseHTTPRequestHandler):
         self.wfile.write(page.encode())
 
     def log_message(self, *_: object) -> None:
-        """A line for each scrape would bury the list of nodes."""
+        """Log nothing, because a line for each scrape would bury the list of nodes."""
 
 
 @contextmanager
 def serving(
     lab: Lab, port: int = 0, host_label: str = HostLabel.OLD, collect_interval: float = 0
 ) -> Iterator[dict[str, str]]:
-    """Gives each node's address. With a collect interval, readings are as stale as the real exporter's."""
+    """Serve metrics and yield each node's address. A collect interval makes readings as stale as a real exporter's."""
     names = lab.names
     if not 0 <= port <= _LAST_PORT + 1 - len(names):
         raise BadInput(f"--port must be 0 to {_LAST_PORT + 1 - len(names)}, since each node takes one")

@@ -11,7 +11,7 @@ from .standins.machine import AMPERE, FABRIC_MANAGER, HOPPER, Gpu, Machine
 
 _VOLTA = 5
 _BUSES = ("18", "2a", "3a", "5d", "9a", "ab", "ba", "db")
-# Not the indexes, so that taking one for the other shows.
+# Device minor numbers differ from GPU indexes, so that code which confuses the two fails.
 _MINORS = (2, 3, 0, 1, 6, 7, 4, 5)
 
 

@@ -1,1 +1,1 @@
-"""What Prometheus remembers of a node: trends, when a fault began, and why a job has slowed."""
+"""A node's history from Prometheus: metric trends, when a fault began, and why a job has slowed."""

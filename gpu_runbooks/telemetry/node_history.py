@@ -1,4 +1,4 @@
-"""Asks Prometheus about a node that has just been looked at. It never fails a diagnosis."""
+"""Fetches an inspected node's metric history from Prometheus."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from . import prometheus, trends
 from .prometheus import HOUR, Curve, GpuMetrics, Measure, Prometheus, QueryError, Span, escaped
 from .trends import Trends, drop_of, moment
 
-# The latest stretch is read finely, and only in it is a slowdown looked for.
+# The last two hours are queried at a fine step, and only they are searched for a slowdown.
 _RECENT, _FINE_STEP, _COARSE_POINTS = 2 * HOUR, 30, 288
 _OCCUPIED_PERCENT = 10
 _STALL = "software_stall"
@@ -35,11 +35,12 @@ _STALL = "software_stall"
 def fetch(
     settings: sections.Prometheus, inventory: Inventory, node: str, run: Run, snapshot: Snapshot, now: datetime
 ) -> History:
+    """Return the node's history. An error goes into its `problems`, so that Prometheus never fails a diagnosis."""
     history = History()
     try:
         with client_of(settings, "prometheus") as client:
-            prometheus = Prometheus(client, time.monotonic() + settings.timeout)
-            _HistoryBuilder(prometheus, settings, inventory, node, run, snapshot, int(now.timestamp()), history).fill()
+            server = Prometheus(client, time.monotonic() + settings.timeout)
+            _HistoryBuilder(server, settings, inventory, node, run, snapshot, int(now.timestamp()), history).fill()
     except (BadInput, QueryError) as error:
         history.problems.append(str(error))
     return history
@@ -58,23 +59,23 @@ class _HistoryBuilder:
     _limits: Thresholds = field(default_factory=Thresholds)
 
     def fill(self) -> None:
-        # Thresholds that only Ansible can work out leave the defaults.
+        # The defaults apply if only Ansible can evaluate the node's thresholds.
         with contextlib.suppress(BadInput, Stop):
             self._limits = Thresholds.of(self.inventory.diagnosis_settings(self.node).thresholds)
         own = self._query_gpus(self.inventory.pattern_of(self.node), tuple(Measure), *self._window)
         if not own:
             labels = " or ".join(self.settings.labels)
             raise QueryError(f"Prometheus has no GPU metrics whose label {labels} names {self.node}")
-        trends = [trend for metrics in own for trend in Trends(metrics, own, self._limits, self.now)]
+        found = [trend for metrics in own for trend in Trends(metrics, own, self._limits, self.now)]
         suspects = {finding.gpu for finding in self._findings}
-        self.history.trends = [trend for trend in trends if trend.since or trend.gpu in suspects]
-        self._set_onset(self._onsets(trends, suspects))
+        self.history.trends = [trend for trend in found if trend.since or trend.gpu in suspects]
+        self._set_onset(self._onsets(found, suspects))
         if drop := drop_of(filter(self._is_occupied, own), self.now, self._limits):
             self._explain(drop)
 
     @property
     def _findings(self) -> list[Finding]:
-        """Those that the diagnosis is about: the faults, or else whatever is not well."""
+        """The diagnosis's faults, or its degraded findings if it has no fault."""
         diagnosis = self.run.diagnosis
         findings = (diagnosis.faults or diagnosis.findings) if diagnosis else []
         return [finding for finding in findings if finding.verdict in (Verdict.FAULTY, Verdict.DEGRADED)]
@@ -90,10 +91,13 @@ class _HistoryBuilder:
         series = self.prometheus.curves(prometheus.gpu_query(hosts, self.settings.labels, measures), *spans)
         return prometheus.group_by_gpu(series, {gpu.uuid: gpu.pci for gpu in self.snapshot.gpus})
 
-    def _onsets(self, trends: list[Trend], suspects: set[str | None]) -> Iterator[tuple[datetime, str]]:
-        """A fault of the whole node is dated only by its silence: a GPU's trend may have nothing to do with it."""
+    def _onsets(self, found: list[Trend], suspects: set[str | None]) -> Iterator[tuple[datetime, str]]:
+        """Yield candidate start times for the fault, each with its evidence.
+
+        A whole-node fault uses only the time when metrics stopped, because one GPU's trend may be unrelated.
+        """
         is_whole_node = None in suspects or self.run.diagnosis is None
-        for trend in trends:
+        for trend in found:
             if trend.since and (trend.gpu in suspects or (is_whole_node and trend.measure == "silent")):
                 yield trend.since, trend.summary
         booted = self.snapshot.taken_at - self.snapshot.uptime
@@ -105,7 +109,7 @@ class _HistoryBuilder:
         self.history.began_at, self.history.began_with = min(onsets, default=(None, None))
 
     def _is_occupied(self, metrics: GpuMetrics) -> bool:
-        """A job that has ended leaves its GPUs idle too."""
+        """Return whether a job still holds the GPU's memory. Low utilisation after a job has ended is no slowdown."""
         gpu = self.snapshot.gpu(metrics.pci)
         return bool(gpu and (gpu.memory_in_use or 0) >= _OCCUPIED_PERCENT)
 
@@ -120,7 +124,7 @@ class _HistoryBuilder:
             self.history.began_at, self.history.began_with = found.since, found.summary
 
     def _straggler(self, drop: trends.Drop) -> str | None:
-        """One slow GPU on any node holds back a whole synchronous job. It cannot stop it, nor slow another's."""
+        """Look for a slow GPU on any of the job's nodes. It can explain one job's slowdown, but not a full stall."""
         if drop.utilisation.now < self._limits.idle_percent or len(self.run.jobs) > 1:
             return None
         span = Span(self.now - trends.NOW_SECONDS, self.now, _FINE_STEP)

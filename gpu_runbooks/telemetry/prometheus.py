@@ -1,4 +1,4 @@
-"""Queries to Prometheus, or to anything with its HTTP API, and dcgm-exporter's series sorted by GPU."""
+"""A client for Prometheus's HTTP API, and dcgm-exporter's series grouped by GPU."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ Labels = frozenset[tuple[str, str]]
 
 
 class Curve:
-    """Values by Unix time. It has at least one."""
+    """A time series with at least one sample, keyed by Unix time."""
 
     def __init__(self, samples: Mapping[float, float]) -> None:
         self.samples = dict(sorted(samples.items()))
@@ -35,12 +35,12 @@ class Curve:
         return median(self.samples[time] for time in inside) if inside else None
 
     def start_of_last_run(self, holds: Callable[[float], bool]) -> float | None:
-        """The first of the latest times at which something holds without a break."""
+        """Return the time since which `holds` has been true at every sample, or None if it is false at the last."""
         return min(takewhile(holds, reversed(self.times)), default=None)
 
 
 class Counter(Curve):
-    """Errors since its first sample. A counter that has gone down was reset, and has counted from 0 since."""
+    """A counter's total increase since its first sample. A decrease is taken as a reset to 0."""
 
     def __init__(self, curve: Curve) -> None:
         rises = (now - then if now >= then else now for then, now in pairwise(curve.samples.values()))
@@ -50,7 +50,7 @@ class Counter(Curve):
         return self.samples[time] - self.samples[self._an_hour_before(time)]
 
     def rising_since(self, per_hour: float) -> float | None:
-        """The first rise of the latest hours that each had so many."""
+        """Return when the counter began its current run of rising by at least `per_hour` an hour."""
         reached = self.start_of_last_run(lambda time: self.rise_in_hour_to(time) >= per_hour)
         if reached is None:
             return None
@@ -62,7 +62,7 @@ class Counter(Curve):
 
 
 class QueryError(Exception):
-    """Its text is fit to be shown."""
+    """A query failed. The message is safe to show to users."""
 
 
 class _Series(BaseModel):
@@ -89,7 +89,7 @@ class Span:
 @dataclass
 class Prometheus:
     client: httpx.Client
-    # By the monotonic clock, for all queries together: a repair is waiting.
+    # One monotonic deadline for all queries together, because a repair is waiting for them.
     deadline: float
 
     def curves(self, query: str, *spans: Span) -> dict[Labels, Curve]:
@@ -117,7 +117,7 @@ class Prometheus:
 
 
 def escaped(text: str) -> str:
-    """For use between the double quotes of a query."""
+    """Escape text for a double-quoted PromQL string."""
     return json.dumps(text, ensure_ascii=False)[1:-1]
 
 
@@ -154,6 +154,8 @@ METRICS = {
 
 @dataclass
 class GpuMetrics:
+    """One GPU's identity and its time series."""
+
     host: str
     uuid: str
     pci: str | None
@@ -173,7 +175,7 @@ class GpuMetrics:
 
 
 def gpu_query(hosts: str, host_labels: Iterable[str], measures: Collection[Measure] = tuple(Measure)) -> str:
-    """hosts is a regular expression. Labels that come and go with jobs, pods and MIG are dropped."""
+    """Build the query for hosts that match a regular expression. It drops labels that vary with jobs, pods and MIG."""
     names = "|".join(name for name, measure in METRICS.items() if measure in measures)
     selectors = (
         f'label_replace(label_replace({{__name__=~"{names}", {label}=~"{escaped(hosts)}"}},'
@@ -184,14 +186,14 @@ def gpu_query(hosts: str, host_labels: Iterable[str], measures: Collection[Measu
 
 
 def group_by_gpu(series: Mapping[Labels, Curve], addresses: Mapping[str, str]) -> list[GpuMetrics]:
-    """addresses, by UUID, are for exporters that give none. A board that has been replaced is left out."""
+    """Group series by GPU, without replaced GPUs. `addresses` gives PCI addresses by UUID if the exporter does not."""
     gpus: dict[str, GpuMetrics] = {}
     for labels, curve in ((dict(labels), curve) for labels, curve in series.items()):
         if uuid := labels.get("UUID"):
             metrics = gpus.setdefault(uuid, GpuMetrics(labels["host"], uuid, None, labels.get("modelName", "")))
             metrics.pci = pci.address(labels.get("pci_bus_id", "")) or metrics.pci or addresses.get(uuid)
             measure = METRICS[labels["measure"]]
-            # An upgrade of the exporter changes its labels.
+            # Join series whose labels differ, as they do after an exporter upgrade.
             earlier = metrics.curves[measure].samples if measure in metrics.curves else {}
             metrics.curves[measure] = Curve(earlier | curve.samples)
     latest = {(it.host, it.name): it for it in sorted(gpus.values(), key=lambda it: it.last_seen)}

@@ -1,4 +1,4 @@
-"""Since when each GPU's metrics have been abnormal, and why a job has slowed."""
+"""Finds when each GPU's metrics became abnormal, and explains why a job has slowed."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from ..model.telemetry import Cause, Slowdown, Trend
 from .prometheus import HOUR, Counter, Curve, GpuMetrics, Measure
 
 _PEER_TOLERANCE = 0.1
-# A counter begins to rise well before it reaches the rate that makes a finding.
+# A trend starts at this share of the rate that triggers a finding, because errors begin well before that.
 _EARLY_SHARE = 0.1
 _EQUALLY_BUSY_POINTS = 20
 _FEWEST_TO_COMPARE = 3
@@ -34,18 +34,22 @@ _LABELS = {
     Measure.NVLINK_RECEIVE_ERRORS: "NVLink receive errors",
     Measure.PCIE_REPLAYS: "PCIe replays",
 }
-# "Now" is the median of this long, so that one slow step is no drop.
+# The current value is the median over this long, so that one slow training step does not count as a drop.
 NOW_SECONDS = 120
 _BEFORE_SECONDS = 1800
 _DROPPED_TO = 0.8
 _RISEN_TO = 1.5
-# Ranks that wait for one rank's data do so in NCCL, so storage needs to explain only this much of that wait.
+# Ranks wait in NCCL for a rank that is loading data, so storage is blamed if it explains this share of the wait.
 _SHARE_OF_THE_WAIT = 0.5
+
+
+def moment(time: float) -> datetime:
+    return datetime.fromtimestamp(round(time), UTC)
 
 
 @dataclass
 class Trends:
-    """Of one board among those of its node."""
+    """Iterates over one GPU's trends, comparing the GPU with the others on its node."""
 
     metrics: GpuMetrics
     node: Sequence[GpuMetrics]
@@ -104,7 +108,7 @@ class Trends:
                 return False
 
     def _deviation_from_peers(self, measure: Measure, value: float, time: float) -> float:
-        """The share by which a busy GPU is outside the middle third of equally busy ones; 0 if it has no peers."""
+        """Return the fraction by which a busy GPU lies outside the middle third of equally busy GPUs, or 0."""
         load = self.metrics.at(Measure.UTILISATION, time) or 0
         values = [
             theirs
@@ -115,7 +119,7 @@ class Trends:
         ]
         if len(values) < _FEWEST_TO_COMPARE or load < self.limits.busy_percent:
             return 0
-        # Not the median: half of a server's GPUs get air that the other half has warmed.
+        # Use a range, not the median, because half of a server's GPUs get air that the other half has warmed.
         low, high = quantiles(values, n=3, method="inclusive")
         return value / min(max(value, low), high) - 1
 
@@ -128,10 +132,6 @@ class Trends:
             summary += f", since {moment(since):%F %R} UTC" + " or earlier" * (since in curve.times[:2])
         rounded = None if usual is None else round(usual, 2)
         return Trend(self.metrics.name, measure, rounded, now, None if since is None else moment(since), summary)
-
-
-def moment(time: float) -> datetime:
-    return datetime.fromtimestamp(round(time), UTC)
 
 
 @dataclass(frozen=True)
@@ -164,7 +164,7 @@ class _Speed(NamedTuple):
 
 
 def drop_of(gpus: Iterable[GpuMetrics], now: float, limits: Thresholds) -> Drop | None:
-    """That of the GPU which has lost most."""
+    """Return the largest drop in utilisation among the GPUs, if there is one."""
     curves = (metrics.curves[Measure.UTILISATION] for metrics in gpus if Measure.UTILISATION in metrics.curves)
     drops = filter(None, (_drop(curve, now, limits) for curve in curves))
     return min(drops, key=lambda drop: drop.utilisation.rise, default=None)
@@ -178,7 +178,7 @@ def _drop(curve: Curve, now: float, limits: Thresholds) -> Drop | None:
 
     def is_low(time: float) -> bool:
         around = curve.median(time - NOW_SECONDS / 2, time + NOW_SECONDS / 2) or 0
-        # Work after an idle stretch is another job's, which owes nothing to the one before.
+        # Work after an idle period belongs to another job, so it is not compared with the earlier load.
         is_between_jobs = around < limits.idle_percent <= level
         return time > now - NOW_SECONDS or (around < busy and not is_between_jobs)
 
@@ -188,7 +188,7 @@ def _drop(curve: Curve, now: float, limits: Thresholds) -> Drop | None:
 
 
 def straggler(gpus: Sequence[GpuMetrics], now: float) -> str | None:
-    """In words, a GPU of the job that is no less busy than the others, at a lower clock."""
+    """Describe a GPU that is at least as busy as the job's others but runs at a lower clock, if there is one."""
     speeds = [_Speed(it, _level(it, Measure.SM_CLOCK, now), _level(it, Measure.UTILISATION, now)) for it in gpus]
     for model in sorted({metrics.model for metrics in gpus}):
         working = [it for it in speeds if it.metrics.model == model and it.clock and it.load]
@@ -208,7 +208,7 @@ def _level(metrics: GpuMetrics, measure: Measure, now: float) -> float:
 def explain(
     drop: Drop, gpu_fault: str | None, nccl: Iterable[Curve], data_load: Iterable[Curve], now: float
 ) -> Slowdown:
-    """A sick GPU comes first and storage second, since each makes the other ranks wait in NCCL."""
+    """Name the cause of a drop. A faulty GPU and slow storage come before the fabric: both also raise NCCL time."""
     waits, loads = (_changes(curves, drop.since, now) for curves in (nccl, data_load))
     wait = waits[len(waits) // 2] if waits else None
     load = next((it for it in reversed(loads) if it.has_risen), None)
@@ -229,7 +229,7 @@ def explain(
 
 
 def _changes(curves: Iterable[Curve], since: float, now: float) -> list[Change]:
-    """Smallest first. A job that hangs stops reporting, and so has none."""
+    """Return each series' change across the drop, smallest first. A hung job stops reporting, and so has none."""
     pairs = ((it.median(since - _BEFORE_SECONDS, since - 1), it.median(now - NOW_SECONDS, now)) for it in curves)
     known = (Change(before, level) for before, level in pairs if before is not None and level is not None)
     return sorted(known, key=lambda change: change.rise)

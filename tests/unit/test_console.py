@@ -137,8 +137,8 @@ def test_a_request_speaks_of_a_fence_only_if_there_is_one(make_fleet):
     fleet.break_and_work("n2", needs="power_cap")
     with console_of(fleet) as visit:
         visit.sign_in()
-        assert "leaves its fence up" in visit.page("/console/incidents/1").text
-        assert "has not fenced it" in visit.page("/console/incidents/2").text
+        assert "the node stays fenced" in visit.page("/console/incidents/1").text
+        assert "has not fenced the node" in visit.page("/console/incidents/2").text
 
 
 def test_a_silent_node_that_was_repaired_is_not_shown_as_a_false_alarm(fleet, visit):
@@ -163,7 +163,7 @@ def test_a_storm_does_not_hide_what_has_ended(fleet, visit):
     with fleet.store.writing() as tx:
         for number in range(50):
             tx.incidents.open(f"other{number}")
-    assert "#1 n1 Recovered" in visit.page("/console/").text.partition("Lately ended")[2]
+    assert "#1 n1 Recovered" in visit.page("/console/").text.partition("Recently ended")[2]
 
 
 @pytest.mark.parametrize(("node", "spellings"), [("n1", ["n1", "N1", "n1.example.org"]), ("Old7", ["Old7", "old7"])])

@@ -107,7 +107,7 @@ def test_a_broken_inventory_is_warned_of():
     Path("hosts.ini").write_text("[others]\na\n")
     Path("gpu-runbooks.yml").write_text("inventory: hosts.ini\n")
     done = command("report", "--json")
-    assert "going on without the inventory" in done.stderr
+    assert "continuing without the inventory" in done.stderr
     assert json.loads(done.stdout)["incidents"] == 2
 
 

@@ -121,7 +121,7 @@ def test_an_ansible_cfg_that_names_no_nodes_is_a_warning(imported, monkeypatch):
     for name in ("ansible.cfg", "gpu-runbooks.yml"):
         Path(name).touch()
     done = run("risk", "--json", *AT)
-    assert (len(json.loads(done.stdout)["nodes"]), "going on without the inventory" in done.stderr) == (3, True)
+    assert (len(json.loads(done.stdout)["nodes"]), "continuing without the inventory" in done.stderr) == (3, True)
     assert run("risk", "--names").exit_code == 2
 
 

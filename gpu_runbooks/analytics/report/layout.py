@@ -1,4 +1,4 @@
-"""The report's headings, tables and numbers in words. The terminal and the HTML page both draw them."""
+"""Lays out the report as labelled facts and tables, for both the terminal and the HTML page."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+Document = Mapping[str, Any]
 UNKNOWN = "-"
 _LONGEST_NAME = 120
-Document = Mapping[str, Any]
 _NOT_INCIDENTS = ("false_alarms", "joined")
 
 
@@ -46,7 +46,7 @@ def moment(stamp: str) -> str:
 
 
 def name(text: str | None, otherwise: str = UNKNOWN) -> str:
-    """On one line, with nothing that could turn the text around it backwards."""
+    """Shorten untrusted text to one line, without control characters such as bidirectional overrides."""
     words = " ".join("".join(char if char.isprintable() else " " for char in text or "").split())
     return words[: _LONGEST_NAME - 1] + "…" if len(words) > _LONGEST_NAME else words or otherwise
 
@@ -54,7 +54,7 @@ def name(text: str | None, otherwise: str = UNKNOWN) -> str:
 class Fact(NamedTuple):
     label: str
     value: str
-    # What it is made of, or why it is not known.
+    # How the value breaks down, or why it is unknown.
     note: str = ""
 
 
@@ -64,7 +64,7 @@ class Table:
     headings: Sequence[str]
     rows: Sequence[Sequence[str]]
     note: str = ""
-    # For each row, its last column as a fraction of the largest.
+    # Each row's bar length: its last column as a fraction of the largest.
     bars: Sequence[float] = ()
     left_out: int = 0
 
@@ -77,7 +77,7 @@ def period(document: Document) -> str:
 
 
 def is_empty(document: Document) -> bool:
-    """And so nothing is worth showing, unless a job was asked about at a given failure rate."""
+    """Return whether there is nothing to show: no incident, no loss, and no job figures from a given failure rate."""
     has_incidents = any(document[key] for key in ("incidents", "open_from_before", *_NOT_INCIDENTS))
     return not (has_incidents or document["lost"]["gpu_hours"] or document["job"]["mttf_hours"])
 
@@ -106,10 +106,10 @@ def sections(document: Document) -> dict[str, list[Fact]]:
 
 
 def tables(document: Document, max_rows: int) -> dict[str, Table]:
-    """By their keys in the document. Those without a row are left out."""
+    """Return the tables that have rows, by their keys in the document."""
     site = document["settings"]
     office = (
-        f"By when it began. Office hours: {site['office_hours']} {site['time_zone']}, {' '.join(site['office_days'])}."
+        f"By start time. Office hours: {site['office_hours']} {site['time_zone']}, {' '.join(site['office_days'])}."
     )
     shifts = [{**it, "name": it["name"].replace("_", " ")} for it in document["by_hours"] if document["incidents"]]
     found = {
@@ -126,7 +126,7 @@ def tables(document: Document, max_rows: int) -> dict[str, Table]:
 
 
 def missing_tables(document: Document) -> list[str]:
-    """The tables that cannot be made, and why."""
+    """Return a sentence for each breakdown that cannot be computed, with the reason."""
     splits = {"by_phase": "phase", "by_group": "group"}
     return [
         f"No split by {it}: {document['missing'][key]}." for key, it in splits.items() if key in document["missing"]
@@ -146,12 +146,12 @@ def _handling(document: Document) -> list[Fact]:
         recurred += f"; the share leaves out {again['too_recent']:,} too recent to tell"
     others = f"median {number(signals['median'])}, most {number(signals['most'])}"
     of_the_runners = f"{unattended['resolved']:,} of the {unattended['of']:,} that the runner handled"
-    joined = f"and {counted(document['joined'], 'stall')} put down to another node" if document["joined"] else ""
+    joined = f"and {counted(document['joined'], 'stall')} caused by another node" if document["joined"] else ""
     return [
-        _fact(document, "no_person.share", "Resolved with no person", percent(unattended["share"]), of_the_runners),
+        _fact(document, "no_person.share", "Resolved unattended", percent(unattended["share"]), of_the_runners),
         Fact(f"Failed again within {counted(again['within_days'], 'day')}", percent(again["share"]), recurred),
-        _fact(document, "signals_per_incident", "Signals an incident", number(signals["mean"]), others),
-        Fact("False alarms, counted apart", f"{document['false_alarms']:,}", joined),
+        _fact(document, "signals_per_incident", "Signals per incident", number(signals["mean"]), others),
+        Fact("False alarms, counted separately", f"{document['false_alarms']:,}", joined),
         *(
             [Fact("Only mitigated", f"{document['mitigated']:,}", "counted as resolved")]
             if document["mitigated"]
@@ -171,7 +171,7 @@ def _losses(document: Document) -> list[Fact]:
     return [
         Fact("GPU-hours on faulty nodes", number(lost["node_gpu_hours"]), each),
         _fact(document, "lost.blast_gpu_hours", "GPU-hours in the blast radius", number(lost["blast_gpu_hours"]), jobs),
-        Fact("Of both, by open incidents", number(lost["open_gpu_hours"]), "up to the window's end"),
+        Fact("GPU-hours from open incidents", number(lost["open_gpu_hours"]), "included above"),
         _fact(document, "lost.cost", "Price of a GPU-hour", money(site["price"], lost["currency"])),
     ]
 
@@ -211,7 +211,7 @@ def _phases(document: Document) -> Table:
     rows = [
         (it["name"], f"{it['incidents']:,}", *map(length, it["hours"].values()), percent(it["share"])) for it in phases
     ]
-    note = "Of the runner's resolved incidents that went through the phase."
+    note = "Each row covers the runner's resolved incidents that went through that phase."
     note += " Imported incidents have no phases." if document["imported"] else ""
     headings = ("Phase", "Incidents", "Mean", "Median", "p90", "Share of time")
     return Table("By phase", headings, rows, note, _bars([it["share"] or 0 for it in phases]))
@@ -245,7 +245,7 @@ def _open(document: Document, max_rows: int) -> Table:
         )
         for it in shown
     ]
-    headings, note = ("Node", "Fault", "Incident", "Began (UTC)", "Open for"), "Oldest first. They are in no MTTR."
+    headings, note = ("Node", "Fault", "Incident", "Began (UTC)", "Open for"), "Oldest first. MTTR leaves them out."
     return Table(
         "Still open", headings, rows, note, left_out=max(document["open"] + document["open_from_before"] - len(rows), 0)
     )

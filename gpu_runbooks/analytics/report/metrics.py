@@ -19,16 +19,16 @@ from ...settings.sections import DAYS, Report, minutes_of
 from ..times import DAY, HOUR, Span, stamp
 from .sources import PHASES, Dataset, Outcome, Record
 
-_START, _END = attrgetter("start"), attrgetter("end")
 OFFICE, AFTER = "office_hours", "after_hours"
+_START, _END = attrgetter("start"), attrgetter("end")
 _REPAIR_TIME_BUCKETS = (5 * 60, 15 * 60, HOUR, 4 * HOUR, DAY, 3 * DAY, 7 * DAY)
 _MAX_PERIODS = 62
-# The formula allows for one failure between checkpoints at most, so it errs as the share lost to failures grows.
+# The ETTR formula assumes at most one failure between checkpoints, so it is inaccurate above this share of lost time.
 _ROUGH_ABOVE = 0.25
 _OUT_OF_RANGE = "the job fails too often for the formula: n·r·(u + c/2) is 1 or more"
 _FOR_ETTR = ("job_gpus", "restart_time", "checkpoint_interval", "checkpoint_write_time")
 _FOR_MFU = ("job_gpus", "flops_per_token", "tokens_per_second", "peak_flops")
-# The settings that each figure needs. All but the first also need a failure rate.
+# The settings that each figure needs. All but `mfu` also need a failure rate.
 _NEEDS = {
     "mfu": _FOR_MFU,
     "failures_per_day": ("job_gpus",),
@@ -64,7 +64,7 @@ def rounded(value: float | None) -> float | None:
 
 
 def _quantile(ordered: Sequence[float], fraction: float) -> float:
-    """Between the two nearest ranks, as a spreadsheet's PERCENTILE has it."""
+    """Interpolate between the two nearest ranks, like a spreadsheet's PERCENTILE."""
     rank = fraction * (len(ordered) - 1)
     below, above = ordered[math.floor(rank)], ordered[math.ceil(rank)]
     return below + (above - below) * (rank % 1)
@@ -72,24 +72,27 @@ def _quantile(ordered: Sequence[float], fraction: float) -> float:
 
 @dataclass
 class Caveats:
+    """Collects the reasons why figures are missing, and warnings about the figures that are present."""
+
     site: Report
-    # By the figure's path in the document.
+    # Why a figure is missing, by its path in the document.
     reasons: dict[str, str] = field(default_factory=dict)
-    # About figures that are there, but should be read with care.
     warnings: list[str] = field(default_factory=list)
 
     def explain(self, figure: str, *settings: str, otherwise: str | None = None) -> None:
-        """Names those of these settings that have no value. If all have one, the other reason holds."""
+        """Record why a figure is missing: those of `settings` that are unset, or `otherwise` if all are set."""
         unset = [f"report.{name}" for name in settings if getattr(self.site, name) is None]
         if reason := f"set {', '.join(unset)}" if unset else otherwise:
             self.reasons[figure] = reason
 
 
 class Loss(NamedTuple):
+    """A number of GPUs lost to one incident over one interval: on its node, or in its jobs if `is_blast`."""
+
     record: Record
     start: float
     end: float
-    # Below zero, it takes back the part of a job that is charged as a node.
+    # A negative number offsets a job's GPUs that already count as lost with their node.
     gpus: float
     is_blast: bool
 
@@ -99,7 +102,7 @@ class Loss(NamedTuple):
 
 
 def losses_of(records: Iterable[Record], span: Span) -> list[Loss]:
-    """Cut to the span."""
+    """Return the losses within the span, counting each GPU at most once at any time."""
     on_nodes: dict[str, list[Loss]] = defaultdict(list)
     on_jobs: dict[tuple[str, ...], list[Loss]] = defaultdict(list)
     shares: dict[tuple[str, ...], dict[str, float]] = defaultdict(dict)
@@ -114,9 +117,9 @@ def losses_of(records: Iterable[Record], span: Span) -> list[Loss]:
     for key, claims in on_jobs.items():
         stops = _without_overlap(claims, span)
         found += stops
-        for node, share in shares[key].items() if stops else ():
+        for node, gpus_here in shares[key].items() if stops else ():
             found += (
-                Loss(stop.record, max(stop.start, outage.start), min(stop.end, outage.end), -share, True)
+                Loss(stop.record, max(stop.start, outage.start), min(stop.end, outage.end), -gpus_here, True)
                 for outage in _overlapping(outages.get(node, ()), stops[0].start, stops[-1].end)
                 for stop in _overlapping(stops, outage.start, outage.end)
             )
@@ -134,7 +137,7 @@ def _without_overlap(claims: Iterable[Loss], span: Span) -> list[Loss]:
 
 
 def _overlapping(pieces: Sequence[Loss], start: float, end: float) -> Iterator[Loss]:
-    """The pieces are in order, and do not overlap."""
+    """Yield the pieces that overlap the interval. `pieces` must be sorted and disjoint."""
     for place in range(bisect_right(pieces, start, key=_END), len(pieces)):
         if pieces[place].start >= end:
             return
@@ -143,16 +146,16 @@ def _overlapping(pieces: Sequence[Loss], start: float, end: float) -> Iterator[L
 
 @dataclass(slots=True)
 class Failure:
-    """A node that is out cannot fail again, so incidents that overlap on it are one failure."""
+    """One failure of a node. Overlapping incidents count as one, because a node that is down cannot fail again."""
 
     first: Record
-    # The one that ends last.
+    # The incident that ends last.
     last: Record
     next: Failure | None = None
 
 
 def failures_of(dataset: Dataset) -> list[Failure]:
-    """Those that began in the window."""
+    """Return the failures that began in the window."""
     found, latest = [], dict[str, Failure]()
     for record in (it for it in dataset.records if it.is_failure):
         earlier = latest.get(record.node)
@@ -168,7 +171,10 @@ def failures_of(dataset: Dataset) -> list[Failure]:
 
 
 def recurrence(failures: list[Failure], dataset: Dataset, within: int) -> dict[str, Any]:
-    """The share leaves out all recent repairs: to keep those that have failed already would inflate it."""
+    """Count the repairs after which the node failed again within `within` seconds.
+
+    The share leaves out all more recent repairs, because counting only those that have already failed would inflate it.
+    """
     repairs = [it for it in failures if it.last.outcome is Outcome.RESOLVED]
     again = [(it, it.next) for it in repairs if it.next and it.next.first.started_at - it.last.ended_at <= within]
     latest = dataset.known_until - within
@@ -206,7 +212,7 @@ def by_phase(resolved: Iterable[Record]) -> list[dict[str, Any]]:
 def by_name(
     dataset: Dataset, charged: Mapping[Record, float], names_of: Callable[[Record], Iterable[str | None]]
 ) -> list[dict[str, Any]]:
-    """The costliest first. A loss that reaches into the window counts, although its incident does not."""
+    """Break incidents down by name, costliest first. An earlier incident adds its loss in the window, but no count."""
     records: dict[str | None, list[Record]] = defaultdict(list)
     lost: dict[str | None, float] = defaultdict(float)
     incidents = set(dataset.incidents)
@@ -232,13 +238,13 @@ def part(name: str | None, records: Sequence[Record], gpu_hours: float) -> dict[
 
 
 def shift_of(site: Report) -> Callable[[Record], str]:
-    """Whether it began in office hours, by the site's wall clock."""
+    """Return a function that classes an incident as office hours or after hours, by its local start time."""
     zone = UTC if site.time_zone == "UTC" else ZoneInfo(site.time_zone)
     (opens, minutes), days = minutes_of(site.office_hours), {DAYS.index(day) for day in site.office_days}
     opening = timedelta(minutes=opens)
 
     def shift(record: Record) -> str:
-        # So that a shift which runs past midnight belongs to the day on which it began.
+        # Subtract the opening time, so that a shift past midnight belongs to the day on which it began.
         moved = datetime.fromtimestamp(record.started_at, zone) - opening
         return OFFICE if moved.weekday() in days and moved.hour * 60 + moved.minute < minutes else AFTER
 
@@ -252,7 +258,7 @@ def by_length(resolved: Iterable[Record]) -> list[dict[str, Any]]:
 
 
 def by_period(dataset: Dataset, losses: Iterable[Loss]) -> list[dict[str, Any]]:
-    """Days, weeks or longer, from the window's start. The last may be cut short."""
+    """Total the incidents and losses per day, week or longer period. The last period may be shorter."""
     span = dataset.span
     if not span.days:
         return []
@@ -278,18 +284,18 @@ def by_period(dataset: Dataset, losses: Iterable[Loss]) -> list[dict[str, Any]]:
 
 
 def ettr(mttf: float, restart: float, interval: float, write: float) -> float | None:
-    """The paper's n·r is one over the job's MTTF."""
+    """Return the expected effective training time ratio (ETTR). The paper's n·r is 1 / `mttf`."""
     lost = (restart + interval / 2) / mttf
     return (1 - lost) / (1 + write / interval) if lost < 1 else None
 
 
 def best_interval(mttf: float, write: float) -> float:
-    """Young and Daly's, which the paper uses."""
+    """Return the Young-Daly optimal checkpoint interval, as the paper does."""
     return math.sqrt(2 * write * mttf)
 
 
 def job_figures(rate: float | None, no_rate: str, caveats: Caveats) -> dict[str, Any]:
-    """The rate is in failures per 1,000 node-days. Without one, no_rate says why."""
+    """Compute a job's MTTF, ETTR and MFU from failures per 1,000 node-days. `no_rate` says why `rate` is None."""
     site = caveats.site
     restart, interval, write = site.restart_time, site.checkpoint_interval, site.checkpoint_write_time
     nodes = math.ceil(site.job_gpus / site.gpus_per_node) if site.job_gpus else None

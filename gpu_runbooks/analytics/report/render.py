@@ -1,4 +1,4 @@
-"""The report as one HTML page with charts and no script, and as CSV in which no cell can become a formula."""
+"""Renders the report as one HTML page with charts and no scripts, or as CSV with formulas escaped."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ _TEMPLATES = Environment(
 )
 _COLUMNS = ("node", "started_at", "resolved_at", "fault", "rack", "status", "source", "id", "state", "reason")
 _FIGURES = ("repair_hours", "gpu_hours_lost", "cost", "signals", "needed_a_person")
-# The field that tells a list's rows apart.
+# The keys that can label the rows of a `by_*` list.
 _LABELS = ("name", "since", "under_hours")
 
 
@@ -54,10 +54,27 @@ class Chart:
     note: str
     x_ticks: Sequence[Tick]
     y_ticks: Sequence[Tick]
-    # Columns of this width, or else dots on the line.
+    # Drawn as dots on `line` if there is one, and otherwise as columns of `width`.
     marks: Sequence[Mark]
     width: float = 0
     line: str = ""
+
+
+def as_html(document: layout.Document) -> str:
+    return _TEMPLATES.get_template("report.html").render(
+        policy=_POLICY,
+        style=_STYLE,
+        period=layout.period(document),
+        made=layout.moment(document["generated_at"]),
+        is_empty=layout.is_empty(document),
+        warnings=document["warnings"],
+        headline=layout.headline(document),
+        charts=charts(document),
+        sections=layout.sections(document),
+        tables=layout.tables(document, _ROWS_SHOWN),
+        missing_tables=layout.missing_tables(document),
+        unknown=layout.UNKNOWN,
+    )
 
 
 def charts(document: Document) -> list[Chart]:
@@ -135,7 +152,7 @@ def _ettr(document: Document) -> Chart | None:
 
 
 def _round_step(least: float) -> float:
-    """One, two or five times a power of ten."""
+    """Round up to one, two or five times a power of ten."""
     power = 10.0 ** math.floor(math.log10(max(least, 1e-9)))
     return next(it * power for it in (1, 2, 5, 10) if it * power >= least)
 
@@ -145,25 +162,8 @@ def _short(value: float) -> str:
     return f"{value / size:g}{letter}"
 
 
-def as_html(document: layout.Document) -> str:
-    return _TEMPLATES.get_template("report.html").render(
-        policy=_POLICY,
-        style=_STYLE,
-        period=layout.period(document),
-        made=layout.moment(document["generated_at"]),
-        is_empty=layout.is_empty(document),
-        warnings=document["warnings"],
-        headline=layout.headline(document),
-        charts=charts(document),
-        sections=layout.sections(document),
-        tables=layout.tables(document, _ROWS_SHOWN),
-        missing_tables=layout.missing_tables(document),
-        unknown=layout.UNKNOWN,
-    )
-
-
 def incidents_csv(summary: Summary) -> str:
-    """Only the resolved and the open ones: `import` would take any other row for a repair."""
+    """Export the resolved and open incidents. `import` would mistake any other outcome for a repair."""
     price = summary.document["settings"]["price"]
     records = (it for it in summary.incidents if it.outcome in (Outcome.RESOLVED, Outcome.OPEN))
     headings = (*_COLUMNS, *_FIGURES, *(f"{phase}_hours" for phase in PHASES))
@@ -171,7 +171,7 @@ def incidents_csv(summary: Summary) -> str:
 
 
 def figures_csv(summary: Summary) -> str:
-    """One figure a row."""
+    """Export the summary with one figure per row."""
     document = summary.document
     rows: list[Sequence[object]] = []
     for key, value in document.items():

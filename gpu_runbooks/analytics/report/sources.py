@@ -1,4 +1,4 @@
-"""Reads the runner's incidents and the imported ones into one shape for the report. Times are Unix seconds."""
+"""Converts the runner's incidents and imported ones into the report's records. Times are Unix seconds."""
 
 from __future__ import annotations
 
@@ -55,45 +55,49 @@ _UNREACHABLE: str = Reason.UNREACHABLE.value
 class Outcome(StrEnum):
     RESOLVED = auto()
     OPEN = auto()
-    # It was closed without the node's return: by a person, or because the node left the inventory.
+    # The incident was closed without the node returning: by an operator, or because the node left the inventory.
     CANCELLED = auto()
-    # A fault was found in observe mode, so nothing says when it ended.
+    # The fault was found in observe mode, so its end time is unknown.
     OBSERVED = auto()
     FALSE_ALARM = auto()
-    # A stall that another node's incident explains.
+    # A job stall that another node's incident explains.
     JOINED = auto()
 
 
+_WITHOUT_ACTION: dict[str, Outcome] = {EndReason.JOINED: Outcome.JOINED, Reason.CHECK_MODE.value: Outcome.OBSERVED}
+_HANDLED = (Outcome.RESOLVED, Outcome.OPEN, Outcome.CANCELLED)
 COUNTED = frozenset(Outcome) - {Outcome.FALSE_ALARM, Outcome.JOINED}
 
 
 class StoppedJob(NamedTuple):
-    # The same for every node that it ran on.
+    # Identifies the job across all of its nodes.
     key: tuple[str, ...]
     gpus: float
-    # Those of them that are on the incident's node.
+    # The job's GPUs on the incident's node.
     gpus_here: float
     start: float
-    # Infinite while it lasts.
+    # Infinite while the job is still stopped.
     end: float
 
 
 @dataclass(slots=True, eq=False)
 class Record:
+    """One incident as the report sees it, whether handled by the runner or imported."""
+
     node: str
     fault: str | None
     outcome: Outcome
     started_at: float
-    # Infinite while it is open.
+    # Infinite while the incident is open.
     ended_at: float
     gpus: int
     rack: str | None = None
-    # The node was at fault, and was of no use until the end.
+    # Whether the node was faulty, and whether it was out of service until the incident ended.
     is_failure: bool = True
     was_out: bool = True
     # None where the blast radius is not known.
     jobs: Sequence[StoppedJob] | None = None
-    # The rest only the runner knows.
+    # Imported incidents have none of the following fields.
     id: int | None = None
     state: str | None = None
     reason: str | None = None
@@ -105,65 +109,6 @@ class Record:
     @property
     def seconds(self) -> float:
         return self.ended_at - self.started_at
-
-
-@contextmanager
-def gc_paused() -> Iterator[None]:
-    """A long history is millions of objects with no cycle among them, and searching those doubles the time."""
-    was_running = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_running:
-            gc.enable()
-
-
-def phase_seconds(incident: IncidentOutline, began_at: float | None, resolved_at: float) -> dict[str, float]:
-    """Seconds in each phase that it went through. If nothing dates the fault, there is no detection."""
-    seconds: dict[str, float] = defaultdict(float)
-    if began_at is not None:
-        seconds["detection"] = incident.opened_at - began_at
-    clock, reason = incident.opened_at, None
-    worked_until = max(clock, min(incident.ended_at or resolved_at, resolved_at))
-    for attempt in incident.attempts:
-        # Looks at a held node are part of the hold.
-        if attempt.started_at > worked_until:
-            break
-        start = max(clock, attempt.started_at)
-        _add_gap(seconds, incident, clock, start, reason)
-        clock, reason = max(start, min(attempt.ended_at or start, worked_until)), attempt.reason
-        _add_attempt(seconds, attempt, clock - start)
-    _add_gap(seconds, incident, clock, worked_until, reason)
-    if resolved_at > worked_until:
-        seconds["held"] += resolved_at - worked_until
-    return seconds
-
-
-def _add_attempt(seconds: dict[str, float], attempt: AttemptOutline, length: float) -> None:
-    phase = "investigation" if attempt.runbook == Runbook.INVESTIGATE else "waiting"
-    for step, taken in attempt.phases.items():
-        # The steps are timed by another clock, which starts a moment earlier.
-        phase, taken = _PHASE_BY_STEP.get(step, "remediation"), min(taken, length)
-        seconds[phase] += taken
-        length -= taken
-    # What is left is the playbook's own ending, or the time until a dead runner was noticed.
-    seconds["waiting" if attempt.reason == _INTERRUPTED else phase] += length
-
-
-def _add_gap(seconds: dict[str, float], incident: IncidentOutline, start: float, end: float, after: str | None) -> None:
-    left = end - start
-    for asked, answered in incident.requests:
-        if (waited := min(left, min(answered, end) - max(asked, start))) > 0:
-            seconds["approval"] += waited
-            left -= waited
-    if left > 0:
-        is_held = incident.held_at and any(start <= at < end for at in incident.held_at)
-        seconds["held" if is_held else "drain" if after == _DRAINING else "waiting"] += left
-
-
-_WITHOUT_ACTION: dict[str, Outcome] = {EndReason.JOINED: Outcome.JOINED, Reason.CHECK_MODE.value: Outcome.OBSERVED}
-_HANDLED = (Outcome.RESOLVED, Outcome.OPEN, Outcome.CANCELLED)
 
 
 def record_of(incident: IncidentOutline, usual_gpus: int) -> Record:
@@ -194,13 +139,56 @@ def record_of(incident: IncidentOutline, usual_gpus: int) -> Record:
     )
 
 
+def phase_seconds(incident: IncidentOutline, began_at: float | None, resolved_at: float) -> dict[str, float]:
+    """Return the seconds that the incident spent in each phase. `detection` needs the fault's start time."""
+    seconds: dict[str, float] = defaultdict(float)
+    if began_at is not None:
+        seconds["detection"] = incident.opened_at - began_at
+    clock, reason = incident.opened_at, None
+    worked_until = max(clock, min(incident.ended_at or resolved_at, resolved_at))
+    for attempt in incident.attempts:
+        # Inspections of a held node count as time held.
+        if attempt.started_at > worked_until:
+            break
+        start = max(clock, attempt.started_at)
+        _add_gap(seconds, incident, clock, start, reason)
+        clock, reason = max(start, min(attempt.ended_at or start, worked_until)), attempt.reason
+        _add_attempt(seconds, attempt, clock - start)
+    _add_gap(seconds, incident, clock, worked_until, reason)
+    if resolved_at > worked_until:
+        seconds["held"] += resolved_at - worked_until
+    return seconds
+
+
+def _add_attempt(seconds: dict[str, float], attempt: AttemptOutline, length: float) -> None:
+    phase = "investigation" if attempt.runbook == Runbook.INVESTIGATE else "waiting"
+    for step, taken in attempt.phases.items():
+        # Steps are timed by another clock, which starts slightly earlier, so cap them at the attempt's length.
+        phase, taken = _PHASE_BY_STEP.get(step, "remediation"), min(taken, length)
+        seconds[phase] += taken
+        length -= taken
+    # The remainder is the playbook's shutdown, or the time until a crashed runner was noticed.
+    seconds["waiting" if attempt.reason == _INTERRUPTED else phase] += length
+
+
+def _add_gap(seconds: dict[str, float], incident: IncidentOutline, start: float, end: float, after: str | None) -> None:
+    left = end - start
+    for asked, answered in incident.requests:
+        if (waited := min(left, min(answered, end) - max(asked, start))) > 0:
+            seconds["approval"] += waited
+            left -= waited
+    if left > 0:
+        is_held = incident.held_at and any(start <= at < end for at in incident.held_at)
+        seconds["held" if is_held else "drain" if after == _DRAINING else "waiting"] += left
+
+
 def start_of(incident: IncidentOutline) -> float:
     began_at = _fault_start(incident)
     return incident.opened_at if began_at is None else began_at
 
 
 def _fault_start(incident: IncidentOutline) -> float | None:
-    """An alert that has been firing since an earlier incident must not date this one back into that."""
+    """Return the fault's start, if known. A long-firing alert cannot move it before the previous incident's end."""
     dates = [it.started_at for it in incident.signals if it.started_at and not it.is_related]
     dates += [it.began_at for it in incident.attempts if it.began_at]
     return min(max(min(dates), incident.earlier_end or 0), incident.opened_at) if dates else None
@@ -213,15 +201,15 @@ def _outcome_and_end(incident: IncidentOutline) -> tuple[Outcome, float]:
         return Outcome.OPEN, math.inf
     if incident.state == State.NO_ACTION:
         return _WITHOUT_ACTION.get(incident.reason, Outcome.FALSE_ALARM), incident.ended_at
-    # Whoever lifts our fence has put the node back in service.
+    # An operator who lifts the runner's fence has returned the node to service, so that counts as resolved.
     if incident.state == State.CANCELLED and incident.reason != Reason.FENCE_LIFTED.value:
-        # One that was held first has kept the time of its hold as its end.
+        # If the incident was held before it was cancelled, `ended_at` is the time of the hold.
         return Outcome.CANCELLED, max(incident.ended_at, incident.cancelled_at or 0)
     return Outcome.RESOLVED, incident.ended_at
 
 
 def _fault(incident: IncidentOutline) -> str | None:
-    """What the node showed, or else what was reported."""
+    """Name the fault that the inspection found, or else the one that a signal reported."""
     for attempt in incident.attempts:
         if attempt.check:
             return attempt.check if attempt.code is None else f"{attempt.check} {attempt.code}"
@@ -241,9 +229,9 @@ def _shows_out_of_service(attempt: AttemptOutline) -> bool:
 
 
 def _stopped_jobs(incident: IncidentOutline, start: float, gpus: int, was_out: bool) -> Sequence[StoppedJob]:
-    """A job that hangs is lost from the start, and a sound one only once the repair has pushed it off the node."""
+    """Return the jobs stopped: a hung job from the fault's start, and a healthy one from the repair that evicted it."""
     stopped: dict[tuple[str, ...], StoppedJob] = {}
-    # A held node's jobs go elsewhere, so they are not charged for the hold.
+    # A held node's jobs restart elsewhere, so the hold does not count as their loss.
     end = incident.ended_at or math.inf
     has_stalled = any(it.fault == Fault.JOB_STALL for it in incident.signals)
     for attempt in incident.attempts:
@@ -251,7 +239,7 @@ def _stopped_jobs(incident: IncidentOutline, start: float, gpus: int, was_out: b
         clears_the_node = attempt.acted and not attempt.is_dry and attempt.runbook not in MITIGATIONS
         for job in attempt.jobs or ():
             nodes = max(job["nodes"], 1)
-            # The node's own GPUs are charged already.
+            # The node's own GPUs already count as lost.
             if nodes == 1 and was_out:
                 continue
             job_gpus = job["gpus"] or nodes * gpus
@@ -264,9 +252,21 @@ def _stopped_jobs(incident: IncidentOutline, start: float, gpus: int, was_out: b
     return list(stopped.values())
 
 
+@contextmanager
+def gc_paused() -> Iterator[None]:
+    """Pause garbage collection. A long history is millions of acyclic objects, and scanning them doubles the time."""
+    was_running = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_running:
+            gc.enable()
+
+
 @dataclass(frozen=True)
 class StoredIncidents:
-    """All that is read from the database, so that the sums need not be done while writers wait."""
+    """Everything that the report reads from the database, so that it can compute outside the transaction."""
 
     window: Window
     now: float
@@ -283,12 +283,14 @@ class StoredIncidents:
 
 @dataclass(frozen=True)
 class Dataset:
-    # In the order of their starts. Those around the window are here for their losses and for recurrence.
+    """The records that one report is computed from."""
+
+    # Sorted by start. Includes records outside the window, which matter for losses and recurrence.
     records: Sequence[Record]
-    # Those that began in the window.
+    # The records that began in the window.
     in_window: Sequence[Record]
     span: Span
-    # Up to here, a failure would have been recorded.
+    # The history is complete up to this time.
     known_until: float
     now: float
 
@@ -317,7 +319,7 @@ def build_dataset(stored: StoredIncidents, site: Report, inventory: Inventory | 
 
 
 def _end_of_history(records: Sequence[Record], stored: StoredIncidents) -> float:
-    """A file says nothing of the time after its last day, whereas the runner is taken to be watching still."""
+    """Return when the history ends: now if the runner has incidents, otherwise with the last imported day."""
     if not records:
         return stored.now
     last_start = records[-1].started_at
@@ -331,7 +333,7 @@ def _imported_records(
 ) -> list[Record]:
     gpus_of = {it.node: it.gpus for it in own}
     names = Names(inventory, [*gpus_of, *sorted({it.node for it in imported})])
-    # The report's own export may have been imported.
+    # Skip copies of the runner's own incidents, in case the report's CSV export was imported.
     handled = {(it.node, int(it.started_at)) for it in own} if imported else set()
     records = []
     for past in imported:

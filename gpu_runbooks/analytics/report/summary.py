@@ -1,4 +1,4 @@
-"""All of the figures, as the document that `report --json` prints."""
+"""Assembles the report's figures into the document that `report --json` prints."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ from .metrics import Caveats, Loss, distribution, failures_of, losses_of, recurr
 from .sources import Dataset, Outcome, Record, StoredIncidents, build_dataset
 
 _OPEN_LISTED = 100
-_NOT_IMPORTED = "imported incidents do not say, and the runner has {} none"
+_NOT_IMPORTED = "imported incidents do not record this, and the runner has {} none"
 
 
 @dataclass(frozen=True)
 class Summary:
     document: dict[str, Any]
     incidents: Sequence[Record]
-    # GPU-hours within the window.
+    # The GPU-hours that each incident lost within the window.
     charged: Mapping[Record, float]
 
 
@@ -68,7 +68,7 @@ def summarise(stored: StoredIncidents, settings: Settings, inventory: Inventory 
 
 
 def _warn_of_future_dates(dataset: Dataset, caveats: Caveats) -> None:
-    """A day's grace, for local times that were read as UTC."""
+    """Warn of imported dates in the future. Allow one day, for local times that were read as UTC."""
     if dataset.span.end > dataset.now + DAY:
         caveats.warnings.append(
             f"An imported date is in the future, so rates and losses run to {stamp(dataset.span.end)[:10]}."
@@ -95,7 +95,7 @@ def _counts(dataset: Dataset) -> dict[str, int]:
 
 
 def _handling(dataset: Dataset, caveats: Caveats) -> dict[str, Any]:
-    """What only the runner's own incidents can tell."""
+    """Compute the figures that only the runner's incidents have: unattended repairs and signals per incident."""
     resolved = [it for it in dataset.resolved if it.id is not None]
     unattended = sum(not it.needed_a_person for it in resolved)
     signals = [it.signals for it in dataset.incidents if it.signals is not None]
@@ -174,7 +174,7 @@ def _breakdowns(
 
 
 def _oldest_open(dataset: Dataset) -> list[dict[str, Any]]:
-    """Also those from before the window, since they still cost."""
+    """List the oldest open incidents. Those from before the window count too, since they still lose GPU-hours."""
     records = [it for it in dataset.records if it.outcome is Outcome.OPEN and it.started_at <= dataset.span.end]
     as_of = min(dataset.known_until, dataset.now)
     return [

@@ -48,21 +48,6 @@ _KIND_BY_MEASURE: dict[str, Kind] = {
     **dict.fromkeys((Measure.NVLINK_CRC_ERRORS, Measure.NVLINK_REPLAYS, Measure.NVLINK_RECEIVE_ERRORS), Kind.NVLINK),
     Measure.SM_CLOCK: Kind.THROTTLING,
 }
-
-
-def from_inspection(inspection: InspectionResult) -> Iterator[Precursor]:
-    """Yield an inspection's precursors, unless it found a fault: a fault already counts as a failure."""
-    if inspection.diagnosis.faults:
-        return
-    when = f"(seen on {inspection.at:%F})"
-    for finding in inspection.diagnosis.findings:
-        if finding.rule in _KIND_BY_RULE and finding.verdict is not Verdict.HEALTHY:
-            yield Precursor(inspection.node, _KIND_BY_RULE[finding.rule], f"{finding.message} {when}")
-    for trend in inspection.history.trends if inspection.history else ():
-        if trend.since and trend.measure in _KIND_BY_MEASURE:
-            yield Precursor(inspection.node, _KIND_BY_MEASURE[trend.measure], f"{trend.summary} {when}")
-
-
 _MAX_NODES_PER_QUERY = 1000
 # As in a diagnosis, a trend begins at a tenth of the rate that triggers a finding.
 _SHARE_OF_THRESHOLD = 0.1
@@ -76,6 +61,19 @@ _COUNTERS = (
     ("NVLINK_REPLAY_ERROR_COUNT_TOTAL", Kind.NVLINK, "NVLink replays", "nvlink_errors_per_hour"),
     ("NVLINK_COUNT_RX_ERRORS", Kind.NVLINK, "NVLink receive errors", "nvlink_errors_per_hour"),
 )
+
+
+def from_inspection(inspection: InspectionResult) -> Iterator[Precursor]:
+    """Yield an inspection's precursors, unless it found a fault: a fault already counts as a failure."""
+    if inspection.diagnosis.faults:
+        return
+    when = f"(seen on {inspection.at:%F})"
+    for finding in inspection.diagnosis.findings:
+        if finding.rule in _KIND_BY_RULE and finding.verdict is not Verdict.HEALTHY:
+            yield Precursor(inspection.node, _KIND_BY_RULE[finding.rule], f"{finding.message} {when}")
+    for trend in inspection.history.trends if inspection.history else ():
+        if trend.since and trend.measure in _KIND_BY_MEASURE:
+            yield Precursor(inspection.node, _KIND_BY_MEASURE[trend.measure], f"{trend.summary} {when}")
 
 
 def from_prometheus(

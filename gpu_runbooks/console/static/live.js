@@ -1,7 +1,7 @@
-// Keeps the parts marked data-live as the server would draw them now. Every page also works without this.
+// Refreshes the elements marked data-live from the server. Every page also works without this script.
 const EVERY_MS = 3000;
-const PATIENCE_MS = 15000;
-// Buttons that have just changed or moved wait this long, so that a tap meant for the old ones answers nothing.
+const TIMEOUT_MS = 15000;
+// Buttons that have just changed or moved are disabled this long, so that a click meant for the old ones does nothing.
 const SETTLE_MS = 1500;
 
 const drawn = new Map([...document.querySelectorAll("[data-live]")].map((part) => [part, part.outerHTML]));
@@ -38,7 +38,7 @@ function requestShown() {
   return document.querySelector("[name=approval]")?.value;
 }
 
-// Someone who read a plan and then looked away, or typed a comment, may not notice that another has taken its place.
+// Hide the buttons when a new approval request replaces the one on screen, so that nobody approves a plan unread.
 function withholdNewRequest() {
   const request = requestShown();
   firstRequest ??= request;
@@ -53,7 +53,7 @@ function holdsSelection(part) {
 }
 
 async function refresh() {
-  const answer = await fetch(location.href, { signal: AbortSignal.timeout(PATIENCE_MS) });
+  const answer = await fetch(location.href, { signal: AbortSignal.timeout(TIMEOUT_MS) });
   if (answer.redirected) return location.reload(); // Signed out.
   if (!answer.ok) throw new Error(answer.statusText);
   const page = new DOMParser().parseFromString(await answer.text(), "text/html");

@@ -1,1 +1,1 @@
-"""What a lab node has in place of programs and libraries. Standard library only: they run on the node."""
+"""Stand-ins for a node's programs and libraries. They run on the lab node, so they use only the standard library."""

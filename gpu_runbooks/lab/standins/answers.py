@@ -1,4 +1,4 @@
-"""The usual queries' answers, drawn ahead as files. Real programs answer these far sooner than Python starts."""
+"""Precomputed output of common queries, kept in files, because starting Python is far slower than the real programs."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from .machine import Machine, Refusal
 
 
 def of(machine: Machine) -> dict[str, str]:
-    """None that time alone could change, or that the node is set to withhold."""
+    """Return the outputs to precompute, except those that could change with time or that a fault withholds."""
     is_timed = any(gpu.rising for gpu in machine.gpus) or any(
         it.ends_after_fence is not None for it in machine.processes
     )

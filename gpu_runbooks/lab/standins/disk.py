@@ -1,4 +1,4 @@
-"""A lab node's folder: its state, and the /proc, /sys and /dev that are drawn from that state."""
+"""A lab node's folder: its state, and the /proc, /sys and /dev generated from that state."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from .machine import Machine, Process
 
 
 def own_folder() -> Path:
-    """The node that this process runs on."""
+    """Return the folder of the lab node that this process runs on."""
     return Path(os.environ["GPU_RUNBOOKS_ROOT"]).parent
 
 
@@ -47,7 +47,7 @@ def change(folder: Path) -> Iterator[Machine]:
 
 def save(folder: Path, machine: Machine) -> None:
     drawn = {folder / "answers" / name: text for name, text in answers.of(machine).items()}
-    # First, so that a kill leaves none that is out of date.
+    # Delete precomputed output first, so that a kill cannot leave any that is stale.
     for file in folder.glob("answers/*"):
         if drawn.get(file) != file.read_text():
             file.unlink()
@@ -110,7 +110,7 @@ def _draw_process(entry: Path, process: Process) -> None:
 
 
 def _erase(folder: Path) -> None:
-    import shutil  # Here, because most programs erase nothing and would pay for it.
+    import shutil  # Imported here to keep start-up fast: most programs erase nothing.
 
     if folder.exists():
         shutil.rmtree(folder)

@@ -1,4 +1,4 @@
-"""What a lab tells of each command: a line in its journal, and a word to an observer. Both are off until asked for."""
+"""Optional tracing of lab commands: a journal file, and an observer on a socket. Both are off by default."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ JOURNAL, OBSERVER = "journal.jsonl", "observer.socket"
 
 @contextlib.contextmanager
 def entry(folder: Path, machine: Machine, command: str, *, by_person: bool = False) -> Iterator[None]:
-    """If the lab has a journal, adds the command and the state that it met. Even one that is refused."""
+    """Append the command and the node's state to the journal, if there is one. Refused commands are included."""
     met = {
         "drain_reason": machine.drain_reason,
         "is_reserved": machine.is_reserved,
@@ -39,7 +39,7 @@ def entry(folder: Path, machine: Machine, command: str, *, by_person: bool = Fal
 
 @contextlib.contextmanager
 def observed(folder: Path, command: str) -> Iterator[None]:
-    """If someone listens on the lab's socket, the command waits for them before it starts and before it returns."""
+    """If an observer listens on the lab's socket, wait for it before the command starts and before it returns."""
     _wait_for_observer(folder, command, "before")
     yield
     _wait_for_observer(folder, command, "after")
@@ -48,7 +48,7 @@ def observed(folder: Path, command: str) -> Iterator[None]:
 def _wait_for_observer(folder: Path, command: str, moment: str) -> None:
     address = folder.parents[1] / OBSERVER
     if address.exists():
-        import socket  # Here, because a lab without an observer would pay for it.
+        import socket  # Imported here to keep start-up fast without an observer.
 
         call = {"node": folder.name, "command": command, "moment": moment, "pid": os.getpid()}
         with socket.socket(socket.AF_UNIX) as observer:

@@ -1,4 +1,4 @@
-"""libcuda for a lab node: enough to run the load test's kernels, or to fail as a sick GPU does."""
+"""libcuda for a lab node: enough to run the load test's kernels, or to fail as a faulty GPU does."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _HOST_COPY_SPEED = 50e9
 
 
 class Library:
-    """Memory is not kept word by word: it is the key of the last fill, and what has been written over that."""
+    """The CUDA driver API. Memory is stored as the key of the last fill plus later writes, not word by word."""
 
     def __init__(self) -> None:
         self.machine = disk.load(disk.own_folder())

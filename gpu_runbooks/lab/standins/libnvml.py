@@ -21,13 +21,13 @@ _COMPUTE_PROFILES = (0, 1, 2, 4)
 
 
 def _give(*pairs: Any) -> None:
-    """Takes a byref() argument and its value, any number of times."""
+    """Set output parameters, given as alternating byref() arguments and values."""
     for reference, value in zip(pairs[::2], pairs[1::2]):
         reference._obj.value = value
 
 
 def _on(method: Callable[..., int | None]) -> Callable[..., int]:
-    """Passes on the object behind the first argument's handle. Returning nothing is success."""
+    """Wrap a call so that it receives the object behind its handle argument. Returning None means success."""
 
     @functools.wraps(method)
     def call(self: Library, handle: Any, *arguments: Any) -> int:
@@ -37,7 +37,7 @@ def _on(method: Callable[..., int | None]) -> Callable[..., int]:
 
 
 def _reads(get: Callable[[Library, Gpu], object]) -> Callable[..., int]:
-    """A call that gives one number or one string about a GPU."""
+    """Build an NVML call that returns one number or string about a GPU."""
 
     def method(self: Library, gpu: Gpu, out: Any, size: Any = None) -> None:
         value = get(self, gpu)

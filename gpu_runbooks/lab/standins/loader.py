@@ -1,4 +1,4 @@
-"""Answers a lab node's requests for NVIDIA's libraries, so that it needs no compiler and reaches no real GPU."""
+"""Loads stand-ins in place of NVIDIA's libraries, so that a lab node needs no compiler and reaches no real GPU."""
 
 from __future__ import annotations
 

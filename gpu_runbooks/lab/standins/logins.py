@@ -9,7 +9,7 @@ from pathlib import Path
 
 
 def end_all(folder: Path) -> int:
-    """Kills what they run, but for this process, and says how many were open. Each then exits as ssh does."""
+    """Kill every login's commands, except this process, and return the number of logins. Each exits as ssh would."""
     script = os.fsencode(folder / "ssh")
     parents = {int(name): parent_of(int(name)) for name in os.listdir("/proc") if name.isdecimal()}  # noqa: PTH208
     logins = [pid for pid in parents if _read(pid, "cmdline").split(b"\0")[:2] == [b"/bin/sh", script]]
@@ -23,7 +23,7 @@ def end_all(folder: Path) -> int:
 
 
 def parent_of(pid: int) -> int:
-    """0 for a process that has gone."""
+    """Return the parent's PID, or 0 if the process has exited."""
     fields = _read(pid, "stat").rpartition(b")")[2].split()
     return int(fields[1]) if fields else 0
 

@@ -1,4 +1,4 @@
-"""The truth about one lab node."""
+"""The simulated state of one lab node: its GPUs, driver, processes and Slurm record."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ AMPERE, HOPPER = 7, 9
 MEMORY_BYTES = 1 << 28
 THERMAL_LIMIT = 87
 TOP_CLOCK = 1980
-# NVML's reasons for a clock that is held down.
+# NVML's clock throttle reasons.
 IDLE, SW_POWER_CAP, HW_SLOWDOWN, SW_THERMAL_SLOWDOWN, HW_POWER_BRAKE = 0x1, 0x4, 0x8, 0x20, 0x80
 MODULES = ("nvidia_drm", "nvidia_modeset", "nvidia_uvm", "nvidia")
 GSP_TIMEOUT = (
@@ -47,12 +47,12 @@ class Gpu:
     ecc_uncorrected: int = 0
     nvlink_errors: int = 0
     pcie_replays: int = 0
-    # What each of those counters gains in an hour, and up to when that has been added.
+    # Each rising counter's increase per hour, and the time up to which it has been applied.
     rising: dict[str, int] = field(default_factory=dict)
     counted_at: float = 0
     # The time and code of each Xid that DCGM has seen since it started.
     xids: list[tuple[float, int]] = field(default_factory=list)
-    # Degrees Celsius at full power: in any case, and while it works.
+    # Temperature in °C at full power: the base value, and the value under load.
     heat: int = 38
     heat_at_work: int = 0
     # In MHz.
@@ -67,9 +67,9 @@ class Gpu:
     remap_pending: bool = False
     remap_failed: bool = False
     lost: bool = False
-    # It stays lost until the power has been off.
+    # The GPU stays lost until a power cycle.
     needs_cold_start: bool = False
-    # Work on it fails, until a reset.
+    # Work on the GPU fails until a reset.
     wedged: bool = False
     miscalculates: bool = False
     bad_word: bool = False
@@ -103,7 +103,7 @@ class Gpu:
         return SW_POWER_CAP * (self.sm_clock < TOP_CLOCK) if self.utilisation else IDLE
 
     def count_up_to(self, now: float) -> None:
-        """Also back in time, which gives a node's history."""
+        """Move the rising counters to the given time. A past time produces the node's history."""
         for counter, per_hour in self.rising.items():
             gained = int(per_hour * now / 3600) - int(per_hour * self.counted_at / 3600)
             setattr(self, counter, max(getattr(self, counter) + gained, 0))
@@ -115,7 +115,7 @@ class Gpu:
         return self.lost or self.wedged or wrong or self.remap_pending or self.remap_failed
 
     def start_afresh(self, architecture: int) -> None:
-        """What a reset, a reload and a boot all do to it."""
+        """Clear the GPU state that a reset, a driver reload and a reboot all clear."""
         self.wedged, self.recovery_action = self.incurable, int(self.incurable)
         self.ecc_corrected = self.ecc_uncorrected = self.nvlink_errors = self.pcie_replays = 0
         self.remap_pending, self.power_limit = False, Gpu.power_limit
@@ -168,7 +168,7 @@ class Machine:
     absent: list[Gpu] = field(default_factory=list)
     # Something in the kernel has the driver open.
     driver_is_pinned: bool = False
-    # Counts the restarts, so that the first login after each is refused.
+    # The number of restarts. The first login after each is refused.
     boots: int = 0
     switch_failed: bool = False
     processes: list[Process] = field(default_factory=list)
@@ -179,17 +179,17 @@ class Machine:
     drain_reason: str | None = None
     drained_at: float = 0
     slurm_comment: str = ""
-    # When each of the node's two reservations ends: the one for an act, and the one for a release.
+    # When the node's two Slurm reservations end: the one for a repair action, and the one for a release.
     reserved_until: float = 0
     releasing_until: float = 0
     idle_since: int = 0
-    # slurmdbd's node events: start, end or 0, and reason. And the reason that it has last been told of.
+    # slurmdbd's node events as (start, end or 0, reason), and the last reason that slurmdbd recorded.
     events: list[tuple[int, int, str]] = field(default_factory=list)
     accounted_reason: str | None = None
     # Disruptive actions that took effect, and every changing command that succeeded.
     actions: list[str] = field(default_factory=list)
     commands: list[str] = field(default_factory=list)
-    # By how a command line begins: seconds that it takes, and the exit status and text with which it fails.
+    # By command prefix: a delay in seconds, and the exit status and text of an injected failure.
     delays: dict[str, float] = field(default_factory=dict)
     refusals: dict[str, tuple[int, str]] = field(default_factory=dict)
 
@@ -224,7 +224,7 @@ class Machine:
         return any(process.job for process in self.processes)
 
     def account(self) -> None:
-        """As slurmdbd does: a drain has no event while jobs run, and two drains in one second share one."""
+        """Record node events as slurmdbd does: none while jobs still run, and one for two drains in one second."""
         now, reason, is_new = int(time.time()), self.drain_reason, self.drain_reason != self.accounted_reason
         self.accounted_reason = reason
         start, end, old = self.events[-1] if self.events else (0, 1, "")

@@ -39,7 +39,7 @@ def nvidia_smi(machine: Machine, arguments: list[str]) -> str:
     for gpu in gpus:
         gpu.persistence = bool(int(options.get("-pm", gpu.persistence)))
         limit = int(options.get("-pl", gpu.power_limit))
-        # Putting back a limit that a repair has just wiped is no new cap.
+        # Restoring a limit that a repair has just cleared does not count as a new power cap.
         machine.actions += ["power_cap"] * (limit < min(gpu.power_limit, gpu.last_limit))
         gpu.power_limit = limit
         gpu.last_limit = limit if "-pl" in options else gpu.last_limit
@@ -57,7 +57,7 @@ def _reset(machine: Machine, gpus: list[Gpu], whole_fabric: bool) -> str:
     if not machine.can_reset:
         raise Refusal(3, f"The following GPUs could not be reset:\n  GPU {_bus_id(gpus[0])}: Not Supported")
     _require_peers(machine, gpus, whole_fabric)
-    # Fabric Manager takes part in the reset of one GPU, and is in the way of a whole fabric's.
+    # Fabric Manager helps to reset one GPU, but blocks a reset of the whole fabric.
     holders = [holder for holder in machine.holders if whole_fabric or FABRIC_MANAGER not in holder.cgroup]
     for gpu in gpus:
         if gpu.persistence or "nvidia_drm" in machine.modules or any(gpu.minor in held.minors for held in holders):

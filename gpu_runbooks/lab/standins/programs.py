@@ -40,7 +40,7 @@ def main(lab: str, name: str, *arguments: str) -> None:
         print(refusal.text, file=sys.stdout if name in ("nvidia-smi", "dcgmi", "all_reduce_perf") else sys.stderr)
         status = refusal.status
     sys.stdout.flush()
-    # Python's own way out takes as long as the work.
+    # Skip interpreter shutdown, which takes as long as the command itself.
     os._exit(status)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from .machine import Machine, Process, Refusal
 
 LOG = "slurmctld.log"
-# The last words of scontrol's commands that name no node.
+# The final arguments of scontrol commands that name no node.
 FOR_EVERY_NODE = ("node", "reconfigure", "config", "reservations")
 _CONFIG = """\
 AccountingStorageType   = accounting_storage/slurmdbd
@@ -23,7 +23,7 @@ _PREFIX, _FOR_RELEASE = "gpu-runbooks-", "+release"
 
 
 def outage_file(lab: Path) -> Path:
-    """While this exists, slurmctld is down."""
+    """Return the file whose presence means that slurmctld is down."""
     return lab / "slurmctld-is-down"
 
 
@@ -44,7 +44,7 @@ def every_node(lab: Path, machines: Iterable[Machine], arguments: Sequence[str])
 
 
 def node_named(machines: Iterable[Machine], arguments: Sequence[str]) -> str:
-    """The node that a command is about. It reads `machines` only to find a job."""
+    """Return the node that a command concerns. `machines` is read only to find a job's node."""
     named = _options(arguments)
     job = named.get("--jobs", arguments[-1])
     if job.isdecimal():
@@ -57,7 +57,7 @@ def node_named(machines: Iterable[Machine], arguments: Sequence[str]) -> str:
 
 
 def scancel(machine: Machine, arguments: list[str]) -> str:
-    """A signal alone leaves the job running."""
+    """Cancel a job. Sending it a signal leaves it running."""
     return "" if "--signal" in _options(arguments) else _end(machine, int(arguments[-1]), "job_kill")
 
 
@@ -104,7 +104,7 @@ def _update(machine: Machine, named: dict[str, str]) -> None:
 
 
 def _reserve(machine: Machine, verb: str, named: dict[str, str]) -> None:
-    """One that has run out stays until it is deleted. Real Slurm purges it a little later."""
+    """Manage a reservation. An expired one stays until it is deleted, whereas real Slurm soon purges it."""
     which = "releasing_until" if named["reservationname"].endswith(_FOR_RELEASE) else "reserved_until"
     creates = verb == "create"
     if creates == bool(getattr(machine, which)):

@@ -1,4 +1,4 @@
-"""systemd, the module tools, ipmitool and a few small programs."""
+"""Stand-ins for systemd, the kernel module tools, ipmitool and a few small programs."""
 
 from __future__ import annotations
 
@@ -69,7 +69,7 @@ def rmmod(machine: Machine, arguments: list[str]) -> str:
 
 
 def wall(machine: Machine, arguments: list[str]) -> str:
-    """Those who would have finished soon read the notice and stop."""
+    """Broadcast a notice. Processes that were about to finish stop in response."""
     machine.end_jobs(math.inf)
     return ""
 
@@ -82,7 +82,7 @@ def shutdown(machine: Machine, arguments: list[str]) -> str:
 
 
 def kill(machine: Machine, arguments: list[str]) -> str:
-    """Only the node's own make-believe processes."""
+    """Signal a simulated process. Real processes are never touched."""
     left = [process for process in machine.processes if str(process.pid) != arguments[-1]]
     if left == machine.processes:
         raise Refusal(1, f"kill: ({arguments[-1]}): No such process")
@@ -100,7 +100,7 @@ def logger(machine: Machine, arguments: list[str]) -> str:
 
 
 def bug_report(machine: Machine, arguments: list[str]) -> str:
-    import gzip  # Here, because every other program would pay for it.
+    import gzip  # Imported here to keep the other programs' start-up fast.
 
     Path(f"{arguments[-1]}.gz").write_bytes(gzip.compress(dmesg(machine, []).encode()))
     return ""
@@ -120,7 +120,7 @@ def ipmitool(machine: Machine, arguments: list[str]) -> str:
         case ["chassis", "restart_cause"]:
             return f"System restart cause: {machine.restart_cause}\n"
         case ["power", "status"]:
-            # It is seen off once, as a real node is for a few seconds.
+            # Report the power as off once, as a real node does for a few seconds.
             is_off, machine.seems_off = machine.seems_off, False
             return f"Chassis Power is {'off' if is_off else 'on'}\n"
         case ["power", "cycle"]:
