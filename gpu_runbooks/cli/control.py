@@ -7,10 +7,9 @@ from functools import partial
 from rich.console import RenderableType
 
 from ..engine import messages, views
-from ..engine.approvals import load_validated_inventory
 from ..engine.budgets import FLEET
 from ..engine.control import Control, parse_until, scope_of
-from ..inventory.hosts import Inventory
+from ..inventory.hosts import Inventory, load_validated_inventory
 from ..model.approval import ApprovalStatus
 from ..model.incident import Incident
 from ..settings import load

@@ -14,7 +14,7 @@ from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.components import collect
+from ansible_collections.gpu.runbooks.plugins.module_utils.components import saved
 from ansible_collections.gpu.runbooks.plugins.module_utils.components.registry import diagnose as diagnose_snapshot
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Confidence, Finding, Verdict
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.node_history import NodeHistory
@@ -27,9 +27,9 @@ from .terminal import Exit, Terminal, more, table, text
 
 # The files must be read in this order.
 _READERS: dict[str, Callable[[Snapshot, TextIO], None]] = {
-    "--kernel-log": collect.add_kernel_log,
-    "--smi-xml": collect.add_smi_xml,
-    "--dcgm-diag": collect.add_dcgm_diag,
+    "--kernel-log": saved.add_kernel_log,
+    "--smi-xml": saved.add_smi_xml,
+    "--dcgm-diag": saved.add_dcgm_diag,
 }
 _COLOURS = {Verdict.HEALTHY: "green", Verdict.DEGRADED: "yellow", Verdict.UNKNOWN: "magenta", Verdict.FAULTY: "red"}
 _EVENTS_SHOWN, _FINDINGS_SHOWN, _JOBS_SHOWN, _TRENDS_SHOWN = 8, 5, 4, 8

@@ -10,11 +10,10 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.components import reg
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.policy import Policy
 
 from .. import documents
-from ..engine.approvals import validate_inventory
 from ..engine.escalation import suggest
 from ..intake import body
 from ..inventory import cache
-from ..inventory.hosts import Inventory, Listing
+from ..inventory.hosts import Inventory, Listing, validate_inventory
 from ..settings import Settings, load
 from .terminal import Exit, Terminal, read_input, table, text
 

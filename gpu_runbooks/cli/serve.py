@@ -17,9 +17,9 @@ from fastapi import FastAPI
 
 from .. import heap
 from ..console.app import mount
-from ..engine.approvals import load_validated_inventory
 from ..errors import BadInput
 from ..executors.local import executor_of
+from ..inventory.hosts import load_validated_inventory
 from ..notify.sender import Sender
 from ..notify.silences import Silences
 from ..service import api, workers

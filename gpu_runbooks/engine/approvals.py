@@ -7,7 +7,6 @@ from datetime import datetime, timedelta
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 
-from ..errors import BadInput
 from ..inventory.hosts import Inventory
 from ..model.approval import Approval, ApprovalStatus, disrupted_job_ids, evidence_of, plan_for
 from ..model.incident import BlockReason, EndReason, Grant, Incident, State
@@ -74,19 +73,6 @@ def _approved(incident: Incident, now: datetime) -> set[str]:
         # In a reboot's plan, the power cycle is only for when the reboot fails.
         if reboot_has_failed or name != Runbook.POWER_CYCLE or Runbook.DRAIN_AND_REBOOT not in plan
     }
-
-
-def validate_inventory(settings: Settings, inventory: Inventory) -> Inventory:
-    """A misspelt group or an unreadable rack would leave a guard off without a word."""
-    for group in (group for rule in settings.modes for group in rule.groups):
-        if group not in inventory.groups:
-            raise BadInput(f"modes: the inventory has no group {group!r}")
-    _ = inventory.racks
-    return inventory
-
-
-def load_validated_inventory(settings: Settings) -> Inventory:
-    return validate_inventory(settings, Inventory.load(settings))
 
 
 def ask(tx: Transaction, incident: Incident, expiry: float) -> Transition:

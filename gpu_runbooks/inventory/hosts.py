@@ -186,6 +186,19 @@ class Inventory:
         return found - self._with_domain if domain else found
 
 
+def validate_inventory(settings: Settings, inventory: Inventory) -> Inventory:
+    """Reject a misspelt group or an unreadable rack, either of which would silently disable a guard."""
+    for group in (group for rule in settings.modes for group in rule.groups):
+        if group not in inventory.groups:
+            raise BadInput(f"modes: the inventory has no group {group!r}")
+    _ = inventory.racks
+    return inventory
+
+
+def load_validated_inventory(settings: Settings) -> Inventory:
+    return validate_inventory(settings, Inventory.load(settings))
+
+
 def _bare(given: str) -> str:
     name = given.strip().lower()
     ported = _WITH_PORT.fullmatch(name)

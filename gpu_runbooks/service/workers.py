@@ -12,10 +12,10 @@ from datetime import timedelta
 import httpx
 
 from ..engine import inspection
-from ..engine.approvals import load_validated_inventory
 from ..engine.controller import Controller
 from ..engine.execution import ProgressListener
 from ..errors import BadInput
+from ..inventory.hosts import load_validated_inventory
 from ..model.incident import BlockReason
 from ..notify import sender
 from ..notify.silences import Silences

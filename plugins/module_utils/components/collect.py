@@ -1,25 +1,23 @@
-"""Takes a snapshot: of a live node, with every source side by side under its own deadline, or from saved files."""
+"""Takes a snapshot of a live node, reading every source in parallel under its own deadline."""
 
 from __future__ import annotations
 
 import time
-from typing import Sequence, TextIO, TypeVar
+from typing import Sequence, TypeVar
 
 from ..base import host
 from ..base.probe import Probe, ProcessId, Report
 from ..evidence import kernel_log, pci, services
 from ..evidence.holders import probe
-from ..evidence.kernel_log import SavedLog
 from ..model.settings import Settings
 from ..model.snapshot import Driver, Gpu, KernelLog, Snapshot
 from . import registry
-from .nvidia import dcgm, dcgm_clients, driver, nvml, smi
+from .nvidia import dcgm, driver, nvml, smi
 from .nvidia.dcgm import answer, ask_health
 from .nvidia.nvml import read_gpus
 from .nvidia.smi import Listing
 
 T = TypeVar("T")
-_MAX_REPORT_MIB = 16
 
 
 def take(
@@ -125,33 +123,3 @@ def _add_log(snapshot: Snapshot, reports: dict[str, Report[KernelLog]]) -> None:
     snapshot.log.gaps = [f"{source}: {report.error}" for source, report in reports.items() if report.error]
     if not logs:
         snapshot.unread["kernel log"] = "; ".join(snapshot.log.gaps)
-
-
-def add_kernel_log(snapshot: Snapshot, stream: TextIO) -> None:
-    saved = SavedLog(stream)
-    snapshot.log = saved.log
-    if saved.objection:
-        snapshot.unread["kernel log"] = saved.objection
-
-
-def add_smi_xml(snapshot: Snapshot, stream: TextIO) -> None:
-    listing = smi.parse(_whole(stream))
-    snapshot.gpus = listing.gpus
-    snapshot.driver.loaded, snapshot.driver.mismatch = listing.driver, listing.mismatch
-    if listing.warnings:
-        snapshot.gaps["all that nvidia-smi warns of"] = "; ".join(listing.warnings)
-    if listing.attached > len(listing.gpus):
-        snapshot.gaps["every GPU"] = f"the report lists {len(listing.gpus)} of {listing.attached}"
-
-
-def add_dcgm_diag(snapshot: Snapshot, stream: TextIO) -> None:
-    """After add_smi_xml, whose serials say which GPU each of DCGM's numbers is."""
-    addresses = {gpu.serial: gpu.pci for gpu in snapshot.gpus if gpu.serial and len(gpu.serial) > 3}
-    snapshot.dcgm_diagnostic = dcgm_clients.parse_diag_json(_whole(stream), addresses)
-
-
-def _whole(stream: TextIO) -> str:
-    text = stream.read(_MAX_REPORT_MIB * 1024**2 + 1)
-    if len(text) > _MAX_REPORT_MIB * 1024**2:
-        raise ValueError(f"it is larger than {_MAX_REPORT_MIB} MiB")
-    return text
