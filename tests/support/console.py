@@ -1,4 +1,4 @@
-"""The console around a scripted fleet, and a visitor without a browser."""
+"""The console around a scripted fleet, and an HTTP client in place of a browser."""
 
 import shutil
 from contextlib import contextmanager
@@ -88,25 +88,25 @@ def console_of(fleet):
         yield visit
 
 
-def look_finds(fleet, node, words, serial):
-    """The next look finds a lost GPU, with these words wherever a node's own text can be."""
+def inspection_finds(fleet, node, words, serial):
+    """Make the next inspection find a lost GPU, with these words in every text field that a node controls."""
     finding = Finding("xid", Verdict.FAULTY, words, PCI, REBOOT, rule="xid_79", evidence=[words], advice=words)
     found = {"diagnosis": Diagnosis.of([finding]), "suspects": [KnownGpu(PCI, "GPU-1", serial)]}
     snapshot = Snapshot(gpus=[Gpu(PCI, "GPU-1", 0, name=words, serial=serial, lost=True)]).to_dict()
 
-    def look(play, observer):
+    def inspect(play, observer):
         observer.on_result({"ansible_facts": {FACT: Run("investigate").to_dict()}, "snapshot": snapshot})
         played = ends(node, "investigate", Reason.DIAGNOSED, jobs=[Job(words, words, words, node_list=words)], **found)
         played.output = words
         return played
 
-    fleet.script("investigate", look)
+    fleet.script("investigate", inspect)
     fleet.fail(node, needs=REBOOT)
 
 
 def fill_with(fleet, words):
-    """An incident that waits for approval, a pause, imported history and an RMA case. Gives the case's archive."""
-    look_finds(fleet, "n1", words, serial=words)
+    """An incident that waits for approval, a pause, imported history and an RMA case. Return its archive."""
+    inspection_finds(fleet, "n1", words, serial=words)
     fleet.report("n1", detail=words)
     fleet.work()
     fleet.control.pause("node n2", None, words)

@@ -10,7 +10,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import
 from gpu_runbooks.console.report_pages import SlowQueryCache
 from gpu_runbooks.model.approval import ApprovalStatus
 from gpu_runbooks.model.incident import PastIncident
-from tests.support.console import HOSTILE, PCI, console_of, fill_with, fleet_with_tokens, look_finds
+from tests.support.console import HOSTILE, PCI, console_of, fill_with, fleet_with_tokens, inspection_finds
 from tests.support.fleet import POWER_CYCLE, REBOOT, RESET, ends
 
 SCRIPT = "/console/static/live.js"
@@ -62,7 +62,7 @@ def test_the_fleet_shows_its_nodes_guards_and_pauses(fleet, visit):
     assert "No node matches" in visit.page("/console/nodes?status=approval&rack=r2").text
 
 
-def test_a_large_fleet_comes_in_pages_with_its_trouble_first(make_fleet):
+def test_a_large_fleet_comes_in_pages_with_incidents_first(make_fleet):
     fleet = fleet_with_tokens(make_fleet, nodes=600, rack_size=6)
     fleet.break_and_work("n600", needs=REBOOT)
     with console_of(fleet) as visit:
@@ -82,7 +82,7 @@ def test_incidents_come_in_pages(fleet, visit):
 
 
 def test_an_approval_runs_the_repair_and_the_page_has_the_gpu_before_and_after(fleet, visit):
-    look_finds(fleet, "n1", "it fell off the bus", "S-1")
+    inspection_finds(fleet, "n1", "it fell off the bus", "S-1")
     fleet.report("n1", xid=79)
     fleet.work()
     page = visit.page("/console/incidents/1")
@@ -130,7 +130,7 @@ def test_what_is_approved_needs_no_approval_while_it_waits_for_a_worker(fleet, v
         assert "Needs approval" not in text
 
 
-def test_a_request_speaks_of_a_fence_only_if_there_is_one(make_fleet):
+def test_a_request_mentions_a_fence_only_if_there_is_one(make_fleet):
     fleet = fleet_with_tokens(make_fleet, mode="approve")
     fleet.break_and_work("n1")
     fleet.script("power_cap", ends("n2", "power_cap", Reason.APPROVAL_NEEDED))
@@ -204,7 +204,7 @@ def test_a_stale_page_resets_no_newer_breaker_and_lifts_no_newer_pause(fleet, vi
 
 def test_a_boards_history_follows_it_from_node_to_node(fleet, visit):
     for node, serial in (("n1", "1650001"), ("n2", "1650002"), ("n11", "1650001")):
-        look_finds(fleet, node, "lost", serial)
+        inspection_finds(fleet, node, "lost", serial)
         fleet.report(node)
         fleet.work()
     page = visit.page("/console/search?q= 1650001")
@@ -241,7 +241,7 @@ def test_a_wrong_address_gets_a_page_that_says_so(visit, path, status):
 
 
 @pytest.mark.parametrize(("takes", "answers"), [(0.1, [1, 2, 3]), (5, [1, 1, 2])])
-def test_only_slow_figures_are_kept_and_only_for_five_minutes(takes, answers):
+def test_only_slow_queries_are_cached_and_only_for_five_minutes(takes, answers):
     seconds, runs = [], []
     cache = SlowQueryCache(lambda: sum(seconds))
 

@@ -64,7 +64,7 @@ def test_a_wrong_token_is_refused_and_no_token_is_logged_or_stored(visit, caplog
     assert not [it for it in ("wrong-secret", APPROVERS_TOKEN, *visit.cookies.values()) if it in kept]
 
 
-def test_the_sender_reads_but_does_not_decide(fleet, visit):
+def test_the_senders_token_is_read_only(fleet, visit):
     visit.sign_in(TOKEN)
     assert "may only read" in visit.page("/console/incidents/1").text
     assert {visit.submit(path, approval=1).status_code for path in FORMS} == {403}
@@ -81,7 +81,7 @@ def test_the_sender_reads_but_does_not_decide(fleet, visit):
         {"headers": {"Origin": "null"}},
     ],
 )
-def test_a_form_from_elsewhere_does_nothing(fleet, visit, how):
+def test_a_form_from_another_site_does_nothing(fleet, visit, how):
     visit.sign_in()
     forms = [*FORMS, "/console/sign-out", "/console/sign-in"]
     assert {visit.submit(path, approval=1, token=TOKEN, **how).status_code for path in forms} == {403}

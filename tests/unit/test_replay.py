@@ -89,7 +89,7 @@ def test_what_was_confirmed_before_a_reset_does_not_count_again():
     assert admissions(replayed) == [("a", 61), ("b", 61), ("c", 61), ("d", 63)]
 
 
-def test_the_first_nodes_of_a_burst_wait_until_the_others_are_looked_at():
+def test_the_first_nodes_of_a_burst_wait_until_the_others_are_inspected():
     replayed = run([fault(node, 0) for node in "abc"], breaker=3, investigations=1)
     first, _, last = replayed.incidents
     assert waits(first) == {("fleet", BlockReason.OTHERS_UNEXAMINED): 2, ("fleet", BlockReason.BREAKER_OPEN): 60}

@@ -121,7 +121,7 @@ def test_the_exported_incidents_import_again(monkeypatch, tmp_path):
     assert {**figures(), "generated_at": None} == {**before, "generated_at": None}
 
 
-def test_text_that_the_export_guards_is_the_same_text_when_imported_again(monkeypatch, tmp_path):
+def test_text_that_the_export_escapes_is_the_same_text_when_imported_again(monkeypatch, tmp_path):
     rows = [*named([*FORMULAS, *HOSTILE, "\u200bx", "'=1", "it's"]), {**HISTORY[0], "node": "-n", "rack": "@r"}]
     bring_in(rows)
     command("report", "--csv", "out.csv")

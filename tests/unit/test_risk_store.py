@@ -23,7 +23,7 @@ def failed(fleet):
     return {it.node: it.down for it in ranking(fleet).nodes if it.reasons[0] != "no failure on record"}
 
 
-def look_finds(fleet, node, *findings):
+def inspection_finds(fleet, node, *findings):
     fleet.script("investigate", ends(node, "investigate", Reason.DIAGNOSED, diagnosis=Diagnosis.of(findings)))
     fleet.report(node)
     fleet.work()
@@ -35,7 +35,7 @@ def test_faults_are_failures_and_false_alarms_are_not(make_fleet):
     fleet.break_and_work("n6", needs=REBOOT)
     fleet.break_and_work("n7", needs="quarantine")
     fleet.break_and_work("n8", needs=None)
-    look_finds(fleet, "n9", Finding("ecc", Verdict.DEGRADED, 'a log line with \0 and "verdict": "faulty"'))
+    inspection_finds(fleet, "n9", Finding("ecc", Verdict.DEGRADED, 'a log line with \0 and "verdict": "faulty"'))
     assert len(fleet.endings()) == 5
     assert failed(fleet) == {"n5": False, "n6": True, "n7": True}
     assert len(ranking(fleet).nodes) == 20
@@ -78,8 +78,10 @@ def test_a_past_ranking_is_the_one_that_was_made_then(make_fleet):
     steps = [
         lambda: fleet.break_and_work("n1", needs=REBOOT),
         lambda: fleet.break_and_work("n2", needs="quarantine"),
-        lambda: look_finds(fleet, "n3", Finding("xid", Verdict.FAULTY, "for a person", confidence=Confidence.LOW)),
-        lambda: look_finds(fleet, "n4", Finding("ecc", Verdict.DEGRADED, "rising", rule="ecc_rate")),
+        lambda: inspection_finds(
+            fleet, "n3", Finding("xid", Verdict.FAULTY, "for a person", confidence=Confidence.LOW)
+        ),
+        lambda: inspection_finds(fleet, "n4", Finding("ecc", Verdict.DEGRADED, "rising", rule="ecc_rate")),
         lambda: fleet.report("n5"),
         lambda: (fleet.fail("n5"), fleet.work()),
         lambda: (fleet.command("n1", approver="oncall"), fleet.break_and_work("n4", needs=None)),
@@ -100,8 +102,8 @@ def test_trends_come_from_a_nodes_latest_look_for_a_week(make_fleet):
     fleet = make_fleet(mode="auto")
     rising = Finding("ecc", Verdict.DEGRADED, "errors are rising", rule="ecc_rate")
     for node in ("n5", "n6", "n7"):
-        look_finds(fleet, node, rising)
-    look_finds(fleet, "n8", Finding("ecc", Verdict.HEALTHY, "the site ignores it", rule="ecc_rate"))
+        inspection_finds(fleet, node, rising)
+    inspection_finds(fleet, "n8", Finding("ecc", Verdict.HEALTHY, "the site ignores it", rule="ecc_rate"))
     with fleet.store.writing() as tx:
         (look,) = tx.incidents.get(1).attempts
         trends = [
@@ -111,8 +113,8 @@ def test_trends_come_from_a_nodes_latest_look_for_a_week(make_fleet):
         look.history = History(trends=trends)
         tx.attempts.save(look)
     fleet.work(after=HOUR)
-    look_finds(fleet, "n6")
-    look_finds(fleet, "n7", rising, Finding("xid", Verdict.FAULTY, "Xid 48", runbook="gpu_reset"))
+    inspection_finds(fleet, "n6")
+    inspection_finds(fleet, "n7", rising, Finding("xid", Verdict.FAULTY, "Xid 48", runbook="gpu_reset"))
     (node,) = [it for it in ranking(fleet).nodes if it.trends]
     assert (node.node, node.trends) == ("n5", ["ecc", "nvlink"])
     assert node.reasons[1:] == ["errors are rising (seen on 2027-01-04)", "replays (seen on 2027-01-04)"]

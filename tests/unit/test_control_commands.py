@@ -1,4 +1,4 @@
-"""The commands by which a person decides, on a database that a service has filled."""
+"""The fleet control commands, on a database that a service has filled."""
 
 import json
 from datetime import UTC, datetime
