@@ -3,12 +3,15 @@
 import re
 from importlib.util import find_spec
 
+import pytest
 from typer.main import get_command
 
+from ansible_collections.gpu.runbooks.plugins.module_utils.components.registry import COMPONENTS
+from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.rules.named import RULES
 from gpu_runbooks.cli.app import app
 from tests.support.commands import ROOT
 
-PAGES = {path: path.read_text() for path in (ROOT / "README.md", *(ROOT / "docs").rglob("*.md"))}
+PAGES = {path: path.read_text() for path in (*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md"))}
 
 
 def named(pattern):
@@ -17,7 +20,7 @@ def named(pattern):
 
 def anchors(page):
     headings = re.findall(r"^#+ (.+)", re.sub(r"(?s)```.*?```", "", PAGES[page]), re.MULTILINE)
-    return {re.sub(r"[^\w -]", "", it.lower()).replace(" ", "-") for it in headings}
+    return [re.sub(r"[^\w -]", "", it.lower()).replace(" ", "-") for it in headings]
 
 
 def test_every_link_leads_to_a_file_and_its_heading():
@@ -27,6 +30,39 @@ def test_every_link_leads_to_a_file_and_its_heading():
     assert [
         (*it, anchor) for *it, anchor in targets if not it[1].exists() or (anchor and anchor not in anchors(it[1]))
     ] == []
+
+
+def test_no_page_has_two_headings_with_one_anchor():
+    assert [(page.name, it) for page in PAGES for it in anchors(page) if anchors(page).count(it) > 1] == []
+
+
+@pytest.mark.parametrize(("index", "pages"), [("index.md", "*.md"), ("runbooks.md", "runbooks/*.md")])
+def test_every_page_is_listed(index, pages):
+    docs = ROOT / "docs"
+    listed = {docs / it for it in re.findall(r"^\| \[.+?\]\((.+?)\)", PAGES[docs / index], re.MULTILINE)}
+    assert set(docs.glob(pages)) - listed - {docs / index} == set()
+
+
+def test_the_list_of_rule_names_is_the_codes():
+    section = PAGES[ROOT / "docs/diagnosis.md"].partition("### Rule names")[2].partition("\n#")[0]
+    listed = re.findall(r"^\| `(\w+)` \| .+ \| (\w+) \| (?:`(\w+)` )?\|$", section, re.MULTILINE)
+    rules = RULES | {name: rule for component in COMPONENTS for name, rule in component.rules.items()}
+    assert sorted(listed) == sorted((name, it.verdict.value, it.runbook or "") for name, it in rules.items())
+
+
+def test_every_source_path_exists():
+    paths = [it for _, it in named(r"`((?:plugins|gpu_runbooks|roles|tests|deploy|benchmarks)/[\w/.-]+)`")]
+    assert len(paths) > 10
+    assert [it for it in paths if not (ROOT / it).exists()] == []
+
+
+def test_every_page_that_the_code_points_to_exists():
+    folders = ("benchmarks", "gpu_runbooks", "inventories", "plugins", "roles")
+    sources = [path for it in folders for path in (ROOT / it).rglob("*") if path.suffix in (".py", ".yml", ".j2")]
+    text = " ".join(path.read_text() for path in (*sources, *ROOT.glob("playbooks/*.yml"), ROOT / "Containerfile"))
+    links = {(ROOT / page, anchor) for page, anchor in re.findall(r"(docs/[\w/-]+\.md)#?([\w-]*)", text)}
+    assert len(links) > 20
+    assert [(page, it) for page, it in links if page not in PAGES or (it and it not in anchors(page))] == []
 
 
 def test_every_playbook_and_benchmark_exists():
@@ -56,6 +92,7 @@ def test_every_variable_is_one_that_a_role_or_playbook_knows():
             "roles/**/*.yml",
             "roles/**/*.j2",
             "playbooks/*.yml",
+            "plugins/plugin_utils/ansible_compat/*.py",
             "gpu_runbooks/executors/*.py",
             "gpu_runbooks/inventory/*.py",
         )
