@@ -1,5 +1,6 @@
 """The playbooks in docs/own-project.md run as they are printed."""
 
+import os
 import re
 
 from tests.support.commands import ROOT, SCRIPTS, break_node, execute, machine
@@ -7,12 +8,16 @@ from tests.support.commands import ROOT, SCRIPTS, break_node, execute, machine
 
 def test_the_manuals_examples_check_and_repair_a_node(lab, tmp_path):
     page = (ROOT / "docs/own-project.md").read_text()
+    namespace = tmp_path / "collections/ansible_collections/gpu"
+    namespace.mkdir(parents=True)
+    (namespace / "runbooks").symlink_to(ROOT)
     (tmp_path / "hooks").mkdir()
     for name, text in re.findall(r"(?s)```yaml\n# (\S+)\n(.*?)```", page):
         (tmp_path / name).write_text(text)
 
     def play(name, *arguments):
-        return execute(SCRIPTS / "ansible-playbook", "-i", lab.inventory, tmp_path / name, "-l", "gpu01", *arguments)
+        argv = (SCRIPTS / "ansible-playbook", "-i", lab.inventory, tmp_path / name, "--limit", "gpu01", *arguments)
+        return execute(*argv, env={**os.environ, "ANSIBLE_COLLECTIONS_PATH": str(tmp_path / "collections")})
 
     break_node(lab, "xid119")
     assert "Assertion failed" in play("check.yml").stdout
