@@ -1,1 +1,1 @@
-"""The runner: picks a runbook from a diagnosis, runs it and remembers what happened."""
+"""The runner: picks a runbook from a diagnosis, runs it and records what happened."""

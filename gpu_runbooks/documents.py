@@ -1,4 +1,4 @@
-"""Reads JSON or YAML as people save it, and says which field is wrong."""
+"""Reads untrusted JSON or YAML within size limits, and validates it with errors that name the field."""
 
 from __future__ import annotations
 
@@ -18,13 +18,13 @@ from .errors import BadInput, TooLarge
 Model = TypeVar("Model", bound=BaseModel)
 
 MAX_BYTES = 16 * 1024 * 1024
-# YAML is for what people type, and is far slower to read.
+# YAML is for hand-written files, and is far slower to parse.
 MAX_YAML_BYTES = 256 * 1024
 MAX_DEPTH = 32
 # Three bytes of JSON can take a hundred in memory, so the size alone is no bound.
 MAX_VALUES = 1_000_000
 MAX_FIELDS = 10_000
-# Where YAML needs a space: in the indentation, or after a key.
+# A no-break space where YAML needs a plain one: in the indentation, or after a key.
 _PASTED_SPACE = re.compile(r"^[ -]*+(?:[\w\"]++:)?\xa0", re.MULTILINE)
 
 
@@ -48,16 +48,16 @@ class _TextLoader(yaml.SafeLoader):
         self._depth = 0
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        """Measures each node as if its aliases were written out, before a merge key does write them out."""
+        """Limits each node's size with its aliases expanded, before a merge key really expands them."""
         is_alias = self.check_event(yaml.AliasEvent)
-        # At once, because the scanner slows down with each bracket that is open.
+        # Checked while parsing, because the scanner slows down with each open bracket.
         if self._depth > MAX_DEPTH:
             raise RecursionError
         self._depth += 1
         node: Any = super().compose_node(parent, index)
         self._depth -= 1
         if is_alias and node not in self._lengths:
-            # It stands inside what it names.
+            # The alias is inside its own anchor.
             raise RecursionError
         if not is_alias:
             self._lengths[node] = self._length(node)
@@ -85,7 +85,7 @@ def read(stream: BinaryIO, name: str) -> Any:
     if sum(map(data.count, b",[{")) > MAX_VALUES:
         raise TooLarge(f"{name} has more than {MAX_VALUES:,} commas and opening brackets")
     try:
-        return _shallow(_parse(data))
+        return _check_depth(_parse(data))
     except RecursionError:
         raise BadInput(f"{name} is nested too deeply; the limit is {MAX_DEPTH} levels") from None
     except (BadInput, ValueError) as error:
@@ -94,16 +94,16 @@ def read(stream: BinaryIO, name: str) -> Any:
 
 
 def storable(text: str) -> str:
-    """PostgreSQL takes neither NUL nor half a character, which a sender that cuts text by length can leave."""
+    """Replaces what PostgreSQL refuses: NUL, and the lone surrogate that a sender leaves by truncating text."""
     return text.encode(errors="replace").decode().replace("\0", "?")
 
 
 def in_utc(moment: datetime) -> datetime:
-    """A time without a zone is UTC."""
+    """Converts to UTC. A time without a zone is taken as UTC."""
     return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
-def _shallow(document: Any) -> Any:
+def _check_depth(document: Any) -> Any:
     level = [document]
     for _ in range(MAX_DEPTH + 1):
         containers = [it.values() if isinstance(it, dict) else it for it in level if isinstance(it, dict | list)]
@@ -130,7 +130,7 @@ def _parse(data: bytes) -> Any:
 
 
 def _cause(not_json: json.JSONDecodeError, not_yaml: yaml.YAMLError) -> str:
-    """In the terms of the format that was meant, and without the line itself, which may hold a secret."""
+    """The syntax error in the format that was meant. It never quotes the line, which may hold a secret."""
     text = not_json.doc
     if pasted := _PASTED_SPACE.search(text):
         line = text.count("\n", 0, pasted.end()) + 1
@@ -168,11 +168,11 @@ def _describe(problem: Any, model: type[BaseModel]) -> str:
     # A no-break space would pass for a plain one.
     field = field if field.isprintable() else ascii(field)
     if problem["type"] == "extra_forbidden":
-        return f"{field}: no such field; there are {', '.join(_inner(model, problem['loc'][:-1]).model_fields)}"
+        return f"{field}: no such field; there are {', '.join(_nested_model(model, problem['loc'][:-1]).model_fields)}"
     return f"{field}: {problem['msg'].removeprefix('Value error, ')}"
 
 
-def _inner(model: type[BaseModel], path: Sequence[str | int]) -> type[BaseModel]:
+def _nested_model(model: type[BaseModel], path: Sequence[str | int]) -> type[BaseModel]:
     for name in (part for part in path if isinstance(part, str)):
         kind: Any = model.model_fields[name].annotation
         model = next(it for it in (kind, *get_args(kind)) if hasattr(it, "model_fields"))

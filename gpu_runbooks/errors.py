@@ -1,4 +1,4 @@
-"""The error that users can fix themselves."""
+"""The errors that users can fix themselves."""
 
 from enum import StrEnum
 from typing import TypeVar
@@ -11,10 +11,11 @@ class BadInput(Exception):
 
 
 class TooLarge(BadInput):
-    """A body is past a limit on its size or on the number of things in it."""
+    """A body exceeds a limit on its size or on the number of its entries."""
 
 
 def choose(kind: type[Choice], text: str, option: str) -> Choice:
+    """The member of `kind` that `text` names. `option` is the flag to blame if there is none."""
     try:
         return kind(text)
     except ValueError:

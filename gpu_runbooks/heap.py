@@ -1,4 +1,4 @@
-"""Keeps glibc's allocator from hoarding what a long-lived process has freed. Other C libraries are left as they are."""
+"""Makes glibc's allocator return freed memory in a long-lived process. Does nothing with other C libraries."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ _M_ARENA_MAX = -8
 
 
 def use_one_arena() -> None:
-    """Or else each thread's arena keeps its own high-water mark. It must come before the first thread starts."""
+    """Stops each thread from keeping an arena at its peak size. Call this before the first thread starts."""
     _call("mallopt", _M_ARENA_MAX, 1)
 
 

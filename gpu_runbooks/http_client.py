@@ -9,7 +9,7 @@ from .settings.sections import Endpoint
 
 
 def client_of(endpoint: Endpoint, section: str, path: str = "") -> httpx.Client:
-    """section is the settings' name for it."""
+    """`section` is the endpoint's key in the settings file, for error messages."""
     trust = read_trust(endpoint.ca_file, f"{section}.ca_file")
     client = httpx.Client(base_url=endpoint.url + path, timeout=10, verify=trust)
     if endpoint.token_file:

@@ -461,22 +461,22 @@ Fleet:
     function: refusal
     cut: '_breaker, '
     becomes: ''
-    test: tests/unit/test_admission.py::test_each_gate_at_its_edge
+    test: tests/unit/test_admission.py::test_each_guard_at_its_limit
   - file: gpu_runbooks/engine/budgets.py
     function: refusal
-    cut: '_others, '
+    cut: '_uninspected_nodes, '
     becomes: ''
-    test: tests/unit/test_admission.py::test_each_gate_at_its_edge
+    test: tests/unit/test_admission.py::test_each_guard_at_its_limit
   - file: gpu_runbooks/engine/budgets.py
     function: refusal
     cut: '*[_out_of_service] * takes_out, '
     becomes: ''
-    test: tests/unit/test_admission.py::test_each_gate_at_its_edge
+    test: tests/unit/test_admission.py::test_each_guard_at_its_limit
   - file: gpu_runbooks/engine/budgets.py
     function: refusal
     cut: ', _in_repair'
     becomes: ''
-    test: tests/unit/test_admission.py::test_each_gate_at_its_edge
+    test: tests/unit/test_admission.py::test_each_guard_at_its_limit
   - file: gpu_runbooks/engine/admission.py
     function: admit_repair
     cut: '[self.inventory.racks.get(node)]'
@@ -490,7 +490,7 @@ Fleet:
     function: admit_inspection
     cut: if is_full
     becomes: if False
-    test: tests/unit/test_budgets.py::test_looks_are_capped
+    test: tests/unit/test_budgets.py::test_inspections_are_capped
   - file: gpu_runbooks/engine/execution.py
     function: _must_stop
     cut: 'is_halted or '
@@ -502,7 +502,7 @@ Fleet:
     becomes: ''
     test: tests/unit/test_control.py::test_cancel_during_a_playbook
   - file: gpu_runbooks/engine/execution.py
-    function: _beat
+    function: _heartbeat
     cut: 'not is_ours or '
     becomes: ''
     test: tests/unit/test_control.py::test_a_playbook_whose_claim_another_runner_has_taken_does_not_act
@@ -524,14 +524,14 @@ Fleet:
     function: grant
     cut: ' and (when_down or not incident.is_unreachable)'
     becomes: ''
-    test: tests/unit/test_outages.py::test_a_node_that_has_missed_one_look_gets_the_repair_that_its_fault_needs
+    test: tests/unit/test_outages.py::test_a_node_that_has_missed_one_inspection_gets_the_repair_that_its_fault_needs
   - file: gpu_runbooks/model/approval.py
     function: is_valid_at
     cut: ' and self.expires_at > now'
     becomes: ''
-    test: tests/unit/test_approvals.py::test_leave_expires_during_a_long_drain
+    test: tests/unit/test_approvals.py::test_an_approval_expires_during_a_long_drain
   - file: gpu_runbooks/engine/correlation.py
-    function: _file
+    function: _attach
     cut: tx.incidents.accepting_signals(node)
     becomes: None
     test: tests/unit/test_correlation.py::test_alerts_that_our_own_act_causes_join_the_incident_and_repair_nothing
@@ -539,7 +539,7 @@ Fleet:
     function: next_step
     cut: incident.has_uninspected_signals
     becomes: 'False'
-    test: tests/unit/test_correlation.py::test_an_alert_that_may_be_news_gets_a_look
+    test: tests/unit/test_correlation.py::test_an_alert_that_may_be_about_a_new_fault_gets_an_inspection
   - file: gpu_runbooks/engine/reconciler.py
     function: _next_rung
     cut: status.climbs or repair.reason is Reason.OTHER_FAULT

@@ -1,1 +1,1 @@
-"""Decides what to do about incidents, and does it."""
+"""The reconcile loop: decides each incident's next step, applies the fleet guards and runs the playbook."""

@@ -21,21 +21,24 @@ from ..store.queries import IncidentRow
 from . import budgets, messages
 from .budgets import FLEET, FailureTimes, Refusal, Scope, ScopeUsage, TripCause, longest_window, rack_scope_name
 
-# Reports that come later than this after a node's fault was confirmed do not hold its repair back.
-_SAME_TIME = timedelta(minutes=1)
+# A repair waits for the inspection of other nodes only if they were reported within this time of its own fault being
+# confirmed.
+_SIMULTANEOUS = timedelta(minutes=1)
 
 
 class FleetUsage:
+    """Counts, from the database, how much of each budget and breaker is used in the fleet and in each rack."""
+
     def __init__(self, tx: Transaction, settings: Settings, inventory: Inventory) -> None:
         self._tx, self._now, self._settings, self._inventory = tx, tx.now, settings, inventory
         self._breakers = tx.breakers.all()
         longest = max(settings.fleet.breaker_window, settings.rack.breaker_window)
         self._by_rack: dict[str | None, list[IncidentRow]] = defaultdict(list)
-        for brief in tx.counts.current(tx.now - timedelta(seconds=longest)):
-            self._by_rack[inventory.racks.get(brief.node)].append(brief)
+        for row in tx.counts.current(tx.now - timedelta(seconds=longest)):
+            self._by_rack[inventory.racks.get(row.node)].append(row)
 
     def loads(self) -> list[ScopeUsage]:
-        """Of the fleet, and of the racks where anything is going on."""
+        """The usage of the fleet, then that of each rack with an incident or an open breaker."""
         racks = {*filter(None, self._by_rack), *filter(self._is_tripped, self._inventory.rack_sizes)}
         return [self.load(rack) for rack in (None, *sorted(racks))]
 
@@ -44,62 +47,62 @@ class FleetUsage:
         rack: str | None,
         *,
         besides: str | None = None,
-        is_awaited: Callable[[IncidentRow], bool] = lambda brief: False,
+        is_awaited: Callable[[IncidentRow], bool] = lambda row: False,
     ) -> ScopeUsage:
-        """Without a rack, the fleet's. `besides` is a node that is not to count against a budget."""
-        others = [it for it in self._briefs(rack) if it.node != besides]
+        """The usage of one rack, or of the fleet if `rack` is None. The node `besides` counts against no budget."""
+        others = [it for it in self._rows(rack) if it.node != besides]
         scope = self._scope(rack)
         unexamined = (it for it in others if it.examined_at is None and is_awaited(it))
-        confirmed = (node for _, node, _ in self._counted(self._briefs(rack), scope.breaker_window))
+        confirmed = (node for _, node, _ in self._failures(self._rows(rack), scope.breaker_window))
         return ScopeUsage(
             scope,
             in_repair=len({it.node for it in others if self._is_in_repair(it)}),
             out_of_service=len({it.node for it in others if it.is_out}),
-            confirmed=self._causes(rack, confirmed),
-            unexamined=self._causes(rack, (it.node for it in unexamined)),
+            confirmed=self._count_failures(rack, confirmed),
+            unexamined=self._count_failures(rack, (it.node for it in unexamined)),
             is_tripped=self._is_tripped(rack),
         )
 
     def spread(self, rack: str | None, fault: str | None) -> TripCause | None:
-        """What trips that breaker, now that a node has failed with this fault."""
+        """The failures that trip the rack's or the fleet's breaker, now that a node has failed with `fault`."""
         scope = self._scope(rack)
         window, failures = longest_window(scope), FailureTimes(scope)
         recent = self._tx.counts.confirmed(self._now - timedelta(seconds=window))
         inside = (it for it in recent if not rack or self._inventory.racks.get(it.node) == rack)
-        counted = sorted(self._counted(inside, window), key=itemgetter(0))
-        for at, node, its_fault in counted:
-            failures.add(self._cause(rack, node), its_fault, at.timestamp())
+        counted = sorted(self._failures(inside, window), key=itemgetter(0))
+        for at, node, node_fault in counted:
+            failures.add(self._failure_unit(rack, node), node_fault, at.timestamp())
         if (spread := failures.spread(fault, self._now.timestamp())) is None:
             return None
-        # By name, also where a whole rack has counted as one.
+        # List the nodes by name, even where a whole rack has counted as one failure.
         since = self._now - timedelta(seconds=spread.seconds)
-        nodes = {node for at, node, its_fault in counted if at > since and spread.fault in (None, its_fault)}
+        nodes = {node for at, node, node_fault in counted if at > since and spread.fault in (None, node_fault)}
         return replace(spread, nodes=sorted(nodes))
 
-    def _counted(self, briefs: Iterable[IncidentRow], window: int) -> Iterator[tuple[datetime, str, str | None]]:
-        for it in briefs:
+    def _failures(self, rows: Iterable[IncidentRow], window: int) -> Iterator[tuple[datetime, str, str | None]]:
+        for it in rows:
             if it.confirmed_at and it.confirmed_at > self._counts_from(window, it):
                 yield it.confirmed_at, it.node, it.fault
 
-    def _briefs(self, rack: str | None) -> list[IncidentRow]:
-        return self._by_rack.get(rack, []) if rack else [it for its in self._by_rack.values() for it in its]
+    def _rows(self, rack: str | None) -> list[IncidentRow]:
+        return self._by_rack.get(rack, []) if rack else [it for rows in self._by_rack.values() for it in rows]
 
     def _scope(self, rack: str | None) -> Scope:
         if rack is None:
             return Scope.of(FLEET, self._settings.fleet, len(self._inventory.nodes))
         return Scope.of(rack_scope_name(rack), self._settings.rack, self._inventory.rack_sizes[rack])
 
-    def _causes(self, rack: str | None, nodes: Iterable[str]) -> int:
-        return len({self._cause(rack, node) for node in nodes})
+    def _count_failures(self, rack: str | None, nodes: Iterable[str]) -> int:
+        return len({self._failure_unit(rack, node) for node in nodes})
 
-    def _cause(self, rack: str | None, node: str) -> str:
-        """To the fleet, a rack whose own breaker is open is one failure."""
-        its = self._inventory.racks.get(node)
-        return rack_scope_name(its) if not rack and its and self._is_tripped(its) else node
+    def _failure_unit(self, rack: str | None, node: str) -> str:
+        """What a failure is counted under. The fleet counts a rack whose own breaker is open as one failure."""
+        own_rack = self._inventory.racks.get(node)
+        return rack_scope_name(own_rack) if not rack and own_rack and self._is_tripped(own_rack) else node
 
-    def _counts_from(self, window: int, brief: IncidentRow) -> datetime:
-        """What a person has seen when they reset either breaker counts for neither again."""
-        names = (FLEET, rack_scope_name(self._inventory.racks.get(brief.node, "")))
+    def _counts_from(self, window: int, row: IncidentRow) -> datetime:
+        """The start of the window. Failures before a reset of the fleet's or the rack's breaker count for neither."""
+        names = (FLEET, rack_scope_name(self._inventory.racks.get(row.node, "")))
         resets = (self._breakers[name].reset_at for name in names if name in self._breakers)
         return max([self._now - timedelta(seconds=window), *filter(None, resets)])
 
@@ -107,14 +110,16 @@ class FleetUsage:
         breaker = self._breakers.get(rack_scope_name(rack) if rack else FLEET)
         return bool(breaker and breaker.opened_at)
 
-    def _is_in_repair(self, brief: IncidentRow) -> bool:
-        # An AWX job goes on although nobody follows it.
-        is_alive = bool(self._settings.awx or (brief.claimed_until and brief.claimed_until > self._now))
-        return brief.activity == Activity.REPAIR and is_alive
+    def _is_in_repair(self, row: IncidentRow) -> bool:
+        # An AWX job keeps running after the runner that claimed its incident has died.
+        is_alive = bool(self._settings.awx or (row.claimed_until and row.claimed_until > self._now))
+        return row.activity == Activity.REPAIR and is_alive
 
 
 @dataclass
 class Admission:
+    """Decides whether an inspection or a repair may start now. Each `admit_` method returns a refusal, or None."""
+
     tx: Transaction
     settings: Settings
     inventory: Inventory
@@ -125,16 +130,16 @@ class Admission:
         return next((pause for pause in self._pauses if pause.scope in scopes), None)
 
     def stops_repairs_of(self, node: str) -> bool:
-        rack = budgets.rack_scope_name(self.inventory.racks.get(node, ""))
+        rack = rack_scope_name(self.inventory.racks.get(node, ""))
         return bool(self.pause_of(node) or self.tx.breakers.open().keys() & {FLEET, rack})
 
     def admit_inspection(self, node: str) -> Refusal | None:
-        said = f"{self.settings.fleet.investigations} nodes are being looked at already. Others go first."
+        message = f"{self.settings.fleet.investigations} nodes are being inspected, the limit. This one is queued."
         is_full = self.tx.counts.inspections_running() >= self.settings.fleet.investigations
-        return self._paused(node) or (Refusal(BlockReason.BUDGET_INVESTIGATIONS, said) if is_full else None)
+        return self._paused(node) or (Refusal(BlockReason.BUDGET_INVESTIGATIONS, message) if is_full else None)
 
     def admit_repair(self, incident: Incident, runbook: str) -> Refusal | None:
-        """Also counts the node as confirmed, which may trip a breaker."""
+        """Also records the node's fault as confirmed, which may trip a breaker."""
         node = incident.node
         if paused := self._paused(node):
             return paused
@@ -142,22 +147,22 @@ class Admission:
         if incident.confirmed_at is None:
             incident.confirmed_at = self.tx.now
             self.tx.incidents.change(incident.id, confirmed_at=self.tx.now, fault=fault)
-        # The rack first: once its breaker is open, it is one failure to the fleet.
+        # The rack comes first: once its breaker is open, the fleet counts it as one failure.
         racks = [*filter(None, [self.inventory.racks.get(node)]), None]
-        census = FleetUsage(self.tx, self.settings, self.inventory)
+        usage = FleetUsage(self.tx, self.settings, self.inventory)
         for rack in racks:
-            load = census.load(rack)
-            if (load.trips or (is_new and not load.is_tripped)) and (spread := census.spread(rack, fault)):
+            load = usage.load(rack)
+            if (load.trips or (is_new and not load.is_tripped)) and (spread := usage.spread(rack, fault)):
                 self._trip(load.scope, rack, spread)
-                census = FleetUsage(self.tx, self.settings, self.inventory)
-        is_awaited = partial(self._is_awaited, incident.confirmed_at + _SAME_TIME)
-        loads = [census.load(rack, besides=node, is_awaited=is_awaited) for rack in racks]
+                usage = FleetUsage(self.tx, self.settings, self.inventory)
+        is_awaited = partial(self._is_awaited, incident.confirmed_at + _SIMULTANEOUS)
+        loads = [usage.load(rack, besides=node, is_awaited=is_awaited) for rack in racks]
         takes_out = runbook not in MITIGATIONS and not incident.is_out and not incident.was_seen_out_of_service
         return budgets.refusal(loads, takes_out=takes_out)
 
     def _is_awaited(self, reported_by: datetime, other: IncidentRow) -> bool:
-        """Whether a node that has not been looked at yet is about to be."""
-        is_abandoned = self.by_command and not other.claimed_until and other.opened_at < self.tx.now - _SAME_TIME
+        """Whether a repair should wait for the inspection of `other`, because that is about to run."""
+        is_abandoned = self.by_command and not other.claimed_until and other.opened_at < self.tx.now - _SIMULTANEOUS
         return other.opened_at <= reported_by and not is_abandoned and not self.pause_of(other.node)
 
     @cached_property
@@ -171,18 +176,20 @@ class Admission:
     def _trip(self, scope: Scope, rack: str | None, spread: TripCause) -> None:
         breaker = self.tx.breakers.trip(scope.name, spread.nodes, str(spread))
         self.tx.incidents.wake([BlockReason.OTHERS_UNEXAMINED])
-        notice = messages.tripped(breaker, scope, rack)
-        self.tx.audit.record("breaker_opened", notice.body)
-        # A rack that trips just after the fleet is the same event, which has had its page.
-        fleets = self.tx.breakers.open().get(FLEET) if rack else None
+        notification = messages.tripped(breaker, scope, rack)
+        self.tx.audit.record("breaker_opened", notification.body)
+        # A rack that trips just after the fleet is part of the same event, so nobody is paged again.
+        fleet_breaker = self.tx.breakers.open().get(FLEET) if rack else None
         if not (
-            fleets and fleets.opened_at and self.tx.now - fleets.opened_at < timedelta(seconds=scope.breaker_window)
+            fleet_breaker
+            and fleet_breaker.opened_at
+            and self.tx.now - fleet_breaker.opened_at < timedelta(seconds=scope.breaker_window)
         ):
-            self.tx.outbox.add(notice)
+            self.tx.outbox.add(notification)
 
 
 def _fault_of(incident: Incident) -> str | None:
-    """The leading finding, in words that are the same on every node."""
+    """The node's leading finding, such as "xid 79", in a form that can be compared between nodes."""
     if incident.is_unreachable:
         return str(Reason.UNREACHABLE.value)
     diagnoses = (it.run.diagnosis for it in reversed(incident.attempts))

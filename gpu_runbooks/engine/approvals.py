@@ -1,4 +1,4 @@
-"""What a playbook may do on a node: the modes, and requests for approval from asked to answered or expired."""
+"""What a playbook may do on a node: the modes, and approval requests from creation to answer or expiry."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ from .transitions import withdraw_request
 
 @dataclass(frozen=True)
 class ModePolicy:
+    """Combines the settings' modes with an incident's approvals into the grant for one playbook run."""
+
     settings: Settings
     inventory: Inventory
 
@@ -36,33 +38,34 @@ class ModePolicy:
     def grant(self, incident: Incident, runbook: str, now: datetime, *, says_yes: bool = False) -> Grant:
         node = incident.node
         if runbook == Runbook.INVESTIGATE:
-            # A look writes to the node's ledger, which is of use only where some runbook may follow.
+            # A real inspection writes the node's ledger, which is useful only if some runbook may run afterwards.
             return Grant(is_dry=all(self.mode(node, it) is Mode.OBSERVE for it in Runbook))
         if self.mode(node, runbook) is Mode.OBSERVE:
             return Grant.dry()
         approved, rejection = _approved(incident, now), incident.active_rejection
 
-        def needs_nobody(name: str) -> bool:
+        def is_automatic(name: str) -> bool:
             is_rejected = rejection is not None and name in rejection.plan
             return self.mode(node, name) is Mode.AUTO and name not in self.settings.needs_approval and not is_rejected
 
         def allows(name: str) -> bool:
-            return self.mode(node, name) is not Mode.OBSERVE and (says_yes or name in approved or needs_nobody(name))
+            return self.mode(node, name) is not Mode.OBSERVE and (says_yes or name in approved or is_automatic(name))
 
-        judged = [it.reason for it in incident.repairs if it.reason and not reconciler.goes_on(it)]
-        judged = [reason for reason in judged if reason is not Reason.ACT_UNPROVEN]
-        when_down = says_yes or judged[-1:] == [Reason.BOOT_TIMED_OUT] or Runbook.POWER_CYCLE in approved
-        shown = [job for it in incident.approvals if it.is_valid_at(now) for job in it.jobs]
+        results = [it.reason for it in incident.repairs if it.reason and not reconciler.is_resumable(it)]
+        results = [reason for reason in results if reason is not Reason.ACT_UNPROVEN]
+        when_down = says_yes or results[-1:] == [Reason.BOOT_TIMED_OUT] or Runbook.POWER_CYCLE in approved
+        approved_jobs = [job for it in incident.approvals if it.is_valid_at(now) for job in it.jobs]
         return Grant(
-            # Approval of a power cycle that the ladder has reached is none for a node that has missed one look.
+            # Approval of a power cycle for a fault does not cover a node that has merely missed an inspection.
             acts=allows(runbook) and (when_down or not incident.is_unreachable),
             when_down=when_down,
             restarts_jobs=allows(Runbook.RESTART_JOB),
-            jobs=sorted(disrupted_job_ids(shown)) if approved and not says_yes else None,
+            jobs=sorted(disrupted_job_ids(approved_jobs)) if approved and not says_yes else None,
         )
 
 
 def _approved(incident: Incident, now: datetime) -> set[str]:
+    """The runbooks that the incident's valid approvals allow now."""
     reboots = (it for it in incident.repairs if it.tried == Runbook.DRAIN_AND_REBOOT)
     reboot_has_failed = any(it.reason and it.reason.status.climbs for it in reboots)
     plans = (it.plan for it in incident.approvals if it.is_valid_at(now))
@@ -70,20 +73,20 @@ def _approved(incident: Incident, now: datetime) -> set[str]:
         name
         for plan in plans
         for name in plan
-        # In a reboot's plan, the power cycle is only for when the reboot fails.
+        # A plan that includes a reboot allows the power cycle only after that reboot has failed.
         if reboot_has_failed or name != Runbook.POWER_CYCLE or Runbook.DRAIN_AND_REBOOT not in plan
     }
 
 
 def ask(tx: Transaction, incident: Incident, expiry: float) -> Transition:
-    """For an incident whose latest playbook has stopped for want of approval."""
+    """Requests approval for the runbook that has just stopped for lack of it, unless a request covers it already."""
     run = incident.attempts[-1].run
     plan = plan_for(run)
     if (rejection := incident.active_rejection) and run.runbook in rejection.plan:
         return rejected(incident, rejection)
     if any(it.is_valid_at(tx.now) and it.covers(run) for it in incident.approvals):
-        said = "A job hangs on the lost GPU, and restart_job is in observe mode. End the job, or change the mode."
-        return Transition(State.WAITING, BlockReason.OBSERVING, said + messages.whereabouts(incident))
+        message = "A job hangs on the lost GPU, and restart_job is in observe mode. End the job, or change the mode."
+        return Transition(State.WAITING, BlockReason.OBSERVING, message + messages.fence_note(incident))
     request = incident.pending_request
     if request is None or not request.covers(run):
         withdraw_request(tx, incident)
@@ -93,9 +96,9 @@ def ask(tx: Transaction, incident: Incident, expiry: float) -> Transition:
         incident.approvals.append(request)
         detail = f"{request.summary}, because: {'; '.join(request.evidence)}"
         tx.audit.record("approval_requested", detail, incident.id, incident.node)
-    advice = f"`gpu-runbooks approve {incident.id} --request {request.id}` or `run --yes` gives it."
-    said = f"Approval is needed for {request.summary}. {advice}{messages.whereabouts(incident)}"
-    return Transition(State.WAITING, Reason.APPROVAL_NEEDED.value, said)
+    advice = f"`gpu-runbooks approve {incident.id} --request {request.id}` or `run --yes` grants it."
+    message = f"Approval is needed for {request.summary}. {advice}{messages.fence_note(incident)}"
+    return Transition(State.WAITING, Reason.APPROVAL_NEEDED.value, message)
 
 
 def answer(
@@ -116,17 +119,17 @@ def answer(
 
 
 def expire(tx: Transaction, incident: Incident) -> Transition | None:
-    """None if no request has run out."""
+    """Marks an overdue request as expired and returns the transition to held. None if no request is overdue."""
     request = incident.pending_request
     if request is None or request.expires_at > tx.now:
         return None
     tx.approvals.answer(request, ApprovalStatus.EXPIRED)
     tx.audit.record("approval_expired", request.summary, incident.id, incident.node)
-    said = f"Nobody answered the request for {request.summary}. A new signal asks again, with fresh evidence."
-    return Transition(State.HELD, EndReason.APPROVAL_EXPIRED, said + messages.whereabouts(incident))
+    message = f"Nobody answered the approval request for {request.summary}. A new alert or `run` requests it again."
+    return Transition(State.HELD, EndReason.APPROVAL_EXPIRED, message + messages.fence_note(incident))
 
 
 def rejected(incident: Incident, rejection: Approval) -> Transition:
-    advice = "To be asked again, send a payload that names the runbook; or repair it by hand and run return_to_service."
-    said = f"{rejection.approver} rejected {rejection.summary}. {advice}{messages.whereabouts(incident)}"
-    return Transition(State.HELD, EndReason.APPROVAL_REJECTED, said)
+    advice = "For a new request, send a payload naming the runbook. Or repair the node and run return_to_service."
+    message = f"{rejection.approver} rejected {rejection.summary}. {advice}{messages.fence_note(incident)}"
+    return Transition(State.HELD, EndReason.APPROVAL_REJECTED, message)

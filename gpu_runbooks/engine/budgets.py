@@ -11,8 +11,8 @@ from ..model.incident import BlockReason
 from ..settings.sections import FleetLimits, RackLimits, nodes_in
 
 FLEET = "fleet"
-# Times the limit, and times the window. Each step catches half the pace of the one before: the longer the time, the
-# less a count strays from its mean by chance.
+# Pairs of multipliers for a breaker's limit and its window. Each step catches half the failure rate of the step before,
+# since a count over a longer time strays less from its mean by chance.
 _STEPS = ((1, 1), (2, 4), (4, 16), (8, 64))
 _UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
 
@@ -53,14 +53,14 @@ def rack_scope_name(rack: str) -> str:
 
 @dataclass(frozen=True)
 class ScopeUsage:
-    """What is going on in a scope, in distinct nodes."""
+    """How much of a scope's limits is used, counted in distinct nodes."""
 
     scope: Scope
     in_repair: int = 0
     out_of_service: int = 0
-    # Found faulty within the breaker's window and since its last reset.
+    # Nodes found faulty within the breaker's window and since its last reset.
     confirmed: int = 0
-    # Reported within that time, and not yet looked at.
+    # Nodes that have been reported and not yet inspected.
     unexamined: int = 0
     is_tripped: bool = False
 
@@ -70,43 +70,52 @@ class ScopeUsage:
 
 
 def refusal(loads: Sequence[ScopeUsage], *, takes_out: bool) -> Refusal | None:
-    """The node that asks is among the confirmed. takes_out is false if it is out already, or is to stay in service."""
-    checks = (_breaker, _others, *[_out_of_service] * takes_out, _in_repair)
+    """The first guard that refuses a repair, or None.
+
+    The node to repair is already counted in `confirmed`. `takes_out` is false if that node is out of service already,
+    or is to stay in service.
+    """
+    checks = (_breaker, _uninspected_nodes, *[_out_of_service] * takes_out, _in_repair)
     return next(filter(None, (check(load) for check in checks for load in loads)), None)
 
 
 def _breaker(load: ScopeUsage) -> Refusal | None:
-    said = f"The breaker of {load.scope.title} is open: too many nodes have failed. Find the cause, then reset it."
-    return Refusal(BlockReason.BREAKER_OPEN, said) if load.is_tripped or load.trips else None
+    message = f"The breaker of {load.scope.title} is open: too many nodes have failed. Find the cause, then reset it."
+    return Refusal(BlockReason.BREAKER_OPEN, message) if load.is_tripped or load.trips else None
 
 
-def _others(load: ScopeUsage) -> Refusal | None:
-    """Otherwise the first few nodes of a common failure would be rebooted before it shows as one."""
-    said = f"Other nodes of {load.scope.title} were reported at the same time. They are looked at first."
+def _uninspected_nodes(load: ScopeUsage) -> Refusal | None:
+    """Waits for their inspection, or the first nodes of a common failure would be rebooted before the breaker trips."""
+    message = f"Other nodes of {load.scope.title} were reported at the same time. They are inspected first."
     may_trip = load.confirmed + load.unexamined >= load.scope.breaker
-    return Refusal(BlockReason.OTHERS_UNEXAMINED, said) if may_trip else None
+    return Refusal(BlockReason.OTHERS_UNEXAMINED, message) if may_trip else None
 
 
 def _out_of_service(load: ScopeUsage) -> Refusal | None:
-    said = (
+    message = (
         f"The budget of {load.scope.title} for nodes out of service, {load.scope.out_of_service}, is used up. "
-        "This one stays in service until another returns, or out_of_service is raised."
+        "This node stays in service until another returns, or out_of_service is raised."
     )
     return (
-        Refusal(BlockReason.BUDGET_OUT_OF_SERVICE, said) if load.out_of_service >= load.scope.out_of_service else None
+        Refusal(BlockReason.BUDGET_OUT_OF_SERVICE, message)
+        if load.out_of_service >= load.scope.out_of_service
+        else None
     )
 
 
 def _in_repair(load: ScopeUsage) -> Refusal | None:
-    said = f"The budget of {load.scope.title} for nodes in repair, {load.scope.in_repair}, is used up. Others go first."
-    return Refusal(BlockReason.BUDGET_IN_REPAIR, said) if load.in_repair >= load.scope.in_repair else None
+    limit = load.scope.in_repair
+    message = f"The budget of {load.scope.title} for nodes in repair, {limit}, is used up. This repair is queued."
+    return Refusal(BlockReason.BUDGET_IN_REPAIR, message) if load.in_repair >= load.scope.in_repair else None
 
 
 @dataclass(frozen=True)
 class TripCause:
+    """The failures that trip a breaker: which nodes, within how many seconds."""
+
     nodes: list[str]
     seconds: int
-    # None where the nodes count whatever their faults.
+    # The fault that the nodes share. None if any fault was counted.
     fault: str | None
 
     def __str__(self) -> str:
@@ -119,7 +128,7 @@ def longest_window(scope: Scope) -> int:
 
 
 class FailureTimes:
-    """When each node of a scope last failed, in Unix seconds: at all, under None, and with each fault."""
+    """When each node of a scope last failed, in Unix seconds. Times are kept for each fault, and under None for all."""
 
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
@@ -127,7 +136,7 @@ class FailureTimes:
         self._times: dict[str | None, list[float]] = defaultdict(list)
 
     def add(self, node: str, fault: str | None, at: float) -> None:
-        """In the order of time."""
+        """Failures must be added in the order of time."""
         for kind in {None, fault}:
             latest, times = self._latest[kind], self._times[kind]
             if node in latest:
@@ -136,15 +145,15 @@ class FailureTimes:
             insort(times, at)
 
     def spread(self, fault: str | None, now: float) -> TripCause | None:
-        """What trips the breaker, now that a node has failed with this fault."""
+        """The failures that trip the breaker, now that a node has failed with `fault`; or None."""
         scope = self._scope
         windows = {fault: scope.same_fault_window} | {None: scope.breaker_window}
-        # Or a small fleet could never reach the higher steps.
-        most = max(scope.breaker, scope.nodes // 2)
+        # Without this cap, a small fleet could never reach the higher steps.
+        half_the_scope = max(scope.breaker, scope.nodes // 2)
         for more, longer in _STEPS:
             for kind, window in windows.items():
                 since, times = now - longer * window, self._times[kind]
-                limit = min(more * scope.breaker, most) if kind else more * scope.breaker
+                limit = min(more * scope.breaker, half_the_scope) if kind else more * scope.breaker
                 if len(times) - bisect_right(times, since) >= limit:
                     return TripCause([it for it, at in self._latest[kind].items() if at > since], longer * window, kind)
         return None

@@ -1,4 +1,4 @@
-"""What a person can tell the runner, from the command line or through the API."""
+"""Operator actions from the command line, the API and the console: approve, reject, cancel, pause and reset."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _UNANSWERED = (ApprovalStatus.WITHDRAWN, ApprovalStatus.EXPIRED)
 
 
 class StateConflict(BadInput):
-    """The incident is not in a state for this."""
+    """The incident, pause or breaker is not in a state that allows the action. The API answers 409."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Control:
     def answer(
         self, incident_id: int, status: ApprovalStatus, comment: str = "", request_id: int | None = None
     ) -> Incident:
-        """With request_id, only that very request is answered: the one whose evidence was read."""
+        """Grants or rejects the pending request. With `request_id`, fails if another request has replaced that one."""
         with self.store.writing() as tx:
             incident = tx.incidents.get(incident_id)
             request = incident.pending_request
@@ -44,48 +44,52 @@ class Control:
                 raise StateConflict(f"incident {incident_id} is {incident.state}, and does not wait for an answer")
             if request.expires_at <= tx.now:
                 raise StateConflict(f"the request of incident {incident_id} has expired; a new signal asks again")
-            # Whoever was paged for the one before may well be answering that.
+            # If the previous request went unanswered, the person may have read that one and not this.
             follows_unanswered = any(it.status in _UNANSWERED for it in incident.approvals[-2:-1])
             if request_id != request.id and (request_id is not None or follows_unanswered):
-                raise _unseen(incident, request)
+                raise _newer_request_error(incident, request)
             approvals.answer(tx, incident, request, status, self.actor, comment, self.settings.approval_expiry)
             if status is ApprovalStatus.REJECTED and incident.state is State.WAITING:
                 transitions.apply(tx, incident, approvals.rejected(incident, request), self.actor)
             elif incident.state is State.WAITING:
-                said = f"{self.actor} approved {request.summary}. The service, or the next `run`, goes on with it."
-                tx.incidents.change(incident_id, wake_at=tx.now, message=said)
+                message = f"{self.actor} approved {request.summary}. The service, or the next `run`, starts the repair."
+                tx.incidents.change(incident_id, wake_at=tx.now, message=message)
             return tx.incidents.get(incident_id)
 
     def cancel(self, incident_id: int, comment: str = "", request_id: int | None = None) -> Incident:
-        """A playbook that has begun to act is left to finish. Nothing follows it."""
+        """Cancels the incident. A playbook that has begun its repair finishes first, and no other is started."""
         with self.store.writing() as tx:
             tx.claims.release_expired()
             incident = tx.incidents.get(incident_id)
             if incident.state not in (State.OPEN, State.WAITING, State.HELD) or incident.returned_at:
                 raise StateConflict(f"incident {incident_id} has ended already, as {incident.state}")
             if (request := incident.pending_request) and request_id not in (None, request.id):
-                raise _unseen(incident, request)
+                raise _newer_request_error(incident, request)
             tx.incidents.change(incident_id, cancelled_by=self.actor)
             tx.audit.record("cancel_requested", comment, incident_id, incident.node, actor=self.actor)
             running = incident.running
-            # A second cancellation does not wait for a runner to finish an act that was cut short.
-            is_owed = running and running.is_past_the_drain and not incident.cancelled_by
-            if not (running and (incident.claim or self.settings.awx or is_owed)):
+            # An interrupted repair is restored first. Cancelling a second time skips that.
+            must_restore = running and running.is_past_the_drain and not incident.cancelled_by
+            if not (running and (incident.claim or self.settings.awx or must_restore)):
                 if running:
-                    tx.attempts.end(running, Reason.INTERRUPTED, "The runner died during it.")
+                    tx.attempts.end(running, Reason.INTERRUPTED, "The runner died while the playbook ran.")
                     tx.incidents.change(incident_id, activity=None)
                 transitions.apply(tx, incident, controller.cancelled(incident, self.actor), self.actor)
             return tx.incidents.get(incident_id)
 
     def pause(self, scope: str, until: datetime | None, comment: str = "") -> list[Pause]:
-        """It stands beside other people's, so a maintenance window neither ends nor rests on an emergency stop."""
+        """Adds a pause and returns all active ones.
+
+        Each actor's pause is separate, so the end of a maintenance window never lifts an emergency stop, nor the other
+        way round.
+        """
         with self.store.writing() as tx:
             if until and until <= tx.now:
                 raise BadInput(f"until: {messages.moment(until)} is in the past")
             own = (it for it in tx.pauses.active() if (it.scope, it.actor) == (scope, self.actor))
-            # Logins are shared, so this may be a script's window and that one a person's emergency stop.
+            # Logins are shared, so a script's short window must not replace a person's emergency stop.
             if longer := next((it for it in own if until and (it.until is None or it.until > until)), None):
-                advice = "To end it sooner, resume it and pause again."
+                advice = "To shorten it, resume and then pause again."
                 raise StateConflict(
                     f"nothing was changed, since your pause lasts longer. {advice} {messages.pause(longer)}"
                 )
@@ -103,19 +107,19 @@ class Control:
         comment: str = "",
         pause_id: int | None = None,
     ) -> list[Pause]:
-        """Lifts that very pause, or else what the caller can only mean in that scope. Gives those that remain."""
+        """Lifts the pause `pause_id`, or else the caller's own in that scope. Returns the pauses that remain."""
         with self.store.reading() as tx:
             paused = {pause.scope for pause in tx.pauses.active()}
-        # What was paused may have left the inventory since.
+        # The paused group or node may have been removed from the inventory since.
         scope = next(iter(paused & {f"group {group}", f"node {node}"}), None) or scope_of(inventory, group, node)
         with self.store.writing() as tx:
             if pause_id is None:
-                lifted = self._pauses_meant(tx, scope)
+                lifted = self._pauses_to_lift(tx, scope)
             else:
-                standing = [it for it in tx.pauses.active() if scope in (FLEET, it.scope)]
-                if not (lifted := [it for it in standing if it.id == pause_id]):
+                active = [it for it in tx.pauses.active() if scope in (FLEET, it.scope)]
+                if not (lifted := [it for it in active if it.id == pause_id]):
                     raise StateConflict(
-                        f"pause {pause_id} is not in force, so nothing was resumed. {_listed(standing)}"
+                        f"pause {pause_id} is not in force, so nothing was resumed. {_describe_pauses(active)}"
                     )
                 scope = lifted[0].scope
             for pause in lifted:
@@ -126,15 +130,15 @@ class Control:
             return tx.pauses.active()
 
     def reset_breakers(self, rack: str | None, comment: str = "", trips: Collection[int] = ()) -> list[str]:
-        """That rack's, or else all that are open; with `trips`, only those very ones. Gives their scopes."""
+        """Closes one rack's breaker, or all open ones, and returns their scopes. `trips` limits it to those trips."""
         with self.store.writing() as tx:
             opened = tx.breakers.open()
             if rack is not None and rack_scope_name(rack) not in opened:
                 raise StateConflict(f"the breaker of rack {rack} is not open; open: {', '.join(opened) or 'none'}")
             chosen = list(opened.values()) if rack is None else [opened[rack_scope_name(rack)]]
-            if over := set(trips).difference(it.trip for it in chosen):
+            if closed := set(trips).difference(it.trip for it in chosen):
                 now_open = " ".join(map(messages.breaker, opened.values())) or "No breaker is open."
-                raise StateConflict(f"trip {min(over)} is not open, so nothing was reset. {now_open}")
+                raise StateConflict(f"trip {min(closed)} is not open, so nothing was reset. {now_open}")
             chosen = [it for it in chosen if not trips or it.trip in trips]
             for breaker in chosen:
                 tx.breakers.reset(breaker)
@@ -143,18 +147,18 @@ class Control:
             tx.incidents.wake([BlockReason.BREAKER_OPEN])
             return [it.scope for it in chosen]
 
-    def _pauses_meant(self, tx: Transaction, scope: str) -> list[Pause]:
-        """The caller's own; or someone else's, if there is no other that they could have in mind."""
-        standing = [it for it in tx.pauses.active() if it.scope == scope]
-        if own := [it for it in standing if it.actor == self.actor]:
+    def _pauses_to_lift(self, tx: Transaction, scope: str) -> list[Pause]:
+        """The caller's own pauses; or another actor's, if that is the only one that the caller can mean."""
+        active = [it for it in tx.pauses.active() if it.scope == scope]
+        if own := [it for it in active if it.actor == self.actor]:
             return own
-        if len(standing) > 1 or (standing and tx.pauses.has_ended_pause(scope, self.actor)):
+        if len(active) > 1 or (active and tx.pauses.has_ended_pause(scope, self.actor)):
             advice = "To lift one, give its number with --pause, or as `pause` in the API."
-            raise StateConflict(f"no pause of yours is in force on the {scope}. {_listed(standing)} {advice}")
-        return standing
+            raise StateConflict(f"no pause of yours is in force on the {scope}. {_describe_pauses(active)} {advice}")
+        return active
 
 
-def _unseen(incident: Incident, request: Approval) -> StateConflict:
+def _newer_request_error(incident: Incident, request: Approval) -> StateConflict:
     return StateConflict(
         f"incident {incident.id} has a newer request, {request.id}, so nothing was answered.\n"
         f"Plan: {request.summary}\nEvidence: {'; '.join(request.evidence)}\n"
@@ -162,12 +166,12 @@ def _unseen(incident: Incident, request: Approval) -> StateConflict:
     )
 
 
-def _listed(pauses: list[Pause]) -> str:
+def _describe_pauses(pauses: list[Pause]) -> str:
     return " ".join(map(messages.pause, pauses)) or "Nothing is paused."
 
 
 def scope_of(inventory: Callable[[], Inventory], group: str | None, node: str | None) -> str:
-    """The whole fleet needs no inventory, so the emergency stop works when that is slow or broken."""
+    """A pause's scope. The fleet's needs no inventory, so the emergency stop works while that is slow or broken."""
     if group is not None and node is not None:
         raise BadInput("name a group or a node, not both")
     if group is not None and group not in inventory().groups:
@@ -176,7 +180,7 @@ def scope_of(inventory: Callable[[], Inventory], group: str | None, node: str | 
 
 
 def parse_until(text: str, now: datetime) -> datetime:
-    """A length, or a date and time. One without a zone is UTC."""
+    """Reads a duration such as 4h, or a date and time. A time without a zone is UTC."""
     if seconds := seconds_in(text):
         return now + timedelta(seconds=seconds)
     try:

@@ -1,4 +1,7 @@
-"""Takes incidents from step to step until they end or must wait. Each decision is one transaction."""
+"""The reconcile loop: takes incidents from step to step until they end or must wait.
+
+Each decision is one transaction.
+"""
 
 from __future__ import annotations
 
@@ -26,208 +29,27 @@ from .budgets import Refusal
 from .execution import Execution, ProgressListener
 from .reconciler import NextStep, OpenNewIncident, Start, Transition
 
-_FRESH_FOR = timedelta(minutes=2)
+_DIAGNOSIS_MAX_AGE = timedelta(minutes=2)
 # Longer than a restart or a failover of the scheduler takes.
-_OUTAGE_PATIENCE = timedelta(minutes=5)
-# These can clear while one command works through its other nodes.
-_PASSING = (BlockReason.OTHERS_UNEXAMINED, BlockReason.BUDGET_IN_REPAIR, BlockReason.BUDGET_OUT_OF_SERVICE)
+_OUTAGE_RETRY_PERIOD = timedelta(minutes=5)
+# These blocks can clear while one command works through its other nodes.
+_TRANSIENT_BLOCKS = (BlockReason.OTHERS_UNEXAMINED, BlockReason.BUDGET_IN_REPAIR, BlockReason.BUDGET_OUT_OF_SERVICE)
 
 
 @dataclass(frozen=True)
 class Overrides:
-    """What a person at the keyboard has asked for."""
+    """The options of the `run` command that change the engine's decisions."""
 
-    # Their name, if they grant whatever is needed.
+    # With `--yes`, the name of the person who grants every approval.
     approver: str | None = None
     check: bool = False
-    # A command works on its own incidents only, so it must not wait for others that nobody has.
+    # A command drives only its own incidents, so it must not wait for others that no process has claimed.
     by_command: bool = False
 
 
 @dataclass
-class Decision:
-    tx: Transaction
-    incident: Incident
-    settings: Settings
-    inventory: Inventory
-    claim: Claim
-    overrides: Overrides
-
-    def take(self) -> Attempt | None:
-        """The attempt to run, which is stored by now; or None, and the incident waits or has ended."""
-        step = reconciler.next_step(self.incident)
-        if self._is_cancelled(step):
-            step = cancelled(self.incident, self.incident.cancelled_by or "")
-        elif isinstance(step, OpenNewIncident):
-            self.incident = transitions.after_return(self.tx, self.incident, self.claim)
-            return self.take()
-        ending = self._departure(step) or self._expiry() or self._explanation()
-        step = ending or self._after_the_outage(step) or self._consent(step)
-        if isinstance(step, Start):
-            return self._start(step.runbook)
-        if step.reason == Reason.SSH_DOWN.value:
-            transitions.withdraw_request(self.tx, self.incident)
-        if step.state is State.WAITING and self.incident.attempts[-1].is_inspection and self.incident.ended_at:
-            self._stay_held(step.reason)
-        else:
-            transitions.apply(self.tx, self.incident, step)
-        is_lifted = step.reason == Reason.FENCE_LIFTED.value
-        if is_lifted and (new := transitions.after_lifted_fence(self.tx, self.incident, self.claim)):
-            self.incident = new
-            return self.take()
-        return None
-
-    def _is_cancelled(self, step: NextStep) -> bool:
-        is_over = isinstance(step, Transition) and step.state not in (State.WAITING, State.HELD)
-        is_owed = isinstance(step, Start) and self.incident.was_interrupted_mid_repair
-        return bool(self.incident.cancelled_by) and not (is_over or is_owed)
-
-    def _departure(self, step: Start | Transition) -> Transition | None:
-        said = f"The node is no longer in the inventory's group {self.settings.group}. Any fence is left as it is."
-        has_left = isinstance(step, Start) and self.incident.node not in self.inventory.nodes
-        return Transition(State.CANCELLED, EndReason.NOT_IN_INVENTORY, said) if has_left else None
-
-    def _expiry(self) -> Transition | None:
-        """If the fault has been reported again meanwhile, a new request takes the place of an expired one."""
-        if self.incident.cancelled_by or not (
-            self.incident.attempts and reconciler.goes_on(self.incident.attempts[-1])
-        ):
-            return None
-        ending = approvals.expire(self.tx, self.incident)
-        return None if self.overrides.approver or self.incident.was_reported_since_its_last_run else ending
-
-    def _explanation(self) -> Transition | None:
-        """A stall that was reported before its cause was found joins that node's incident now."""
-        incident, since = self.incident, self.tx.now - correlation.EXPLAINS_STALLS_FOR
-        is_faulty = any(it.run.diagnosis.faults if it.run.diagnosis else it.reason for it in incident.attempts)
-        if incident.repairs or is_faulty or not correlation.only_stalls(incident.signals):
-            return None
-        cause = self.tx.signals.cause_of_stall(incident.node, since)
-        if cause is None:
-            return None
-        self.tx.signals.add(cause, ((signal, None) for signal in incident.signals), related=True)
-        return Transition(
-            State.NO_ACTION, EndReason.JOINED, f"Its job has stalled on the faulty node of incident {cause}."
-        )
-
-    def _after_the_outage(self, step: Start | Transition) -> Transition | None:
-        """The service waits for an outage to pass, since it may have left the node fenced and its monitors stopped."""
-        incident, began_at = self.incident, self.incident.outage_began_at
-        if not began_at or isinstance(step, Start) or step.state is not State.HELD or incident.ended_at:
-            return None
-        last = incident.attempts[-1]
-        has_hung = self.tx.now - last.started_at >= timedelta(seconds=self.settings.playbook_timeout)
-        # Where no login has ever worked, more of them would only get the account locked.
-        is_locked_out = last.reason is Reason.UNREACHABLE and incident.is_unreachable and not incident.may_be_fenced
-        if self.overrides.by_command or has_hung or is_locked_out or self.tx.now - began_at > _OUTAGE_PATIENCE:
-            return None
-        return Transition(State.WAITING, step.reason, f"{step.message} The service tries again by itself.")
-
-    def _consent(self, step: Start | Transition) -> Start | Transition:
-        if isinstance(step, Start) or step.reason != Reason.APPROVAL_NEEDED.value:
-            return step
-        last = self.incident.attempts[-1]
-        # Approval may have come while the playbook ran.
-        if self._grant(last.runbook).allows_more_than(last.grant):
-            return Start(last.runbook)
-        return approvals.ask(self.tx, self.incident, self.settings.approval_expiry)
-
-    def _start(self, runbook: str) -> Attempt | None:
-        incident, grant = self.incident, self._grant(runbook)
-        gatekeeper = Admission(self.tx, self.settings, self.inventory, self.overrides.by_command)
-        if runbook == Runbook.INVESTIGATE or (grant.is_dry and not incident.has_begun_repair):
-            refusal = gatekeeper.admit_inspection(incident.node)
-        elif incident.cancelled_by or reconciler.only_releases(incident, runbook):
-            refusal, grant = None, Grant()
-        else:
-            refusal = _observing(runbook) if grant.is_dry else gatekeeper.admit_repair(incident, runbook)
-            if refusal and incident.was_interrupted_mid_repair:
-                # With no leave to act, a playbook can only restore, validate and release.
-                refusal, grant = None, Grant()
-            elif not refusal and self._has_gone_stale():
-                return self._start(Runbook.INVESTIGATE)
-        if refusal:
-            self.refuse(refusal, runbook)
-            return None
-        return self._begin(runbook, grant)
-
-    def refuse(self, refusal: Refusal, runbook: str) -> None:
-        if self.incident.ended_at and runbook == Runbook.INVESTIGATE:
-            self._stay_held(refusal.reason)
-        else:
-            transitions.apply(self.tx, self.incident, Transition(State.WAITING, refusal.reason, refusal.message))
-
-    def _stay_held(self, reason: str) -> None:
-        """Another look at a held node has to wait, which is no reason to forget how it ended."""
-        wake_at = transitions.wake_time(self.tx, self.incident, reason)
-        self.tx.incidents.change(self.incident.id, state=State.HELD, wake_at=wake_at)
-
-    def _has_gone_stale(self) -> bool:
-        """A runbook that was chosen before a long wait is chosen again."""
-        incident, last = self.incident, self.incident.attempts[-1]
-        if incident.state is not State.WAITING or not last.ended_at or reconciler.goes_on(last):
-            return False
-        return (
-            incident.reason in (BlockReason.PAUSED, BlockReason.BREAKER_OPEN)
-            or self.tx.now - last.ended_at > _FRESH_FOR
-        )
-
-    def _grant(self, runbook: str, *, with_yes: bool = True) -> Grant:
-        if self.overrides.check:
-            return Grant.dry()
-        says_yes = with_yes and bool(self.overrides.approver)
-        return ModePolicy(self.settings, self.inventory).grant(self.incident, runbook, self.tx.now, says_yes=says_yes)
-
-    def _begin(self, runbook: str, grant: Grant) -> Attempt:
-        tx, incident = self.tx, self.incident
-        is_repair = runbook != Runbook.INVESTIGATE and not grant.is_dry
-        if is_repair:
-            self._account_for_leave(runbook, grant)
-        # Of a long drain's many runs, the first and the latest are worth keeping whole.
-        if [it.reason for it in incident.attempts[-2:]] == [Reason.JOBS_RUNNING] * 2:
-            tx.attempts.drop_artifacts(incident.attempts[-1])
-        # A second look at a held node keeps its ending, in case that it stays held.
-        keeps_ending = runbook == Runbook.INVESTIGATE and incident.ended_at
-        tx.incidents.change(
-            incident.id,
-            state=State.OPEN,
-            wake_at=None,
-            activity=Activity.REPAIR if is_repair else Activity.INSPECT,
-            is_out=incident.is_out or (is_repair and runbook not in MITIGATIONS and not incident.is_spare),
-            **({} if keeps_ending else {"ended_at": None, "reason": "", "message": ""}),
-        )
-        remark = "" if runbook == Runbook.INVESTIGATE else grant.description
-        tx.audit.record("started", runbook + remark, incident.id, incident.node)
-        return tx.attempts.start(incident, runbook, grant, self.claim.process)
-
-    def _account_for_leave(self, runbook: str, grant: Grant) -> None:
-        tx, incident, approver = self.tx, self.incident, self.overrides.approver
-        request = incident.pending_request
-        if request and runbook not in request.plan:
-            transitions.withdraw_request(tx, incident)
-        elif request and approver and grant.acts:
-            approvals.answer(
-                tx, incident, request, ApprovalStatus.GRANTED, approver, "--yes", self.settings.approval_expiry
-            )
-        if approver and grant.acts and not self._grant(runbook, with_yes=False).acts:
-            tx.audit.record("approval_granted", f"{runbook}: --yes", incident.id, incident.node, actor=approver)
-
-
-def cancelled(incident: Incident, actor: str) -> Transition:
-    advice = " The node stays fenced until return_to_service is run." if incident.may_be_fenced else ""
-    return Transition(State.CANCELLED, EndReason.CANCELLED, f"{actor} cancelled it.{advice}")
-
-
-def _observing(runbook: str) -> Refusal:
-    advice = "Change the mode, or go on with `run` in another, or cancel it."
-    return Refusal(
-        BlockReason.OBSERVING, f"The node is fenced and {runbook} is next, but that is in observe mode. {advice}"
-    )
-
-
-@dataclass
 class Controller:
-    """One claim's worth of work: all the incidents of a command, or one of the service's."""
+    """Drives the incidents of one claim: all those of a command, or one of the service's."""
 
     store: Store
     settings: Settings
@@ -235,9 +57,9 @@ class Controller:
     executor: Executor
     listener: ProgressListener = field(default_factory=ProgressListener)
     overrides: Overrides = field(default_factory=Overrides)
-    # Seconds that a playbook may wait for a drain. Without it the inventory decides.
+    # Seconds that a playbook may wait for a drain. With None, the inventory decides.
     drain_wait: int | None = None
-    # Once this is set nothing more is started, and a playbook is stopped unless it has begun to act.
+    # Once this is set, no playbook is started, and a running one is stopped unless its repair has begun.
     stopping: threading.Event = field(default_factory=threading.Event)
 
     @cached_property
@@ -251,42 +73,42 @@ class Controller:
             receipt = correlation.receive(tx, [(signal, None) for signal in signals], actor)
             tx.claims.release_expired()
             ids = list(dict.fromkeys(receipt.incidents.values()))
-            mine = {incident_id for incident_id in ids if tx.claims.take(incident_id, self.claim)}
+            claimed = {incident_id for incident_id in ids if tx.claims.take(incident_id, self.claim)}
         try:
-            return self._retry_passing([self._drive(it) if it in mine else self._read(it) for it in ids])
+            return self._retry_blocked([self._drive(it) if it in claimed else self._read(it) for it in ids])
         finally:
-            self._give_up()
+            self._release_claim()
 
     def drive(self, incident_id: int) -> Incident:
-        """For an incident that this driver has claimed. After an error the claim stays, and so spaces the retries."""
+        """Drives an incident that this controller has claimed. After an error the claim stays, to delay the retry."""
         incident = self._drive(incident_id)
-        self._give_up()
+        self._release_claim()
         return incident
 
-    def _retry_passing(self, incidents: list[Incident]) -> list[Incident]:
+    def _retry_blocked(self, incidents: list[Incident]) -> list[Incident]:
         if any(incident.reason == BlockReason.BUDGET_OUT_OF_SERVICE for incident in incidents):
             inspection.resync_all(self.store, self.settings, self.inventory, self.executor)
         while True:
-            waiting = {incident.id for incident in incidents if incident.reason in _PASSING}
+            waiting = {incident.id for incident in incidents if incident.reason in _TRANSIENT_BLOCKS}
             incidents = [self._drive(it.id) if it.id in waiting else it for it in incidents]
-            if waiting == {incident.id for incident in incidents if incident.reason in _PASSING}:
+            if waiting == {incident.id for incident in incidents if incident.reason in _TRANSIENT_BLOCKS}:
                 return incidents
 
     def _drive(self, incident_id: int) -> Incident:
         while not (self.stopping.is_set() or self.executor.closing.is_set()):
             with self.store.writing() as tx:
-                turn = self._turn(tx, incident_id)
-                if not tx.claims.renew(incident_id, self.claim) or _has_nothing_to_do(turn.incident):
+                decision = self._decision(tx, incident_id)
+                if not tx.claims.renew(incident_id, self.claim) or _has_nothing_to_do(decision.incident):
                     break
-                orphan = turn.incident.running
-                attempt = orphan or turn.take()
-                incident_id = turn.incident.id
-            if attempt is None or not self._play(turn.incident, attempt, is_orphan=orphan is not None):
+                orphan = decision.incident.running
+                attempt = orphan or decision.take()
+                incident_id = decision.incident.id
+            if attempt is None or not self._execute(decision.incident, attempt, is_orphan=orphan is not None):
                 break
         return self._read(incident_id)
 
-    def _play(self, incident: Incident, attempt: Attempt, *, is_orphan: bool) -> bool:
-        """Whether the attempt has an ending now."""
+    def _execute(self, incident: Incident, attempt: Attempt, *, is_orphan: bool) -> bool:
+        """Runs the attempt's playbook, or rejoins that of a dead runner. False if the attempt has not ended."""
         execution = Execution(
             self.store,
             self.settings,
@@ -316,18 +138,204 @@ class Controller:
                 return
             tx.attempts.discard(attempt)
             tx.incidents.change(incident_id, activity=None)
-            self._turn(tx, incident_id).refuse(Refusal(BlockReason.EXECUTOR_UNAVAILABLE, why), attempt.runbook)
+            self._decision(tx, incident_id).refuse(Refusal(BlockReason.EXECUTOR_UNAVAILABLE, why), attempt.runbook)
 
-    def _turn(self, tx: Transaction, incident_id: int) -> Decision:
+    def _decision(self, tx: Transaction, incident_id: int) -> Decision:
         return Decision(tx, tx.incidents.get(incident_id), self.settings, self.inventory, self.claim, self.overrides)
 
     def _read(self, incident_id: int) -> Incident:
         with self.store.reading() as tx:
             return tx.incidents.get(incident_id)
 
-    def _give_up(self) -> None:
+    def _release_claim(self) -> None:
         with self.store.writing() as tx:
-            tx.claims.give_up(self.claim)
+            tx.claims.release(self.claim)
+
+
+@dataclass
+class Decision:
+    """One reconcile step for one incident: the reconciler's choice, then the approvals and the fleet guards."""
+
+    tx: Transaction
+    incident: Incident
+    settings: Settings
+    inventory: Inventory
+    claim: Claim
+    overrides: Overrides
+
+    def take(self) -> Attempt | None:
+        """Stores and returns the attempt to run next. None if the incident now waits or has ended."""
+        step = reconciler.next_step(self.incident)
+        if self._is_cancelled(step):
+            step = cancelled(self.incident, self.incident.cancelled_by or "")
+        elif isinstance(step, OpenNewIncident):
+            self.incident = transitions.after_return(self.tx, self.incident, self.claim)
+            return self.take()
+        ending = (
+            self._cancel_if_not_in_inventory(step) or self._expire_approval_request() or self._join_stall_to_its_cause()
+        )
+        step = ending or self._wait_out_outage(step) or self._request_approval(step)
+        if isinstance(step, Start):
+            return self._start(step.runbook)
+        if step.reason == Reason.SSH_DOWN.value:
+            transitions.withdraw_request(self.tx, self.incident)
+        if step.state is State.WAITING and self.incident.attempts[-1].is_inspection and self.incident.ended_at:
+            self._stay_held(step.reason)
+        else:
+            transitions.apply(self.tx, self.incident, step)
+        is_lifted = step.reason == Reason.FENCE_LIFTED.value
+        if is_lifted and (new := transitions.after_lifted_fence(self.tx, self.incident, self.claim)):
+            self.incident = new
+            return self.take()
+        return None
+
+    def _is_cancelled(self, step: NextStep) -> bool:
+        is_over = isinstance(step, Transition) and step.state not in (State.WAITING, State.HELD)
+        must_restore = isinstance(step, Start) and self.incident.was_interrupted_mid_repair
+        return bool(self.incident.cancelled_by) and not (is_over or must_restore)
+
+    def _cancel_if_not_in_inventory(self, step: Start | Transition) -> Transition | None:
+        message = f"The node is no longer in the inventory's group {self.settings.group}. Any fence is left as it is."
+        has_left = isinstance(step, Start) and self.incident.node not in self.inventory.nodes
+        return Transition(State.CANCELLED, EndReason.NOT_IN_INVENTORY, message) if has_left else None
+
+    def _expire_approval_request(self) -> Transition | None:
+        """Holds the incident if its request has expired. If the fault was reported again, a new request is made."""
+        if self.incident.cancelled_by or not (
+            self.incident.attempts and reconciler.is_resumable(self.incident.attempts[-1])
+        ):
+            return None
+        ending = approvals.expire(self.tx, self.incident)
+        return None if self.overrides.approver or self.incident.was_reported_since_its_last_run else ending
+
+    def _join_stall_to_its_cause(self) -> Transition | None:
+        """Moves a job stall that was reported before its cause was found to the incident of the faulty node."""
+        incident, since = self.incident, self.tx.now - correlation.EXPLAINS_STALLS_FOR
+        is_faulty = any(it.run.diagnosis.faults if it.run.diagnosis else it.reason for it in incident.attempts)
+        if incident.repairs or is_faulty or not correlation.only_stalls(incident.signals):
+            return None
+        cause = self.tx.signals.cause_of_stall(incident.node, since)
+        if cause is None:
+            return None
+        self.tx.signals.add(cause, ((signal, None) for signal in incident.signals), related=True)
+        return Transition(
+            State.NO_ACTION, EndReason.JOINED, f"This node's job has stalled on the faulty node of incident {cause}."
+        )
+
+    def _wait_out_outage(self, step: Start | Transition) -> Transition | None:
+        """Has the service retry in place of holding: the outage may have left the node fenced and unmonitored."""
+        incident, began_at = self.incident, self.incident.outage_began_at
+        if not began_at or isinstance(step, Start) or step.state is not State.HELD or incident.ended_at:
+            return None
+        last = incident.attempts[-1]
+        has_hung = self.tx.now - last.started_at >= timedelta(seconds=self.settings.playbook_timeout)
+        # If no login has ever worked, more tries would only get the account locked.
+        is_locked_out = last.reason is Reason.UNREACHABLE and incident.is_unreachable and not incident.may_be_fenced
+        if self.overrides.by_command or has_hung or is_locked_out or self.tx.now - began_at > _OUTAGE_RETRY_PERIOD:
+            return None
+        return Transition(State.WAITING, step.reason, f"{step.message} The service tries again by itself.")
+
+    def _request_approval(self, step: Start | Transition) -> Start | Transition:
+        if isinstance(step, Start) or step.reason != Reason.APPROVAL_NEEDED.value:
+            return step
+        last = self.incident.attempts[-1]
+        # Approval may have come while the playbook ran.
+        if self._grant(last.runbook).allows_more_than(last.grant):
+            return Start(last.runbook)
+        return approvals.ask(self.tx, self.incident, self.settings.approval_expiry)
+
+    def _start(self, runbook: str) -> Attempt | None:
+        incident, grant = self.incident, self._grant(runbook)
+        admission = Admission(self.tx, self.settings, self.inventory, self.overrides.by_command)
+        if runbook == Runbook.INVESTIGATE or (grant.is_dry and not incident.has_begun_repair):
+            refusal = admission.admit_inspection(incident.node)
+        elif incident.cancelled_by or reconciler.only_releases(incident, runbook):
+            refusal, grant = None, Grant()
+        else:
+            refusal = _observing(runbook) if grant.is_dry else admission.admit_repair(incident, runbook)
+            if refusal and incident.was_interrupted_mid_repair:
+                # An unapproved playbook can restore, validate and release the node, but cannot repair it.
+                refusal, grant = None, Grant()
+            elif not refusal and self._is_diagnosis_stale():
+                return self._start(Runbook.INVESTIGATE)
+        if refusal:
+            self.refuse(refusal, runbook)
+            return None
+        return self._begin(runbook, grant)
+
+    def refuse(self, refusal: Refusal, runbook: str) -> None:
+        if self.incident.ended_at and runbook == Runbook.INVESTIGATE:
+            self._stay_held(refusal.reason)
+        else:
+            transitions.apply(self.tx, self.incident, Transition(State.WAITING, refusal.reason, refusal.message))
+
+    def _stay_held(self, reason: str) -> None:
+        """Postpones another inspection of a held node, and keeps the reason for which the node was held."""
+        wake_at = transitions.wake_time(self.tx, self.incident, reason)
+        self.tx.incidents.change(self.incident.id, state=State.HELD, wake_at=wake_at)
+
+    def _is_diagnosis_stale(self) -> bool:
+        """Whether the incident has waited so long that the node must be inspected again before its repair."""
+        incident, last = self.incident, self.incident.attempts[-1]
+        if incident.state is not State.WAITING or not last.ended_at or reconciler.is_resumable(last):
+            return False
+        return (
+            incident.reason in (BlockReason.PAUSED, BlockReason.BREAKER_OPEN)
+            or self.tx.now - last.ended_at > _DIAGNOSIS_MAX_AGE
+        )
+
+    def _grant(self, runbook: str, *, with_yes: bool = True) -> Grant:
+        if self.overrides.check:
+            return Grant.dry()
+        says_yes = with_yes and bool(self.overrides.approver)
+        return ModePolicy(self.settings, self.inventory).grant(self.incident, runbook, self.tx.now, says_yes=says_yes)
+
+    def _begin(self, runbook: str, grant: Grant) -> Attempt:
+        tx, incident = self.tx, self.incident
+        is_repair = runbook != Runbook.INVESTIGATE and not grant.is_dry
+        if is_repair:
+            self._record_approval(runbook, grant)
+        # A long drain takes many runs. Only the first and the latest keep their snapshots and output.
+        if [it.reason for it in incident.attempts[-2:]] == [Reason.JOBS_RUNNING] * 2:
+            tx.attempts.drop_artifacts(incident.attempts[-1])
+        # Another inspection of a held node keeps the incident's end time and reason, since it may stay held.
+        keeps_ending = runbook == Runbook.INVESTIGATE and incident.ended_at
+        tx.incidents.change(
+            incident.id,
+            state=State.OPEN,
+            wake_at=None,
+            activity=Activity.REPAIR if is_repair else Activity.INSPECT,
+            is_out=incident.is_out or (is_repair and runbook not in MITIGATIONS and not incident.is_spare),
+            **({} if keeps_ending else {"ended_at": None, "reason": "", "message": ""}),
+        )
+        remark = "" if runbook == Runbook.INVESTIGATE else grant.description
+        tx.audit.record("started", runbook + remark, incident.id, incident.node)
+        return tx.attempts.start(incident, runbook, grant, self.claim.process)
+
+    def _record_approval(self, runbook: str, grant: Grant) -> None:
+        """Withdraws a request that no longer fits the runbook, and audits an approval that was given with `--yes`."""
+        tx, incident, approver = self.tx, self.incident, self.overrides.approver
+        request = incident.pending_request
+        if request and runbook not in request.plan:
+            transitions.withdraw_request(tx, incident)
+        elif request and approver and grant.acts:
+            approvals.answer(
+                tx, incident, request, ApprovalStatus.GRANTED, approver, "--yes", self.settings.approval_expiry
+            )
+        if approver and grant.acts and not self._grant(runbook, with_yes=False).acts:
+            tx.audit.record("approval_granted", f"{runbook}: --yes", incident.id, incident.node, actor=approver)
+
+
+def cancelled(incident: Incident, actor: str) -> Transition:
+    advice = " The node stays fenced until return_to_service is run." if incident.may_be_fenced else ""
+    return Transition(State.CANCELLED, EndReason.CANCELLED, f"{actor} cancelled the incident.{advice}")
+
+
+def _observing(runbook: str) -> Refusal:
+    advice = "Change the mode, use `run` with settings in another mode, or cancel the incident."
+    return Refusal(
+        BlockReason.OBSERVING, f"The node is fenced and {runbook} is next, but it is in observe mode. {advice}"
+    )
 
 
 def _has_nothing_to_do(incident: Incident) -> bool:

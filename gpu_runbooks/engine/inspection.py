@@ -1,4 +1,4 @@
-"""Inspections outside an incident's own steps: for `diagnose`, and to notice that a person has returned a node."""
+"""Inspections outside an incident's own steps: for `diagnose`, and the resync that finds nodes resumed by hand."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from .admission import Admission
 from .execution import outcome_of
 
 
-class _Keeper(PlayObserver):
+class _SnapshotObserver(PlayObserver):
     def __init__(self) -> None:
         self.snapshot: dict[str, Any] = {}
 
@@ -36,15 +36,15 @@ class _Keeper(PlayObserver):
 
 
 def inspect_node(executor: Executor, settings: Settings, inventory: Inventory, node: str) -> NodeReport:
-    keeper = _Keeper()
-    played = executor.run(Play(Runbook.INVESTIGATE, [node]), keeper)
-    outcome = outcome_of(played, node, Run(Runbook.INVESTIGATE))
+    observer = _SnapshotObserver()
+    result = executor.run(Play(Runbook.INVESTIGATE, [node]), observer)
+    outcome = outcome_of(result, node, Run(Runbook.INVESTIGATE))
     if outcome.reason is Reason.BAD_SETTING:
         raise BadInput(outcome.message)
     run = outcome.run
     diagnosis = run.diagnosis or Diagnosis.of([could_not_check(outcome.message)])
     names = {name for full in (node, run.hostname or node) for name in (full, full.partition(".")[0])}
-    snapshot, source = Snapshot.from_dict(keeper.snapshot), settings.prometheus
+    snapshot, source = Snapshot.from_dict(observer.snapshot), settings.prometheus
     history = node_history.fetch(source, inventory, node, run, snapshot, datetime.now(UTC)) if source else None
     return NodeReport(node, snapshot, diagnosis, run.jobs if run.scheduler_read else None, names, history)
 
@@ -56,50 +56,55 @@ def resync_all(store: Store, settings: Settings, inventory: Inventory, executor:
 
 
 def resync_one(store: Store, settings: Settings, inventory: Inventory, executor: Executor, before: datetime) -> bool:
-    """Reviews a node that has been left alone since that time. False if there is none, or no way to."""
+    """Inspects one out-of-service node that was last checked before `before`, in case a person has resumed it.
+
+    Returns False if there is no such node, or if no playbook can run.
+    """
     with store.writing() as tx:
         incident = tx.incidents.take_for_resync(before)
         if incident is None:
             return False
         if incident.node not in inventory.nodes:
-            _free(tx, incident.id, incident.version, None)
+            _record_back_in_service(tx, incident.id, incident.version, None)
             return True
         if Admission(tx, settings, inventory).pause_of(incident.node):
             return True
     try:
-        played = executor.run(Play(Runbook.INVESTIGATE, [incident.node], check=True), PlayObserver())
+        result = executor.run(Play(Runbook.INVESTIGATE, [incident.node], check=True), PlayObserver())
     except (ExecutorUnavailable, LeftRunning):
         return False
-    run = outcome_of(played, incident.node, Run(Runbook.INVESTIGATE)).run
+    run = outcome_of(result, incident.node, Run(Runbook.INVESTIGATE)).run
     if run.scheduler_read and not (run.fenced or run.fenced_by_other):
         with store.writing() as tx:
-            _free(tx, incident.id, incident.version, run)
+            _record_back_in_service(tx, incident.id, incident.version, run)
         if any(attempt.run.stand_in for attempt in incident.repairs):
             _refill_pools(executor, incident.node)
     return not executor.closing.is_set()
 
 
 def _refill_pools(executor: Executor, node: str) -> None:
-    """A resume by hand runs no playbook. If this one fails, the next run on any node of the pool does its work."""
+    """Updates the spare pool after a resume by hand. If this fails, the next run on a node of the pool does it."""
     with contextlib.suppress(ExecutorUnavailable, LeftRunning):
         executor.run(Play("spares", [node], {"runbook_spare": "listed"}), PlayObserver())
 
 
-def _free(tx: Transaction, incident_id: int, version: int, look: Run | None) -> None:
-    """Without a look, the node has left the inventory."""
+def _record_back_in_service(tx: Transaction, incident_id: int, version: int, run: Run | None) -> None:
+    """Stops counting the node as out of service. `run` is its inspection, or None if it has left the inventory."""
     incident = tx.incidents.get(incident_id)
     if incident.version != version:
-        return  # It may have been fenced again since the look.
+        return  # The node may have been fenced again since the inspection.
     if incident.ended_at is None:
-        # Its next run finds the fence gone, and cancels.
+        # The incident's next run finds the fence gone, and cancels the incident.
         tx.incidents.change(incident.id, is_out=False, wake_at=tx.now)
         tx.incidents.wake([BlockReason.BUDGET_OUT_OF_SERVICE])
     elif incident.wake_at:
         return
-    elif look is None:
+    elif run is None:
         transitions.record_return(tx, incident, "The node has left the inventory.", "left_inventory")
-    elif not transitions.record_in_service(tx, incident, look):
-        # It was charged for in case a run that was cut short had fenced it.
+    elif not transitions.record_in_service(tx, incident, run):
+        # The node was counted as out of service only because an interrupted run might have fenced it.
         tx.incidents.change(incident.id, is_out=False)
-        tx.audit.record("not_fenced", "The node is in service, and not proven well.", incident.id, incident.node)
+        tx.audit.record(
+            "not_fenced", "The node is in service, but its health is not proven.", incident.id, incident.node
+        )
         tx.incidents.wake([BlockReason.BUDGET_OUT_OF_SERVICE])

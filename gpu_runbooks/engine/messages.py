@@ -1,4 +1,4 @@
-"""What a notice says: what happened, what was done and what is needed."""
+"""The text of notifications. Each says what happened, what was done and what is needed."""
 
 from __future__ import annotations
 
@@ -14,9 +14,9 @@ from ..store.incidents import Mute
 from .budgets import Scope
 
 _NAMES_SHOWN = 30
-_DEEDS = ("fence", "drain", "act", "restore", "release")
-# A person knows already, or the node is safely out and nothing gets worse by morning.
-_HELD_QUIETLY = (
+_PHASES_SHOWN = ("fence", "drain", "act", "restore", "release")
+# These holds page nobody: a person knows already, or the node is safely out of service until morning.
+_HELD_WITHOUT_PAGE = (
     Reason.QUARANTINED.value,
     Reason.CASE_FILED.value,
     Reason.FOREIGN_FENCE.value,
@@ -24,8 +24,8 @@ _HELD_QUIETLY = (
     EndReason.APPROVAL_REJECTED,
     EndReason.ONLY_INVESTIGATED,
 )
-# The other waits pass by themselves, were asked for, or have the breaker's one page.
-_WAITS_TOLD: dict[str, Tier] = {
+# Other waits notify nobody: they clear by themselves, were requested, or are covered by the breaker's page.
+_WAIT_TIERS: dict[str, Tier] = {
     Reason.APPROVAL_NEEDED.value: Tier.PAGE,
     BlockReason.BUDGET_OUT_OF_SERVICE: Tier.PAGE,
     BlockReason.EXECUTOR_UNAVAILABLE: Tier.PAGE,
@@ -33,11 +33,12 @@ _WAITS_TOLD: dict[str, Tier] = {
     Reason.JOBS_RUNNING.value: Tier.NOTIFY,
     Reason.SSH_DOWN.value: Tier.NOTIFY,
 }
-# By then the scheduler has noticed a node that has just died, so what is left is an alert that nobody can check.
+# By then the scheduler would have noticed a dead node. So the node is up, with an alert that we cannot check.
 _SSH_DOWN_PAGES_AFTER = timedelta(minutes=15)
 
 
-def settled(incident: Incident, now: datetime) -> Notification | None:
+def for_incident(incident: Incident, now: datetime) -> Notification | None:
+    """The notification for the incident's current state, or None if that state notifies nobody."""
     tier = _tier(incident)
     if tier is None:
         return None
@@ -45,21 +46,21 @@ def settled(incident: Incident, now: datetime) -> Notification | None:
     if incident.reason == BlockReason.EXECUTOR_UNAVAILABLE:
         key = f"{incident.reason} {now:%F %H}"
     elif incident.reason == Reason.SSH_DOWN.value and now - incident.waiting_since >= _SSH_DOWN_PAGES_AFTER:
-        # One jump host is behind many nodes.
+        # One jump host serves many nodes, so page once a day for all of them.
         key, tier = f"{incident.reason} {now:%F}", Tier.PAGE
     elif incident.reason == EndReason.JOB_SLOWED:
-        # Every node of the job ends so, and one notice will do.
+        # Every node of the job ends this way, and one notification is enough.
         key = f"{incident.reason} {[job.id for job in incident.attempts[-1].run.jobs] or incident.node} {now:%F %H}"
     elif (request := incident.pending_request) and incident.reason == Reason.APPROVAL_NEEDED.value:
         key += f" {request.id}"
         happened += [line for line in request.evidence if line not in happened]
         needed += f" The request expires at {moment(request.expires_at)}."
     title = f"{incident.node}: {ending(incident.state, incident.reason)}, incident {incident.id}"
-    return Notification(key, tier, title, account("; ".join(happened) or "a signal came", _done(incident), needed))
+    return Notification(key, tier, title, body("; ".join(happened) or "a fault was reported", _done(incident), needed))
 
 
-def incident_of(notice: Notification) -> str | None:
-    named = re.search(r", incident (\d+)$", notice.title)
+def incident_of(notification: Notification) -> str | None:
+    named = re.search(r", incident (\d+)$", notification.title)
     return named[1] if named else None
 
 
@@ -70,12 +71,12 @@ def ending(state: str, reason: str) -> str:
 
 
 def tripped(it: Breaker, scope: Scope, rack: str | None) -> Notification:
-    done = f"No further node of {scope.title} is fenced or repaired. A repair that has begun to act is finished."
+    done = f"No further node of {scope.title} is fenced or repaired. Repairs that have begun will finish."
     command = "gpu-runbooks breaker reset" + (f" --rack {rack}" if rack else "") + f" --trip {it.trip}"
     needed = f"Look for a common cause, such as power, cooling, a switch or a new driver. Then run `{command}`."
     title = f"The breaker of {scope.title} is open"
     return Notification(
-        f"{title} {it.opened_at}", Tier.PAGE, title, account(f"{it.cause}: {names(it.nodes)}", done, needed)
+        f"{title} {it.opened_at}", Tier.PAGE, title, body(f"{it.cause}: {names(it.nodes)}", done, needed)
     )
 
 
@@ -92,11 +93,11 @@ def mute(it: Mute) -> str:
     return f"{it.node}: incident {it.incident} was cancelled, so its alerts are dropped until {moment(it.until)}"
 
 
-def whereabouts(incident: Incident) -> str:
+def fence_note(incident: Incident) -> str:
     return " The node stays fenced." if incident.may_be_fenced else ""
 
 
-def account(happened: str, done: str, needed: str) -> str:
+def body(happened: str, done: str, needed: str) -> str:
     return f"What happened: {happened}\nWhat was done: {done}\nWhat is needed: {needed}"
 
 
@@ -112,9 +113,9 @@ def moment(when: datetime) -> str:
 def _tier(incident: Incident) -> Tier | None:
     match incident.state:
         case State.WAITING:
-            return _WAITS_TOLD.get(incident.reason)
+            return _WAIT_TIERS.get(incident.reason)
         case State.HELD:
-            return Tier.NOTIFY if incident.reason in _HELD_QUIETLY or incident.is_only_observed else Tier.PAGE
+            return Tier.NOTIFY if incident.reason in _HELD_WITHOUT_PAGE or incident.is_only_observed else Tier.PAGE
         case State.NO_ACTION:
             # False alarms are counted in the digest.
             return Tier.NOTIFY if incident.reason in (Reason.CHECK_MODE.value, EndReason.JOB_SLOWED) else None
@@ -123,18 +124,18 @@ def _tier(incident: Incident) -> Tier | None:
 
 
 def _done(incident: Incident) -> str:
-    deeds = []
+    actions = []
     for attempt in (attempt for attempt in incident.repairs if not attempt.grant.is_dry):
-        deeds += [f"{attempt.tried} acted, in a run that was cut short"] * attempt.run.resumes
-        deeds += [step.summary for step in attempt.run.steps if step.phase in _DEEDS]
-    return "; ".join(dict.fromkeys(deeds)) or "Nothing was changed."
+        actions += [f"{attempt.tried} acted, in a run that was interrupted"] * attempt.run.resumes
+        actions += [step.summary for step in attempt.run.steps if step.phase in _PHASES_SHOWN]
+    return "; ".join(dict.fromkeys(actions)) or "Nothing was changed."
 
 
 def _needed(incident: Incident) -> str:
     if incident.reason == Reason.CHECK_MODE.value:
-        return f"Repair it by hand, or leave observe mode. {incident.message}"
+        return f"Repair the node by hand, or leave observe mode. {incident.message}"
     if incident.reason == Reason.JOBS_RUNNING.value:
         jobs = "; ".join(job.label for job in incident.attempts[-1].run.jobs[:_NAMES_SHOWN]) or "its work"
         return f"Nothing yet. The node is fenced, and is repaired after {jobs}."
-    needs_nobody = incident.state is State.RECOVERED or (incident.state is State.CANCELLED and not incident.is_out)
-    return f"Nothing. {incident.message}" if needs_nobody else incident.message
+    needs_no_action = incident.state is State.RECOVERED or (incident.state is State.CANCELLED and not incident.is_out)
+    return f"Nothing. {incident.message}" if needs_no_action else incident.message

@@ -1,4 +1,4 @@
-"""An incident's next step, as a pure function of what is stored. So any process can go on with it."""
+"""Computes an incident's next step as a pure function of what is stored, so that any process can take it over."""
 
 from __future__ import annotations
 
@@ -13,22 +13,24 @@ from ..model.incident import SUCCESS_STATES, Attempt, EndReason, Incident, State
 from ..model.signal import Runbook
 from . import escalation
 
-_ENDS = {Status.RECOVERED: State.RECOVERED, Status.MITIGATED: State.MITIGATED, Status.CANCELLED: State.CANCELLED}
-_NO_MEANS = (Reason.DRIVER_BROKEN, Reason.NO_BMC)
+_END_STATES = {Status.RECOVERED: State.RECOVERED, Status.MITIGATED: State.MITIGATED, Status.CANCELLED: State.CANCELLED}
+_CANNOT_REPAIR = (Reason.DRIVER_BROKEN, Reason.NO_BMC)
 _WAITS = (Status.DRAINING, Status.WAITING, Status.BUSY)
 _INTERRUPTIONS_ALLOWED = 3
-# A request for one of these asks for no repair. Deep tests and burn-ins are started by a person or a schedule.
-_LOOKS = {Runbook.INVESTIGATE, Runbook.HEALTH_CHECK, Runbook.BURN_IN}
+# Requesting one of these requests no repair. A person or a schedule starts deep tests and burn-ins.
+_INSPECTIONS = {Runbook.INVESTIGATE, Runbook.HEALTH_CHECK, Runbook.BURN_IN}
 
 
 @dataclass(frozen=True)
 class Start:
+    """Run this runbook, if the approvals and the fleet guards allow it."""
+
     runbook: str
 
 
 @dataclass(frozen=True)
 class Transition:
-    """Wait, or end."""
+    """Move the incident to a waiting or a final state."""
 
     state: State
     reason: str
@@ -37,94 +39,109 @@ class Transition:
 
 @dataclass(frozen=True)
 class OpenNewIncident:
-    """A person has dealt with the held node, so its new signals are another incident."""
+    """A person has dealt with the held node, so its new signals belong in a new incident."""
 
 
 NextStep = Start | Transition | OpenNewIncident
 
 
 def next_step(incident: Incident) -> NextStep:
-    """For an incident that is open or due, and has no attempt running."""
+    """The next step of an incident that is open or due, and has no attempt running."""
     last = incident.attempts[-1] if incident.attempts else None
     if last is None or last.reason is None or incident.state is State.HELD:
         return Start(Runbook.INVESTIGATE)
     # The playbook diagnoses afresh, and the node's ledger keeps it from acting twice.
-    has_slept = incident.state is State.WAITING and goes_on(last)
-    if has_slept or last.reason is Reason.STOPPED or (last.reason is Reason.INTERRUPTED and not _keeps_dying(incident)):
-        return _go_on(incident, last)
+    has_waited = incident.state is State.WAITING and is_resumable(last)
+    if (
+        has_waited
+        or last.reason is Reason.STOPPED
+        or (last.reason is Reason.INTERRUPTED and not _keeps_dying(incident))
+    ):
+        return _resume(incident, last)
     if last.reason.status in _WAITS:
-        return _settle(State.WAITING, last)
-    step = _after_look(incident, last) if last.is_inspection else _after_repair(incident, last, last.reason.status)
+        return _transition(State.WAITING, last)
+    step = (
+        _after_inspection(incident, last) if last.is_inspection else _after_repair(incident, last, last.reason.status)
+    )
     is_over = isinstance(step, Transition) and step.state in SUCCESS_STATES
     return Start(Runbook.INVESTIGATE) if is_over and incident.has_uninspected_signals else step
 
 
-def goes_on(last: Attempt) -> bool:
-    """Its runbook is not done with, and is to be run again."""
+def is_resumable(last: Attempt) -> bool:
+    """Whether the attempt ended in a wait or an outage, so that its runbook is to run again."""
     return last.hit_outage or bool(last.reason and last.reason.status in _WAITS)
 
 
 def only_releases(incident: Incident, runbook: str) -> bool:
-    """The runbook is for a node that has no fault left."""
+    """Whether the node has no fault left, so that the runbook would only validate and release it."""
     last = incident.attempts[-1]
     has_no_fault = last.run.diagnosis is not None and not last.run.diagnosis.faults
     return last.is_inspection and has_no_fault and runbook == ladder.finisher(runbook)
 
 
-def _go_on(incident: Incident, last: Attempt) -> Start:
-    """A request that has come since is heeded first."""
+def _resume(incident: Incident, last: Attempt) -> Start:
+    """Runs the last runbook again.
+
+    Inspects first if SSH was down, or quarantine or an inspection was requested since.
+    """
     requests = {signal.runbook for signal in incident.signals[last.signals_seen :]}
-    if Runbook.QUARANTINE in requests or _are_looks(requests) or last.reason is Reason.SSH_DOWN:
+    if Runbook.QUARANTINE in requests or _only_inspections(requests) or last.reason is Reason.SSH_DOWN:
         return Start(Runbook.INVESTIGATE)
     return Start(last.runbook)
 
 
-def _are_looks(requests: set[Runbook | None]) -> bool:
-    return bool(requests) and requests <= _LOOKS
+def _only_inspections(requests: set[Runbook | None]) -> bool:
+    return bool(requests) and requests <= _INSPECTIONS
 
 
-def _after_look(incident: Incident, look: Attempt) -> NextStep:
-    diagnosis = look.run.diagnosis
-    requests = {signal.runbook for signal in incident.newest_signals(look.signals_seen)}
-    only_looks = _are_looks(requests)
-    if look.reason is not Reason.DIAGNOSED or diagnosis is None:
+def _after_inspection(incident: Incident, inspection: Attempt) -> NextStep:
+    diagnosis = inspection.run.diagnosis
+    requests = {signal.runbook for signal in incident.newest_signals(inspection.signals_seen)}
+    only_inspect = _only_inspections(requests)
+    if inspection.reason is not Reason.DIAGNOSED or diagnosis is None:
         if escalation.is_quarantined(incident):
-            return _settle(State.HELD, incident.repairs[-1])
-        runbook = escalation.for_unreachable(incident) if look.reason is Reason.UNREACHABLE and not only_looks else None
-        return Start(runbook) if runbook else _settle(State.HELD, look)
-    in_service = look.run.scheduler_read and not (look.run.fenced or look.run.fenced_by_other)
+            return _transition(State.HELD, incident.repairs[-1])
+        runbook = (
+            escalation.for_unreachable(incident)
+            if inspection.reason is Reason.UNREACHABLE and not only_inspect
+            else None
+        )
+        return Start(runbook) if runbook else _transition(State.HELD, inspection)
+    in_service = inspection.run.scheduler_read and not (inspection.run.fenced or inspection.run.fenced_by_other)
     if incident.ended_at and in_service and diagnosis.confidence is not Confidence.LOW and _has_changed(incident):
         return OpenNewIncident()
     if escalation.is_quarantined(incident):
-        return _settle(State.HELD, incident.repairs[-1])
-    runbook = _called_for(incident, look, diagnosis)
-    if slowdown := escalation.slowdown_without_remedy(incident, look, runbook):
+        return _transition(State.HELD, incident.repairs[-1])
+    runbook = _runbook_for(incident, inspection, diagnosis)
+    if slowdown := escalation.slowdown_without_remedy(incident, inspection, runbook):
         return Transition(State.NO_ACTION, EndReason.JOB_SLOWED, f"No runbook would help: {slowdown.summary}.")
     if Runbook.BURN_IN in requests and not runbook:
         advice = f"The runner starts no burn-in: run the playbook burn_in with --limit {incident.node}."
-        return Transition(State.HELD, EndReason.NEEDS_A_PERSON, f"{look.message} {advice}")
-    if runbook and only_looks:
+        return Transition(State.HELD, EndReason.NEEDS_A_PERSON, f"{inspection.message} {advice}")
+    if runbook and only_inspect:
         return Transition(
-            State.HELD, EndReason.ONLY_INVESTIGATED, f"{look.message} Only a look was requested, so none was run."
+            State.HELD,
+            EndReason.ONLY_INVESTIGATED,
+            f"{inspection.message} Only an inspection was requested, so no repair was run.",
         )
     return Start(runbook) if runbook else _without_runbook(incident, diagnosis)
 
 
 def _has_changed(incident: Incident) -> bool:
-    """A node that was held without a fence is in service anyway, so that alone is no sign of a person's work."""
-    *earlier, look = incident.attempts
-    needs = [it.run.diagnosis and it.run.diagnosis.runbook for it in (*earlier, look) if it.is_inspection]
+    """Whether a person seems to have worked on the held node. Being in service shows that only if it was fenced."""
+    *earlier, inspection = incident.attempts
+    needs = [it.run.diagnosis and it.run.diagnosis.runbook for it in (*earlier, inspection) if it.is_inspection]
     return (
         any(it.run.fenced or it.run.fenced_by_other for it in earlier) or not needs[-1] or needs[-1] not in needs[-2:-1]
     )
 
 
-def _called_for(incident: Incident, look: Attempt, diagnosis: Diagnosis) -> str | None:
+def _runbook_for(incident: Incident, inspection: Attempt, diagnosis: Diagnosis) -> str | None:
     if diagnosis.faults:
-        return escalation.for_fault(incident, look, diagnosis)
-    # A fence that was put up while the node was down is in no ledger.
-    left_fenced = look.run.fenced and incident.has_fenced
-    finisher = ladder.finisher(look.run.unfinished or (incident.repairs[-1].runbook if left_fenced else None))
+        return escalation.for_fault(incident, inspection, diagnosis)
+    # A fence that was placed while the node was down is not in the node's ledger.
+    left_fenced = inspection.run.fenced and incident.has_fenced
+    finisher = ladder.finisher(inspection.run.unfinished or (incident.repairs[-1].runbook if left_fenced else None))
     if finisher and any(signal.runbook is Runbook.QUARANTINE for signal in incident.signals):
         return Runbook.QUARANTINE
     return finisher or escalation.for_degraded(incident, diagnosis)
@@ -132,13 +149,13 @@ def _called_for(incident: Incident, look: Attempt, diagnosis: Diagnosis) -> str 
 
 def _without_runbook(incident: Incident, diagnosis: Diagnosis) -> Transition:
     if diagnosis.verdict is Verdict.UNKNOWN:
-        advice = "Nothing was changed; a person should look."
+        advice = "Nothing was changed; a person should check the node."
         return Transition(
             State.HELD, Reason.COULD_NOT_CHECK.value, f"Health is not proven: {diagnosis.summary}. {advice}"
         )
     if diagnosis.confidence is Confidence.LOW:
-        said = f"Nothing was changed: {diagnosis.summary}. A person should decide. {diagnosis.findings[0].advice}"
-        return Transition(State.HELD, EndReason.NEEDS_A_PERSON, said.strip())
+        message = f"Nothing was changed: {diagnosis.summary}. A person should decide. {diagnosis.findings[0].advice}"
+        return Transition(State.HELD, EndReason.NEEDS_A_PERSON, message.strip())
     if incident.ended_at:
         return Transition(State.HELD, incident.reason, incident.message)
     return _healthy(incident, f"The node needs no repair: {diagnosis.summary}.")
@@ -158,8 +175,8 @@ def _after_repair(incident: Incident, repair: Attempt, status: Status) -> NextSt
         return Transition(State.NO_ACTION, Reason.CHECK_MODE.value, f"Nothing was changed; {repair.runbook} would run.")
     if repair.reason is Reason.VALIDATED and any(it.run.acted or it.run.resumes for it in incident.repairs):
         return _healthy(incident, repair.message)
-    runbook = None if status in _ENDS else _next_rung(incident, repair, status)
-    return Start(runbook) if runbook else _settle(_ENDS.get(status, State.HELD), repair)
+    runbook = None if status in _END_STATES else _next_rung(incident, repair, status)
+    return Start(runbook) if runbook else _transition(_END_STATES.get(status, State.HELD), repair)
 
 
 def _next_rung(incident: Incident, repair: Attempt, status: Status) -> str | None:
@@ -167,7 +184,7 @@ def _next_rung(incident: Incident, repair: Attempt, status: Status) -> str | Non
     if repair.reason is Reason.BOOT_TIMED_OUT:
         return escalation.for_unreachable(incident)
     if repair.reason is Reason.ACT_UNPROVEN:
-        # The ledger counts a node's tries, but a dead node's is out of reach.
+        # The node's ledger limits the retries, but that of a dead node cannot be read.
         is_first = sum(it.reason is Reason.ACT_UNPROVEN for it in incident.repairs) == 1
         return escalation.for_unreachable(incident) if repair.run.node_is_down and is_first else None
     if not diagnosis or not diagnosis.faults or repair.runbook in (Runbook.QUARANTINE, Runbook.RMA):
@@ -175,14 +192,14 @@ def _next_rung(incident: Incident, repair: Attempt, status: Status) -> str | Non
     if status.climbs or repair.reason is Reason.OTHER_FAULT:
         runbook = escalation.for_fault(incident, repair, diagnosis)
         return None if runbook == repair.tried and status.climbs else runbook
-    # A faulty node that nothing can repair is at least taken out.
-    return Runbook.QUARANTINE if repair.reason in _NO_MEANS and not repair.run.fenced else None
+    # A faulty node that cannot be repaired is at least taken out of service.
+    return Runbook.QUARANTINE if repair.reason in _CANNOT_REPAIR and not repair.run.fenced else None
 
 
 def _healthy(incident: Incident, message: str) -> Transition:
     for attempt in reversed(incident.repairs):
         if attempt.reason and attempt.reason.status is Status.MITIGATED:
-            return _settle(State.MITIGATED, attempt)
+            return _transition(State.MITIGATED, attempt)
         if attempt.run.acted or attempt.run.validated:
             return Transition(State.RECOVERED, Reason.REPAIRED.value, "Repaired, validated and back in service.")
     return Transition(State.NO_ACTION, Reason.NO_FAULT.value, message)
@@ -193,5 +210,5 @@ def _keeps_dying(incident: Incident) -> bool:
     return len(list(latest)) > _INTERRUPTIONS_ALLOWED
 
 
-def _settle(state: State, attempt: Attempt) -> Transition:
+def _transition(state: State, attempt: Attempt) -> Transition:
     return Transition(state, attempt.reason.value if attempt.reason else "", attempt.message)

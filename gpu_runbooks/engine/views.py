@@ -1,4 +1,4 @@
-"""The JSON documents that the commands and the API share."""
+"""The JSON documents that both the commands and the API return."""
 
 from __future__ import annotations
 

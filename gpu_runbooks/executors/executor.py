@@ -1,4 +1,4 @@
-"""What the runner needs of whatever runs its playbooks: this machine, or AWX."""
+"""The interface between the runner and whatever runs its playbooks: this machine, or AWX."""
 
 from __future__ import annotations
 
@@ -14,16 +14,16 @@ from ..errors import BadInput
 class Play:
     playbook: str
     nodes: Sequence[str]
-    # None may hold text from outside: Ansible would run a template in it.
+    # Never put untrusted text in a variable: Ansible would evaluate templates in it.
     variables: Mapping[str, bool | int | str] = field(default_factory=dict)
     check: bool = False
-    # Unique to one attempt, and known before it starts. By this a later process finds the play again.
+    # Unique to one attempt, and known before it starts, so that a later process can rejoin the play.
     key: str = ""
 
 
 @dataclass
 class PlayResult:
-    """How ansible-playbook ended. Only the artifacts say what became of a node."""
+    """How ansible-playbook ended. The outcome for each node is in `artifacts`."""
 
     artifacts: dict[str, Any] = field(default_factory=dict)
     bad_settings: list[str] = field(default_factory=list)
@@ -33,7 +33,7 @@ class PlayResult:
     output: str = ""
 
     def note(self, event: Mapping[str, Any], observer: PlayObserver) -> None:
-        """Takes in one of ansible-runner's events."""
+        """Updates the result from one ansible-runner event, and passes task results to the observer."""
         data = event.get("event_data", {})
         match event["event"]:
             case "runner_on_ok" | "runner_on_failed":
@@ -47,31 +47,31 @@ class PlayResult:
 
 
 class PlayObserver:
-    """Hears each task's result, and can stop the play. This one does neither."""
+    """Receives each task's result, and can stop the play. This base class does neither."""
 
     def on_result(self, result: Mapping[str, Any]) -> None: ...
 
     def should_stop(self) -> bool:
-        """To be asked every second or so: the runner also takes that as the sign that the play is still followed."""
+        """Executors must call this about once a second: the runner also renews its claim here."""
         return False
 
 
 class LeftRunning(Exception):
-    """The runner is closing, and the play goes on elsewhere until a later process rejoins it."""
+    """The runner is shutting down, and the play keeps running elsewhere until a later process rejoins it."""
 
 
 class ExecutorUnavailable(BadInput):
-    """Nothing was started. The message says why; try again later."""
+    """No playbook was started. The message says why; try again later."""
 
 
 class Executor(Protocol):
-    # Whether a play goes on when this process ends.
+    # Whether a play keeps running when this process ends.
     outlives_runner: ClassVar[bool]
-    # Once this is set, a play is stopped; or else, if it outlives us, left with LeftRunning.
+    # Once this is set, a running play is stopped. If it outlives the runner, LeftRunning is raised instead.
     closing: threading.Event
 
     def get_ready(self) -> None:
-        """Does ahead what would hold up the next play."""
+        """Does any slow start-up work now, so that it does not delay the next play."""
 
     def run(self, play: Play, observer: PlayObserver) -> PlayResult: ...
 

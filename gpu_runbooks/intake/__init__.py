@@ -1,1 +1,1 @@
-"""Turns what arrives from outside into signals about inventory nodes."""
+"""Parses payloads and webhook bodies into signals about inventory nodes."""

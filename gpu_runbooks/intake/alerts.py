@@ -17,7 +17,7 @@ from .entry import NodeResolver, ParsedSignal
 
 Member = TypeVar("Member", bound=Enum)
 
-# Surest first: an index can mean another GPU by the time that it is read.
+# Most reliable first: an index can mean another GPU by the time that it is read.
 _GPU_LABELS = ("UUID", "uuid", "gpu_uuid", "gpuuuid", "pci_bus_id", "gpu")
 _XID_LABELS = ("xid", "err_code")
 _ABOUT_GRAFANA_ITSELF = ("DatasourceNoData", "DatasourceError")
@@ -40,7 +40,7 @@ _NAMES = (
 
 
 def _only_texts(fields: Any) -> Any:
-    """A template with nothing to say may leave null, which is no reason to lose the alert."""
+    """Drops values that are not text. An empty template may leave null, which is no reason to lose the alert."""
     if not isinstance(fields, dict):
         return fields
     return {name: value for name, value in fields.items() if not isinstance(value, bool | list | dict | None)}
@@ -94,7 +94,7 @@ class Alert(BaseModel):
 
 def read(entry: Any, nodes: NodeResolver) -> ParsedSignal | str:
     alert = documents.validate(Alert, entry)
-    # Not the sender's fingerprint, which a hand-made body leaves out or gives to every alert.
+    # The sender's fingerprint is not used: a hand-made body omits it, or gives every alert the same one.
     return alert.reason_to_ignore or ParsedSignal(alert.signal(nodes), (alert.labels, alert.started_at))
 
 

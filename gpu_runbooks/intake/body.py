@@ -1,4 +1,4 @@
-"""A whole body, in whichever format. Its entries stand alone, so a bad one does not sink the others."""
+"""Detects a body's format and parses its entries one by one, so that a bad entry does not reject the others."""
 
 from __future__ import annotations
 
@@ -21,22 +21,25 @@ _MAX_REASON = 1000
 @dataclass
 class Skipped:
     reason: str
-    # False for what is well-formed and calls for nothing, such as a resolved alert.
+    # False for a valid entry that needs no action, such as a resolved alert.
     is_bad: bool = True
 
 
 @dataclass
 class Intake:
     signals: list[Signal] = field(default_factory=list)
-    # One for each signal: equal for repeats of one occurrence, None where that cannot be told.
+    # One key for each signal, equal for repeats of one occurrence. None where repeats cannot be recognised.
     keys: list[str | None] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
-    # From a monitor, rather than in our own payload.
+    # The body is in a monitor's format, not our own payload's.
     is_webhook: bool = False
 
     @property
     def is_bad(self) -> bool:
-        """A webhook body may well mix in alerts about other things. In a payload, each entry was meant."""
+        """Any bad entry makes a payload bad.
+
+        A webhook body may mix in unrelated alerts, so one good entry is enough.
+        """
         return any(entry.is_bad for entry in self.skipped) and not (self.is_webhook and self.signals)
 
     def skip(self, reason: str, is_bad: bool) -> None:
@@ -45,15 +48,15 @@ class Intake:
 
 @dataclass(frozen=True)
 class _Entries:
-    # What one is called in a message. Nothing, where the body is its only entry.
+    # What error messages call an entry. None if the body is its only entry.
     noun: str | None
     entries: list[Any]
-    # Text is the reason to pass the entry over.
+    # Returns the signal, or the reason to skip the entry.
     read: Callable[[Any, NodeResolver], ParsedSignal | str]
 
 
 def take(body: Any, inventory: Inventory, node_labels: Sequence[str], node: str | None = None) -> Intake:
-    """node stands in wherever the body names none."""
+    """Parses a body. `node` is the default for entries that name no node."""
     nodes = NodeResolver(inventory, node_labels, node)
     found = _recognise(body, nodes)
     if len(found.entries) > MAX_ENTRIES:
@@ -62,15 +65,15 @@ def take(body: Any, inventory: Inventory, node_labels: Sequence[str], node: str 
     for number, entry in enumerate(found.entries, 1):
         where = f"{found.noun} {number}: " if found.noun else ""
         try:
-            taken = found.read(entry, nodes)
+            parsed = found.read(entry, nodes)
         except BadInput as error:
             intake.skip(f"{where}{error}", is_bad=True)
             continue
-        if isinstance(taken, ParsedSignal):
-            intake.signals.append(taken.signal)
-            intake.keys.append(taken.key)
+        if isinstance(parsed, ParsedSignal):
+            intake.signals.append(parsed.signal)
+            intake.keys.append(parsed.key)
         else:
-            intake.skip(f"{where}{taken}", is_bad=False)
+            intake.skip(f"{where}{parsed}", is_bad=False)
     if found.read is alerts.read and body.get("truncatedAlerts") not in (None, 0, "0"):
         intake.skip("the sender left alerts out; raise its max_alerts", is_bad=False)
     return intake
@@ -95,5 +98,5 @@ def _read_payload(entry: Any, nodes: NodeResolver) -> ParsedSignal:
         Signal, {"node": nodes.given} | entry if nodes.given and isinstance(entry, dict) else entry
     )
     signal = given.model_copy(update={"node": nodes.named(given.node, "node")})
-    # Without a time, the same words may well be about a new fault.
+    # Without a start time, an identical payload may be about a new fault.
     return ParsedSignal(signal, signal.model_dump(exclude_none=True) if signal.started_at else None)

@@ -1,4 +1,4 @@
-"""What the readers of all formats share: their input and result, and how to pick a signal's parts out of text."""
+"""What the parsers of all formats share: their result, node resolution, and extracting a signal's fields from text."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _XID_IN_TEXT = re.compile(r"(?:(?<![sS])[xX]|(?<=s)X)(?i:id)[ :=_#-]{0,3}(\d{1,3
 @dataclass(frozen=True)
 class ParsedSignal:
     signal: Signal
-    # What is equal in every repeat of this occurrence. None where a repeat cannot be told from a new one.
+    # A value that is equal in every repeat of this occurrence. None where repeats cannot be recognised.
     occurrence: object
 
     @property
@@ -33,7 +33,7 @@ class ParsedSignal:
 class NodeResolver:
     inventory: Inventory
     labels: Sequence[str]
-    # The name that came beside the body, for entries that have none.
+    # The name from `?node=` or `--node`, for entries that name no node.
     given: str | None
 
     def named(self, name: str | None, field: str) -> str:
@@ -46,7 +46,10 @@ class NodeResolver:
             raise BadInput(f"{field}: {error}") from None
 
     def labelled(self, labels: Mapping[str, str]) -> str:
-        """Labels may name a pod, the exporter or localhost. Those that name nodes must agree."""
+        """The node that an alert's labels name.
+
+        Some may name a pod or localhost, but those that name nodes must agree.
+        """
         found: dict[str, str] = {}
         misses = []
         for label in filter(labels.get, self.labels):
@@ -74,11 +77,11 @@ def xid(codes: Iterable[str], *texts: str) -> int | None:
 
 
 def fault(patterns: Iterable[tuple[str, Fault]], text: str) -> Fault:
-    """The first that matches."""
+    """The fault of the first pattern that matches the text."""
     return next((fault for pattern, fault in patterns if re.search(pattern, text[:MAX_DETAIL])), Fault.UNKNOWN)
 
 
 def detail(title: str, text: str, advice: str = "") -> str:
-    """A monitor's advice is only told to people. As a request it would skip rungs of the ladder."""
+    """A signal's free text. A monitor's advice goes only here: as a requested runbook it would skip ladder rungs."""
     heading = f"{title[:300]} (recommends {advice[:300]})" if advice else title[:300]
     return ": ".join(filter(None, (heading, text)))[:MAX_DETAIL]

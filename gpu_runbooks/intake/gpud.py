@@ -46,7 +46,7 @@ class State(BaseModel):
     health: Literal["Healthy", "Degraded", "Unhealthy", "Initializing"] | None = None
     # Until gpud 0.4 this was all that there was, and it was left out when false.
     healthy: bool = False
-    # That of the last check, so it tells nothing but that the release is a later one.
+    # The time of the last check. Only its presence is used, as the sign of a newer gpud.
     time: Any = None
     reason: str | None = None
     error: str | None = None
@@ -86,7 +86,7 @@ class State(BaseModel):
             xid=entry.xid((), self.text) if fault is Fault.XID else None,
             detail=entry.detail(f"gpud {self.component}", self.text, self.advice),
         )
-        # Not the text, whose readings change with every check.
+        # The text is not part of the occurrence, because its readings change with every check.
         return ParsedSignal(signal, (self.component, self.health, fault, code and code[0], signal.xid, devices))
 
 
@@ -95,7 +95,10 @@ def is_component(entry: Any) -> bool:
 
 
 def states(components: list[Any], nodes: NodeResolver) -> list[Any]:
-    """Each with its component's name. The node is checked even while all is well, so that a wrong one shows at once."""
+    """Each state with its component's name.
+
+    The node is resolved even if all are healthy, to reveal a wrong name early.
+    """
     if not nodes.given:
         raise BadInput("gpud's states name no node: give it with ?node=NAME in the URL, or with --node")
     nodes.named(None, "node")

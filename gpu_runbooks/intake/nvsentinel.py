@@ -15,8 +15,8 @@ from . import entry
 from .entry import NodeResolver, ParsedSignal
 
 _CLOUD_EVENT_TYPE = "com.nvidia.nvsentinel.health.v1"
-# Not nodeName: a slip in our own payload must stay an error.
-_TELLING_FIELDS = {"specversion", "healthEvent", "checkName", "check_name"}
+# nodeName is not among them, so that a mistyped `node` in our own payload stays an error.
+_DISTINCTIVE_FIELDS = {"specversion", "healthEvent", "checkName", "check_name"}
 _GPU_CLASSES = ("GPU", "NVSWITCH")
 _ACTIONS = {
     "0": "NONE",
@@ -48,7 +48,7 @@ _FAULTS = (
 
 
 def _timestamp(value: Any) -> Any:
-    """Go's own encoder writes a protobuf time as its two fields."""
+    """Converts a protobuf time that Go's standard JSON encoder has written as seconds and nanos."""
     if not isinstance(value, dict):
         return value
     try:
@@ -59,7 +59,7 @@ def _timestamp(value: Any) -> Any:
 
 
 class _Message(BaseModel):
-    """As protobuf has it in JSON: a field with its default value is left out, or null."""
+    """A protobuf message in JSON, where a field that has its default value is omitted or null."""
 
     model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True, coerce_numbers_to_str=True)
 
@@ -113,7 +113,7 @@ class HealthEvent(_Message):
 
     @property
     def occurrence(self) -> object:
-        """The time is the event's own. The CloudEvent's id is new each time that the event is exported."""
+        """Identifies repeats by the event's own time, since the CloudEvent's id is new with every export."""
         entities = sorted((it.entity_type, it.entity_value) for it in self.entities_impacted)
         return self.generated_timestamp and (
             self.check_name,
@@ -145,7 +145,7 @@ class HealthEvent(_Message):
 
 
 def is_event(entry: Any) -> bool:
-    return isinstance(entry, dict) and not _TELLING_FIELDS.isdisjoint(entry)
+    return isinstance(entry, dict) and not _DISTINCTIVE_FIELDS.isdisjoint(entry)
 
 
 def read(entry: Any, nodes: NodeResolver) -> ParsedSignal | str:

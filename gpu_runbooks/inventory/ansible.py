@@ -1,4 +1,4 @@
-"""How every Ansible command is pointed at the site."""
+"""The environment and arguments that point an Ansible command at the site's inventory, and its error messages."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model import outcome
 from ..settings.file import DATABASE_VARIABLE, TOKEN_VARIABLE, Settings
 
 COLLECTION = Path(outcome.__file__).resolve().parents[3]
-# Only this of a parser's words is passed on, since the others quote lines that may hold a password.
+# Only this part of a parser's error is passed on. The rest quotes lines that may hold a password.
 _BAD_YAML = re.compile(r"YAML parsing failed: (.+)\nOrigin: .+:(\d+):\d+$", re.MULTILINE)
 
 
@@ -35,8 +35,12 @@ def arguments(settings: Settings) -> list[str]:
 def complaint(output: str) -> str:
     """The last error in Ansible's output, on one line."""
     errors = [line for line in output.splitlines() if line.startswith(("[ERROR]", "ERROR"))]
-    said = (errors[-1].removeprefix("[ERROR]: ") if errors else " ".join(output.split())[-300:])[:600]
-    if not said.startswith("Completely failed to parse"):
-        return said
+    message = (errors[-1].removeprefix("[ERROR]: ") if errors else " ".join(output.split())[-300:])[:600]
+    if not message.startswith("Completely failed to parse"):
+        return message
     bad_yaml = _BAD_YAML.search(output)
-    return f"{said}: line {bad_yaml[2]}: {bad_yaml[1]}" if bad_yaml else f"{said}; `ansible-inventory --graph` says why"
+    return (
+        f"{message}: line {bad_yaml[2]}: {bad_yaml[1]}"
+        if bad_yaml
+        else f"{message}; `ansible-inventory --graph` says why"
+    )

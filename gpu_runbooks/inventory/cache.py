@@ -17,13 +17,16 @@ from ..settings import Settings
 from . import ansible
 from .hosts import Listing
 
-# With any of these set, files no longer say all that there is to the inventory.
+# With any of these options set, the files alone no longer determine the inventory.
 _OTHER_PLUGINS = re.compile(rb"enable_plugins|inventory_enabled|vars_plugin|vars_enabled", re.IGNORECASE)
 _NAMES_A_PLUGIN = re.compile(rb"""\bplugin["']?\s*:""")
 _VARIABLES = ("group_vars", "host_vars")
 _FORMAT = 1
-# All that `Inventory` reads. The others may be secrets.
-_KEPT = ("ansible_host", *(f"runbook_{it}" for it in ("aliases", "scheduler_node", "rack", "rules", "thresholds")))
+# The only variables that `Inventory` reads. The others are not cached, since they may be secrets.
+_CACHED_VARIABLES = (
+    "ansible_host",
+    *(f"runbook_{it}" for it in ("aliases", "scheduler_node", "rack", "rules", "thresholds")),
+)
 
 
 @dataclass(frozen=True)
@@ -65,12 +68,13 @@ def _stamp(file: str) -> tuple[int, ...]:
 
 
 def _is_plain(file: str) -> bool:
-    """Neither a script nor a plugin's settings. Vault could hide either."""
+    """Whether the file is static: not a script, not a plugin's settings, and not encrypted, which could hide either."""
     content = Path(file).read_bytes()
     return not (os.access(file, os.X_OK) or content.startswith(b"$ANSIBLE_VAULT") or _NAMES_A_PLUGIN.search(content))
 
 
 def listing(settings: Settings) -> Listing:
+    """The inventory's listing, from the cache if the inventory is static and has not changed."""
     site = Fingerprint.of(settings)
     if not site.is_static:
         return Listing.load(settings)
@@ -91,7 +95,7 @@ def listing(settings: Settings) -> Listing:
 
 def _without_secrets(found: Listing) -> dict[str, Any]:
     def kept(variables: dict[str, Any]) -> dict[str, Any]:
-        return {name: variables[name] for name in _KEPT if name in variables}
+        return {name: variables[name] for name in _CACHED_VARIABLES if name in variables}
 
     groups = {name: {**group, "vars": kept(group.get("vars", {}))} for name, group in found.document.items()}
     hosts = found.document.get("_meta", {}).get("hostvars", {})

@@ -1,4 +1,4 @@
-"""The inventory's hosts, groups and racks. A name from outside reaches --limit only as the one host that it means."""
+"""The inventory's hosts, groups and racks. An untrusted name reaches --limit only once it is resolved to one host."""
 
 from __future__ import annotations
 
@@ -27,6 +27,8 @@ _LOOPBACK_NAME = re.compile(r"localhost\d?(\..*)?|.*\.localhost|ip6-(localhost|l
 
 @dataclass
 class Listing:
+    """The output of `ansible-inventory --list --export`."""
+
     document: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
@@ -50,7 +52,7 @@ class Listing:
 
     @cached_property
     def groups(self) -> list[str]:
-        """Strongest first, as Ansible ranks them: by depth, and then by name."""
+        """The groups by variable precedence, highest first. Ansible ranks them by depth, and then by name."""
         depths, level = {}, {"all"}
         for depth in range(len(self.document) + 1):
             depths.update(dict.fromkeys(level, depth))
@@ -70,7 +72,7 @@ class Listing:
         return variables
 
     def variable(self, host: str, name: str) -> Any:
-        """No template in it is run."""
+        """The host's value of a variable, with templates left unevaluated."""
         inherited = (self.document.get(group, {}).get("vars", {}) for group in self.groups_of(host))
         return next((plain(its[name]) for its in (self.own_variables(host), *inherited) if name in its), None)
 
@@ -84,12 +86,12 @@ class Listing:
 
 
 def plain(value: Any) -> Any:
-    """What an inventory plugin supplies is listed as {"__ansible_unsafe": text}."""
+    """Unwraps {"__ansible_unsafe": text}, which is how values from an inventory plugin are listed."""
     return value.get("__ansible_unsafe", value) if isinstance(value, dict) else value
 
 
 class NoSuchNode(BadInput):
-    """The name means no node. Another label of the same alert may."""
+    """The name matches no node. Another label of the same alert may still match one."""
 
 
 class Inventory:
@@ -100,7 +102,7 @@ class Inventory:
         group: str,
         listing: Listing | None = None,
     ) -> None:
-        """aliases has each node of the group, with the other names that it goes by."""
+        """`aliases` maps each node of the group to its other names."""
         self._aliases, self._listing = aliases, listing or Listing()
         self.nodes = list(aliases)
         self.groups, self._group = {"all", "ungrouped", *groups}, group
@@ -110,7 +112,7 @@ class Inventory:
         self._with_domain: set[str] = set()
         for node, others in aliases.items():
             self._by_name[node.lower()].add(node)
-            for name in map(_bare, (node, *others)):
+            for name in map(_normalise, (node, *others)):
                 self._by_alias[name].add(node)
                 if not _address(name):
                     self._by_short_name[name.partition(".")[0]].add(node)
@@ -128,12 +130,12 @@ class Inventory:
         return cls(aliases, listing.groups, settings.group, listing)
 
     def resolve(self, given: str) -> str:
-        name = _bare(given)
+        name = _normalise(given)
         if not (_PLAIN_NAME.fullmatch(name) or _address(name)) or (given in self.groups and name not in self._by_name):
             raise NoSuchNode(f"{given[:80]!r} is a pattern or a group, not the name of one node")
         if _is_loopback(name):
             raise NoSuchNode(f"{given!r} is a loopback name, which would mean the controller")
-        found = self._by_name.get(name) or self._by_alias.get(name) or self._loosely(name)
+        found = self._by_name.get(name) or self._by_alias.get(name) or self._match_short_name(name)
         found = {given} if given in found else found
         if not found:
             raise NoSuchNode(f"{given!r} is not in the inventory's group {self._group}")
@@ -149,7 +151,7 @@ class Inventory:
 
     @cached_property
     def racks(self) -> dict[str, str]:
-        """Of the nodes that have one."""
+        """The rack of each node that has one."""
         racks = {node: self._listing.variable(node, "runbook_rack") for node in self.nodes}
         for node, rack in racks.items():
             if not isinstance(rack, str | int | None) or "{" in str(rack):
@@ -162,7 +164,7 @@ class Inventory:
 
     def pattern_of(self, node: str) -> str:
         """A regular expression for the names by which an alert may call this node, and no other."""
-        full = set(map(_bare, (node, *self._aliases.get(node, ()))))
+        full = set(map(_normalise, (node, *self._aliases.get(node, ()))))
         short = {name.partition(".")[0] for name in full if not _address(name)}
         domain = "" if node in self._with_domain else r"(\.[^:]+)?"
         forms = {
@@ -172,14 +174,14 @@ class Inventory:
         return rf"(?i)\[?({'|'.join(sorted(forms | {re.escape(node)}))})\]?(:\d+)?"
 
     def diagnosis_settings(self, node: str) -> NodeSettings:
-        """The node's rules and thresholds, as they are written: no template in them is run."""
+        """The node's rules and thresholds from the inventory, with templates left unevaluated."""
         chosen = {name: self._listing.variable(node, f"runbook_{name}") or {} for name in ("rules", "thresholds")}
         for name, value in chosen.items():
             if not isinstance(value, dict):
                 raise BadInput(f"runbook_{name} of {node} must be a plain mapping to be read without Ansible")
         return NodeSettings.from_dict(chosen)
 
-    def _loosely(self, name: str) -> set[str]:
+    def _match_short_name(self, name: str) -> set[str]:
         """A short name matches a full one, and the other way round. Two domains that differ never match."""
         short, _, domain = name.partition(".")
         found = set() if _address(name) else self._by_short_name.get(short, set())
@@ -199,7 +201,7 @@ def load_validated_inventory(settings: Settings) -> Inventory:
     return validate_inventory(settings, Inventory.load(settings))
 
 
-def _bare(given: str) -> str:
+def _normalise(given: str) -> str:
     name = given.strip().lower()
     ported = _WITH_PORT.fullmatch(name)
     name = (ported["ipv6"] or ported["name"]) if ported else name
@@ -227,7 +229,7 @@ def _aliases(variables: Mapping[str, Any]) -> list[str]:
 
 
 class Names(dict[str, str]):
-    """One name for each node: the inventory's, or else the first spelling that was known or asked for, in any case."""
+    """Maps each spelling of a node to one name: the inventory's, or else the first spelling seen, ignoring case."""
 
     def __init__(self, inventory: Inventory | None, known: Sequence[str] = ()) -> None:
         super().__init__((node, node) for node in (inventory.nodes if inventory else ()))

@@ -1,4 +1,4 @@
-"""A request for a person's approval, and what a plan covers."""
+"""A request for a person's approval, with the runbooks and jobs that it covers."""
 
 from __future__ import annotations
 
@@ -19,43 +19,43 @@ class ApprovalStatus(StrEnum):
     GRANTED = auto()
     REJECTED = auto()
     EXPIRED = auto()
-    # The incident has ended or moved on.
+    # The incident ended, or needed something else, before anyone answered.
     WITHDRAWN = auto()
 
 
 @dataclass
 class Approval:
     id: int
-    # The runbooks that it covers, in the order in which they would run.
+    # The runbooks to approve, in the order in which they would run.
     plan: list[str]
     evidence: list[str]
     requested_at: datetime
-    # Of the request while it is pending, and of the leave once it is granted.
+    # The deadline for an answer while pending; the end of the approval once granted.
     expires_at: datetime
     status: ApprovalStatus = ApprovalStatus.PENDING
     answered_at: datetime | None = None
     approver: str | None = None
     comment: str = ""
-    # How many of the incident's signals had arrived when it was answered.
+    # How many signals the incident had when the request was answered.
     signals_seen: int = 0
-    # The work on the node, and what the plan does with each.
+    # The jobs on the node, each with what the plan does to it.
     jobs: list[Job] = field(default_factory=list)
 
     def is_valid_at(self, now: datetime) -> bool:
         return self.status is ApprovalStatus.GRANTED and self.expires_at > now
 
     def covers(self, run: Run) -> bool:
-        """It names every runbook that the run needs, and every job that the run would requeue or end."""
+        """Whether the approval names every runbook that the run needs, and every job that it would requeue or end."""
         return self.plan == plan_for(run) and disrupted_job_ids(run.jobs) <= disrupted_job_ids(self.jobs)
 
     @property
     def runbooks(self) -> str:
-        """A power cycle after a reboot is only for when that fails. A job that is ended for good is not restarted."""
+        """The plan as an approver reads it. It marks a fallback power cycle, and jobs that would not be restarted."""
         is_fallback = Runbook.DRAIN_AND_REBOOT in self.plan
-        said: dict[str, str] = {Runbook.POWER_CYCLE: "power_cycle if need be"} if is_fallback else {}
+        labels: dict[str, str] = {Runbook.POWER_CYCLE: "power_cycle if need be"} if is_fallback else {}
         if any(job.fate is Fate.END for job in self.jobs):
-            said[Runbook.RESTART_JOB] = "end work for good"
-        return ", ".join(said.get(it, it) for it in self.plan)
+            labels[Runbook.RESTART_JOB] = "end work for good"
+        return ", ".join(labels.get(it, it) for it in self.plan)
 
     @property
     def summary(self) -> str:
@@ -63,11 +63,12 @@ class Approval:
 
 
 def disrupted_job_ids(jobs: list[Job]) -> set[str]:
+    """The plan ids of the jobs that are still to be requeued or ended."""
     return {job.plan_id for job in jobs if job.fate is not Fate.WAIT and not job.is_moved}
 
 
 def plan_for(run: Run) -> list[str]:
-    """All that one approval should cover, so that nobody is woken twice for one node."""
+    """Every runbook that one approval should cover, so that nobody is paged twice for one node."""
     restarts = [Runbook.DRAIN_AND_REBOOT, Runbook.POWER_CYCLE]
     if run.runbook not in restarts:
         return [run.runbook]

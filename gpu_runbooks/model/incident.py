@@ -16,17 +16,17 @@ from .approval import Approval, ApprovalStatus
 from .signal import Runbook, Signal
 from .telemetry import History
 
-# A run that ends so may have fenced the node without saying so.
-_UNSURE = (Reason.INTERRUPTED, Reason.STOPPED, Reason.NO_OUTCOME, Reason.SCHEDULER_UNAVAILABLE, None)
-# The node, the scheduler or the runner's own machine could not be used, which often passes by itself.
+# A run that ends with one of these reasons may have fenced the node without reporting it.
+_MAY_HAVE_FENCED = (Reason.INTERRUPTED, Reason.STOPPED, Reason.NO_OUTCOME, Reason.SCHEDULER_UNAVAILABLE, None)
+# A step could not get through to the node or its ledger. Such failures are often transient.
 NODE_ACCESS_FAILURES = (Reason.UNREACHABLE, Reason.STEP_FAILED, Reason.LEDGER_UNUSABLE)
 _OUTAGES = (*NODE_ACCESS_FAILURES, Reason.SCHEDULER_UNAVAILABLE, Reason.NO_OUTCOME, Reason.INTERRUPTED)
-# These have no drain, and act as soon as their pre-check is over.
+# These runbooks have no drain phase, so they act as soon as their pre-check is over.
 _UNSTOPPABLE = (Runbook.POWER_CAP, Runbook.QUARANTINE, Runbook.RMA)
 
 
 class BlockReason(StrEnum):
-    """What a fleet guard makes an incident wait for. These are public, like the runbooks' reason codes."""
+    """The fleet guard that an incident waits for. The values are public, like the runbooks' reason codes."""
 
     PAUSED = auto()
     BREAKER_OPEN = auto()
@@ -52,7 +52,7 @@ SUCCESS_STATES = (State.RECOVERED, State.MITIGATED, State.NO_ACTION)
 
 
 class EndReason(StrEnum):
-    """The runner's own reasons to end an incident. These are public, like the runbooks' reason codes."""
+    """The runner's own reasons to end an incident. The values are public, like the runbooks' reason codes."""
 
     ONLY_INVESTIGATED = auto()
     NEEDS_A_PERSON = auto()
@@ -65,6 +65,8 @@ class EndReason(StrEnum):
 
 
 class Activity(StrEnum):
+    """The kind of playbook that is running for an incident."""
+
     # Stored in the database under its earlier name.
     INSPECT = "look"
     REPAIR = auto()
@@ -72,14 +74,16 @@ class Activity(StrEnum):
 
 @dataclass(frozen=True)
 class Grant:
-    """What a playbook may do besides fencing, restoring, validating and releasing."""
+    """What one playbook run is permitted to do. Any run may fence, restore, validate and release its node."""
 
+    # It may carry out its repair, such as the reset or the reboot.
     acts: bool = False
+    # It may do so even if the node does not answer.
     when_down: bool = False
     restarts_jobs: bool = False
     # It runs in check mode.
     is_dry: bool = False
-    # Where it rests on an approval, the plan ids of the jobs that may be requeued or ended.
+    # The plan ids of the jobs that an approval allows to be requeued or ended. None if no approval limits them.
     jobs: list[str] | None = None
 
     @classmethod
@@ -98,12 +102,12 @@ class Grant:
 
 @dataclass
 class Attempt:
-    """One run of one playbook. It is stored before it starts, and again after each step."""
+    """One run of one playbook. The attempt is stored before the playbook starts, and again after each step."""
 
     id: int
     runbook: str
     started_at: datetime
-    # How many of the incident's signals had arrived when it started.
+    # How many signals the incident had when the attempt started.
     signals_seen: int
     run: Run
     grant: Grant
@@ -112,12 +116,12 @@ class Attempt:
     message: str = ""
     # Seconds spent in each phase.
     phases: dict[str, float] = field(default_factory=dict)
-    # Of a look, where the site has named its Prometheus.
+    # The node's recent metrics. Only inspections have them, and only if `prometheus` is configured.
     history: History | None = None
 
     @property
     def tried(self) -> str:
-        """The runbook whose act it judged, which may be an earlier run's."""
+        """The runbook whose result this attempt reports. That is an earlier run's if the attempt resumed one."""
         return self.run.resumed_runbook or self.runbook
 
     @property
@@ -130,7 +134,10 @@ class Attempt:
 
     @property
     def hit_outage(self) -> bool:
-        """For a look, a node that does not answer is no outage but a finding."""
+        """Whether a transient failure ended the attempt.
+
+        For an inspection, an unreachable node is a finding instead.
+        """
         return self.reason in _OUTAGES and not self.found_unreachable
 
     @property
@@ -140,7 +147,7 @@ class Attempt:
 
     @property
     def can_be_stopped(self) -> bool:
-        """Once it acts, a node is better off if the playbook goes on to restore it."""
+        """False once the repair may have begun: the playbook must then go on to restore the node."""
         may_be_acting = self.is_past_the_drain or (self.runbook in _UNSTOPPABLE and self.run.steps)
         has_restarted_its_job = self.runbook == Runbook.RESTART_JOB and any(job.is_moved for job in self.run.jobs)
         return self.grant.is_dry or not (may_be_acting or has_restarted_its_job)
@@ -165,7 +172,7 @@ class Incident:
     message: str = ""
     wake_at: datetime | None = None
     ended_at: datetime | None = None
-    # The table says what these mean.
+    # `store.tables.incidents` describes the fields from here to `claim`.
     examined_at: datetime | None = None
     confirmed_at: datetime | None = None
     is_out: bool = False
@@ -173,14 +180,14 @@ class Incident:
     cancelled_by: str | None = None
     claim: str | None = None
     signals: list[Signal] = field(default_factory=list)
-    # Stalls on other nodes that this incident explains.
+    # Job stalls that were reported on other nodes and are caused by this node's fault.
     related: list[Signal] = field(default_factory=list)
     attempts: list[Attempt] = field(default_factory=list)
     approvals: list[Approval] = field(default_factory=list)
 
     @property
     def name(self) -> str:
-        """For the node's ledger and the fence. Ids start again in a new database, so the id alone will not do."""
+        """The incident's name in the node's ledger and fence. The id alone repeats in a new database."""
         return f"{self.id}-{self.opened_at.microsecond % 0x10000:04x}"
 
     @property
@@ -189,7 +196,7 @@ class Incident:
 
     @property
     def runbooks(self) -> list[str]:
-        """Going on with a runbook after a wait is not another try."""
+        """The repair runbooks that were tried, in order. Resuming a runbook after a wait does not list it twice."""
         return [runbook for runbook, _ in groupby(attempt.runbook for attempt in self.repairs)]
 
     @property
@@ -198,10 +205,14 @@ class Incident:
 
     @property
     def has_uninspected_signals(self) -> bool:
-        """A signal is none if it came before the latest run about what a look has heard of, or only echoes one."""
-        looked_at, seen = self.signals_inspected, self.attempts[-1].signals_seen
-        subjects, known = {it.subject for it in self.signals[:looked_at]}, set(self.signals[:seen])
-        has_new_subject = any(it.runbook or it.subject not in subjects for it in self.signals[looked_at:seen])
+        """Whether a signal has come that calls for another inspection.
+
+        Two kinds do not: one that came before the latest attempt and repeats an inspected subject, and one that
+        duplicates an earlier signal.
+        """
+        inspected, seen = self.signals_inspected, self.attempts[-1].signals_seen
+        subjects, known = {it.subject for it in self.signals[:inspected]}, set(self.signals[:seen])
+        has_new_subject = any(it.runbook or it.subject not in subjects for it in self.signals[inspected:seen])
         return has_new_subject or not all(it.echoes(known) for it in self.signals[seen:])
 
     @property
@@ -209,13 +220,13 @@ class Incident:
         return bool(self.attempts) and len(self.signals) > self.attempts[-1].signals_seen
 
     def newest_signals(self, until: int) -> list[Signal]:
-        """Of the first `until` signals, those that no attempt had seen before."""
+        """The signals among the first `until` that no earlier attempt had seen."""
         seen = max((attempt.signals_seen for attempt in self.attempts if attempt.signals_seen < until), default=0)
         return self.signals[seen:until]
 
     @property
     def has_fenced(self) -> bool:
-        """Our fence should be up, so that a missing one means that a person lifted it."""
+        """Whether our fence should be in place. If it is missing all the same, a person has lifted it."""
         for attempt in reversed(self.repairs):
             if attempt.run.fenced or attempt.run.fenced_by_other or attempt.has_released:
                 return attempt.run.fenced
@@ -223,7 +234,7 @@ class Incident:
 
     @property
     def may_be_fenced(self) -> bool:
-        """By us, as far as anything has shown."""
+        """Whether our fence may be in place. True also if an interrupted run has left that unknown."""
         for attempt in reversed(self.attempts):
             run = attempt.run
             if attempt.grant.is_dry or attempt.runbook in MITIGATIONS:
@@ -231,43 +242,47 @@ class Incident:
             is_known = run.scheduler_read or attempt.has_released or attempt.reason is Reason.FENCE_LIFTED
             if run.fenced or run.fenced_by_other or is_known:
                 return run.fenced
-            if not attempt.is_inspection and attempt.reason in _UNSURE:
+            if not attempt.is_inspection and attempt.reason in _MAY_HAVE_FENCED:
                 return True
         return False
 
     @property
     def has_begun_repair(self) -> bool:
-        """So the node must not be left as if nothing had happened."""
+        """Whether a real repair may have fenced the node, so that the incident cannot end as merely observed."""
         return self.may_be_fenced and any(not attempt.grant.is_dry for attempt in self.repairs)
 
     @property
     def was_seen_out_of_service(self) -> bool:
-        """Whoever took it out, a repair costs the fleet no further node."""
-        look = next((attempt for attempt in reversed(self.attempts) if attempt.is_inspection), None)
-        return bool(look and (look.run.fenced or look.run.fenced_by_other)) or self.is_spare
+        """Whether the node is a spare, or its last inspection found it fenced by anyone.
+
+        Repairing such a node costs no capacity.
+        """
+        inspection = next((attempt for attempt in reversed(self.attempts) if attempt.is_inspection), None)
+        return bool(inspection and (inspection.run.fenced or inspection.run.fenced_by_other)) or self.is_spare
 
     @property
     def is_spare(self) -> bool:
-        """It stands in for nobody, so it is charged to no budget of nodes out of service."""
-        informed = (it.run for it in reversed(self.attempts) if it.run.scheduler_read or it.run.fenced)
-        return next((run.is_spare for run in informed), False)
+        """Whether the node is an idle hot spare, which counts against no out-of-service budget."""
+        conclusive = (it.run for it in reversed(self.attempts) if it.run.scheduler_read or it.run.fenced)
+        return next((run.is_spare for run in conclusive), False)
 
     @property
     def was_interrupted_mid_repair(self) -> bool:
+        """Whether an outage ended a run after its drain, so that the node may still have to be restored."""
         ended = (it for it in reversed(self.attempts) if not (it.reason and it.reason.status is Status.BUSY))
         return any(it.is_past_the_drain for it in takewhile(lambda it: it.hit_outage, ended))
 
     @property
     def outage_began_at(self) -> datetime | None:
-        """The end of the first of the latest runs that all met one."""
-        alike = takewhile(lambda it: it.hit_outage, reversed(self.attempts))
-        return min((attempt.ended_at for attempt in alike if attempt.ended_at), default=None)
+        """When the current streak of attempts that hit an outage had its first failure. None without such a streak."""
+        streak = takewhile(lambda it: it.hit_outage, reversed(self.attempts))
+        return min((attempt.ended_at for attempt in streak if attempt.ended_at), default=None)
 
     @property
     def is_unreachable(self) -> bool:
-        """The latest look found it so, and no run has heard from it since."""
-        informed = (it for it in reversed(self.attempts) if it.run.diagnosis or it.found_unreachable)
-        return next((attempt.found_unreachable for attempt in informed), False)
+        """Whether an inspection found the node unreachable, and no run has reached it since."""
+        conclusive = (it for it in reversed(self.attempts) if it.run.diagnosis or it.found_unreachable)
+        return next((attempt.found_unreachable for attempt in conclusive), False)
 
     @property
     def running(self) -> Attempt | None:
@@ -279,7 +294,7 @@ class Incident:
 
     @property
     def active_rejection(self) -> Approval | None:
-        """It stands until a signal asks for one of its runbooks. A repeat of what was rejected is no such request."""
+        """The latest approval request, if it was rejected and no new signal has asked for one of its runbooks since."""
         last = self.approvals[-1] if self.approvals else None
         if last is None or last.status is not ApprovalStatus.REJECTED:
             return None
@@ -289,22 +304,22 @@ class Incident:
 
     @property
     def waiting_since(self) -> datetime:
-        """The start of the latest runs that all ended alike."""
-        alike = takewhile(lambda it: it.reason is self.attempts[-1].reason, reversed(self.attempts))
-        return min((attempt.started_at for attempt in alike), default=self.opened_at)
+        """When the current streak of attempts with the same reason code began."""
+        streak = takewhile(lambda it: it.reason is self.attempts[-1].reason, reversed(self.attempts))
+        return min((attempt.started_at for attempt in streak), default=self.opened_at)
 
     @property
     def findings(self) -> list[str]:
-        """What the first look that found anything found."""
+        """The messages of the first diagnosis that found anything."""
         diagnoses = [attempt.run.diagnosis for attempt in self.attempts if attempt.run.diagnosis]
         if diagnoses:
             return next(([it.message for it in each.findings] for each in diagnoses if each.findings), ["no fault"])
-        is_unreachable = any(attempt.reason in (Reason.UNREACHABLE, Reason.SSH_DOWN) for attempt in self.attempts)
-        return ["the node does not answer"] * is_unreachable
+        was_unreachable = any(attempt.reason in (Reason.UNREACHABLE, Reason.SSH_DOWN) for attempt in self.attempts)
+        return ["the node does not answer"] * was_unreachable
 
     @property
     def history(self) -> History | None:
-        """That of the first look which dated the fault, or else of the latest."""
+        """The metrics of the first inspection that dated the fault, or else those of the latest."""
         histories = [attempt.history for attempt in self.attempts if attempt.history]
         return next((it for it in histories if it.began_at), histories[-1] if histories else None)
 
@@ -315,6 +330,8 @@ class Incident:
 
 @dataclass(frozen=True, slots=True)
 class PastIncident:
+    """An incident reduced to its node and times, as `import` reads it and as `risk` and `replay` use it."""
+
     node: str
     started_at: datetime
     # None while it is open.

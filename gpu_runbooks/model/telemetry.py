@@ -1,4 +1,4 @@
-"""The history that is added to a diagnosis. It is stored with the look, so fields can only be added."""
+"""A node's recent metrics from Prometheus. They are stored with an inspection, so never rename or remove a field."""
 
 from __future__ import annotations
 
@@ -8,10 +8,12 @@ from enum import StrEnum, auto
 
 from pydantic import BaseModel
 
-_TRENDS_TOLD = 8
+_TRENDS_SHOWN = 8
 
 
 class Cause(StrEnum):
+    """What has slowed a job."""
+
     GPU = auto()
     STORAGE = auto()
     FABRIC = auto()
@@ -20,13 +22,15 @@ class Cause(StrEnum):
 
 @dataclass(frozen=True)
 class Trend:
+    """One metric of one GPU, compared with its usual value."""
+
     # A PCI address where one is known, or else the exporter's UUID.
     gpu: str
     measure: str
-    # For a counter these are the rise in an hour.
+    # For a counter, `usual` and `now` are the increase per hour.
     usual: float | None
     now: float | None
-    # Since when it has been abnormal without a break. None if it is normal.
+    # Since when the metric has been abnormal without a break. None if it is normal.
     since: datetime | None
     summary: str
 
@@ -40,11 +44,11 @@ class Slowdown:
 
 class History(BaseModel):
     began_at: datetime | None = None
-    # What shows that it began then.
+    # The evidence for `began_at`, the time at which the fault began.
     began_with: str | None = None
     trends: list[Trend] = []
     slowdown: Slowdown | None = None
-    # Why some or all of it is missing.
+    # Why some or all of the metrics are missing.
     problems: list[str] = []
 
     @property
@@ -53,11 +57,11 @@ class History(BaseModel):
 
     @property
     def highlights(self) -> list[str]:
-        """For a person who has to decide."""
+        """The lines that are added to the evidence of an approval request."""
         abnormal = [trend.summary for trend in self.trends if trend.since and trend.summary != self.began_with]
         return [
-            *([f"it began at {self.began_at:%F %T} UTC: {self.began_with}"] if self.began_at else []),
+            *([f"the fault began at {self.began_at:%F %T} UTC: {self.began_with}"] if self.began_at else []),
             *([self.slowdown.summary] if self.slowdown and self.slowdown.summary != self.began_with else []),
             *(f"history is missing: {problem}" for problem in self.problems),
-            *abnormal[:_TRENDS_TOLD],
+            *abnormal[:_TRENDS_SHOWN],
         ]

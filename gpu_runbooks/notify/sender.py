@@ -20,8 +20,8 @@ from ..store.audit import Notification, Tier
 from ..store.database import Store, Transaction
 from ..store.queries import IncidentRow
 
-# What is due together goes as one message, so that a bad hour is not a hundred pages.
-_IN_ONE_MESSAGE = 20
+# Notifications that are due together go as one message, so that a bad hour is not a hundred pages.
+_BATCH_SIZE = 20
 _SENDING_TIME = timedelta(minutes=2)
 _GIVE_UP_AFTER = timedelta(days=1)
 _RETRY_AFTER = timedelta(seconds=5), timedelta(minutes=15)
@@ -32,7 +32,7 @@ _DAY = timedelta(days=1)
 
 @dataclass(frozen=True)
 class _Destination:
-    # For logs, which must not have its URL.
+    # The setting's name, for logs. The URL holds credentials and must not be logged.
     setting: str
     fingerprint: str
     apprise: Any
@@ -54,65 +54,74 @@ class Sender:
             ]
             for tier in Tier
         }
-        # A page must reach somebody.
+        # Without a destination for pages, they go to the `notify` destinations.
         return cls(store, listed | {Tier.PAGE: listed[Tier.PAGE] or listed[Tier.NOTIFY]}, settings.service_url)
 
     def deliver(self) -> None:
-        while notices := self._take():
+        while notifications := self._take():
             for tier in Tier:
-                self._send(tier, [notice for notice in notices if notice.tier is tier])
+                self._send(tier, [notification for notification in notifications if notification.tier is tier])
 
     def _take(self) -> list[Notification]:
         with self.store.reading() as tx:
             if not tx.outbox.due(1):
                 return []
         with self.store.writing() as tx:
-            notices = tx.outbox.due(_IN_ONE_MESSAGE)
-            for notice in notices:
-                # Another replica leaves it alone meanwhile, and sends it if this one dies.
-                tx.outbox.reschedule(notice, _SENDING_TIME)
-            return notices
+            notifications = tx.outbox.due(_BATCH_SIZE)
+            for notification in notifications:
+                # Other replicas skip it for this long, and send it afterwards if this one has died.
+                tx.outbox.reschedule(notification, _SENDING_TIME)
+            return notifications
 
-    def _send(self, tier: Tier, notices: list[Notification]) -> None:
-        current = [notice for notice in notices if self._age(notice) < _GIVE_UP_AFTER]
+    def _send(self, tier: Tier, notifications: list[Notification]) -> None:
+        current = [notification for notification in notifications if self._age(notification) < _GIVE_UP_AFTER]
         for destination in self.destinations[tier]:
-            owed = [notice for notice in current if destination.fingerprint not in notice.delivered]
-            if owed and self._notify(destination, tier, owed):
-                for notice in owed:
-                    notice.delivered.append(destination.fingerprint)
-        everyone = {destination.fingerprint for destination in self.destinations[tier]}
+            undelivered = [
+                notification for notification in current if destination.fingerprint not in notification.delivered
+            ]
+            if undelivered and self._notify(destination, tier, undelivered):
+                for notification in undelivered:
+                    notification.delivered.append(destination.fingerprint)
+        fingerprints = {destination.fingerprint for destination in self.destinations[tier]}
         with self.store.writing() as tx:
-            for notice in notices:
-                is_done = notice not in current or everyone.issubset(notice.delivered)
-                wait = min(max(self._age(notice), _RETRY_AFTER[0]), _RETRY_AFTER[1])
-                tx.outbox.reschedule(notice, None if is_done else wait)
+            for notification in notifications:
+                is_done = notification not in current or fingerprints.issubset(notification.delivered)
+                wait = min(max(self._age(notification), _RETRY_AFTER[0]), _RETRY_AFTER[1])
+                tx.outbox.reschedule(notification, None if is_done else wait)
 
-    def _notify(self, destination: _Destination, tier: Tier, notices: list[Notification]) -> bool:
-        first, *others = notices
+    def _notify(self, destination: _Destination, tier: Tier, notifications: list[Notification]) -> bool:
+        first, *others = notifications
         title = first.title + (f", and {len(others)} more" if others else "")
-        body = "\n\n".join((self._linked(first), *(f"{notice.title}\n{self._linked(notice)}" for notice in others)))
+        body = "\n\n".join(
+            (
+                self._body_with_link(first),
+                *(f"{notification.title}\n{self._body_with_link(notification)}" for notification in others),
+            )
+        )
         if destination.apprise.notify(body, title, notify_type=_KINDS[tier], body_format="text"):
             return True
         self.failures[tier] += 1
-        _log.warning("%s did not take a notice, which will be tried again: %s", destination.setting, title)
+        _log.warning("%s did not accept a notification, which will be retried: %s", destination.setting, title)
         return False
 
-    def _linked(self, notice: Notification) -> str:
+    def _body_with_link(self, notification: Notification) -> str:
         if not self.service_url:
-            return notice.body
-        incident = messages.incident_of(notice)
-        return f"{notice.body}\n{self.service_url.rstrip('/')}/console/" + (f"incidents/{incident}" if incident else "")
+            return notification.body
+        incident = messages.incident_of(notification)
+        return f"{notification.body}\n{self.service_url.rstrip('/')}/console/" + (
+            f"incidents/{incident}" if incident else ""
+        )
 
-    def _age(self, notice: Notification) -> timedelta:
+    def _age(self, notification: Notification) -> timedelta:
         now = self.store.clock()
-        return now - (notice.created_at or now)
+        return now - (notification.created_at or now)
 
 
 def _destination(setting: str, url: str) -> _Destination:
     # Imported here because it is slow to load, and many sites have no use for it.
     from apprise import Apprise
 
-    # Its own messages can quote the URL.
+    # Apprise's own log messages can quote the URL.
     logging.getLogger("apprise").disabled = True
     apprise = Apprise()
     if not apprise.add(url):
@@ -121,7 +130,7 @@ def _destination(setting: str, url: str) -> _Destination:
 
 
 def post_digest(tx: Transaction, at: time) -> None:
-    """Covers the day that ended at the latest such time, which is UTC unless it has a zone. An empty day has none."""
+    """Queues the digest of the 24 hours up to the latest `at` (UTC unless it has a zone), unless it would be empty."""
     zone = at.tzinfo or UTC
     end = datetime.combine(tx.now.astimezone(zone).date(), at, zone)
     end -= _DAY if end > tx.now else timedelta()
@@ -129,9 +138,9 @@ def post_digest(tx: Transaction, at: time) -> None:
     if tx.outbox.has(title):
         return
     ended = tx.counts.ended_between(end - _DAY, end)
-    mended = [it for it in ended if it.state in (State.RECOVERED, State.MITIGATED)]
+    repaired = [it for it in ended if it.state in (State.RECOVERED, State.MITIGATED)]
     observed = [it for it in ended if it.reason == Reason.CHECK_MODE.value]
-    left = [it for it in ended if it.state == State.NO_ACTION and it.reason != Reason.CHECK_MODE.value]
+    no_action = [it for it in ended if it.state == State.NO_ACTION and it.reason != Reason.CHECK_MODE.value]
     needs = [
         *(f"the breaker of the {scope} is open" for scope in tx.breakers.open()),
         *map(messages.pause, tx.pauses.active()),
@@ -139,13 +148,13 @@ def post_digest(tx: Transaction, at: time) -> None:
     ]
     if not ended and not needs:
         return
-    happened = f"{len(ended)} incidents ended" + "".join(f"; {line}" for line in _by_ending(left))
-    body = messages.account(happened, "; ".join(_by_ending(mended)) or "Nothing.", "; ".join(needs) or "Nothing.")
+    happened = f"{len(ended)} incidents ended" + "".join(f"; {line}" for line in _by_ending(no_action))
+    body = messages.body(happened, "; ".join(_by_ending(repaired)) or "Nothing.", "; ".join(needs) or "Nothing.")
     tx.outbox.add(Notification(title, Tier.DIGEST, title, body))
 
 
-def _by_ending(briefs: Iterable[IncidentRow]) -> list[str]:
+def _by_ending(rows: Iterable[IncidentRow]) -> list[str]:
     nodes = defaultdict(list)
-    for brief in briefs:
-        nodes[messages.ending(brief.state, brief.reason) + " and fenced" * brief.is_out].append(brief.node)
-    return [f"{len(its)} {ending}: {messages.names(sorted(set(its)))}" for ending, its in nodes.items()]
+    for row in rows:
+        nodes[messages.ending(row.state, row.reason) + " and fenced" * row.is_out].append(row.node)
+    return [f"{len(names)} {ending}: {messages.names(sorted(set(names)))}" for ending, names in nodes.items()]

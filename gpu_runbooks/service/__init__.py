@@ -1,1 +1,1 @@
-"""The webhook service: the API, the workers and the chores."""
+"""The webhook service: the API, the workers and the periodic tasks."""

@@ -1,4 +1,4 @@
-"""Puts the routes together, and turns errors into answers."""
+"""Builds the FastAPI application from the routes, and turns errors into HTTP responses."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _ERRORS = {
     401: "The bearer token is missing or wrong.",
     403: "The token is not an approver's.",
     404: "There is no such incident.",
-    409: "The incident or breaker is not in a state for this.",
+    409: "The state of the incident, pause or breaker does not allow this.",
     413: "The body is too large, or has too many entries.",
     422: "The body or a parameter is wrong, or names no known node.",
     503: "The database is down or lost, or its disk is full. Nothing was stored; send it again.",
@@ -56,14 +56,14 @@ def build(context: Context, callers: Callers, registry: CollectorRegistry) -> Fa
     ):
         app.include_router(router, prefix="/api/v1", responses=_described(*statuses))
     for kind in (BadInput, HTTPException, RequestValidationError, ClientDisconnect):
-        app.add_exception_handler(kind, _refuse)
+        app.add_exception_handler(kind, _error_response)
 
-    @app.get("/healthz", tags=["Watching"], summary="Say whether signals can be stored", responses=_described(503))
+    @app.get("/healthz", tags=["Monitoring"], summary="Check that signals can be stored", responses=_described(503))
     def healthz() -> Health:
         context.store.check()
         return {"status": "ok"}
 
-    @app.get("/metrics", tags=["Watching"], summary="Give metrics to Prometheus", response_class=Response)
+    @app.get("/metrics", tags=["Monitoring"], summary="Get Prometheus metrics", response_class=Response)
     def metrics() -> Response:
         return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
 
@@ -79,16 +79,16 @@ def _described(*statuses: int) -> dict[int | str, dict[str, Any]]:
     return {status: {"model": Error, "description": _ERRORS[status]} for status in statuses}
 
 
-async def _refuse(request: Request, error: Exception) -> JSONResponse:
+async def _error_response(request: Request, error: Exception) -> JSONResponse:
     match error:
         case HTTPException():
             return JSONResponse({"error": error.detail}, error.status_code, error.headers)
         case RequestValidationError():
             return JSONResponse({"error": "; ".join(f"{it['loc'][-1]}: {it['msg']}" for it in error.errors())}, 422)
         case StoreDown():
-            # /healthz needs no token, so where the database is goes to the log alone.
+            # /healthz needs no token, so the database's location goes only to the log.
             _log.error("%s", error)
             return JSONResponse({"error": _ERRORS[503]}, 503, {"Retry-After": "10"})
         case _:
-            said = storable(str(error)) or "the body ended early"
-            return JSONResponse({"error": said}, _STATUSES.get(type(error), 422))
+            message = storable(str(error)) or "the body ended early"
+            return JSONResponse({"error": message}, _STATUSES.get(type(error), 422))

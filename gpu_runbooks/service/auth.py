@@ -37,6 +37,8 @@ SENDER = Caller("the sender", is_approver=False)
 
 @dataclass(frozen=True)
 class Callers:
+    """The valid bearer tokens: one for the senders of signals, and one for each approver."""
+
     _by_token: dict[bytes, Caller] = field(repr=False)
 
     @classmethod
@@ -61,7 +63,7 @@ class Callers:
         return next((caller for known, caller in self._by_token.items() if hmac.compare_digest(known, token)), None)
 
     def by_session_digest(self, cookie: str) -> dict[str, Caller]:
-        """What a sign-in with this cookie would have left in the database, for each caller."""
+        """Each caller, by the digest that their console session with this cookie would have in the database."""
         return {hmac.new(token, cookie.encode(), "sha256").hexdigest(): it for token, it in self._by_token.items()}
 
 
@@ -91,14 +93,14 @@ async def _approver(caller: AnyCaller) -> Caller:
 
 
 async def _senders_secret(request: Request, given: Annotated[HTTPBasicCredentials, Depends(HTTPBasic())]) -> str:
-    """OAuth's client credentials, under any client id."""
+    """Checks OAuth client credentials: any client id, with the sender's token as the secret."""
     if request.app.state.callers.identify(given.password.encode()) != SENDER:
         raise HTTPException(401, "the client secret must be the sender's token", {"WWW-Authenticate": "Basic"})
     return given.password
 
 
 async def _body(request: Request, _: AnyCaller) -> bytes:
-    """Read only after the token has been checked, and no further than the limit."""
+    """Reads the body only after the token has been checked, and stops at the size limit."""
     data = bytearray()
     async for chunk in request.stream():
         data += chunk
@@ -115,12 +117,12 @@ def _document(body: Annotated[bytes, Depends(_body)]) -> Any:
 
 
 def _fields(body: Annotated[bytes, Depends(_body)]) -> Any:
-    """No body leaves every field out. A null is a script's slip, and must not pass for the whole fleet."""
+    """An empty body means no fields. A JSON null is an error, so a script's bug cannot address the whole fleet."""
     return _document(body) if body.strip() else {}
 
 
 def takes(model: type[BaseModel]) -> dict[str, Any]:
-    """Describes an optional body that the route reads for itself."""
+    """The OpenAPI description of an optional body that the route parses itself."""
     return {"requestBody": {"content": {"application/json": {"schema": model.model_json_schema()}}}}
 
 

@@ -17,10 +17,10 @@ class Context:
     settings: Settings
     store: Store
     executor: Executor
-    # Replaced whole when it has been read again.
+    # Replaced as a whole at each reload.
     inventory: Inventory
-    # How many were stored, duplicate or skipped.
+    # How many signals were stored, dropped as duplicates, or skipped.
     signals: Counter[str] = field(default_factory=Counter)
-    # There may be work, so the dispatcher need not wait for its next look.
+    # Set when there may be work, to wake the dispatcher before its next poll.
     nudged: threading.Event = field(default_factory=threading.Event)
     stopping: threading.Event = field(default_factory=threading.Event)

@@ -1,4 +1,4 @@
-"""The routes by which signals come in. Each stores and answers; the workers do the rest."""
+"""The routes that receive signals. Each stores them and answers at once; the workers do the rest."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ router = APIRouter(tags=["Signals"])
 
 
 def _route(path: str, summary: str, example: Any) -> Callable[[Endpoint], Endpoint]:
-    """Each route takes every format. They have their own names for the sake of whoever reads a sender's settings."""
+    """Every route accepts every format. The separate paths only make a sender's configuration easier to read."""
     described = {"required": True, "content": {"application/json": {"schema": {"examples": [example]}}}}
     return router.post(path, status_code=202, summary=summary, openapi_extra={"requestBody": described})
 
@@ -69,11 +69,11 @@ def receive(context: Shared, caller: AnyCaller, document: Document, node: Node =
 
 @_route("/nvsentinel", "Take NVSentinel health events", _EVENT)
 def receive_events(context: Shared, caller: AnyCaller, document: Document) -> Accepted:
-    """An event that cannot be used is accepted too: NVSentinel's exporter would never move past it."""
+    """Unusable events are accepted too, because NVSentinel's exporter would retry them forever."""
     return _store(context, caller, body.take(document, context.inventory, context.settings.node_labels))
 
 
-@router.post("/token", summary="Give NVSentinel's exporter the sender's token, for that same token as its secret")
+@router.post("/token", summary="OAuth token endpoint for NVSentinel's exporter; the secret is the sender's token")
 def token(secret: SendersSecret, response: Response) -> AccessToken:
     response.headers["Cache-Control"] = "no-store"
     return {"access_token": secret, "token_type": "Bearer", "expires_in": 3600}

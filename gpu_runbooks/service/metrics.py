@@ -1,4 +1,4 @@
-"""Prometheus metrics. Gauges come from the database, so every replica gives the same; counters are this process's."""
+"""Prometheus metrics. Gauges come from the database and are equal on all replicas; counters are per process."""
 
 from __future__ import annotations
 
@@ -30,8 +30,8 @@ _RECOVERY_WINDOW = timedelta(days=7)
 
 
 class MetricsCollector(ProgressListener, Collector):
-    def __init__(self, context: Context, courier: Sender) -> None:
-        self._context, self._courier = context, courier
+    def __init__(self, context: Context, sender: Sender) -> None:
+        self._context, self._sender = context, sender
         self.registry = CollectorRegistry()
         self.registry.register(self)
         ProcessCollector(registry=self.registry)
@@ -53,10 +53,10 @@ class MetricsCollector(ProgressListener, Collector):
 
     def collect(self) -> Iterator[Metric]:
         signals = {fate: self._context.signals[fate] for fate in ("stored", "duplicate", "skipped")}
-        failures = {tier: self._courier.failures[tier] for tier in Tier}
+        failures = {tier: self._sender.failures[tier] for tier in Tier}
         modes = {mode: mode is self._context.settings.mode for mode in Mode}
-        yield _by("fate", signals, "signals", "Signals that have come.", CounterMetricFamily)
-        yield _by("tier", failures, "notification_failures", "Messages that were not taken.", CounterMetricFamily)
+        yield _by("fate", signals, "signals", "Signals received.", CounterMetricFamily)
+        yield _by("tier", failures, "notification_failures", "Notifications that failed to send.", CounterMetricFamily)
         yield _by("mode", modes, "mode", "1 for the mode that holds where no rule says otherwise.")
         stored, is_up = [], False
         with suppress(StoreDown):
@@ -78,9 +78,14 @@ class MetricsCollector(ProgressListener, Collector):
         confirmed = {it.scope.name: it.confirmed for it in loads}
         yield _by("scope", confirmed, "breaker_nodes", "Nodes found faulty within the breaker's window.")
         yield _by(
-            "scope", {it.scope.name: it.scope.breaker for it in loads}, "breaker_limit_nodes", "How many trip it."
+            "scope",
+            {it.scope.name: it.scope.breaker for it in loads},
+            "breaker_limit_nodes",
+            "Faulty nodes that trip the breaker.",
         )
-        yield _by("scope", {it.scope.name: it.is_tripped for it in loads}, "breaker_open", "1 until it is reset.")
+        yield _by(
+            "scope", {it.scope.name: it.is_tripped for it in loads}, "breaker_open", "1 while the breaker is open."
+        )
         yield _by("scope", {"fleet": 0} | {it.scope: 1 for it in tx.pauses.active()}, "paused", "1 while paused.")
 
 
@@ -93,13 +98,15 @@ def _incidents(tx: Transaction) -> Iterator[Metric]:
     yield _by("status", {status: answers[status] for status in ApprovalStatus}, "approvals", "Requests for approval.")
     waited = (tx.now - (counts.oldest_request() or tx.now)).total_seconds()
     yield GaugeMetricFamily(f"{_PREFIX}approval_oldest_seconds", "Age of the oldest pending request.", waited)
-    yield GaugeMetricFamily(f"{_PREFIX}notifications_unsent", "Notices in the outbox.", counts.notifications_unsent())
+    yield GaugeMetricFamily(
+        f"{_PREFIX}notifications_unsent", "Notifications in the outbox.", counts.notifications_unsent()
+    )
 
 
 def _times(tx: Transaction) -> Iterator[Metric]:
     ages = GaugeMetricFamily(
         f"{_PREFIX}unresolved_seconds",
-        "Age of each incident that is going on, or whose node is still out of service.",
+        "Age of each incident that is active, or whose node is still out of service.",
         labels=["incident", "node", "state", "reason"],
     )
     for it in tx.counts.unresolved():

@@ -1,4 +1,4 @@
-"""The API's routes that read, for any valid token, and those that decide, for a named approver."""
+"""The API's read routes, for any valid token, and its control routes, for a named approver."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from ..model.incident import State
 from ..store.tables import MAX_ID
 from .auth import AnyCaller, Approver, Fields, IncidentId, Shared, takes
 
-Limit = Annotated[int, Query(ge=1, le=10_000, description="Only the latest so many.")]
+Limit = Annotated[int, Query(ge=1, le=10_000, description="Return at most this many, the latest.")]
 Before = Annotated[int | None, Query(ge=1, le=MAX_ID, description="Only those with a lower id, for the next page.")]
 Node = Annotated[str | None, Query(pattern=r"^[\w.-]+$", description="Only this node's, by its inventory name.")]
 router = APIRouter(tags=["Reading"])
@@ -81,19 +81,19 @@ def audit(
         return {"entries": [views.entry(it) for it in tx.audit.latest(limit, incident, node, before)]}
 
 
-def _is_a_value(value: Any) -> Any:
+def _refuse_null(value: Any) -> Any:
     if value is None or isinstance(value, bool):
         raise ValueError("give it a value, or leave it out")
     return value
 
 
-# Left out, these widen what the request covers. A script whose variable is unset must not do that by accident.
-Name = Annotated[Annotated[str, Field(max_length=300)] | SkipJsonSchema[None], BeforeValidator(_is_a_value)]
-Number = Annotated[int | SkipJsonSchema[None], BeforeValidator(_is_a_value)]
+# Omitting one of these widens what the request covers, so a script's unset variable must be an error.
+Name = Annotated[Annotated[str, Field(max_length=300)] | SkipJsonSchema[None], BeforeValidator(_refuse_null)]
+Number = Annotated[int | SkipJsonSchema[None], BeforeValidator(_refuse_null)]
 Trips = Annotated[
-    list[Annotated[int, BeforeValidator(_is_a_value)]],
+    list[Annotated[int, BeforeValidator(_refuse_null)]],
     Field(min_length=1),
-    # A form has them in one field.
+    # The console's form sends them in one field.
     BeforeValidator(lambda value: value.split() if isinstance(value, str) else value),
 ]
 
@@ -122,7 +122,7 @@ class ResumeBody(ScopeBody):
 
 
 class BreakerResetBody(CommentBody):
-    rack: Name = Field(None, description="Without it, every breaker that is open.")
+    rack: Name = Field(None, description="Without a rack, every open breaker is reset.")
     trips: Trips = Field([], description="The trips that were seen. A newer one is not reset.")
 
 
@@ -136,7 +136,7 @@ class Reset(TypedDict):
 
 def _control(request: Request, context: Shared, approver: Approver) -> Iterator[Control]:
     if request.query_params:
-        # If it were passed over, /resume?node=gpu01 would resume the whole fleet.
+        # If the query were ignored, /resume?node=gpu01 would resume the whole fleet.
         raise BadInput("this route takes its fields in the body, and none in the address")
     yield Control(context.store, context.settings, approver.name)
     context.nudged.set()
@@ -147,19 +147,21 @@ Controls = Annotated[Control, Depends(_control)]
 
 @control_router.post("/incidents/{id}/approve", summary="Grant an incident's request", openapi_extra=takes(AnswerBody))
 def approve(control: Controls, incident_id: IncidentId, fields: Fields) -> Incidents:
-    said = documents.validate(AnswerBody, fields)
+    body = documents.validate(AnswerBody, fields)
     return {
-        "incidents": [views.incident(control.answer(incident_id, ApprovalStatus.GRANTED, said.comment, said.approval))]
+        "incidents": [views.incident(control.answer(incident_id, ApprovalStatus.GRANTED, body.comment, body.approval))]
     }
 
 
 @control_router.post(
-    "/incidents/{id}/reject", summary="Refuse it; the node stays fenced", openapi_extra=takes(AnswerBody)
+    "/incidents/{id}/reject",
+    summary="Reject an incident's request; the node stays fenced",
+    openapi_extra=takes(AnswerBody),
 )
 def reject(control: Controls, incident_id: IncidentId, fields: Fields) -> Incidents:
-    said = documents.validate(AnswerBody, fields)
+    body = documents.validate(AnswerBody, fields)
     return {
-        "incidents": [views.incident(control.answer(incident_id, ApprovalStatus.REJECTED, said.comment, said.approval))]
+        "incidents": [views.incident(control.answer(incident_id, ApprovalStatus.REJECTED, body.comment, body.approval))]
     }
 
 
@@ -167,26 +169,26 @@ def reject(control: Controls, incident_id: IncidentId, fields: Fields) -> Incide
     "/incidents/{id}/cancel", summary="End an incident; its fence stays", openapi_extra=takes(AnswerBody)
 )
 def cancel(control: Controls, incident_id: IncidentId, fields: Fields) -> Incidents:
-    said = documents.validate(AnswerBody, fields)
-    return {"incidents": [views.incident(control.cancel(incident_id, said.comment, said.approval))]}
+    body = documents.validate(AnswerBody, fields)
+    return {"incidents": [views.incident(control.cancel(incident_id, body.comment, body.approval))]}
 
 
 @control_router.post("/pause", summary="Stop work on the fleet, a group or a node", openapi_extra=takes(PauseBody))
 def pause(context: Shared, control: Controls, fields: Fields) -> Pauses:
-    said = documents.validate(PauseBody, fields)
-    until = None if said.until is None else parse_until(said.until, context.store.clock())
-    pauses = control.pause(scope_of(lambda: context.inventory, said.group, said.node), until, said.comment)
+    body = documents.validate(PauseBody, fields)
+    until = None if body.until is None else parse_until(body.until, context.store.clock())
+    pauses = control.pause(scope_of(lambda: context.inventory, body.group, body.node), until, body.comment)
     return {"pauses": list(map(views.pause, pauses))}
 
 
 @control_router.post("/resume", summary="Lift one pause", openapi_extra=takes(ResumeBody))
 def resume(context: Shared, control: Controls, fields: Fields) -> Pauses:
-    said = documents.validate(ResumeBody, fields)
-    pauses = control.resume(lambda: context.inventory, said.group, said.node, said.comment, said.pause)
+    body = documents.validate(ResumeBody, fields)
+    pauses = control.resume(lambda: context.inventory, body.group, body.node, body.comment, body.pause)
     return {"pauses": list(map(views.pause, pauses))}
 
 
 @control_router.post("/breaker/reset", summary="Close open breakers", openapi_extra=takes(BreakerResetBody))
 def reset(control: Controls, fields: Fields) -> Reset:
-    said = documents.validate(BreakerResetBody, fields)
-    return {"reset": control.reset_breakers(said.rack, said.comment, said.trips)}
+    body = documents.validate(BreakerResetBody, fields)
+    return {"reset": control.reset_breakers(body.rack, body.comment, body.trips)}

@@ -23,16 +23,18 @@ from ..store.database import StoreDown, Transaction
 from .context import Context
 
 _log = logging.getLogger(__name__)
-_NOTICES_KEPT = timedelta(days=30)
-_AFTER_A_FAILURE = 5
-_AFTER_ALERTMANAGER_FAILED = 15
+_NOTIFICATIONS_KEPT = timedelta(days=30)
+_RETRY_SECONDS = 5
+_ALERTMANAGER_RETRY_SECONDS = 15
 
 
 @dataclass
 class Dispatcher:
+    """Claims the incidents that are due, and starts a worker thread for each."""
+
     context: Context
     listener: ProgressListener
-    # By their claims' tokens.
+    # Keyed by claim token.
     _workers: dict[str, threading.Thread] = field(default_factory=dict)
     _has_begun: bool = False
 
@@ -40,21 +42,21 @@ class Dispatcher:
         self._workers = {token: worker for token, worker in self._workers.items() if worker.is_alive()}
         # An idle service only reads.
         with self.context.store.reading() as tx:
-            if self._has_begun and not self._due(tx) and not tx.claims.lapsed(self._workers):
+            if self._has_begun and not self._due(tx) and not tx.claims.expired(self._workers):
                 return
         with self.context.store.writing() as tx:
             if not self._has_begun:
-                # The settings that they wait on may have changed.
+                # Waiting incidents are rechecked at start-up, because the settings may have changed.
                 tx.incidents.wake()
             tx.claims.release_expired(self._workers)
-            drivers = {incident_id: self._driver() for incident_id in self._due(tx)}
-            for incident_id, driver in drivers.items():
-                tx.claims.take(incident_id, driver.claim)
+            controllers = {incident_id: self._controller() for incident_id in self._due(tx)}
+            for incident_id, controller in controllers.items():
+                tx.claims.take(incident_id, controller.claim)
         self._has_begun = True
-        for incident_id, driver in drivers.items():
-            worker = threading.Thread(target=self._work, args=(driver, incident_id), daemon=True)
+        for incident_id, controller in controllers.items():
+            worker = threading.Thread(target=self._work, args=(controller, incident_id), daemon=True)
             worker.start()
-            self._workers[driver.claim.token] = worker
+            self._workers[controller.claim.token] = worker
 
     def wait_for_workers(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
@@ -65,49 +67,51 @@ class Dispatcher:
         settings = self.context.settings
         return tx.claims.due(settings.service.workers - len(self._workers), settings.fleet.investigations)
 
-    def _driver(self) -> Controller:
+    def _controller(self) -> Controller:
         context, drain_wait = self.context, self.context.settings.service.drain_wait
         parts = context.store, context.settings, context.inventory, context.executor
         return Controller(*parts, self.listener, drain_wait=drain_wait, stopping=context.stopping)
 
-    def _work(self, driver: Controller, incident_id: int) -> None:
-        about = {"fields": {"incident": incident_id}}
+    def _work(self, controller: Controller, incident_id: int) -> None:
+        log_fields = {"fields": {"incident": incident_id}}
         try:
-            driver.drive(incident_id)
+            controller.drive(incident_id)
         except StoreDown as error:
-            _log.error("%s", error, extra=about)
+            _log.error("%s", error, extra=log_fields)
         except Exception:
-            _log.exception("Work on an incident failed, and is taken up again when its claim lapses.", extra=about)
+            _log.exception("Work on an incident failed, and is retried when its claim expires.", extra=log_fields)
         self.context.nudged.set()
 
 
 def repeat(
     name: str,
-    chore: Callable[[], None],
+    task: Callable[[], None],
     seconds: float,
     until: threading.Event,
     *,
     nudged: threading.Event | None = None,
 ) -> threading.Thread:
-    def keep_at_it() -> None:
+    """Runs a periodic task in a thread, every `seconds` or as soon as `nudged` is set, until `until` is set."""
+
+    def loop() -> None:
         while not until.is_set():
-            if not _succeeds(name, chore):
-                until.wait(_AFTER_A_FAILURE)
+            if not _succeeds(name, task):
+                until.wait(_RETRY_SECONDS)
             if (nudged or until).wait(seconds) and nudged:
                 nudged.clear()
 
-    thread = threading.Thread(target=keep_at_it, name=name, daemon=True)
+    thread = threading.Thread(target=loop, name=name, daemon=True)
     thread.start()
     return thread
 
 
-def _succeeds(name: str, chore: Callable[[], None]) -> bool:
+def _succeeds(name: str, task: Callable[[], None]) -> bool:
     try:
-        chore()
+        task()
     except BadInput as error:
-        _log.error("%s", error, extra={"fields": {"chore": name}})
+        _log.error("%s", error, extra={"fields": {"task": name}})
     except Exception:
-        _log.exception("A chore failed.", extra={"fields": {"chore": name}})
+        _log.exception("A periodic task failed.", extra={"fields": {"task": name}})
     else:
         return True
     return False
@@ -119,12 +123,16 @@ def send_heartbeat(context: Context) -> None:
 
 
 def read_inventory(context: Context) -> None:
-    """If it cannot be read, the last good one stays."""
+    """Waits for the refresh interval, then reloads the inventory. If that fails, the last good one stays in use."""
     if not context.stopping.wait(context.settings.service.inventory_refresh):
         context.inventory = load_validated_inventory(context.settings)
 
 
 def resync_fenced_nodes(context: Context) -> None:
+    """Finds nodes that were resumed by hand.
+
+    It checks more often while a repair waits for the out-of-service budget.
+    """
     with context.store.reading() as tx:
         is_urgent = tx.counts.waiting_by_reason()[BlockReason.BUDGET_OUT_OF_SERVICE] > 0
         seconds = min(context.settings.service.review_every, 60) if is_urgent else context.settings.service.review_every
@@ -139,9 +147,9 @@ def sync_silences(context: Context, silences: Silences) -> None:
         silences.sync(context.inventory)
     except httpx.HTTPError as error:
         _log.warning(
-            "Alertmanager at %s takes no silences, and repairs go on without: %s", silences.client.base_url, error
+            "Alertmanager at %s did not accept silences; repairs continue: %s", silences.client.base_url, error
         )
-        context.stopping.wait(_AFTER_ALERTMANAGER_FAILED)
+        context.stopping.wait(_ALERTMANAGER_RETRY_SECONDS)
 
 
 def post_digest(context: Context) -> None:
@@ -154,4 +162,4 @@ def delete_old_data(context: Context) -> None:
         days = context.settings.service.keep_artifacts_days
         if dropped := tx.attempts.drop_artifacts_before(tx.now - timedelta(days=days)):
             tx.audit.record("artifacts_dropped", f"of {dropped} attempts that ended over {days} days ago")
-        tx.outbox.forget_before(tx.now - _NOTICES_KEPT)
+        tx.outbox.delete_before(tx.now - _NOTIFICATIONS_KEPT)

@@ -1,4 +1,4 @@
-"""The runner's settings. Those of nodes and schedulers are inventory variables, so that every way in shares them."""
+"""The runner's settings. Node and scheduler settings are inventory variables, so that runs by hand share them."""
 
 from .file import Settings, load
 from .sections import Mode

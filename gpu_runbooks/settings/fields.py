@@ -1,4 +1,4 @@
-"""The kinds of value that settings have."""
+"""The field types of the settings file, and readers for the secrets and certificates that it names."""
 
 from __future__ import annotations
 
@@ -31,13 +31,13 @@ class Section(BaseModel):
 
 
 def seconds_in(length: str) -> int | None:
-    """Of a length such as 90m. None if it is not one."""
+    """The seconds in a duration such as 90m. None if the text is not a duration."""
     written = re.fullmatch(r"(\d{1,5}) ?([smhd])", length.strip().lower(), re.ASCII)
     return int(written[1]) * _UNITS[written[2]] if written else None
 
 
-def _anchored(value: Any, info: ValidationInfo) -> Any:
-    """A path is relative to the settings file."""
+def _relative_to_settings_file(value: Any, info: ValidationInfo) -> Any:
+    """Resolves a relative path against the folder of the settings file."""
     if not isinstance(value, str):
         return value
     return Path(info.context or "", os.path.expanduser(value)) if value else None  # noqa: PTH111
@@ -57,21 +57,21 @@ def _base_url(text: str) -> str:
 
 
 Listed = BeforeValidator(lambda value: [] if value is None else value if isinstance(value, list) else [value])
-# A heading with all of its lines commented out.
+# Accepts a section whose lines are all commented out.
 MayBeEmpty = BeforeValidator(lambda value: {} if value is None else value)
-FilePath = Annotated[Path, BeforeValidator(_anchored)]
+FilePath = Annotated[Path, BeforeValidator(_relative_to_settings_file)]
 ExistingPath = Annotated[FilePath, AfterValidator(_existing)]
 BaseUrl = Annotated[str, AfterValidator(_base_url)]
 Seconds = Annotated[int, Field(gt=0, le=_TEN_YEARS), BeforeValidator(lambda value: seconds_in(str(value)) or value)]
 
 
 def read_secret(file: Path, setting: str) -> str:
-    """Only when it is needed, so that commands work for a user who may not read it."""
+    """Reads a one-line secret. Call this only when it is needed, so that other commands work without access to it."""
     try:
         with file.open(encoding="utf-8-sig") as stream:
             text = stream.read(_LONGEST_SECRET + 1)
     except FileNotFoundError:
-        # Without its name, which may be the secret itself, written there by mistake.
+        # Leave out the file's name: it may be the secret itself, pasted into the setting by mistake.
         raise BadInput(f"{setting}: expected the path of a file, and {file.parent} has none of that name") from None
     except (OSError, UnicodeError) as error:
         raise BadInput(f"{setting}: {file} cannot be read: {getattr(error, 'strerror', 'it is not UTF-8')}") from None
@@ -82,7 +82,7 @@ def read_secret(file: Path, setting: str) -> str:
 
 
 def read_trust(ca_file: Path | None, setting: str) -> ssl.SSLContext:
-    """Without a file, the system's certificates."""
+    """A TLS context that trusts `ca_file`, or else the system's certificates."""
     try:
         return ssl.create_default_context(cafile=ca_file)
     except OSError as error:

@@ -31,7 +31,7 @@ from .sections import (
 )
 
 DATABASE_FILE = "gpu-runbooks.db"
-# It outlasts the database, so that a lost one is not taken for a first start.
+# The marker outlasts the database, so that a lost database is not mistaken for a first start.
 MARKER_FILE = "database.json"
 UNDER_HOME = Path(".local/state/gpu-runbooks")
 FORMAT = 1
@@ -43,18 +43,18 @@ _USUAL_FILES = (Path("gpu-runbooks.yml"), Path("/etc/gpu-runbooks/config.yml"))
 
 @dataclass(frozen=True)
 class StateLink:
-    """A symbolic link beside the settings file. The first command that stores anything makes it."""
+    """A symlink from beside the settings file to the state folder. The first command that stores anything makes it."""
 
     settings_file: Path
-    # What `state_dir` comes to for this login, and where it is in another's home.
+    # This login's own `state_dir`, and the same folder's path relative to any login's home.
     own: Path
     under_home: Path = UNDER_HOME
-    # The environment has named it, as the container's does for every login.
+    # GPU_RUNBOOKS_STATE_DIR names the folder, as it does for every login in the container.
     is_named: bool = False
 
     @property
     def path(self) -> Path:
-        """Another `~/FOLDER` in the settings has another link."""
+        """The link's path. Each `state_dir: ~/FOLDER` has a link of its own."""
         folder = "" if self.under_home == UNDER_HOME else f"-{'-'.join(self.under_home.parts)}"
         return self.settings_file.with_name(f".{self.settings_file.name}.state{folder}")
 
@@ -67,13 +67,13 @@ class StateLink:
             return self.path.parent / self.path.readlink()
         if self.is_named:
             return self.own
-        # Root starts it where the file's owner can use it too.
+        # Root creates the state in the home of the settings file's owner, who can then use it too.
         new = self._folder_of(self.settings_file.stat().st_uid) if os.geteuid() == 0 else None
         return next(iter(self._with_a_database()), new or self.own)
 
     def check_can_be_made(self) -> None:
         if len(found := self._with_a_database()) > 1:
-            raise self._choose_between(*found[:2])
+            raise self._two_databases_error(*found[:2])
         if not os.access(self.path.parent, os.W_OK):
             raise BadInput(
                 f"state_dir: {self.settings_file} names no folder that is the same for every login, and this login "
@@ -88,10 +88,10 @@ class StateLink:
                 raise BadInput(f"state_dir: {self.path} cannot be made: {error.strerror}") from None
 
     def check_nothing_is_left_behind(self) -> None:
-        """An earlier release kept this login's incidents in its own folder, and left no marker there."""
+        """Fails if an earlier release left a database, without a marker, in this login's own folder."""
         folder = self.folder()
         if _has(self.own, DATABASE_FILE) and not _has(self.own, MARKER_FILE) and self.own.resolve() != folder.resolve():
-            raise self._choose_between(folder, self.own)
+            raise self._two_databases_error(folder, self.own)
 
     def _with_a_database(self) -> list[Path]:
         others = self._folder_of(self.settings_file.stat().st_uid), self._folder_of(os.environ.get("SUDO_USER", ""))
@@ -99,14 +99,14 @@ class StateLink:
         return list({it.resolve(): it for it in folders if _has(it, DATABASE_FILE)}.values())
 
     def _folder_of(self, login: int | str) -> Path | None:
-        """Of another login that has a home."""
+        """Another login's state folder. None if that login has no home that we can enter."""
         with suppress(KeyError):
             user = pwd.getpwuid(login) if isinstance(login, int) else pwd.getpwnam(login)
             if user.pw_uid != os.geteuid() and os.access(user.pw_dir, os.X_OK):
                 return user.pw_dir / self.under_home
         return None
 
-    def _choose_between(self, one: Path, other: Path) -> BadInput:
+    def _two_databases_error(self, one: Path, other: Path) -> BadInput:
         return BadInput(
             f"state_dir: both {one} and {other} have a database. Set state_dir in {self.settings_file} to the one "
             "that the service has used, and repeat any pause that went to the other."
@@ -114,7 +114,7 @@ class StateLink:
 
 
 def _has(folder: Path, name: str) -> bool:
-    """As far as this login can see."""
+    """Whether the file exists and this login can see it."""
     return os.access(folder / name, os.F_OK)
 
 
@@ -162,7 +162,7 @@ class Settings(Section):
 
     @property
     def state_link(self) -> StateLink | None:
-        """None if the file's `state_dir` is the same for every login, or there is no file."""
+        """None if `state_dir` is the same for every login, or there is no settings file."""
         return self._state_link
 
     @property
@@ -174,12 +174,12 @@ class Settings(Section):
         return self.state_dir / "rma"
 
     def unattended(self) -> Settings:
-        """With nobody at the keyboard, nothing is changed until the file says so."""
+        """The service's settings. Its default mode is observe, so it changes nothing until the file sets `mode`."""
         return self if "mode" in self.model_fields_set else self.model_copy(update={"mode": Mode.OBSERVE})
 
     @field_validator("version")
     @classmethod
-    def _not_from_the_future(cls, version: int) -> int:
+    def _check_version(cls, version: int) -> int:
         if version > FORMAT:
             raise ValueError(f"this release reads settings up to version {FORMAT}; upgrade it")
         return version
@@ -192,7 +192,7 @@ class Settings(Section):
 
 
 def load(file: Path | None) -> Settings:
-    """Without a file, the first of the usual ones, or else the defaults."""
+    """Loads `file`, or else the first of the usual files that exists, or else the defaults."""
     file = file or next((usual for usual in _USUAL_FILES if usual.exists()), None)
     if file is None:
         return Settings()

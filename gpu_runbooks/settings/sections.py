@@ -1,4 +1,4 @@
-"""The sections of the settings file: modes and limits, the service, the report, and AWX."""
+"""The sections of the settings file: modes, limits, the service, notifications, monitoring, the report and AWX."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class Mode(StrEnum):
 
 
 class ModeRule(Section):
-    """A list that is left out matches everything."""
+    """The mode for some groups and runbooks. A list that is left out matches everything."""
 
     mode: Mode
     groups: Annotated[list[str], Listed] = []
@@ -54,7 +54,7 @@ Limit = Annotated[list[Annotated[str, BeforeValidator(_share)]], Listed, Field(m
 
 
 def nodes_in(limit: Limit, nodes: int) -> int:
-    """The largest that the limit lists, rounded down, and never below one."""
+    """The limit as a number of nodes: the largest of its counts and shares, rounded down, and at least one."""
     return max(1, *(Fraction(it[:-1]) * nodes // 100 if it.endswith("%") else int(it) for it in limit))
 
 
@@ -94,7 +94,7 @@ class Service(Section):
     keep_artifacts_days: int = Field(30, ge=0, le=36500)
 
     @model_validator(mode="after")
-    def _tls_is_whole(self) -> Self:
+    def _tls_is_complete(self) -> Self:
         if bool(self.tls_certificate) != bool(self.tls_key):
             raise ValueError("tls_certificate and tls_key go together")
         return self
@@ -129,7 +129,7 @@ class Alertmanager(Endpoint):
 
 
 def _about_one_job(query: str) -> str:
-    """Otherwise another job's trouble would be taken for this one's."""
+    """Requires the query to select one job, or another job's slowdown would be blamed on this one."""
     named = set(Template(query).get_identifiers())
     if not named or not named <= {"job", "nodes"}:
         raise ValueError('expected a query that picks its series by =~"$job" or =~"$nodes", and has no other $name')
@@ -189,7 +189,7 @@ class Report(Section):
 
 
 def minutes_of(span: str) -> tuple[int, int]:
-    """From midnight to its start, and its length. It may run past the next midnight."""
+    """A span such as 09:00-17:00 as its start and length, in minutes from midnight. It may run past midnight."""
     written = re.fullmatch(r"([01]?\d|2[0-3]):([0-5]\d) ?- ?(?:([01]?\d|2[0-3]):([0-5]\d)|24:00)", span, re.ASCII)
     if not written:
         raise ValueError("expected two times such as 09:00-17:00")

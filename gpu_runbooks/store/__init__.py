@@ -1,1 +1,1 @@
-"""The runner's memory, in SQLite or PostgreSQL."""
+"""The runner's database, in SQLite or PostgreSQL."""

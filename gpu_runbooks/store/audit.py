@@ -46,14 +46,14 @@ class Audit(Repository):
     def latest(
         self, count: int | None, incident: int | None = None, node: str | None = None, before: int | None = None
     ) -> list[Entry]:
-        """The newest ones, oldest first."""
+        """The newest `count` entries, oldest first."""
         wanted = [column == value for column, value in ((audit.c.incident, incident), (audit.c.node, node)) if value]
         query = select(audit).where(*wanted, *([audit.c.id < before] if before else []))
         rows = self.connection.execute(query.order_by(audit.c.id.desc()).limit(count)).mappings()
         return [build(Entry, row) for row in rows][::-1]
 
     def log(self) -> int:
-        """After the commit, so that the log tells of nothing that was rolled back. Gives how many there were."""
+        """Logs this transaction's entries and returns their number. Call it after the commit, never on a rollback."""
         for entry in self._written:
             fields = {name: value for name, value in asdict(entry).items() if name not in ("at", "detail") and value}
             _log.info("%s", entry.detail, extra={"fields": fields})
@@ -68,12 +68,12 @@ class Tier(StrEnum):
 
 @dataclass
 class Notification:
-    # Of two notices with one key, only the first is sent.
+    # Of two notifications with the same key, only the first is sent.
     key: str
     tier: Tier
     title: str
     body: str
-    # Fingerprints of the destinations that have it.
+    # Fingerprints of the destinations that have received it.
     delivered: list[str] = field(default_factory=list)
     created_at: datetime | None = None
 
@@ -82,18 +82,18 @@ class Outbox(Repository):
     def has(self, key: str) -> bool:
         return self.connection.scalar(select(notices.c.id).where(notices.c.key == key)) is not None
 
-    def add(self, notice: Notification) -> None:
-        if not self.has(notice.key):
-            self._add(notices, **vars(notice) | {"created_at": self.now, "send_at": self.now})
+    def add(self, notification: Notification) -> None:
+        if not self.has(notification.key):
+            self._add(notices, **vars(notification) | {"created_at": self.now, "send_at": self.now})
 
     def due(self, count: int) -> list[Notification]:
         query = select(notices).where(notices.c.send_at <= self.now).order_by("id").limit(count)
         return [build(Notification, row, tier=Tier(row["tier"])) for row in self.connection.execute(query).mappings()]
 
-    def reschedule(self, notice: Notification, wait: timedelta | None) -> None:
-        """With None it is done with."""
-        values = {"delivered": notice.delivered, "send_at": None if wait is None else self.now + wait}
-        self.connection.execute(update(notices).where(notices.c.key == notice.key).values(values))
+    def reschedule(self, notification: Notification, wait: timedelta | None) -> None:
+        """Sends the notification again after `wait`. With None, it is never sent again."""
+        values = {"delivered": notification.delivered, "send_at": None if wait is None else self.now + wait}
+        self.connection.execute(update(notices).where(notices.c.key == notification.key).values(values))
 
-    def forget_before(self, moment: datetime) -> None:
-        self.connection.execute(delete(notices).where(notices.c.created_at < moment))
+    def delete_before(self, cutoff: datetime) -> None:
+        self.connection.execute(delete(notices).where(notices.c.created_at < cutoff))

@@ -34,7 +34,7 @@ _BEGIN = {
         f"SELECT pg_advisory_xact_lock({_WRITERS_LOCK})",
     ],
 }
-# So that a server that has gone is an error within seconds.
+# With these, a lost server causes an error within seconds.
 _POSTGRESQL_TIMEOUTS = {"connect_timeout": "5", "tcp_user_timeout": "10000", "keepalives_idle": "5"}
 SQLITE = "SQLite"
 
@@ -72,10 +72,10 @@ def postgresql(address: str) -> Engine:
 
 @dataclass(frozen=True)
 class StateFolder:
-    """Its methods raise OSError."""
+    """The `state_dir`: the SQLite file, and a marker that names the database in use. Methods raise OSError."""
 
     path: Path
-    # The file that names this folder.
+    # The settings file that names this folder.
     settings_file: Path | None = None
 
     @property
@@ -96,14 +96,14 @@ class StateFolder:
         if missing:
             give_to_owner(missing[-1], owner_of=missing[-1].parent)
 
-    def marked(self) -> str | None:
-        """Which database the state is in."""
+    def marked_database(self) -> str | None:
+        """The database that the marker says holds the state. None for a new folder."""
         try:
             return str(json.loads(self.marker.read_bytes())["database"])
         except FileNotFoundError:
             return SQLITE if self._is_linked else None
         except (ValueError, LookupError, TypeError):
-            # What has damaged it may have taken the database too.
+            # Whatever damaged the marker may have destroyed the database too, so the folder does not count as new.
             return SQLITE
 
     def mark(self, database: str) -> None:
@@ -111,7 +111,7 @@ class StateFolder:
         give_to_owner(self.path)
 
     def link_database(self) -> None:
-        """A link beside the settings file outlasts the folder, so a wiped or unmounted one is not taken for new."""
+        """Links to the database from beside the settings file, so that a wiped or unmounted folder is detected."""
         if self._link and not self._is_linked:
             with suppress(OSError):
                 self._link.unlink(missing_ok=True)
@@ -126,14 +126,14 @@ class StateFolder:
         return bool(self._link and self._link.is_symlink() and self._link.resolve() == self.database.resolve())
 
     def set_aside(self, now: datetime) -> None:
-        """Keeps what is left of the database. Its journal must not be played into a new one."""
+        """Renames a damaged database and its journals, so that no old journal is replayed into a new database."""
         for suffix in ("", "-journal", "-wal", "-shm"):
             with suppress(FileNotFoundError):
                 (self.path / f"{DATABASE_FILE}{suffix}").rename(self.path / f"damaged-{now:%Y%m%dT%H%M%S%f}.db{suffix}")
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """So that no process finds the database half made."""
+        """Locks the folder, so that no process opens a half-created database."""
         descriptor = os.open(self.path, os.O_RDONLY)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX)
@@ -143,7 +143,7 @@ class StateFolder:
 
 
 def give_to_owner(folder: Path, owner_of: Path | None = None) -> None:
-    """What root leaves in the service's folder must stay writable for the service. SQLite sees to its own journal."""
+    """Gives files that root has created to the folder's owner, the service's user. SQLite handles its own journal."""
     if os.geteuid() != 0 or not folder.is_dir() or (owner := (owner_of or folder).stat()).st_uid == 0:
         return
     for _, _, files, descriptor in os.fwalk(folder.resolve()):

@@ -31,24 +31,24 @@ class Breaker:
     scope: str
     opened_at: datetime | None = None
     reset_at: datetime | None = None
-    # Those that tripped it.
+    # The nodes whose failures tripped the breaker.
     nodes: list[str] = field(default_factory=list)
-    # The table says what these mean.
+    # The number of its latest trip, counted over all breakers, and a summary of the failures.
     trip: int | None = None
     cause: str | None = None
 
 
 class Pauses(Repository):
-    """Each person has at most one in a scope. One that has ended is kept, so that a repeated resume lifts no other."""
+    """Each actor has at most one pause in a scope. Ended pauses are kept, so that a repeated resume lifts no other."""
 
     def active(self) -> list[Pause]:
-        """In each scope, the longest first."""
+        """The pauses in force, by scope and then longest first."""
         order = "scope", pauses.c.until.desc().nulls_first(), "id"
         query = select(pauses).where(self._is_active).order_by(*order)
         return [build(Pause, row) for row in self.connection.execute(query).mappings()]
 
     def add(self, scope: str, actor: str, until: datetime | None, comment: str) -> Pause:
-        """It takes the place of its owner's earlier one."""
+        """Adds a pause, replacing the actor's earlier one in that scope."""
         self.connection.execute(delete(pauses).where(pauses.c.scope == scope, pauses.c.actor == actor))
         values = {"scope": scope, "actor": actor, "since": self.now, "until": until, "comment": comment}
         return build(Pause, values, id=self._add(pauses, **values))
@@ -57,7 +57,7 @@ class Pauses(Repository):
         self.connection.execute(update(pauses).where(pauses.c.id == pause.id).values(is_lifted=True))
 
     def has_ended_pause(self, scope: str, actor: str) -> bool:
-        """Whether their latest pause of that scope has run out or been lifted."""
+        """Whether the actor's latest pause of that scope has expired or been lifted."""
         query = select(pauses.c.id).where(pauses.c.scope == scope, pauses.c.actor == actor, ~self._is_active)
         return self.connection.scalar(query.limit(1)) is not None
 
@@ -89,13 +89,15 @@ class Breakers(Repository):
 
 
 class ServiceHeartbeat(Repository):
+    """Lets commands see whether a service is running, and in which modes."""
+
     def record(self, settings: Settings | None) -> None:
-        """None when it stops."""
+        """Stores the service's modes. Pass None when the service stops."""
         modes = settings and settings.model_dump(mode="json", include={"mode", "modes"})
         self.connection.execute(update(identity).values(served_at=self.now, service_modes=modes))
 
     def with_service_modes(self, settings: Settings) -> Settings:
-        """With the modes of the running service, if there is one."""
+        """The settings with the running service's modes. Unchanged if no service is running."""
         is_fresh = identity.c.served_at > self.now - timedelta(seconds=3 * RENEW_EVERY_SECONDS)
         if not (modes := self.connection.scalar(select(identity.c.service_modes).where(is_fresh))):
             return settings
@@ -104,13 +106,15 @@ class ServiceHeartbeat(Repository):
 
 
 class SignIns(Repository):
-    def add(self, proof: str, lasts: timedelta) -> None:
+    """The console's sessions."""
+
+    def add(self, proof: str, lifetime: timedelta) -> None:
         self.connection.execute(delete(sign_ins).where(sign_ins.c.expires_at <= self.now))
-        self.connection.execute(insert(sign_ins).values(proof=proof, expires_at=self.now + lasts))
+        self.connection.execute(insert(sign_ins).values(proof=proof, expires_at=self.now + lifetime))
 
     def find(self, proofs: Collection[str]) -> str | None:
-        standing = sign_ins.c.proof.in_(proofs), sign_ins.c.expires_at > self.now
-        found: str | None = self.connection.scalar(select(sign_ins.c.proof).where(*standing))
+        is_valid = sign_ins.c.proof.in_(proofs), sign_ins.c.expires_at > self.now
+        found: str | None = self.connection.scalar(select(sign_ins.c.proof).where(*is_valid))
         return found
 
     def remove(self, proofs: Collection[str]) -> None:

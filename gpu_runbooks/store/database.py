@@ -1,4 +1,4 @@
-"""Opens the database, migrates an older one, notices a lost one, and hands out transactions."""
+"""Opens the database, migrates an older one, detects a lost one, and provides transactions."""
 
 from __future__ import annotations
 
@@ -29,14 +29,16 @@ from .tables import identity, incidents
 
 REVISION = 7
 FILE_NAME = DATABASE_FILE
-# More than a signal needs, with its journal.
-_ROOM = 256 * 1024
+# More than one signal needs, including SQLite's journal.
+_MIN_FREE_BYTES = 256 * 1024
 _PROBE_EVERY_SECONDS = 5
-# SQLite's own names for a file that is no database, or no longer a whole one.
+# SQLite's error names for a file that is not a database, or is corrupt.
 _DAMAGED = ("SQLITE_NOTADB", "SQLITE_CORRUPT")
 
 
 class Transaction:
+    """The repositories on one connection. They all see the same `now`."""
+
     def __init__(self, connection: Connection, now: datetime) -> None:
         self.now = now
         self.incidents = Incidents(connection, now)
@@ -62,29 +64,29 @@ class StoreDown(BadInput):
 
 
 class StoreLost(StoreDown):
-    """There was a database, and what it held cannot be read any more."""
+    """A database existed, but is now missing, empty or corrupt."""
 
 
 @dataclass
 class Store:
     engine: Engine
-    # For errors: the setting that names it, and where it is.
+    # For error messages: the setting that names the database, and its location.
     place: str
     folder: StateFolder | None = None
     clock: Callable[[], datetime] = lambda: datetime.now(UTC)
-    # This process has made the database, and found none before it.
+    # True if this process created the database.
     is_new: bool = False
-    # Of the database that this process has opened.
+    # The identity and the inode of the database that this process opened.
     _id: str | None = None
     _inode: int | None = None
-    # When a write last went through, by time.monotonic().
+    # When a write last succeeded, by time.monotonic().
     _wrote_at: float | None = None
     _has_failed: bool = False
 
     @classmethod
     def of(cls, settings: Settings) -> Store:
         """Every login that uses one settings file gets the same database, or an error."""
-        store, link = cls._named_by(settings), settings.state_link
+        store, link = cls._from_settings(settings), settings.state_link
         if link and not link.is_made:
             if settings.is_database_in_file or link.is_named:
                 with suppress(BadInput):
@@ -103,7 +105,7 @@ class Store:
 
     @classmethod
     def for_controls(cls, settings: Settings) -> Store:
-        """Without a settings file, a pause could go to a database that nothing heeds."""
+        """Refuses an unused default database, where a pause would be stored but no service would see it."""
         if settings.file is None and not settings.database_url and not cls.for_reading(settings)._is_in_use():
             raise BadInput(
                 f"there is no settings file here, and nothing has run on this login's state in {settings.state_dir}. "
@@ -114,27 +116,31 @@ class Store:
 
     @classmethod
     def for_reading(cls, settings: Settings) -> Store:
-        """Creates no database."""
+        """Never creates a database. If there is none, the store is an empty one in memory."""
         folder, link = StateFolder(settings.state_dir, settings.file), settings.state_link
         if settings.database_url or (link and link.is_made):
-            return cls._named_by(settings)
-        with _as_down(f"state_dir: {folder.path}"):
-            return cls._named_by(settings) if folder.marked() or folder.database.exists() else cls.in_memory()
+            return cls._from_settings(settings)
+        with _os_errors_as_store_down(f"state_dir: {folder.path}"):
+            return (
+                cls._from_settings(settings)
+                if folder.marked_database() or folder.database.exists()
+                else cls.in_memory()
+            )
 
     @classmethod
     def replace_lost(cls, settings: Settings, fill: Callable[[Transaction], None]) -> Store:
-        """`fill` is stored in the transaction that makes the new database."""
-        store = cls._named_by(settings, is_folder_needed=False)
-        if store._is_whole():
+        """Creates a database in place of a lost one, and calls `fill` in the transaction that creates it."""
+        store = cls._from_settings(settings, is_folder_needed=False)
+        if store._is_intact():
             raise BadInput(f"{store.place} is in order. To start afresh all the same, move it away first.")
         store.engine.dispose()
-        store._open(replace_lost=fill)
+        store._open(fill_replacement=fill)
         return store
 
     @classmethod
     def in_folder(cls, folder: Path, settings_file: Path | None = None) -> Store:
         state = StateFolder(folder, settings_file)
-        with _as_down(f"state_dir: {folder}"):
+        with _os_errors_as_store_down(f"state_dir: {folder}"):
             state.create()
         return cls(connections.sqlite(str(state.database)), f"state_dir: {state.database}", state)
 
@@ -143,15 +149,15 @@ class Store:
         return cls(connections.sqlite(":memory:"), "the database in memory")
 
     @classmethod
-    def _named_by(cls, settings: Settings, *, is_folder_needed: bool = True) -> Store:
+    def _from_settings(cls, settings: Settings, *, is_folder_needed: bool = True) -> Store:
         folder, link = StateFolder(settings.state_dir), settings.state_link
         if settings.database_url:
             engine = connections.postgresql(settings.database_url.get_secret_value())
             store = cls(engine, f"database_url: {engine.url.database} on {engine.url.host or 'this machine'}", folder)
         else:
-            with _as_down(f"state_dir: {folder.path}"):
+            with _os_errors_as_store_down(f"state_dir: {folder.path}"):
                 if is_folder_needed and link and link.is_made and not folder.path.exists():
-                    raise _lost(f"state_dir: {folder.path}, to which {link.path} leads,", "is gone")
+                    raise _lost_error(f"state_dir: {folder.path}, to which {link.path} leads,", "is gone")
             store = cls.in_folder(folder.path, settings.file)
         marked = store._marked()
         if marked not in (None, store._kind) and not settings.is_database_in_file:
@@ -168,7 +174,7 @@ class Store:
 
     @contextmanager
     def writing(self) -> Iterator[Transaction]:
-        """Writers take turns, in every process. So what is read here still holds when the change is stored."""
+        """Writers are serialised across all processes, so what is read here still holds at the commit."""
         with self._checked(writes=True) as connection:
             tx = Transaction(connection, self.clock())
             yield tx
@@ -177,12 +183,12 @@ class Store:
 
     def check(self) -> None:
         """Raises StoreDown unless a signal could be stored now."""
-        with self._checked(writes=False), _as_down(self.place):
-            if self._file_folder and self._file_folder.free_bytes < _ROOM:
+        with self._checked(writes=False), _os_errors_as_store_down(self.place):
+            if self._file_folder and self._file_folder.free_bytes < _MIN_FREE_BYTES:
                 raise StoreDown(f"{self.place} cannot be written: its disk is full")
         if self._has_failed or not self._wrote_at or time.monotonic() - self._wrote_at > _PROBE_EVERY_SECONDS:
-            # Where a signal did not fit, as under a quota, a small write may still.
-            for padding in map(secrets.token_bytes, (_ROOM, 8) if self._has_failed else (8,)):
+            # After a failure, test with a large write: under a quota, a small one may fit where a signal does not.
+            for padding in map(secrets.token_bytes, (_MIN_FREE_BYTES, 8) if self._has_failed else (8,)):
                 with self._checked(writes=True) as connection:
                     connection.execute(update(identity).values(padding=padding))
             self._wrote_at, self._has_failed = time.monotonic(), False
@@ -191,25 +197,25 @@ class Store:
         if self._id is None:
             self._open()
 
-    def _open(self, replace_lost: Callable[[Transaction], None] | None = None) -> None:
+    def _open(self, fill_replacement: Callable[[Transaction], None] | None = None) -> None:
         folder, marked = self._file_folder, self._marked
         if folder is None:
-            has_existed = marked() == self._kind and not replace_lost
-            self._upgrade(has_existed, replace_lost or self._take_over_stops)
+            has_existed = marked() == self._kind and not fill_replacement
+            self._upgrade(has_existed, fill_replacement or self._copy_pauses_and_breakers)
             # With PostgreSQL, a login needs no access to the folder.
             if self.folder and marked() != self._kind:
                 with suppress(OSError):
                     self.folder.create()
                     self.folder.mark(self._kind)
             return
-        with _as_down(self.place), folder.locked():
-            if replace_lost:
+        with _os_errors_as_store_down(self.place), folder.locked():
+            if fill_replacement:
                 folder.set_aside(self.clock())
             exists = folder.database.exists()
-            if not exists and marked() and not replace_lost:
-                raise _lost(self.place, "is gone")
+            if not exists and marked() and not fill_replacement:
+                raise _lost_error(self.place, "is gone")
             try:
-                self._upgrade(exists, replace_lost)
+                self._upgrade(exists, fill_replacement)
             except BaseException:
                 if not exists:
                     self.engine.dispose()
@@ -221,8 +227,8 @@ class Store:
                 give_to_owner(folder.path)
             folder.link_database()
 
-    def _take_over_stops(self, tx: Transaction) -> None:
-        """A move to PostgreSQL leaves the history behind, but must lift no pause and close no breaker."""
+    def _copy_pauses_and_breakers(self, tx: Transaction) -> None:
+        """Moving to PostgreSQL leaves the history behind, but must not lift a pause or close a breaker."""
         if not (self.folder and os.access(self.folder.database, os.F_OK)):
             return
         with Store.in_folder(self.folder.path).reading() as earlier:
@@ -237,7 +243,7 @@ class Store:
             if revision > REVISION:
                 raise BadInput(f"{self.place} was written by a newer release; upgrade gpu-runbooks")
             if has_existed and not revision:
-                raise _lost(self.place, "has been emptied")
+                raise _lost_error(self.place, "has been emptied")
             if revision < REVISION:
                 migrate(connection)
             if fill and not revision:
@@ -247,7 +253,7 @@ class Store:
 
     @contextmanager
     def _checked(self, *, writes: bool) -> Iterator[Connection]:
-        """A transaction on the database that this process began with: another would have none of its pauses."""
+        """A transaction that fails if the database was swapped since start-up: another one would lack the pauses."""
         self.prepare()
         self._check_file()
         try:
@@ -260,21 +266,21 @@ class Store:
             raise
 
     def _check_file(self) -> None:
-        """An open connection goes on reading a file that has been deleted or replaced."""
+        """Detects a deleted or replaced SQLite file, which an open connection would keep reading."""
         if not self._file_folder:
             return
-        with _as_down(self.place):
+        with _os_errors_as_store_down(self.place):
             try:
                 found = self._file_folder.database.stat()
             except FileNotFoundError:
-                raise _lost(self.place, "is gone") from None
+                raise _lost_error(self.place, "is gone") from None
         if not found.st_size:
-            raise _lost(self.place, "has been emptied")
+            raise _lost_error(self.place, "has been emptied")
         if self._inode not in (None, found.st_ino):
             self.engine.dispose()
         self._inode = found.st_ino
 
-    def _is_whole(self) -> bool:
+    def _is_intact(self) -> bool:
         folder = self._file_folder
         if folder and not folder.database.exists():
             return False
@@ -292,10 +298,10 @@ class Store:
                 yield connection
         except (DBAPIError, TimeoutError) as error:
             original = getattr(error, "orig", error)
-            # Only the driver's first line: the rest can quote what was being stored.
-            said = "cannot be opened or written: " + str(original).partition("\n")[0]
+            # Only the first line of the error: the rest can quote the data that was being stored.
+            problem = "cannot be opened or written: " + str(original).partition("\n")[0]
             is_damaged = getattr(original, "sqlite_errorname", "").startswith(_DAMAGED)
-            raise (_lost(self.place, said) if is_damaged else StoreDown(f"{self.place} {said}")) from None
+            raise (_lost_error(self.place, problem) if is_damaged else StoreDown(f"{self.place} {problem}")) from None
 
     def _is_in_use(self) -> bool:
         with self._checked(writes=False) as connection:
@@ -303,10 +309,10 @@ class Store:
 
     def _marked(self) -> str | None:
         if self._file_folder:
-            with _as_down(self.place):
-                return self._file_folder.marked()
+            with _os_errors_as_store_down(self.place):
+                return self._file_folder.marked_database()
         with suppress(OSError):
-            return self.folder.marked() if self.folder else None
+            return self.folder.marked_database() if self.folder else None
         return None
 
     @property
@@ -318,7 +324,7 @@ class Store:
         return self.folder if self._kind == SQLITE else None
 
 
-def _lost(place: str, what: str) -> StoreLost:
+def _lost_error(place: str, what: str) -> StoreLost:
     return StoreLost(
         f"{place} {what}. Its pauses, breakers and incidents are unknown, so nothing is repaired. "
         "Put it back from a backup, or start afresh with `gpu-runbooks database new`."
@@ -326,7 +332,7 @@ def _lost(place: str, what: str) -> StoreLost:
 
 
 @contextmanager
-def _as_down(place: str) -> Iterator[None]:
+def _os_errors_as_store_down(place: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:

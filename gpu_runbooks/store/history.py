@@ -29,7 +29,7 @@ from sqlalchemy import (
 from ..model.incident import BlockReason, PastIncident, State
 from .tables import Repository, approvals, attempts, audit, imported, incidents, signals
 
-_OF_A_RUN = (
+_RUN_FIELDS = (
     "gpu_count",
     "fenced",
     "fenced_by_other",
@@ -49,7 +49,7 @@ _FIELDS = ("node", "started_at", "resolved_at", "fault", "rack")
 
 
 class AttemptOutline(NamedTuple):
-    """An attempt. Here and below, times are Unix seconds."""
+    """The parts of an attempt that the report needs. Times in all outlines are Unix seconds."""
 
     runbook: str
     reason: str | None
@@ -58,7 +58,7 @@ class AttemptOutline(NamedTuple):
     phases: dict[str, float]
     is_dry: bool
     began_at: float | None
-    # As in _OF_A_RUN.
+    # These follow the order of _RUN_FIELDS.
     gpu_count: int | None
     fenced: bool
     fenced_by_other: bool
@@ -74,7 +74,7 @@ class AttemptOutline(NamedTuple):
 
 
 class SignalOutline(NamedTuple):
-    """A signal."""
+    """The parts of a signal that the report needs."""
 
     is_related: bool
     started_at: float | None
@@ -94,7 +94,7 @@ class IncidentOutline:
     confirmed_at: float | None
     ended_at: float | None
     returned_at: float | None
-    # When the node's incident before this one was over.
+    # When the node's previous incident ended.
     earlier_end: float | None
     attempts: list[AttemptOutline] = field(default_factory=list)
     signals: list[SignalOutline] = field(default_factory=list)
@@ -110,28 +110,32 @@ class IncidentHistory(Repository):
         return self.connection.scalar(select(incidents.c.id).limit(1)) is not None
 
     def outlines(self, since: datetime | None) -> list[IncidentOutline]:
-        """Of the incidents that may not have been over at that time."""
-        its = incidents.c
-        goes_on = and_(its.returned_at.is_(None), or_(its.listens_to.is_not(None), its.state == State.CANCELLED))
-        chosen = [or_(goes_on, func.coalesce(its.returned_at, its.ended_at) >= since)] if since else []
+        """The outlines of the incidents that may still have been unresolved at `since`; with None, of all."""
+        columns = incidents.c
+        is_unresolved = and_(
+            columns.returned_at.is_(None), or_(columns.listens_to.is_not(None), columns.state == State.CANCELLED)
+        )
+        chosen = [or_(is_unresolved, func.coalesce(columns.returned_at, columns.ended_at) >= since)] if since else []
         found = {it.id: it for it in self._incidents(chosen)}
 
         def parts(query: Select[*tuple[Any, ...]]) -> Any:
             owner = query.selected_columns[0]
-            return self.connection.execute(query.where(owner.in_(select(its.id).where(*chosen))) if chosen else query)
+            return self.connection.execute(
+                query.where(owner.in_(select(columns.id).where(*chosen))) if chosen else query
+            )
 
         for number, *row in parts(self._attempts()):
-            found[number].attempts.append(_played(*row))
-        heard = self._picked(signals.c.body, "started_at", "fault", "xid")
-        for number, is_related, body in parts(select(signals.c.incident_id, signals.c.is_related, heard)):
-            started_at, fault, xid = _loaded(body)
-            found[number].signals.append(SignalOutline(is_related, _parsed(started_at), fault, xid))
+            found[number].attempts.append(_attempt_outline(*row))
+        signal_fields = self._json_values(signals.c.body, "started_at", "fault", "xid")
+        for number, is_related, body in parts(select(signals.c.incident_id, signals.c.is_related, signal_fields)):
+            started_at, fault, xid = _load_json(body)
+            found[number].signals.append(SignalOutline(is_related, _unix_time(started_at), fault, xid))
         requests = defaultdict(list)
         for number, asked, answered in parts(select(*approvals.c["incident_id", "requested_at", "answered_at"])):
             requests[number].append((asked.timestamp(), (answered or self.now).timestamp()))
         for number, spans in requests.items():
             found[number].requests = spans
-        for number, action, at in parts(_calls_for_a_person()):
+        for number, action, at in parts(_human_involvement()):
             found[number].needed_a_person = True
             if action == State.HELD:
                 found[number].held_at = (*found[number].held_at, at.timestamp())
@@ -140,48 +144,48 @@ class IncidentHistory(Repository):
         return list(found.values())
 
     def _incidents(self, chosen: Sequence[ColumnElement[bool]]) -> Iterator[IncidentOutline]:
-        its, other = incidents.c, incidents.alias().c
+        columns, other = incidents.c, incidents.alias().c
         before = select(func.coalesce(other.returned_at, other.ended_at)).where(
-            other.node == its.node, other.id < its.id
+            other.node == columns.node, other.id < columns.id
         )
         query = select(
-            *its["id", "node", "state", "reason", "is_out"],
-            its.message.startswith("The node has left the inventory."),
-            *its["opened_at", "confirmed_at", "ended_at", "returned_at"],
+            *columns["id", "node", "state", "reason", "is_out"],
+            columns.message.startswith("The node has left the inventory."),
+            *columns["opened_at", "confirmed_at", "ended_at", "returned_at"],
             before.order_by(other.id.desc()).limit(1).scalar_subquery(),
         )
-        for row in self.connection.execute(query.where(*chosen).order_by(its.id)):
+        for row in self.connection.execute(query.where(*chosen).order_by(columns.id)):
             values: list[Any] = [*row[:6], *(moment and moment.timestamp() for moment in row[6:])]
             yield IncidentOutline(*values)
 
     def _attempts(self) -> Select[*tuple[Any, ...]]:
-        its = attempts.c
+        columns = attempts.c
         return select(
-            *its["incident_id", "runbook", "reason", "started_at", "ended_at"],
-            cast(its.phases, Text),
-            its.grant["is_dry"].as_boolean(),
-            self._picked(its.history, "began_at", "began_with"),
-            self._picked(its.run, *_OF_A_RUN),
-        ).order_by(its.id)
+            *columns["incident_id", "runbook", "reason", "started_at", "ended_at"],
+            cast(columns.phases, Text),
+            columns.grant["is_dry"].as_boolean(),
+            self._json_values(columns.history, "began_at", "began_with"),
+            self._json_values(columns.run, *_RUN_FIELDS),
+        ).order_by(columns.id)
 
-    def _picked(self, column: Column[Any], *paths: str) -> ColumnElement[str]:
-        """The values at two or more paths, as a JSON list. The document is parsed once."""
+    def _json_values(self, column: Column[Any], *paths: str) -> ColumnElement[str]:
+        """Selects the values at two or more paths of a JSON column as one list, so that it is parsed only once."""
         if self.connection.dialect.name == "sqlite":
             return func.json_extract(column, *(f"$.{path}".replace(".0", "[0]") for path in paths), type_=Text)
-        # PostgreSQL stores a NUL or half a character in JSON, and then refuses to look into the document.
+        # PostgreSQL stores a NUL or a lone surrogate in JSON, but then refuses to query that document.
         whole = rf"regexp_replace({column}::text, '\\u(0000|d[89a-f][0-9a-f]{{2}})', '\\u0020', 'g')::jsonb"
         values = ", ".join(f"whole #> '{{{path.replace('.', ',')}}}'" for path in paths)
         return literal_column(f"(SELECT jsonb_build_array({values})::text FROM (SELECT {whole} AS whole OFFSET 0) it)")
 
 
-def _calls_for_a_person() -> Select[*tuple[Any, ...]]:
-    """Only the audit trail has a `--yes`, or a hold that the incident later got over."""
+def _human_involvement() -> Select[*tuple[Any, ...]]:
+    """Selects audit entries that involved a person. Only the audit trail records a `--yes`, or a hold that ended."""
     is_tripped = and_(audit.c.action == State.WAITING, audit.c.detail.startswith(f"{BlockReason.BREAKER_OPEN}:"))
     wanted = audit.c.incident.is_not(None), or_(audit.c.action.in_(_NEEDS_A_PERSON), is_tripped)
     return select(*audit.c["incident", "action", "at"]).where(*wanted)
 
 
-def _played(
+def _attempt_outline(
     runbook: str,
     reason: str | None,
     started_at: datetime,
@@ -191,28 +195,30 @@ def _played(
     history: str | None,
     run: str,
 ) -> AttemptOutline:
-    began_at = _parsed(_loaded(history)[0]) if history else None
+    began_at = _unix_time(_load_json(history)[0]) if history else None
     end = ended_at.timestamp() if ended_at else None
     return AttemptOutline(
-        runbook, reason, started_at.timestamp(), end, _loaded(phases), bool(is_dry), began_at, *_loaded(run)
+        runbook, reason, started_at.timestamp(), end, _load_json(phases), bool(is_dry), began_at, *_load_json(run)
     )
 
 
-def _loaded(text: str) -> Any:
-    """Pydantic's parser is quicker and keeps one copy of each key, but it refuses half a character."""
+def _load_json(text: str) -> Any:
+    """Pydantic's parser is faster and shares repeated keys, but it refuses a lone surrogate."""
     try:
         return from_json(text)
     except ValueError:
         return json.loads(text)
 
 
-def _parsed(moment: str | None) -> float | None:
+def _unix_time(moment: str | None) -> float | None:
     return datetime.fromisoformat(moment).timestamp() if moment else None
 
 
 class Imported(Repository):
+    """Past incidents that `import` has read from files."""
+
     def all(self, node: str | None = None) -> dict[int, PastIncident]:
-        """By id, in the order of their starts."""
+        """The imported incidents by id, in the order of their start times."""
         query = select(imported.c.id, *(imported.c[name] for name in _FIELDS)).order_by("started_at", "id")
         rows = self.connection.execute(query.where(imported.c.node == node) if node else query)
         return {row[0]: PastIncident(*row[1:]) for row in rows}

@@ -24,190 +24,21 @@ from .tables import MAX_ID, Repository, approvals, attempts, build, incidents, p
 
 LIGHT_COLUMNS = [column for column in attempts.c if column.name not in ("snapshot", "snapshot_after", "output")]
 _NO_ARTIFACTS = {"snapshot": null(), "snapshot_after": null(), "output": None}
-_LATEST_READ = 10
+_ATTEMPTS_SEARCHED = 10
 # Well under either database's limit on parameters.
-_VALUES_A_QUERY = 500
-
-
-class Approvals(Repository):
-    def request(
-        self, incident_id: int, plan: list[str], jobs: list[Job], evidence: list[str], seconds: float
-    ) -> Approval:
-        approval = Approval(0, plan, evidence, self.now, self.now + timedelta(seconds=seconds), jobs=jobs)
-        approval.id = self._add(approvals, incident_id=incident_id, **_approval_columns(approval))
-        return approval
-
-    def answer(self, approval: Approval, status: ApprovalStatus) -> None:
-        """Stores whatever else the caller has changed in it, too."""
-        approval.status, approval.answered_at = status, self.now
-        self.connection.execute(
-            update(approvals).where(approvals.c.id == approval.id).values(**_approval_columns(approval))
-        )
-
-    def use_up(self, incident_id: int) -> None:
-        """Leave is for the repair that was shown, and not for whatever happens to the node afterwards."""
-        standing = approvals.c.status == ApprovalStatus.GRANTED, approvals.c.expires_at > self.now
-        ended = update(approvals).where(approvals.c.incident_id == incident_id, *standing)
-        self.connection.execute(ended.values(expires_at=self.now))
-
-
-def approval_of(row: Mapping[Any, Any]) -> Approval:
-    return build(Approval, row, status=ApprovalStatus(row["status"]), jobs=list(map(Job.from_dict, row["jobs"] or ())))
-
-
-def _approval_columns(approval: Approval) -> dict[str, Any]:
-    plain = {name: value for name, value in vars(approval).items() if name != "id"}
-    return plain | {"jobs": [job.to_dict() for job in approval.jobs]}
-
-
-class Attempts(Repository):
-    def start(self, incident: Incident, runbook: str, grant: Grant, owner: ProcessId) -> Attempt:
-        attempt = Attempt(0, runbook, self.now, len(incident.signals), Run(runbook), grant)
-        attempt.id = self._add(attempts, incident_id=incident.id, owner=owner.to_dict(), **_attempt_columns(attempt))
-        return attempt
-
-    def save(self, attempt: Attempt, **artifacts: Any) -> None:
-        self._update(attempts.c.id == attempt.id, **_attempt_columns(attempt), **artifacts)
-
-    def end(self, attempt: Attempt, reason: Reason, message: str, **artifacts: Any) -> None:
-        attempt.reason, attempt.message, attempt.ended_at = reason, message, self.now
-        self.save(attempt, **artifacts)
-        self._forget_suspects(attempt)
-        # An address alone is no board: every node has one there.
-        if boards := {it.identity for it in attempt.run.suspects if it.identity != it.pci}:
-            self.connection.execute(insert(suspects), [{"board": it, "attempt_id": attempt.id} for it in boards])
-        cured = attempt.run.suspect_names if reason is Reason.REPAIRED else None
-        if cured:
-            rows = [{"board": board, "runbook": attempt.runbook, "at": attempt.started_at} for board in cured]
-            self.connection.execute(insert(repairs), rows)
-
-    def discard(self, attempt: Attempt) -> None:
-        self._forget_suspects(attempt)
-        self.connection.execute(attempts.delete().where(attempts.c.id == attempt.id))
-
-    def move(self, attempt: Attempt, incident_id: int, signals_seen: int) -> None:
-        self._update(attempts.c.id == attempt.id, incident_id=incident_id, signals_seen=signals_seen)
-
-    def artifacts(self, attempt: Attempt) -> tuple[dict[str, Any] | None, str]:
-        """The snapshot and the playbook's output, which are too large to carry everywhere."""
-        query = select(attempts.c.snapshot, attempts.c.output).where(attempts.c.id == attempt.id)
-        row = self.connection.execute(query).one()
-        return row.snapshot, row.output or ""
-
-    def snapshots(self, attempt: Attempt) -> tuple[Snapshot | None, Snapshot | None]:
-        """The node at its start, and as its validation saw it."""
-        query = select(attempts.c.snapshot, attempts.c.snapshot_after).where(attempts.c.id == attempt.id)
-        before, after = self.connection.execute(query).one()
-        return _snapshot_of(before), _snapshot_of(after)
-
-    def latest_snapshot(self, node: str) -> Snapshot | None:
-        query = select(attempts.c.snapshot_after, attempts.c.snapshot).join(incidents).where(incidents.c.node == node)
-        rows = self.connection.execute(query.order_by(attempts.c.id.desc()).limit(_LATEST_READ)).all()
-        return _snapshot_of(next((it for row in rows for it in row if it and it.get("gpus")), None))
-
-    def drop_artifacts(self, attempt: Attempt) -> None:
-        self._update(attempts.c.id == attempt.id, **_NO_ARTIFACTS)
-
-    def drop_artifacts_before(self, moment: datetime) -> int:
-        old = attempts.c.ended_at < moment, attempts.c.output.is_not(None)
-        return self._update(*old, **_NO_ARTIFACTS)
-
-    def repairs_of(self, boards: Sequence[str], since: float) -> list[str]:
-        """The runbooks that have seemed to cure these boards, on any node."""
-        recent = repairs.c.board.in_(boards), repairs.c.at > datetime.fromtimestamp(since, UTC)
-        return list(self.connection.scalars(select(repairs.c.runbook).where(*recent).distinct()))
-
-    def _forget_suspects(self, attempt: Attempt) -> None:
-        self.connection.execute(suspects.delete().where(suspects.c.attempt_id == attempt.id))
-
-    def _update(self, *conditions: ColumnElement[bool], **values: Any) -> int:
-        return self.connection.execute(update(attempts).where(*conditions).values(**values)).rowcount
-
-
-def attempt_of(row: Mapping[Any, Any]) -> Attempt:
-    reason = row["reason"] and Reason(row["reason"])
-    run, history = Run.from_dict(row["run"]), row["history"] and History.model_validate(row["history"])
-    return build(Attempt, row, run=run, grant=Grant(**row["grant"] or {}), reason=reason, history=history)
-
-
-def _snapshot_of(stored: Mapping[str, Any] | None) -> Snapshot | None:
-    return Snapshot.from_dict(stored) if stored else None
-
-
-def _attempt_columns(attempt: Attempt) -> dict[str, Any]:
-    plain = {name: value for name, value in vars(attempt).items() if name != "id"}
-    reason = attempt.reason.value if attempt.reason else None
-    history = attempt.history.model_dump(mode="json") if attempt.history else None
-    return plain | {"run": attempt.run.to_dict(), "grant": asdict(attempt.grant), "reason": reason, "history": history}
-
-
-class Mute(NamedTuple):
-    incident: int
-    node: str
-    until: datetime
-
-
-class Signals(Repository):
-    def add(self, incident_id: int, keyed: Iterable[tuple[Signal, str | None]], *, related: bool = False) -> None:
-        shared = {"incident_id": incident_id, "received_at": self.now, "is_related": related}
-        rows = [{**shared, "key": key, "body": it.model_dump(mode="json", exclude_none=True)} for it, key in keyed]
-        self.connection.execute(insert(signals), rows)
-
-    def heard(self, keys: Sequence[str], since: datetime) -> set[str]:
-        """The keys that have come since that time."""
-        query = select(signals.c.key).where(signals.c.received_at > since)
-        return {
-            key for batch in _batches(keys) for key in self.connection.scalars(query.where(signals.c.key.in_(batch)))
-        }
-
-    def muted(self, keys: Sequence[str]) -> dict[str, Mute]:
-        """Those whose incident was cancelled."""
-        query = select(signals.c.key, *incidents.c["id", "node", "muted_until"]).join(incidents)
-        query = query.where(incidents.c.muted_until > self.now)
-        rows = (
-            row for batch in _batches(keys) for row in self.connection.execute(query.where(signals.c.key.in_(batch)))
-        )
-        return {key: Mute(*rest) for key, *rest in rows}
-
-    def has_alerts(self, incident_id: int) -> bool:
-        """Signals that can be repeated."""
-        query = select(signals.c.id).where(signals.c.incident_id == incident_id, signals.c.key.is_not(None))
-        return self.connection.scalar(query.limit(1)) is not None
-
-    def after(self, incident_id: int, count: int, *, without_repeats: bool = False) -> list[int]:
-        """The ids of the incident's own signals, less the first so many."""
-        own = select(signals).where(signals.c.incident_id == incident_id, ~signals.c.is_related).order_by("id")
-        rows = [(row.id, row.key or str(row.body)) for row in self.connection.execute(own)]
-        known = {what for _, what in rows[:count]} if without_repeats else set()
-        return [number for number, what in rows[count:] if what not in known]
-
-    def latest(self, incident_id: int, count: int, since: datetime) -> list[Signal]:
-        """Only those with a key: what a person has given to `run` stands for no alert."""
-        is_fresh = signals.c.key.is_not(None), signals.c.received_at > since
-        own = select(signals.c.body).where(signals.c.incident_id == incident_id, *is_fresh)
-        return list(map(Signal.model_validate, self.connection.scalars(own.order_by(signals.c.id.desc()).limit(count))))
-
-    def move(self, ids: Sequence[int], incident_id: int) -> None:
-        for batch in _batches(ids):
-            self.connection.execute(update(signals).where(signals.c.id.in_(batch)).values(incident_id=incident_id))
-
-    def set_peers(self, incident_id: int, nodes: Collection[str]) -> None:
-        self.connection.execute(delete(peers).where(peers.c.incident_id == incident_id))
-        self.connection.execute(insert(peers), [{"incident_id": incident_id, "node": node} for node in nodes])
-
-    def cause_of_stall(self, node: str, since: datetime) -> int | None:
-        """The incident of a node that shares a job with this one, and was found faulty since that time."""
-        query = select(incidents.c.id).join(peers).where(peers.c.node == node, incidents.c.listens_to.is_not(None))
-        found: int | None = self.connection.scalar(query.where(incidents.c.confirmed_at > since).order_by("id"))
-        return found
-
-
-def _batches(values: Sequence[Any]) -> Iterator[Sequence[Any]]:
-    return (values[start : start + _VALUES_A_QUERY] for start in range(0, len(values), _VALUES_A_QUERY))
+_BATCH_SIZE = 500
 
 
 class NoSuchIncident(BadInput):
     pass
+
+
+class Mute(NamedTuple):
+    """A cancelled incident whose alerts are dropped until a given time."""
+
+    incident: int
+    node: str
+    until: datetime
 
 
 class Incidents(Repository):
@@ -220,7 +51,7 @@ class Incidents(Repository):
     def latest(
         self, count: int | None, node: str | None = None, state: State | None = None, before: int | None = None
     ) -> list[Incident]:
-        """The newest ones, oldest first."""
+        """The newest `count` incidents, oldest first."""
         wanted = [column == value for column, value in ((incidents.c.node, node), (incidents.c.state, state)) if value]
         return self._read(*wanted, *([incidents.c.id < before] if before else []), count=count)
 
@@ -233,6 +64,7 @@ class Incidents(Repository):
         return self._add(incidents, node=node, listens_to=node, opened_at=at or self.now, **blank)
 
     def accepting_signals(self, node: str) -> tuple[int, State] | None:
+        """The id and state of the incident that the node's new signals join, if there is one."""
         query = select(incidents.c.id, incidents.c.state).where(incidents.c.listens_to == node)
         row = self.connection.execute(query).first()
         return (row.id, State(row.state)) if row else None
@@ -249,7 +81,7 @@ class Incidents(Repository):
         self.connection.execute(changed.values(version=incidents.c.version + 1, **values))
 
     def wake(self, reasons: Collection[str] | None = None) -> None:
-        """Those that wait for one of these reasons, or else all that wait for anything."""
+        """Makes sleeping incidents due now: those that wait for one of `reasons`, or else all."""
         chosen = [incidents.c.reason.in_(reasons)] if reasons else []
         later = update(incidents).where(incidents.c.wake_at > self.now, *chosen)
         self.connection.execute(later.values(wake_at=self.now))
@@ -262,7 +94,7 @@ class Incidents(Repository):
         return bool(self.connection.scalar(select(incidents.c.cancelled_by).where(incidents.c.id == incident_id)))
 
     def take_for_resync(self, before: datetime) -> Incident | None:
-        """An incident whose node is out, and has been left alone since that time."""
+        """An unclaimed incident whose node is out of service and was last checked before `before`. Marks it checked."""
         query = select(incidents.c.id).where(
             incidents.c.is_out,
             incidents.c.claim.is_(None),
@@ -290,3 +122,174 @@ class Incidents(Repository):
         for row in parts(select(approvals)).mappings():
             found[row["incident_id"]].approvals.append(approval_of(row))
         return list(reversed(found.values()))
+
+
+class Signals(Repository):
+    def add(self, incident_id: int, keyed: Iterable[tuple[Signal, str | None]], *, related: bool = False) -> None:
+        shared = {"incident_id": incident_id, "received_at": self.now, "is_related": related}
+        rows = [{**shared, "key": key, "body": it.model_dump(mode="json", exclude_none=True)} for it, key in keyed]
+        self.connection.execute(insert(signals), rows)
+
+    def keys_seen(self, keys: Sequence[str], since: datetime) -> set[str]:
+        """The `keys` that have been received since that time."""
+        query = select(signals.c.key).where(signals.c.received_at > since)
+        return {
+            key for batch in _batches(keys) for key in self.connection.scalars(query.where(signals.c.key.in_(batch)))
+        }
+
+    def muted(self, keys: Sequence[str]) -> dict[str, Mute]:
+        """The `keys` that belong to a cancelled incident which is still muted."""
+        query = select(signals.c.key, *incidents.c["id", "node", "muted_until"]).join(incidents)
+        query = query.where(incidents.c.muted_until > self.now)
+        rows = (
+            row for batch in _batches(keys) for row in self.connection.execute(query.where(signals.c.key.in_(batch)))
+        )
+        return {key: Mute(*rest) for key, *rest in rows}
+
+    def has_alerts(self, incident_id: int) -> bool:
+        """Whether the incident has signals with a key, which a monitor may send again."""
+        query = select(signals.c.id).where(signals.c.incident_id == incident_id, signals.c.key.is_not(None))
+        return self.connection.scalar(query.limit(1)) is not None
+
+    def after(self, incident_id: int, count: int, *, without_repeats: bool = False) -> list[int]:
+        """The ids of the incident's own signals after the first `count`."""
+        own = select(signals).where(signals.c.incident_id == incident_id, ~signals.c.is_related).order_by("id")
+        rows = [(row.id, row.key or str(row.body)) for row in self.connection.execute(own)]
+        known = {what for _, what in rows[:count]} if without_repeats else set()
+        return [number for number, what in rows[count:] if what not in known]
+
+    def latest(self, incident_id: int, count: int, since: datetime) -> list[Signal]:
+        """The newest signals that have a key. A payload that a person gave to `run` duplicates no alert."""
+        is_fresh = signals.c.key.is_not(None), signals.c.received_at > since
+        own = select(signals.c.body).where(signals.c.incident_id == incident_id, *is_fresh)
+        return list(map(Signal.model_validate, self.connection.scalars(own.order_by(signals.c.id.desc()).limit(count))))
+
+    def move(self, ids: Sequence[int], incident_id: int) -> None:
+        for batch in _batches(ids):
+            self.connection.execute(update(signals).where(signals.c.id.in_(batch)).values(incident_id=incident_id))
+
+    def set_peers(self, incident_id: int, nodes: Collection[str]) -> None:
+        self.connection.execute(delete(peers).where(peers.c.incident_id == incident_id))
+        self.connection.execute(insert(peers), [{"incident_id": incident_id, "node": node} for node in nodes])
+
+    def cause_of_stall(self, node: str, since: datetime) -> int | None:
+        """The incident of a node that shares a job with this one, and was found faulty since that time."""
+        query = select(incidents.c.id).join(peers).where(peers.c.node == node, incidents.c.listens_to.is_not(None))
+        found: int | None = self.connection.scalar(query.where(incidents.c.confirmed_at > since).order_by("id"))
+        return found
+
+
+class Attempts(Repository):
+    def start(self, incident: Incident, runbook: str, grant: Grant, owner: ProcessId) -> Attempt:
+        attempt = Attempt(0, runbook, self.now, len(incident.signals), Run(runbook), grant)
+        attempt.id = self._add(attempts, incident_id=incident.id, owner=owner.to_dict(), **_attempt_columns(attempt))
+        return attempt
+
+    def save(self, attempt: Attempt, **artifacts: Any) -> None:
+        self._update(attempts.c.id == attempt.id, **_attempt_columns(attempt), **artifacts)
+
+    def end(self, attempt: Attempt, reason: Reason, message: str, **artifacts: Any) -> None:
+        attempt.reason, attempt.message, attempt.ended_at = reason, message, self.now
+        self.save(attempt, **artifacts)
+        self._delete_suspects(attempt)
+        # A PCI address does not identify a GPU, because every node has the same addresses.
+        if boards := {it.identity for it in attempt.run.suspects if it.identity != it.pci}:
+            self.connection.execute(insert(suspects), [{"board": it, "attempt_id": attempt.id} for it in boards])
+        cured = attempt.run.suspect_names if reason is Reason.REPAIRED else None
+        if cured:
+            rows = [{"board": board, "runbook": attempt.runbook, "at": attempt.started_at} for board in cured]
+            self.connection.execute(insert(repairs), rows)
+
+    def discard(self, attempt: Attempt) -> None:
+        self._delete_suspects(attempt)
+        self.connection.execute(attempts.delete().where(attempts.c.id == attempt.id))
+
+    def move(self, attempt: Attempt, incident_id: int, signals_seen: int) -> None:
+        self._update(attempts.c.id == attempt.id, incident_id=incident_id, signals_seen=signals_seen)
+
+    def artifacts(self, attempt: Attempt) -> tuple[dict[str, Any] | None, str]:
+        """The attempt's snapshot and playbook output, which are too large to load with every incident."""
+        query = select(attempts.c.snapshot, attempts.c.output).where(attempts.c.id == attempt.id)
+        row = self.connection.execute(query).one()
+        return row.snapshot, row.output or ""
+
+    def snapshots(self, attempt: Attempt) -> tuple[Snapshot | None, Snapshot | None]:
+        """The snapshots from the start of the attempt and from its validation."""
+        query = select(attempts.c.snapshot, attempts.c.snapshot_after).where(attempts.c.id == attempt.id)
+        before, after = self.connection.execute(query).one()
+        return _snapshot_of(before), _snapshot_of(after)
+
+    def latest_snapshot(self, node: str) -> Snapshot | None:
+        query = select(attempts.c.snapshot_after, attempts.c.snapshot).join(incidents).where(incidents.c.node == node)
+        rows = self.connection.execute(query.order_by(attempts.c.id.desc()).limit(_ATTEMPTS_SEARCHED)).all()
+        return _snapshot_of(next((it for row in rows for it in row if it and it.get("gpus")), None))
+
+    def drop_artifacts(self, attempt: Attempt) -> None:
+        self._update(attempts.c.id == attempt.id, **_NO_ARTIFACTS)
+
+    def drop_artifacts_before(self, moment: datetime) -> int:
+        old = attempts.c.ended_at < moment, attempts.c.output.is_not(None)
+        return self._update(*old, **_NO_ARTIFACTS)
+
+    def repairs_of(self, boards: Sequence[str], since: float) -> list[str]:
+        """The runbooks that have repaired these GPUs since that time and passed validation, on any node."""
+        recent = repairs.c.board.in_(boards), repairs.c.at > datetime.fromtimestamp(since, UTC)
+        return list(self.connection.scalars(select(repairs.c.runbook).where(*recent).distinct()))
+
+    def _delete_suspects(self, attempt: Attempt) -> None:
+        self.connection.execute(suspects.delete().where(suspects.c.attempt_id == attempt.id))
+
+    def _update(self, *conditions: ColumnElement[bool], **values: Any) -> int:
+        return self.connection.execute(update(attempts).where(*conditions).values(**values)).rowcount
+
+
+class Approvals(Repository):
+    def request(
+        self, incident_id: int, plan: list[str], jobs: list[Job], evidence: list[str], seconds: float
+    ) -> Approval:
+        approval = Approval(0, plan, evidence, self.now, self.now + timedelta(seconds=seconds), jobs=jobs)
+        approval.id = self._add(approvals, incident_id=incident_id, **_approval_columns(approval))
+        return approval
+
+    def answer(self, approval: Approval, status: ApprovalStatus) -> None:
+        """Sets the status, and also stores any other field that the caller has changed."""
+        approval.status, approval.answered_at = status, self.now
+        self.connection.execute(
+            update(approvals).where(approvals.c.id == approval.id).values(**_approval_columns(approval))
+        )
+
+    def expire_granted(self, incident_id: int) -> None:
+        """Ends the incident's approvals: each is for the repair that was shown, not for later faults of the node."""
+        is_valid = approvals.c.status == ApprovalStatus.GRANTED, approvals.c.expires_at > self.now
+        ended = update(approvals).where(approvals.c.incident_id == incident_id, *is_valid)
+        self.connection.execute(ended.values(expires_at=self.now))
+
+
+def approval_of(row: Mapping[Any, Any]) -> Approval:
+    return build(Approval, row, status=ApprovalStatus(row["status"]), jobs=list(map(Job.from_dict, row["jobs"] or ())))
+
+
+def attempt_of(row: Mapping[Any, Any]) -> Attempt:
+    reason = row["reason"] and Reason(row["reason"])
+    run, history = Run.from_dict(row["run"]), row["history"] and History.model_validate(row["history"])
+    return build(Attempt, row, run=run, grant=Grant(**row["grant"] or {}), reason=reason, history=history)
+
+
+def _approval_columns(approval: Approval) -> dict[str, Any]:
+    plain = {name: value for name, value in vars(approval).items() if name != "id"}
+    return plain | {"jobs": [job.to_dict() for job in approval.jobs]}
+
+
+def _attempt_columns(attempt: Attempt) -> dict[str, Any]:
+    plain = {name: value for name, value in vars(attempt).items() if name != "id"}
+    reason = attempt.reason.value if attempt.reason else None
+    history = attempt.history.model_dump(mode="json") if attempt.history else None
+    return plain | {"run": attempt.run.to_dict(), "grant": asdict(attempt.grant), "reason": reason, "history": history}
+
+
+def _snapshot_of(stored: Mapping[str, Any] | None) -> Snapshot | None:
+    return Snapshot.from_dict(stored) if stored else None
+
+
+def _batches(values: Sequence[Any]) -> Iterator[Sequence[Any]]:
+    return (values[start : start + _BATCH_SIZE] for start in range(0, len(values), _BATCH_SIZE))

@@ -1,4 +1,4 @@
-"""Queries over many incidents at once, which load none of them whole."""
+"""Queries over many incidents at once, which load no incident in full."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _IS_UNRESOLVED = or_(incidents.c.listens_to.is_not(None), incidents.c.is_out)
 
 @dataclass(frozen=True)
 class IncidentRow:
-    """An incident's own row."""
+    """Columns of the incidents table, without the incident's signals, attempts and approvals."""
 
     id: int
     node: str
@@ -39,35 +39,37 @@ class IncidentRow:
 
 
 class Counts(Repository):
+    """Queries for the fleet guards, the metrics, the silences and the digest."""
+
     def current(self, since: datetime) -> list[IncidentRow]:
-        """Whatever can count against a budget, or against a breaker whose window began at that time."""
+        """The incidents that can count against a budget, or against a breaker whose window began at `since`."""
         is_new = and_(incidents.c.examined_at.is_(None), incidents.c.state.in_((State.OPEN, State.WAITING)))
         is_repairing = incidents.c.activity == Activity.REPAIR
-        return self._briefs(or_(incidents.c.is_out, is_repairing, incidents.c.confirmed_at > since, is_new))
+        return self._rows(or_(incidents.c.is_out, is_repairing, incidents.c.confirmed_at > since, is_new))
 
     def confirmed(self, since: datetime) -> list[IncidentRow]:
-        return self._briefs(incidents.c.confirmed_at > since)
+        return self._rows(incidents.c.confirmed_at > since)
 
     def worked_on(self, waits: Collection[str]) -> list[IncidentRow]:
-        """Out of service, and being repaired or waiting for one of these reasons."""
-        is_at_work = or_(incidents.c.state == State.OPEN, incidents.c.reason.in_(waits))
-        return self._briefs(incidents.c.is_out, incidents.c.ended_at.is_(None), is_at_work)
+        """The incidents whose node is out of service, and is in repair or waits for one of the reasons in `waits`."""
+        is_active = or_(incidents.c.state == State.OPEN, incidents.c.reason.in_(waits))
+        return self._rows(incidents.c.is_out, incidents.c.ended_at.is_(None), is_active)
 
     def ended_between(self, start: datetime, end: datetime) -> list[IncidentRow]:
-        return self._briefs(incidents.c.ended_at > start, incidents.c.ended_at <= end)
+        return self._rows(incidents.c.ended_at > start, incidents.c.ended_at <= end)
 
     def recovery_seconds(self, since: datetime) -> list[float]:
-        """From opening to end, for each incident that has ended as recovered since then."""
+        """The time from opening to recovery of each incident that has recovered since then."""
         is_wanted = incidents.c.state == State.RECOVERED, incidents.c.ended_at > since
         rows = self.connection.execute(select(incidents.c.opened_at, incidents.c.ended_at).where(*is_wanted))
         return [(ended - opened).total_seconds() for opened, ended in rows]
 
     def unresolved(self) -> list[IncidentRow]:
-        return self._briefs(or_(incidents.c.listens_to.is_not(None), incidents.c.is_out))
+        return self._rows(_IS_UNRESOLVED)
 
     def inspections_running(self) -> int:
-        looking = incidents.c.activity == Activity.INSPECT, incidents.c.claimed_until > self.now
-        return self.connection.scalar(select(func.count()).where(*looking)) or 0
+        inspecting = incidents.c.activity == Activity.INSPECT, incidents.c.claimed_until > self.now
+        return self.connection.scalar(select(func.count()).where(*inspecting)) or 0
 
     def incidents_by_state(self) -> Counter[str]:
         return self._counts(incidents.c.state)
@@ -86,7 +88,7 @@ class Counts(Repository):
     def notifications_unsent(self) -> int:
         return self.connection.scalar(select(func.count()).where(notices.c.send_at.is_not(None))) or 0
 
-    def _briefs(self, *conditions: ColumnElement[bool]) -> list[IncidentRow]:
+    def _rows(self, *conditions: ColumnElement[bool]) -> list[IncidentRow]:
         query = select(*(incidents.c[name] for name in IncidentRow.__annotations__)).where(*conditions).order_by("id")
         return [build(IncidentRow, row) for row in self.connection.execute(query).mappings()]
 
@@ -105,13 +107,13 @@ class IncidentListItem:
     opened_at: datetime
     ended_at: datetime | None
     returned_at: datetime | None
-    # What its first signals said.
+    # The summary of the signals that opened the incident.
     first_signals: str | None
     has_request: bool
 
 
 class Lists(Repository):
-    """Newest first."""
+    """The console's lists of incidents, newest first."""
 
     def page(
         self,
@@ -126,23 +128,25 @@ class Lists(Repository):
         if board:
             blamed = select(attempts.c.incident_id).join(suspects).where(suspects.c.board == board)
             wanted.append(incidents.c.id.in_(blamed))
-        return self._lines(count, *wanted, *([incidents.c.id < before] if before else []))
+        return self._items(count, *wanted, *([incidents.c.id < before] if before else []))
 
     def unresolved(self) -> list[IncidentListItem]:
-        return self._lines(None, _IS_UNRESOLVED)
+        return self._items(None, _IS_UNRESOLVED)
 
     def resolved(self, count: int) -> list[IncidentListItem]:
-        return self._lines(count, ~_IS_UNRESOLVED)
+        return self._items(count, ~_IS_UNRESOLVED)
 
     def imported_names(self) -> list[str]:
-        """Of nodes, as the files spelled them."""
+        """The node names of the imported incidents, as the files spelled them."""
         return list(self.connection.scalars(select(imported.c.node).distinct()))
 
-    def _lines(self, count: int | None, *conditions: ColumnElement[bool]) -> list[IncidentListItem]:
+    def _items(self, count: int | None, *conditions: ColumnElement[bool]) -> list[IncidentListItem]:
         opening = select(audit.c.detail).where(audit.c.incident == incidents.c.id).order_by(audit.c.id).limit(1)
         own = (incidents.c[name] for name in IncidentListItem.__annotations__ if name in incidents.c)
-        asks = exists().where(approvals.c.incident_id == incidents.c.id, approvals.c.status == ApprovalStatus.PENDING)
-        query = select(*own, opening.scalar_subquery().label("first_signals"), asks.label("has_request")).where(
+        has_request = exists().where(
+            approvals.c.incident_id == incidents.c.id, approvals.c.status == ApprovalStatus.PENDING
+        )
+        query = select(*own, opening.scalar_subquery().label("first_signals"), has_request.label("has_request")).where(
             *conditions
         )
         rows = self.connection.execute(query.order_by(incidents.c.id.desc()).limit(count))
@@ -158,18 +162,23 @@ class InspectionResult:
 
 
 class Faults(Repository):
+    """Queries for the failure risk ranking."""
+
     def known_at(self, at: datetime) -> list[PastIncident]:
-        """Incidents whose node was faulty, in any mode, or was silent and due for a repair. Their ends may be later."""
+        """The incidents whose node had been found faulty, or unreachable and due for repair, by `at`.
+
+        Their ends may be later than `at`.
+        """
         # Matched as text: PostgreSQL's JSON operators refuse a whole document if a log line in it has a NUL.
         is_faulty = cast(attempts.c.run, Text).contains(f'"verdict": "{Verdict.FAULTY.value}"')
         is_dead = and_(attempts.c.reason == Reason.UNREACHABLE.value, incidents.c.confirmed_at <= at)
         shown = select(attempts.c.id).where(
-            attempts.c.incident_id == incidents.c.id, *_looks_ended_by(at), or_(is_faulty, is_dead)
+            attempts.c.incident_id == incidents.c.id, *_inspections_ended_by(at), or_(is_faulty, is_dead)
         )
-        is_left_out = or_(incidents.c.state == State.HELD, incidents.c.is_out, incidents.c.returned_at.is_not(None))
+        stayed_out = or_(incidents.c.state == State.HELD, incidents.c.is_out, incidents.c.returned_at.is_not(None))
         back_at = case(
-            (is_left_out, incidents.c.returned_at),
-            # A held incident that is cancelled keeps the time at which it was held as its end.
+            (stayed_out, incidents.c.returned_at),
+            # A held incident that is cancelled keeps the time of the hold as `ended_at`.
             (incidents.c.state == State.CANCELLED, func.coalesce(incidents.c.reviewed_at, incidents.c.ended_at)),
             (incidents.c.state != State.OPEN, incidents.c.ended_at),
         )
@@ -177,8 +186,8 @@ class Faults(Repository):
         return [PastIncident(*row) for row in self.connection.execute(query)]
 
     def latest_inspections(self, since: datetime, at: datetime) -> list[InspectionResult]:
-        """Each node's last one that gave a diagnosis between those times."""
-        answered = *_looks_ended_by(at), attempts.c.ended_at > since, attempts.c.reason == Reason.DIAGNOSED.value
+        """Each node's latest inspection that gave a diagnosis between those times."""
+        answered = *_inspections_ended_by(at), attempts.c.ended_at > since, attempts.c.reason == Reason.DIAGNOSED.value
         latest = select(func.max(attempts.c.id)).join(incidents).where(*answered).group_by(incidents.c.node)
         columns = select(incidents.c.node, attempts.c.ended_at, attempts.c.run, attempts.c.history)
         query = columns.join_from(attempts, incidents).where(attempts.c.id.in_(latest.correlate(None)))
@@ -191,5 +200,5 @@ class Faults(Repository):
         ]
 
 
-def _looks_ended_by(at: datetime) -> tuple[ColumnElement[bool], ...]:
+def _inspections_ended_by(at: datetime) -> tuple[ColumnElement[bool], ...]:
     return attempts.c.runbook == Runbook.INVESTIGATE, attempts.c.ended_at <= at

@@ -1,4 +1,4 @@
-"""The schema as it is today, and the base of the repositories. A change to the schema needs a migration."""
+"""The current schema, and the base class of the repositories. A change to the schema needs a migration."""
 
 from __future__ import annotations
 
@@ -30,18 +30,11 @@ from ..documents import storable
 
 MAX_ID = 2**31 - 1
 metadata = MetaData()
-# The other nodes of the jobs that ran on an incident's node.
-peers = Table(
-    "peers",
-    metadata,
-    Column("node", String, primary_key=True),
-    Column("incident_id", ForeignKey("incidents.id"), primary_key=True),
-)
 Row = TypeVar("Row")
 
 
 class UtcTime(TypeDecorator[datetime]):
-    """SQLite keeps no time zone."""
+    """A time that is stored as UTC without a zone, because SQLite keeps none."""
 
     impl = DateTime
     cache_ok = True
@@ -53,8 +46,8 @@ class UtcTime(TypeDecorator[datetime]):
         return value and value.replace(tzinfo=UTC)
 
 
-class Words(TypeDecorator[str]):
-    """Text from a node or a person. PostgreSQL refuses a NUL, and neither database takes half a character."""
+class SafeText(TypeDecorator[str]):
+    """Text from a node or a person, without what a database would refuse: NUL and lone surrogates."""
 
     impl = Text
     cache_ok = True
@@ -68,29 +61,31 @@ incidents = Table(
     metadata,
     Column("id", Integer, primary_key=True),
     Column("node", String, nullable=False, index=True),
-    # The node again, for as long as its signals join this incident. Unique: one such incident a node.
+    # The node's name for as long as its new signals join this incident. Unique, so a node has one such incident.
     Column("listens_to", String, unique=True),
     Column("state", String, nullable=False, index=True),
     Column("version", Integer, nullable=False),
     Column("reason", String, nullable=False),
-    Column("message", Words, nullable=False),
+    Column("message", SafeText, nullable=False),
     Column("opened_at", UtcTime, nullable=False),
     Column("wake_at", UtcTime, index=True),
     Column("ended_at", UtcTime),
-    # When the first look ended, and when the node was first found to need a runbook.
+    # When the first inspection ended, and when the node was first found to need a runbook.
     Column("examined_at", UtcTime),
     Column("confirmed_at", UtcTime, index=True),
-    # What the node then showed first, such as "xid 79". The breaker compares it with other nodes'.
-    Column("fault", Words),
-    # It counts against the budget of nodes out of service, until it is seen to have returned.
+    # The leading finding at that time, such as "xid 79". The breaker compares it between nodes.
+    Column("fault", SafeText),
+    # The node counts against the out-of-service budget, until it is seen back in service.
     Column("is_out", Boolean, nullable=False, server_default=false(), index=True),
+    # When the state last changed or a resync last checked the node, and when the node was seen back in service.
     Column("reviewed_at", UtcTime),
     Column("returned_at", UtcTime),
     # The kind of playbook that is running.
     Column("activity", String, index=True),
-    Column("cancelled_by", Words),
-    # Of a cancelled one: until then, repeats of its alerts are dropped.
+    Column("cancelled_by", SafeText),
+    # After a cancellation, repeats of the incident's alerts are dropped until this time.
     Column("muted_until", UtcTime),
+    # The token of the claim on the incident, the process that holds it, and its expiry.
     Column("claim", String, index=True),
     Column("claimant", JSON(none_as_null=True)),
     Column("claimed_until", UtcTime),
@@ -104,8 +99,15 @@ signals = Table(
     Column("body", JSON, nullable=False),
     # Equal for repeats of one alert.
     Column("key", String, index=True),
-    # It is about another node, whose job this incident has stalled.
+    # The signal is about another node, whose job has stalled on this incident's fault.
     Column("is_related", Boolean, nullable=False, server_default=false()),
+)
+# The other nodes of the jobs that ran on an incident's node.
+peers = Table(
+    "peers",
+    metadata,
+    Column("node", String, primary_key=True),
+    Column("incident_id", ForeignKey("incidents.id"), primary_key=True),
 )
 attempts = Table(
     "attempts",
@@ -118,25 +120,25 @@ attempts = Table(
     Column("started_at", UtcTime, nullable=False),
     Column("ended_at", UtcTime),
     Column("reason", String),
-    Column("message", Words, nullable=False),
+    Column("message", SafeText, nullable=False),
     Column("run", JSON, nullable=False),
     Column("phases", JSON, nullable=False),
     # The node before anything was done to it, and the playbook's own output.
     Column("snapshot", JSON),
-    Column("output", Words),
+    Column("output", SafeText),
     Column("grant", JSON),
     Column("history", JSON(none_as_null=True)),
     # The node as validation last saw it.
     Column("snapshot_after", JSON(none_as_null=True)),
 )
-# The boards that an attempt found at fault, by serial.
+# The GPUs that an attempt found faulty, by serial number.
 suspects = Table(
     "suspects",
     metadata,
-    Column("board", Words, primary_key=True),
+    Column("board", SafeText, primary_key=True),
     Column("attempt_id", ForeignKey("attempts.id"), primary_key=True, index=True),
 )
-# Each repair that passed validation, by the serial of the board that it was for.
+# Each repair that passed validation, by the serial number of the repaired GPU.
 repairs = Table(
     "repairs",
     metadata,
@@ -157,20 +159,20 @@ approvals = Table(
     Column("expires_at", UtcTime, nullable=False),
     Column("status", String, nullable=False, index=True),
     Column("answered_at", UtcTime),
-    Column("approver", Words),
-    Column("comment", Words, nullable=False),
+    Column("approver", SafeText),
+    Column("comment", SafeText, nullable=False),
     Column("signals_seen", Integer, nullable=False),
 )
 pauses = Table(
     "pauses",
     metadata,
     Column("id", Integer, primary_key=True),
-    Column("scope", Words, nullable=False),
-    Column("actor", Words, nullable=False),
+    Column("scope", SafeText, nullable=False),
+    Column("actor", SafeText, nullable=False),
     Column("since", UtcTime, nullable=False),
     Column("until", UtcTime),
-    Column("comment", Words, nullable=False),
-    # It has been resumed by someone else.
+    Column("comment", SafeText, nullable=False),
+    # The pause was ended by `resume`.
     Column("is_lifted", Boolean, nullable=False, server_default=false()),
     # An id that a page still shows must never come to mean another pause.
     sqlite_autoincrement=True,
@@ -178,24 +180,24 @@ pauses = Table(
 breakers = Table(
     "breakers",
     metadata,
-    Column("scope", Words, primary_key=True),
+    Column("scope", SafeText, primary_key=True),
     Column("opened_at", UtcTime),
     Column("reset_at", UtcTime),
     Column("nodes", JSON, nullable=False),
     # The number of its latest trip, counted over all breakers, and what tripped it.
     Column("trip", Integer),
-    Column("cause", Words),
+    Column("cause", SafeText),
 )
-# One row.
+# A single row about the database itself.
 identity = Table(
     "identity",
     metadata,
-    # Random, so that a process notices another database in this one's place.
+    # Random, so that a process can tell when the database has been swapped.
     Column("id", String, primary_key=True),
-    # When a service was last heard from, and its `mode` and `modes` unless it has stopped since.
+    # The service's last heartbeat, and its `mode` and `modes` unless it has stopped since.
     Column("served_at", UtcTime),
     Column("service_modes", JSON(none_as_null=True)),
-    # Written to learn whether there is room.
+    # Written by the health check to test for free space.
     Column("padding", LargeBinary),
 )
 audit = Table(
@@ -203,20 +205,21 @@ audit = Table(
     metadata,
     Column("id", Integer, primary_key=True),
     Column("at", UtcTime, nullable=False),
-    Column("actor", Words, nullable=False),
+    Column("actor", SafeText, nullable=False),
     Column("action", String, nullable=False),
-    Column("detail", Words, nullable=False),
+    Column("detail", SafeText, nullable=False),
     Column("incident", Integer, index=True),
-    Column("node", Words, index=True),
+    Column("node", SafeText, index=True),
 )
+# The outbox of notifications.
 notices = Table(
     "notices",
     metadata,
     Column("id", Integer, primary_key=True),
-    Column("key", Words, nullable=False, unique=True),
+    Column("key", SafeText, nullable=False, unique=True),
     Column("tier", String, nullable=False),
-    Column("title", Words, nullable=False),
-    Column("body", Words, nullable=False),
+    Column("title", SafeText, nullable=False),
+    Column("body", SafeText, nullable=False),
     Column("delivered", JSON, nullable=False),
     Column("created_at", UtcTime, nullable=False),
     Column("send_at", UtcTime, index=True),
@@ -225,16 +228,16 @@ imported = Table(
     "imported",
     metadata,
     Column("id", Integer, primary_key=True),
-    Column("node", Words, nullable=False, index=True),
+    Column("node", SafeText, nullable=False, index=True),
     Column("started_at", UtcTime, nullable=False),
     Column("resolved_at", UtcTime),
-    Column("fault", Words),
-    Column("rack", Words),
+    Column("fault", SafeText),
+    Column("rack", SafeText),
 )
 sign_ins = Table(
     "sign_ins",
     metadata,
-    # Made from the cookie and the token. It gives away neither, and is void once the token is changed.
+    # An HMAC of the session cookie under the caller's token. It reveals neither, and a new token voids it.
     Column("proof", String, primary_key=True),
     Column("expires_at", UtcTime, nullable=False),
 )
@@ -250,6 +253,6 @@ class Repository:
 
 
 def build(kind: type[Row], row: Mapping[Any, Any], **converted: Any) -> Row:
-    """A dataclass from the columns that have its fields' names."""
+    """Builds a dataclass from the row's columns of the same names. `converted` overrides them."""
     plain = {field.name: row[field.name] for field in fields(kind) if field.name in row}  # type: ignore[arg-type]
     return kind(**plain | converted)

@@ -263,4 +263,4 @@ def test_diagnose_shows_a_lab_nodes_history(lab, url):
     _, diagnosis = cli(lab.config, "diagnose", "gpu01")
     assert minutes_ago(datetime.fromisoformat(diagnosis["history"]["began_at"])) == pytest.approx(296, abs=6)
     shown = execute(SCRIPTS / "gpu-runbooks", "--config", lab.config, "diagnose", "gpu01").stdout
-    assert "History\n  it began at" in shown
+    assert "History\n  the fault began at" in shown

@@ -69,36 +69,36 @@ class Fleet(LocalExecutor):
         self.report(*names)
         self.work()
 
-    def driver(self, **overrides):
+    def controller(self, **overrides):
         return Controller(self.store, self.settings, self.inventory, self, overrides=Overrides(**overrides))
 
     def command(self, *names, **overrides):
         """As `run` does."""
-        return self.driver(**overrides).handle([Signal(node=name) for name in names], "oncall")
+        return self.controller(**overrides).handle([Signal(node=name) for name in names], "oncall")
 
     def work(self, after=0):
         """As the service does, until nothing is due."""
         self.now += timedelta(seconds=after)
         for _ in range(1000):
-            driver = self.driver()
+            controller = self.controller()
             with self.store.writing() as tx:
                 tx.claims.release_expired()
                 due = tx.claims.due(1, self.settings.fleet.investigations)
                 if not due:
                     return
-                tx.claims.take(due[0], driver.claim)
-            driver.drive(due[0])
+                tx.claims.take(due[0], controller.claim)
+            controller.drive(due[0])
         raise AssertionError("it never comes to rest")
 
-    def script(self, playbook, played):
-        """The next play of that playbook ends so. `played` may be a function of the play and its observer."""
+    def script(self, playbook, result):
+        """The next play of that playbook ends so. `result` may be a function of the play and its observer."""
 
         def once(play, observer):
             if play.playbook != playbook:
                 return Fleet.run(self, play, observer)
             del self.run
             self.plays.append(play)
-            return played(play, observer) if callable(played) else played
+            return result(play, observer) if callable(result) else result
 
         self.run = once
 

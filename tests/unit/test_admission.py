@@ -34,7 +34,7 @@ def block_reason(*loads, takes_out=True):
         ({"confirmed": 0, "is_tripped": True}, BlockReason.BREAKER_OPEN),
     ],
 )
-def test_each_gate_at_its_edge(counts, expected):
+def test_each_guard_at_its_limit(counts, expected):
     assert block_reason(replace(QUIET_FLEET, **counts), QUIET_RACK) == expected
 
 

@@ -99,7 +99,7 @@ def test_resolved_never_ends_or_releases_anything(fleet, client):
     assert (fleet.fenced, fleet.incident().state) == (["n1"], "waiting")
 
 
-def test_a_bad_entry_does_not_sink_the_others_and_leaves_a_trace(fleet, client):
+def test_a_bad_entry_is_audited_and_the_others_are_stored(fleet, client):
     answer = client.post("/api/v1/diagnoses", json=[{"node": "localhost"}, {"node": "n2"}])
     assert (answer.status_code, answer.json()["stored"], len(answer.json()["skipped"])) == (202, 1, 1)
     assert [it.action for it in fleet.trail()] == ["opened", "signal_refused"]

@@ -44,7 +44,7 @@ def test_one_approval_covers_the_job_the_reboot_and_the_power_cycle(make_fleet):
     ]
 
 
-def test_leave_for_a_reset_is_none_for_a_reboot(make_fleet):
+def test_approval_of_a_reset_does_not_cover_a_reboot(make_fleet):
     fleet = make_fleet(mode="approve")
     fleet.break_and_work("n1", cured_by=REBOOT)
     fleet.control.answer(1, ApprovalStatus.GRANTED)
@@ -85,7 +85,7 @@ def test_a_request_expires_and_a_new_signal_asks_again(waiting):
     assert [it.status for it in waiting.incident().approvals] == ["expired", "pending"]
 
 
-def test_leave_expires_during_a_long_drain(make_fleet):
+def test_an_approval_expires_during_a_long_drain(make_fleet):
     fleet = make_fleet()
     fleet.break_and_work("n1", needs=REBOOT, jobs=[Job("job 7")])
     fleet.control.answer(1, ApprovalStatus.GRANTED)
@@ -157,7 +157,7 @@ def test_a_misspelt_group_is_refused(make_fleet):
         validate_inventory(fleet.settings, fleet.inventory)
 
 
-def test_leave_ends_with_a_hold_so_a_node_that_someone_has_switched_off_stays_off(waiting):
+def test_an_approval_ends_with_a_hold_so_a_node_that_someone_has_switched_off_stays_off(waiting):
     waiting.control.answer(1, ApprovalStatus.GRANTED)
     waiting.script(REBOOT, ends("n1", REBOOT, Reason.BOOT_TIMED_OUT, fenced=True))
     waiting.nodes["n1"].jobs = [Job("job 7")]
@@ -173,7 +173,7 @@ def test_leave_ends_with_a_hold_so_a_node_that_someone_has_switched_off_stays_of
     assert (waiting.plays[-1].playbook, leave) == (POWER_CYCLE, [False, False])
 
 
-def test_leave_ends_with_the_repair_that_it_was_for(waiting):
+def test_an_approval_ends_with_the_repair_that_it_was_for(waiting):
     def fail_again(node, phase):
         if phase == "release":
             waiting.nodes[node].needs = REBOOT
@@ -185,7 +185,7 @@ def test_leave_ends_with_the_repair_that_it_was_for(waiting):
     assert (waiting.acts, waiting.incident().reason) == ({"n1": [REBOOT]}, "approval_needed")
 
 
-def test_a_sender_cannot_turn_leave_for_a_reboot_into_a_power_cycle(waiting):
+def test_a_sender_cannot_turn_approval_of_a_reboot_into_a_power_cycle(waiting):
     waiting.control.answer(1, ApprovalStatus.GRANTED)
     waiting.script(REBOOT, ends("n1", REBOOT, Reason.JOBS_RUNNING, fenced=True))
     waiting.work()

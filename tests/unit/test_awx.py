@@ -224,7 +224,7 @@ def test_neither_a_paging_link_nor_a_redirect_takes_the_token_elsewhere(awx):
     assert (listener.heard, strays) == (list(range(450)), [])
 
 
-def test_late_events_are_heard_in_order_while_the_job_runs_and_after_it(awx):
+def test_late_events_are_delivered_in_order_while_the_job_runs_and_after_it(awx):
     def script(job):
         rows = [job.emit("runner_on_ok", res={"n": n}, stored=n in (0, 2)) for n in range(4)]
         after_polls(awx, 3)

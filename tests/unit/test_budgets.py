@@ -101,7 +101,7 @@ def test_workers_that_ask_at_once_cannot_overdraw_a_budget(make_fleet):
     assert list(fleet.acts.values()) == [[RESET]] * 8
 
 
-def test_looks_are_capped(make_fleet):
+def test_inspections_are_capped(make_fleet):
     fleet = make_fleet(fleet={"investigations": 1})
     run, seen = fleet.run, []
 
@@ -235,7 +235,7 @@ def test_a_rack_that_fails_while_the_fleets_breaker_is_open_has_its_own_page(mak
     assert [it.title.split(" of ")[1] for it in fleet.notifications("page")] == ["the fleet is open", "rack r6 is open"]
 
 
-def test_a_run_that_was_cut_short_before_its_fence_has_to_be_admitted_again(make_fleet):
+def test_a_run_that_was_interrupted_before_its_fence_has_to_be_admitted_again(make_fleet):
     fleet = make_fleet(fleet={"out_of_service": 1})
     fleet.fail("n1", "n2", jobs=[Job("job 1")])
     fleet.script(RESET, lambda *_: (fleet.closing.set(), PlayResult(killed=True))[1])

@@ -102,7 +102,7 @@ def test_a_paused_held_node_keeps_its_ending(make_fleet):
 
 
 @pytest.mark.parametrize(("phase", "acts", "fenced"), [("drain", {}, ["n1"]), ("act", {"n1": [RESET]}, [])])
-def test_during_a_pause_a_repair_that_was_cut_short_is_finished_but_never_acts(make_fleet, phase, acts, fenced):
+def test_during_a_pause_an_interrupted_repair_is_finished_but_never_acts(make_fleet, phase, acts, fenced):
     fleet = make_fleet()
     die_at(fleet, phase)
     fleet.control.pause("fleet", None)
@@ -110,7 +110,7 @@ def test_during_a_pause_a_repair_that_was_cut_short_is_finished_but_never_acts(m
     assert (fleet.acts, fleet.fenced, fleet.incident().approvals) == (acts, fenced, [])
 
 
-def test_a_service_that_only_observes_finishes_an_act_that_was_cut_short(make_fleet):
+def test_a_service_that_only_observes_finishes_an_interrupted_repair(make_fleet):
     fleet = make_fleet()
     die_at(fleet, "act")
     observer = make_fleet(mode="observe")
@@ -152,7 +152,7 @@ def test_cancel_during_a_playbook(make_fleet, phase, cured_by, acts, state):
 
 
 @pytest.mark.parametrize("phase", ["fence", "drain", "act", "release"])
-def test_a_claim_keeps_others_away_until_it_lapses(make_fleet, phase):
+def test_a_claim_keeps_others_away_until_it_expires(make_fleet, phase):
     fleet = make_fleet()
     die_at(fleet, phase)
     fleet.work(after=29)
@@ -174,7 +174,7 @@ def test_a_playbook_whose_claim_another_runner_has_taken_does_not_act(make_fleet
         fleet.now += timedelta(seconds=31)
         with fleet.store.writing() as tx:
             tx.claims.release_expired()
-            assert tx.claims.take(1, fleet.driver().claim)
+            assert tx.claims.take(1, fleet.controller().claim)
 
     fleet = make_fleet()
     once_at(fleet, "fence", take_over)
@@ -217,7 +217,7 @@ def test_cancel_after_a_crash_in_the_act_lets_the_node_be_restored(make_fleet):
     assert (fleet.acts, fleet.fenced, fleet.plays[-1].variables["runbook_approved"]) == ({"n1": [RESET]}, [], False)
 
 
-def test_cancel_as_a_held_nodes_look_ends_is_not_lost(make_fleet):
+def test_cancel_as_a_held_nodes_inspection_ends_is_not_lost(make_fleet):
     fleet = make_fleet()
     fleet.break_and_work("n1", needs="quarantine")
     fleet.script("investigate", lambda *play: (Fleet.run(fleet, *play), fleet.control.cancel(1))[0])

@@ -22,8 +22,8 @@ def test_two_hundred_deliveries_are_one_signal_before_and_after_the_repair(make_
     assert (len(fleet.endings()), len(fleet.plays)) == (1, 2)
 
 
-def test_a_stuck_gauge_gets_a_look_every_four_hours_and_no_repair(make_fleet):
-    """The look is what catches a second fault with the same Xid, which the gauge cannot show."""
+def test_a_stuck_gauge_gets_an_inspection_every_four_hours_and_no_repair(make_fleet):
+    """The inspection is what catches a second fault with the same Xid, which the gauge cannot show."""
     fleet = make_fleet()
     fleet.fail("n1")
     for _ in range(3):
@@ -66,7 +66,7 @@ NEWS = {
 
 @pytest.mark.parametrize("when", ["during the repair", "after the end"])
 @pytest.mark.parametrize("news", NEWS)
-def test_an_alert_that_may_be_news_gets_a_look(make_fleet, news, when):
+def test_an_alert_that_may_be_about_a_new_fault_gets_an_inspection(make_fleet, news, when):
     fleet = make_fleet()
     first = {"gpu": "0", "xid": 119, "started_at": fleet.store.clock() - timedelta(seconds=30)}
 
@@ -84,7 +84,7 @@ def test_an_alert_that_may_be_news_gets_a_look(make_fleet, news, when):
     assert (len(fleet.plays), fleet.acts) == (3, {"n1": [RESET]})
 
 
-def test_a_stuck_gauges_repeat_is_heard_just_after_a_long_drain(make_fleet):
+def test_a_stuck_gauges_repeat_is_not_dropped_just_after_a_long_drain(make_fleet):
     fleet = make_fleet()
     gauge = {"key": "a", "xid": 119, "started_at": fleet.now}
     fleet.fail("n1", jobs=SHARED)
@@ -99,13 +99,13 @@ def test_a_stuck_gauges_repeat_is_heard_just_after_a_long_drain(make_fleet):
 def test_a_dry_run_by_hand_does_not_use_up_the_alert(make_fleet):
     fleet = make_fleet()
     fleet.fail("n1")
-    fleet.driver(check=True).handle([Signal(node="n1", xid=119, started_at=fleet.now)], "oncall")
+    fleet.controller(check=True).handle([Signal(node="n1", xid=119, started_at=fleet.now)], "oncall")
     fleet.report("n1", key="a", xid=119, started_at=fleet.now)
     fleet.work()
     assert fleet.acts == {"n1": [RESET]}
 
 
-def test_an_old_alert_gets_a_look_five_minutes_after_the_end(make_fleet):
+def test_an_old_alert_gets_an_inspection_five_minutes_after_the_end(make_fleet):
     fleet = make_fleet()
     began = fleet.store.clock()
     fleet.fail("n1")

@@ -8,7 +8,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import Job
 from tests.support.fleet import RESET
 
 
-def test_a_fault_that_is_reported_during_a_look_is_looked_at_although_that_look_ends_in_a_hold(make_fleet):
+def test_a_fault_reported_during_an_inspection_gets_another_although_the_first_ends_in_a_hold(make_fleet):
     fleet = make_fleet()
     run = fleet.run
 
@@ -27,7 +27,7 @@ def test_a_fault_that_is_reported_during_a_look_is_looked_at_although_that_look_
 def test_a_new_fault_on_a_node_that_a_person_has_just_returned_is_not_lost_with_the_old_incident(make_fleet):
     fleet = make_fleet()
     fleet.break_and_work("n1", jobs=[Job("job 1")])
-    # Mended and undrained by hand, it fails in another way before the drain is next asked about.
+    # Repaired and undrained by hand, it fails in another way before the drain is next asked about.
     fleet.fail("n1", needs="driver_reload")
     for _ in range(2):
         fleet.report("n1", key="mismatch")

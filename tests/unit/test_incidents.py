@@ -1,4 +1,4 @@
-"""The driver, reconciler and store together, with playbooks whose outcomes each test scripts."""
+"""The controller, reconciler and store together, with playbooks whose outcomes each test scripts."""
 
 import pytest
 
@@ -111,7 +111,7 @@ def test_endings(drive, steps, ending):
     assert drive(*steps) == (1, *ending)
 
 
-def test_a_second_call_goes_on_with_a_drain_and_expects_its_fence(drive):
+def test_a_second_call_resumes_a_drain_and_expects_its_fence(drive):
     assert drive(finds("gpu_reset"), resets(Reason.JOBS_RUNNING, fenced=True))[:2] == (1, "waiting")
     assert not drive.calls[-1]["runbook_already_fenced"]
     assert drive(resets(Reason.REPAIRED, validated=True)) == (1, "recovered", "repaired", ["gpu_reset"])
@@ -135,7 +135,7 @@ def test_a_blocked_repair_is_tried_again_when_asked_again(drive):
     assert drive(finds("gpu_reset", fenced=True), resets(Reason.REPAIRED))[:2] == (1, "recovered")
 
 
-def test_a_signal_that_arrives_during_the_repair_is_looked_at(drive, store):
+def test_a_signal_that_arrives_during_the_repair_gets_an_inspection(drive, store):
     def reset_while_a_signal_arrives():
         with store.writing() as tx:
             assert correlation.receive(tx, [(SIGNAL, None)], "the sender").incidents == {"gpu01": 1}
@@ -151,10 +151,10 @@ def test_a_request_to_investigate_repairs_nothing(drive):
 
 
 @pytest.mark.parametrize("earlier", [Reason.JOBS_RUNNING, Reason.DEVICE_BUSY])
-def test_a_later_request_to_look_or_to_quarantine_is_heeded(drive, earlier):
+def test_a_later_request_to_inspect_or_to_quarantine_is_followed(drive, earlier):
     drive(finds("gpu_reset"), resets(earlier, fenced=True))
-    look, quarantine = (Signal(node="gpu01", runbook=name) for name in ("investigate", "quarantine"))
-    assert drive(finds("gpu_reset", fenced=True), signal=look)[1:3] == ("held", "only_investigated")
+    inspect, quarantine = (Signal(node="gpu01", runbook=name) for name in ("investigate", "quarantine"))
+    assert drive(finds("gpu_reset", fenced=True), signal=inspect)[1:3] == ("held", "only_investigated")
     assert drive(finds("gpu_reset", fenced=True), QUARANTINES, signal=quarantine)[1:3] == ("held", "quarantined")
 
 
@@ -163,8 +163,8 @@ def test_low_confidence_goes_to_a_person_and_absorbs_repeats(drive):
     outcome = Outcome(
         "gpu01", Reason.DIAGNOSED.status, Reason.DIAGNOSED, "", Run("investigate", diagnosis=stall, scheduler_read=True)
     )
-    look = "investigate", PlayResult({"gpu_runbooks": {"gpu01": outcome.to_dict()}})
-    assert drive(look) == drive(look) == (1, "held", "needs_a_person", [])
+    inspect = "investigate", PlayResult({"gpu_runbooks": {"gpu01": outcome.to_dict()}})
+    assert drive(inspect) == drive(inspect) == (1, "held", "needs_a_person", [])
 
 
 @pytest.mark.parametrize(
@@ -183,7 +183,7 @@ def test_drastic_runbooks_wait_for_approval_even_in_auto(drive):
     assert (drive.calls[0]["runbook_approved"], drive.calls[0]["runbook_restart_hung_jobs"]) == (True, True)
 
 
-def test_a_silent_node_is_power_cycled_unasked_only_after_our_own_reboot(drive):
+def test_an_unreachable_node_is_power_cycled_without_approval_only_after_our_own_reboot(drive):
     drive(SILENCE, ends("power_cycle", Reason.FENCE_LIFTED))
     assert not drive.calls[-1]["runbook_approved_when_down"]
     drive(finds(REBOOT), ends(REBOOT, Reason.BOOT_TIMED_OUT, REBOOT), ends("power_cycle", Reason.REPAIRED))
@@ -191,12 +191,12 @@ def test_a_silent_node_is_power_cycled_unasked_only_after_our_own_reboot(drive):
 
 
 @pytest.mark.parametrize(("asked", "was_silent"), [(None, True), ("power_cycle", False)])
-def test_the_playbook_is_told_when_only_silence_speaks_for_a_power_cycle(drive, asked, was_silent):
+def test_the_playbook_is_told_when_a_power_cycle_is_only_for_an_unreachable_node(drive, asked, was_silent):
     drive(SILENCE, ends("power_cycle", Reason.REPAIRED), signal=Signal(node="gpu01", runbook=asked))
     assert drive.calls[-1]["runbook_was_silent"] is was_silent
 
 
-def test_a_kill_does_not_make_it_forget_that_only_silence_spoke_for_a_power_cycle(drive):
+def test_after_a_kill_the_power_cycle_is_still_only_for_an_unreachable_node(drive):
     heard_the_node = ends("power_cycle", Reason.INTERRUPTED, "gpu_reset")
     refused = ends("power_cycle", Reason.WRONG_RUNBOOK, "gpu_reset")
     assert drive(SILENCE, heard_the_node, refused, resets(Reason.REPAIRED))[1] == "recovered"
@@ -243,7 +243,7 @@ def test_a_run_that_only_validated_an_earlier_act_has_not_used_its_own_rung(driv
 @pytest.mark.parametrize(
     ("fields", "reported"), [({"xid": 119}, "3"), ({"xid": 79}, "3 lost"), ({"fault": "gpu_lost"}, "3 lost")]
 )
-def test_the_look_is_told_which_gpus_the_alerts_name_and_whether_one_is_lost(make_fleet, fields, reported):
+def test_the_inspection_is_told_which_gpus_the_alerts_name_and_whether_one_is_lost(make_fleet, fields, reported):
     fleet = make_fleet()
     fleet.report("n1", gpu="3", **fields)
     fleet.work()

@@ -1,12 +1,11 @@
-"""Notices, through real Apprise to servers of our own."""
+"""Notifications, through real Apprise to servers of our own."""
 
 from datetime import time
 
 import pytest
 
 from gpu_runbooks.errors import BadInput
-from gpu_runbooks.notify import sender
-from gpu_runbooks.notify.sender import Sender
+from gpu_runbooks.notify.sender import Sender, post_digest
 from gpu_runbooks.settings.sections import Notifications
 from tests.support.fleet import REBOOT, RESET
 from tests.support.servers import http_server
@@ -23,7 +22,7 @@ def post():
             self.taken += [] if box in self.refusing else [(box, request.json)]
             return 500 if box in self.refusing else 200, {}
 
-        def courier(self, fleet, **tiers):
+        def sender(self, fleet, **tiers):
             urls = {tier: [f"{self.url}/{box}/hunter2" for box in boxes] for tier, boxes in tiers.items()}
             return Sender.of(fleet.store, Notifications(**urls))
 
@@ -39,11 +38,11 @@ def test_each_tier_goes_to_its_own_place_once_and_says_three_things(make_fleet, 
     fleet.break_and_work("n2", needs=REBOOT)
     fleet.break_and_work("n3", needs=None)
     fleet.work(after=21 * 3600)
-    courier = post.courier(fleet, page=["pager"], notify=["chat"], digest=["mail"])
+    sender = post.sender(fleet, page=["pager"], notify=["chat"], digest=["mail"])
     for _ in range(2):
         with fleet.store.writing() as tx:
-            sender.post_digest(tx, time(8))
-        courier.deliver()
+            post_digest(tx, time(8))
+        sender.deliver()
     taken = dict(post.taken)
     assert [box for box, _ in post.taken] == ["pager", "chat", "mail"]
     assert (taken["pager"]["title"], taken["pager"]["type"]) == ("n2: waiting (approval_needed), incident 2", "failure")
@@ -61,33 +60,33 @@ def test_each_tier_goes_to_its_own_place_once_and_says_three_things(make_fleet, 
 
 def test_a_destination_that_fails_is_tried_again_alone_and_its_url_stays_out_of_the_log(make_fleet, post, caplog):
     fleet = make_fleet()
-    courier, post.refusing = post.courier(fleet, notify=["broken", "chat"]), {"broken"}
+    sender, post.refusing = post.sender(fleet, notify=["broken", "chat"]), {"broken"}
     fleet.break_and_work("n1")
-    courier.deliver()
-    assert (fleet.acts, [box for box, _ in post.taken], courier.failures["notify"]) == ({"n1": [RESET]}, ["chat"], 1)
+    sender.deliver()
+    assert (fleet.acts, [box for box, _ in post.taken], sender.failures["notify"]) == ({"n1": [RESET]}, ["chat"], 1)
     assert "notifications.notify.0" in caplog.text
     assert "hunter2" not in caplog.text
 
     post.refusing = set()
     for wait in (0, 5, 3600):
         fleet.work(after=wait)
-        courier.deliver()
+        sender.deliver()
     assert [box for box, _ in post.taken] == ["chat", "broken"]
 
 
 def test_pages_that_are_due_together_are_one_message_and_fall_back_on_notify(make_fleet, post):
     fleet = make_fleet()
     fleet.break_and_work("n1", "n2", "n3", needs=REBOOT)
-    post.courier(fleet, notify=["chat"]).deliver()
+    post.sender(fleet, notify=["chat"]).deliver()
     ((_, message),) = post.taken
     assert (message["title"].endswith("and 2 more"), "approve 3" in message["message"]) == (True, True)
 
 
-def test_old_news_is_not_sent(make_fleet, post):
+def test_an_old_notification_is_not_sent(make_fleet, post):
     fleet = make_fleet()
     fleet.break_and_work("n1")
     fleet.work(after=2 * 86400)
-    post.courier(fleet, notify=["chat"]).deliver()
+    post.sender(fleet, notify=["chat"]).deliver()
     assert (post.taken, fleet.notifications("notify")) == ([], [])
 
 
@@ -97,7 +96,7 @@ def test_a_url_that_apprise_does_not_know_is_refused_at_the_start(store):
     assert "hunter2" not in str(refusal.value)
 
 
-def test_a_notice_links_to_its_incident_in_the_console(make_fleet, post):
+def test_a_notification_links_to_its_incident_in_the_console(make_fleet, post):
     fleet = make_fleet()
     fleet.break_and_work("n1", needs=REBOOT)
     Sender.of(fleet.store, Notifications(page=[f"{post.url}/pager"], service_url="https://head.example.org/")).deliver()

@@ -13,7 +13,7 @@ OUTAGES = (Reason.UNREACHABLE, Reason.STEP_FAILED, Reason.LEDGER_UNUSABLE, Reaso
 
 
 @pytest.mark.parametrize("played", [*(ends("n1", RESET, reason) for reason in OUTAGES), PlayResult(output="No space")])
-def test_a_repair_goes_on_after_an_outage_and_pages_nobody(make_fleet, played):
+def test_a_repair_resumes_after_an_outage_and_pages_nobody(make_fleet, played):
     fleet = make_fleet()
     fleet.script(RESET, played)
     fleet.break_and_work("n1")
@@ -57,7 +57,7 @@ def test_a_login_that_has_never_worked_is_not_tried_again(make_fleet):
 
 
 @pytest.mark.parametrize("needs_approval", [[], [POWER_CYCLE]])
-def test_a_node_that_has_missed_one_look_gets_the_repair_that_its_fault_needs(make_fleet, needs_approval):
+def test_a_node_that_has_missed_one_inspection_gets_the_repair_that_its_fault_needs(make_fleet, needs_approval):
     fleet = make_fleet(needs_approval=needs_approval)
     fleet.script("investigate", SILENCE)
     fleet.break_and_work("n1")
@@ -80,7 +80,7 @@ def test_a_cancelled_run_that_could_not_restore_the_node_is_run_again_and_fences
     assert (fleet.endings(), fleet.fenced, fleet.acts) == ([("n1", "cancelled", "fence_lifted")], [], {})
 
 
-def test_a_node_that_others_hear_from_is_looked_at_again_counts_for_no_breaker_and_pages_late_and_once(make_fleet):
+def test_a_node_with_only_ssh_down_is_inspected_again_counts_for_no_breaker_and_pages_late_and_once(make_fleet):
     fleet = make_fleet(fleet={"breaker": 2})
     fleet.run = lambda play, _: ends(play.nodes[0], play.playbook, Reason.SSH_DOWN)
     fleet.report("n1", "n2", "n3")
@@ -107,7 +107,7 @@ def dead(make_fleet):
     return fleet
 
 
-def test_a_request_that_rests_on_silence_stands_while_the_node_is_dead_and_goes_when_it_answers(dead):
+def test_the_request_for_an_unreachable_node_stays_pending_until_the_node_answers(dead):
     dead.work(after=60)
     (request,) = dead.incident().approvals
     assert (len(dead.incident().repairs), len(dead.notifications("page"))) == (2, 1)
@@ -118,7 +118,7 @@ def test_a_request_that_rests_on_silence_stands_while_the_node_is_dead_and_goes_
     assert (dead.acts, dead.fenced) == ({}, [])
 
 
-def test_a_request_that_rests_on_silence_is_withdrawn_when_others_hear_from_the_node(dead):
+def test_the_request_for_an_unreachable_node_is_withdrawn_when_only_ssh_is_down(dead):
     dead.run = lambda play, _: ends("n1", play.playbook, Reason.SSH_DOWN)
     dead.work(after=60)
     assert (dead.endings(), dead.incident().pending_request) == ([("n1", "waiting", "ssh_down")], None)

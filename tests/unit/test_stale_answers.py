@@ -220,7 +220,7 @@ def test_a_later_repair_of_the_node_ends_the_dropping(make_fleet):
     assert fleet.report("n1", key="alert").stored == 1
 
 
-def test_a_node_that_was_missing_from_the_inventory_is_heard_when_it_is_back(make_fleet):
+def test_a_node_that_was_missing_from_the_inventory_is_not_muted_when_it_is_back(make_fleet):
     fleet = make_fleet()
     fleet.fail("n20", jobs=[Job("job 1")])
     fleet.report("n20", key="alert")

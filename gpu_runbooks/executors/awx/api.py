@@ -27,21 +27,21 @@ _ADVICE = {
 Variables = Mapping[str, bool | int | str]
 _PROMPTS = ("ask_limit_on_launch", "ask_variables_on_launch", "ask_job_type_on_launch", "ask_skip_tags_on_launch")
 _FREE_TEXT = ("text", "textarea", "password")
-# To the roles, an empty one is the same as none.
+# The roles treat an empty value of this variable as unset.
 _MAY_BE_EMPTY = "runbook_gpu"
-_MEND = "Run playbooks/configure_awx.yml, or mend it in AWX."
+_HOW_TO_FIX = "Run playbooks/configure_awx.yml, or fix the template in AWX."
 
 
-class Trouble(Exception):
+class RequestFailed(Exception):
     """A request failed, and AWX may have acted on it all the same."""
 
 
-class Refused(Trouble):
-    """AWX certainly did not act on it."""
+class RequestRefused(RequestFailed):
+    """The request failed, and AWX certainly did not act on it."""
 
 
-class Missing(Refused):
-    """AWX itself, and not a proxy in front of it, says that there is no such thing."""
+class NotFound(RequestRefused):
+    """AWX itself, not a proxy in front of it, answered 404."""
 
 
 class Page(BaseModel, Generic[Model]):
@@ -68,35 +68,39 @@ class Api:
         token, url, timeout = self._token(), self._base + path, self._settings.request_timeout
         headers = {"Authorization": f"Bearer {token}", "Accept": "application/json"}
         try:
-            answer = httpx.request(method, url, headers=headers, verify=self._trust, timeout=timeout, **content)
+            response = httpx.request(method, url, headers=headers, verify=self._trust, timeout=timeout, **content)
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
-            raise Refused(f"AWX cannot be reached at {url} ({error}). Check it, awx.url and awx.ca_file.") from None
+            raise RequestRefused(
+                f"AWX cannot be reached at {url} ({error}). Check it, awx.url and awx.ca_file."
+            ) from None
         except httpx.HTTPError as error:
-            raise Trouble(f"AWX gave no answer to {method} {url} ({type(error).__name__}).") from None
-        if answer.is_success:
-            return answer
-        said = " ".join(answer.text.replace(token, "***").split())[:300]
-        advice = "Set awx.url to AWX's final address." if answer.is_redirect else _ADVICE.get(answer.status_code, "")
-        kind = Missing if answer.status_code == 404 and said.startswith('{"detail"') else Refused
-        message = f"AWX answered {answer.status_code} to {method} {url}: {said} {advice}".strip()
-        raise (Trouble if answer.is_server_error else kind)(message)
+            raise RequestFailed(f"AWX gave no answer to {method} {url} ({type(error).__name__}).") from None
+        if response.is_success:
+            return response
+        body = " ".join(response.text.replace(token, "***").split())[:300]
+        advice = (
+            "Set awx.url to AWX's final address." if response.is_redirect else _ADVICE.get(response.status_code, "")
+        )
+        kind = NotFound if response.status_code == 404 and body.startswith('{"detail"') else RequestRefused
+        message = f"AWX answered {response.status_code} to {method} {url}: {body} {advice}".strip()
+        raise (RequestFailed if response.is_server_error else kind)(message)
 
     def _token(self) -> str:
-        """Read each time, so that a new token needs no restart."""
+        """Reads the token for each request, so that a new token needs no restart."""
         try:
             token = read_secret(self._settings.token_file, "awx.token_file")
         except BadInput as error:
-            raise Refused(str(error)) from None
+            raise RequestRefused(str(error)) from None
         if not token.isascii():
-            raise Refused(f"awx.token_file: {self._settings.token_file} holds no token: it is not ASCII")
+            raise RequestRefused(f"awx.token_file: {self._settings.token_file} holds no token: it is not ASCII")
         return token
 
-    def _read(self, model: type[Model], answer: httpx.Response) -> Model:
+    def _read(self, model: type[Model], response: httpx.Response) -> Model:
         try:
-            return model.model_validate_json(answer.content)
+            return model.model_validate_json(response.content)
         except ValidationError:
-            where = answer.url.copy_with(query=None)
-            raise Trouble(f"What {where} answered is not AWX's API. {_ADVICE[404]}") from None
+            where = response.url.copy_with(query=None)
+            raise RequestFailed(f"What {where} answered is not AWX's API. {_ADVICE[404]}") from None
 
 
 def tag_of(key: str) -> str:
@@ -113,13 +117,13 @@ class Job(BaseModel):
     job_explanation: str = ""
     result_traceback: str = ""
     event_processing_finished: bool = False
-    # Text, where no_log hides them.
+    # A string where no_log hides the artifacts.
     artifacts: dict[str, Any] | str = ""
     job_type: str | None = None
     limit: str | None = None
     skip_tags: str | None = None
     extra_vars: Json[dict[str, Any]] | str = Field("", union_mode="left_to_right")
-    # Only in the answer to a launch.
+    # Only in the response to a launch.
     ignored_fields: dict[str, Any] | None = None
 
     @property
@@ -132,7 +136,7 @@ class Job(BaseModel):
 
     @property
     def awx_failed(self) -> bool:
-        """AWX explains only its own failures, and never a playbook's."""
+        """Whether AWX itself failed. It sets `job_explanation` for its own failures, never for a playbook's."""
         return self.status == "error" or (self.status == "failed" and bool(self.job_explanation))
 
     @property
@@ -148,7 +152,7 @@ class Launch(BaseModel):
     extra_vars: dict[str, bool | int | str]
 
     def missing_from(self, job: Job) -> list[str]:
-        """The job itself is compared too, since ignored_fields is lost with the answer to the launch."""
+        """The launch fields that AWX ignored. The job is compared too, since only the launch response lists them."""
         variables = job.extra_vars if isinstance(job.extra_vars, dict) else {}
         missing = {name for name in ("job_type", "limit", "skip_tags") if getattr(job, name) != getattr(self, name)}
         missing |= {name for name, value in self.extra_vars.items() if variables.get(name) != value}
@@ -163,8 +167,8 @@ class Question(BaseModel):
     min: int | str | None = None
 
     @property
-    def answers_itself(self) -> bool:
-        """A default becomes an extra variable, and outranks the inventory. An empty one too, if it is valid."""
+    def has_default(self) -> bool:
+        """Whether AWX would send a default, even a valid empty one. As an extra variable it overrides the inventory."""
         if self.default == "":
             return self.type in _FREE_TEXT and not self.min and self.variable != _MAY_BE_EMPTY
         return self.default is not None
@@ -173,18 +177,21 @@ class Question(BaseModel):
 class Survey(BaseModel):
     spec: list[Question] = []
 
-    def objections(self, variables: Variables) -> Iterator[str]:
+    def problems(self, variables: Variables) -> Iterator[str]:
         for question in self.spec:
             if question.variable in variables:
                 if question.type == "password":
                     yield f"its survey hides {question.variable} as a password"
             elif question.required:
                 yield f"its survey requires {question.variable}, which the runner does not give"
-            elif question.variable.startswith("runbook_") and question.answers_itself:
+            elif question.variable.startswith("runbook_") and question.has_default:
                 yield f"its survey has a default for {question.variable}, which would override the inventory"
 
-    def worded(self, variables: Variables) -> dict[str, bool | int | str]:
-        """A survey has no booleans, and refuses anything but text for a question that takes text."""
+    def coerce(self, variables: Variables) -> dict[str, bool | int | str]:
+        """Converts values to text for the survey's text questions.
+
+        A survey has no booleans, and refuses other types.
+        """
         as_text = {it.variable for it in self.spec if it.type in (*_FREE_TEXT, "multiplechoice")}
         return {
             name: str(value).lower() if name in as_text and not isinstance(value, str) else value
@@ -206,7 +213,7 @@ class Template(BaseModel):
     ask_job_type_on_launch: bool
     ask_skip_tags_on_launch: bool
 
-    def objections(self, playbook: str) -> Iterator[str]:
+    def problems(self, playbook: str) -> Iterator[str]:
         if PurePosixPath(self.playbook).stem != playbook:
             yield f"it runs {self.playbook or 'nothing'}, not {playbook}.yml"
         if self.inventory is None:
@@ -217,11 +224,14 @@ class Template(BaseModel):
             yield "job_slice_count is above 1"
 
 
-def fit_for(api: Api, settings: Awx, playbook: str, variables: Variables) -> tuple[Template, Survey]:
+def usable_template(api: Api, settings: Awx, playbook: str, variables: Variables) -> tuple[Template, Survey]:
+    """The playbook's job template and its survey. Raises ExecutorUnavailable if they would not run it as requested."""
     template = _find(api, settings, settings.template_prefix + playbook)
     survey = api.get(Survey, f"job_templates/{template.id}/survey_spec/") if template.survey_enabled else Survey()
-    if objections := [*template.objections(playbook), *survey.objections(variables)]:
-        raise ExecutorUnavailable(f"AWX's job template {template.name!r} is not used: {'; '.join(objections)}. {_MEND}")
+    if problems := [*template.problems(playbook), *survey.problems(variables)]:
+        raise ExecutorUnavailable(
+            f"AWX's job template {template.name!r} is not used: {'; '.join(problems)}. {_HOW_TO_FIX}"
+        )
     return template, survey
 
 
