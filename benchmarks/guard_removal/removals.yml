@@ -79,7 +79,7 @@
     test: tests/node/test_gpu_count.py::test_a_baseboard_with_nvswitches_needs_no_record_to_miss_a_gpu
   - file: plugins/module_utils/components/nvidia/node_checks.py
     function: expected_gpu_count
-    cut: '0 if _may_be_slices(memory.scheduler_gpus, snapshot) else '
+    cut: '0 if _may_be_slices(history.scheduler_gpus, snapshot) else '
     becomes: ''
     test: tests/node/test_gpu_count.py::test_slices_and_replicas_are_not_missing_gpus
 4 One run a node:
@@ -230,7 +230,7 @@
     test: tests/unit/test_fence.py::test_no_step_goes_on_once_the_fence_is_not_this_runs
   - file: plugins/module_utils/model/marker.py
     function: parse
-    cut: ' or reason != _sealed(reason.rpartition(" #")[0])'
+    cut: ' or reason != _with_checksum(reason.rpartition(" #")[0])'
     becomes: ''
     test: tests/unit/test_slurm.py::test_a_marker_is_known_again_whatever_it_quotes
   - file: plugins/module_utils/lifecycle/attempts.py

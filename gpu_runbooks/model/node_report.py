@@ -1,4 +1,4 @@
-"""A diagnosis together with everything that it was made from."""
+"""A diagnosis and the evidence behind it, as `diagnose` prints them."""
 
 from __future__ import annotations
 

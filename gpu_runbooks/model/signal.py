@@ -1,4 +1,4 @@
-"""The diagnosis payload. It is a hint: what is done is decided by what the node shows."""
+"""The diagnosis payload. It is only a hint: the inspection of the node decides what is done."""
 
 from __future__ import annotations
 
@@ -60,7 +60,7 @@ def _gpu(text: str) -> str:
 
 
 def _given(value: Any) -> Any:
-    """Scripts and templates leave a field empty where they have nothing to say."""
+    """Treats an empty string as absent, because scripts and templates leave unused fields empty."""
     if isinstance(value, bool):
         raise ValueError("true and false mean nothing here")
     return (storable(value).strip() or None) if isinstance(value, str) else value
@@ -73,7 +73,7 @@ def _within_range(moment: datetime) -> datetime:
 
 
 def _or_nothing(value: Any, convert: ValidatorFunctionWrapHandler) -> Any:
-    """A monitor's report is worth a look even if its time, such as Go's zero, is of no use."""
+    """Drops an unusable time, such as Go's zero time, so that the monitor's report is still accepted."""
     try:
         return convert(value)
     except ValidationError:
@@ -98,9 +98,9 @@ class Signal(BaseModel):
 
     @property
     def subject(self) -> tuple[object, ...]:
-        """What it says is wrong, whenever that began and however it is worded."""
+        """The reported fault, without its start time or wording."""
         return self.gpu, self.fault, self.xid
 
     def echoes(self, known: Container[Signal]) -> bool:
-        """It tells of the very same occurrence. No two times are put in order, since clocks disagree."""
+        """Whether it repeats a known signal exactly. Times are only tested for equality, since clocks disagree."""
         return self.started_at is not None and self.runbook is None and self in known

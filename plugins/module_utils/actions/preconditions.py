@@ -87,10 +87,8 @@ def _require_among(cured: Collection[str | None], what: str, run: Run, diagnosis
 _CHECKS: dict[str, Callable[[Run, Snapshot, Diagnosis], None]] = {
     DRIVER_RELOAD: for_reload,
     PAGE_RETIREMENT: _for_page_retirement,
-    runbooks.REBOOT: for_restart,
-    runbooks.POWER_CYCLE: for_restart,
-    runbooks.POWER_CAP: _for_mitigation,
-    runbooks.RESTART_JOB: _for_mitigation,
+    **dict.fromkeys(runbooks.RESTARTS, for_restart),
+    **dict.fromkeys(runbooks.MITIGATIONS, _for_mitigation),
     RMA: _for_rma,
     runbooks.RETURN_TO_SERVICE: _for_return,
 }

@@ -23,9 +23,9 @@ T = TypeVar("T")
 def take(
     settings: Settings, stuck_probes: Sequence[ProcessId] = (), *, dcgm_health: bool = False, quick: bool = False
 ) -> Snapshot:
-    """The driver is left alone for as long as an earlier probe is still stuck in it.
+    """Reads the live node. It does not call the driver while an earlier probe is still stuck in it.
 
-    A quick one does without the two slow sources that second others: nvidia-smi and the journal.
+    With `quick` it skips the two slow, redundant sources: nvidia-smi and the journal.
     """
     timeout = settings.probe_timeout
     snapshot = Snapshot(
@@ -38,7 +38,7 @@ def take(
         stuck_probes=[probe for probe in stuck_probes if probe.is_running()],
     )
     nvml = None if snapshot.stuck_probes else Probe(read_gpus, timeout)
-    # A little later than nvidia-smi's own deadline, so that the probe can say what became of it.
+    # Wait a little past nvidia-smi's own deadline, so that the probe can report the timeout.
     second = Probe(lambda: smi.read(timeout), timeout + 2) if nvml and not quick else None
     dcgm = ask_health(timeout) if nvml and dcgm_health else None
     logs = {"/dev/kmsg": Probe(kernel_log.read_ring, timeout)}
@@ -77,7 +77,7 @@ def take(
 
 
 def _ask_twice(first: Probe[nvml.Library | Gpu], timeout: float) -> Report[nvml.Library | Gpu]:
-    """One timeout can be a slow start. A second, or a child that will not die, is a hang."""
+    """Retries once, because one timeout can be a slow start. A second, or an unkillable child, is a hang."""
     report = first.report()
     if not report.timed_out:
         return report
@@ -101,7 +101,7 @@ def _add_gpus(snapshot: Snapshot, report: Report[nvml.Library | Gpu]) -> None:
 
 
 def _add_second_opinion(snapshot: Snapshot, answers: Sequence[Listing | ProcessId]) -> None:
-    """Where NVML gave nothing, nvidia-smi can still show a fault. Health stays unproven."""
+    """Merges nvidia-smi's readings. If NVML failed they can show a fault, but cannot prove health."""
     snapshot.stuck_probes += [it for it in answers if isinstance(it, ProcessId)]
     for second in (gpu for it in answers if isinstance(it, Listing) for gpu in it.gpus):
         gpu = snapshot.gpu(second.pci)

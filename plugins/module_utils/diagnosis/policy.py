@@ -1,4 +1,4 @@
-"""A site's own thresholds, and its overrides of the rules."""
+"""A site's thresholds and rule overrides."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _ACTIONS = {
 
 @dataclass
 class Thresholds:
-    """docs/diagnosis.md says what each means, and where its default comes from."""
+    """docs/diagnosis.md explains each threshold and its default."""
 
     hot_celsius: float = 85
     hot_memory_celsius: float = 92

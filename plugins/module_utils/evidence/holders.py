@@ -1,4 +1,4 @@
-"""Who has a GPU open. Read from file descriptors, so that containers and idle handles count."""
+"""Finds the processes that have a GPU open. It reads file descriptors, so containers and idle handles count."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from ..model.snapshot import Holder
 
 _DEVICE = re.compile(r"/dev/nvidia(\d+)(?: \(deleted\))?$")
 _STATUS = re.compile(r"^(Name|PPid|Uid):\t([^\t\n]*)", re.MULTILINE)
-# Only the system's own units: users can start a unit of any name in their own slice.
+# Match only system units, because a user can start a unit of any name in their own slice.
 _UNIT = re.compile(r"^\d+:(?:name=systemd)?:/system\.slice/(?:[^/\n]+\.slice/)*([^/\n]+)\.service(?:/|$)", re.M)
 # Slurm names a job's cgroup by its number or, from 26.05, by its SLUID. Kubernetes uses the pod's UID.
 _JOB = re.compile(
@@ -23,7 +23,7 @@ _JOB = re.compile(
 
 
 def scan(own_pid: int) -> Iterator[Holder]:
-    """Leaves out our own probes, which are the children of own_pid, and the programs that they run."""
+    """Skips our own probes (the children of own_pid) and the programs that they run."""
     closed = []
     for process in host.path("/proc").iterdir():
         if not process.name.isdigit():
@@ -38,7 +38,7 @@ def scan(own_pid: int) -> Iterator[Holder]:
         status = _status(process) if minors else {}
         if status and str(own_pid) not in (status["PPid"], _status(process.with_name(status["PPid"])).get("PPid")):
             yield _holder(process, status, minors)
-    # Init is closed even to root wherever it keeps a capability that logins lack, and it is nobody's job.
+    # Even root cannot read pid 1 if it holds a capability that logins lack. It is never a job.
     unseen = [process for process in closed if process.name != "1"]
     if unseen:
         names = ", ".join(f"{_status(process).get('Name')} (pid {process.name})" for process in unseen[:3])
@@ -53,7 +53,7 @@ def _holder(process: Path, status: dict[str, str], minors: list[int]) -> Holder:
 
 
 def _status(process: Path) -> dict[str, str]:
-    """Not cmdline, which blocks on a process that is stuck in the driver."""
+    """Reads status, because reading cmdline blocks on a process that is stuck in the driver."""
     return dict(_STATUS.findall(host.read(process / "status") or ""))
 
 

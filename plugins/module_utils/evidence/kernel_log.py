@@ -38,8 +38,8 @@ _SXID_SEVERITY = re.compile(r" (Fatal|Non-fatal),")
 # Anchored on what follows the word, which is too long to fit in a process name.
 _NVLINK5_SEVERITY = re.compile(r" (Fatal|Nonfatal) XC ?\d i\d Link -?\d+ \(0x")
 _REGISTERS = re.compile(r"\((0x[0-9a-fA-F]{1,8}(?:,? 0x[0-9a-fA-F]{1,8}){1,7})\)$")
-# For each Xid that has registers, how many of them tell one kind of error from another.
-_TELLING_REGISTERS = {74: 7, **dict.fromkeys(range(144, 151), 2)}
+# For each Xid with registers, how many of them identify the kind of error.
+_IDENTIFYING_REGISTERS = {74: 7, **dict.fromkeys(range(144, 151), 2)}
 _RECOVERY_ACTION = re.compile(r"recovery action changed from 0x\w+ \([^)]*\) to 0x([0-9a-f]{1,8}) ")
 _KMSG_RECORD = re.compile(r"^\d+,\d+,(\d+),[^;\n]*;(.*)$", re.MULTILINE)
 _LONGEST_LINE = 8192
@@ -48,8 +48,8 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 _DRIVER = re.compile(r"NVRM: |nvidia-nvswitch\d+: ")
 _BRACKET = r"\[[^\[\]]{1,60}\]"
 _ISO_TIME = r"\d{4}-\d\d-\d\d[T ][\d:.,]+(?:Z|[+-][\d:]+)?"
-# All that may stand before the driver's own words. Anything else is some other program's line, and
-# users choose the names of processes and files that those quote.
+# Everything that may precede the driver's message. Any other prefix marks another program's line, and
+# such a line may quote a process or file name that a user chose.
 _PREFIX = re.compile(
     rf"""
     [\s>|*+`"'-]*                                             # quoted in a ticket
@@ -62,10 +62,10 @@ _PREFIX = re.compile(
     """,
     re.VERBOSE,
 )
-# Certainly another program's line: one that quotes, or has a process id or a syslog tag of its own.
-_ANOTHERS = re.compile(r"""["'=(]|\w\[\d+\]|\d:\d\d\S* \S+ (?!kernel)\S+: |audit|process""")
+# Marks a line as another program's: it has a quote, a process id or its own syslog tag.
+_OTHER_PROGRAM = re.compile(r"""["'=(]|\w\[\d+\]|\d:\d\d\S* \S+ (?!kernel)\S+: |audit|process""")
 _LOADED = "NVRM: loading NVIDIA"
-# In a line that is no event: a fault in a form that we cannot read, the beginning of one, or other trouble.
+# Signs of trouble in a line that is not an event: an unknown format, a truncated line or an error with no rule.
 _TROUBLE = re.compile(
     r"Xid \((?!PCI:\[\d)|: S?X(?:i|id)?$|GPU has|The NVIDIA GPU|fallen|: RmI|rm_init|GPU_IS_LOST|power cables"
     r"|API mismatch|non-zero usage count|probe routine|needs to be reset|in a bad state"
@@ -79,7 +79,7 @@ class Message(NamedTuple):
 
 
 def fold(messages: Iterable[Message], on_other: Callable[[str], None] = lambda text: None) -> KernelLog:
-    """One event for each distinct fault, however often it repeats. on_other gets the driver's other lines."""
+    """Merges repeats into one event per distinct fault. on_other receives the driver's other lines."""
     events: dict[_Identity | None, KernelEvent] = {}
     latest, opening = 0, ""
     for position, message, stamp in messages:
@@ -111,7 +111,7 @@ def fold(messages: Iterable[Message], on_other: Callable[[str], None] = lambda t
 
 
 def merge(logs: Iterable[KernelLog]) -> KernelLog:
-    """The sources overlap, and each may have lost lines that the other kept."""
+    """Combines the sources. They overlap, and each may have lost lines that the other kept."""
     events: dict[_Identity, KernelEvent] = {}
     position = 0
     for log in logs:
@@ -146,7 +146,7 @@ def _xid_qualifier(code: int, rest: str) -> str:
     if code == 154:
         action = _RECOVERY_ACTION.search(rest)
         return str(int(action[1], 16)) if action else ""
-    severity = _NVLINK5_SEVERITY.search(rest) if code in _TELLING_REGISTERS else None
+    severity = _NVLINK5_SEVERITY.search(rest) if code in _IDENTIFYING_REGISTERS else None
     return severity[1].lower() if severity else ""
 
 
@@ -158,8 +158,10 @@ def _sxid_qualifier(rest: str) -> str:
 
 
 def _registers(code: int, text: str) -> tuple[int, ...]:
-    words = _REGISTERS.search(text) if code in _TELLING_REGISTERS else None
-    return tuple(int(word.rstrip(","), 16) for word in words[1].split()[: _TELLING_REGISTERS[code]]) if words else ()
+    words = _REGISTERS.search(text) if code in _IDENTIFYING_REGISTERS else None
+    return (
+        tuple(int(word.rstrip(","), 16) for word in words[1].split()[: _IDENTIFYING_REGISTERS[code]]) if words else ()
+    )
 
 
 def read_ring() -> Iterator[KernelLog]:
@@ -180,7 +182,7 @@ def read_ring() -> Iterator[KernelLog]:
 
 
 def read_journal() -> Iterator[KernelLog]:
-    """Nothing where there is no journal, or where it keeps no kernel messages."""
+    """Yields nothing if there is no journal, or if it keeps no kernel messages."""
     if not shutil.which("journalctl"):
         return
     argv = [
@@ -203,7 +205,7 @@ def journal_message(entry: Mapping[str, Any]) -> Message:
 
 
 def log_position(timeout: float) -> int:
-    """Where the kernel log ends now, or 0 if that cannot be told."""
+    """The position of the end of the kernel log, or 0 if it cannot be read."""
     reports = (Probe(read, timeout).report() for read in (read_ring, read_journal))
     return next((log.position for report in reports for log in report.items), 0)
 
@@ -211,40 +213,40 @@ def log_position(timeout: float) -> int:
 class SavedLog:
     def __init__(self, stream: TextIO) -> None:
         self._has_load_line, self._doubt = False, ""
-        self.log: KernelLog = fold(self._messages(stream), self._weigh)
+        self.log: KernelLog = fold(self._messages(stream), self._note_other_line)
         for event in self.log.events:
             event.stamp = _stamp(event.stamp)
 
     @property
     def objection(self) -> str | None:
-        """Why this file cannot vouch for the GPUs, even if it shows no fault."""
+        """Why this file cannot prove that the GPUs are healthy, even if it shows no fault."""
         if self._doubt:
             return f"a line is cut off, in an unknown form, or tells of trouble that has no rule: {self._doubt[:160]}"
         if not (self.log.events or self._has_load_line):
             return "it has no Xid, and does not go back to when the NVIDIA driver was loaded"
         return None
 
-    def _weigh(self, text: str) -> None:
+    def _note_other_line(self, text: str) -> None:
         self._has_load_line |= text.startswith(_LOADED)
         if not self._doubt and _TROUBLE.search(text):
             self._doubt = text.strip()
 
     def _messages(self, stream: TextIO) -> Iterator[Message]:
-        in_anothers = False
+        in_other_program = False
         for number, line in enumerate(_lines(stream), 1):
             driver = _DRIVER.search(line, 0, _LONGEST_PREFIX)
             prefix = driver and _PREFIX.fullmatch(line, 0, driver.start())
             # dmesg indents the later lines of one message, which may be a file's name.
-            continues = in_anothers and line.startswith(" ") and not line.lstrip().startswith("[")
+            continues = in_other_program and line.startswith(" ") and not line.lstrip().startswith("[")
             if driver and prefix and not continues:
                 yield Message(number, line[driver.start() :].replace("\\x0a", " ").replace("#012", " "), prefix[0])
-            elif driver and not _ANOTHERS.search(line, 0, driver.start()):
-                self._weigh(line)
-            in_anothers = continues or (line.startswith("[") and not prefix)
+            elif driver and not _OTHER_PROGRAM.search(line, 0, driver.start()):
+                self._note_other_line(line)
+            in_other_program = continues or (line.startswith("[") and not prefix)
 
 
 def _lines(stream: TextIO) -> Iterator[str]:
-    """The beginning of each line, however long it is."""
+    """Yields each line, truncated to _LONGEST_LINE."""
     begins = True
     for piece in iter(partial(stream.readline, _LONGEST_LINE), ""):
         if begins and piece.startswith("{"):
@@ -260,7 +262,7 @@ def _journal_entry(line: str) -> list[str]:
         if entry.get("_TRANSPORT", "kernel") == "kernel":
             return [" ".join(journal_message(entry).text.splitlines())]
         return [""]
-    # Broken JSON: what it has of a driver's line is left to be doubted.
+    # Broken JSON. Any driver text in it is passed on as an unparsed line, which can make the verdict unknown.
     return [f"? ? {line[found.start() :]}" if (found := _DRIVER.search(line)) else ""]
 
 

@@ -15,14 +15,14 @@ _SWITCH_CLASS = "0x0680"
 
 
 def address(text: str) -> str | None:
-    """dddd:bb:dd as the kernel's Xid lines write it, from any of the usual spellings."""
+    """Normalises a PCI address to dddd:bb:dd, the form in the kernel's Xid lines."""
     match = _ADDRESS.fullmatch(text)
     return f"{int(match[1] or '0', 16):04x}:{match[2].lower()}" if match else None
 
 
 def link_width(pci: str) -> int | None:
     width = host.read(host.path(f"/sys/bus/pci/devices/{pci}.0/current_link_width")) or ""
-    # A device that has dropped off reads as all ones, and a virtual one as zero.
+    # A device that has fallen off the bus reads as all ones, and a virtual device as zero.
     return int(width) if width.isdigit() and 1 <= int(width) <= 32 else None
 
 
@@ -30,7 +30,7 @@ def scan() -> list[BusDevice]:
     found = []
     for device in sorted(host.path("/sys/bus/pci/devices").glob("*")):
         pci, kind = address(device.name), (host.read(device / "class") or "")[:6]
-        # A virtual function is a part of a GPU, not one more.
+        # A virtual function belongs to a GPU, and must not be counted as another one.
         if (
             pci
             and not (device / "physfn").is_symlink()

@@ -20,7 +20,7 @@ DRIVERS_OWN = (
     "nvidia-powerd",
     "nvidia-persistenced",
 )
-# By the first 15 characters of their names, which is all that the kernel keeps. They may be in a container.
+# Process names, which the kernel truncates to 15 characters. These daemons may run in a container.
 _FABRIC_DAEMONS = ("nv-fabricmanage", "nvidia-imex")
 _DRIVER_DAEMONS = ("nvidia-persiste", *_FABRIC_DAEMONS)
 
@@ -30,9 +30,9 @@ def stoppable(site_units: Sequence[str]) -> list[str]:
 
 
 def users(holders: Sequence[Holder], site_units: Sequence[str]) -> list[Holder]:
-    """The holders that may be someone's work, and that we therefore never touch."""
+    """The holders that may be a user's work, which we never stop."""
     ours = {*stoppable(site_units), *DRIVERS_OWN}
-    # A unit that runs its daemon in a container is not that daemon's unit, so root's are known by name too.
+    # A daemon in a container is outside its unit's cgroup, so root's daemons are also matched by name.
     daemons = {*_DRIVER_DAEMONS, "nv-hostengine", *(unit[:15] for unit in ours)}
     return [
         holder for holder in holders if holder.unit not in ours and not (holder.name in daemons and holder.uid == 0)
@@ -40,12 +40,12 @@ def users(holders: Sequence[Holder], site_units: Sequence[str]) -> list[Holder]:
 
 
 def serves_fabric(holder: Holder) -> bool:
-    """These take part in the reset of a single GPU, and stay up for it."""
+    """Whether it is a fabric daemon. Those must keep running while a single GPU is reset."""
     return holder.name in _FABRIC_DAEMONS
 
 
 def states(site_units: Sequence[str], timeout: float) -> Iterator[tuple[str, str]]:
-    """Each installed unit under its own name, not an alias, with its active state."""
+    """Yields each installed unit's real name (never an alias) and its active state."""
     if not host.path("/run/systemd/system").is_dir():
         return
     units = [f"{unit}.service" for unit in (*stoppable(site_units), *DRIVERS_OWN)]

@@ -1,4 +1,4 @@
-"""What a diagnosis consists of."""
+"""Findings, and the diagnosis that ranks them."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from .runbooks import GPU_RESET, PAGE_RETIREMENT, is_site_runbook, spec_of
 
 
 class Verdict(Enum):
-    """In rising order: a node gets the worst verdict among its findings."""
+    """In rising order. A node's verdict is the worst among its findings."""
 
     HEALTHY = "healthy"
     DEGRADED = "degraded"
@@ -20,7 +20,7 @@ class Verdict(Enum):
 
 
 class Confidence(Enum):
-    """In rising order. What has low confidence names no runbook: it goes to a person."""
+    """In rising order. A finding with low confidence names no runbook, so an operator decides."""
 
     LOW = "low"
     MEDIUM = "medium"
@@ -49,18 +49,18 @@ class Finding(Record):
     gpu: Optional[str] = None
     runbook: Optional[str] = None
     code: Optional[int] = None
-    # Where the kernel log last has it. None for a live symptom.
+    # The position of its last kernel log line. None for a symptom that was read from the device.
     logged_at: Optional[int] = None
-    # It may be over already, and a passing active test is enough to retire it.
+    # The fault may have cleared, so a passing load test can close it without a repair.
     retirable: bool = False
-    # The name by which a site can override it. Empty for what could not be checked.
+    # The name under which runbook_rules can override it. Empty for "could not check".
     rule: str = ""
     confidence: Confidence = Confidence.HIGH
     evidence: List[str] = field(default_factory=list)
     advice: str = ""
     # Only validation at the deep level closes it.
     needs_deep_proof: bool = False
-    # Where the kernel log first has it, if that is after the last repair.
+    # The position of its first kernel log line, if that came after the last repair.
     logged_since: Optional[int] = None
     device: Optional[Device] = None
     # For a device: its component's ladder. The finding carries it, so that escalation needs only the diagnosis.
@@ -117,9 +117,9 @@ class Diagnosis(Record):
 
 
 def _rank(finding: Finding) -> tuple[int, tuple[int, bool], bool, bool]:
-    # A site's own runbook comes just before the reset that it stands in for.
+    # A site's own runbook ranks just above the GPU reset that it replaces.
     strength = spec_of(finding.runbook).strength
     priority = (-1 if strength is None else strength, is_site_runbook(finding.runbook))
-    # Among equals, what needs a person leads, and then a logged error: it names the cause of the rest.
-    for_a_person = finding.confidence is Confidence.LOW
-    return list(Verdict).index(finding.verdict), priority, for_a_person, finding.logged_at is not None
+    # Ties go to a finding that needs an operator, then to a logged error, which usually caused the others.
+    needs_operator = finding.confidence is Confidence.LOW
+    return list(Verdict).index(finding.verdict), priority, needs_operator, finding.logged_at is not None

@@ -15,7 +15,7 @@ _RANGES = re.compile(r"\[([\d,-]+)\]")
 
 
 class Fate(Enum):
-    """What a run is to do with a job."""
+    """What the drain does with a job."""
 
     WAIT = "wait"
     REQUEUE = "requeue"
@@ -24,31 +24,31 @@ class Fate(Enum):
 
 @dataclass
 class Job(Record):
-    """One piece of work on the node."""
+    """A Slurm job, a pod or a process that runs on the node."""
 
-    # For a person, as in "job 12 (ana, 4 nodes)".
+    # For messages, as in "job 12 (ana, 4 nodes)".
     label: str
     id: str = ""
     owner: str = ""
     nodes: int = 1
-    # Over all of its nodes, where the scheduler says.
+    # The total over all its nodes, if the scheduler reports it.
     gpus: Optional[int] = None
-    # All of its nodes, in the scheduler's own short form.
+    # All its nodes, as a hostlist.
     node_list: str = ""
-    # What its processes' cgroups call it: Slurm's plain job number, or a pod's UID.
+    # Its name in cgroup paths: Slurm's plain job number, or a pod's UID.
     key: str = ""
-    # It has been told to end, and has not gone yet.
+    # It has been told to terminate, and has not yet exited.
     is_ending: bool = False
-    # Other names that those cgroups may have: Slurm's SLUID, and the numbers of a heterogeneous job's other components.
+    # Its other cgroup names: Slurm's SLUID, and the numbers of a heterogeneous job's other components.
     other_keys: List[str] = field(default_factory=list)
-    # The whole GPUs that it has on this node, where a job can span nodes.
+    # Its whole GPUs on this node, for a scheduler whose jobs can span nodes.
     gpus_here: Optional[int] = None
 
-    # Why nothing would start it again if it were moved, as in "Slurm cannot requeue it". Empty if something would.
+    # Why it would not restart if it were evicted, as in "Slurm cannot requeue it". Empty if it would.
     why_lost: str = ""
-    # Why moving it would not get it off the node. Such a job is only ever waited for.
+    # Why evicting it would not get it off the node. The drain only waits for such a job.
     why_pinned: str = ""
-    # How often the scheduler has started it again, which tells one run of a job from the next.
+    # How often the scheduler has restarted it. This distinguishes one run of a job from the next.
     restarts: int = 0
     # The drain sets these three.
     fate: Fate = Fate.WAIT
@@ -56,13 +56,13 @@ class Job(Record):
     is_moved: bool = False
 
     def uses(self, keys: Sequence[str], gpus_on_node: int) -> bool:
-        """It is among those that have a certain GPU open, or it has been given every GPU of the node."""
+        """Whether the job has one of these keys, or was allocated every GPU of the node."""
         here = self.gpus if self.gpus_here is None and self.nodes == 1 else self.gpus_here
         return self.is_among(keys) or 0 < gpus_on_node <= (here or 0)
 
     @property
     def keys(self) -> list[str]:
-        """Everything that its processes' cgroups may call it."""
+        """Every name that the job may have in cgroup paths."""
         return [self.key, *self.other_keys] if self.key else []
 
     def is_among(self, keys: Sequence[str]) -> bool:
@@ -78,7 +78,7 @@ class Job(Record):
 
     @property
     def plan_id(self) -> str:
-        """An approval names the plan by this, since a variable must not carry the scheduler's text into Ansible."""
+        """Approvals refer to the plan by this hash, so that no scheduler text reaches an Ansible variable."""
         return hashlib.sha256(self.plan.encode()).hexdigest()[:16]
 
 

@@ -11,7 +11,7 @@ from ..base.records import Record
 
 
 class Level(Enum):
-    """The load test ends after its rounds or its seconds, whichever comes first."""
+    """A validation level. Its load test stops at the round limit or the time limit, whichever comes first."""
 
     load_rounds: int
     load_seconds: float
@@ -32,7 +32,7 @@ class Level(Enum):
 
 @dataclass
 class Trial(Record):
-    """One load test. A failure is the GPU's own; an obstacle is anything else that kept the test from running."""
+    """One GPU's load test. `failure` is the GPU's fault; `obstacle` is any other reason that it could not run."""
 
     pci: str
     failure: Optional[str] = None
@@ -63,7 +63,7 @@ class Trial(Record):
 
 @dataclass
 class GpuUnderLoad(Record):
-    """None is a sensor that this GPU lacks."""
+    """One GPU's measurements during a burn-in. None means that it lacks the sensor."""
 
     pci: str
     index: int
@@ -78,13 +78,13 @@ class GpuUnderLoad(Record):
     memory_speed: float = 0
     upload_speed: float = 0
     download_speed: float = 0
-    # The highest, in degrees Celsius.
+    # Peak values, in degrees Celsius.
     temperature: Optional[int] = None
     memory_temperature: Optional[int] = None
     # The medians of the readings.
     sm_clock: Optional[float] = None
     power_watts: Optional[float] = None
-    # Every reason for which its clocks were held down, but for idling.
+    # Every clock throttle reason that was seen, except idling.
     clock_events: List[str] = field(default_factory=list)
     # How far each error counter rose.
     new_errors: Dict[str, int] = field(default_factory=dict)
@@ -98,7 +98,7 @@ class NcclStatus(Enum):
     PASSED = "passed"
     FAILED = "failed"
     NOT_RUN = "not_run"
-    # It is installed, and did not get as far as the GPUs.
+    # The test is installed, but failed before it used the GPUs.
     UNUSABLE = "unusable"
 
 
@@ -115,7 +115,7 @@ class Comparison(Record):
     measure: str
     unit: str
     own: float
-    # The median of so many peers.
+    # The peers' median, and how many peers there were.
     usual: float
     peers: int
     falls_short: bool
@@ -132,5 +132,5 @@ class Soak(Record):
     nccl: Nccl
     driver: Optional[str] = None
     system_serial: Optional[str] = None
-    # None until the controller has held it against other nodes.
+    # None until the controller has compared it with other nodes.
     other_nodes: Optional[List[Comparison]] = None

@@ -1,4 +1,4 @@
-"""The text by which a fence is known to be ours: gpu-runbooks[INCIDENT/RUN] STAGE: WHY #CHECKSUM."""
+"""The drain reason that marks a fence as ours: gpu-runbooks[INCIDENT/RUN] STAGE: WHY #CHECKSUM."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import re
 import zlib
 from dataclasses import dataclass
 
-# The check that Slurm runs has found a fault, and no repair has begun.
+# The Slurm health check has found a fault, and no repair has begun.
 FOUND = "found"
 _SPARE = "spare"
 _STAGES = f"{FOUND}|{_SPARE}|repairing|restarting|held|burning-in|maintaining|quarantined"
@@ -23,18 +23,18 @@ class Marker:
     run: str
     stage: str
     why: str
-    # The reason of a fence that was adopted.
+    # The original drain reason, if we adopted someone else's fence.
     was: str = ""
-    # The Unix time at which the node was found down, if its power is then cut and its ledger has yet to learn of it.
+    # When the node was found down, as Unix time. Set while a power cycle is not yet recorded in its ledger.
     down_since: int = 0
     # The BMC has accepted the power cycle.
     is_cut: bool = False
 
     @classmethod
     def parse(cls, reason: str) -> Marker | None:
-        """None too for a marker that has been edited: whoever wrote in it has taken the fence over."""
+        """Returns None for another party's reason, and for an edited marker: whoever edited it now owns the fence."""
         match = _MARKER.fullmatch(reason)
-        if not match or reason != _sealed(reason.rpartition(" #")[0]):
+        if not match or reason != _with_checksum(reason.rpartition(" #")[0]):
             return None
         incident, run, stage, why, was, down_since, cut = match.groups(default="")
         return cls(incident, run, stage, why, was, int(down_since or 0), bool(cut))
@@ -47,10 +47,12 @@ class Marker:
         was = f" ; was: {_plain(self.was)}" if self.was else ""
         down = f" ; down since @{self.down_since}" if self.down_since else ""
         cut = " ; power cut" if self.is_cut else ""
-        return _sealed(f"gpu-runbooks[{self.incident}/{self.run}] {self.stage}: {_plain(self.why)}{was}{down}{cut}")
+        return _with_checksum(
+            f"gpu-runbooks[{self.incident}/{self.run}] {self.stage}: {_plain(self.why)}{was}{down}{cut}"
+        )
 
 
-def _sealed(text: str) -> str:
+def _with_checksum(text: str) -> str:
     return f"{text} #{zlib.crc32(text.encode()) & 0xFFFF:04x}"
 
 

@@ -1,4 +1,4 @@
-"""What the ledger keeps for later diagnoses: the node when it was healthy, its open faults and its error counters."""
+"""What the ledger keeps for later diagnoses: the healthy baseline, open faults and error counters."""
 
 from __future__ import annotations
 
@@ -22,14 +22,14 @@ class CounterSample(Record):
 
 @dataclass
 class GpuHistory(Record):
-    """One GPU in one boot."""
+    """One GPU's counters and users during one boot."""
 
     boot_id: Optional[str]
-    # An hour or more apart, oldest first.
+    # The last two samples, at least an hour apart, oldest first.
     readings: List[CounterSample] = field(default_factory=list)
-    # The users' processes that had it open when it was last seen busy.
+    # The pids of the user processes that had the GPU open when it was last busy.
     busy_with: List[int] = field(default_factory=list)
-    # Uncorrected errors that were on its counter when a repair was validated.
+    # The uncorrected error count when a repair was validated. Only errors above it are new.
     accepted_uncorrected: int = 0
 
     def note(self, gpu: Gpu, snapshot: Snapshot) -> None:
@@ -40,7 +40,7 @@ class GpuHistory(Record):
             self.accepted_uncorrected = 0
 
     def per_hour(self, counter: str, gpu: Gpu, snapshot: Snapshot) -> float | None:
-        """Less than an hour counts as an hour, so that a few errors close together are not blown up."""
+        """The counter's rate. A span under an hour counts as an hour, so a short burst is not inflated."""
         now: int | None = getattr(gpu, counter)
         if now is None:
             return None
@@ -67,7 +67,7 @@ class KnownGpu(Record):
     part_number: Optional[str] = None
     vbios: Optional[str] = None
     persistence: Optional[bool] = None
-    # None while it is the default.
+    # None while the power limit is the default.
     lowered_power_mw: Optional[int] = None
     mig: Optional[Mig] = None
 
@@ -81,7 +81,7 @@ class KnownGpu(Record):
 
     @property
     def identity(self) -> str:
-        """The serial is printed on the board, and goes where it goes. Some boards have none, or a 0."""
+        """The board's serial number, which follows it to another node. Some boards report none, or zeros."""
         return self.serial if self.serial and self.serial.strip("0") else self.uuid or self.pci
 
 
@@ -94,7 +94,7 @@ class Cap(Record):
 
 @dataclass
 class Watermark(Record):
-    """A place in one boot's kernel log."""
+    """A position in one boot's kernel log. Errors up to it have been repaired."""
 
     boot_id: Optional[str]
     position: int
@@ -112,18 +112,18 @@ class OpenFault(Record):
 class NodeHistory(Record):
     healthy: List[KnownGpu] = field(default_factory=list)
     faults: List[OpenFault] = field(default_factory=list)
-    # For each device, since repairing one must not hide what another logged meanwhile.
+    # One per device, because repairing one device must not hide what another has logged.
     watermarks: Dict[str, Watermark] = field(default_factory=dict)
-    # When each GPU last had a fault retired by a test alone.
+    # When each GPU last had a fault closed by a load test, without a repair.
     retired_at: Dict[str, float] = field(default_factory=dict)
     # By component name: what each component remembers of the node when it had no fault.
     baselines: Dict[str, Any] = field(default_factory=dict)
-    # By UUID.
+    # Both by GPU UUID.
     histories: Dict[str, GpuHistory] = field(default_factory=dict)
     caps: Dict[str, Cap] = field(default_factory=dict)
-    # The whole GPUs in the scheduler's record, which the node cannot read for itself. 0 where that does not say.
+    # The scheduler's count of whole GPUs, which the node cannot query itself. 0 if unknown.
     scheduler_gpus: int = 0
-    # How many GPUs it must have had, by an alert about one that it no longer shows.
+    # The GPU count implied by an alert about a GPU that the node no longer shows.
     alerted_gpus: int = 0
 
     def to_dict(self) -> dict[str, Any]:
@@ -156,26 +156,26 @@ class NodeHistory(Record):
     def known(self, pci: str | None) -> KnownGpu | None:
         return next((gpu for gpu in self.healthy if gpu.pci == pci), None)
 
-    def history(self, gpu: Gpu, snapshot: Snapshot) -> GpuHistory:
+    def gpu_history(self, gpu: Gpu, snapshot: Snapshot) -> GpuHistory:
         history = self.histories.get(gpu.uuid)
         return history if history and history.boot_id == snapshot.boot_id else GpuHistory(snapshot.boot_id)
 
     def take_readings(self, snapshot: Snapshot, users: Sequence[Holder], busy_percent: float) -> None:
         for gpu in snapshot.gpus:
-            history = self.histories[gpu.uuid] = self.history(gpu, snapshot)
+            history = self.histories[gpu.uuid] = self.gpu_history(gpu, snapshot)
             history.note(gpu, snapshot)
             if (gpu.utilisation or 0) >= busy_percent:
                 history.busy_with = [holder.pid for holder in users if gpu.minor in holder.minors]
         self.histories = {uuid: it for uuid, it in self.histories.items() if it.boot_id == snapshot.boot_id}
 
     def accept_uncorrected(self, devices: Iterable[str], snapshot: Snapshot) -> None:
-        """Where a repair leaves the counter as it was, those errors must not call for the same repair again."""
+        """A repair may not clear the uncorrected error counter. The old errors must not trigger it again."""
         for gpu in filter(None, map(snapshot.gpu, devices)):
-            history = self.histories[gpu.uuid] = self.history(gpu, snapshot)
+            history = self.histories[gpu.uuid] = self.gpu_history(gpu, snapshot)
             history.accepted_uncorrected = gpu.ecc_uncorrected or 0
 
     def watermark(self, pci: str, boot_id: str | None) -> int:
-        """After a reboot the whole log counts."""
+        """The log position up to which the device's errors are repaired. After a reboot the whole log counts."""
         mark = self.watermarks.get(pci)
         return mark.position if mark and mark.boot_id == boot_id else -1
 
@@ -188,18 +188,18 @@ class NodeHistory(Record):
         self.faults = list(entries.values())
 
     def close(self, devices: Iterable[str], mark: Watermark, *, forced: bool = False) -> None:
-        """Faults of the whole node close too: they are live symptoms, and show again if they last."""
+        """Closes the faults of these devices and of the whole node. A symptom that persists shows again."""
 
-        def needs_hands(entry: OpenFault) -> bool:
+        def needs_technician(entry: OpenFault) -> bool:
             is_logged = entry.finding.logged_at is not None and entry.boot_id == mark.boot_id
             return is_logged and entry.finding.runbook == QUARANTINE and not forced
 
         closed = set(devices)
-        self.faults = [it for it in self.faults if it.finding.target not in {None, *closed} or needs_hands(it)]
+        self.faults = [it for it in self.faults if it.finding.target not in {None, *closed} or needs_technician(it)]
         self.watermarks.update(dict.fromkeys(closed, mark))
 
     def remember_healthy(self, snapshot: Snapshot) -> None:
-        """Keeps the best that each board has shown, because links narrow at idle and sleep under MIG."""
+        """Keeps each board's best link state, because PCIe narrows at idle and NVLinks go down under MIG."""
         widths = {device.pci: device.link_width for device in snapshot.bus}
         healthy = []
         for gpu in snapshot.gpus:

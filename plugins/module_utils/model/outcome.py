@@ -30,7 +30,7 @@ class Status(Enum):
 
     @property
     def climbs(self) -> bool:
-        """A stronger repair is justified."""
+        """Whether this outcome justifies escalating to a stronger repair."""
         return self in (Status.INEFFECTIVE, Status.UNSUPPORTED)
 
 
@@ -113,7 +113,7 @@ class Reason(Enum):
     INTERRUPTED = "interrupted", Status.UNKNOWN
 
 
-# A restart that was issued, and whose run ends with one of these, has not brought the node to a new boot.
+# If a run issued a restart and ends with one of these, the node has not reached a new boot.
 NO_RESTART = (Reason.BOOT_TIMED_OUT, Reason.BMC_FAILED, Reason.WRONG_BMC, Reason.ACT_UNPROVEN)
 
 

@@ -1,4 +1,4 @@
-"""One run of one runbook on one node. Each step takes this record and hands it on."""
+"""One run of one runbook on one node. Each step receives this record and returns it updated."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class Step(Record):
 
 @dataclass
 class Arrival(Record):
-    """A node's way into service, since it was new or came back from a repair."""
+    """A node's progress towards acceptance, since it was installed or came back from a repair."""
 
     # The UUIDs of its GPUs.
     boards: List[str]
@@ -39,22 +39,22 @@ class Run(Record):
     id: str = ""
     incident: str = ""
     force: bool = False
-    # For maintain: the name of the change, which a node gets once.
+    # For maintain: the name of the change, which is applied to each node only once.
     change: str = ""
-    # What the node calls itself.
+    # The hostname that the node reports.
     hostname: Optional[str] = None
     boot_id: Optional[str] = None
     uptime: float = 0
     gpu_count: int = 0
     mig_gpus: int = 0
-    # How many whole GPUs the scheduler's record gives the node. None until that is known.
+    # The scheduler's count of whole GPUs on the node. None until it is known.
     scheduler_gpus: Optional[int] = None
-    # The PCI address of the GPU that was named.
+    # The PCI address of the GPU that runbook_gpu names.
     gpu: Optional[str] = None
     diagnosis: Optional[Diagnosis] = None
-    # The latest diagnosis, where the run has looked again.
+    # The latest diagnosis, if the run has inspected the node again.
     remaining: Optional[Diagnosis] = None
-    # The boards at fault; what has failed on them, and what seemed to work, since that time; and so what is next.
+    # The faulty parts, the repairs that failed or seemed to work on them since probation_since, and the next repair.
     suspects: List[KnownGpu] = field(default_factory=list)
     probation_since: float = 0
     failed: List[str] = field(default_factory=list)
@@ -62,55 +62,55 @@ class Run(Record):
     next_runbook: Optional[str] = None
     # The runbook of a repair that an earlier run left open.
     unfinished: Optional[str] = None
-    # For health_check and burn_in: when the node last had either test, and what keeps it from one now.
+    # For health_check and burn_in: when the node was last tested, and why it cannot be tested now.
     tested_at: Optional[float] = None
     hindrance: Optional[str] = None
     arrival: Optional[Arrival] = None
     soak: Optional[Soak] = None
-    # How hard it is validated, where the settings do not say.
+    # A validation level that overrides the settings.
     level: Optional[str] = None
-    # Seconds for which a step may wait for the play's other nodes, by which the lease is longer.
+    # How many seconds a step may wait for the play's other nodes. The lease is extended by this much.
     lockstep: float = 0
     # The lease. An epoch of 0 means that this run holds none.
     epoch: int = 0
     expires_at: float = 0
     # Why the ledger cannot be used. The run then has no lease, and only fences the faulty node.
     ledger_error: str = ""
-    # False when only validation is owed: an earlier run has acted, or the fault is gone.
+    # False when only validation remains: an earlier run has acted, or the fault has cleared.
     acts: bool = False
-    # An earlier run has acted, and was not followed to its end.
+    # An earlier run acted and was interrupted before validation.
     resumes: bool = False
-    # That run's runbook, which is what failed if validation does.
+    # The interrupted run's runbook. If validation fails, that is the repair that failed.
     resumed_runbook: Optional[str] = None
-    # Nothing is wrong, and the run goes on only to release a node that we left fenced.
+    # The node has no fault, and the run continues only to lift our fence.
     only_releases: bool = False
     # How long this incident had been draining when the run began, in seconds.
     drained_for: float = 0
-    # Set while a drain, or the restart of a job, needs another round. By the clock of the scheduler's host.
+    # Set while a drain or a job restart needs another round. It uses the clock of the scheduler's host.
     drain_started_at: float = 0
     scheduler_read: bool = False
     scheduler_hears: bool = False
-    # Why it was out of service when the scheduler was read.
+    # The node's drain reason when the scheduler was read.
     fence_reason: str = ""
-    # The work that the run has met on the node, and what it does with each: the blast radius.
+    # The jobs that the run has seen on the node, each with what the drain does to it.
     jobs: List[Job] = field(default_factory=list)
-    # Keys of the work that has a lost or stalled GPU open, and of such work that has been told to end.
+    # hung_work has the keys of jobs that hold a lost or stalled GPU; ended_work, of those told to terminate.
     has_lost_gpu: bool = False
     hung_work: List[str] = field(default_factory=list)
     ended_work: List[str] = field(default_factory=list)
     node_is_down: bool = False
-    # When it was found down, by the controller's clock. It is 0 again once the node is back.
+    # When the node was found down, by the controller's clock. Reset to 0 once the node is back.
     down_since: float = 0
-    # What the scheduler, the BMC and the neighbours said of a node that SSH could not reach.
+    # What the scheduler, the BMC and neighbouring nodes reported about a node that SSH could not reach.
     liveness: List[str] = field(default_factory=list)
     awaits_boot: bool = False
     # The BMC has accepted the power cycle of this run, or of the one that it resumes.
     has_cut_power: bool = False
     fenced: bool = False
     fenced_by_other: bool = False
-    # It is a spare that stands in for nobody, so the fleet does not miss it.
+    # The node is a parked spare, so it does not count as out of service.
     is_spare: bool = False
-    # The spare that is in service in its place.
+    # The spare that replaces this node in service.
     stand_in: Optional[str] = None
     acted: bool = False
     validated: bool = False
@@ -118,12 +118,12 @@ class Run(Record):
 
     @property
     def cut_power_while_down(self) -> bool:
-        """This run did or will, or the one that it resumes did. The ledger could not be told."""
+        """Whether this run, or the one that it resumes, cuts the power of a node whose ledger is unreachable."""
         return bool(self.down_since) and (self.acts or self.resumed_runbook == POWER_CYCLE)
 
     @property
     def suspect_names(self) -> list[str] | None:
-        """None for a run that was forced on a node with no fault, which counts in no ladder."""
+        """The suspects' identities. None for a forced run on a node with no fault, which never escalates."""
         has_fault = self.node_is_down or bool(self.diagnosis and self.diagnosis.faults)
         return [board.identity for board in self.suspects] if has_fault else None
 
@@ -144,7 +144,7 @@ class Outcome(Record):
 
     @property
     def held(self) -> bool:
-        """The node is out of service, and will stay so until someone does something about it."""
+        """Whether the node stays out of service until an operator acts."""
         goes_on = self.status in (Status.DRAINING, Status.WAITING, Status.BUSY)
         return (self.run.fenced or self.run.fenced_by_other) and not goes_on
 

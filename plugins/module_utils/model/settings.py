@@ -1,4 +1,4 @@
-"""What a site can set for the steps that run on a node."""
+"""The site's settings for the steps that run on a node."""
 
 from __future__ import annotations
 

@@ -61,7 +61,7 @@ class Mig(Record):
 
 @dataclass
 class Ecc(Record):
-    """Memory errors. SRAM is everything on the chip itself."""
+    """Memory error counts. SRAM covers all on-chip memory."""
 
     dram_corrected: int = 0
     dram_uncorrected: int = 0
@@ -79,7 +79,7 @@ class Ecc(Record):
 
 @dataclass
 class Gpu(Record):
-    """None is a feature that this GPU lacks, unless `unread` says why it could not be read."""
+    """One GPU. None means that it lacks the feature, unless `unread` has an error for that field."""
 
     pci: str
     uuid: str
@@ -95,7 +95,7 @@ class Gpu(Record):
     mig: Optional[Mig] = None
     recovery_action: Optional[int] = None
 
-    # Since the driver was loaded or the GPU reset, and over the board's life.
+    # Volatile counts since the last driver load or reset. Aggregate counts cover the board's life.
     ecc_volatile: Optional[Ecc] = None
     ecc_aggregate: Optional[Ecc] = None
     sram_threshold_exceeded: Optional[bool] = None
@@ -108,7 +108,7 @@ class Gpu(Record):
     repair_pending: Optional[bool] = None
     memory_unrepairable: Optional[bool] = None
 
-    # Degrees Celsius. The margin is what is left until the GPU's own limit.
+    # Degrees Celsius. The margin is the distance to the GPU's temperature limit.
     temperature: Optional[int] = None
     memory_temperature: Optional[int] = None
     thermal_margin: Optional[int] = None
@@ -163,7 +163,7 @@ class DcgmResult(Record):
     # A test of the diagnostic, or a watch of the health check.
     test: str
     status: DcgmStatus
-    # A PCI address, or DCGM's own number where that is all there is. None for the whole node.
+    # A PCI address, or DCGM's GPU id if the address is unknown. None for the whole node.
     gpu: Optional[str] = None
     code: Optional[int] = None
     message: str = ""
@@ -172,7 +172,7 @@ class DcgmResult(Record):
 
 
 class NoEngine(Exception):
-    """DCGM is installed, and its host engine does not answer."""
+    """DCGM is installed, but its host engine does not answer."""
 
     def __str__(self) -> str:
         return "its host engine does not answer"
@@ -184,13 +184,13 @@ class BusDevice(Record):
     is_switch: bool
     driver: Optional[str]
     link_width: Optional[int]
-    # No driver at all has it, not even one for passing it through.
+    # No driver is bound to it, not even a passthrough driver such as vfio-pci.
     is_unbound: bool = False
 
 
 @dataclass
 class KernelEvent(Record):
-    """Every repeat of one event. Positions are the kernel's time stamps in microseconds, or a file's lines."""
+    """One event and its repeats. Positions are kernel timestamps in microseconds, or a file's line numbers."""
 
     kind: str
     code: Optional[int]
@@ -201,9 +201,9 @@ class KernelEvent(Record):
     first: int
     last: int
     count: int = 1
-    # The register words with which an NVLink error says what kind it is.
+    # The register values that identify the kind of NVLink error.
     registers: List[int] = field(default_factory=list)
-    # The time of the first, as a saved log wrote it.
+    # The timestamp of the first occurrence, as the saved log wrote it.
     stamp: str = ""
 
 
@@ -228,7 +228,7 @@ class Holder(Record):
 
     @property
     def work_keys(self) -> list[str]:
-        """What each kind of scheduler may call the work that it belongs to."""
+        """The keys by which a scheduler may identify this process's job."""
         return [f"pid:{self.pid}", *([self.job] if self.job else [])]
 
     def __str__(self) -> str:
@@ -251,10 +251,10 @@ class Driver(Record):
 class Snapshot(Record):
     boot_id: Optional[str] = None
     hostname: Optional[str] = None
-    # The server's own, by which its BMC is known.
+    # The server's DMI identity, used to confirm that a BMC belongs to it.
     system_uuid: Optional[str] = None
     system_serial: Optional[str] = None
-    # Pieced together from files. What they leave out was not looked at, and is not missing.
+    # Built from saved files. Anything that they omit was not checked, and does not count as missing.
     is_saved: bool = False
     taken_at: float = 0
     uptime: float = 0
@@ -265,7 +265,7 @@ class Snapshot(Record):
     driver: Driver = field(default_factory=Driver)
     log: KernelLog = field(default_factory=KernelLog)
     holders: List[Holder] = field(default_factory=list)
-    # The installed units among those that matter, with systemd's active state.
+    # The systemd active state of each relevant unit that is installed.
     services: Dict[str, str] = field(default_factory=dict)
     # By component name. In JSON each reading is a top-level key, such as `infiniband`.
     readings: Dict[str, Reading] = field(default_factory=dict)
@@ -273,7 +273,7 @@ class Snapshot(Record):
     dcgm_health: Optional[List[DcgmResult]] = None
     dcgm_diagnostic: Optional[List[DcgmResult]] = None
     stuck_probes: List[ProcessId] = field(default_factory=list)
-    # Each source that could not be read, and why. Health cannot be proven without those in `unread`.
+    # Each source that could not be read, with its error. `unread` makes the verdict unknown; `gaps` only degraded.
     unread: Dict[str, str] = field(default_factory=dict)
     gaps: Dict[str, str] = field(default_factory=dict)
 

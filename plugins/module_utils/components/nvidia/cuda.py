@@ -73,7 +73,7 @@ class Device:
         self._call("cuLaunchKernel", self._kernels[kernel], *shape, 0, None, pointers, None)
 
     def seconds(self, work: Callable[[], object]) -> float:
-        """By the GPU's own clock, which a busy host does not disturb."""
+        """Times the work with the GPU's clock, which a busy host does not disturb."""
         start, end = self._events
         self._call("cuEventRecord", start, None)
         work()
@@ -93,11 +93,11 @@ class Device:
 
 
 class WrongAnswer(Exception):
-    """The GPU did the work, and got it wrong."""
+    """The GPU computed a wrong result."""
 
 
 class Problem(NamedTuple):
-    """Arithmetic for every GPU, with the answer that the host has worked out."""
+    """The arithmetic that every GPU runs, with the answer computed on the host."""
 
     seeds: bytes
     sums: bytes
@@ -120,12 +120,12 @@ class Exercise:
         self._sums_at = device.allocate(len(self._sums))
         self._tally_at = device.allocate(len(_NOTHING_WRONG))
         free, self.total_bytes = device.free_and_total()
-        # The driver needs a little for itself, and a host whose memory this is needs far more.
+        # Leave some memory for the driver, and half for the host if it shares this memory.
         self._ranges = self._take(free // 2 if device.shares_host_memory else free - free // 128)
         self.tested_bytes = sum(len(span) for span in self._ranges)
 
     def catch_planted_word(self) -> None:
-        """A GPU that silently does nothing also reports no wrong word, so it must first find one of ours."""
+        """Checks that the GPU detects a planted error, because a GPU that does nothing also reports no errors."""
         key, span = self._random.getrandbits(64), self._ranges[-1]
         address = self._random.randrange(span.start, span.stop, ptx.WORD)
         self._sweep("fill", key)
@@ -137,7 +137,7 @@ class Exercise:
             raise WrongAnswer("it missed a wrong word that was planted in its memory")
 
     def check_memory(self) -> float:
-        """Sets every bit both ways. Gives the better speed of reading, in GB/s."""
+        """Writes and verifies every bit as 0 and as 1. Returns the best read speed, in GB/s."""
         key, times = self._random.getrandbits(64), []
         for pattern in (key, key ^ ptx.ALL_ONES):
             self._sweep("fill", pattern)
@@ -156,7 +156,7 @@ class Exercise:
             raise WrongAnswer("its arithmetic gave a wrong answer")
 
     def check_copies(self) -> tuple[float, float]:
-        """GB/s to the GPU and from it: the best of three, since GPUs that share a PCIe switch take turns."""
+        """Upload and download speed in GB/s. Best of three, because GPUs behind one PCIe switch share its link."""
         span = self._ranges[0]
         size = min(_LARGEST_COPY, len(span) // _MIB * 1024)
         sent, received = self._device.allocate_pinned(size), self._device.allocate_pinned(size)
@@ -171,7 +171,7 @@ class Exercise:
         return up, down
 
     def _take(self, wanted: int) -> list[range]:
-        """In one piece if the driver has one, and else in ever smaller ones."""
+        """Allocates the memory in one block if possible, and otherwise in ever smaller blocks."""
         ranges, left = [], wanted // _MIB
         piece = left
         while piece:

@@ -29,7 +29,7 @@ def ask_diagnostic(level: int, timeout: float) -> Probe[list[DcgmResult]]:
 
 
 def answer(probe: Probe[list[DcgmResult]], snapshot: Snapshot) -> Answer:
-    """An engine that the site does not run is no error either."""
+    """The probe's report. A host engine that does not answer is an error only if its unit is running."""
     report = probe.report()
     should_run = any(snapshot.services.get(unit) in ("active", "activating") for unit in ENGINES)
     return Report([]) if is_silent(report) and not should_run else report
@@ -47,7 +47,7 @@ def _ask(question: Callable[[Bindings | Dcgmi], list[DcgmResult]], timeout: floa
 
 def _bindings() -> Bindings | None:
     for folder in map(host.path, _BINDINGS):
-        # They may be too new for this Python, or left over from another release.
+        # The bindings may be too new for this Python, or left over from another release.
         with contextlib.suppress(ImportError, SyntaxError, TypeError):
             if (folder / "pydcgm.py").exists():
                 return Bindings(folder)
@@ -57,15 +57,15 @@ def _bindings() -> Bindings | None:
 def check(snapshot: Snapshot) -> Iterator[Finding]:
     for result in snapshot.dcgm_health or ():
         if result.status is not DcgmStatus.PASS:
-            is_news = result.status is DcgmStatus.FAIL and result.code not in dcgm.SEEN_FIRST_HAND
-            yield _fire("dcgm_health" if is_news else "dcgm_warning", result, snapshot)
+            is_new = result.status is DcgmStatus.FAIL and result.code not in dcgm.REPORTED_DIRECTLY
+            yield _fire("dcgm_health" if is_new else "dcgm_warning", result, snapshot)
     if snapshot.dcgm_diagnostic is not None:
         yield from _failures(snapshot.dcgm_diagnostic, snapshot)
         yield from _skips(snapshot.dcgm_diagnostic)
 
 
 def unproven(results: Sequence[DcgmResult], level: int, gpus: Sequence[str]) -> Iterator[Finding]:
-    """The tests of this level that the report leaves out, for all GPUs or for one."""
+    """Findings for the level's required tests that did not run on every GPU."""
     for test, lowest in dcgm.REQUIRED.items():
         covered = {result.gpu for result in results if result.test == test}
         left_out = [] if None in covered else [gpu for gpu in gpus if gpu not in covered]

@@ -40,7 +40,7 @@ _TESTS = (
 
 
 def parse_diag_json(text: str, addresses: Mapping[str, str]) -> list[DcgmResult]:
-    """addresses has PCI addresses by serial or by DCGM's number. Raises ValueError unless tests were reported."""
+    """`addresses` maps serials or DCGM's GPU ids to PCI addresses. Raises ValueError if no test is reported."""
     start = _START.search(text)
     if not start:
         raise ValueError("it is not the output of `dcgmi diag -j`")
@@ -63,7 +63,7 @@ def parse_diag_json(text: str, addresses: Mapping[str, str]) -> list[DcgmResult]
 
 
 def _bounded(results: Iterable[DcgmResult]) -> list[DcgmResult]:
-    """Each warning is a result for each GPU that it names, so the size of the file is no bound."""
+    """Limits the results. A warning yields one per GPU that it names, so the file size does not bound them."""
     found = list(islice(results, _MAX_RESULTS + 1))
     if len(found) > _MAX_RESULTS:
         raise ValueError(f"it has more than {_MAX_RESULTS:,} results")
@@ -72,7 +72,7 @@ def _bounded(results: Iterable[DcgmResult]) -> list[DcgmResult]:
 
 def _results(root: Any) -> Iterator[DcgmResult]:
     if root.get("runtime_error"):
-        # The diagnostic stopped, so whatever else it reports is not the whole.
+        # The diagnostic stopped early, so its other results are incomplete.
         yield DcgmResult(SOFTWARE, DcgmStatus.SKIP, message=str(root["runtime_error"]))
     for category in filter(None, root.get("test_categories") or ()):
         for test in filter(None, category["tests"]):
@@ -140,7 +140,7 @@ class Dcgmi:
             raise OSError(f"DCGM lists no GPU ({listed.complaint})")
 
     def health(self) -> list[DcgmResult]:
-        """In a group of its own, so that the site's watches stay as they are."""
+        """Uses a temporary GPU group, so that the site's health watches are not changed."""
         created = _GROUP.search(self._call("group", "-c", f"gpu-runbooks-{os.getpid()}", "--default"))
         if not created:
             raise OSError("dcgmi did not name the group that it made")
@@ -155,7 +155,7 @@ class Dcgmi:
         return list(self._incidents(body)) or [DcgmResult("health", overall)]
 
     def diagnostic(self, level: int) -> list[DcgmResult]:
-        # A failed test gives a status other than 0, and the report all the same.
+        # A failed test exits non-zero, but still prints the report.
         command = host.run(["dcgmi", "diag", "-r", str(level), "-j"], self._timeout)
         try:
             return parse_diag_json(command.output, self._addresses)
@@ -177,7 +177,7 @@ class Dcgmi:
 
 
 class Bindings:
-    """The engine forgets the group and its watches when this process ends."""
+    """Uses pydcgm. The host engine drops our group and its watches when this process exits."""
 
     def __init__(self, folder: Path) -> None:
         """Raises ImportError where the bindings or their library cannot be loaded."""
@@ -185,7 +185,7 @@ class Bindings:
         sys.dont_write_bytecode = True
         pydcgm, self._structs = importlib.import_module("pydcgm"), importlib.import_module("dcgm_structs")
         try:
-            # Without an address it would start an engine of its own, which holds the GPUs.
+            # Without an address pydcgm would start an embedded engine, which holds the GPUs open.
             self._handle = pydcgm.DcgmHandle(ipAddress="127.0.0.1")
         except self._structs.DCGMError as error:
             if error.value == self._structs.DCGM_ST_CONNECTION_NOT_VALID:

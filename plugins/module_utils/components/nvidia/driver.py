@@ -10,7 +10,7 @@ from ...base import host
 from ...model.snapshot import Driver
 
 _ROOT = "/run/nvidia/driver"
-# In unloading order: each before those that it uses.
+# In unloading order: each module comes before those that it depends on.
 MODULES = (
     *("nvidia_drm", "nvidia_modeset", "nvidia_uvm", "nvidia_peermem", "nv_peer_mem", "nvidia_fs", "nvidia_vgpu_vfio"),
     *("gdrdrv", "nvidia"),
@@ -29,7 +29,7 @@ def run(argv: Sequence[str], timeout: float, *, keep_open: Sequence[int] = ()) -
 
 
 def preload(*libraries: str) -> None:
-    """Once loaded by its path, a library is found by its name. A search path would bring the container's libc too."""
+    """Loads a library by path, so it is later found by name. A search path would pull in the container's libc."""
     root = find_root()
     for name in libraries if root else ():
         for file in [*root.glob(f"usr/lib64/{name}"), *root.glob(f"usr/lib/*64-linux-gnu/{name}")] if root else ():

@@ -1,4 +1,4 @@
-"""Findings from each GPU's flags, counters and links: alone, together, and against the node's other GPUs."""
+"""Checks each GPU's flags, counters and links, singly, in combination and against the node's other GPUs."""
 
 from __future__ import annotations
 
@@ -30,20 +30,20 @@ _FLAGS = {
     "fabric_unhealthy": "fabric_unhealthy",
     "fabric_degraded": "fabric_degraded",
 }
-# Health cannot be proven without these. Any other field that cannot be read is only mentioned.
+# Health cannot be proven without these fields. Any other unreadable field is only reported.
 _ESSENTIAL = {
     *("minor", "mig", "recovery_action", "ecc_volatile", "sram_threshold_exceeded", "remap_pending", "remap_failed"),
     *("retirement_pending", "repair_pending", "temperature", "nvlinks", "fabric_state", "fabric_status"),
 }
 _CONTAINED_XID = 94
-# Warmer than its peers means nothing while it is this far below the limit.
+# Being warmer than its peers is ignored while a GPU is more than this many degrees below the limit.
 _PEER_RANGE = 10
 _OCCUPIED_PERCENT = 10
 # A saved report does not say how long its counters have run.
 _HOURS_IN_A_REPORT = 10
 
 
-def check_symptoms(snapshot: Snapshot, memory: NodeHistory, limits: Thresholds) -> Iterator[Finding]:
+def check_symptoms(snapshot: Snapshot, history: NodeHistory, limits: Thresholds) -> Iterator[Finding]:
     for gpu in snapshot.gpus:
         label = snapshot.label(gpu.pci)
         for flag, rule in _FLAGS.items():
@@ -52,14 +52,14 @@ def check_symptoms(snapshot: Snapshot, memory: NodeHistory, limits: Thresholds) 
         if gpu.recovery_action:
             asked = [f"recovery_action is {gpu.recovery_action}"]
             yield xid.for_recovery_action(gpu.recovery_action).fire("recovery_action", label, gpu.pci, asked)
-        yield from _memory(gpu, snapshot, memory, limits)
+        yield from _memory(gpu, snapshot, history, limits)
         yield from slowdowns(gpu.clock_events or [], label, gpu.pci)
-        cap = memory.caps.get(gpu.uuid)
+        cap = history.caps.get(gpu.uuid)
         if cap and cap.limit_mw == gpu.power_limit_mw:
             yield fire("power_capped", label, gpu.pci, f"{cap.limit_mw / 1000:g} W, was {cap.prior_mw / 1000:g}")
-        yield from _pcie(gpu, snapshot, memory, limits)
+        yield from _pcie(gpu, snapshot, history, limits)
         if not gpu.uses_mig:  # MIG takes a GPU off NVLink.
-            yield from _nvlink(gpu, snapshot, memory)
+            yield from _nvlink(gpu, snapshot, history)
         if gpu.unread and not (gpu.lost or gpu.needs_reset):
             names = sorted(gpu.unread, key=lambda name: name not in _ESSENTIAL)
             listed = ", ".join(f"{name} ({gpu.unread[name]})" for name in names[:3])
@@ -68,7 +68,7 @@ def check_symptoms(snapshot: Snapshot, memory: NodeHistory, limits: Thresholds) 
 
 
 def slowdowns(events: list[str], label: str, pci: str) -> Iterator[Finding]:
-    """Heat has its patterns, and idling and software caps are normal."""
+    """Hardware slowdowns other than thermal, which the patterns cover. Idling and software caps are normal."""
     active = f"clock events: {', '.join(events)}"
     if "hw_power_brake_slowdown" in events:
         yield fire("power_brake", label, pci, more=[active])
@@ -76,31 +76,31 @@ def slowdowns(events: list[str], label: str, pci: str) -> Iterator[Finding]:
         yield fire("hw_slowdown", label, pci, more=[active])
 
 
-def _memory(gpu: Gpu, snapshot: Snapshot, memory: NodeHistory, limits: Thresholds) -> Iterator[Finding]:
+def _memory(gpu: Gpu, snapshot: Snapshot, history: NodeHistory, limits: Thresholds) -> Iterator[Finding]:
     found = partial(fire, subject=snapshot.label(gpu.pci), gpu=gpu.pci)
     if (gpu.pages_retired or 0) >= limits.retired_pages:
         yield found("retired_pages", more=[f"{gpu.pages_retired} pages, against a limit of {limits.retired_pages:g}"])
     if gpu.banks_without_spares and gpu.remap_pending:
         yield found("last_spare", more=[f"{gpu.banks_without_spares} banks have no spare row"])
     ecc = gpu.ecc_volatile
-    if ecc and ecc.uncorrected > memory.history(gpu, snapshot).accepted_uncorrected:
-        recent = (it for it in snapshot.log.events if it.last > memory.watermark(gpu.pci, snapshot.boot_id))
+    if ecc and ecc.uncorrected > history.gpu_history(gpu, snapshot).accepted_uncorrected:
+        recent = (it for it in snapshot.log.events if it.last > history.watermark(gpu.pci, snapshot.boot_id))
         contained = any((event.code, event.pci) == (_CONTAINED_XID, gpu.pci) for event in recent)
         counts = f"{ecc.dram_uncorrected} in DRAM and {ecc.sram_uncorrected} in SRAM since its last reset"
         yield found("ecc_contained" if contained else "ecc_uncorrectable", more=[counts])
 
 
-def _pcie(gpu: Gpu, snapshot: Snapshot, memory: NodeHistory, limits: Thresholds) -> Iterator[Finding]:
-    """Only against its own past and only while busy: links narrow at idle, and some slots are x8."""
-    known, is_busy = memory.known(gpu.pci), (gpu.utilisation or 0) >= limits.busy_percent
+def _pcie(gpu: Gpu, snapshot: Snapshot, history: NodeHistory, limits: Thresholds) -> Iterator[Finding]:
+    """Compares a busy GPU's link width with its own baseline: links narrow at idle, and some slots are x8."""
+    known, is_busy = history.known(gpu.pci), (gpu.utilisation or 0) >= limits.busy_percent
     if known and known.link_width and gpu.pcie_width and gpu.pcie_width < known.link_width and is_busy:
         yield fire("pcie_narrow", snapshot.label(gpu.pci), gpu.pci, f"x{gpu.pcie_width}, was x{known.link_width}")
 
 
-def _nvlink(gpu: Gpu, snapshot: Snapshot, memory: NodeHistory) -> Iterator[Finding]:
-    known, label = memory.known(gpu.pci), snapshot.label(gpu.pci)
+def _nvlink(gpu: Gpu, snapshot: Snapshot, history: NodeHistory) -> Iterator[Finding]:
+    known, label = history.known(gpu.pci), snapshot.label(gpu.pci)
     peer_in_mig = any(other.uses_mig for other in snapshot.gpus) and not snapshot.switches
-    # With no past to go by, its peers on the same switches say how many links it should have.
+    # Without a baseline, expect as many links as its peers have to the switches.
     by_peers = [(peer.nvlinks or []).count("switch") for peer in snapshot.peers(gpu)]
     expected = known.nvlinks if known else max(by_peers, default=0)
     if gpu.nvlinks is not None and len(gpu.nvlinks) < expected and not peer_in_mig:
@@ -120,7 +120,7 @@ class _Pattern(NamedTuple):
     lacks: tuple[str, ...] = ()
 
 
-# From the top. A signal that one pattern has explained is not used again.
+# Matched in order. A signal that one pattern has explained is not used again.
 _PATTERNS = (
     _Pattern("memory_subsystem", ("ecc", "nvlink")),
     _Pattern("memory_stack", ("hot", "ecc"), lacks=("nvlink", "only_warm", "mostly_sram")),
@@ -134,10 +134,10 @@ _PATTERNS = (
 
 
 def check_patterns(
-    snapshot: Snapshot, memory: NodeHistory, limits: Thresholds, users: Sequence[Holder]
+    snapshot: Snapshot, history: NodeHistory, limits: Thresholds, users: Sequence[Holder]
 ) -> Iterator[Finding]:
     for gpu in snapshot.gpus:
-        present = _Signals(gpu, snapshot, memory, limits, users).present()
+        present = _Signals(gpu, snapshot, history, limits, users).present()
         unexplained = set(present)
         for pattern in _PATTERNS:
             if unexplained.issuperset(pattern.needs) and present.keys().isdisjoint(pattern.lacks):
@@ -146,11 +146,11 @@ def check_patterns(
 
 
 class _Signals(NamedTuple):
-    """Each signal is its evidence in words, or None."""
+    """Detects the signals that patterns combine. Each method returns its evidence as text, or None."""
 
     gpu: Gpu
     snapshot: Snapshot
-    memory: NodeHistory
+    history: NodeHistory
     limits: Thresholds
     users: Sequence[Holder]
 
@@ -170,14 +170,14 @@ class _Signals(NamedTuple):
 
     def _hot(self) -> str | None:
         gpu, limits = self.gpu, self.limits
-        # An idle peer is cool for a reason of its own.
+        # Ignore peers that are much less busy, because they are cooler anyway.
         alike = [peer for peer in self.snapshot.peers(gpu) if (peer.utilisation or 0) >= (gpu.utilisation or 0) - 20]
         core, usual = gpu.temperature or 0, _median(peer.temperature for peer in alike)
         stands_out = usual is not None and core >= max(usual + limits.hot_over_peers, limits.hot_celsius - _PEER_RANGE)
         if not (stands_out or self._is_at_a_limit()):
             return None
-        memory = f", memory {gpu.memory_temperature} C" if gpu.memory_temperature else ""
-        return f"{core} C{memory}" + ("" if usual is None else f", peers {usual:.0f} C")
+        hbm = f", memory {gpu.memory_temperature} C" if gpu.memory_temperature else ""
+        return f"{core} C{hbm}" + ("" if usual is None else f", peers {usual:.0f} C")
 
     def _is_at_a_limit(self) -> bool:
         gpu, limits = self.gpu, self.limits
@@ -194,10 +194,10 @@ class _Signals(NamedTuple):
         return ", ".join(filter(None, ("thermal slowdown" if slowed else None, fan))) or None
 
     def _rising(self, counter: str, what: str, limit: float, alone: bool = True) -> str | None:
-        """With `alone`, a rate that its peers share is the platform's way and no signal."""
+        """With `alone`, a rate that the GPU's peers share is normal for the platform and is ignored."""
 
         def per_hour(gpu: Gpu) -> float | None:
-            return self.memory.history(gpu, self.snapshot).per_hour(counter, gpu, self.snapshot)
+            return self.history.gpu_history(gpu, self.snapshot).per_hour(counter, gpu, self.snapshot)
 
         rate, usual = per_hour(self.gpu), _median(map(per_hour, self.snapshot.peers(self.gpu)))
         limit *= _HOURS_IN_A_REPORT if self.snapshot.is_saved else 1
@@ -213,7 +213,7 @@ class _Signals(NamedTuple):
         if not (pids and is_idle and (gpu.memory_in_use or 0) >= _OCCUPIED_PERCENT):
             return None
         now = f"utilisation {gpu.utilisation}% with {gpu.memory_in_use}% of its memory held"
-        if pids.intersection(self.memory.history(gpu, self.snapshot).busy_with):
+        if pids.intersection(self.history.gpu_history(gpu, self.snapshot).busy_with):
             return f"{now}, where the same process kept it busy before"
         usual = _median(peer.utilisation for peer in self.snapshot.peers(gpu))
         is_one_users = len({holder.uid for holder in self.users}) == 1

@@ -1,4 +1,4 @@
-"""Findings from a load test: each GPU against the right answer, its own past, its peers and like nodes."""
+"""Checks load test results against the expected answers, the baseline, peer GPUs and similar nodes."""
 
 from __future__ import annotations
 
@@ -25,10 +25,10 @@ _UNITS = {"memory speed": "GB/s", "clock": "MHz", "NCCL bus bandwidth": "GB/s"}
 
 
 def check(
-    trials: Sequence[Trial], before: Snapshot, after: Snapshot, memory: NodeHistory, limits: Thresholds
+    trials: Sequence[Trial], before: Snapshot, after: Snapshot, history: NodeHistory, limits: Thresholds
 ) -> Iterator[Finding]:
     for trial in trials:
-        label, known = after.label(trial.pci), memory.known(trial.pci)
+        label, known = after.label(trial.pci), history.known(trial.pci)
         if trial.failure:
             yield fire("load_failed", label, trial.pci, trial.failure)
         if trial.obstacle:
@@ -47,7 +47,7 @@ def check(
 
 
 def _against_peers(trial: Trial, trials: Sequence[Trial], snapshot: Snapshot, limits: Thresholds) -> Iterator[Finding]:
-    """A slice of a GPU, or one with a power limit of its own, has no peers."""
+    """Only whole GPUs of the same model and power limit are compared."""
     gpu = snapshot.gpu(trial.pci)
     if not gpu or gpu.uses_mig or not trial.passed:
         return
@@ -62,7 +62,7 @@ def _against_peers(trial: Trial, trials: Sequence[Trial], snapshot: Snapshot, li
 
 
 def within_node(gpus: Sequence[GpuUnderLoad], percent: float) -> Iterator[Finding]:
-    """Copies are left out: GPUs that share a PCIe switch take turns."""
+    """Compares a node's GPUs. Copy speeds are skipped, because GPUs behind one PCIe switch share its link."""
     for gpu in gpus:
         alike = [_of_gpus([it]) for it in gpus if it is not gpu and _kind([it]) == _kind([gpu])]
         short = [str(it) for it in _compare(_of_gpus([gpu]), alike, percent) if it.falls_short]
@@ -80,7 +80,7 @@ def _kind(gpus: Sequence[GpuUnderLoad]) -> list[tuple[str, float, bool]]:
 
 
 def _of_gpus(gpus: Sequence[GpuUnderLoad]) -> dict[str, float]:
-    """A slice of a GPU has no peers."""
+    """The median figures of the whole GPUs. MIG slices are not comparable."""
     whole = [gpu for gpu in gpus if not gpu.uses_mig]
     figures = {
         "memory speed": [gpu.memory_speed for gpu in whole if gpu.memory_speed],

@@ -25,35 +25,35 @@ _ADVICE = "if that is right, set runbook_expected_gpus"
 _MARKED_FOR_REPAIR = (63, 160)
 
 
-def check_all(snapshot: Snapshot, memory: NodeHistory, settings: Settings, limits: Thresholds) -> Iterator[Finding]:
+def check_all(snapshot: Snapshot, history: NodeHistory, settings: Settings, limits: Thresholds) -> Iterator[Finding]:
     """Every NVIDIA check that needs only a snapshot."""
-    yield from check_node(snapshot, memory, settings.expected_gpus)
-    yield from gpu_checks.check_symptoms(snapshot, memory, limits)
-    yield from gpu_checks.check_patterns(snapshot, memory, limits, services.users(snapshot.holders, settings.services))
-    yield from check_kernel_log(snapshot, memory)
+    yield from check_node(snapshot, history, settings.expected_gpus)
+    yield from gpu_checks.check_symptoms(snapshot, history, limits)
+    yield from gpu_checks.check_patterns(snapshot, history, limits, services.users(snapshot.holders, settings.services))
+    yield from check_kernel_log(snapshot, history)
     yield from dcgm.check(snapshot)
 
 
-def check_node(snapshot: Snapshot, memory: NodeHistory, expected_gpus: int) -> Iterator[Finding]:
+def check_node(snapshot: Snapshot, history: NodeHistory, expected_gpus: int) -> Iterator[Finding]:
     yield from _driver(snapshot)
     yield from _sources(snapshot)
     if "NVML" not in snapshot.unread and not snapshot.is_saved:
-        missing = list(missing_gpus(snapshot, memory, expected_gpus))
-        yield from missing or gpu_count_doubts(snapshot, memory, expected_gpus)
+        missing = list(missing_gpus(snapshot, history, expected_gpus))
+        yield from missing or _suspicious_gpu_count(snapshot, history, expected_gpus)
     if snapshot.switches and FABRIC_MANAGER in snapshot.services and not snapshot.fabric_manager_runs:
         state = snapshot.services[FABRIC_MANAGER]
         starting = replace(could_not_check("Fabric Manager is still starting"), check="fabric_manager", may_settle=True)
         yield starting if state == "activating" else fire("fabric_manager", "", None, f"its unit is {state}")
 
 
-def missing_gpus(snapshot: Snapshot, memory: NodeHistory, expected_gpus: int) -> Iterator[Finding]:
-    """Against the bus, and against the inventory's count or else the most that anything else expects."""
+def missing_gpus(snapshot: Snapshot, history: NodeHistory, expected_gpus: int) -> Iterator[Finding]:
+    """Compares the driver's GPUs with the PCI bus, and with the inventory's count or else the expected one."""
     seen = {gpu.pci for gpu in snapshot.gpus}
     on_bus = {device.pci for device in snapshot.bus if device.driver and not device.is_switch}
     missing = on_bus - seen
-    expected = max(expected_gpus or expected_gpu_count(snapshot, memory), len(seen) + snapshot.unnamed_gpus)
-    # Only on a shortfall: new firmware can renumber the bus without losing a GPU.
-    gone = {gpu.pci for gpu in memory.healthy} - seen
+    expected = max(expected_gpus or expected_gpu_count(snapshot, history), len(seen) + snapshot.unnamed_gpus)
+    # Use the baseline's addresses only if GPUs are missing, because new firmware can renumber the bus.
+    gone = {gpu.pci for gpu in history.healthy} - seen
     if len(gone) <= expected - len(seen):
         missing |= gone
     for address in sorted(missing):
@@ -96,18 +96,18 @@ def _sources(snapshot: Snapshot) -> Iterator[Finding]:
             yield could_not_check(f"only one kernel log source was read; {gap}", verdict=Verdict.DEGRADED)
 
 
-def expected_gpu_count(snapshot: Snapshot, memory: NodeHistory) -> int:
-    """Where the inventory does not say."""
+def expected_gpu_count(snapshot: Snapshot, history: NodeHistory) -> int:
+    """The expected number of GPUs when the inventory does not give one."""
     seen, on_bus = len(snapshot.gpus), _on_bus(snapshot)
     empty_slots = -on_bus % _BASEBOARD
     by_baseboard = seen + empty_slots if snapshot.switches and empty_slots < _BASEBOARD // 2 else 0
-    by_scheduler = 0 if _may_be_slices(memory.scheduler_gpus, snapshot) else memory.scheduler_gpus
-    return max(len(memory.healthy), by_baseboard, by_scheduler, memory.alerted_gpus)
+    by_scheduler = 0 if _may_be_slices(history.scheduler_gpus, snapshot) else history.scheduler_gpus
+    return max(len(history.healthy), by_baseboard, by_scheduler, history.alerted_gpus)
 
 
-def gpu_count_doubts(snapshot: Snapshot, memory: NodeHistory, expected_gpus: int) -> Iterator[Finding]:
-    """What suggests a missing GPU, and proves none."""
-    seen, offered = len(snapshot.gpus), memory.scheduler_gpus
+def _suspicious_gpu_count(snapshot: Snapshot, history: NodeHistory, expected_gpus: int) -> Iterator[Finding]:
+    """Findings for a GPU count that is suspicious, but does not prove that a GPU is missing."""
+    seen, offered = len(snapshot.gpus), history.scheduler_gpus
     if expected_gpus or offered == seen or _has_full_baseboards(snapshot):
         return
     if offered > seen and not _uses_mig(snapshot):
@@ -119,16 +119,16 @@ def gpu_count_doubts(snapshot: Snapshot, memory: NodeHistory, expected_gpus: int
         )
 
 
-def count_implied_by_alerts(reported: Sequence[str], snapshot: Snapshot, memory: NodeHistory) -> int:
-    """No server is built with seven GPUs, so there an alert about a missing one is believed. Otherwise 0."""
+def count_implied_by_alerts(reported: Sequence[str], snapshot: Snapshot, history: NodeHistory) -> int:
+    """Returns 8 if an alert reports a missing GPU on a node with 7, since no server has 7. Otherwise 0."""
     is_one_short = len(snapshot.gpus) == _on_bus(snapshot) == _BASEBOARD - 1
-    return _BASEBOARD if is_one_short and any(unaccounted_for(reported, snapshot, memory, 0)) else 0
+    return _BASEBOARD if is_one_short and any(unaccounted_for(reported, snapshot, history, 0)) else 0
 
 
 def unaccounted_for(
-    reported: Sequence[str], snapshot: Snapshot, memory: NodeHistory, expected_gpus: int
+    reported: Sequence[str], snapshot: Snapshot, history: NodeHistory, expected_gpus: int
 ) -> Iterator[Finding]:
-    """An alert may be the only trace of a GPU that the node does not show."""
+    """Findings for GPUs that alerts name and the node does not show. The alert may be their only trace."""
     seen = len(snapshot.gpus)
     if expected_gpus or _has_full_baseboards(snapshot) or "NVML" in snapshot.unread:
         return
@@ -137,9 +137,9 @@ def unaccounted_for(
     for name in (it for it in reported if it != LOST):
         if known.isdisjoint((name.lower(), f"gpu-{name.lower()}", pci.address(name))):
             yield could_not_check(f"an alert names GPU {name}, which is not among the node's {seen}")
-    # The other GPUs are numbered anew, so the lost one's index is still there.
+    # The remaining GPUs are renumbered, so the lost GPU's index still exists.
     only_by_index = all(it == LOST or it.isdecimal() for it in reported)
-    is_counted = memory.scheduler_gpus or (memory.healthy and seen not in _UNUSUAL_COUNTS) or seen % _BASEBOARD == 0
+    is_counted = history.scheduler_gpus or (history.healthy and seen not in _UNUSUAL_COUNTS) or seen % _BASEBOARD == 0
     if LOST in reported and only_by_index and not is_counted:
         yield could_not_check(f"an alert reports a lost GPU, and nothing shows that {seen} are all; {_ADVICE}")
 
@@ -157,36 +157,36 @@ def _uses_mig(snapshot: Snapshot) -> bool:
 
 
 def _may_be_slices(offered: int, snapshot: Snapshot) -> bool:
-    """A scheduler can offer each GPU several times over, with nothing in its record to show it."""
+    """Whether the scheduler may be counting slices or replicas, which its record does not show."""
     if not snapshot.gpus or _uses_mig(snapshot):
         return True
     is_the_baseboards = bool(snapshot.switches) and offered == _BASEBOARD
     return offered % len(snapshot.gpus) == 0 and not is_the_baseboards
 
 
-def check_kernel_log(snapshot: Snapshot, memory: NodeHistory) -> list[Finding]:
-    """One finding for each code on each device: the worst, where its lines differ."""
+def check_kernel_log(snapshot: Snapshot, history: NodeHistory) -> list[Finding]:
+    """One finding per code and device. If the lines differ, the worst one counts."""
     groups: dict[tuple[str, int | None, str], list[KernelEvent]] = {}
     for event in snapshot.log.events:
-        if event.last > memory.watermark(event.pci, snapshot.boot_id):
+        if event.last > history.watermark(event.pci, snapshot.boot_id):
             groups.setdefault((event.kind, event.code, event.pci), []).append(event)
     findings = []
     for group in groups.values():
-        telling = _telling(group, snapshot)
-        count = sum(event.count for event in telling)
-        candidates = [_finding(event, count, snapshot) for event in telling]
-        firsts = (it.first for it in telling if it.first > memory.watermark(it.pci, snapshot.boot_id))
+        relevant = _relevant(group, snapshot)
+        count = sum(event.count for event in relevant)
+        candidates = [_finding(event, count, snapshot) for event in relevant]
+        firsts = (it.first for it in relevant if it.first > history.watermark(it.pci, snapshot.boot_id))
         since = min(firsts, default=None)
         findings += [replace(worst, logged_since=since) for worst in Diagnosis.of(candidates).findings[:1]]
     return findings
 
 
-def _telling(group: list[KernelEvent], snapshot: Snapshot) -> list[KernelEvent]:
+def _relevant(group: list[KernelEvent], snapshot: Snapshot) -> list[KernelEvent]:
     first, gpu = group[0], snapshot.gpu(group[0].pci)
     if first.kind == "init_failed" and gpu:
         return []
     if (first.kind, first.code) == ("xid", xid.RECOVERY_ACTION_XID):
-        # It reports a change of state. The live state, or else the latest change, is what counts.
+        # Xid 154 reports a state change, so only the live state or else the latest change counts.
         return [] if gpu and gpu.recovery_action is not None else [max(group, key=lambda event: event.last)]
     return [event for event in group if event.qualifier != "detail"] or group
 

@@ -57,7 +57,7 @@ def optional(call: Callable[..., T], *arguments: Any) -> T | None:
 
 
 def numbered(call: Callable[..., T], *arguments: Any) -> T | None:
-    """As optional, for a link, profile or field number that this GPU or driver may not have."""
+    """Like optional, for a link, profile or field number that this GPU or driver may not have."""
     try:
         return optional(call, *arguments)
     except pynvml.NVMLError as error:
@@ -150,7 +150,7 @@ def _errors(handle: Any) -> int | None:
 
 
 def _fabric(handle: Any) -> Any:
-    """The older call is deprecated, and the only one before driver 550."""
+    """Falls back to the deprecated call, which is the only one before driver 550."""
     newer, older = pynvml.c_nvmlGpuFabricInfoV_t(), pynvml.c_nvmlGpuFabricInfo_t()
     if optional(pynvml.nvmlDeviceGetGpuFabricInfoV, handle, byref(newer)) is not None:
         return newer
@@ -177,7 +177,7 @@ _LINK_READERS: dict[str, Callable[[Any], object]] = {
 
 
 def temperature(handle: Any) -> int:
-    """The older call is deprecated, and the only one before driver 565."""
+    """Falls back to the deprecated call, which is the only one before driver 565."""
     newer = optional(pynvml.nvmlDeviceGetTemperatureV, handle, pynvml.NVML_TEMPERATURE_GPU)
     return int(pynvml.nvmlDeviceGetTemperature(handle, pynvml.NVML_TEMPERATURE_GPU) if newer is None else newer)
 
@@ -239,7 +239,7 @@ def restore_mig(uuid: str, wanted: Mig) -> Iterator[None]:
     """Create what is missing and destroy nothing, so that it can be repeated after a kill."""
     start()
     handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
-    # From Hopper on, the mode itself does not outlast the driver's hold on the GPU.
+    # From Hopper on, MIG mode is lost when the driver releases the GPU.
     if not pynvml.nvmlDeviceGetMigMode(handle)[0]:
         activation = pynvml.nvmlDeviceSetMigMode(handle, pynvml.NVML_DEVICE_MIG_ENABLE)
         if activation != pynvml.NVML_SUCCESS:

@@ -45,12 +45,12 @@ _RECOVERY_ACTIONS = {
 _FABRIC_STATES = {"not started": FABRIC_NOT_STARTED, "in progress": FABRIC_IN_PROGRESS, "completed": FABRIC_COMPLETED}
 _NVML_ERROR_UNKNOWN = 999
 _LINK = "pci/pci_gpu_link_info"
-# Either source's word for one of these is enough.
+# These flags count if either NVML or nvidia-smi reports them.
 _ALARMS = (
     *("remap_pending", "remap_failed", "retirement_pending", "repair_pending", "sram_threshold_exceeded"),
     *("recovery_action", "fabric_unhealthy"),
 )
-# nvidia-smi does not give the layout, without which a reset would lose it.
+# nvidia-smi does not report the MIG layout, which a reset needs in order to restore it.
 _NVML_ONLY = ("mig", "unread")
 
 
@@ -65,11 +65,11 @@ class Listing:
 
 
 class _Unreadable(Exception):
-    """An error message stands where a value should."""
+    """The report has an error message in place of a value."""
 
 
 def parse(text: str) -> Listing:
-    """Raises ValueError for anything but a whole report, or nvidia-smi's own word that it cannot give one."""
+    """Raises ValueError unless the text is a complete report or nvidia-smi's own error message."""
     if text.count("<") > _MAX_TAGS:
         raise ValueError(f"it has more than {_MAX_TAGS:,} tags")
     before, opening, rest = text.partition(_OPENING)
@@ -98,7 +98,7 @@ def parse(text: str) -> Listing:
 
 
 def _without_processes(body: str) -> str:
-    """Users choose the names there, and nvidia-smi prints them as they are. Nothing that we read comes later."""
+    """Drops the process list, where nvidia-smi prints user-chosen names unescaped. We read nothing after it."""
     sections = (section.partition("<processes>") for section in body.split("<gpu "))
     return "<gpu ".join(kept + "</gpu>" * bool(cut) for kept, cut, _ in sections)
 
@@ -136,7 +136,7 @@ def _gpu(element: Element, index: int) -> Gpu:
 
 
 def _text(gpu: Element, *paths: str) -> str | None:
-    """The first of these that has a value. An error may also stand in place of a whole section."""
+    """The first value found at these paths. An error message may replace a whole section."""
     for path in paths:
         element = gpu.find(path)
         section = gpu.find(path.partition("/")[0])
@@ -296,7 +296,7 @@ _READERS: dict[str, Callable[[Element], object]] = {
 
 
 def read(timeout: float) -> Iterator[Listing | ProcessId]:
-    """Gives the process in place of its answer if it is stuck in the driver."""
+    """Yields the listing, or nvidia-smi's process id if it is stuck in the driver."""
     command = driver.run(["nvidia-smi", "-q", "-x"], timeout)
     if command.status is None:
         process = ProcessId.of(command.pid)
@@ -310,7 +310,7 @@ def read(timeout: float) -> Iterator[Listing | ProcessId]:
 
 
 def complete(gpu: Gpu, second: Gpu) -> None:
-    """Adds what NVML could not read, and every alarm that it missed."""
+    """Fills in the fields that NVML could not read, and any alarm that only nvidia-smi reports."""
     for name in (it.name for it in fields(Gpu) if it.name not in _NVML_ONLY):
         value = getattr(second, name)
         if value is not None and (getattr(gpu, name) is None or (name in _ALARMS and value and not getattr(gpu, name))):

@@ -19,8 +19,8 @@ from . import nvml, ptx
 from .cuda import CudaError, Device, Exercise, Problem, WrongAnswer
 from .nvml import optional, pynvml, start
 
-# Errors that speak of the software or of other users, not of the GPU.
-_NOT_THE_GPU = {
+# CUDA errors caused by the software or by other users, not by the GPU.
+_SOFTWARE_ERRORS = {
     2: "out of memory",
     34: "libcuda is a stub",
     46: "the GPU is busy or its compute mode forbids work",
@@ -36,9 +36,9 @@ _NOT_THE_GPU = {
     805: "the MPS daemon does not answer",
 }
 # Uncorrectable ECC and NVLink errors, and a launch that timed out or failed.
-_THE_GPUS_OWN = (214, 220, 702, 719)
-_LEAST_SHARE_OF_MEMORY = 0.8
-# Large messages, whose speed is the links' and not their latency; and every result checked.
+_HARDWARE_ERRORS = (214, 220, 702, 719)
+_MIN_MEMORY_SHARE = 0.8
+# Use large messages, to measure bandwidth rather than latency, and check every result.
 _OPTIONS = ("-b", "256M", "-e", "1G", "-f", "2", "-c", "1")
 # The table's columns differ between releases, and NCCL's log lands in its rows. These last lines have never changed.
 _WRONG = re.compile(r"^# Out of bounds values *: (\d+) ", re.MULTILINE)
@@ -48,7 +48,7 @@ _NOT_STARTED = (126, 127)
 
 
 class _Load(NamedTuple):
-    """It ends after its seconds, or once `goes_on` says so. `ended` is told how it went."""
+    """A load that ends after `seconds`, or when `goes_on` returns False. `ended` receives the result."""
 
     seconds: float
     goes_on: Callable[[Trial], bool]
@@ -62,7 +62,7 @@ def run(gpus: Sequence[Gpu], level: Level, timeout: float) -> list[Trial]:
 def sustain(
     gpus: Sequence[Gpu], seconds: float, timeout: float, watch: Callable[[], bool], pause: float
 ) -> list[Trial]:
-    """One unbroken load, with `watch` called after every pause. It ends early if that objects, or if any GPU fails."""
+    """Runs a continuous load and calls `watch` after each pause. Stops if that returns False or a GPU fails."""
     # One byte that every child shares.
     halted, parent = mmap.mmap(-1, 1), os.getpid()
 
@@ -70,7 +70,7 @@ def sustain(
         if not trial.passed:
             halted[0] = True
 
-    # A load that nobody watches any more ends too.
+    # The load also stops if this process dies.
     probes = _start(gpus, _Load(seconds, lambda _: not halted[0] and os.getppid() == parent, ended), timeout)
     deadline, is_due = time.monotonic() + seconds, False
     try:
@@ -86,7 +86,7 @@ def sustain(
 
 
 def _start(gpus: Sequence[Gpu], load: _Load, timeout: float) -> list[tuple[str, Probe[Trial]]]:
-    """Under MIG each device is tried; MIG with no devices cannot run work at all."""
+    """Starts one probe per GPU or MIG device. A MIG GPU with no devices cannot run work, so it is skipped."""
     if not gpus:
         return []
     problem = Problem.draw()
@@ -117,11 +117,11 @@ def _try(gpu: Gpu, device_uuid: str, load: _Load, problem: Problem) -> Iterator[
     except WrongAnswer as wrong:
         trial.failure = str(wrong)
     except CudaError as error:
-        # Until memory has been taken, most errors are the software's, such as 999 for a missing nvidia_uvm.
-        if error.code in _THE_GPUS_OWN or (trial.tested_bytes and error.code not in _NOT_THE_GPU):
+        # Before memory is allocated, most errors come from software, such as 999 for a missing nvidia_uvm.
+        if error.code in _HARDWARE_ERRORS or (trial.tested_bytes and error.code not in _SOFTWARE_ERRORS):
             trial.failure = str(error)
         else:
-            trial.obstacle = f"{error}: {_NOT_THE_GPU.get(error.code, 'check that nvidia_uvm is loaded')}"
+            trial.obstacle = f"{error}: {_SOFTWARE_ERRORS.get(error.code, 'check that nvidia_uvm is loaded')}"
     trial.seconds = time.monotonic() - started
     load.ended(trial)
     yield trial
@@ -131,7 +131,7 @@ def _work(trial: Trial, load: _Load, problem: Problem, handle: Any) -> None:
     device = Device(ptx.SOURCE, "fill", "verify", "calculate")
     exercise = Exercise(device, problem)
     trial.tested_bytes, trial.total_bytes = exercise.tested_bytes, exercise.total_bytes
-    if not trial.tested_bytes or (trial.share < _LEAST_SHARE_OF_MEMORY and not device.shares_host_memory):
+    if not trial.tested_bytes or (trial.share < _MIN_MEMORY_SHARE and not device.shares_host_memory):
         trial.obstacle = f"only {trial.share:.0%} of its memory is free; something else is using it"
         return
     exercise.catch_planted_word()
@@ -144,7 +144,7 @@ def _work(trial: Trial, load: _Load, problem: Problem, handle: Any) -> None:
 
 
 def _watch(trial: Trial, handle: Any) -> None:
-    """While a kernel runs: an idle GPU lowers its clocks and narrows its link."""
+    """Samples the GPU while a kernel runs, because an idle GPU lowers its clocks and narrows its link."""
     trial.link_width = max(trial.link_width or 0, pci.link_width(trial.pci) or 0) or None
     trial.clock_events = sorted({*trial.clock_events, *(optional(nvml.clock_events, handle) or ())})
     trial.temperature = max(trial.temperature or 0, optional(nvml.temperature, handle) or 0) or None
@@ -170,8 +170,8 @@ def judge_nccl(command: host.Command) -> Nccl:
         return Nccl(NcclStatus.FAILED, f"{wrong[1]} of its runs gave wrong values")
     if not command.ok:
         ending = "it timed out" if command.status is None else f"it exited {command.status}"
-        last_words = " ".join((command.errors or command.output).split())[-200:]
-        return Nccl(NcclStatus.FAILED, f"{ending}: {failure[0][:300] if failure else last_words}".rstrip(": "))
+        tail = " ".join((command.errors or command.output).split())[-200:]
+        return Nccl(NcclStatus.FAILED, f"{ending}: {failure[0][:300] if failure else tail}".rstrip(": "))
     if not (wrong and speed and float(speed[1])):
         return Nccl(NcclStatus.UNUSABLE, f"{command.argv[0]} ended without a result")
     return Nccl(NcclStatus.PASSED, f"no wrong value, at a bus bandwidth of {float(speed[1]):.0f} GB/s", float(speed[1]))

@@ -1,4 +1,4 @@
-"""The rule for each of DCGM's error codes. Its own severities change between releases, so they are not used."""
+"""The rule for each DCGM error code. DCGM's own severities change between releases, so they are ignored."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ BY_CODE: dict[int, str | None] = {
     **dict.fromkeys((30, 31, 45, 46, 50, 62, 63, 110), "dcgm_performance"),
     **dict.fromkeys((5, 10, 11, 12, 16, 40, 41, 42, 43, 131), "dcgm_warning"),
     **dict.fromkeys((25, 28, 29, 55, 60, 61, 72, 74), "dcgm_setup"),
-    # The test could not be done, which says nothing about the GPU.
+    # The test could not run, which says nothing about the GPU.
     **dict.fromkeys(
         (
             *(*range(18, 25), 26, 27, 32, 37, 44, 47, 48, 49, 53, 56, 67, 68, 73, 75, 76, 78, 82, *range(89, 94)),
@@ -35,7 +35,7 @@ BY_PART: dict[str, str | None] = {
     **dict.fromkeys(("permissions", "permissions_and_os_blocks", "permissions_and_os-related_blocks")),
     "inforom": "dcgm_hardware",
 }
-# Errors that the kernel log or NVML shows first-hand. The health check goes on reporting them after a repair.
-SEEN_FIRST_HAND = frozenset((4, 6, 7, 8, 15, 16, 80, 81, 83, 84, 85, 101, 109, 118, 120, *range(125, 129), 131))
-# The tests that must have run and passed, each from this level on.
+# Errors that the kernel log or NVML reports directly. DCGM's health check repeats them after a repair.
+REPORTED_DIRECTLY = frozenset((4, 6, 7, 8, 15, 16, 80, 81, 83, 84, 85, 101, 109, 118, 120, *range(125, 129), 131))
+# The tests that must pass, each with the lowest diagnostic level that includes it.
 REQUIRED = {"software": 1, "memory": 2, "pcie": 2, "diagnostic": 3}

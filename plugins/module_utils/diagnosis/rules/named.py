@@ -1,4 +1,4 @@
-"""Every rule that is not an Xid's or an SXid's, by the name under which a site can override it."""
+"""The GPU rules other than Xids and SXids, by the name under which runbook_rules can override each."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from ...model.finding import Finding
 from ...model.runbooks import DRIVER_RELOAD, GPU_RESET, PAGE_RETIREMENT, POWER_CAP, QUARANTINE, REBOOT, RMA
 from .rule import HIGH, LOW, MEDIUM, Rule, fault, unexplained, watch
 
-_INSPECT = "Have its heat sink, airflow and inlet temperature inspected."
+_INSPECT = "Inspect the GPU's heat sink, airflow and inlet temperature."
 
 RULES: dict[str, Rule] = {
     # The driver, and GPUs that are gone.
@@ -18,13 +18,13 @@ RULES: dict[str, Rule] = {
     "driver_on_disk": watch("another driver loads at the next boot"),
     "gpu_lost": fault(REBOOT, "the driver no longer sees it"),
     "gpu_unbound": unexplained(
-        "it is on the PCI bus, and no driver has it", "If that is meant, set runbook_expected_gpus."
+        "it is on the PCI bus, and no driver has it", "If that is intended, set runbook_expected_gpus."
     ),
     "gpu_count": fault(REBOOT, "a GPU is missing"),
     "fallen_off_bus": fault(REBOOT, "it fell off the bus"),
     "init_failed": fault(REBOOT, "the driver could not initialise it", confidence=MEDIUM),
     "reset_required": fault(GPU_RESET, "it answers only that it needs a reset"),
-    # What it is depends on the action that the driver asks for.
+    # The runbook depends on the action that the driver asks for.
     "recovery_action": fault(GPU_RESET, "the driver asks for a recovery"),
     # Memory.
     "remap_failure": fault(RMA, "a row remap has failed"),
@@ -51,7 +51,7 @@ RULES: dict[str, Rule] = {
     )._replace(needs_deep_proof=True),
     "software_stall": watch(
         "its work has stopped, and its hardware is clean: a software stall",
-        "Leave the node. Unless the job is loading or checkpointing, offer its owner a restart.",
+        "Do not repair the node. Unless the job is loading or checkpointing, offer its owner a restart.",
         LOW,
     ),
     # One signal alone.
@@ -59,7 +59,7 @@ RULES: dict[str, Rule] = {
     "hot": watch("it runs hot"),
     "ecc_rate": watch("corrected memory errors are rising"),
     "nvlink_errors": watch("NVLink errors are rising"),
-    "pcie_replays": watch("PCIe replays are rising", "Have the board reseated if it goes on."),
+    "pcie_replays": watch("PCIe replays are rising", "Reseat the board if this continues."),
     "hw_slowdown": watch("its hardware has slowed its clocks"),
     "power_brake": unexplained("the server has applied its power brake", "Check the power supplies."),
     # Links.
@@ -74,7 +74,7 @@ RULES: dict[str, Rule] = {
     # The load test.
     "load_failed": fault(GPU_RESET, "it failed the load test"),
     "load_ecc": fault(GPU_RESET, "it had uncorrected memory errors under load"),
-    "load_pcie": fault(QUARANTINE, "its PCIe link stays narrow under load", "Have the board reseated."),
+    "load_pcie": fault(QUARANTINE, "its PCIe link stays narrow under load", "Reseat the board."),
     "load_slow_memory": fault(QUARANTINE, "its memory is far slower than its peers'", confidence=MEDIUM),
     "load_slow_copies": watch("it copies to or from the host far slower than its peers"),
     "load_slow_clock": watch("its clock under load is far below its peers'"),
@@ -85,7 +85,9 @@ RULES: dict[str, Rule] = {
     # What only DCGM can tell.
     "dcgm_setup": watch("DCGM objects to the node's setup, not to a GPU"),
     "dcgm_warning": watch("DCGM warns"),
-    "dcgm_health": watch("DCGM's health check fails", "It may be over: DCGM remembers until it is restarted.", LOW),
+    "dcgm_health": watch(
+        "DCGM's health check fails", "The fault may have cleared: DCGM reports it until restarted.", LOW
+    ),
     "dcgm_reset": fault(GPU_RESET, "DCGM found an error that a reset clears"),
     "dcgm_hardware": fault(QUARANTINE, "DCGM found a hardware error", "Run NVIDIA's field diagnostic."),
     "dcgm_performance": unexplained("it fell short of DCGM's target", "Check its power limit, clocks and cooling."),
@@ -94,7 +96,7 @@ RULES: dict[str, Rule] = {
 
 
 def fire(name: str, subject: str, gpu: str | None, *evidence: str, more: Sequence[str] = ()) -> Finding:
-    """The evidence goes into the message too; `more` is for those who read on."""
+    """Builds the rule's finding. `evidence` also goes into the message; `more` only into the evidence list."""
     finding = RULES[name].fire(name, subject, gpu, [*evidence, *more])
     finding.message += f" ({'; '.join(evidence)})" if evidence else ""
     return finding

@@ -1,4 +1,4 @@
-"""One row of a decision table, and the words in which the tables are written."""
+"""A rule, and the helpers with which the rule tables are written."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def harmless(meaning: str, advice: str = "") -> Rule:
 
 
 def watch(meaning: str, advice: str = "", confidence: Confidence = MEDIUM) -> Rule:
-    """The node may stay in service."""
+    """Degraded: the node may stay in service."""
     return Rule(Verdict.DEGRADED, None, meaning, confidence, advice)
 
 
@@ -53,7 +53,7 @@ def fault(runbook: str, meaning: str, advice: str = "", confidence: Confidence =
 
 
 def unexplained(meaning: str, advice: str) -> Rule:
-    """Certainly wrong, with too many possible causes for any runbook."""
+    """Faulty, but with too many possible causes to choose a runbook."""
     return Rule(Verdict.FAULTY, None, meaning, LOW, advice)
 
 
@@ -62,5 +62,5 @@ def person(meaning: str) -> Rule:
 
 
 def could_not_check(message: str, gpu: str | None = None, verdict: Verdict = Verdict.UNKNOWN) -> Finding:
-    """It has no rule, so that no site can turn it into a pass or a repair."""
+    """This finding has no rule name, so runbook_rules cannot turn it into a pass or a repair."""
     return Finding("could_not_check", verdict, message, gpu, confidence=LOW if verdict is Verdict.UNKNOWN else MEDIUM)

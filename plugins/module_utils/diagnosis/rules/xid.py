@@ -1,4 +1,4 @@
-"""What each Xid and SXid calls for. The classes follow NVIDIA's Xid catalogue and its Fabric Manager guide."""
+"""The rule for each Xid and SXid, following NVIDIA's Xid catalogue and Fabric Manager guide."""
 
 from __future__ import annotations
 
@@ -17,13 +17,13 @@ _RERUN = "Run the job again."
 _RECURRING = "Run the job again. If many jobs meet it on this one GPU, validate the node at the deep level."
 _COPY_ENGINES = (39, 40, 41, 70, 71, 72, 75, 76, 77, 85, *range(126, 136))
 _MEDIA_ENGINES = (68, 82, 83, 84, 86, 88, 89, *range(96, 106), 139)
-# The catalogue keeps these numbers for GPUs and drivers of the past, and gives them no remedy.
+# The catalogue lists these codes only for old GPUs and drivers, with no remedy.
 _RETIRED = (
     *(*range(1, 8), 9, 10, 12, *range(15, 25), *range(26, 31), *range(33, 37), 42, 47, *range(49, 54)),
     *(*range(55, 60), 61, 65, 73, 81, 87, 90, 91, *range(111, 119), *range(122, 126), 138),
 )
 XIDS: dict[int, Rule] = {
-    # An application's own errors, and what follows from other errors. These never disrupt.
+    # Application errors, and consequences of other errors. These never take a node out of service.
     8: harmless("an application's work did not finish in time", _RERUN),
     11: harmless("an application asked for hardware that is not there", _RERUN),
     13: harmless("an application's code raised an exception", _RECURRING),
@@ -31,7 +31,7 @@ XIDS: dict[int, Rule] = {
     31: harmless("an application touched memory that is not its own", _RECURRING),
     32: harmless("an application's command stream was corrupt", _RERUN),
     43: harmless("an application was stopped after its own error"),
-    45: harmless("an application was cleaned away, as after a kill or another Xid"),
+    45: harmless("an application's work was cleaned up, as after a kill or another Xid"),
     60: harmless("the security engine ended one application", _RERUN),
     69: harmless("an application misused the graphics engine", _RERUN),
     80: harmless("an application's commands failed their checksum", _RERUN),
@@ -51,7 +51,7 @@ XIDS: dict[int, Rule] = {
     121: watch("a corrected error on the link to the CPU"),
     # Memory.
     48: fault(GPU_RESET, "uncorrectable memory error"),
-    **dict.fromkeys((63, 160), watch("memory was marked for repair", "Its pending flag says whether that is due.")),
+    **dict.fromkeys((63, 160), watch("memory was marked for repair", "The GPU's pending flag shows if it is due.")),
     64: fault(RMA, "bad memory could not be remapped"),
     92: watch("many corrected memory errors"),
     94: watch("a memory error, contained to one application", "Run the job again, and reset the GPU when it is free."),
@@ -65,7 +65,7 @@ XIDS: dict[int, Rule] = {
     172: watch("the memory error of an Xid 48 was in SRAM"),
     # Firmware and hardware.
     46: fault(GPU_RESET, "the GPU stopped processing"),
-    54: fault(QUARANTINE, "auxiliary power is not connected", "Have its power cables checked."),
+    54: fault(QUARANTINE, "auxiliary power is not connected", "Check the GPU's power cables."),
     62: fault(GPU_RESET, "the power management controller halted"),
     79: fault(REBOOT, "the GPU fell off the bus"),
     109: fault(GPU_RESET, "a context switch timed out"),
@@ -122,7 +122,7 @@ SXIDS: dict[int, Rule] = {
 
 class _Part(NamedTuple):
     xid: int
-    # Its number in the low ten bits before driver 575, and in the low seven from then on. No two can be confused.
+    # The unit's id: the low ten bits before driver 575, the low seven since. The two sets do not collide.
     before_575: int
     since_575: int
     # Bits of the error status, or in _EVENTS whole values.
@@ -159,7 +159,7 @@ _LINK_DOWN = _Part(
 
 
 def _decode_nvlink5(xid: int, severity: str, registers: Sequence[int]) -> Rule | None:
-    """The catalogue's rule, or else the line's own word. Where the two disagree, with less confidence."""
+    """Uses the catalogue's rule, or else the log line's severity. Confidence drops if the two disagree."""
     rule = _look_up(xid, *registers[:2]) if len(registers) > 1 else None
     if rule:
         agrees = not severity or (severity == "fatal") == (rule is _RESET)
@@ -220,7 +220,7 @@ def for_recovery_action(action: int) -> Rule:
 
 
 def for_sxid(code: int, severity: str) -> Rule:
-    """The line's own word counts for more than the table, unless the code is always fatal."""
+    """The log line's severity overrides the table, unless the code is always fatal."""
     listed, by_word = SXIDS.get(code), {"fatal": _FATAL, "nonfatal": _NON_FATAL}.get(severity)
     if listed and by_word:
         return listed if listed is _WHOLE_FABRIC or listed.verdict is by_word.verdict else by_word
