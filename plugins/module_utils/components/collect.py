@@ -7,14 +7,11 @@ from typing import Sequence, TypeVar
 
 from ..base import host
 from ..base.probe import Probe, ProcessId, Report
-from ..evidence import kernel_log, pci, services
-from ..evidence.holders import probe
+from ..evidence import holders, kernel_log, pci, services
 from ..model.settings import Settings
 from ..model.snapshot import Driver, Gpu, KernelLog, Snapshot
 from . import registry
 from .nvidia import dcgm, driver, nvml, smi
-from .nvidia.dcgm import answer, ask_health
-from .nvidia.nvml import read_gpus
 from .nvidia.smi import Listing
 
 T = TypeVar("T")
@@ -37,14 +34,14 @@ def take(
         uptime=host.uptime(),
         stuck_probes=[probe for probe in stuck_probes if probe.is_running()],
     )
-    nvml = None if snapshot.stuck_probes else Probe(read_gpus, timeout)
+    gpus = None if snapshot.stuck_probes else Probe(nvml.read_gpus, timeout)
     # Wait a little past nvidia-smi's own deadline, so that the probe can report the timeout.
-    second = Probe(lambda: smi.read(timeout), timeout + 2) if nvml and not quick else None
-    dcgm = ask_health(timeout) if nvml and dcgm_health else None
+    second = Probe(lambda: smi.read(timeout), timeout + 2) if gpus and not quick else None
+    health = dcgm.ask_health(timeout) if gpus and dcgm_health else None
     logs = {"/dev/kmsg": Probe(kernel_log.read_ring, timeout)}
     if not quick:
         logs["journal"] = Probe(kernel_log.read_journal, timeout)
-    handles = probe(timeout)
+    handles = holders.probe(timeout)
     units = Probe(lambda: services.states(settings.services, timeout), timeout)
     versions = Probe(lambda: driver.read(timeout), timeout)
     bus = Probe(pci.scan, timeout)
@@ -63,14 +60,14 @@ def take(
     _add_log(snapshot, {source: probe.report() for source, probe in logs.items()})
     for component, reader in devices:
         snapshot.readings[component.name] = [it.to_dict() for it in items(component.title, reader, snapshot.gaps)]
-    if nvml:
-        _add_gpus(snapshot, _ask_twice(nvml, timeout))
+    if gpus:
+        _add_gpus(snapshot, _ask_twice(gpus, timeout))
         _add_second_opinion(snapshot, items("nvidia-smi", second, snapshot.gaps) if second else [])
     else:
         snapshot.driver.hung = True
         snapshot.unread["NVML"] = f"an earlier probe (pid {snapshot.stuck_probes[0].pid}) is stuck in the driver"
-    if dcgm:
-        _add_dcgm_health(snapshot, answer(dcgm, snapshot))
+    if health:
+        _add_dcgm_health(snapshot, dcgm.answer(health, snapshot))
     if not snapshot.boot_id:
         snapshot.unread["boot id"] = "missing or malformed"
     return snapshot
