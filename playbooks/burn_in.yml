@@ -4,7 +4,7 @@
 #   ansible-playbook playbooks/burn_in.yml --limit rack12 --forks 32 [-e runbook_take_over=true] [--check]
 #
 # Its last lines say how each node ended and where its report is. See docs/runbooks/burn_in.md.
-- name: Burn nodes in
+- name: Run a burn-in
   hosts: "{{ lookup('gpu.runbooks.hosts', runbook_group | default('gpu_nodes')) }}"
   gather_facts: false
   become: true

@@ -1,5 +1,5 @@
 ---
-# Lowers the power limit of hot GPUs, or lifts that again. The node stays in service.
+# Lowers the power limit of hot GPUs, or restores it. The node stays in service.
 #
 #   ansible-playbook playbooks/power_cap.yml --limit gpu01 [--check] [-e runbook_lift=true]
 #

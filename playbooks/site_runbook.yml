@@ -1,5 +1,5 @@
 ---
-# Takes one node through the life cycle, with a site's own role as the act.
+# Takes one node through the life cycle, with a site's own role as the action.
 #
 #   ansible-playbook playbooks/site_runbook.yml --limit gpu01 [--check] -e runbook_site=site_reseat
 #

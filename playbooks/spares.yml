@@ -5,7 +5,7 @@
 #   ansible-playbook playbooks/spares.yml --limit gpu07 -e runbook_spare=parked|removed [--check]
 #
 # See docs/schedulers.md#hot-spares.
-- name: Look after the spare pools
+- name: Manage the spare pools
   hosts: "{{ lookup('gpu.runbooks.hosts', runbook_group | default('gpu_nodes')) }}"
   gather_facts: false
   become: true

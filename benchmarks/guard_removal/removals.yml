@@ -21,7 +21,7 @@
     becomes: ''
     test: tests/node/test_ledger.py::test_a_watermark_of_another_boot_hides_no_xid
   - file: plugins/module_utils/lifecycle/precheck.py
-    function: _take
+    function: _acquire_and_decide
     cut: inspected.record(
     test: tests/node/test_ladder.py::test_a_reload_that_cannot_read_the_gpus_restores_the_limit_as_we_last_set_it
   - file: plugins/module_utils/actions/reload.py
@@ -43,7 +43,7 @@
     becomes: finding.verdict in (Verdict.FAULTY, Verdict.UNKNOWN)
     test: tests/node/test_guards.py::test_a_source_that_cannot_be_read_justifies_nothing
   - file: plugins/module_utils/lifecycle/validation.py
-    function: objects
+    function: blocks_release
     cut: ', Verdict.UNKNOWN'
     becomes: ','
     test: tests/node/test_validation.py::test_each_kind_of_harm_keeps_the_node_out
@@ -104,7 +104,7 @@
     cut: if not host.poll
     test: tests/node/test_last_moment.py::test_a_reset_that_outlives_its_module_keeps_every_other_step_away
   - file: plugins/module_utils/lifecycle/precheck.py
-    function: _take
+    function: _acquire_and_decide
     cut: lease.await_orphan(
     test: tests/node/test_last_moment.py::test_a_reset_that_outlives_its_module_keeps_every_other_step_away
   - file: plugins/module_utils/lifecycle/fence.py
@@ -260,19 +260,19 @@
     test: tests/integration/test_kubernetes.py::test_a_cordon_that_is_applied_on_top_of_ours_is_never_lifted
   - file: plugins/module_utils/schedulers/slurm.py
     function: fence
-    cut: self._put_back(log.anothers_reason(reason))
+    cut: self._restore_foreign_drain(log.foreign_reason(reason))
     test: tests/node/test_slurm_window.py::test_their_drain_is_put_back
   - file: plugins/module_utils/schedulers/slurm.py
     function: fence
-    cut: if seen.leftover
+    cut: if previous.leftover
     test: tests/node/test_slurm_window.py::test_after_a_kill_the_node_stays_out_and_the_next_run_puts_it_back
   - file: plugins/module_utils/schedulers/slurm.py
     function: fence
-    cut: _require_unchanged(seen, before)
+    cut: _require_unchanged(previous, before)
     test: tests/node/test_slurm_check.py::test_a_drain_that_comes_between_its_reading_and_its_write_stays
 7 Users' work is not killed:
   - file: plugins/module_utils/actions/fence_step.py
-    function: _clear_for_the_act
+    function: _reserve_and_check
     cut: fence.reserve()
     becomes: 'False'
     test: tests/playbooks/test_reservation.py -k gpu_reset
@@ -345,7 +345,7 @@
     cut: 'if timed_out:'
     test: tests/unit/test_probe.py::test_what_came_before_a_hang_is_kept
   - file: plugins/module_utils/base/probe.py
-    function: _serve
+    function: _run_child
     cut: signal.alarm(
     test: tests/unit/test_probe.py::test_a_child_ends_by_itself_if_its_parent_is_killed
   - file: plugins/module_utils/components/collect.py
@@ -354,13 +354,13 @@
     becomes: ''
     test: tests/node/test_ledger.py::test_a_probe_that_is_stuck_keeps_later_looks_off_the_driver
   - file: plugins/module_utils/lifecycle/drain.py
-    function: _still_there
-    cut: self._allowed < self._until_deadline
+    function: _jobs_remain
+    cut: self._wait_limit < self._until_deadline
     becomes: 'True'
     test: tests/node/test_work.py::test_a_job_on_the_other_gpus_is_still_waited_for
 9 Evidence before action:
   - file: plugins/module_utils/lifecycle/precheck.py
-    function: _take
+    function: _acquire_and_decide
     cut: inspected.save_evidence(
     test: tests/node/test_ledger.py::test_the_evidence_of_the_first_look_is_kept_among_the_last_hundred
   - file: plugins/module_utils/lifecycle/attempts.py
@@ -387,7 +387,7 @@
     test: tests/node/test_validation.py::test_each_kind_of_harm_keeps_the_node_out
   - file: plugins/module_utils/lifecycle/validation.py
     function: examine
-    cut: _ask_dcgm(idle.snapshot, trials, level, settings)
+    cut: _run_dcgm(idle.snapshot, trials, level, settings)
     becomes: Report([])
     test: tests/node/test_validation.py::test_each_kind_of_harm_keeps_the_node_out
   - file: plugins/module_utils/lifecycle/fence.py

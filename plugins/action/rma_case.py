@@ -54,7 +54,7 @@ def _apply_state(workflow: Workflow, options: dict[str, Any]) -> dict[str, Any]:
     if log and not log.is_file():
         raise Stop(Reason.BAD_SETTING, f"runbook_rma_field_diagnostic: there is no file {log} on the controller.")
     if options["state"] == "query":
-        workflow.filer()
+        workflow.tracker()
         return {
             "changed": False,
             "needs_evidence": bool(workflow.to_build(log is not None)) and not workflow.check_mode,

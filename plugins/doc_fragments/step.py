@@ -10,7 +10,7 @@ author:
 options:
   run:
     description:
-      - The state of the run, which each step hands on as the fact C(gpu_runbook).
+      - The state of the run, which each step returns as the fact C(gpu_runbook).
       - Inside the life cycle and its hooks, give C(runbook_run).
     type: dict
   settings:
@@ -18,7 +18,7 @@ options:
     type: dict
     suboptions:
       expected_gpus:
-        description: How many GPUs the node should have. With 0, the most that its past, board or scheduler expects.
+        description: How many GPUs the node should have. With 0, the most that its ledger, baseboard or scheduler gives.
         type: int
       services:
         description: More systemd units that may be stopped for a repair.
@@ -43,7 +43,7 @@ options:
         description: Seconds for which the lease outlasts the latest step.
         type: float
       xid_stale_after:
-        description: The age in seconds from which a test may retire an Xid that the driver no longer minds.
+        description: The age in seconds after which a passed load test clears an Xid that has no symptom left.
         type: float
       rules:
         description: Overrides by the name of a rule, such as C(xid_94) or C(cooling).
@@ -64,7 +64,7 @@ options:
         description: How hard return_to_service tests the GPUs.
       probation:
         type: float
-        description: Seconds after a repair in which a new fault of that board starts on the next rung.
+        description: Seconds after a repair in which a new fault of that GPU gets the next stronger repair.
       boot_timeout:
         type: float
         description: Seconds that a node has to come back from a restart.
@@ -74,7 +74,7 @@ options:
         description: The command that reboots a node.
       supersedes:
         type: str
-        description: An incident whose earlier run has been given up, so that its lease need not run out.
+        description: An incident whose earlier run was abandoned. That run's lease is taken over at once.
 attributes:
   check_mode:
     description: Reports what it would do, and writes nothing.

@@ -5,7 +5,7 @@ DOCUMENTATION:
   description: Refuses them all if the play has too many nodes, or too many that nobody has handed over.
   options:
     _input:
-      description: For each node, the outcome of its C(look), and C(take_over), C(adopt) and C(force).
+      description: For each node, its inspection's outcome as C(inspected), and C(take_over), C(adopt) and C(force).
       type: list
       elements: dict
       required: true

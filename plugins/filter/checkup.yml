@@ -1,7 +1,7 @@
 ---
 DOCUMENTATION:
   name: checkup
-  short_description: Judge whether a repair could run on a node
+  short_description: Check whether a repair could run on a node
   description: Turns the results of the doctor's four read-only tasks into a list of checks.
   options:
     _input:
@@ -21,7 +21,7 @@ DOCUMENTATION:
       type: dict
       required: true
 EXAMPLES: |
-  checks: "{{ pinged | gpu.runbooks.checkup(looked, asked, powered) }}"
+  checks: "{{ pinged | gpu.runbooks.checkup(snapshot, scheduler, bmc) }}"
 RETURN:
   _value:
     description: Each check's C(name), C(ok) and C(detail).

@@ -2,7 +2,7 @@
 DOCUMENTATION:
   name: neighbours
   short_description: Choose the nodes to ask about a silent node
-  description: The two beside it in its group, and one far away.
+  description: The two nodes next to it in its group, and one far away.
   options:
     _input:
       description: The silent node.

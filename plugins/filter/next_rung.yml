@@ -5,7 +5,7 @@ DOCUMENTATION:
   description: By its diagnosis, and by what its ledger says has failed or is on probation.
   options:
     _input:
-      description: The outcome of a look at the node.
+      description: The outcome of an inspection of the node.
       type: dict
       required: true
 EXAMPLES: |

@@ -2,7 +2,7 @@
 DOCUMENTATION:
   name: refusal
   short_description: Say why a runbook cannot help or is not safe
-  description: Judges the diagnosis as the act would, so that a node is not drained for nothing.
+  description: Makes the action's own checks early, so that a node is not drained for nothing.
   options:
     _input:
       description: The run, after M(gpu.runbooks.begin).

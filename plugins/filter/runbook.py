@@ -35,18 +35,18 @@ def outcome(
 
 
 def next_rung(inspected: Mapping[str, Any]) -> dict[str, Any]:
-    runbook, otherwise = conclusion.after_inspection(Outcome.from_dict(inspected))
+    runbook, fallback = conclusion.after_inspection(Outcome.from_dict(inspected))
     role = "site_runbook" if is_site_runbook(runbook) else runbook
-    return {"runbook": runbook, "role": role, "is_drastic": runbook in DRASTIC, "outcome": _published(otherwise)}
+    return {"runbook": runbook, "role": role, "is_drastic": runbook in DRASTIC, "outcome": _published(fallback)}
 
 
-def with_spares(ended: Mapping[str, Any], result: Mapping[str, Any]) -> dict[str, Any]:
-    return _published(conclusion.with_spares(Outcome.from_dict(ended), result))
+def with_spares(concluded: Mapping[str, Any], result: Mapping[str, Any]) -> dict[str, Any]:
+    return _published(conclusion.with_spares(Outcome.from_dict(concluded), result))
 
 
-def _published(ended: Outcome) -> dict[str, Any]:
-    derived = {"succeeded": ended.status.succeeded, "held": ended.held, "account": ended.account}
-    return {**ended.to_dict(), **derived, "job_plan_ids": [job.plan_id for job in ended.run.jobs]}
+def _published(concluded: Outcome) -> dict[str, Any]:
+    derived = {"succeeded": concluded.status.succeeded, "held": concluded.held, "account": concluded.account}
+    return {**concluded.to_dict(), **derived, "job_plan_ids": [job.plan_id for job in concluded.run.jobs]}
 
 
 def refusal(run: Mapping[str, Any], snapshot: Mapping[str, Any], services: Sequence[str]) -> dict[str, str]:

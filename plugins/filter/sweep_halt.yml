@@ -2,7 +2,7 @@
 DOCUMENTATION:
   name: sweep_halt
   short_description: Say why a sweep may start no further deep test
-  description: Its time is up, or too many nodes have not passed.
+  description: The sweep's time is up, or too many nodes have not passed.
   options:
     _input:
       description: The result of P(gpu.runbooks.sweep_plan#filter).

@@ -5,7 +5,7 @@ DOCUMENTATION:
   description: Takes idle nodes only, the least recently tested first, after any that a killed sweep left fenced.
   options:
     _input:
-      description: For each node, the outcome of its C(look), and C(deep) and C(allow_controller).
+      description: For each node, its inspection's outcome as C(inspected), and C(deep) and C(allow_controller).
       type: list
       elements: dict
       required: true

@@ -2,7 +2,7 @@
 DOCUMENTATION:
   name: sweep_row
   short_description: Sum up one node of a sweep
-  description: What could not be checked is never healthy.
+  description: A node that could not be checked is never reported as healthy.
   options:
     _input:
       description: The node, as it was given to P(gpu.runbooks.sweep_plan#filter).

@@ -2,9 +2,9 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: acceptance
-short_description: Compare a burnt-in node with like nodes, or write its acceptance report
+short_description: Compare a node's burn-in with similar nodes, or write its acceptance report
 description:
-  - Runs on the controller. Like nodes have as many GPUs, of the same model and with the same power limit.
+  - Runs on the controller. Similar nodes have as many GPUs, of the same model and with the same power limit.
 author:
   - The gpu-runbooks maintainers
 attributes:
@@ -13,7 +13,7 @@ attributes:
     support: full
 options:
   state:
-    description: What to bring about.
+    description: The desired state.
     type: str
     required: true
     choices:
@@ -35,7 +35,7 @@ options:
     type: dict
     default: {}
   peer_percent:
-    description: How far a figure may lie below the median of the like nodes.
+    description: How far a figure may lie below the median of the similar nodes.
     type: float
     default: 10
   outcome:

@@ -2,33 +2,33 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: attempt
-short_description: Keep the node's ledger for an act that is done by other means
+short_description: Record in the node's ledger an action that something else performs
 description:
-  - So that a site's own tasks, a driver pod's restart or a technician's visit are validated, and never repeated.
+  - A site's tasks, a driver pod's restart or a technician's visit is then validated, and never repeated.
 extends_documentation_fragment: [gpu.runbooks.step]
 options:
   state:
-    description: What to write down.
+    description: What to record.
     type: str
     required: true
     choices:
       unhindered: Nothing is written. The run has the lease, no stop switch is set, and no user holds a GPU.
-      issued: No user holds a GPU, the evidence is saved, and the act begins.
-      done: The act has ended, and what was stopped for it is restored.
-      visited: A technician has been there. Every open fault is taken for mended, until validation says otherwise.
+      issued: No user holds a GPU, the evidence is saved, and the action starts.
+      done: The action has ended, and what was stopped for it is restored.
+      visited: A technician has been there. Every open fault counts as repaired, unless validation fails.
       booted: The node is in a new boot. That counts as the power cycle of a killed run, unless it has another cause.
   other_cause:
     description: For O(state=booted), what the BMC gives as the cause of the boot, if that is not a power command.
     type: str
     default: ''
   summary:
-    description: What was done, for the account.
+    description: What was done, for the run's summary.
     type: str
     default: acted
 """
 
 EXAMPLES = r"""
-- name: Write down that the act begins
+- name: Record that the action starts
   gpu.runbooks.attempt:
     run: "{{ runbook_run }}"
     settings: "{{ runbook_settings }}"
@@ -37,7 +37,7 @@ EXAMPLES = r"""
 
 RETURN = r"""
 go_on:
-  description: Whether the act is to go ahead.
+  description: Whether the action should run.
   returned: success
   type: bool
 ansible_facts:

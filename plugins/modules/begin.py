@@ -2,7 +2,7 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: begin
-short_description: Take a node for a repair and confirm its fault
+short_description: Take a node's lease for a repair and confirm its fault
 description:
   - Checks the stop switches, takes the node's lease and restores what a killed run left stopped.
   - Then diagnoses the node and saves the evidence. It fails with C(no_fault) where there is nothing to do.
@@ -20,7 +20,7 @@ options:
     type: bool
     default: false
   was_silent:
-    description: A power cycle was chosen because the node did not answer. Refuse it if it does now, and needs another.
+    description: The node did not answer, so a power cycle was chosen. Refuse it if the node now needs another repair.
     type: bool
     default: false
   down_after:
@@ -47,7 +47,7 @@ options:
 """
 
 EXAMPLES = r"""
-- name: Take the node
+- name: Take the lease and confirm the fault
   gpu.runbooks.begin:
     run: "{{ runbook_run }}"
     settings: "{{ runbook_settings }}"

@@ -14,7 +14,7 @@ attributes:
     support: full
 options:
   state:
-    description: What to bring about.
+    description: The desired state.
     type: str
     required: true
     choices:
@@ -35,7 +35,7 @@ options:
         description: A host, with a port if need be, or for Redfish a URL.
         type: str
       protocol:
-        description: What it speaks. Redfish unless told.
+        description: The BMC's protocol. The default is Redfish.
         type: str
         choices: [redfish, ipmi]
       username:
@@ -48,7 +48,7 @@ options:
         description: The Redfish system's id, where the BMC has several.
         type: str
       validate_certs:
-        description: Check the BMC's certificate. On unless told.
+        description: Check the BMC's certificate. The default is true.
         type: bool
       ca_path:
         description: A file of certificates to trust.

@@ -9,7 +9,7 @@ description:
 extends_documentation_fragment: [gpu.runbooks.step]
 options:
   how:
-    description: What was done, for the account.
+    description: What was done, for the run's summary.
     type: str
     default: restarted
   down_for:

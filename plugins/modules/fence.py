@@ -2,7 +2,7 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: fence
-short_description: Keep new work off a node, wait for running work, or let work back
+short_description: Fence, drain or release a node in its scheduler
 description:
   - Runs where the scheduler's commands are, or on the node itself when there is no scheduler.
   - On the controller, without become, it runs inside Ansible's own process, which is quicker.
@@ -11,25 +11,25 @@ description:
 extends_documentation_fragment: [gpu.runbooks.step]
 options:
   state:
-    description: What to bring about.
+    description: The desired state.
     type: str
     required: true
     choices:
       query: Only read the node's state.
       fenced: No new work starts.
       quarantined: As V(fenced), with a mark that repairs leave alone.
-      borrowed: As V(fenced), but only for an idle node. The fence is lifted again if work has slipped in.
+      borrowed: As V(fenced), but only for an idle node. The fence is lifted again if a job has just started.
       restarting: As V(reserved), with a mark that says that the node is about to go down.
       power_cut: The mark says that the BMC has accepted the power cycle, so that no later run repeats it.
       drained: One round of the drain. Call it again while the run's C(drain_started_at) is set.
       reserved: The fence is still ours and no work is left. None starts, even if someone lifts the fence.
-      unreserved: That reservation has ended, unless the act may still go on. V(released) ends it too.
+      unreserved: That reservation has ended, unless the action may still be running. V(released) ends it too.
       job_chosen: The run's C(jobs) has the one job to restart, and says what that would do to it.
       job_restarted: That job has been moved, which needs no fence. It takes two calls if the job gets a signal first.
-      operands_paused: The GPU Operator's pods have let go of the GPUs.
-      operands_resumed: They may start again.
+      operands_paused: The GPU Operator's pods that use GPUs have left the node.
+      operands_resumed: The GPU Operator's pods may start again.
       driver_restarted: The GPU Operator's driver pod has been replaced.
-      untainted: Kubernetes' reservation has ended after the act, so that DaemonSets can start their pods.
+      untainted: Kubernetes' reservation has ended after the action, so that DaemonSets can start their pods.
       released: Work may start again. Needs a run that has been validated.
       held: The fence's reason says why the node is still out.
   scheduler:
@@ -84,16 +84,16 @@ options:
         description: The signal that a Slurm job gets before it is requeued.
         type: str
       checkpoint_grace:
-        description: Seconds that it then has.
+        description: Seconds that the job then has to checkpoint.
         type: float
       cancel_jobs:
-        description: End work that nothing would start again.
+        description: Cancel jobs that cannot be requeued.
         type: bool
       approved_jobs:
         description: The ids of the plans for jobs that an approval has named. No other job is then requeued or ended.
         type: str
       slurm_reservation:
-        description: Reserve the node in Slurm for the act.
+        description: Reserve the node in Slurm during the action.
         type: bool
       timeout:
         description: Seconds that the scheduler has to answer, and to see the node again after a release.

@@ -2,9 +2,9 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: finish
-short_description: Give a node's lease back
+short_description: Release a node's lease
 description:
-  - Restores anything that the run still owes the node, and closes the repair if it is over.
+  - Rolls back what the run has not yet restored, and closes the repair if it is over.
   - Does nothing unless this run holds the lease.
 extends_documentation_fragment: [gpu.runbooks.step]
 options:
@@ -15,7 +15,7 @@ options:
 """
 
 EXAMPLES = r"""
-- name: Give the node back
+- name: Release the lease
   gpu.runbooks.finish:
     run: "{{ runbook_run }}"
     settings: "{{ runbook_settings }}"

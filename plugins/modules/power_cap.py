@@ -2,17 +2,17 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: power_cap
-short_description: Lower the power limit of hot GPUs, or lift that again
+short_description: Lower the power limit of hot GPUs, or restore it
 description:
   - Notes the prior limit in the ledger first, and reads the new one back.
 extends_documentation_fragment: [gpu.runbooks.step]
 options:
   percent:
-    description: The cap, as a share of the default limit. It is never below the GPU's least limit.
+    description: The cap, as a share of the default limit. It is never below the GPU's minimum limit.
     type: float
     default: 70
   lift:
-    description: Give back the limit from before the cap.
+    description: Restore the limit from before the cap.
     type: bool
     default: false
 """

@@ -6,7 +6,7 @@ short_description: Ask a spare whether it could take work now
 description:
   - Reads and diagnoses the node as M(gpu.runbooks.snapshot) does, and changes nothing, not even the ledger.
   - Refuses a node that a run is repairing, or whose stop switch is on.
-  - Leaves the run as it is, because that may be another node's.
+  - Does not change the run, which may belong to another node.
 extends_documentation_fragment: [gpu.runbooks.step]
 options:
   trust_node_name:
@@ -28,7 +28,7 @@ EXAMPLES = r"""
 
 RETURN = r"""
 readiness:
-  description: Its C(trouble), which is empty if it has none, its C(hostname) and its number of C(whole_gpus).
+  description: Its C(problem), which is empty if it has none, its C(hostname) and its number of C(whole_gpus).
   returned: success
   type: dict
 """

@@ -9,7 +9,7 @@ description:
 extends_documentation_fragment: [gpu.runbooks.step]
 options:
   state:
-    description: What to bring about.
+    description: The desired state.
     type: str
     required: true
     choices:

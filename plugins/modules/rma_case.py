@@ -14,7 +14,7 @@ attributes:
     support: full
 options:
   state:
-    description: What to bring about.
+    description: The desired state.
     type: str
     required: true
     choices:
@@ -22,7 +22,7 @@ options:
       built: Each suspect board has a case, with a report and a checksummed archive.
       filed: Each of those cases has been filed.
       closed: Every open case of the node is closed.
-      exported: Only return the node's cases, for an AWX job to hand back.
+      exported: Only return the node's cases, for an AWX job to publish as an artifact.
   run:
     description: The state of the run. Give C(runbook_run).
     type: dict

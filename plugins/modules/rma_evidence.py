@@ -22,7 +22,7 @@ path:
   returned: success, outside check mode
   type: str
 missing:
-  description: What could not be had, and why.
+  description: What could not be collected, and why.
   returned: success, outside check mode
   type: list
   elements: str

@@ -23,7 +23,7 @@ options:
 """
 
 EXAMPLES = r"""
-- name: Look at the node
+- name: Inspect the node
   gpu.runbooks.snapshot:
   register: node
   become: true
@@ -56,14 +56,14 @@ from ..module_utils.model.run import Run
 from ..module_utils.model.settings import Settings
 
 
-def look(run: Run, settings: Settings, parameters: Mapping[str, Any], check_mode: bool) -> dict[str, Any]:
+def inspect_node(run: Run, settings: Settings, parameters: Mapping[str, Any], check_mode: bool) -> dict[str, Any]:
     snapshot = inspection.investigate(
         run, settings, parameters["dead_run"], check_mode, parameters["reported_gpus"].split()
     )
     return {"changed": False, "snapshot": snapshot.to_dict(), "diagnosis": run.to_dict()["diagnosis"]}
 
 
-STEP = Module("investigate", look, dead_run={"type": "str"}, reported_gpus={"type": "str", "default": ""})
+STEP = Module("investigate", inspect_node, dead_run={"type": "str"}, reported_gpus={"type": "str", "default": ""})
 
 
 def main() -> None:

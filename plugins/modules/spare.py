@@ -5,13 +5,13 @@ module: spare
 short_description: Release a hot spare for a held node, take spares back, or change a pool's members
 description:
   - Runs where the scheduler's commands are. All that is known about a pool is kept in the scheduler.
-  - Puts no node in service before it has that node's own word, from M(gpu.runbooks.readiness).
+  - Puts no node in service until M(gpu.runbooks.readiness) has inspected that node.
     Until then it returns RV(inspect_host), and is to be run again with the answer in O(readiness).
   - Never lifts or overwrites a fence other than a parked spare's, and never ends work.
 extends_documentation_fragment: [gpu.runbooks.step]
 options:
   state:
-    description: What to bring about.
+    description: The desired state.
     type: str
     required: true
     choices:
@@ -60,7 +60,7 @@ EXAMPLES = r"""
 RETURN = r"""
 inspect_host:
   description: The inventory host whose readiness must be known before this can go on.
-  returned: when that is so
+  returned: when a spare must be inspected first
   type: str
 ansible_facts:
   description: The run, as C(gpu_runbook), with what was done added to its C(steps).

@@ -15,7 +15,7 @@ options:
 """
 
 EXAMPLES = r"""
-- name: Prove health
+- name: Validate the node
   gpu.runbooks.validate:
     run: "{{ runbook_run }}"
     settings: "{{ runbook_settings }}"
@@ -46,7 +46,7 @@ from ..module_utils.model.run import Run
 from ..module_utils.model.settings import Settings
 
 
-def prove(run: Run, settings: Settings, parameters: Mapping[str, Any], check_mode: bool) -> dict[str, Any]:
+def validate(run: Run, settings: Settings, parameters: Mapping[str, Any], check_mode: bool) -> dict[str, Any]:
     if check_mode:
         level = validation.level_for(run, load_ledger(), settings)
         run.note("validate", f"would test every GPU at the {level.value} level and require a clean diagnosis")
@@ -56,7 +56,7 @@ def prove(run: Run, settings: Settings, parameters: Mapping[str, Any], check_mod
     return {"changed": False, "trials": trials, "snapshot_after": inspected.snapshot.to_dict()}
 
 
-STEP = Module("validate", prove, final={"type": "bool", "default": True})
+STEP = Module("validate", validate, final={"type": "bool", "default": True})
 
 
 def main() -> None:

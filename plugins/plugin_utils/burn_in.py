@@ -19,8 +19,8 @@ from ..module_utils.model.marker import FOUND, Marker
 from ..module_utils.model.outcome import Reason, Stop
 from ..module_utils.model.run import Outcome
 
-# A repair or a change that has not ended. A burn-in would take its faults for mended, and release the node.
-_UNDER_WAY = (FOUND, "repairing", "restarting", "maintaining")
+# Fence stages of an unfinished repair or change. A burn-in would count its faults as repaired and release it.
+_UNFINISHED_STAGES = (FOUND, "repairing", "restarting", "maintaining")
 FORMAT = 1
 ACCEPTED, REJECTED, INCOMPLETE = "accepted", "rejected", "incomplete"
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~#]|(?<![^\W_])_|_(?![^\W_])")
@@ -28,6 +28,8 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|&~#]|(?<![^\W_])_|_(?![^\W_])")
 
 @dataclass
 class Applicant(Record):
+    """A node that asks for a burn-in, with its inspection and its inventory settings."""
+
     inspected: Outcome
     take_over: bool = False
     adopt: List[str] = field(default_factory=list)
@@ -41,12 +43,12 @@ class Applicant(Record):
     def is_handed_over(self) -> bool:
         reason = self.inspected.run.fence_reason
         marker = Marker.parse(reason)
-        is_for_us = any(fnmatch.fnmatchcase(reason.lower(), pattern.lower()) for pattern in self.adopt)
-        return self.is_out and (self.take_over or (marker.stage == "burning-in" if marker else is_for_us))
+        is_adoptable = any(fnmatch.fnmatchcase(reason.lower(), pattern.lower()) for pattern in self.adopt)
+        return self.is_out and (self.take_over or (marker.stage == "burning-in" if marker else is_adoptable))
 
 
 def refusals(applicants: Sequence[Applicant], max_nodes: int, max_taken: int) -> dict[str, Stop]:
-    """Too many nodes refuses them all, since the play was aimed at more than was meant."""
+    """Why each refused node may not start. A play with too many nodes is probably a mistake, so all are refused."""
     refused = {it.inspected.node: stop for it in applicants if (stop := _refusal(it))}
     taken = [it.inspected.node for it in applicants if it.inspected.node not in refused and not it.is_handed_over]
     if len(applicants) > max_nodes:
@@ -71,17 +73,17 @@ def _refusal(applicant: Applicant) -> Stop | None:
         advice = "To hand it over, add -e runbook_take_over=true."
         return Stop(Reason.FOREIGN_FENCE, f'The node is out of service for "{run.fence_reason}". {advice}')
     marker = Marker.parse(run.fence_reason)
-    if marker and marker.stage in _UNDER_WAY and not applicant.is_handed_over:
-        advice = "Let that end, or hand it over with -e runbook_take_over=true."
+    if marker and marker.stage in _UNFINISHED_STAGES and not applicant.is_handed_over:
+        advice = "Wait for that run to end, or hand the node over with -e runbook_take_over=true."
         return Stop(Reason.FOREIGN_FENCE, f'The node is out of service for "{run.fence_reason}". {advice}')
     if applicant.is_out or applicant.force:
         return None
     if run.diagnosis.faults:
-        advice = "Run remediate. If it has been mended, add -e runbook_force=true."
-        return Stop(Reason.OTHER_FAULT, f"It has a fault that no repair has seen to: {run.diagnosis.summary}. {advice}")
+        advice = "Run remediate. If the node was repaired by hand, add -e runbook_force=true."
+        return Stop(Reason.OTHER_FAULT, f"The node has an unrepaired fault: {run.diagnosis.summary}. {advice}")
     if run.arrival and run.arrival.accepted_at:
-        advice = "To burn it in again, add -e runbook_force=true."
-        return Stop(Reason.NO_FAULT, f"It was accepted with these boards, so nothing was changed. {advice}")
+        advice = "To repeat the burn-in, add -e runbook_force=true."
+        return Stop(Reason.NO_FAULT, f"The node was accepted with these GPUs, so nothing was changed. {advice}")
     return None
 
 
@@ -178,7 +180,7 @@ def _measurements(soak: Soak) -> Iterator[str]:
     )
     yield "## Load"
     yield (
-        f"It lasted {duration(soak.seconds)}, with {soak.readings} reading{'s' * (soak.readings != 1)}. "
+        f"The load lasted {duration(soak.seconds)}, with {soak.readings} reading{'s' * (soak.readings != 1)}. "
         "Temperatures are the highest, clock and power the medians."
     )
     speeds = ("Memory, GB/s", "Up, GB/s", "Down, GB/s")
@@ -198,7 +200,11 @@ def _measurements(soak: Soak) -> Iterator[str]:
             ],
         )
     else:
-        why = "it did not get that far" if soak.other_nodes is None else "no like node was in the run or the reports"
+        why = (
+            "the burn-in stopped earlier"
+            if soak.other_nodes is None
+            else "no comparable node was in the run or the reports"
+        )
         yield f"Not compared: {why}."
 
 

@@ -37,9 +37,9 @@ def parse(text: str) -> dict[str, Any]:
         document = yaml.safe_load(text)
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
-        raise Refused(f"It is not valid YAML{f' near line {mark.line + 1}' if mark else ''}.") from None
+        raise Refused(f"The file is not valid YAML{f' near line {mark.line + 1}' if mark else ''}.") from None
     if not isinstance(document, dict):
-        raise Refused("It holds no settings.")
+        raise Refused("The file holds no settings.")
     return document
 
 
@@ -47,15 +47,15 @@ def lookup(document: Any, *keys: str) -> list[Any]:
     """The list under these keys, which is empty if they are missing."""
     for key in keys:
         if not isinstance(document, (dict, type(None))):
-            raise Refused(f"What stands above {key} is not a mapping.")
+            raise Refused(f"The parent of {key} is not a mapping.")
         document = (document or {}).get(key)
     if not isinstance(document, (list, type(None))):
-        raise Refused(f"Its {'.'.join(keys)} is not a list.")
+        raise Refused(f"The file's {'.'.join(keys)} is not a list.")
     return document or []
 
 
 def removed(text: str) -> str:
-    """The site's own text."""
+    """The file's text without our blocks."""
     for block in _BLOCK.finditer(text):
         line = text.count("\n", 0, block.start()) + 2
         if int(block["format"]) > _FORMAT:
@@ -69,7 +69,7 @@ def removed(text: str) -> str:
 
 
 def added(text: str, additions: Sequence[Addition]) -> str:
-    """The result is read back: it must mean what the text meant, plus the additions."""
+    """The text with our blocks added. The result is parsed again to check that nothing else changed."""
     expected = parse(text)
     for addition in additions:
         items = [*addition.first, *lookup(expected, *addition.keys), *addition.last]
@@ -171,7 +171,7 @@ def _marked(body: str, column: int) -> str:
 
 
 def _checksum(body: str) -> str:
-    """Blind to indentation, which a formatter may change."""
+    """Ignores indentation, which a formatter may change."""
     return hashlib.sha256(" ".join(body.split()).encode()).hexdigest()[:8]
 
 
@@ -179,11 +179,13 @@ Plan = Callable[[Mapping[str, Any]], Sequence[Addition]]
 
 
 def wire(text: str, plan: Plan) -> dict[str, str]:
-    """The new text and, to show in place of a diff, what it has of ours; or a refusal."""
+    """Return the new `text` and our additions as `ours`, which is shown instead of a diff; or a `refusal`."""
     newline = "\r\n" if "\r\n" in text else "\n"
     try:
         if _MANAGED.search(text):
-            raise Refused("Another tool manages it, and would drop what we add. Give that tool our exported files.")
+            raise Refused(
+                "Another tool manages the file, and would drop what we add. Give that tool our exported files."
+            )
         own = removed(text.replace(newline, "\n"))
         additions = [it for it in plan(parse(own)) if it.first or it.last]
         result = added(own, additions).replace("\n", newline)
@@ -198,21 +200,21 @@ def for_prometheus(
 ) -> list[Addition]:
     for name in (job["job_name"] for job in jobs):
         if name in _values(lookup(site, "scrape_configs"), "job_name"):
-            raise Refused(f"It has a job {name} of its own. Remove that, or give the role no targets for it.")
+            raise Refused(f"The file has a job {name} of its own. Remove that, or give the role no targets for it.")
     additions = [Addition(("scrape_configs",), last=jobs), Addition(("rule_files",), last=[rule_file])]
     if lookup(site, "alerting", "alertmanagers"):
         return additions
     if not alertmanagers:
-        raise Refused("It names no Alertmanager, so alerts would go nowhere. Set monitoring_alertmanagers.")
+        raise Refused("The file names no Alertmanager, so alerts would go nowhere. Set monitoring_alertmanagers.")
     targets = {"static_configs": [{"targets": list(alertmanagers)}]}
     return [*additions, Addition(("alerting", "alertmanagers"), last=[targets])]
 
 
 def for_alertmanager(site: Mapping[str, Any], ours: Mapping[str, Any]) -> list[Addition]:
     if _RECEIVER in _values(lookup(site, "receivers"), "name"):
-        raise Refused(f"It has a receiver {_RECEIVER} of its own. Remove that and its routes, and run again.")
+        raise Refused(f"The file has a receiver {_RECEIVER} of its own. Remove that and its routes, and run again.")
     if not site.get("route"):
-        raise Refused("It has no route.")
+        raise Refused("The file has no route.")
     return [
         Addition(("route", "routes"), first=ours["first_routes"], last=ours["last_routes"]),
         Addition(("receivers",), last=ours["receivers"]),

@@ -20,7 +20,7 @@ from ..module_utils.model.run import Outcome, Run
 from ..module_utils.model.runbooks import HEALTH_CHECK
 
 FORMAT = 1
-# A test that ended so has given way, unless it has left its fence up.
+# With these reasons the test was skipped, unless the node is still fenced.
 _REFUSALS = (Reason.NOT_IDLE, Reason.STOP_SWITCH, Reason.LEASE_HELD, Reason.FENCE_LIFTED, Reason.FOREIGN_FENCE)
 
 
@@ -55,11 +55,14 @@ def is_left_fenced(run: Run) -> bool:
 
 
 def plan(candidates: Sequence[Candidate], budget: Budget) -> Plan:
-    """What a killed sweep left fenced comes first, asked for or not, and takes no node from the budget."""
+    """Choose the nodes to test.
+
+    Those that a killed sweep left fenced come first, and do not count against the budget.
+    """
     left = [it for it in candidates if is_left_fenced(it.inspected.run)]
     due = [it for it in candidates if it.deep and not is_left_fenced(it.inspected.run)]
     due.sort(key=lambda it: it.inspected.run.tested_at or 0)
-    passed_over = {it.inspected.node: why for it in (*left, *due) if (why := _hindrance(it))}
+    passed_over = {it.inspected.node: why for it in (*left, *due) if (why := _why_not_tested(it))}
     first, then = ([it.inspected.node for it in some if it.inspected.node not in passed_over] for some in (left, due))
     passed_over.update(dict.fromkeys(then[budget.max_nodes :], "its turn comes in a later sweep"))
     order = [*first, *then[: budget.max_nodes]]
@@ -68,7 +71,7 @@ def plan(candidates: Sequence[Candidate], budget: Budget) -> Plan:
 
 
 def why_no_more(plan: Plan, tests: Sequence[Outcome], in_play: Sequence[str], now: float) -> str | None:
-    """Why no further batch may start. Many failures in a row speak of the test, not of the nodes."""
+    """Why no further batch may start. Several failures suggest a broken test, not broken nodes."""
     if now - plan.started_at >= plan.budget.max_seconds:
         return "the sweep's time was up"
     still_out = [it.node for it in tests if it.run.fenced or it.status is Status.UNKNOWN]
@@ -79,7 +82,7 @@ def why_no_more(plan: Plan, tests: Sequence[Outcome], in_play: Sequence[str], no
     return None
 
 
-def _hindrance(candidate: Candidate) -> str | None:
+def _why_not_tested(candidate: Candidate) -> str | None:
     run = candidate.inspected.run
     if not run.diagnosis:
         return "it could not be read"
@@ -94,6 +97,12 @@ def _hindrance(candidate: Candidate) -> str | None:
     if run.fenced or run.fenced_by_other or run.fence_reason:
         return "it is not in service"
     return f"it runs {describe_jobs(run.jobs)}" if run.jobs else None
+
+
+def longest_wait(nodes: int, forks: int, own_step: float = 0) -> float:
+    """Seconds that a node may wait for the play's other nodes, which run each task `forks` at a time."""
+    longest_step = max(own_step, Level.DEEP.load_seconds + Level.DEEP.dcgm_seconds)
+    return math.ceil(nodes / forks) * longest_step if nodes > 1 else 0
 
 
 class Health(Enum):
@@ -133,22 +142,22 @@ def row(candidate: Candidate, test: Outcome | None, passed_over: str | None) -> 
     health = Health.UNCHECKED if diagnosis.verdict is Verdict.UNKNOWN else Health(diagnosis.verdict.value)
     if result == "unproven" and health is not Health.FAULTY:
         health = Health.UNCHECKED
-    is_stranded = is_left_fenced(inspected.run) and run.fenced
+    is_still_fenced = is_left_fenced(inspected.run) and run.fenced
     was_due = candidate.deep or is_left_fenced(inspected.run)
     skipped = (not tried and test.message) if test else (was_due and passed_over and f"Not tested: {passed_over}.")
     remarks = [
         tried.message if tried and result == "unproven" else diagnosis.findings and f"{diagnosis.summary}.",
-        is_stranded and not diagnosis.faults and "An earlier deep test left it fenced.",
+        is_still_fenced and not diagnosis.faults and "An earlier deep test left the node fenced.",
         inspected.run.fenced_by_other
         and inspected.run.fence_reason
-        and f'It is out for "{inspected.run.fence_reason}".',
+        and f'The node is out of service for "{inspected.run.fence_reason}".',
         health is Health.HEALTHY and skipped,
     ]
-    is_blind = candidate.deep and not inspected.run.scheduler_read
+    lacks_scheduler = candidate.deep and not inspected.run.scheduler_read
     return Row(
         inspected.node,
         health,
-        ok=health in (Health.HEALTHY, Health.DEGRADED) and not (is_stranded or is_blind),
+        ok=health in (Health.HEALTHY, Health.DEGRADED) and not (is_still_fenced or lacks_scheduler),
         service=_service(run, inspected.run),
         gpus=inspected.run.gpu_count,
         deep_test=result or ("skipped" if skipped else ""),
@@ -159,7 +168,7 @@ def row(candidate: Candidate, test: Outcome | None, passed_over: str | None) -> 
 
 
 def missing(node: str) -> Row:
-    detail = "Ansible dropped it from the play; its error is above. If it was under test, it is still fenced."
+    detail = "Ansible dropped the node from the play; its error is above. If it was under test, it is still fenced."
     return Row(node, Health.UNCHECKED, ok=False, detail=detail)
 
 
@@ -205,8 +214,3 @@ def _service(latest: Run, inspected: Run) -> str:
     if inspected.fence_reason and not (inspected.fenced or inspected.fenced_by_other):
         return "spare"
     return "busy" if inspected.jobs else "in service"
-
-
-def longest_wait(nodes: int, forks: int, own_step: float = 0) -> float:
-    longest_step = max(own_step, Level.DEEP.load_seconds + Level.DEEP.dcgm_seconds)
-    return math.ceil(nodes / forks) * longest_step if nodes > 1 else 0

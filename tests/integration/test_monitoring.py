@@ -138,7 +138,7 @@ def test_refusals_leave_the_sites_files_and_services_alone(site):
     assert "prometheus.yml." not in host.run("find", "/etc/prometheus", "!", "-name", "*~")
     refused("grafana", "Install Grafana", monitoring_grafana_provisioning="/etc/elsewhere")
     site.write(PROMETHEUS, "# Ansible managed\n" + host.run("cat", PROMETHEUS))
-    refused("prometheus", "Another tool manages it")
+    refused("prometheus", "Another tool manages the file")
 
     refused("exporter", "Help without commas", dcgm_exporter_extra_counters=["DCGM_FI_DEV_FAN_SPEED"])
     refused("exporter", "this script is not ours", dcgm_exporter_slurm_hooks=["/usr/local/bin/nvidia-smi"])

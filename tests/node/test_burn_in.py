@@ -68,7 +68,7 @@ def test_a_sound_node_bears_the_whole_load_and_is_released(node):
     [
         ({"memory_speed": 2400}, "memory speed 2400 GB/s, peers 2800", True),
         ({"miscalculates": True}, "wrong answer", True),
-        ({"remap_failed": True}, "Run rma", False),
+        ({"remap_failed": True}, "Run the rma playbook", False),
     ],
 )
 def test_a_flawed_gpu_is_rejected_at_once(node, flaw, saying, is_loaded):

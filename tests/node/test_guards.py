@@ -118,8 +118,8 @@ def test_the_stop_switches_work_before_and_during_a_run(node):
 
 def test_the_switch_is_read_again_just_before_the_reset(node, monkeypatch):
     node.inject("xid119")
-    before, free = node.as_found(), reset._free
-    monkeypatch.setattr(reset, "_free", lambda *args: (free(*args), (node.root / "etc/gpu-runbooks/stop").touch()))
+    before, free = node.as_found(), reset._quiesce
+    monkeypatch.setattr(reset, "_quiesce", lambda *args: (free(*args), (node.root / "etc/gpu-runbooks/stop").touch()))
     assert node.repair() is Reason.STOP_SWITCH
     assert node.truth["actions"] == []
     assert node.as_found() == before

@@ -217,8 +217,8 @@ def test_evidence_is_on_disk_before_the_reset_erases_it(node):
 
 def test_an_undrain_while_the_gpus_are_being_freed_stops_the_reset(node, monkeypatch):
     node.inject("xid119")
-    before, free = node.as_found(), reset._free
-    monkeypatch.setattr(reset, "_free", lambda *args: (free(*args), node.scheduler.release()))
+    before, free = node.as_found(), reset._quiesce
+    monkeypatch.setattr(reset, "_quiesce", lambda *args: (free(*args), node.scheduler.release()))
     assert node.repair() is Reason.FENCE_LIFTED
     assert (node.truth["actions"], node.as_found()) == ([], before)
 

@@ -111,7 +111,7 @@ def test_a_node_without_gpus_passes_unless_it_should_have_some(node):
 
 
 def test_no_user_can_hold_the_checks_lock(node):
-    assert program._in_turn("prolog", "gpu01", check.Options()).is_healthy
+    assert program._check_with_lock("prolog", "gpu01", check.Options()).is_healthy
     assert (node.root / "run/gpu-runbooks/slurm-check").stat().st_mode & 0o077 == 0
 
 

@@ -31,8 +31,8 @@ def test_a_node_is_released_only_once_the_sites_check_has_run(lab, tmp_path):
     [
         ("spares", "Refuse to park or remove more nodes than the site allows"),
         ("investigate", "Read and diagnose the node"),
-        ("burn_in", "Refuse settings that mean nothing"),
-        ("health_check", "Refuse a budget that means nothing"),
+        ("burn_in", "Check the settings"),
+        ("health_check", "Check the budget's settings"),
     ],
 )
 def test_a_plays_first_tasks_are_covered_too(lab, runbook, task):

@@ -59,7 +59,7 @@ def test_a_failed_site_check_holds_the_node_and_its_secret_stays_out_of_the_outc
     assert done.returncode != 0
     assert "told of hook_failed" in done.stdout
     assert "blocked (hook_failed)" in done.stdout
-    assert "hunter2" not in done.stdout.partition("Give the account")[2]
+    assert "hunter2" not in done.stdout.partition("Show the summary")[2]
     assert "] held: hook_failed" in lab.show()["gpu01"]["drain_reason"]
 
 

@@ -50,7 +50,7 @@ def test_remediate_does_not_power_cycle_a_node_that_has_missed_only_its_look(lab
     hang(lab)
     argv = playbook_argv(lab, "remediate", "-e", "runbook_allow_reboot=true")
     with subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as play:
-        assert any(b"Choose the rung" in line for line in play.stdout)
+        assert any(b"Choose the repair" in line for line in play.stdout)
         hang(lab, False)
         assert b"(wrong_runbook)" in play.stdout.read()
     assert (machine(lab).actions, lab.show()["gpu01"]["in_service"]) == ([], True)

@@ -283,7 +283,7 @@ def test_with_the_stop_switch_on_a_listing_drains_no_spare(site, monkeypatch):
     monkeypatch.setattr(spare_step, "_connect", lambda *_: site.connect)
     asked = {"state": "listed", "pool": "", "scheduler": "slurm", "node": "gpu01", "host": "gpu01", "readiness": {}}
     run = Run("spares", "0a1b", "7")
-    result = spare_step._bring_about(run, Settings(stop=True), {**asked, "timeout": 1}, False)
+    result = spare_step._run_state(run, Settings(stop=True), {**asked, "timeout": 1}, False)
     assert (result, site.stand_ins) == ({"changed": False}, {"gpu03": "gpu01"})
     assert "pool h100: gpu03 is standing in for gpu01" in [step.summary for step in run.steps]
 
@@ -324,7 +324,10 @@ def test_a_tag_shares_a_comment_with_the_site_and_a_newer_one_is_refused():
 def test_trouble_with_the_pool_is_told_and_changes_no_status():
     outcome = Outcome("gpu01", Reason.QUARANTINED.status, Reason.QUARANTINED, "Out.", Run("quarantine", fenced=True))
     told = conclusion.with_spares(outcome, Stop(Reason.SCHEDULER_UNAVAILABLE, "Slurm is away.").as_result())
-    assert (told.reason, told.message) == (outcome.reason, "Out. Spares: the pool is not settled: Slurm is away.")
+    assert (told.reason, told.message) == (
+        outcome.reason,
+        "Out. Spares: the spare pool could not be updated: Slurm is away.",
+    )
     assert conclusion.with_spares(outcome, {"ansible_facts": {FACT: outcome.run.to_dict()}}).message == "Out."
 
 

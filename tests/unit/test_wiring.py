@@ -122,7 +122,7 @@ WIRED = prometheus("password: s3cret\n")["text"]
         ("a: b\npassword: s3cret: [\n", "not valid YAML near line 2"),
         ("rule_files: s3cret\n", "rule_files is not a list"),
         ("alerting: [s3cret]\n", "not a mapping"),
-        ("#\n# Ansible managed\n#\nglobal: {}\n", "Another tool manages it"),
+        ("#\n# Ansible managed\n#\nglobal: {}\n", "Another tool manages the file"),
         ("scrape_configs: [{job_name: ours}]\n", "a job ours of its own"),
         ("rule_files: &both [s3cret]\nother: *both\n", "anchors or aliases"),
         ("other: &both [s3cret]\nrule_files: *both\n", "anchors or aliases"),

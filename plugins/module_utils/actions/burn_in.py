@@ -1,4 +1,4 @@
-"""The node's half of a burn-in: a long load with the diagnosis running beside it, and then the NCCL test."""
+"""The node's part of a burn-in: a long load test with repeated diagnoses, and then the NCCL test."""
 
 from __future__ import annotations
 
@@ -26,9 +26,9 @@ from ..model.settings import Settings
 from ..model.snapshot import Gpu, Snapshot
 
 _SECONDS_BETWEEN_READINGS = 30
-_FEWEST_READINGS = 3
+_MIN_READINGS = 3
 _COUNTERS = ("ecc_corrected", "ecc_uncorrected", "nvlink_errors", "pcie_replays")
-# A node in service may go on with one of these. None is taken into service with it.
+# A node may stay in service with one of these findings, but fails a burn-in with it.
 _NOT_ACCEPTED = {
     *("hot", "cooling", "hw_slowdown", "ecc_rate", "ecc_contained", "spares_exhausted"),
     *("nvlink_errors", "fabric_degraded", "pcie_replays", "pcie_narrow", "load_slow_copies", "load_slow_clock"),
@@ -47,30 +47,30 @@ class Plan(Record):
 
 
 def soak(run: Run, plan: Plan, settings: Settings) -> Soak:
-    """Leaves what it measured in the run, also where the node fails."""
-    soaking = _Soaking(run, plan, settings)
-    validation.validate(run, settings, final=False, examine=soaking.examine)
-    measured = soaking.measured
-    run.note("validate", f"{len(measured.gpus)} GPUs stood {measured.seconds:.0f} s of load")
+    """Run the load and the NCCL test. The measurements are recorded in the run even if the node fails."""
+    test = _SoakTest(run, plan, settings)
+    validation.validate(run, settings, final=False, examine=test.examine)
+    measured = test.measured
+    run.note("validate", f"{len(measured.gpus)} GPUs passed {measured.seconds:.0f} s of load")
     run.note("validate", f"NCCL test {measured.nccl.status.value.replace('_', ' ')}: {measured.nccl.detail}")
     return measured
 
 
 @dataclass
-class _Soaking:
+class _SoakTest:
     run: Run
     plan: Plan
     settings: Settings
     measured: Soak = field(init=False)
     _readings: list[Snapshot] = field(default_factory=list)
-    # The latest wording of everything that was seen, since heat is gone once the load is.
+    # Every finding so far, since one such as overheating disappears when the load ends.
     _findings: dict[object, Finding] = field(default_factory=dict)
 
     def examine(self, ledger: Ledger, repaired: Sequence[str], level: Level, settings: Settings) -> Inspection:
         before, started = collect.take(settings, ledger.stuck_probes), time.monotonic()
         before.require("NVML", what="a burn-in")
         ledger.history.accept_uncorrected(repaired, before)
-        pause = min(_SECONDS_BETWEEN_READINGS, self.plan.seconds / _FEWEST_READINGS)
+        pause = min(_SECONDS_BETWEEN_READINGS, self.plan.seconds / _MIN_READINGS)
         trials = stress.sustain(
             before.gpus, self.plan.seconds, settings.probe_timeout, lambda: self._watch(ledger), pause
         )
@@ -78,22 +78,24 @@ class _Soaking:
         stuck = [probe for it in self._readings for probe in it.stuck_probes]
         stuck += [it.survivor for it in trials if it.survivor]
 
-        collective = self._try_nccl(before.gpus, trials)
+        nccl = self._try_nccl(before.gpus, trials)
         after = collect.take(settings, stuck)
         gpus = [_summarise(gpu, trials, self._readings, after) for gpu in before.gpus]
         self.measured = self.run.soak = Soak(
-            seconds, len(self._readings), gpus, collective, before.driver.loaded, before.system_serial
+            seconds, len(self._readings), gpus, nccl, before.driver.loaded, before.system_serial
         )
         policy = policy_of(settings)
-        self._keep(diagnose(after, ledger.history, settings).findings)
-        self._keep(map(policy.apply, load_checks.check(trials, before, after, ledger.history, policy.thresholds)))
-        self._keep(map(policy.apply, _find(self.measured, self.plan)))
+        self._add_findings(diagnose(after, ledger.history, settings).findings)
+        self._add_findings(
+            map(policy.apply, load_checks.check(trials, before, after, ledger.history, policy.thresholds))
+        )
+        self._add_findings(map(policy.apply, _check_measurements(self.measured, self.plan)))
         if seconds < self.plan.seconds and not self._has_failed and not any(it.obstacle for it in trials):
-            self._keep([could_not_check(f"the load ended after {seconds:.0f} of {self.plan.seconds:g} s")])
+            self._add_findings([could_not_check(f"the load ended after {seconds:.0f} of {self.plan.seconds:g} s")])
         return Inspection(after, Diagnosis.of(self._findings.values()), trials)
 
     def _watch(self, ledger: Ledger) -> bool:
-        """Whether the load is to go on."""
+        """Diagnose the node during the load. False if the load should stop."""
         guards.stop_switch(self.settings)
         lease.confirm(self.run, self.settings)
         inspected = Inspection.of(ledger, self.settings)
@@ -101,10 +103,10 @@ class _Soaking:
         if users:
             raise Stop(Reason.DEVICE_BUSY, f"{users[0]} opened a GPU, so the load was stopped. Run again.")
         self._readings.append(inspected.snapshot)
-        self._keep(inspected.diagnosis.findings)
+        self._add_findings(inspected.diagnosis.findings)
         return not self._has_failed
 
-    def _keep(self, findings: Iterable[Finding]) -> None:
+    def _add_findings(self, findings: Iterable[Finding]) -> None:
         for finding in findings:
             is_refused = finding.rule in _NOT_ACCEPTED and finding.rule not in self.settings.rules
             strict = replace(finding, verdict=Verdict.FAULTY, runbook=QUARANTINE) if is_refused else finding
@@ -116,16 +118,16 @@ class _Soaking:
 
     def _try_nccl(self, gpus: Sequence[Gpu], trials: Sequence[Trial]) -> Nccl:
         if self._has_failed or not all(it.passed for it in trials):
-            return Nccl(NcclStatus.NOT_RUN, "the node had not stood the load")
+            return Nccl(NcclStatus.NOT_RUN, "the node did not pass the load test")
         validation.require_clear(self.settings)
         lease.confirm(self.run, replace(self.settings, lease_time=self.settings.lease_time + self.plan.nccl_timeout))
         return stress.run_nccl(self.plan.nccl_test, gpus, self.plan.nccl_timeout)
 
 
-def _find(measured: Soak, plan: Plan) -> Iterator[Finding]:
+def _check_measurements(measured: Soak, plan: Plan) -> Iterator[Finding]:
     for gpu in measured.gpus:
         if gpu.uses_mig and not gpu.rounds:
-            yield could_not_check(f"{gpu.label} bore no load; under MIG it needs a device for that", gpu.pci)
+            yield could_not_check(f"{gpu.label} was not tested, because MIG is on with no device", gpu.pci)
         if any("thermal" in event for event in gpu.clock_events):
             yield fire("load_throttled", gpu.label, gpu.pci, f"up to {gpu.temperature} C")
     yield from load_checks.within_node(measured.gpus, plan.peer_percent)

@@ -1,4 +1,4 @@
-"""Keeps the ledger for an act that is done by other means: a site's tasks, the GPU Operator or a technician."""
+"""Records in the ledger an action that something else performs: a site's tasks, the GPU Operator or a technician."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def may_act(run: Run, settings: Settings) -> bool:
 
 
 def issue(run: Run, settings: Settings) -> bool:
-    """Whether the act may go ahead."""
+    """Record that the action starts. False if an earlier run has already issued one."""
     if not attempts.is_at(Phase.INTENT, run, settings):
         if not may_act(run, settings):
             return False
@@ -36,11 +36,11 @@ def complete(run: Run, settings: Settings, summary: str) -> None:
 
 
 def accept_visit(run: Run, settings: Settings) -> None:
-    """Takes every open fault for mended. Validation then has to prove it."""
+    """Record a technician's visit as the repair of every open fault. Validation must then confirm it."""
     quiesce.require_no_users(run, settings)
     inspected = attempts.inspect_again(run, settings, "after-visit")
     if run.runbook == BURN_IN and inspected.diagnosis.runbook == RMA:
-        raise Stop(Reason.TEST_FAILED, f"A board has to go back: {inspected.diagnosis.summary}. Run rma.")
+        raise Stop(Reason.TEST_FAILED, f"A GPU needs replacement: {inspected.diagnosis.summary}. Run the rma playbook.")
     snapshot = inspected.snapshot
     with lease.held(run, settings) as ledger:
         # The node may have been rebuilt with fewer GPUs, links or ports.

@@ -8,7 +8,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any, Callable, Mapping
 
-from ..base.records import given
+from ..base.records import given, options_of
 from ..lifecycle import liveness
 from ..lifecycle.drain import Drain, Mover, fate_if_moved, why_left
 from ..lifecycle.fence import Fence, Policy, describe_jobs
@@ -26,24 +26,25 @@ from ..schedulers.scheduler import NodeState, Scheduler
 from ..schedulers.slurm import Slurm
 
 # Slurm calls such a node idle, while it keeps it for a job or a reservation.
-_SPOKEN_FOR = {"PLANNED", "RESERVED"}
+_RESERVED_STATES = {"PLANNED", "RESERVED"}
 _DRIVER_POD_SECONDS = 900
-# Nothing bounds a site's own tasks. The run ends the reservation, so only a kill leaves it for this long.
+# A site's own tasks have no time limit. The run ends the reservation, so it lasts this long only after a kill.
 _SITE_TASK_SECONDS = 24 * 3600
 
 
 def deep_test_marker(reason: str) -> Marker | None:
-    """The marker of an earlier deep test that was killed, or could prove nothing."""
+    """The fence's marker, if a deep test that was killed or inconclusive left it."""
     marker = Marker.parse(reason)
     return marker if marker and marker.why.endswith(HEALTH_CHECK) and marker.stage in ("repairing", "held") else None
 
 
 def borrow(fence: Fence) -> bool:
+    """Fence an idle node for a deep test. The fence is lifted again if a job started meanwhile."""
     run, state = fence.run, fence.scheduler.read()
     earlier = deep_test_marker(state.reason)
-    hindrance = None if earlier else _hindrance(state)
-    if hindrance:
-        raise Stop(Reason.NOT_IDLE, f"Not tested: {hindrance}.")
+    why = None if earlier else _why_not_idle(state)
+    if why:
+        raise Stop(Reason.NOT_IDLE, f"Not tested: {why}.")
     replace(fence, policy=replace(fence.policy, adopt=[], take_over=False)).apply()
     if fence.check_mode:
         return True
@@ -53,21 +54,21 @@ def borrow(fence: Fence) -> bool:
         return True
     if earlier and earlier.stage == "held":
         raise Stop(
-            Reason.DEVICE_BUSY, f"Its last test proved nothing, and {describe_jobs(state.work)} is on it. Run again."
+            Reason.DEVICE_BUSY, f"The last deep test was inconclusive, and the node runs {describe_jobs(state.work)}."
         )
-    # Nothing has been done to the node, so it goes back as it came, without a validation.
+    # The node is unchanged, so it is released without validation.
     fence.scheduler.release()
     run.fenced = False
     run.note("release", "the fence was lifted again")
     raise Stop(Reason.NOT_IDLE, f"Not tested: {describe_jobs(state.work)} began before the fence was up.")
 
 
-def _hindrance(state: NodeState) -> str | None:
+def _why_not_idle(state: NodeState) -> str | None:
     if state.fenced:
         return f'it is out of service for "{state.reason}"'
     if state.work:
         return f"it runs {describe_jobs(state.work)}"
-    is_unavailable = state.obstacle or not state.responding or _SPOKEN_FOR.intersection(state.state.split("+"))
+    is_unavailable = state.obstacle or not state.responding or _RESERVED_STATES.intersection(state.state.split("+"))
     return f"the scheduler has it as {state.state}" if is_unavailable else None
 
 
@@ -80,7 +81,7 @@ def choose_job(fence: Fence, job_id: str) -> bool:
     if not jobs:
         raise Stop(Reason.NO_FAULT, "No such job is running on the node, so nothing was changed.")
     if len(jobs) > 1:
-        raise Stop(Reason.BAD_SETTING, f"It could be {describe_jobs(jobs)}. Name one with runbook_job.")
+        raise Stop(Reason.BAD_SETTING, f"Several jobs match: {describe_jobs(jobs)}. Name one with runbook_job.")
     run.jobs, job = jobs, jobs[0]
     job.fate = fate_if_moved(job, may_end=fence.policy.cancel_jobs)
     if job.fate is Fate.WAIT:
@@ -89,7 +90,7 @@ def choose_job(fence: Fence, job_id: str) -> bool:
 
 
 def restart_job(fence: Fence) -> bool:
-    """Moves the chosen job and no other. If it only signals it, the run asks again after the grace."""
+    """Requeue the chosen job and no other. If this only signals it, the role calls again after the grace period."""
     run, job, mover = fence.run, fence.run.jobs[0], Mover(fence, "act")
     if fence.check_mode:
         run.note("act", f"would see to it that {job.plan}")
@@ -109,7 +110,7 @@ def restart_job(fence: Fence) -> bool:
 
 
 def _is_stalled(job: Job, run: Run) -> bool:
-    """Where the stalled processes name their job, one that has started since and has every GPU is not taken for it."""
+    """Match by job if the stalled processes name one, so that a newer job with every GPU is not mistaken for it."""
     if any(not key.startswith("pid:") for key in run.hung_work):
         return job.is_among(run.hung_work)
     return not run.hung_work or job.uses(run.hung_work, run.gpu_count)
@@ -136,7 +137,7 @@ def _restart_driver(fence: Fence, _: str) -> bool:
         fence.require_owned(fence.scheduler.read())
     if not _operator(fence).restart_driver(_DRIVER_POD_SECONDS, check_mode=fence.check_mode):
         raise Stop(
-            Reason.PREPARE_FAILED, "The driver runs in a container that is not the GPU Operator's. Restart that."
+            Reason.PREPARE_FAILED, "The driver runs in a container that is not the GPU Operator's. Restart it by hand."
         )
     return True
 
@@ -147,15 +148,15 @@ def _fence_and_plan(fence: Fence, _: str) -> bool:
     return changed
 
 
-def _clear_for_the_act(fence: Fence, subject: str = "") -> bool:
-    """The last look at the fence, and at the work."""
+def _reserve_and_check(fence: Fence, subject: str = "") -> bool:
+    """Reserve the node, and check the fence and the jobs one last time before the action."""
     is_reserved = fence.reserve(_SITE_TASK_SECONDS) if subject == "site_tasks" else fence.reserve()
     Drain(fence).require_empty()
     return is_reserved
 
 
 def _announce_restart(fence: Fence, _: str) -> bool:
-    _clear_for_the_act(fence)
+    _reserve_and_check(fence)
     if fence.run.node_is_down and not (fence.run.force or fence.check_mode) and fence.scheduler.read().is_heard:
         raise liveness.not_dead("the scheduler hears from it again")
     if isinstance(fence.scheduler, Kubernetes):
@@ -176,7 +177,7 @@ _STATES: dict[str, Callable[[Fence, str], bool]] = {
     "restarting": _announce_restart,
     "power_cut": _record_power_cut,
     "drained": lambda fence, _: Drain(fence).advance(),
-    "reserved": _clear_for_the_act,
+    "reserved": _reserve_and_check,
     "unreserved": Fence.unreserve,
     "job_chosen": choose_job,
     "job_restarted": lambda fence, _: restart_job(fence),
@@ -191,7 +192,7 @@ _STATES: dict[str, Callable[[Fence, str], bool]] = {
 }
 
 
-def _bring_about(run: Run, settings: Settings, parameters: Mapping[str, Any], check_mode: bool) -> dict[str, Any]:
+def _run_state(run: Run, settings: Settings, parameters: Mapping[str, Any], check_mode: bool) -> dict[str, Any]:
     policy = Policy.from_dict(given(parameters["policy"]))
     scheduler: Scheduler
     if parameters["scheduler"] == "slurm":
@@ -218,29 +219,10 @@ FENCE = Module(
         "job_chosen": "precheck",
         "job_restarted": "act",
     },
-    _bring_about,
+    _run_state,
     state={"type": "str", "required": True, "choices": list(_STATES)},
     scheduler={"type": "str", "required": True, "choices": ["slurm", "kubernetes", "none"]},
     node={"type": "str", "required": True},
     subject={"type": "str", "default": ""},
-    policy={
-        "type": "dict",
-        "options": {
-            "adopt": {"type": "list", "elements": "str"},
-            "take_over": {"type": "bool"},
-            "already_fenced": {"type": "bool"},
-            "trust_node_name": {"type": "bool"},
-            "drain_wait": {"type": "float"},
-            "drain_deadline": {"type": "float"},
-            "drain_policy": {"type": "str", "choices": ["wait", "restart"]},
-            "patience": {"type": "float"},
-            "restart_hung_jobs": {"type": "bool"},
-            "checkpoint_signal": {"type": "str"},
-            "checkpoint_grace": {"type": "float"},
-            "cancel_jobs": {"type": "bool"},
-            "approved_jobs": {"type": "str"},
-            "slurm_reservation": {"type": "bool"},
-            "timeout": {"type": "float"},
-        },
-    },
+    policy={"type": "dict", "options": options_of(Policy, drain_policy=["wait", "restart"])},
 )

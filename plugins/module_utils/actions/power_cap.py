@@ -1,4 +1,4 @@
-"""Lowers a hot GPU's power limit, and lifts that again. The node stays in service."""
+"""Lowers a hot GPU's power limit, or restores it. The node stays in service."""
 
 from __future__ import annotations
 
@@ -24,9 +24,9 @@ def apply(run: Run, snapshot: Snapshot, percent: float, settings: Settings, chec
     wanted = [(gpu, _capped(gpu, percent, snapshot)) for gpu in chosen]
     lower = [(gpu, limit) for gpu, limit in wanted if limit < (gpu.power_limit_mw or 0)]
     if not lower and hot:
-        raise Stop(Reason.CAP_INEFFECTIVE, "It is hot although it is capped already. Quarantine it for inspection.")
+        raise Stop(Reason.CAP_INEFFECTIVE, "The GPU is hot although it is capped already. Quarantine the node.")
     if not lower:
-        raise Stop(Reason.NO_FAULT, "The limit is that low already, so nothing was changed.")
+        raise Stop(Reason.NO_FAULT, "The power limit is that low already, so nothing was changed.")
     for gpu, limit in lower:
         if not check_mode:
             with lease.held(run, settings) as ledger:
@@ -64,9 +64,9 @@ def _set(gpu: Gpu, limit: int, run: Run, snapshot: Snapshot, settings: Settings,
         # nvidia-smi can say "not supported" and exit 0, so the limit is read back.
         after = collect.take(settings).gpu(gpu.pci) if command.ok else None
         if not after or after.power_limit_mw != limit:
-            raise Stop(Reason.CAP_INEFFECTIVE, f"Could not set {change}: {command.complaint}. A person should look.")
+            raise Stop(Reason.CAP_INEFFECTIVE, f"Could not set {change}: {command.complaint}. Check the GPU.")
         with lease.held(run, settings) as ledger:
-            # A repair restores this from memory when the GPU cannot be read.
+            # A repair restores the limit from this baseline if the GPU cannot be read.
             ledger.history.healthy = [
                 replace(it, lowered_power_mw=KnownGpu.of(after).lowered_power_mw) if it.uuid == gpu.uuid else it
                 for it in ledger.history.healthy

@@ -1,4 +1,4 @@
-"""Refuses a runbook that cannot help. Force stands in for a fault; it does not make a repair right for a worse one."""
+"""Refuses a runbook that cannot cure the fault. runbook_force allows one without a fault, not for a worse fault."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ def _for_page_retirement(run: Run, snapshot: Snapshot, diagnosis: Diagnosis) -> 
 
 def _for_mitigation(run: Run, snapshot: Snapshot, diagnosis: Diagnosis) -> None:
     if diagnosis.faults and not run.force:
-        needs = diagnosis.runbook or "a person"
+        needs = diagnosis.runbook or "an operator"
         raise Stop(Reason.WRONG_RUNBOOK, f"The node has a fault: {diagnosis.summary}. It needs {needs} first.")
 
 
@@ -78,9 +78,9 @@ def _for_return(run: Run, snapshot: Snapshot, diagnosis: Diagnosis) -> None:
 
 
 def _require_among(cured: Collection[str | None], what: str, run: Run, diagnosis: Diagnosis) -> None:
-    is_for_a_person = diagnosis.runbook in (None, QUARANTINE)
-    if diagnosis.faults and diagnosis.runbook not in cured and not (is_for_a_person and run.force):
-        needs = diagnosis.runbook or "a person"
+    needs_operator = diagnosis.runbook in (None, QUARANTINE)
+    if diagnosis.faults and diagnosis.runbook not in cured and not (needs_operator and run.force):
+        needs = diagnosis.runbook or "an operator"
         raise Stop(Reason.WRONG_RUNBOOK, f"{what} cannot cure this: {diagnosis.summary}. It needs {needs}.")
 
 

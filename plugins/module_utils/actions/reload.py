@@ -1,4 +1,4 @@
-"""Takes the driver down and brings it up again: services, then modules, and back in reverse."""
+"""Reloads the NVIDIA driver: stops services, unloads the modules, and restores both in reverse order."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def prepare(run: Run, settings: Settings) -> Snapshot | None:
     with lease.action_lock():
         attempts.record_intent(run, settings, snapshot, attempts.every_device(snapshot, history))
         with attempts.restoring_on_failure(run, settings):
-            # Debts are repaid in reverse: the driver's own daemons, then the GPUs' settings, then the monitors.
+            # The rollback runs in reverse: the driver's own daemons, then the GPUs' settings, then the monitors.
             quiesce.stop_services(quiesce.running(services.stoppable(settings.services), snapshot), run, settings)
             quiesce.save_all_gpu_settings(snapshot, history, run, settings)
             crashed = [unit for unit in services.DRIVERS_OWN if snapshot.services.get(unit) == "failed"]

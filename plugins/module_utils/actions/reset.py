@@ -1,4 +1,4 @@
-"""Plans and performs a GPU reset: which GPUs it must cover, what must let go of them, and the rollback afterwards."""
+"""Plans and performs a GPU reset: which GPUs it must cover, what must be stopped first, and the rollback afterwards."""
 
 from __future__ import annotations
 
@@ -13,7 +13,6 @@ from ..evidence import services
 from ..lifecycle import attempts, guards, lease, quiesce, rollback
 from ..lifecycle.inspection import Inspection
 from ..lifecycle.ledger import Phase, RollbackItem, RollbackKind, load_ledger
-from ..lifecycle.quiesce import running
 from ..model.finding import Diagnosis, Finding
 from ..model.load_test import Level
 from ..model.node_history import KnownGpu
@@ -93,7 +92,7 @@ def plan_reset(
     return ResetPlan(
         gpus,
         whole_fabric,
-        stop_services=running(units, snapshot),
+        stop_services=quiesce.running(units, snapshot),
         revive_fabric_manager=bool(snapshot.switches) and snapshot.services.get(FABRIC_MANAGER) == "failed",
         unload_drm=DRM_MODULE in snapshot.driver.modules,
         retirable=[fault for fault in retirable if fault.gpu not in {gpu.pci for gpu in gpus}],
@@ -101,10 +100,10 @@ def plan_reset(
 
 
 def _require_curable(run: Run, snapshot: Snapshot, diagnosis: Diagnosis) -> None:
-    """Force stands in for a fault. It does not make a reset right for a worse one."""
-    is_for_a_person = diagnosis.runbook in (None, QUARANTINE)
-    if diagnosis.faults and not diagnosis.faults[0].yields_to_reset and not (is_for_a_person and run.force):
-        needs = diagnosis.runbook or "a person"
+    """runbook_force allows a reset without a fault, but not for a fault that needs more."""
+    needs_operator = diagnosis.runbook in (None, QUARANTINE)
+    if diagnosis.faults and not diagnosis.faults[0].yields_to_reset and not (needs_operator and run.force):
+        needs = diagnosis.runbook or "an operator"
         raise Stop(Reason.WRONG_RUNBOOK, f"A reset cannot cure this: {diagnosis.summary}. It needs {needs}.")
     sources = ("NVML", "device holders", "services", "driver versions", "kernel log", "PCI bus", "boot id")
     snapshot.require(*sources, what="a reset")
@@ -120,7 +119,7 @@ def _require_resettable(gpu: Gpu, snapshot: Snapshot) -> None:
 
 
 def _resets_alone(gpu: Gpu, snapshot: Snapshot) -> bool:
-    """An unknown generation is taken for the oldest."""
+    """Whether the GPU can be reset without its NVLink peers. An unknown generation counts as the oldest."""
     generation = gpu.architecture or max(other.architecture or 0 for other in snapshot.gpus)
     if generation >= Architecture.HOPPER:
         return True
@@ -135,7 +134,10 @@ def _needs_whole_fabric(wanted: set[str], snapshot: Snapshot) -> bool:
 
 
 def _with_peers(wanted: set[str], snapshot: Snapshot) -> list[Gpu]:
-    """Links count from both ends, since a sick GPU may not report its own."""
+    """Add the NVLink peers that must be reset too.
+
+    Links are read from both ends, since a faulty GPU may hide its own.
+    """
     joined = [
         {gpu.pci, *(peer for peer in gpu.nvlinks or () if snapshot.gpu(peer))}
         for gpu in snapshot.gpus
@@ -169,7 +171,7 @@ def prepare(run: Run, settings: Settings) -> ResetPlan | None:
             run.note("act", "the fault is over and the GPUs pass a test, so no reset was needed")
             return None
         with attempts.restoring_on_failure(run, settings):
-            _free(run, plan, inspected.snapshot, settings)
+            _quiesce(run, plan, inspected.snapshot, settings)
     return plan
 
 
@@ -179,35 +181,35 @@ def perform(run: Run, plan: ResetPlan, settings: Settings) -> bool:
         return False
     with lease.action_lock() as lock:
         with attempts.restoring_on_failure(run, settings):
-            quiesce.require_released(partial(_in_the_way, plan, settings), settings)
+            quiesce.require_released(partial(_blocking_holders, plan, settings), settings)
             guards.stop_switch(settings)
             attempts.advance(run, settings, Phase.ISSUED)
-            _judge(driver.run(plan.argv, settings.command_timeout, keep_open=[lock]), plan)
+            _require_success(driver.run(plan.argv, settings.command_timeout, keep_open=[lock]), plan)
         attempts.complete(run, settings, f"reset {plan.target}")
     return True
 
 
 def _plan_with_tests(run: Run, inspected: Inspection, settings: Settings) -> ResetPlan:
     plan = plan_reset(run, inspected.snapshot, inspected.diagnosis, settings.services)
-    doubtful = [gpu for gpu in inspected.snapshot.gpus if any(fault.gpu == gpu.pci for fault in plan.retirable)]
-    trials = stress.run(doubtful, Level.QUICK, settings.probe_timeout)
+    to_test = [gpu for gpu in inspected.snapshot.gpus if any(fault.gpu == gpu.pci for fault in plan.retirable)]
+    trials = stress.run(to_test, Level.QUICK, settings.probe_timeout)
     passed = {it.pci for it in trials} - {it.pci for it in trials if not it.passed}
-    unproven = {gpu.pci for gpu in doubtful} - passed
+    unproven = {gpu.pci for gpu in to_test} - passed
     return plan_reset(run, inspected.snapshot, inspected.diagnosis, settings.services, unproven)
 
 
-def _free(run: Run, plan: ResetPlan, snapshot: Snapshot, settings: Settings) -> None:
-    """Debts are repaid in reverse, so monitors return last."""
+def _quiesce(run: Run, plan: ResetPlan, snapshot: Snapshot, settings: Settings) -> None:
+    """Stop what holds the GPUs. Monitors stop first, so the rollback starts them last."""
     quiesce.stop_services(plan.stop_services, run, settings)
     if plan.revive_fabric_manager:
         rollback.record(RollbackItem(RollbackKind.SERVICE, FABRIC_MANAGER), run, settings)
     for gpu in plan.gpus:
-        as_its_peers = "persistence" in gpu.unread and any(other.persistence for other in snapshot.gpus)
-        known = replace(KnownGpu.of(gpu), persistence=gpu.persistence or as_its_peers)
+        peers_persist = "persistence" in gpu.unread and any(other.persistence for other in snapshot.gpus)
+        known = replace(KnownGpu.of(gpu), persistence=gpu.persistence or peers_persist)
         guards.stop_switch(settings)
         quiesce.save_gpu_settings(known, run, settings)
         if known.persistence:
-            # A GPU that is too sick to change mode may still reset; the check of its handles decides.
+            # A faulty GPU that cannot change mode may still reset. The check for open handles below decides.
             command = driver.run(["nvidia-smi", "-i", gpu.uuid, "-pm", "0"], settings.command_timeout)
             if command.status is None:
                 raise Stop(Reason.RESET_TIMED_OUT, f"{command.complaint}, so the driver is stuck. Reboot the node.")
@@ -215,10 +217,10 @@ def _free(run: Run, plan: ResetPlan, snapshot: Snapshot, settings: Settings) -> 
         # Not modprobe -r, which goes on to unload the modules beneath.
         item = RollbackItem(RollbackKind.MODULE, DRM_MODULE, snapshot.driver.drm_options)
         quiesce.require_success(quiesce.change(item, ["rmmod", DRM_MODULE], run, settings))
-    quiesce.require_released(partial(_in_the_way, plan, settings), settings)
+    quiesce.require_released(partial(_blocking_holders, plan, settings), settings)
 
 
-def _in_the_way(plan: ResetPlan, settings: Settings, holders: Sequence[Holder]) -> list[Holder]:
+def _blocking_holders(plan: ResetPlan, settings: Settings, holders: Sequence[Holder]) -> list[Holder]:
     """Users' processes on any GPU, and whatever else still has one of the plan's GPUs open."""
     minors = {gpu.minor for gpu in plan.gpus}
     daemons = [holder for holder in holders if plan.whole_fabric or not services.serves_fabric(holder)]
@@ -226,15 +228,15 @@ def _in_the_way(plan: ResetPlan, settings: Settings, holders: Sequence[Holder]) 
     return working or [holder for holder in daemons if not minors.isdisjoint(holder.minors)]
 
 
-def _judge(reset: host.Command, plan: ResetPlan) -> None:
-    said = f"{reset.output} {reset.errors}".lower()
+def _require_success(reset: host.Command, plan: ResetPlan) -> None:
+    printed = f"{reset.output} {reset.errors}".lower()
     if reset.ok:
         return
     if reset.status is None:
         raise Stop(Reason.RESET_TIMED_OUT, f"The reset of {plan.target} did not return. Reboot the node.")
-    if any(phrase in said for phrase in _IN_USE):
+    if any(phrase in printed for phrase in _IN_USE):
         raise Stop(Reason.DEVICE_BUSY, f"{reset.complaint}. Find the client (a kernel module counts) and run again.")
-    if reset.status == _EXIT_UNSUPPORTED or "not supported" in said:
+    if reset.status == _EXIT_UNSUPPORTED or "not supported" in printed:
         raise Stop(Reason.RESET_UNSUPPORTED, f"This platform cannot reset {plan.target}. Reboot the node.")
     if reset.status in _EXIT_NOT_TRIED:
         raise Stop(Reason.PREPARE_FAILED, f"{reset.complaint}. Nothing was reset; fix that and run again.")

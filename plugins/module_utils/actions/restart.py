@@ -30,11 +30,11 @@ def prepare(run: Run, settings: Settings) -> bool:
     preconditions.for_restart(run, inspected.snapshot, inspected.diagnosis)
     ledger = load_ledger()
     history = ledger.history
-    # Someone else has restarted it since, unless a repair has failed in this very boot.
+    # If the faults no longer show, someone has restarted the node, unless a repair failed in this boot.
     failed_here = any(it.has_failed and it.mark.boot_id == inspected.snapshot.boot_id for it in ledger.attempts)
     devices = attempts.every_device(inspected.snapshot, history)
-    from_before = all(it.retirable and it.logged_at is None for it in inspected.diagnosis.faults)
-    if from_before and not run.force and not failed_here:
+    are_stale = all(it.retirable and it.logged_at is None for it in inspected.diagnosis.faults)
+    if are_stale and not run.force and not failed_here:
         faulted = sorted({it.target for it in inspected.diagnosis.faults if it.target})
         attempts.record_intent(run, settings, inspected.snapshot, faulted, retired=faulted)
         attempts.advance(run, settings, Phase.DONE)
@@ -46,12 +46,12 @@ def prepare(run: Run, settings: Settings) -> bool:
 
 
 def issue(run: Run, settings: Settings, *, by_bmc: bool) -> None:
-    """With by_bmc it only writes down that the power is about to be cut."""
+    """Reboot the node. With `by_bmc`, only record that the power is about to be cut."""
     if not attempts.is_at(Phase.INTENT, run, settings):
         raise Stop(Reason.PREPARE_FAILED, "This run has no restart prepared, or has issued it already. Run again.")
     with attempts.restoring_on_failure(run, settings):
         guards.stop_switch(settings)
-        _say_why(run, settings, run.runbook)
+        _log_reason(run, settings, run.runbook)
         # If a person has just lifted the fence, a job may have started. A reset would refuse; a restart would not.
         quiesce.require_no_users(run, settings, but_hung=True)
         while_booting = replace(settings, lease_time=settings.lease_time + settings.boot_timeout)
@@ -65,7 +65,7 @@ def issue(run: Run, settings: Settings, *, by_bmc: bool) -> None:
 
 def _reboot(run: Run, settings: Settings, lock: int) -> None:
     command = host.run(settings.reboot_command, settings.command_timeout, keep_open=[lock])
-    # A signal or a timeout is the shutdown itself, which the wait for the new boot judges.
+    # A signal or a timeout means that the shutdown has begun. The wait for the new boot decides.
     if (command.status or 0) > 0:
         run.awaits_boot = False
         raise Stop(Reason.PREPARE_FAILED, f"{command.complaint}. Fix that, or set runbook_reboot_command.")
@@ -77,69 +77,73 @@ def _reboot(run: Run, settings: Settings, lock: int) -> None:
 def resume_after_boot(
     run: Run, settings: Settings, controller: ProcessId | None, how: str, down_for: float = 0
 ) -> bool:
-    """False while the node is still in the boot that it was to leave."""
+    """Wait for the driver and restore the GPUs' settings. False while the node is still in its old boot."""
     boot_id, issued = host.boot_id(), load_ledger().unvalidated
-    left = {run.boot_id, issued.mark.boot_id if issued and issued.awaits_boot else None}
-    if not boot_id or boot_id in left:
+    old_boots = {run.boot_id, issued.mark.boot_id if issued and issued.awaits_boot else None}
+    if not boot_id or boot_id in old_boots:
         if run.epoch and (attempts.is_at(Phase.INTENT, run, settings) or _was_never_rebooted(run, settings)):
             raise Stop(Reason.UNREACHABLE, "The connection was lost before the restart was issued. Run again.")
         return False
-    # The boot id of a node that was found down is not known, but a boot from before that is not the new one.
+    # The old boot id of a node that was found down is unknown, so its uptime must show that the boot is new.
     if run.node_is_down and run.cut_power_while_down and host.uptime() > down_for:
         if run.resumes:
             raise Stop(Reason.UNREACHABLE, "The node answers from its old boot, so its power was never cut. Run again.")
         return False
     if run.node_is_down:
-        _take_over(run, settings, controller)
+        _take_lease(run, settings, controller)
     ledger = lease.confirm(run, settings)
     snapshot = host.poll(
         lambda: collect.take(settings), lambda it: _is_up(it, ledger, settings), settings.settle_timeout
     )
-    made = _enter_new_boot(run, snapshot, boot_id, settings)
+    attempt = _record_new_boot(run, snapshot, boot_id, settings)
     restored = rollback.restore(run, settings)
-    run.resumes = run.resumes and made is not None
-    run.resumed_runbook = made.runbook if made and run.resumes else None
+    run.resumes = run.resumes and attempt is not None
+    run.resumed_runbook = attempt.runbook if attempt and run.resumes else None
     run.acted, run.awaits_boot, run.node_is_down, run.down_since = run.acts, False, False, 0
     run.boot_id, run.hostname = boot_id, snapshot.hostname
-    also = f"; restored {rollback.summarise(restored.done)}" if restored.done else ""
-    how = how if made else "no restart is left to judge"
-    run.note("act", f"{how}; the node is back in boot {boot_id[:8]} with {len(snapshot.gpus)} GPUs{also}")
+    restored_note = f"; restored {rollback.summarise(restored.done)}" if restored.done else ""
+    how = how if attempt else "no restart is left to validate"
+    run.note("act", f"{how}; the node is back in boot {boot_id[:8]} with {len(snapshot.gpus)} GPUs{restored_note}")
     return True
 
 
 def _was_never_rebooted(run: Run, settings: Settings) -> bool:
-    """The step died between writing the reboot down and giving its command."""
+    """Whether the step died after it recorded the reboot and before it ran the command."""
     issued = load_ledger().unvalidated
     if not (issued and issued.awaits_boot and issued.run == run.id) or issued.runbook == POWER_CYCLE:
         return False
-    # Read again, in case that the command has returned since.
+    # Read the ledger again, in case the command has returned since.
     return not (attempts.restart_is_under_way(issued, settings) or load_ledger().attempts[-1].is_accepted)
 
 
-def _take_over(run: Run, settings: Settings, controller: ProcessId | None) -> None:
-    """This run began while the ledger was out of reach. Any lease there is a dead run's, or a rival's, which stops."""
+def _take_lease(run: Run, settings: Settings, controller: ProcessId | None) -> None:
+    """Take the lease, which this run could not do while the node was down. Any other holder stops at its next step."""
     earlier = load_ledger().lease
     lease.acquire(run, settings, controller, earlier.run if earlier else None)
     with lease.held(run, settings) as ledger:
         ledger.repair = ledger.repair or Repair(run.id, run.incident, run.runbook, time.time())
 
 
-def _enter_new_boot(run: Run, snapshot: Snapshot, boot_id: str, settings: Settings) -> Attempt | None:
-    """Gives the restart that is now to be judged."""
-    entered = {it.down_since for it in load_ledger().attempts}
-    is_news = run.cut_power_while_down and int(run.down_since) not in entered
-    if is_news:
-        _say_why(run, settings, POWER_CYCLE)
+def _record_new_boot(run: Run, snapshot: Snapshot, boot_id: str, settings: Settings) -> Attempt | None:
+    """Record the new boot. Returns the restart attempt that is now to be validated."""
+    recorded = {it.down_since for it in load_ledger().attempts}
+    is_unrecorded = run.cut_power_while_down and int(run.down_since) not in recorded
+    if is_unrecorded:
+        _log_reason(run, settings, POWER_CYCLE)
     with lease.held(run, settings) as ledger:
-        made = _enter_power_cut(run, snapshot, ledger) if is_news else _own_or_earlier_restart(run, snapshot, ledger)
-        if made:
+        attempt = (
+            _record_power_cut(run, snapshot, ledger)
+            if is_unrecorded
+            else _own_or_earlier_restart(run, snapshot, ledger)
+        )
+        if attempt:
             # Every line of the new boot's log is new.
-            made.phase, made.mark = Phase.DONE, Watermark(boot_id, -1)
-    return made
+            attempt.phase, attempt.mark = Phase.DONE, Watermark(boot_id, -1)
+    return attempt
 
 
-def _enter_power_cut(run: Run, snapshot: Snapshot, ledger: Ledger) -> Attempt:
-    """It is the next rung for the boards of a repair that the node did not come back from."""
+def _record_power_cut(run: Run, snapshot: Snapshot, ledger: Ledger) -> Attempt:
+    """Record a dead node's power cycle. If a repair left the node dead, it counts as the next one for those GPUs."""
     cut, hung = attempts.intent(run, snapshot, attempts.every_device(snapshot, ledger.history)), ledger.unvalidated
     cut.runbook, cut.down_since, cut.suspects = POWER_CYCLE, int(run.down_since), (hung and hung.suspects) or []
     if hung:
@@ -149,7 +153,7 @@ def _enter_power_cut(run: Run, snapshot: Snapshot, ledger: Ledger) -> Attempt:
 
 
 def _own_or_earlier_restart(run: Run, snapshot: Snapshot, ledger: Ledger) -> Attempt | None:
-    """None if the restart that the fence announced was never issued, or another run has judged it."""
+    """None if the restart that the fence announced was never issued, or another run has validated it."""
     if run.acts and not (run.node_is_down or ledger.unvalidated):
         ledger.attempts.append(attempts.intent(run, snapshot, attempts.every_device(snapshot, ledger.history)))
         return ledger.attempts[-1]
@@ -161,8 +165,8 @@ def _is_up(snapshot: Snapshot, ledger: Ledger, settings: Settings) -> bool:
     return has_gpus and "activating" not in snapshot.services.values()
 
 
-def _say_why(run: Run, settings: Settings, runbook: str) -> None:
-    """In a file of our own too, since a power cut loses what the journal had not written."""
+def _log_reason(run: Run, settings: Settings, runbook: str) -> None:
+    """Log the restart's reason to the journal and to a synced file, since a power cut loses unwritten journal lines."""
     why = run.diagnosis.summary if run.diagnosis and run.diagnosis.faults else "it was down, or this was forced"
     line = f"{runbook} for incident {run.incident}, run {run.id}: {why}"
     log = state_file("restarts.log")

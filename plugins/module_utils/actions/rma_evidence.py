@@ -1,4 +1,4 @@
-"""Packs what a vendor asks for into one file on the node. What cannot be had is named, and stops nothing."""
+"""Packs the evidence for an RMA into one file on the node. What cannot be collected is listed as missing."""
 
 from __future__ import annotations
 
@@ -34,10 +34,10 @@ def pack(run: Run, snapshot: Snapshot, settings: Settings) -> tuple[Path, list[s
 
 
 def _gather(folder: Path, snapshot: Snapshot, settings: Settings) -> list[str]:
-    missing = _keep(folder / "dmesg.txt", host.run(["dmesg"], settings.probe_timeout))
+    missing = _save_output(folder / "dmesg.txt", host.run(["dmesg"], settings.probe_timeout))
     if snapshot.driver.hung:
         return [*missing, "nvidia-smi, nvidia-bug-report and DCGM, because the driver hangs"]
-    missing += _keep(folder / "nvidia-smi.txt", driver.run(["nvidia-smi", "-q"], settings.probe_timeout))
+    missing += _save_output(folder / "nvidia-smi.txt", driver.run(["nvidia-smi", "-q"], settings.probe_timeout))
     missing += _bug_report(folder)
     answer = dcgm.answer(dcgm.ask_diagnostic(1, settings.command_timeout), snapshot) if settings.dcgm else None
     for results in answer.items if answer else ():
@@ -45,8 +45,11 @@ def _gather(folder: Path, snapshot: Snapshot, settings: Settings) -> list[str]:
     return [*missing, *([f"DCGM's diagnostic: {answer.error}"] if answer and answer.error else [])]
 
 
-def _keep(file: Path, command: host.Command) -> list[str]:
-    """A sick GPU makes a program fail, and what it printed is the evidence."""
+def _save_output(file: Path, command: host.Command) -> list[str]:
+    """Save a command's output even if it failed, as it often does on a faulty GPU.
+
+    Returns the error if there is none.
+    """
     if command.output:
         file.write_text(command.output, encoding="utf-8")
     return [] if command.output else [command.complaint]

@@ -16,8 +16,8 @@ from ..schedulers.slurm import Slurm
 from .spares import Connect, Pool, Readiness, ReadinessNeeded, condition
 
 
-def _foresee(pool: Pool, *, is_held: bool) -> dict[str, NodeState]:
-    """The nodes as they are, or in check mode as the run would have left its own."""
+def _expected_nodes(pool: Pool, *, is_held: bool) -> dict[str, NodeState]:
+    """The scheduler's nodes. In check mode, this node is shown as the run would have left it."""
     nodes = pool.survey()
     phases = {step.phase for step in pool.run.steps}
     if pool.check_mode and pool.node in nodes and ("release" in phases or is_held):
@@ -26,7 +26,7 @@ def _foresee(pool: Pool, *, is_held: bool) -> dict[str, NodeState]:
 
 
 def _cover(pool: Pool, _: str) -> None:
-    nodes = _foresee(pool, is_held=True)
+    nodes = _expected_nodes(pool, is_held=True)
     pool.refill(nodes)
     # A node that fails its burn-in is new, or got its spare when it was first held.
     if pool.run.runbook != BURN_IN:
@@ -38,15 +38,15 @@ def _refill(pool: Pool, inventory_name: str) -> None:
     if pool.check_mode and would_hold:
         _cover(pool, inventory_name)
     else:
-        pool.refill(_foresee(pool, is_held=False))
+        pool.refill(_expected_nodes(pool, is_held=False))
 
 
 def _list(pool: Pool, inventory_name: str) -> None:
     _refill(pool, inventory_name)
-    _name_spares(pool, inventory_name)
+    _describe_spares(pool, inventory_name)
 
 
-def _name_spares(pool: Pool, _: str) -> None:
+def _describe_spares(pool: Pool, _: str) -> None:
     spares = [(state.tag.pool, name, condition(state)) for name, state in pool.survey().items() if state.tag.pool]
     for line in ["pool {}: {} is {}".format(*spare) for spare in sorted(spares)] or ["no node is in a pool"]:
         pool.run.note("spare", line)
@@ -69,7 +69,7 @@ def _connect(scheduler: str, timeout: float) -> Connect:
     raise Stop(Reason.BAD_SETTING, "A spare pool needs runbook_scheduler to be slurm or kubernetes.")
 
 
-def _bring_about(run: Run, settings: Settings, parameters: Mapping[str, Any], check_mode: bool) -> dict[str, Any]:
+def _run_state(run: Run, settings: Settings, parameters: Mapping[str, Any], check_mode: bool) -> dict[str, Any]:
     state, timeout = parameters["state"], parameters["timeout"]
     if not parameters["pool"] and state in ("covered", "parked"):
         raise Stop(Reason.BAD_SETTING, "runbook_spare_pool is not set for this node. Name its pool in the inventory.")
@@ -80,7 +80,7 @@ def _bring_about(run: Run, settings: Settings, parameters: Mapping[str, Any], ch
     pool = Pool(parameters["pool"], connect, parameters["node"], run, timeout, check_mode, readiness)
     if settings.stop:
         run.note("spare", "runbook_stop is set, so no pool is refilled")
-    step = _name_spares if settings.stop else _STATES[state]
+    step = _describe_spares if settings.stop else _STATES[state]
     try:
         step(pool, parameters["host"])
     except ReadinessNeeded as needed:
@@ -90,7 +90,7 @@ def _bring_about(run: Run, settings: Settings, parameters: Mapping[str, Any], ch
 
 SPARE = Module(
     "spare",
-    _bring_about,
+    _run_state,
     state={"type": "str", "required": True, "choices": list(_STATES)},
     pool={"type": "str", "default": ""},
     scheduler={"type": "str", "required": True},

@@ -27,39 +27,39 @@ _BACK_OFF_SECONDS = 0.5
 
 @dataclass
 class Readiness(Record):
-    # Completes "gpu07 is ...". Empty if nothing speaks against it.
-    trouble: str = ""
-    # Empty where the scheduler's name for it is to be trusted.
+    # Why the spare is not ready, worded to complete "gpu07 is ...". Empty if it is ready.
+    problem: str = ""
+    # Empty if the scheduler's name for the node is trusted.
     hostname: str = ""
     whole_gpus: int = 0
 
     @classmethod
     def of(cls, inspected: Inspection, ledger: Ledger) -> Readiness:
         verdict, snapshot = inspected.diagnosis.verdict, inspected.snapshot
-        troubles = {
+        problems = {
             f"faulty ({inspected.diagnosis.summary})": verdict is Verdict.FAULTY,
             f"not proven healthy ({inspected.diagnosis.summary})": verdict is Verdict.UNKNOWN,
             "in a repair that was never finished": ledger.unvalidated or ledger.rollback,
         }
-        trouble = next((trouble for trouble, applies in troubles.items() if applies), "")
-        return cls(trouble, snapshot.hostname or "", sum(not gpu.uses_mig for gpu in snapshot.gpus))
+        problem = next((problem for problem, applies in problems.items() if applies), "")
+        return cls(problem, snapshot.hostname or "", sum(not gpu.uses_mig for gpu in snapshot.gpus))
 
     @classmethod
     def of_result(cls, result: Mapping[str, Any]) -> Readiness:
-        """From the task that asked the node, which is skipped for a host that the playbooks may not touch."""
+        """From the readiness task's result. That task is skipped for a host outside the inventory's GPU nodes."""
         if "readiness" in result:
             return cls.from_dict(result["readiness"])
         why = "it is not among the inventory's GPU nodes" if result.get("skipped") else str(result.get("msg"))
         return cls(f"not proven healthy ({why.rstrip('.')})")
 
-    def objection(self, state: NodeState) -> str:
-        if self.trouble or is_same_machine(self.hostname, state):
-            return self.trouble
+    def why_not_ready(self, state: NodeState) -> str:
+        if self.problem or is_same_machine(self.hostname, state):
+            return self.problem
         return f"not the machine that answered for it, which calls itself {self.hostname}"
 
 
 class ReadinessNeeded(Exception):
-    """Only the node itself can say whether it is fit, and the scheduler's host cannot ask it."""
+    """Asks the role to inspect a spare, because the scheduler's host cannot reach it."""
 
     def __init__(self, inventory_name: str) -> None:
         self.host = inventory_name
@@ -67,7 +67,7 @@ class ReadinessNeeded(Exception):
 
 @dataclass
 class Pool:
-    """Each change is written so that, after a kill at any point, doing it again ends in the same state."""
+    """A pool of spares. Every change is idempotent, so a later run can finish one that was killed."""
 
     name: str
     connect: Connect
@@ -88,18 +88,18 @@ class Pool:
         return self.connect(self.node, 0).survey()
 
     def cover(self, nodes: Nodes) -> None:
-        """Sees to it that one spare stands in for the node."""
+        """Release one spare to replace this node, unless one already does."""
         for _ in range(_CLAIM_TRIES + len(nodes)):
-            if self._settle(nodes):
+            if self._try_cover(nodes):
                 return
             nodes = self.survey()
         raise Stop(Reason.SCHEDULER_STATE, "Other runs kept claiming the same spares. Run again.")
 
     def refill(self, nodes: Nodes) -> None:
-        """Takes back each spare whose node is no longer missed. Its work goes on to its end."""
+        """Park each spare whose node is back in service. The spare's running jobs continue."""
         for name, state in self._members(nodes).items():
-            if state.tag.covers and not is_missed(state.tag.covers, nodes):
-                self._recall(name, state.tag.covers)
+            if state.tag.covers and not needs_spare(state.tag.covers, nodes):
+                self._park_again(name, state.tag.covers)
 
     def add(self, inventory_name: str) -> None:
         scheduler = self.connect(self.node, 0)
@@ -109,77 +109,80 @@ class Pool:
         if not WORD.fullmatch(inventory_name):
             raise Stop(Reason.BAD_SETTING, f"A spare's inventory name cannot be {inventory_name!r}.")
         if state.tag.covers or (state.tag.pool and state.fenced):
-            return self._say(f"{self.node} is in the pool {self.name} already: {condition(state)}")
+            return self._note(f"{self.node} is in the pool {self.name} already: {condition(state)}")
         if state.fenced or state.obstacle:
             raise Stop(
                 Reason.FOREIGN_FENCE, f"{self.node} is {condition(state)}. Only a node in service can be parked."
             )
         if state.unfenceable:
             raise Stop(Reason.BAD_SETTING, state.unfenceable)
-        self._require_fit(inventory_name, state)
-        if self._acts():
+        self._require_ready(inventory_name, state)
+        if self._mark_changed():
             # The tag first: a spare's fence without it would belong to no pool.
             scheduler.tag(Tag(self.name, inventory_name))
             scheduler.fence(str(Marker.for_spare(self.run.incident, self.run.id, self.name)))
-        return self._say(f"{self.node} {self._is} parked in the pool {self.name}{_until_idle(state)}")
+        return self._note(f"{self.node} {self._is} parked in the pool {self.name}{_until_idle(state)}")
 
     def remove(self, inventory_name: str) -> None:
         """Only a parked spare is put in service. Any other fence stays."""
         state = self.connect(self.node, 0).read()
         if not state.tag.pool:
-            return self._say(f"{self.node} is in no pool")
-        readiness = self._require_fit(inventory_name, state) if is_parked(state) else None
-        if self._acts():
-            trouble = readiness and self._release(self.node, readiness)
-            if trouble:
-                raise Stop(Reason.RELEASE_FAILED, f"{self.node} stays in the pool, since it is {trouble}.")
+            return self._note(f"{self.node} is in no pool")
+        readiness = self._require_ready(inventory_name, state) if is_parked(state) else None
+        if self._mark_changed():
+            problem = readiness and self._release(self.node, readiness)
+            if problem:
+                raise Stop(Reason.RELEASE_FAILED, f"{self.node} stays in the pool, since it is {problem}.")
             self.connect(self.node, 0).tag(Tag())
         where = "in service" if readiness or not state.fenced else condition(state)
-        return self._say(f"{self.node} {self._is} out of the pool {state.tag.pool}, and {where}")
+        return self._note(f"{self.node} {self._is} out of the pool {state.tag.pool}, and {where}")
 
-    def _settle(self, nodes: Nodes) -> bool:
-        """False if the nodes have changed and must be read again."""
+    def _try_cover(self, nodes: Nodes) -> bool:
+        """Try once to find a spare. False if the nodes have changed and must be read again."""
         own = nodes.get(self.node)
-        if own is None or not is_missed(self.node, nodes):
+        if own is None or not needs_spare(self.node, nodes):
             return True
         spares = self._members(nodes)
         claimed = next((name for name, state in spares.items() if state.tag.covers == self.node), None)
         if own.tag.wants and not self.check_mode:
             self._retag(self.node, wants="")
         if claimed:
-            return self._send_in(claimed, spares[claimed])
+            return self._activate(claimed, spares[claimed])
         refusals = {}
         for name in sorted(spares):
-            refusals[name] = self._objection(name, nodes)
+            refusals[name] = self._why_unavailable(name, nodes)
             if not refusals[name]:
                 return self._take(name, spares[name])
         why = "; ".join(f"{name} is {refusal}" for name, refusal in list(refusals.items())[:5])
-        self._say(f"the pool {self.name} has no spare to release" + (f" ({why})" if why else ""))
+        self._note(f"the pool {self.name} has no spare to release" + (f" ({why})" if why else ""))
         return True
 
-    def _objection(self, name: str, nodes: Nodes) -> str:
+    def _why_unavailable(self, name: str, nodes: Nodes) -> str:
         state = nodes[name]
         if not _is_free(state):
             return condition(state)
-        # It would take none of the held node's work.
+        # With an extra taint, the spare could not take the held node's work.
         extra = [it for it in state.restrictions if it not in nodes[self.node].restrictions]
         if extra:
             return f"parked, but has {', '.join(extra)}"
         rivals = _rivals(name, self.node, nodes)
-        return f"being claimed for {rivals[0]}" if rivals else self._readiness_of(state.tag.host).objection(state)
+        return f"being claimed for {rivals[0]}" if rivals else self._readiness_of(state.tag.host).why_not_ready(state)
 
     def _take(self, name: str, state: NodeState) -> bool:
-        if not self._acts():
-            self._say(f"{name} would be released from the pool {self.name} to stand in for it")
+        if not self._mark_changed():
+            self._note(f"{name} would be released from the pool {self.name} to stand in for it")
             return True
         if self._claim(name):
-            return self._send_in(name, state)
+            return self._activate(name, state)
         time.sleep(random.uniform(0, _BACK_OFF_SECONDS))
         return False
 
     def _claim(self, name: str) -> bool:
-        """Slurm has no conditional write. So each rival states its wish on its own node, and only then reads the
-        others': of two that want one spare, at least one sees the other and stands back."""
+        """Claim a spare without a conditional write, which Slurm lacks.
+
+        Each run tags its own node with the spare that it wants, and then reads the other tags. Of two runs that want
+        one spare, at least one sees the other and backs off.
+        """
         self._retag(self.node, wants=name)
         nodes = self.survey()
         is_covered = any(state.tag.covers == self.node for state in nodes.values())
@@ -189,28 +192,28 @@ class Pool:
         self._retag(self.node, wants="")
         return is_won
 
-    def _send_in(self, name: str, state: NodeState) -> bool:
-        """For a spare that is claimed. One that turns out unfit is given back."""
+    def _activate(self, name: str, state: NodeState) -> bool:
+        """Release a claimed spare into service. If it is not ready, drop the claim."""
         if not is_parked(state):
             self.run.stand_in = name
-            self._say(f"{name} stands in for it already" + (f", but is {state.state}" if state.fenced else ""))
+            self._note(f"{name} stands in for it already" + (f", but is {state.state}" if state.fenced else ""))
             return True
         readiness = self._readiness_of(state.tag.host)
-        trouble = readiness.objection(state)
-        if not self._acts():
-            self._say(f"{name} is claimed for it, " + (f"but is {trouble}" if trouble else "and would be released"))
+        problem = readiness.why_not_ready(state)
+        if not self._mark_changed():
+            self._note(f"{name} is claimed for it, " + (f"but is {problem}" if problem else "and would be released"))
             return True
-        trouble = trouble or self._release(name, readiness)
-        if trouble:
+        problem = problem or self._release(name, readiness)
+        if problem:
             self._retag(name, covers="")
-            self.readiness = {**self.readiness, state.tag.host: Readiness(trouble)}
+            self.readiness = {**self.readiness, state.tag.host: Readiness(problem)}
             return False
         self.run.stand_in = name
-        self._say(f"{name} is released from the pool {self.name} to stand in for it")
+        self._note(f"{name} is released from the pool {self.name} to stand in for it")
         return True
 
     def _release(self, name: str, readiness: Readiness) -> str:
-        """Gives what the spare is, if it could not be put in service."""
+        """Put a spare in service. Returns its condition if that fails, and otherwise an empty string."""
         scheduler = self.connect(name, readiness.whole_gpus)
         parked = scheduler.read()
         if not (is_parked(parked) and _is_available(parked)):
@@ -229,23 +232,23 @@ class Pool:
             scheduler.fence(parked.reason)
         return f"{state.state} after its release"
 
-    def _recall(self, name: str, covered: str) -> None:
+    def _park_again(self, name: str, covered: str) -> None:
         scheduler = self.connect(name, 0)
         state = scheduler.read()
         if state.tag.covers != covered:
             return
-        # Whoever lifts that fence puts it in service, so the claim is kept for a later refill.
+        # Whoever lifts that fence puts the spare back in service, so keep the claim for a later refill.
         if state.fenced and not Marker.parse(state.reason):
-            self._say(f"{name} is no longer needed for {covered}, but is {condition(state)}")
+            self._note(f"{name} is no longer needed for {covered}, but is {condition(state)}")
             return
-        if self._acts():
+        if self._mark_changed():
             if not state.fenced:
                 scheduler.fence(str(Marker.for_spare(self.run.incident, self.run.id, state.tag.pool)))
             scheduler.tag(replace(state.tag, covers=""))
-        self._say(f"{name} {self._is} back in the pool {state.tag.pool} from {covered}{_until_idle(state)}")
+        self._note(f"{name} {self._is} back in the pool {state.tag.pool} from {covered}{_until_idle(state)}")
 
     def _members(self, nodes: Nodes) -> dict[str, NodeState]:
-        """Without a name, those of every pool."""
+        """The pool's spares, or every pool's if this one has no name."""
         return {name: state for name, state in nodes.items() if state.tag.pool and self.name in ("", state.tag.pool)}
 
     def _retag(self, name: str, **changes: str) -> None:
@@ -257,15 +260,15 @@ class Pool:
             raise ReadinessNeeded(inventory_name)
         return self.readiness[inventory_name]
 
-    def _require_fit(self, inventory_name: str, state: NodeState) -> Readiness:
+    def _require_ready(self, inventory_name: str, state: NodeState) -> Readiness:
         readiness = self._readiness_of(inventory_name)
-        if readiness.objection(state):
+        if readiness.why_not_ready(state):
             raise Stop(
-                Reason.NOT_VALIDATED, f"{self.node} is left as it was, since it is {readiness.objection(state)}."
+                Reason.NOT_VALIDATED, f"{self.node} is left as it was, since it is {readiness.why_not_ready(state)}."
             )
         return readiness
 
-    def _acts(self) -> bool:
+    def _mark_changed(self) -> bool:
         self.changed = True
         return not self.check_mode
 
@@ -273,13 +276,13 @@ class Pool:
     def _is(self) -> str:
         return "would be" if self.check_mode else "is"
 
-    def _say(self, what: str) -> None:
+    def _note(self, what: str) -> None:
         if all(step.summary != what for step in self.run.steps):
             self.run.note("spare", what)
 
 
-def is_missed(name: str, nodes: Nodes) -> bool:
-    """Whether the fleet lacks that node. A spare is missed only for as long as the node that it stands in for is."""
+def needs_spare(name: str, nodes: Nodes) -> bool:
+    """Whether a node needs a spare. A spare needs one only while the node that it replaces does."""
     for _ in range(len(nodes) + 1):
         state = nodes.get(name)
         # A node that is away for repair may have been deleted.
@@ -294,7 +297,7 @@ def is_missed(name: str, nodes: Nodes) -> bool:
 
 
 def condition(state: NodeState) -> str:
-    """Completes "gpu07 is ..."."""
+    """Describe a node's state, worded to complete "gpu07 is ..."."""
     marker = Marker.parse(state.reason)
     if state.tag.covers and not state.fenced:
         return f"standing in for {state.tag.covers}"
@@ -317,9 +320,9 @@ def _is_free(state: NodeState) -> bool:
 
 
 def _rivals(spare: str, own: str, nodes: Nodes) -> list[str]:
-    """A wish that a killed run left behind lapses when its node returns."""
+    """The other nodes that are claiming this spare. A killed run's claim lapses when its node returns."""
     return [
-        name for name, state in nodes.items() if state.tag.wants == spare and name != own and is_missed(name, nodes)
+        name for name, state in nodes.items() if state.tag.wants == spare and name != own and needs_spare(name, nodes)
     ]
 
 

@@ -1,4 +1,4 @@
-"""The operating system of the machine that a module runs on."""
+"""Files, commands and polling on the machine that a module runs on."""
 
 from __future__ import annotations
 
@@ -13,19 +13,19 @@ from typing import Callable, Sequence, TypeVar
 
 T = TypeVar("T")
 
-# Between looks at a child. A repair waits for dozens in a row, and Popen.wait sleeps up to 50 ms.
+# Seconds between checks on a child process. A repair runs dozens, and Popen.wait sleeps up to 50 ms.
 CHILD_PAUSE = 0.003
 _SLURM_OPTIONS = ("SQUEUE_", "SCANCEL_", "SCONTROL_", "SACCTMGR_", "SLURM_TIME_FORMAT", "SLURM_JSON", "SLURM_YAML")
 _BOOT_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 def path(absolute: str) -> Path:
-    """A path of the node. GPU_RUNBOOKS_ROOT says where its file system is, if not at /."""
+    """Resolve a path on the node. GPU_RUNBOOKS_ROOT gives the node's root folder if that is not /."""
     return Path(os.environ.get("GPU_RUNBOOKS_ROOT", "/"), absolute.lstrip("/"))
 
 
 def read(file: Path) -> str | None:
-    """The text of a /proc or /sys entry, or None where it has gone or never was."""
+    """Read a /proc or /sys entry. None if it cannot be read."""
     try:
         return file.read_text(errors="replace").strip()
     except OSError:
@@ -74,8 +74,8 @@ class Command:
     @property
     def complaint(self) -> str:
         ending = "timed out" if self.status is None else f"exited {self.status}"
-        said = " ".join(f"{self.output} {self.errors}".split())[:400]
-        return f"`{' '.join(self.argv)}` {ending}" + (f": {said}" if said else "")
+        printed = " ".join(f"{self.output} {self.errors}".split())[:400]
+        return f"`{' '.join(self.argv)}` {ending}" + (f": {printed}" if printed else "")
 
 
 def run(argv: Sequence[str], timeout: float, *, keep_open: Sequence[int] = ()) -> Command:
@@ -104,18 +104,18 @@ def run(argv: Sequence[str], timeout: float, *, keep_open: Sequence[int] = ()) -
 
 
 def _environment() -> dict[str, str]:
-    """A login's own settings must not translate a program's output, nor filter or reformat that of Slurm's commands."""
+    """Remove the login's locale and Slurm options, which would change the output that we parse."""
     return {**{name: value for name, value in os.environ.items() if not name.startswith(_SLURM_OPTIONS)}, "LC_ALL": "C"}
 
 
-def poll(look: Callable[[], T], good: Callable[[T], object], timeout: float, *, longest_pause: float = 5) -> T:
-    """Look until the result is good or the time is up, less and less often; give the last result."""
+def poll(query: Callable[[], T], is_done: Callable[[T], object], timeout: float, *, longest_pause: float = 5) -> T:
+    """Call `query` with back-off until `is_done` accepts its result or the time is up. Return the last result."""
     deadline = time.monotonic() + timeout
     pause = 0.005
     while True:
-        seen = look()
+        result = query()
         left = deadline - time.monotonic()
-        if good(seen) or left <= 0:
-            return seen
+        if is_done(result) or left <= 0:
+            return result
         time.sleep(min(pause, left, longest_pause))
         pause = min(pause * 2, longest_pause)

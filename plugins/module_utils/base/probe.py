@@ -1,4 +1,4 @@
-"""A process's identity that stays unique when its pid is reused."""
+"""Runs calls that can hang in the driver in a child process with a deadline, and identifies processes."""
 
 from __future__ import annotations
 
@@ -24,6 +24,8 @@ _SECONDS_TO_DIE = 1.0
 
 @dataclass
 class ProcessId(Record):
+    """A process's identity, which stays unique when its pid is reused."""
+
     boot_id: str
     namespace: str
     pid: int
@@ -31,20 +33,20 @@ class ProcessId(Record):
 
     @classmethod
     def of(cls, pid: int) -> ProcessId:
-        return cls(*_here(), pid, _started(pid) or "")
+        return cls(*_boot_and_namespace(), pid, _started(pid) or "")
 
     def is_running(self) -> bool:
-        """Certainly running. A process on another machine is neither running nor dead."""
+        """True only if the process is known to run. One on another machine is neither running nor dead."""
         return self._is_visible() and _started(self.pid) == self.started
 
     def is_dead(self) -> bool:
         return self._is_visible() and _started(self.pid) != self.started
 
     def _is_visible(self) -> bool:
-        return bool(self.started) and (self.boot_id, self.namespace) == _here()
+        return bool(self.started) and (self.boot_id, self.namespace) == _boot_and_namespace()
 
 
-def _here() -> tuple[str, str]:
+def _boot_and_namespace() -> tuple[str, str]:
     namespace = _PROC / "self/ns/pid"
     return (
         host.read(_PROC / "sys/kernel/random/boot_id") or "",
@@ -60,7 +62,7 @@ def _started(pid: int) -> str | None:
 
 @dataclass
 class Report(Generic[T]):
-    """What the child had yielded by the time it ended or was given up."""
+    """What the child process had yielded when it ended or timed out. A survivor is one that SIGKILL did not end."""
 
     items: list[T]
     error: str | None = None
@@ -69,7 +71,7 @@ class Report(Generic[T]):
 
 
 class Probe(Generic[T]):
-    """Starts at once, so probes that are made together run side by side."""
+    """Runs `work` in a child process. It starts at once, so probes that are created together run in parallel."""
 
     def __init__(self, work: Callable[[], Iterable[T]], timeout: float) -> None:
         self._timeout = timeout
@@ -79,7 +81,7 @@ class Probe(Generic[T]):
         self._status: int | None = None
         self._pid = os.fork()
         if self._pid == 0:
-            self._serve(work)
+            self._run_child(work)
 
     def report(self) -> Report[T]:
         timed_out = not self._ends_within(self._deadline - time.monotonic())
@@ -94,13 +96,13 @@ class Probe(Generic[T]):
             report.error = f"the probe crashed (wait status {self._status})"
         return report
 
-    def _serve(self, work: Callable[[], Iterable[T]]) -> NoReturn:
+    def _run_child(self, work: Callable[[], Iterable[T]]) -> NoReturn:
         try:
             os.setsid()
             # SSH waits for everything that holds its streams.
-            nowhere = os.open(os.devnull, os.O_RDWR)
+            devnull = os.open(os.devnull, os.O_RDWR)
             for stream in (0, 1, 2):
-                os.dup2(nowhere, stream)
+                os.dup2(devnull, stream)
             # Ends this child if its parent is killed first.
             signal.signal(signal.SIGALRM, signal.SIG_DFL)
             signal.alarm(math.ceil(self._timeout) + 5)

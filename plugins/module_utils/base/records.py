@@ -13,6 +13,7 @@ R = TypeVar("R", bound="Record")
 # The key in a field's metadata for its JSON name. With it, a field can be renamed and stored data still opens.
 STORED_AS = "stored_as"
 _SCALARS = frozenset({str, int, float, bool, type(None)})
+_ANSIBLE_TYPES = {str: "str", int: "int", float: "float", bool: "bool", list: "list", dict: "dict"}
 
 
 @dataclasses.dataclass
@@ -33,6 +34,22 @@ class Record:
 def given(options: Mapping[str, Any] | None) -> dict[str, Any]:
     """Drop the options that Ansible set to None because the task omitted them, so that a record's defaults apply."""
     return {name: value for name, value in (options or {}).items() if value is not None}
+
+
+def options_of(kind: type[Record], **choices: list[str]) -> dict[str, dict[str, Any]]:
+    """Ansible's argument specification for a flat record. It has no defaults, so that the record's own apply."""
+    options = {name: _option(hint) for name, hint in typing.get_type_hints(kind).items()}
+    for name, allowed in choices.items():
+        options[name]["choices"] = allowed
+    return options
+
+
+def _option(hint: Any) -> dict[str, Any]:
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin is Union:
+        return _option(arguments[0])
+    elements = {"elements": _ANSIBLE_TYPES[arguments[0]]} if origin is list else {}
+    return {"type": _ANSIBLE_TYPES[origin or hint], **elements}
 
 
 @functools.lru_cache(maxsize=None)

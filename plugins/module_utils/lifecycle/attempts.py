@@ -1,6 +1,6 @@
 """Records each action in the ledger as intent, issued and done.
 
-Only an action that is proven to have happened uses up its rung.
+A repair counts as tried, and so leads to a stronger one, only if there is proof that it happened.
 """
 
 from __future__ import annotations
@@ -24,12 +24,13 @@ from . import guards, lease, rollback
 from .inspection import Inspection
 from .ledger import Attempt, Ledger, Phase, load_ledger
 
-_TRIES = 2
+_MAX_INTERRUPTED_TRIES = 2
 # A boot that begins later than this after a power cycle was ordered has another cause.
-_BOOT_FOLLOWS_WITHIN = 3600
+_MAX_SECONDS_TO_BOOT = 3600
 
 
 def may_begin(run: Run, settings: Settings) -> bool:
+    """False if an earlier run has already issued an action. Raises Stop without the lease or the fence."""
     guards.stop_switch(settings)
     if lease.confirm(run, settings).unvalidated:
         run.note("act", "an action was issued already, so none is repeated")
@@ -40,7 +41,7 @@ def may_begin(run: Run, settings: Settings) -> bool:
 
 
 def inspect_again(run: Run, settings: Settings, moment: str) -> Inspection:
-    """A drain can be long, and the fault may have grown or gone meanwhile."""
+    """Inspect the node just before the action, since the fault may have changed during a long drain."""
     inspected = Inspection.of(load_ledger(), settings)
     with lease.held(run, settings) as ledger:
         inspected.record(ledger, settings)
@@ -71,12 +72,13 @@ def record_intent(
 
 
 def is_at(phase: Phase, run: Run, settings: Settings) -> bool:
+    """Whether this run's attempt is the latest, has no result yet, and is in this phase."""
     last = lease.confirm(run, settings).attempts[-1:]
     return [(it.run, it.phase, it.result) for it in last] == [(run.id, phase, None)]
 
 
 def advance(run: Run, settings: Settings, phase: Phase) -> None:
-    """Errors that the device logged up to now are the old fault's, or the act's own noise."""
+    """Move the attempt to this phase. Errors logged so far belong to the old fault or to the action itself."""
     position = kernel_log.log_position(settings.probe_timeout)
     with lease.held(run, settings) as ledger:
         attempt = ledger.attempts[-1]
@@ -90,13 +92,17 @@ def complete(run: Run, settings: Settings, summary: str) -> None:
     restored = rollback.restore(run, settings)
     if restored.failed:
         advice = "Fix the cause and run again; the action will not be repeated."
-        raise Stop(Reason.RESTORE_FAILED, f"Done, but not restored: {'; '.join(restored.failed)}. {advice}")
+        raise Stop(
+            Reason.RESTORE_FAILED,
+            f"The action succeeded, but these were not restored: {'; '.join(restored.failed)}. {advice}",
+        )
     run.note("act", summary + (f"; restored {rollback.summarise(restored.done)}" if restored.done else ""))
 
 
 @contextlib.contextmanager
 def restoring_on_failure(run: Run, settings: Settings) -> Iterator[None]:
-    # A dropped connection must not cut the restoring short.
+    """If the block raises Stop, record the attempt as failed and roll back."""
+    # A dropped SSH connection must not interrupt the rollback.
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     try:
         yield
@@ -104,14 +110,14 @@ def restoring_on_failure(run: Run, settings: Settings) -> Iterator[None]:
         with lease.held(run, settings) as ledger:
             ledger.attempts[-1].result = stop.reason.value
         restored = rollback.restore(run, settings)
-        left = (
+        rollback_result = (
             f" Not restored: {'; '.join(restored.failed)}." if restored.failed else " All that was stopped is restored."
         )
-        raise Stop(stop.reason, stop.message + left) from stop
+        raise Stop(stop.reason, stop.message + rollback_result) from stop
 
 
 def review_interrupted(ledger: Ledger, inspected: Inspection, settings: Settings) -> bool:
-    """Whether the issued act is now known not to count, so that this run may try it again."""
+    """Decide whether a killed run's action took place. True if there is no proof, so this run may retry it."""
     attempt = ledger.unvalidated
     if not attempt or attempt.phase is not Phase.ISSUED:
         return False
@@ -129,7 +135,7 @@ def review_interrupted(ledger: Ledger, inspected: Inspection, settings: Settings
 
 
 def restart_is_under_way(attempt: Attempt, settings: Settings) -> bool:
-    """For a node that still answers from the boot in which its restart was issued."""
+    """Whether a node that still answers from its old boot is shutting down."""
     if attempt.is_accepted or lease.is_restart_locked():
         return True
     return host.run(["systemctl", "is-system-running"], settings.probe_timeout).output.strip() == "stopping"
@@ -139,8 +145,8 @@ def require_a_try_left(run: Run, ledger: Ledger) -> None:
     unproven = [it for it in ledger.attempts if it.runbook == run.runbook and it.result == Reason.ACT_UNPROVEN.value]
     if is_site_runbook(run.runbook) and ledger.attempts[-1:] == unproven[-1:] != [] and not run.force:
         raise not_proven(run.runbook)
-    if sum(it.incident == run.incident for it in unproven) >= _TRIES:
-        advice = "Find out what ends its runs, and then run the playbook by hand."
+    if sum(it.incident == run.incident for it in unproven) >= _MAX_INTERRUPTED_TRIES:
+        advice = "Find out what interrupts it, and then run the playbook by hand."
         raise Stop(Reason.ACT_UNPROVEN, f"{run.runbook} was cut short twice, and the fault is still there. {advice}")
 
 
@@ -150,20 +156,20 @@ def not_proven(runbook: str) -> Stop:
 
 
 def explain_boot(run: Run, other_cause: str, settings: Settings) -> None:
-    """For a new boot after a power cycle that nobody saw the BMC accept. It may be a crash's, or a person's."""
+    """Discount an unconfirmed power cycle if the new boot has another cause, such as a crash or a person."""
     with lease.held(run, settings) as ledger:
         attempt = ledger.unvalidated
         if not attempt or attempt.runbook != POWER_CYCLE:
             return
         delay = time.time() - host.uptime() - (attempt.down_since or attempt.started_at)
-        if other_cause or delay > _BOOT_FOLLOWS_WITHIN:
+        if other_cause or delay > _MAX_SECONDS_TO_BOOT:
             attempt.result, run.resumed_runbook = Reason.ACT_UNPROVEN.value, None
             why = f"the BMC gives its cause as {other_cause}" if other_cause else f"it began {delay:.0f} s later"
             run.note("act", f"this boot does not count as the power cycle, since {why}")
 
 
 def _symptoms_are_gone(attempt: Attempt, ledger: Ledger, inspected: Inspection) -> bool:
-    """The kernel log cannot tell, since it keeps an Xid after a reset too."""
+    """Ignores the kernel log, which keeps an Xid after a reset has cured it."""
 
     def is_symptom(fault: Finding) -> bool:
         return fault.logged_at is None and not fault.retirable and fault.target in (None, *attempt.devices)

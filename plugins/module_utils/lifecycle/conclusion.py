@@ -17,14 +17,17 @@ from ..model.settings import Settings
 from . import inspection, lease, rollback
 from .ledger import Repair, load_ledger
 
-_WHEN_MENDED = "When it is mended, run return_to_service."
+_AFTER_REPAIR = "After the repair, run return_to_service."
 _ENDINGS = {
-    runbooks.QUARANTINE: (Reason.QUARANTINED, f"The node is out of service for a person to look at. {_WHEN_MENDED}"),
-    runbooks.RMA: (Reason.CASE_FILED, f"The node is out of service, and its RMA case is filed. {_WHEN_MENDED}"),
-    runbooks.RETURN_TO_SERVICE: (Reason.RETURNED, "Burnt in and back in service."),
-    runbooks.MAINTAIN: (Reason.MAINTAINED, "Changed, validated and back in service."),
-    runbooks.HEALTH_CHECK: (Reason.TESTED, "It passed the deep test, and is back in service."),
-    runbooks.BURN_IN: (Reason.ACCEPTED, "Burnt in, accepted and in service."),
+    runbooks.QUARANTINE: (
+        Reason.QUARANTINED,
+        f"The node is out of service until an operator repairs it. {_AFTER_REPAIR}",
+    ),
+    runbooks.RMA: (Reason.CASE_FILED, f"The node is out of service, and its RMA case is filed. {_AFTER_REPAIR}"),
+    runbooks.RETURN_TO_SERVICE: (Reason.RETURNED, "The node passed its burn-in and is back in service."),
+    runbooks.MAINTAIN: (Reason.MAINTAINED, "The node was changed and validated, and is back in service."),
+    runbooks.HEALTH_CHECK: (Reason.TESTED, "The node passed the deep test and is back in service."),
+    runbooks.BURN_IN: (Reason.ACCEPTED, "The node passed its burn-in, was accepted and is in service."),
     runbooks.POWER_CAP: (
         Reason.POWER_LIMIT_SET,
         "The node was neither fenced nor released. A cap lasts until it is lifted.",
@@ -37,7 +40,7 @@ _ENDINGS = {
 
 
 def conclude(node: str, run: Run, failure: Mapping[str, Any], failed_task: str, check_mode: bool) -> Outcome:
-    """failure is the result of the task that ended the run, and is empty if none did."""
+    """Build the run's outcome. `failure` is the result of the task that stopped the run, or empty if none did."""
     reason, message = _failed(failure, failed_task) if failure else _completed(run, check_mode)
     if reason in (Reason.FENCE_LIFTED, Reason.FOREIGN_FENCE):
         run = replace(run, fenced=False, fenced_by_other=reason is Reason.FOREIGN_FENCE)
@@ -46,41 +49,6 @@ def conclude(node: str, run: Run, failure: Mapping[str, Any], failed_task: str, 
     if run.is_spare:
         message = message.replace("back in service", "back in its spare pool")
     return Outcome(node, reason.status, reason, message, run)
-
-
-def with_spares(outcome: Outcome, result: Mapping[str, Any]) -> Outcome:
-    """result is the spare module's. Whatever became of the pool, the node's own status stands."""
-    handed_on = result.get("run") or result.get("ansible_facts", {}).get(FACT)
-    run = Run.from_dict(handed_on or outcome.run.to_dict())
-    if result.get("failed"):
-        run.note("spare", f"the pool is not settled: {str(result.get('msg')).rstrip('.')}")
-    said = "; ".join(step.summary for step in run.steps[len(outcome.run.steps) :])
-    return replace(outcome, run=run, message=outcome.message + (f" Spares: {said}." if said else ""))
-
-
-def after_inspection(inspected: Outcome) -> tuple[str | None, Outcome]:
-    """The runbook that a look calls for, and how things end if there is none."""
-    run = inspected.run
-    if not run.diagnosis:
-        return runbooks.POWER_CYCLE if inspected.reason is Reason.UNREACHABLE else None, inspected
-    is_sound = run.diagnosis.confidence is not finding.Confidence.LOW
-    reason = Reason.NO_FAULT if is_sound else Reason.COULD_NOT_CHECK
-    message = inspected.message + (" Nothing was changed." if is_sound else " A person should decide.")
-    runbook = _next_or_else(run, ladder.finisher(run.unfinished or _begun_while_down(run)))
-    return runbook, Outcome(inspected.node, reason.status, reason, message, run)
-
-
-def _begun_while_down(run: Run) -> str | None:
-    """Every other repair is in the ledger before it fences."""
-    marker = Marker.parse(run.fence_reason) if run.fenced else None
-    return runbooks.POWER_CYCLE if marker and marker.stage in ("repairing", "restarting", "held") else None
-
-
-def _next_or_else(run: Run, finisher: str | None) -> str | None:
-    """A mitigation would leave an unfinished repair's fence up, so it comes last."""
-    if run.next_runbook in runbooks.MITIGATIONS:
-        return finisher or run.next_runbook
-    return run.next_runbook or finisher
 
 
 def _failed(failure: Mapping[str, Any], task: str) -> tuple[Reason, str]:
@@ -92,7 +60,7 @@ def _failed(failure: Mapping[str, Any], task: str) -> tuple[Reason, str]:
 
 def _completed(run: Run, check_mode: bool) -> tuple[Reason, str]:
     if run.runbook == "investigate" and run.diagnosis:
-        runbook = _next_or_else(run, run.unfinished)
+        runbook = _next_runbook(run, run.unfinished)
         advice = f" Run {runbook}." if runbook else ""
         return (Reason.DIAGNOSED, f"The verdict is {run.diagnosis.verdict.value}: {run.diagnosis.summary}.{advice}")
     if check_mode:
@@ -100,7 +68,7 @@ def _completed(run: Run, check_mode: bool) -> tuple[Reason, str]:
     if run.node_is_down and not run.fenced:
         return Reason.UNREACHABLE, "The node cannot be reached, and with no scheduler it can be fenced only there."
     if run.runbook == runbooks.RESTART_JOB and any(job.fate is Fate.END for job in run.jobs):
-        return Reason.JOB_ENDED, "The job is ended for good: tell its owner. The node was neither fenced nor released."
+        return Reason.JOB_ENDED, "The job was cancelled; tell its owner. The node was neither fenced nor released."
     if run.runbook in _ENDINGS and (run.acts or run.resumes or run.runbook == runbooks.QUARANTINE):
         return _ENDINGS[run.runbook]
     if run.acted:
@@ -109,16 +77,16 @@ def _completed(run: Run, check_mode: bool) -> tuple[Reason, str]:
 
 
 def finish(run: Run, reason: Reason, settings: Settings) -> None:
-    """Restore anything still owed, close the repair if it is over, and give the node back."""
+    """Roll back what is left, close the repair if it is over, and release the lease."""
     ledger = load_ledger()
-    # By the ledger, not the run: a step that failed has not handed its lease on.
+    # Ask the ledger, because a step that failed did not return the lease's epoch in the run.
     if not ledger.lease or ledger.lease.run != run.id:
         return
     run.epoch = ledger.epoch
     if reason in NO_RESTART and ledger.unvalidated and ledger.unvalidated.awaits_boot:
         with lease.held(run, settings) as ledger:
             attempt = ledger.attempts[-1]
-            # A node that has lost its power does not stay in its boot, whatever the BMC said.
+            # The same boot id proves that the power was not cut, whatever the BMC said.
             was_not_cut = attempt.runbook == POWER_CYCLE and attempt.mark.boot_id == host.boot_id()
             attempt.result = (Reason.ACT_UNPROVEN if was_not_cut else reason).value
     if reason is not Reason.ACTION_IN_FLIGHT:
@@ -142,8 +110,47 @@ def finish(run: Run, reason: Reason, settings: Settings) -> None:
 
 def _repair_is_over(repair: Repair, run: Run, reason: Reason) -> bool:
     if run.runbook == HEALTH_CHECK and not run.acts:
-        return False  # It passed the node over, and has opened nothing.
+        return False  # The health check skipped this node and opened no repair.
     if reason.status.succeeded or reason.status is Status.CANCELLED:
         return True
-    # A scheduler that did not answer may have taken the fence all the same.
+    # A scheduler that timed out may still have fenced the node.
     return repair.run == run.id and not run.fenced and reason.status is not Status.UNKNOWN
+
+
+def with_spares(outcome: Outcome, result: Mapping[str, Any]) -> Outcome:
+    """Add the spare module's result to an outcome. A failure of the pool does not change the node's status."""
+    returned_run = result.get("run") or result.get("ansible_facts", {}).get(FACT)
+    run = Run.from_dict(returned_run or outcome.run.to_dict())
+    if result.get("failed"):
+        run.note("spare", f"the spare pool could not be updated: {str(result.get('msg')).rstrip('.')}")
+    summaries = "; ".join(step.summary for step in run.steps[len(outcome.run.steps) :])
+    return replace(outcome, run=run, message=outcome.message + (f" Spares: {summaries}." if summaries else ""))
+
+
+def after_inspection(inspected: Outcome) -> tuple[str | None, Outcome]:
+    """The runbook that an inspection calls for, and the outcome to report if there is none."""
+    run = inspected.run
+    if not run.diagnosis:
+        return runbooks.POWER_CYCLE if inspected.reason is Reason.UNREACHABLE else None, inspected
+    is_conclusive = run.diagnosis.confidence is not finding.Confidence.LOW
+    reason = Reason.NO_FAULT if is_conclusive else Reason.COULD_NOT_CHECK
+    message = inspected.message + (
+        " Nothing was changed."
+        if is_conclusive
+        else " The diagnosis is uncertain, so an operator must choose the repair."
+    )
+    runbook = _next_runbook(run, ladder.finisher(run.unfinished or _runbook_started_while_down(run)))
+    return runbook, Outcome(inspected.node, reason.status, reason, message, run)
+
+
+def _runbook_started_while_down(run: Run) -> str | None:
+    """Only the power cycle of a dead node can fence it without an entry in the ledger."""
+    marker = Marker.parse(run.fence_reason) if run.fenced else None
+    return runbooks.POWER_CYCLE if marker and marker.stage in ("repairing", "restarting", "held") else None
+
+
+def _next_runbook(run: Run, finisher: str | None) -> str | None:
+    """A mitigation would leave the node fenced, so finishing an open repair comes first."""
+    if run.next_runbook in runbooks.MITIGATIONS:
+        return finisher or run.next_runbook
+    return run.next_runbook or finisher

@@ -1,4 +1,4 @@
-"""Judges whether a repair could run on a node, from the results of the doctor's read-only tasks."""
+"""Turns the results of the doctor playbook's read-only tasks into checks of whether a repair could run."""
 
 from __future__ import annotations
 
@@ -22,23 +22,23 @@ def checks(
     ping: Mapping[str, Any], inspected: Mapping[str, Any], scheduler: Mapping[str, Any], bmc: Mapping[str, Any]
 ) -> Iterator[Check]:
     reached = "ping" in ping
-    yield Check("reach", reached, "logged in and ran Python" if reached else _complaint(ping))
+    yield Check("reach", reached, "logged in and ran Python" if reached else _error_of(ping))
     if reached:
-        yield from _node(inspected)
+        yield from _node_checks(inspected)
     if scheduler.get("skipped"):
         yield Check("scheduler", False, "runbook_scheduler is not set; set it to slurm, kubernetes or none")
     elif scheduler.get("failed"):
-        yield Check("scheduler", False, _complaint(scheduler))
+        yield Check("scheduler", False, _error_of(scheduler))
     else:
         yield Check("scheduler", True, scheduler["ansible_facts"][FACT]["steps"][-1]["summary"])
     if not bmc.get("skipped"):
-        yield Check("bmc", not bmc.get("failed"), bmc.get("summary") or _complaint(bmc))
+        yield Check("bmc", not bmc.get("failed"), bmc.get("summary") or _error_of(bmc))
 
 
-def _node(inspected: Mapping[str, Any]) -> Iterator[Check]:
+def _node_checks(inspected: Mapping[str, Any]) -> Iterator[Check]:
     if inspected.get("failed"):
         yield Check(
-            "sudo" if inspected.get("stop_reason") == Reason.STEP_FAILED.value else "gpus", False, _complaint(inspected)
+            "sudo" if inspected.get("stop_reason") == Reason.STEP_FAILED.value else "gpus", False, _error_of(inspected)
         )
         return
     snapshot = Snapshot.from_dict(inspected["snapshot"])
@@ -52,5 +52,5 @@ def _node(inspected: Mapping[str, Any]) -> Iterator[Check]:
     yield Check("evidence", not unread, missing or "read the kernel log, services and PCI bus")
 
 
-def _complaint(result: Mapping[str, Any]) -> str:
+def _error_of(result: Mapping[str, Any]) -> str:
     return " ".join(str(result.get("msg", "failed")).split())

@@ -1,4 +1,4 @@
-"""Fencing and releasing under any scheduler. We undo only our own fence."""
+"""Fences a node, so that the scheduler starts no new work on it, and releases it. Only our own fence is lifted."""
 
 from __future__ import annotations
 
@@ -18,11 +18,11 @@ from ..model.run import Run
 from ..model.runbooks import BURN_IN, MAINTAIN, POWER_CYCLE, RETURN_TO_SERVICE, RETURNS, RMA
 from ..schedulers.scheduler import NodeState, Scheduler, is_parked
 
-# No repair adopts these, so a run that fails or dies leaves the node to a person.
-_KEPT_STAGES = {RETURN_TO_SERVICE: "quarantined", MAINTAIN: "maintaining", BURN_IN: "burning-in"}
-# The fence says this until the restart has been judged, so that a node that falls silent is not restarted again.
+# Fence stages that no repair takes over. If such a run fails or dies, the node waits for an operator.
+_PROTECTED_STAGES = {RETURN_TO_SERVICE: "quarantined", MAINTAIN: "maintaining", BURN_IN: "burning-in"}
+# The fence keeps this stage until the restart is validated, so that a booting node is not restarted again.
 _RESTARTING = "restarting"
-_UNJUDGED = (Reason.UNREACHABLE, Reason.STEP_FAILED, Reason.LEDGER_UNUSABLE, Reason.SCHEDULER_UNAVAILABLE)
+_RESULT_UNKNOWN = (Reason.UNREACHABLE, Reason.STEP_FAILED, Reason.LEDGER_UNUSABLE, Reason.SCHEDULER_UNAVAILABLE)
 # Longer than a reset, a reload or the start of a reboot takes.
 _ACT_SECONDS = 600
 _ACT_MAY_GO_ON = (Reason.UNREACHABLE, Reason.STEP_FAILED, Reason.RESET_TIMED_OUT, Reason.BMC_FAILED)
@@ -70,6 +70,7 @@ class Fence:
     node: str = ""
 
     def query(self) -> bool:
+        """Read the node's state from the scheduler into the run."""
         state = self.scheduler.read()
         self.require_same_machine(state)
         self.run.scheduler_read, self.run.jobs, self.run.fence_reason = True, state.work, state.reason
@@ -88,6 +89,7 @@ class Fence:
         return False
 
     def apply(self, stage: str = "repairing") -> bool:
+        """Fence the node, or update the stage of our fence."""
         state = self.scheduler.read()
         self.require_same_machine(state)
         self.run.is_spare, self.run.scheduler_gpus = state.tag.is_reserve, state.gpus
@@ -97,18 +99,18 @@ class Fence:
             self._resume_power_cut(earlier)
         if self.run.node_is_down and not self.run.fenced and stage != "quarantined":
             stage = self._stage_while_down(earlier)
-        elif stage == "repairing" and earlier and self._restart_is_unjudged(earlier):
+        elif stage == "repairing" and earlier and self._restart_is_pending(earlier):
             stage = _RESTARTING
-        stage = _KEPT_STAGES.get(self.run.runbook, stage)
+        stage = _PROTECTED_STAGES.get(self.run.runbook, stage)
         self.run.jobs = self.run.jobs or state.work
         why = self.run.diagnosis.summary if self.run.diagnosis and self.run.diagnosis.faults else self.run.runbook
         marker = Marker(self.run.incident, self.run.id, stage, why, earlier.was if earlier else state.reason)
-        marker.down_since = self._unjudged_power_cut(stage, earlier)
+        marker.down_since = self._pending_power_cut(stage, earlier)
         marker.is_cut = self._is_cut(marker, earlier)
         adopted = f'; taken over from "{state.reason}"' if state.fenced and not earlier else ""
         if is_repeat:
             self.run.fenced = True
-            self.run.note("fence", "it is quarantined already")
+            self.run.note("fence", "the node is quarantined already")
             return False
         if self.check_mode:
             if all(step.phase != "fence" for step in self.run.steps):
@@ -125,14 +127,14 @@ class Fence:
         return True
 
     def reserve(self, seconds: float = _ACT_SECONDS) -> bool:
-        """A person may undrain just after the fence is read. Reserved before that reading, the node stays empty."""
+        """Reserve the node before the fence is read, so that no job starts if someone undrains it just afterwards."""
         if self.check_mode:
             return False
         self.require_lease()
         return self.scheduler.reserve(seconds)
 
     def unreserve(self, why: str) -> bool:
-        """For a run that has stopped. It is left to run out if the act may go on, or another run has the node."""
+        """End a stopped run's reservation, unless its action may still be running or another run has the node."""
         if self.check_mode or why in codes(_ACT_MAY_GO_ON):
             return False
         marker = Marker.parse(self.scheduler.read().reason)
@@ -147,7 +149,9 @@ class Fence:
         state = self._await_response()
         marker = self.require_owned(state)
         if not state.responding:
-            raise Stop(Reason.RELEASE_FAILED, f"The scheduler has the node as {state.state}. Check its daemon there.")
+            raise Stop(
+                Reason.RELEASE_FAILED, f"The scheduler has the node as {state.state}. Check slurmd or the kubelet."
+            )
         if state.shortfall:
             raise Stop(Reason.RELEASE_FAILED, f"The scheduler lacks GPUs: {state.shortfall}. Check its device plugin.")
         self.require_lease()
@@ -171,15 +175,15 @@ class Fence:
         return True
 
     def hold(self, why: str) -> bool:
-        """Says in the scheduler's own list why the node is still out."""
+        """Write into the fence's reason why the node stays out of service."""
         marker = Marker.parse(self.scheduler.read().reason)
         if not marker or marker.run != self.run.id or marker.stage in ("held", "quarantined", "spare"):
             return False
         is_restarting, gave_up = marker.stage == _RESTARTING, why in codes(NO_RESTART)
         is_only_record = marker.down_since and not gave_up
-        is_unjudged = is_restarting and (is_only_record or why in codes(_UNJUDGED))
-        stage = _KEPT_STAGES.get(self.run.runbook, _RESTARTING if is_unjudged else "held")
-        # A boot that timed out may yet come, and is then the power cut's.
+        is_pending = is_restarting and (is_only_record or why in codes(_RESULT_UNKNOWN))
+        stage = _PROTECTED_STAGES.get(self.run.runbook, _RESTARTING if is_pending else "held")
+        # A node that missed its boot timeout may still boot, and that boot then counts as this power cycle.
         bmc_refused = is_restarting and gave_up and why != Reason.BOOT_TIMED_OUT.value
         down_since = 0 if bmc_refused else marker.down_since
         if not self.check_mode:
@@ -196,7 +200,7 @@ class Fence:
             raise Stop(Reason.BAD_SETTING, f"The scheduler's node is {known}, but this machine is {own}. {advice}")
 
     def _resume_power_cut(self, earlier: Marker) -> None:
-        """The run that cut a dead node's power may have died too. An older boot shows that it never got so far."""
+        """Resume a power cycle whose run died. If the node's boot is older than the fence, the power was never cut."""
         run = self.run
         is_repair = rung(run.runbook) is not None and run.runbook != RMA
         may_be_booting = run.node_is_down and earlier.stage == _RESTARTING
@@ -204,26 +208,26 @@ class Fence:
         if earlier.down_since and is_repair and not run.ledger_error and (may_be_booting or has_booted):
             run.acts, run.resumes, run.awaits_boot = False, True, True
             run.resumed_runbook, run.down_since, run.boot_id = POWER_CYCLE, earlier.down_since, None
-            run.note("precheck", f"run {earlier.run} set out to cut the power, so this one only validates")
+            run.note("precheck", f"run {earlier.run} started a power cycle, so this one only validates")
 
-    def _unjudged_power_cut(self, stage: str, earlier: Marker | None) -> int:
-        """When a dead node's power was cut, or 0."""
+    def _pending_power_cut(self, stage: str, earlier: Marker | None) -> int:
+        """When a dead node's power was cut, if that power cycle is not validated yet; otherwise 0."""
         if stage == _RESTARTING and self.run.cut_power_while_down:
             return int(self.run.down_since)
         return earlier.down_since if stage == "repairing" and earlier and self.run.node_is_down else 0
 
     def _is_cut(self, marker: Marker, earlier: Marker | None) -> bool:
-        """An earlier run's proof is kept for as long as its power cycle is unjudged, and is none for this run's."""
+        """Whether the BMC confirmed the pending power cycle. An earlier run's confirmation does not cover a new one."""
         was_cut = earlier is not None and earlier.is_cut
         self.run.has_cut_power |= was_cut and self.run.resumes
         return self.run.has_cut_power if marker.stage == _RESTARTING else was_cut and bool(marker.down_since)
 
-    def _restart_is_unjudged(self, earlier: Marker) -> bool:
+    def _restart_is_pending(self, earlier: Marker) -> bool:
         was_announced = earlier.stage == _RESTARTING or self.run.cut_power_while_down
         return was_announced and (self.run.acted or not self.run.acts)
 
     def _stage_while_down(self, earlier: Marker | None) -> str:
-        """With the ledger out of reach, only the fence can say that the node is down because it is booting."""
+        """A dead node's ledger cannot be read, so only the fence can show that the node is booting."""
         if earlier and earlier.stage == _RESTARTING:
             self.run.acts, self.run.resumes, self.run.awaits_boot = False, True, True
             return earlier.stage
@@ -234,16 +238,16 @@ class Fence:
     def _claim(self, state: NodeState, stage: str) -> Marker | None:
         """Our earlier marker, if the fence has one. Raises Stop if the node is not ours to fence."""
         earlier = Marker.parse(state.reason)
-        decides = stage == "quarantined" or self.run.runbook in RETURNS
-        kept_from_us = [kept for runbook, kept in _KEPT_STAGES.items() if runbook != self.run.runbook]
-        ours = earlier is not None and (decides or earlier.stage not in kept_from_us)
+        overrides_stage = stage == "quarantined" or self.run.runbook in RETURNS
+        protected_stages = [kept for runbook, kept in _PROTECTED_STAGES.items() if runbook != self.run.runbook]
+        ours = earlier is not None and (overrides_stage or earlier.stage not in protected_stages)
         handed_over = state.fenced and self.policy.take_over
-        is_anothers = state.fenced and self.run.runbook == RETURN_TO_SERVICE
-        if self.run.only_releases and not (ours or handed_over or is_anothers or state.leftover):
-            force = "To act all the same, add -e runbook_force=true."
+        is_returning = state.fenced and self.run.runbook == RETURN_TO_SERVICE
+        if self.run.only_releases and not (ours or handed_over or is_returning or state.leftover):
+            force = "To act anyway, add -e runbook_force=true."
             raise Stop(Reason.NO_FAULT, f"No fault and no fence of ours was found, so nothing was changed. {force}")
         if self.policy.already_fenced and not state.fenced:
-            raise _lifted()
+            raise _fence_lifted()
         adoptable = any(fnmatch.fnmatchcase(state.reason, pattern) for pattern in self._adoptable)
         if state.fenced and not (ours or handed_over or adoptable):
             advice = "To hand it over, add -e runbook_take_over=true."
@@ -259,13 +263,14 @@ class Fence:
         """The site's patterns, and the reasons that Slurm itself gives for the fault that this run has found."""
         faults = self.run.diagnosis.faults if self.run.diagnosis else []
         lacks_a_gpu = any(fault.rule in ("gpu_count", "gpu_lost") for fault in faults)
-        slurms_own = {"Not responding": self.run.node_is_down, "gres/gpu count reported lower than *": lacks_a_gpu}
-        return [*self.policy.adopt, *(reason for reason, applies in slurms_own.items() if applies)]
+        slurm_reasons = {"Not responding": self.run.node_is_down, "gres/gpu count reported lower than *": lacks_a_gpu}
+        return [*self.policy.adopt, *(reason for reason, applies in slurm_reasons.items() if applies)]
 
     def require_owned(self, state: NodeState) -> Marker:
+        """Return the fence's marker. Raises Stop unless this run owns the fence."""
         marker = Marker.parse(state.reason)
         if not state.fenced:
-            raise _lifted()
+            raise _fence_lifted()
         if not marker:
             raise Stop(Reason.FOREIGN_FENCE, f'Someone else has taken the fence over: "{state.reason}". Ask them.')
         if marker.run != self.run.id:
@@ -279,18 +284,18 @@ class Fence:
         )
 
     def require_lease(self) -> None:
-        """The ledger is out of reach from the scheduler's host, so the expiry stands in for it."""
+        """The scheduler's host cannot read the ledger, so this checks the expiry time in the run."""
         if time.time() >= self.run.expires_at:
             raise Stop(Reason.LEASE_LOST, "This run's lease has run out. Run again, or raise runbook_lease_time.")
 
 
-def _lifted() -> Stop:
+def _fence_lifted() -> Stop:
     return Stop(Reason.FENCE_LIFTED, "Someone put the node back in service, so the repair is cancelled. Ask them why.")
 
 
 def _require_no_obstacle(state: NodeState) -> None:
     if state.obstacle:
-        advice = "It is left alone; run again when that is over."
+        advice = "Nothing more was changed; run again when that state has ended."
         raise Stop(Reason.SCHEDULER_STATE, f"The scheduler has the node as {state.state} ({state.obstacle}). {advice}")
 
 
@@ -300,7 +305,7 @@ def _require_fenceable(state: NodeState) -> None:
 
 
 def is_same_machine(hostname: str | None, state: NodeState) -> bool:
-    """As far as can be told."""
+    """False only if both names are known and they differ."""
     return not hostname or not state.names or any(_is_host(hostname, name) for name in state.names)
 
 

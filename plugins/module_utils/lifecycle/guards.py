@@ -1,4 +1,4 @@
-"""Refusals that need no diagnosis. Each fails closed and says how to go on."""
+"""Safety checks on a node or a play. Each fails closed and says what to do next."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def blast_radius(nodes: int, allowed: int) -> None:
 
 
 def not_the_controller(controller_boot_id: str | None) -> None:
-    """By boot id, since no name or address proves that two machines differ."""
+    """Refuse to repair the machine that runs Ansible. Names and addresses can mislead, so this compares boot ids."""
     if controller_boot_id and controller_boot_id == host.boot_id():
         advice = "Check the inventory, or set runbook_allow_controller for a one-machine site."
         raise Stop(Reason.IS_CONTROLLER, f"This node is the machine that runs Ansible. {advice}")
@@ -53,6 +53,7 @@ def resolve_gpu(name: str, snapshot: Snapshot, history: NodeHistory, settings: S
 
 
 def why_not_idle(snapshot: Snapshot, diagnosis: Diagnosis, ledger: Ledger, settings: Settings) -> str | None:
+    """Why the node cannot have a deep test now, or None if it can."""
     try:
         stop_switch(settings)
     except Stop:

@@ -25,8 +25,8 @@ from ..model.snapshot import Snapshot
 from . import guards, lease
 from .ledger import Attempt, Ledger, load_ledger, state_file, update_ledger
 
-_EVIDENCE_KEPT = 100
-_LOSSES = ("gpu_lost", "fallen_off_bus", "xid_79", "driver_hang")
+_EVIDENCE_FILES_KEPT = 100
+_LOST_GPU_RULES = ("gpu_lost", "fallen_off_bus", "xid_79", "driver_hang")
 
 
 @dataclass
@@ -41,7 +41,7 @@ class Inspection:
         return cls(snapshot, diagnose(snapshot, ledger.history, settings))
 
     def record(self, ledger: Ledger, settings: Settings) -> None:
-        """Open the faults, so that a reboot hides nothing; or remember a node that has none."""
+        """Write the faults to the ledger, so that a reboot hides none. A node with no fault becomes the baseline."""
         ledger.stuck_probes = self.snapshot.stuck_probes
         note_arrival(ledger, self.snapshot)
         ledger.history.open(self.diagnosis.faults, self.snapshot)
@@ -61,7 +61,7 @@ class Inspection:
         }
         try:
             host.write_durably(target, json.dumps(evidence, indent=1))
-            for old in sorted(target.parent.glob("*.json"))[:-_EVIDENCE_KEPT]:
+            for old in sorted(target.parent.glob("*.json"))[:-_EVIDENCE_FILES_KEPT]:
                 old.unlink()
         except OSError as error:
             raise Stop(Reason.LEDGER_UNUSABLE, f"The evidence cannot be saved ({error}). Check the disk.") from error
@@ -81,9 +81,12 @@ def investigate(
 
 
 def without_ledger(
-    run: Run, settings: Settings, trouble: Stop, dead_run: str | None, *, needs_a_fault: bool = True
+    run: Run, settings: Settings, ledger_error: Stop, dead_run: str | None, *, needs_a_fault: bool = True
 ) -> Snapshot:
-    """A broken ledger must not keep a faulty node in service. Raises the trouble unless a fault is certain."""
+    """Diagnose without the ledger, so that a faulty node is still fenced.
+
+    Raises `ledger_error` unless a fault is certain.
+    """
     try:
         ledger = load_ledger()
     except Stop:
@@ -92,35 +95,35 @@ def without_ledger(
         lease.require_free(ledger, dead_run)
     ledger.history.expect(run.scheduler_gpus)
     inspected = Inspection.of(ledger, settings)
-    # An Xid that may be over could be one that the ledger knows as repaired.
+    # Only the ledger could say whether an old Xid has been repaired.
     if needs_a_fault and all(fault.retirable for fault in inspected.diagnosis.faults):
-        raise trouble
+        raise ledger_error
     populate_run(run, inspected.snapshot, inspected.diagnosis, ledger, settings)
-    run.note("precheck", trouble.message.rstrip("."))
+    run.note("precheck", ledger_error.message.rstrip("."))
     return inspected.snapshot
 
 
 def _investigate(
     run: Run, settings: Settings, dead_run: str | None, check_mode: bool, reported_gpus: Sequence[str]
 ) -> Snapshot:
-    """Stays away from a node under repair, where a probe's open handle would fail the reset."""
+    """Refuses a node under repair, because a probe that has a GPU open would make the reset fail."""
     ledger = load_ledger()
     if not (ledger.lease and ledger.lease.run == run.id):
         lease.require_free(ledger, dead_run)
         lease.await_orphan(settings)
         ledger = load_ledger()
     ledger.history.expect(run.scheduler_gpus)
-    # Only here: DCGM's health check can add to the picture, and never decides a repair.
+    # Only an investigation runs DCGM's health check, which adds detail and never decides a repair.
     inspected = Inspection.of(ledger, settings, dcgm_health=settings.dcgm)
     implied = node_checks.count_implied_by_alerts(reported_gpus, inspected.snapshot, ledger.history)
     if implied and not settings.expected_gpus:
         ledger.history.alerted_gpus = implied
         inspected.diagnosis = diagnose(inspected.snapshot, ledger.history, settings)
-    doubts = node_checks.unaccounted_for(reported_gpus, inspected.snapshot, ledger.history, settings.expected_gpus)
-    inspected.diagnosis = Diagnosis.of([*inspected.diagnosis.findings, *doubts])
+    missing = node_checks.unaccounted_for(reported_gpus, inspected.snapshot, ledger.history, settings.expected_gpus)
+    inspected.diagnosis = Diagnosis.of([*inspected.diagnosis.findings, *missing])
     if not check_mode:
         with update_ledger() as current:
-            # What was seen is out of date if a repair has begun meanwhile.
+            # The inspection is stale if a repair has started meanwhile.
             if current.epoch == ledger.epoch:
                 current.history.expect(run.scheduler_gpus)
                 current.history.alerted_gpus = ledger.history.alerted_gpus
@@ -139,6 +142,7 @@ def _describe(snapshot: Snapshot) -> str:
 
 
 def populate_run(run: Run, snapshot: Snapshot, diagnosis: Diagnosis, ledger: Ledger, settings: Settings) -> None:
+    """Record the diagnosis, the suspect GPUs, their repair history and hung jobs on the run."""
     run.diagnosis, run.hostname = diagnosis, snapshot.hostname
     run.boot_id, run.uptime = snapshot.boot_id, snapshot.uptime
     on_bus = sum(not device.is_switch for device in snapshot.bus)
@@ -147,7 +151,7 @@ def populate_run(run: Run, snapshot: Snapshot, diagnosis: Diagnosis, ledger: Led
     run.suspects = suspects(diagnosis, snapshot, ledger.history, run.gpu)
     returns = (it.started_at for it in ledger.attempts if it.runbook in RETURNS and _worked(it))
     run.probation_since = max((snapshot.taken_at - settings.probation, 0, *returns))
-    past = [it for it in ledger.attempts if it.started_at > run.probation_since and _was_about(it, run.suspects)]
+    past = [it for it in ledger.attempts if it.started_at > run.probation_since and _concerned(it, run.suspects)]
     run.failed = [it.runbook for it in past if it.has_failed]
     run.on_probation = [it.runbook for it in past if _worked(it) and it.devices != it.retired]
     run.next_runbook = ladder.choose(diagnosis, run.failed, run.on_probation)
@@ -159,7 +163,7 @@ def populate_run(run: Run, snapshot: Snapshot, diagnosis: Diagnosis, ledger: Led
 def suspects(
     diagnosis: Diagnosis, snapshot: Snapshot, history: NodeHistory, named: str | None = None
 ) -> list[KnownGpu]:
-    """A lost GPU cannot say its serial, so that comes from when it was healthy."""
+    """The GPUs at fault. A lost GPU cannot report its serial, so that comes from the healthy baseline."""
     faults = [it for it in diagnosis.faults if it.runbook == RMA] or diagnosis.faults
     addresses = [named] if named else dict.fromkeys(fault.gpu for fault in faults if fault.gpu)
     found = []
@@ -183,24 +187,24 @@ def _worked(attempt: Attempt) -> bool:
     return bool(attempt.result and Reason(attempt.result) is Reason.REPAIRED)
 
 
-def _was_about(attempt: Attempt, boards: list[KnownGpu]) -> bool:
-    """A new board starts clean, and so does one that was only reset along with its peer."""
+def _concerned(attempt: Attempt, boards: list[KnownGpu]) -> bool:
+    """Whether the attempt was for these GPUs. It does not count for a replacement, or a peer that was reset too."""
     if attempt.suspects is None:
         return False
     return any(board.identity in attempt.suspects for board in boards) if boards else not attempt.suspects
 
 
 def _find_hung_work(run: Run, snapshot: Snapshot, diagnosis: Diagnosis, settings: Settings) -> None:
-    run.has_lost_gpu = any(fault.rule in _LOSSES and not fault.retirable for fault in diagnosis.faults)
+    run.has_lost_gpu = any(fault.rule in _LOST_GPU_RULES and not fault.retirable for fault in diagnosis.faults)
     stalled = {it.gpu for it in diagnosis.findings if it.rule == "software_stall"}
     if run.has_lost_gpu or stalled:
-        sound = {gpu.minor for gpu in snapshot.gpus if not gpu.lost and gpu.pci not in stalled}
+        working = {gpu.minor for gpu in snapshot.gpus if not gpu.lost and gpu.pci not in stalled}
         users = services.users(snapshot.holders, settings.services)
-        run.hung_work = [key for it in users if not sound.issuperset(it.minors) for key in it.work_keys]
+        run.hung_work = [key for it in users if not working.issuperset(it.minors) for key in it.work_keys]
 
 
 def note_arrival(ledger: Ledger, snapshot: Snapshot) -> None:
-    """A new board starts the count afresh, unless the node is still on its way in."""
+    """Record when these GPUs were first seen. A new GPU restarts the clock, unless a burn-in is in progress."""
     boards, arrival = {gpu.uuid for gpu in snapshot.gpus}, ledger.arrival
     if arrival and (not arrival.boards or (arrival.burn_ins and not arrival.accepted_at)):
         arrival.boards = sorted({*arrival.boards, *boards})
@@ -209,7 +213,7 @@ def note_arrival(ledger: Ledger, snapshot: Snapshot) -> None:
 
 
 def begin_burn_in(ledger: Ledger) -> Arrival | None:
-    """A node that has been accepted or repaired since it was first seen counts from now."""
+    """Count a burn-in. The time to service restarts if the node was accepted or repaired since it was first seen."""
     if ledger.arrival:
         was_repaired = any(it.started_at > ledger.arrival.first_seen_at for it in ledger.attempts)
         if ledger.arrival.accepted_at or (was_repaired and not ledger.arrival.burn_ins):

@@ -1,4 +1,4 @@
-"""One run a node. A lease keeps others out, and its epoch stops a run that has been replaced."""
+"""Allows one run on a node at a time. The lease keeps others out, and its epoch stops a run that was replaced."""
 
 from __future__ import annotations
 
@@ -43,10 +43,12 @@ def acquire(run: Run, settings: Settings, owner: ProcessId | None, dead_run: str
 
 @contextlib.contextmanager
 def held(run: Run, settings: Settings) -> Iterator[Ledger]:
-    """The ledger, to change, provided that the lease is still this run's. Renews it."""
+    """Renew the lease and yield the ledger for writing. Raises Stop if another run has taken the lease."""
     with update_ledger() as ledger:
         if not ledger.lease or (ledger.lease.run, ledger.epoch) != (run.id, run.epoch):
-            raise Stop(Reason.LEASE_LOST, "A later run has taken this node over, so this one stops. Follow that run.")
+            raise Stop(
+                Reason.LEASE_LOST, "A later run has taken this node over, so this one stops. See that run's output."
+            )
         run.expires_at = ledger.lease.expires_at = _expiry(run, settings)
         yield ledger
 
@@ -62,7 +64,7 @@ def confirm(run: Run, settings: Settings) -> Ledger:
 
 @contextlib.contextmanager
 def action_lock() -> Iterator[int]:
-    """Held while a module acts. A program that inherits it holds it on if the module is killed."""
+    """Held while a module acts. A child process inherits it, and keeps it if the module is killed."""
     with lock_file("action.lock") as lock:
         if not host.poll(lambda: try_lock(lock.fileno()), bool, 2):
             raise Stop(Reason.RESET_TIMED_OUT, "An earlier action is still stuck in the driver. Reboot the node.")
@@ -85,9 +87,9 @@ def is_restart_locked() -> bool:
 
 
 def await_orphan(settings: Settings) -> None:
-    """A killed playbook's module may still be acting. Let it finish before looking at the node."""
+    """Wait for a killed playbook's module, which may still be acting, before the node is inspected."""
     attempts = load_ledger().attempts
-    # An attempt with a result was given up on, and whatever still holds the lock will never let go.
+    # An attempt with a result has timed out, and a process that still holds the lock is stuck for good.
     if not attempts or attempts[-1].result is not None or not state_file("action.lock").exists():
         return
     with state_file("action.lock").open() as lock:

@@ -1,4 +1,4 @@
-"""The node's own record of leases, faults, attempts and what is owed to it. It outlasts reboots."""
+"""The ledger: a file on the node with its lease, faults, repair attempts and rollback list. It survives reboots."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from ..model.snapshot import Mig
 
 FORMAT = 1
 _FOLDER = "/var/lib/gpu-runbooks"
-# A copy for as long as a repair is unfinished, so that a ledger that is removed or emptied leaves nothing stopped.
+# A copy, kept during a repair, so that the rollback still happens if the ledger is deleted or emptied.
 _BACKUP = "/run/gpu-runbooks/ledger.json"
 _ATTEMPTS_KEPT = 200
 _LOCK_SECONDS = 30
@@ -66,15 +66,15 @@ class Attempt(Record):
     serials: List[str] = field(default_factory=list)
     # Among the devices, the GPUs that passed a test in place of a repair.
     retired: List[str] = field(default_factory=list)
-    # A reason code, once the attempt has been judged.
+    # A reason code, once the attempt has failed or been validated.
     result: Optional[str] = None
-    # The boards that it was for. Empty for a fault of the whole node; None where there was no fault.
+    # The GPUs that the attempt was for. Empty for a fault of the whole node; None if there was no fault.
     suspects: Optional[List[str]] = None
     restarts: bool = False
     change: str = ""
-    # For the power cycle of a dead node: the time in its fence, by which it is entered only once.
+    # For the power cycle of a dead node: the time in its fence, which keeps it from being recorded twice.
     down_since: int = 0
-    # Its reboot command has returned.
+    # The reboot command has returned.
     is_accepted: bool = False
 
     @property
@@ -96,7 +96,7 @@ class RollbackKind(Enum):
 
 @dataclass
 class RollbackItem(Record):
-    """One piece of prior state, written down before it is disturbed."""
+    """One piece of the node's state, recorded before a repair changes it."""
 
     kind: RollbackKind
     # A unit, a module or a GPU's UUID.
@@ -121,7 +121,7 @@ class Ledger(Record):
     stuck_probes: List[ProcessId] = field(default_factory=list)
     # The named changes that maintain has made here.
     changes: List[str] = field(default_factory=list)
-    # When it last had a deep test or a burn-in, whatever came of it.
+    # When the node last had a deep test or a burn-in, whatever the result.
     tested_at: Optional[float] = None
     arrival: Optional[Arrival] = None
 
@@ -179,12 +179,12 @@ def update_ledger() -> Iterator[Ledger]:
 
 
 def _content(source: Path) -> bytes:
-    """A crash can leave a file empty, or full of zeros. There is nothing in it to keep."""
+    """A crash can leave a file empty or full of zeros, which counts as no file."""
     return source.read_bytes().strip(b"\0 \t\r\n") if source.exists() else b""
 
 
 def _back_up(text: str) -> None:
-    """In place, since /run does not outlast a crash. Trouble with the copy must not stop a repair."""
+    """Not atomic, since /run does not survive a crash anyway. A failure here must not stop a repair."""
     backup = host.path(_BACKUP)
     with contextlib.suppress(OSError):
         if text:

@@ -13,7 +13,7 @@ from ..model.run import FACT, Run
 from ..model.runbooks import QUARANTINE
 
 # Any other failure of SSH may be a refused login or the controller's own, and says nothing about the node.
-_SILENCE = re.compile(
+_NO_ANSWER = re.compile(
     r"timed out|not responding|no route to host|host is down|connection (refused|reset|closed)|closed by remote host",
     re.IGNORECASE,
 )
@@ -23,22 +23,26 @@ _LOOPBACK = re.compile(r"localhost|127\.[\d.]+|::1")
 _PING_GOT_NO_REPLY = 1
 _PROBE_SECONDS = 5
 SSH, PING, NOTHING = "ssh", "ping", "nothing"
-_HEARD = {SSH: "gets an answer from its SSH server", PING: "can only ping it", NOTHING: "gets no answer from it"}
+_PROBE_RESULTS = {
+    SSH: "gets an answer from its SSH server",
+    PING: "can only ping it",
+    NOTHING: "gets no answer from it",
+}
 
 
 def is_silence(ssh_error: str) -> bool:
-    return bool(_SILENCE.search(ssh_error))
+    return bool(_NO_ANSWER.search(ssh_error))
 
 
 def neighbours(node: str, group: Sequence[str]) -> list[str]:
-    """The two beside it, and one far away in case that its rack has failed."""
+    """The two nodes next to it in the group, and a distant one in case the whole rack has failed."""
     at = group.index(node) if node in group else 0
     chosen = (group[(at + step) % len(group)] for step in (1, -1, len(group) // 2) if group)
     return [name for name in dict.fromkeys(chosen) if name != node]
 
 
 def listen_for(addresses: Sequence[str], port: int = 22) -> str:
-    """Runs on a neighbour, and needs no login on the silent node. Raises Stop if the probes prove nothing."""
+    """Probe a silent node from a neighbour, without logging in. Raises Stop if the probes are inconclusive."""
     # A loopback address is the end of a tunnel. On the neighbour it would be the neighbour itself.
     addresses = [it for it in dict.fromkeys(addresses) if not _LOOPBACK.fullmatch(it)]
     for address in addresses:
@@ -59,15 +63,15 @@ def listen_for(addresses: Sequence[str], port: int = 22) -> str:
 
 @dataclass
 class Answers:
-    """The results of the tasks that asked. Each may have failed, or been skipped."""
+    """The results of the tasks that asked about a silent node. Each may have failed or been skipped."""
 
     scheduler: Mapping[str, Any]
     bmc: Mapping[str, Any]
     neighbours: Sequence[Mapping[str, Any]]
 
     def judge(self, run: Run) -> None:
-        """Notes the answers in the run. Raises Stop unless the node is to count as dead."""
-        run.liveness = self._said
+        """Record the answers in the run. Raises Stop unless the node counts as dead."""
+        run.liveness = self._evidence
         run.note("precheck", f"SSH gets no answer; {'; '.join(run.liveness)}")
         marker = Marker.parse(self._queried.fence_reason)
         is_booting = run.runbook != QUARANTINE and marker is not None and marker.stage == "restarting"
@@ -83,13 +87,13 @@ class Answers:
         heard = {it["heard"] for it in self.neighbours if "heard" in it}
         if self._queried.scheduler_hears or SSH in heard:
             return False
-        # A hung kernel still answers a ping, so that counts only where nothing better does.
+        # A hung kernel still answers a ping, so pings decide only if the scheduler and the BMC cannot.
         if self._queried.scheduler_read or self.bmc.get("is_on") is False:
             return True
         return heard == {NOTHING}
 
     @property
-    def _said(self) -> list[str]:
+    def _evidence(self) -> list[str]:
         queried = self._queried
         if queried.scheduler_read:
             scheduler = f"the scheduler {'hears' if queried.scheduler_hears else 'does not hear'} from the node"
@@ -97,7 +101,7 @@ class Answers:
             scheduler = "the scheduler could not be asked" if self.scheduler.get("failed") else "there is no scheduler"
         bmc = self.bmc.get("summary") or ("its BMC could not be asked" if self.bmc.get("failed") else "it has no BMC")
         others = [
-            f"its neighbour {it['runbook_neighbour']} {_HEARD.get(it.get('heard', ''), 'could not be asked')}"
+            f"its neighbour {it['runbook_neighbour']} {_PROBE_RESULTS.get(it.get('heard', ''), 'could not be asked')}"
             for it in self.neighbours
         ]
         return [scheduler, bmc, *(others or ["it has no neighbour to ask"])]

@@ -46,13 +46,13 @@ class Request(Record):
 
 
 def begin(run: Run, request: Request, settings: Settings, check_mode: bool) -> Snapshot:
-    """Take the node, put right what a killed run left, look, and decide whether there is work."""
+    """Take the lease, roll back what a killed run left, inspect the node, and decide whether to act."""
     guards.stop_switch(settings)
     policy_of(settings)
     if not request.allow_controller:
         guards.not_the_controller(request.controller.boot_id if request.controller else None)
     try:
-        return _preview(run, request, settings) if check_mode else _take(run, request, settings)
+        return _preview(run, request, settings) if check_mode else _acquire_and_decide(run, request, settings)
     except Stop as stop:
         fences_faults = run.runbook == QUARANTINE or rung(run.runbook) is not None
         if stop.reason is not Reason.LEDGER_UNUSABLE or not fences_faults:
@@ -75,8 +75,8 @@ def _preview(run: Run, request: Request, settings: Settings) -> Snapshot:
     return _decide(run, request, inspected, ledger, settings)
 
 
-def _take(run: Run, request: Request, settings: Settings) -> Snapshot:
-    # The lease comes before the look, because looking opens the GPUs.
+def _acquire_and_decide(run: Run, request: Request, settings: Settings) -> Snapshot:
+    # Take the lease first, because an inspection opens the GPUs.
     lease.acquire(run, settings, request.controller, request.dead_run)
     lease.await_orphan(settings)
     _restore(run, settings)
@@ -84,15 +84,15 @@ def _take(run: Run, request: Request, settings: Settings) -> Snapshot:
     ledger.history.expect(run.scheduler_gpus)
     inspected = Inspection.of(ledger, settings)
     with lease.held(run, settings) as ledger:
-        was_not_made = attempts.review_interrupted(ledger, inspected, settings)
+        was_interrupted = attempts.review_interrupted(ledger, inspected, settings)
         ledger.history.expect(run.scheduler_gpus)
         inspected.record(ledger, settings)
         rollback.forget_replaced_gpus(ledger, inspected.snapshot, settings)
-    if was_not_made:
+    if was_interrupted:
         run.note(
             "precheck", f"the {ledger.attempts[-1].runbook} of run {ledger.attempts[-1].run} was cut short, unproven"
         )
-        # What was kept for the boot that never came.
+        # Restore the GPU settings that were saved for a reboot that never happened.
         _restore(run, settings)
     _decide(run, request, inspected, ledger, settings)
     inspected.save_evidence(run, "found")
@@ -155,7 +155,7 @@ def _calls_for(finding: Finding, runbook: str) -> bool:
 
 
 def _may_be_fenced(run: Run, request: Request, ledger: Ledger, inspected: Inspection) -> bool:
-    # A fence that was put up while the node was down is in no ledger.
+    # The ledger does not know of a fence that was set while the node was down.
     may_have_been_down = run.runbook == POWER_CYCLE and inspected.diagnosis.verdict is not Verdict.UNKNOWN
     return bool(ledger.repair or request.take_over or request.already_fenced or may_have_been_down)
 
@@ -175,34 +175,34 @@ def _resume(run: Run, attempt: Attempt) -> None:
 
 
 def _refuse_repeat(run: Run, ledger: Ledger, settings: Settings) -> None:
-    """A runner that died before it heard the verdict asks again. It gets the verdict, not a second action."""
-    # The runner never chooses what has failed, so a run by hand has come between its look and this run.
-    was_overtaken = bool(settings.supersedes) and run.runbook in run.failed
+    """Repeat the result of a repair that already failed, instead of the repair. A restarted runner may ask twice."""
+    # The runner never chooses a failed repair, so a manual run must have failed since its inspection.
+    failed_by_hand = bool(settings.supersedes) and run.runbook in run.failed
     for attempt in reversed(ledger.attempts):
         if (
             attempt.has_failed
             and attempt.runbook == run.runbook
-            and (attempt.incident == run.incident or was_overtaken)
+            and (attempt.incident == run.incident or failed_by_hand)
         ):
-            message = f"{run.runbook} has failed in this incident already. It needs a stronger repair."
+            message = f"{run.runbook} has failed in this incident already. Run the next stronger repair."
             raise Stop(Reason(attempt.result or ""), message)
 
 
 def _refuse_needless_power_cycle(run: Run, request: Request, inspected: Inspection) -> None:
     is_needless = run.runbook == POWER_CYCLE and run.next_runbook != POWER_CYCLE
     if is_needless and request.was_silent and not run.force:
-        needs = run.next_runbook or "a person"
+        needs = run.next_runbook or "an operator"
         raise Stop(Reason.WRONG_RUNBOOK, f"The node answers again: {inspected.diagnosis.summary}. It needs {needs}.")
 
 
 def _nothing_to_do(run: Run, inspected: Inspection) -> Stop:
-    force = "To act all the same, add -e runbook_force=true."
+    force = "To act anyway, add -e runbook_force=true."
     if inspected.diagnosis.verdict is Verdict.UNKNOWN:
         return Stop(
-            Reason.COULD_NOT_CHECK, f"No fault is proven, nor is health: {inspected.diagnosis.summary}. {force}"
+            Reason.COULD_NOT_CHECK, f"The node could not be fully checked: {inspected.diagnosis.summary}. {force}"
         )
     if inspected.diagnosis.faults and run.runbook in MITIGATIONS:
-        needs = inspected.diagnosis.runbook or "a person"
+        needs = inspected.diagnosis.runbook or "an operator"
         return Stop(
             Reason.WRONG_RUNBOOK, f"{run.runbook} cannot help: {inspected.diagnosis.summary}. It needs {needs}."
         )
@@ -217,7 +217,7 @@ def _nothing_to_do(run: Run, inspected: Inspection) -> Stop:
 def _open_repair(run: Run, ledger: Ledger, mark: Watermark, handed_over: bool) -> None:
     now, earlier = time.time(), ledger.repair
     since = earlier.since if earlier and earlier.incident == run.incident else now
-    # A node that was fenced while it was down may never have served with what is in its log.
+    # A node that was fenced while it was down may never have been in service with the errors in its log.
     served_until = None if run.only_releases and not (run.acts or handed_over) else mark
     began = earlier.mark if earlier and not handed_over else served_until
     ledger.repair = Repair(earlier.run if earlier else run.id, run.incident, run.runbook, since, began)

@@ -1,4 +1,4 @@
-"""Takes things from a node for a repair, each with its debt on disk first, and sees that the GPUs are let go."""
+"""Stops services and waits for the GPUs to be closed. Each change is added to the rollback list first."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def require_success(command: host.Command) -> None:
 
 
 def save_gpu_settings(gpu: KnownGpu, run: Run, settings: Settings) -> None:
-    """What a GPU forgets in a reset, a reload or a restart."""
+    """Add to the rollback list the settings that a GPU loses in a reset, a reload or a restart."""
     if gpu.lowered_power_mw:
         rollback.record(
             RollbackItem(RollbackKind.POWER_LIMIT, gpu.uuid, [f"{gpu.lowered_power_mw / 1000:g}"]), run, settings
@@ -52,7 +52,7 @@ def save_gpu_settings(gpu: KnownGpu, run: Run, settings: Settings) -> None:
 
 
 def save_all_gpu_settings(snapshot: Snapshot, history: NodeHistory, run: Run, settings: Settings) -> None:
-    """A GPU that cannot be read now gets back what it had when it was last healthy."""
+    """For a GPU that cannot be read, save the settings that it had when it was last healthy."""
     readable = {gpu.pci: KnownGpu.of(gpu) for gpu in snapshot.gpus if not gpu.lost and "NVML" not in snapshot.unread}
     for gpu in {**{known.pci: known for known in history.healthy}, **readable}.values():
         save_gpu_settings(gpu, run, settings)
@@ -67,13 +67,15 @@ def require_no_users(run: Run, settings: Settings, *, but_hung: bool = False) ->
 
 
 def require_released(select: Callable[[Sequence[Holder]], list[Holder]], settings: Settings) -> None:
-    def look() -> list[Holder]:
+    """Wait until none of the processes that `select` picks has a GPU open. Raises Stop after the grace period."""
+
+    def read() -> list[Holder]:
         report = current_holders(settings.probe_timeout)
         if report.error:
             raise Stop(Reason.COULD_NOT_CHECK, f"Could not see who holds the GPUs ({report.error}). Check sudo.")
         return select(report.items)
 
-    holders = host.poll(look, lambda found: not found, settings.holder_grace, longest_pause=0.5)
+    holders = host.poll(read, lambda found: not found, settings.holder_grace, longest_pause=0.5)
     if holders:
         names = ", ".join(map(str, holders[:5]))
         advice = "Nothing is killed: end it and run again, or list its unit in runbook_services if it is a monitor."

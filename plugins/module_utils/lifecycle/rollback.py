@@ -1,4 +1,4 @@
-"""Gives back what a repair took from the node. Every repayment can be repeated safely."""
+"""Restores the services, modules and GPU settings that a repair changed. Each restore is idempotent."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from ..model.snapshot import Snapshot
 from . import lease
 from .ledger import Ledger, LedgerUnwritable, RollbackItem, RollbackKind, load_ledger
 
-_WORDING = {
+_LABELS = {
     RollbackKind.SERVICE: "service {}",
     RollbackKind.MODULE: "module {}",
     RollbackKind.PERSISTENCE: "persistence mode of {:.12}",
@@ -33,39 +33,39 @@ class Restored:
     failed: list[str] = field(default_factory=list)
 
 
-def describe(owed: Sequence[RollbackItem]) -> str:
-    return ", ".join(_WORDING[item.kind].format(item.target) for item in owed)
+def describe(items: Sequence[RollbackItem]) -> str:
+    return ", ".join(_LABELS[item.kind].format(item.target) for item in items)
 
 
 def summarise(done: Sequence[str]) -> str:
-    """Eight GPUs' worth of one setting is one item."""
+    """List what was restored, with one entry for a setting that several GPUs share."""
     kinds = [item.rpartition(" of ")[0] for item in done]
     items = (f"{it} of {kinds.count(it)} GPUs" if it and kinds.count(it) > 1 else item for it, item in zip(kinds, done))
     return ", ".join(dict.fromkeys(items))
 
 
 def record(item: RollbackItem, run: Run, settings: Settings) -> None:
-    """An older debt for the same thing stands, since it knows the true prior state."""
+    """Add an item to the rollback list. An older one for the same target stays, since it has the original state."""
     with lease.held(run, settings) as ledger:
-        if not any((owed.kind, owed.target) == (item.kind, item.target) for owed in ledger.rollback):
+        if not any((it.kind, it.target) == (item.kind, item.target) for it in ledger.rollback):
             ledger.rollback.append(item)
 
 
 def forget_replaced_gpus(ledger: Ledger, snapshot: Snapshot, settings: Settings) -> None:
-    """With every slot filled, a GPU that is not there has been swapped for another."""
+    """Drop the items of replaced GPUs. If no slot is empty, a GPU that is absent has been replaced."""
     if "NVML" not in snapshot.unread and not any(missing_gpus(snapshot, ledger.history, settings.expected_gpus)):
         present = {gpu.uuid for gpu in snapshot.gpus}
         ledger.rollback = [it for it in ledger.rollback if not it.is_gpu_setting or it.target in present]
 
 
 def restore(run: Run, settings: Settings) -> Restored:
-    """Last taken, first restored. What fails stays in the ledger for the next run."""
+    """Roll back in reverse order. An item that fails stays in the ledger for the next run."""
     restored, ledger = Restored(), load_ledger()
     if ledger.unvalidated and ledger.unvalidated.awaits_boot:
-        return restored  # They are owed to the boot that is to come.
+        return restored  # The items are restored after the pending reboot.
     timed_out_here = any((it.run, it.result) == (run.id, Reason.RESET_TIMED_OUT.value) for it in ledger.attempts)
     driver_is_stuck = timed_out_here or any(probe.is_running() for probe in ledger.stuck_probes)
-    settled = []
+    undone = []
     for item in reversed(ledger.rollback):
         # A full disk must not keep a service stopped. The lease is checked before anything is written.
         with contextlib.suppress(LedgerUnwritable):
@@ -79,16 +79,16 @@ def restore(run: Run, settings: Settings) -> Restored:
             restored.failed.append(f"{describe([item])} ({error})")
             continue
         restored.done.append(describe([item]))
-        settled.append(item)
-    if any(item.mig for item in settled):
-        _have_slurm_count_again(settings.command_timeout)
-    if settled:
+        undone.append(item)
+    if any(item.mig for item in undone):
+        _restart_slurmd(settings.command_timeout)
+    if undone:
         with lease.held(run, settings) as current:
-            current.rollback = [item for item in current.rollback if item not in settled]
+            current.rollback = [item for item in current.rollback if item not in undone]
     return restored
 
 
-def _have_slurm_count_again(timeout: float) -> None:
+def _restart_slurmd(timeout: float) -> None:
     """slurmd counts MIG devices only as it starts, which after a boot is before they are back."""
     if host.run(["systemctl", "is-enabled", "--quiet", "slurmd.service"], timeout).ok:
         # If this fails, the release reads the node's state back and refuses.

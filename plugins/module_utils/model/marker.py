@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 # The Slurm health check has found a fault, and no repair has begun.
 FOUND = "found"
-_SPARE = "spare"
-_STAGES = f"{FOUND}|{_SPARE}|repairing|restarting|held|burning-in|maintaining|quarantined"
+SPARE = "spare"
+_STAGES = f"{FOUND}|{SPARE}|repairing|restarting|held|burning-in|maintaining|quarantined"
 _MARKER = re.compile(
     rf"gpu-runbooks\[([\w.-]+)/(\w+)\] ({_STAGES}): (.*?)"
     r"(?: ; was: (.*?))?(?: ; down since @(\d+))?( ; power cut)? #\w{4}"
@@ -41,7 +41,7 @@ class Marker:
 
     @classmethod
     def for_spare(cls, incident: str, run: str, pool: str) -> Marker:
-        return cls(incident, run, _SPARE, f"parked in the pool {pool}")
+        return cls(incident, run, SPARE, f"parked in the pool {pool}")
 
     def __str__(self) -> str:
         was = f" ; was: {_plain(self.was)}" if self.was else ""

@@ -29,7 +29,7 @@ _UNSET_TEXT = re.compile(
 ON, OFF = "On", "Off"
 # Long enough for the GPUs' supplies to drain.
 STAY_OFF_SECONDS = 5.0
-# A BMC's own cycle can be over between two looks, so its Off is not waited for in full.
+# A power cycle can finish between two polls, so wait only this long to see the Off state.
 NOTICE_SECONDS = 20.0
 RETRY_SECONDS = 15.0
 
@@ -77,7 +77,7 @@ class Access(Record):
         return Endpoint(scheme.lower() if scheme else None, host.lower(), int(port) if port else None)
 
     def quotable(self, text: str) -> str:
-        """What a BMC or a program said, as a short line without the password."""
+        """Shorten a BMC's or a program's output to one line, with the password masked."""
         hidden = text.replace(self.password, "***") if self.password else text
         return " ".join(hidden.split())[:300].rstrip(".")
 
@@ -86,7 +86,7 @@ def _swapped(raw: bytes) -> bytes:
     return UUID(bytes=raw).bytes_le
 
 
-def _readings(raw: bytes) -> set[bytes]:
+def _byte_orders(raw: bytes) -> set[bytes]:
     """SMBIOS swaps the first three fields and IPMI reverses it all; the writer and the reader each assume one."""
     stored = {raw, _swapped(raw), raw[::-1]}
     return {reading for it in stored for reading in (it, _swapped(it), it[::-1])}
@@ -97,7 +97,7 @@ def _real_uuid(text: object) -> str | None:
         found = UUID(str(text).strip())
     except ValueError:
         return None
-    return None if len(set(found.bytes)) == 1 or _readings(found.bytes) & _UNSET_UUIDS else str(found)
+    return None if len(set(found.bytes)) == 1 or _byte_orders(found.bytes) & _UNSET_UUIDS else str(found)
 
 
 def _real_text(text: object) -> str | None:
@@ -116,9 +116,9 @@ class Identity(Record):
         self.hostname = _real_text(self.hostname)
 
     def contradicts(self, other: Identity) -> str | None:
-        """Why these are two machines. A host name proves no such thing: BMCs keep old ones."""
+        """Why these are different machines, or None. Host names are ignored, because BMCs keep old ones."""
         if self.uuid and other.uuid:
-            same = UUID(other.uuid).bytes in _readings(UUID(self.uuid).bytes)
+            same = UUID(other.uuid).bytes in _byte_orders(UUID(self.uuid).bytes)
             return None if same else f"The UUID {self.uuid} is not {other.uuid}."
         if self.serial and other.serial and self.serial.lower() != other.serial.lower():
             return f"The serial number {self.serial} is not {other.serial}."
@@ -141,37 +141,37 @@ class Power:
     timeout: float
 
     def turn_on(self) -> str:
-        self._restore()
+        self._ensure_on()
         return "turned the node on; it was off"
 
     def cycle(self, request_cycle: Callable[[], None]) -> str:
         """The BMC turns the node off and on."""
-        doubt = _send_once(request_cycle)
-        went_off = self._reaches(OFF, min(NOTICE_SECONDS, self.timeout))
-        if not self._reaches(ON, self.timeout):
-            self._restore()
+        send_error = _send_once(request_cycle)
+        went_off = self._wait_for(OFF, min(NOTICE_SECONDS, self.timeout))
+        if not self._wait_for(ON, self.timeout):
+            self._ensure_on()
             return "power-cycled the node, and turned it on when it stayed off"
         if went_off:
             return "power-cycled the node"
-        if doubt:
-            raise BmcError(f"It is not known whether the power was cycled, and the node is on: {doubt}")
+        if send_error:
+            raise BmcError(f"It is not known whether the power was cycled, and the node is on: {send_error}")
         return "asked for a power cycle, which the BMC accepted; the node was not seen off, and is on"
 
     def off_and_on(self, request_off: Callable[[], None]) -> str:
-        doubt = _send_once(request_off)
-        if not self._reaches(OFF, self.timeout):
+        send_error = _send_once(request_off)
+        if not self._wait_for(OFF, self.timeout):
             # It may be off without the BMC saying so.
-            if self._look() != ON:
-                self._restore()
+            if self._read_state() != ON:
+                self._ensure_on()
             raise BmcError(
                 f"The node was not seen off within {self.timeout:g} s, and will stay off if the request lands late"
-                + (f": {doubt}" if doubt else ".")
+                + (f": {send_error}" if send_error else ".")
             )
         time.sleep(STAY_OFF_SECONDS)
-        self._restore()
+        self._ensure_on()
         return "forced the node off and turned it on again"
 
-    def _restore(self) -> None:
+    def _ensure_on(self) -> None:
         deadline = time.monotonic() + self.timeout
         while True:
             cause = "The BMC accepted the request, but does not report the power as on."
@@ -179,15 +179,15 @@ class Power:
                 self.request_on()
             except BmcError as error:
                 cause = str(error)
-            if self._reaches(ON, min(RETRY_SECONDS, deadline - time.monotonic())):
+            if self._wait_for(ON, min(RETRY_SECONDS, deadline - time.monotonic())):
                 return
             if time.monotonic() >= deadline:
                 raise BmcError(f"The node is left off after {self.timeout:g} s of trying to turn it on: {cause}")
 
-    def _reaches(self, wanted: str, timeout: float) -> bool:
-        return host.poll(self._look, lambda seen: seen == wanted, timeout, longest_pause=1) == wanted
+    def _wait_for(self, wanted: str, timeout: float) -> bool:
+        return host.poll(self._read_state, lambda state: state == wanted, timeout, longest_pause=1) == wanted
 
-    def _look(self) -> str | None:
+    def _read_state(self) -> str | None:
         """BMCs often fail to answer while the power changes."""
         try:
             return self.state()
@@ -196,7 +196,7 @@ class Power:
 
 
 def _send_once(request: Callable[[], None]) -> BmcError | None:
-    """The error, where the request may have arrived in spite of it."""
+    """Send a request once. Returns the error if the request may have arrived despite it."""
     try:
         request()
     except Refused:

@@ -1,4 +1,7 @@
-"""The body of the bmc module. It returns no run, since Ansible would blank the password wherever it stood in one."""
+"""The body of the bmc module.
+
+It returns no run, because Ansible would mask any text in it that matches the password.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,6 @@ from .bmc import Access, BmcError, Identity
 from .ipmi import Ipmi
 from .redfish import Redfish
 
-__all__ = ["Access", "Bmc", "BmcError", "Identity", "connect"]
 ARGUMENTS = {
     "state": {"type": "str", "required": True, "choices": ["checked", "explained", "cycled"]},
     "uuid": {"type": "str"},
@@ -59,7 +61,7 @@ def answer(parameters: Mapping[str, Any], check_mode: bool) -> dict[str, Any]:
             advice = "Set its address, username and password in runbook_bmc, or cycle the power by hand."
             raise Stop(Reason.NO_BMC, f"The node needs a power cycle, and no BMC is known. {advice}")
         own = Identity(parameters["uuid"] or None, parameters["serial"] or None)
-        found = _work(Access.from_dict(access), own, "checked" if cycles and check_mode else parameters["state"])
+        found = _run_state(Access.from_dict(access), own, "checked" if cycles and check_mode else parameters["state"])
     except BmcError as error:
         return Stop(Reason.BMC_FAILED, f"{error} Check runbook_bmc.").as_result()
     except Stop as stop:
@@ -67,7 +69,7 @@ def answer(parameters: Mapping[str, Any], check_mode: bool) -> dict[str, Any]:
     return {"changed": cycles, **found}
 
 
-def _work(access: Access, own: Identity, state: str) -> dict[str, Any]:
+def _run_state(access: Access, own: Identity, state: str) -> dict[str, Any]:
     bmc = connect(access)
     identity, is_on = bmc.identity(), bmc.is_on()
     difference = identity.contradicts(own)

@@ -65,27 +65,27 @@ class Ipmi:
         command = self._run("chassis", "power", "status")
         shown = _STATE.search(command.output)
         if not shown:
-            raise BmcError(f"{self._name} reports no power state: {self._said(command)}.")
+            raise BmcError(f"{self._name} reports no power state: {self._output(command)}.")
         return ON if shown[1] == "on" else OFF
 
     def _power(self, change: str) -> None:
         command = self._run("chassis", "power", change)
         if not command.ok:
             kind = Refused if _REFUSAL.search(command.errors) else BmcError
-            raise kind(f"{self._name} did not confirm `chassis power {change}`: {self._said(command)}.")
+            raise kind(f"{self._name} did not confirm `chassis power {change}`: {self._output(command)}.")
 
     def _run(self, *words: str) -> host.Command:
         """The result of a command that reached the BMC, which may have rejected it."""
         with _password_in_environment(self._access.password):
             command = host.run([*self._argv, *words], self._access.timeout)
         if command.status == 127:
-            raise Refused(f"ipmitool cannot be run: {self._said(command)}.")
+            raise Refused(f"ipmitool cannot be run: {self._output(command)}.")
         if command.status is None:
             raise BmcError(f"{self._name} did not answer `{' '.join(words)}` within {self._access.timeout:g} s.")
         if not command.ok and _NO_SESSION in command.errors:
             causes = "the address, user name, password or cipher suite may be wrong"
-            raise Refused(f"{self._name} opened no IPMI session, so {causes}: {self._said(command)}.")
+            raise Refused(f"{self._name} opened no IPMI session, so {causes}: {self._output(command)}.")
         return command
 
-    def _said(self, command: host.Command) -> str:
+    def _output(self, command: host.Command) -> str:
         return self._access.quotable(f"{command.errors} {command.output}")

@@ -17,7 +17,7 @@ from ansible.module_utils.urls import open_url
 from .bmc import OFF, Access, BmcError, Identity, Power, Refused, Unsupported
 
 _PORTS = {"http": 80, "https": 443}
-_MOST_REDIRECTS = 3
+_MAX_REDIRECTS = 3
 # Worth trying where a BMC does not say what it allows.
 _USUAL_RESETS = ["PowerCycle", "ForceOff", "On"]
 _OTHER_CAUSES = ("PowerButtonPress", "RTCWakeup", "WatchdogExpiration", "OSSoftRestart", "SystemCrash", "ThermalEvent")
@@ -59,7 +59,7 @@ class Service:
     def _request(self, method: str, link: str, body: str | None = None) -> bytes:
         url = self.url
         redirects = (301, 302, 307, 308) if method == "GET" else (307, 308)
-        for _ in range(_MOST_REDIRECTS + 1):
+        for _ in range(_MAX_REDIRECTS + 1):
             url = self._resolve(url, link)
             try:
                 return self._send(method, url, body)
@@ -100,9 +100,9 @@ class Service:
     def _rejection(self, method: str, url: str, answer: HTTPError) -> BmcError:
         if answer.code == 401:
             return Refused(f"The BMC at {self.url} refused the user name or the password.")
-        said = self._access.quotable(_explanation(answer).replace(self._login, "***"))
+        explanation = self._access.quotable(_explanation(answer).replace(self._login, "***"))
         kind = Unsupported if answer.code in (400, 405, 501) else Refused if 400 < answer.code < 500 else BmcError
-        return kind(f"The BMC at {self.url} answered {answer.code} to {method} {urlsplit(url).path}: {said}.")
+        return kind(f"The BMC at {self.url} answered {answer.code} to {method} {urlsplit(url).path}: {explanation}.")
 
     def _failure(self, error: Exception) -> BmcError:
         cause = error.reason if isinstance(error, URLError) else error

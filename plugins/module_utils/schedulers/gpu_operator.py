@@ -133,7 +133,7 @@ class GpuOperator:
         self._timeout = timeout
 
     def pause(self, check_mode: bool = False) -> bool:
-        """Has the operator's pods that hold GPUs leave the node."""
+        """Remove the operator's pods that hold GPUs from the node."""
         changed = False
         for operands in _GPU_HOLDERS:
             changed |= self._relabel(operands, "true", PAUSED, check_mode)
@@ -142,7 +142,10 @@ class GpuOperator:
         return changed
 
     def untaint(self, old_boot: str | None = None, check_mode: bool = False) -> bool:
-        """Ends the reservation, under which no DaemonSet starts a pod. A node that is to restart goes down first."""
+        """Remove the reservation's taint, which keeps DaemonSets off.
+
+        Before a restart, wait for the node to go down.
+        """
 
         def is_still_up(node: Object) -> bool:
             return is_ready(node) and node["status"].get("nodeInfo", {}).get("bootID") == old_boot
@@ -156,7 +159,7 @@ class GpuOperator:
         return True
 
     def resume(self, check_mode: bool = False) -> bool:
-        """The labels themselves say what was paused."""
+        """Start the paused pods again. The node's labels record which those are."""
         changed = self.untaint(check_mode=check_mode)
         node = self._kubectl.node()
         if not _operands(node):
@@ -234,7 +237,10 @@ class GpuOperator:
             raise Stop(Reason.PREPARE_FAILED, f"{late}: {_names(pods)}. Find out what keeps them from ending.")
 
     def _restart_device_plugin(self, check_mode: bool) -> bool:
-        """It never offers a GPU again once it has marked it unhealthy. One that is only starting is left to it."""
+        """Restart the device plugin, which never offers a GPU again once it is unhealthy.
+
+        One that is starting is left.
+        """
         plugins = [
             pod
             for pod in self._daemons()

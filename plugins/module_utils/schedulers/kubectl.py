@@ -30,7 +30,7 @@ _OBSTACLES = {
     "node.kubernetes.io/out-of-service": "someone has declared it out of service",
 }
 # These follow the cordon and the Ready condition, a moment late.
-_ECHOES = (CORDON, "node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+_AUTOMATIC_TAINTS = (CORDON, "node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 
 def labels_of(item: Object) -> dict[str, str]:
@@ -46,7 +46,7 @@ def uid(item: Object) -> str:
 
 
 def managers(item: Object, *path: str) -> list[Object]:
-    """The entries of managedFields that have a share in one field."""
+    """The entries of managedFields that own a field."""
 
     def has_field(entry: Object) -> bool:
         fields = entry.get("fieldsV1", {})
@@ -88,100 +88,6 @@ def is_daemon(pod: Object) -> bool:
     return controller(pod).get("kind") == "DaemonSet"
 
 
-def refusal(command: host.Command) -> str:
-    """The API server's own word for why it said no, such as Conflict."""
-    found = _REFUSAL.search(command.errors)
-    return found[1] if found else ""
-
-
-def unavailable(command: host.Command) -> Stop:
-    return Stop(Reason.SCHEDULER_UNAVAILABLE, f"{command.complaint.rstrip('.')}. {_ADVICE}")
-
-
-class Kubectl:
-    def __init__(self, node: str, timeout: float) -> None:
-        if not _NODE_NAME.fullmatch(node):
-            raise Stop(Reason.BAD_SETTING, f"runbook_scheduler_node: {node!r} is not the name of one Kubernetes node.")
-        self._node = node
-        self._timeout = timeout
-
-    def get(self, *arguments: str) -> Object:
-        return _answer(host.run(("kubectl", "get", *arguments, "--output=json"), self._timeout))
-
-    def node(self) -> Object:
-        return self.get("node", self._node, "--show-managed-fields")
-
-    def pods(self) -> list[Object]:
-        on_node = f"--field-selector=spec.nodeName={self._node}"
-        return list(self.get("pods", "--all-namespaces", on_node, "--show-managed-fields")["items"])
-
-    def find(self, kind: str, namespace: str, *options: str) -> list[Object]:
-        return list(self.get(kind, f"--namespace={namespace}", *options)["items"])
-
-    def patch_node(self, node: Object, plan: Callable[[Object], Object | None]) -> Object:
-        """Applies plan(node) to that version of the node only, and plans again if there is a newer one."""
-        argv = ("patch", "node", self._node, "--type=merge", f"--field-manager={FIELD_MANAGER}")
-        for _ in range(_PATCH_TRIES):
-            patch = plan(node)
-            if not patch:
-                return node
-            patch.setdefault("metadata", {})["resourceVersion"] = node["metadata"]["resourceVersion"]
-            command = self._send(patch, *argv, "--output=json", "--show-managed-fields", "--patch-file")
-            if refusal(command) != "Conflict":
-                return _answer(command)
-            node = self.node()
-        raise unavailable(command)
-
-    def evict(self, pod: Object) -> host.Command | None:
-        """Gives the failed command, unless the pod is on its way out."""
-        metadata = {key: pod["metadata"][key] for key in ("namespace", "name")}
-        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata, "deleteOptions": _only(pod)}
-        return self._failure(pod, self._send(eviction, "create", f"--raw={_address(pod)}/eviction", "--filename"))
-
-    def delete(self, pod: Object) -> None:
-        """With the pod's own grace period."""
-        failure = self._failure(pod, self._send(_only(pod), "delete", f"--raw={_address(pod)}", "--filename"))
-        if failure:
-            raise unavailable(failure)
-
-    def _failure(self, pod: Object, command: host.Command) -> host.Command | None:
-        # A proxy in front of the API server can say NotFound too.
-        gone = refusal(command) in ("NotFound", "Conflict") and uid(pod) not in map(uid, self.pods())
-        return None if command.ok or gone else command
-
-    def _send(self, body: Object, *arguments: str) -> host.Command:
-        """The last argument is the option that takes the body's file."""
-        try:
-            with tempfile.NamedTemporaryFile("w", prefix="gpu-runbooks-", suffix=".json") as file:
-                json.dump(body, file)
-                file.flush()
-                return host.run(("kubectl", *arguments, file.name), self._timeout)
-        except OSError as error:
-            advice = "Check the temporary folder on runbook_scheduler_host."
-            raise Stop(Reason.SCHEDULER_UNAVAILABLE, f"Could not write kubectl's request: {error}. {advice}") from None
-
-
-def _address(pod: Object) -> str:
-    return "/api/v1/namespaces/{namespace}/pods/{name}".format_map(pod["metadata"])
-
-
-def _only(pod: Object) -> Object:
-    """A pod of the same name may by now be running on another node."""
-    return {"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": {"uid": uid(pod)}}
-
-
-def _answer(command: host.Command) -> Object:
-    if not command.ok:
-        raise unavailable(command)
-    try:
-        answer = json.loads(command.output)
-    except ValueError:
-        answer = None
-    if not isinstance(answer, dict) or "metadata" not in answer:
-        raise Stop(Reason.SCHEDULER_UNAVAILABLE, f"`{' '.join(command.argv)}` gave no Kubernetes object. {_ADVICE}")
-    return answer
-
-
 def _taints(node: Object) -> list[Object]:
     return list(node.get("spec", {}).get("taints", ()))
 
@@ -210,7 +116,7 @@ def taint_restrictions(node: Object) -> list[str]:
     return [
         f"the taint {it['key']}{'=' + it['value'] if it.get('value') else ''}:{it['effect']}"
         for it in _taints(node)
-        if it["effect"] != "PreferNoSchedule" and it["key"] not in (RESERVATION, *_ECHOES)
+        if it["effect"] != "PreferNoSchedule" and it["key"] not in (RESERVATION, *_AUTOMATIC_TAINTS)
     ]
 
 
@@ -221,3 +127,104 @@ def tolerates_cordon(pod: Object) -> bool:
         and (it.get("operator") == "Exists" or not it.get("value"))
         for it in pod["spec"].get("tolerations", ())
     )
+
+
+def refusal(command: host.Command) -> str:
+    """The API server's reason for a failure, such as Conflict."""
+    found = _REFUSAL.search(command.errors)
+    return found[1] if found else ""
+
+
+def unavailable(command: host.Command) -> Stop:
+    return Stop(Reason.SCHEDULER_UNAVAILABLE, f"{command.complaint.rstrip('.')}. {_ADVICE}")
+
+
+class Kubectl:
+    def __init__(self, node: str, timeout: float) -> None:
+        if not _NODE_NAME.fullmatch(node):
+            raise Stop(Reason.BAD_SETTING, f"runbook_scheduler_node: {node!r} is not the name of one Kubernetes node.")
+        self._node = node
+        self._timeout = timeout
+
+    def get(self, *arguments: str) -> Object:
+        return _parse_object(host.run(("kubectl", "get", *arguments, "--output=json"), self._timeout))
+
+    def node(self) -> Object:
+        return self.get("node", self._node, "--show-managed-fields")
+
+    def pods(self) -> list[Object]:
+        on_node = f"--field-selector=spec.nodeName={self._node}"
+        return list(self.get("pods", "--all-namespaces", on_node, "--show-managed-fields")["items"])
+
+    def find(self, kind: str, namespace: str, *options: str) -> list[Object]:
+        return list(self.get(kind, f"--namespace={namespace}", *options)["items"])
+
+    def patch_node(self, node: Object, plan: Callable[[Object], Object | None]) -> Object:
+        """Applies plan(node) to that version of the node only, and plans again if there is a newer one."""
+        argv = ("patch", "node", self._node, "--type=merge", f"--field-manager={FIELD_MANAGER}")
+        for _ in range(_PATCH_TRIES):
+            patch = plan(node)
+            if not patch:
+                return node
+            patch.setdefault("metadata", {})["resourceVersion"] = node["metadata"]["resourceVersion"]
+            command = self._send(patch, *argv, "--output=json", "--show-managed-fields", "--patch-file")
+            if refusal(command) != "Conflict":
+                return _parse_object(command)
+            node = self.node()
+        raise unavailable(command)
+
+    def evict(self, pod: Object) -> host.Command | None:
+        """Evict a pod. Returns the failed command, or None if the pod is terminating or gone."""
+        metadata = {key: pod["metadata"][key] for key in ("namespace", "name")}
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": metadata,
+            "deleteOptions": _uid_precondition(pod),
+        }
+        return self._failure(pod, self._send(eviction, "create", f"--raw={_address(pod)}/eviction", "--filename"))
+
+    def delete(self, pod: Object) -> None:
+        """Delete a pod, with its own grace period."""
+        failure = self._failure(
+            pod, self._send(_uid_precondition(pod), "delete", f"--raw={_address(pod)}", "--filename")
+        )
+        if failure:
+            raise unavailable(failure)
+
+    def _failure(self, pod: Object, command: host.Command) -> host.Command | None:
+        # A proxy in front of the API server can say NotFound too.
+        gone = refusal(command) in ("NotFound", "Conflict") and uid(pod) not in map(uid, self.pods())
+        return None if command.ok or gone else command
+
+    def _send(self, body: Object, *arguments: str) -> host.Command:
+        """The last argument is the option that takes the body's file."""
+        try:
+            with tempfile.NamedTemporaryFile("w", prefix="gpu-runbooks-", suffix=".json") as file:
+                json.dump(body, file)
+                file.flush()
+                return host.run(("kubectl", *arguments, file.name), self._timeout)
+        except OSError as error:
+            advice = "Check the temporary folder on runbook_scheduler_host."
+            raise Stop(Reason.SCHEDULER_UNAVAILABLE, f"Could not write kubectl's request: {error}. {advice}") from None
+
+
+def _address(pod: Object) -> str:
+    return "/api/v1/namespaces/{namespace}/pods/{name}".format_map(pod["metadata"])
+
+
+def _uid_precondition(pod: Object) -> Object:
+    """A pod of the same name may by now be running on another node."""
+    return {"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": {"uid": uid(pod)}}
+
+
+def _parse_object(command: host.Command) -> Object:
+    if not command.ok:
+        raise unavailable(command)
+    try:
+        answer = json.loads(command.output)
+    except ValueError:
+        answer = None
+    if not isinstance(answer, dict) or "metadata" not in answer:
+        raise Stop(Reason.SCHEDULER_UNAVAILABLE, f"`{' '.join(command.argv)}` gave no Kubernetes object. {_ADVICE}")
+    return answer

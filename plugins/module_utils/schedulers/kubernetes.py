@@ -1,4 +1,4 @@
-"""Kubernetes. The fence is a cordon, and its reason is an annotation."""
+"""The Kubernetes scheduler client. The fence is a cordon, and its reason is an annotation."""
 
 from __future__ import annotations
 
@@ -19,12 +19,12 @@ _PROTECTIONS = {
     "cluster-autoscaler.kubernetes.io/scale-down-disabled": "gpu-runbooks/saved-scale-down-disabled",
     "karpenter.sh/do-not-disrupt": "gpu-runbooks/saved-do-not-disrupt",
 }
-# A saved value follows this, which tells an empty one from none.
+# A saved value gets the prefix, to tell an empty value from an unset one.
 _WAS, _UNSET = "was:", "unset"
 
 
 def parse(node: Object, expected_gpus: int = 0) -> NodeState:
-    """Without its work."""
+    """The node's state, without its pods."""
     fenced, ready = _is_cordoned(node), kubectl.is_ready(node)
     addresses = (it["address"] for it in node.get("status", {}).get("addresses", ()) if it["type"] == "Hostname")
     names = (node["metadata"]["name"], kubectl.labels_of(node).get("kubernetes.io/hostname"), *addresses)
@@ -49,7 +49,7 @@ def _obstacle(node: Object) -> str | None:
 
 
 def _leftover(node: Object) -> str:
-    """Neither runs out, and an uncordon removes neither."""
+    """Describe a taint or paused pods that a run left on an uncordoned node. Neither expires by itself."""
     marks = {
         f"tainted {kubectl.RESERVATION}": kubectl.is_reserved(node),
         "with the GPU Operator's pods paused": gpu_operator.is_paused(node),
@@ -108,21 +108,43 @@ def _claimed_fields(node: Object) -> list[Object]:
     return [*theirs, with_cordon({**ours, **claim}, has_it=True)]
 
 
-def _unmarked(node: Object) -> Object:
+def _block_scale_down(node: Object) -> dict[str, str]:
+    """The annotations to set. Each one that is changed has the site's value saved beside it."""
+    found, changes = annotations_of(node), {}
+    for name, saved in _PROTECTIONS.items():
+        if found.get(name) != "true":
+            changes.update({name: "true", saved: _WAS + found[name] if name in found else _UNSET})
+    return changes
+
+
+def _restore_scale_down(node: Object) -> dict[str, str | None]:
+    """The annotations to set or remove. One that the site has written since is left as it is."""
+    found = annotations_of(node)
+    changes: dict[str, str | None] = {}
+    for name, saved in _PROTECTIONS.items():
+        if saved in found:
+            changes[saved] = None
+            writers = {it["manager"] for it in managers(node, "metadata", "annotations", name)}
+            if found.get(name) == "true" and writers <= {FIELD_MANAGER}:
+                changes[name] = found[saved][len(_WAS) :] if found[saved].startswith(_WAS) else None
+    return changes
+
+
+def _cleanup_patch(node: Object) -> Object:
     """The patch that takes away all that came with our cordon."""
     annotations = {**_restore_scale_down(node), ANNOTATION: None}
     metadata = {"annotations": annotations, "labels": gpu_operator.unpaused(node)}
     return {"metadata": metadata, "spec": kubectl.without_reservation(node)}
 
 
-def _require_unchanged(seen: Object, node: Object) -> None:
-    """Heartbeats change a node all the time. Only these changes matter."""
-    if _is_cordoned(seen) and not _is_cordoned(node):
+def _require_unchanged(previous: Object, node: Object) -> None:
+    """Raise Stop if the cordon, its owner or the node itself changed. Heartbeats change other fields all the time."""
+    if _is_cordoned(previous) and not _is_cordoned(node):
         raise Stop(Reason.FENCE_LIFTED, "Someone has just uncordoned the node, so it is left alone. Ask them why.")
-    if (_reason(seen), _cordoned_by(seen)) != (_reason(node), _cordoned_by(node)):
+    if (_reason(previous), _cordoned_by(previous)) != (_reason(node), _cordoned_by(node)):
         raise Stop(Reason.FOREIGN_FENCE, f'The fence has just changed to "{_reason(node)}". Ask whoever changed it.')
-    if (kubectl.uid(seen), _obstacle(seen)) != (kubectl.uid(node), _obstacle(node)):
-        why = _obstacle(node) or _obstacle(seen) or "it has been replaced"
+    if (kubectl.uid(previous), _obstacle(previous)) != (kubectl.uid(node), _obstacle(node)):
+        why = _obstacle(node) or _obstacle(previous) or "it has been replaced"
         raise Stop(Reason.SCHEDULER_STATE, f"The node has just changed ({why}). Run again.")
 
 
@@ -144,22 +166,22 @@ class Kubernetes:
         self._kubectl = Kubectl(node, timeout)
         self._every_pod = every_pod
         self._expected_gpus = expected_gpus
-        self._seen: Object | None = None
+        self._last_read: Object | None = None
 
     def read(self) -> NodeState:
-        self._seen = self._kubectl.node()
+        self._last_read = self._kubectl.node()
         # The pods of one Job ask the same questions.
         find = lru_cache(maxsize=None)(self._kubectl.find)
-        jobs = work.jobs(self._seen, self._kubectl.pods(), find, every_pod=self._every_pod)
-        return replace(parse(self._seen, self._expected_gpus), work=jobs)
+        jobs = work.jobs(self._last_read, self._kubectl.pods(), find, every_pod=self._every_pod)
+        return replace(parse(self._last_read, self._expected_gpus), work=jobs)
 
     def survey(self) -> dict[str, NodeState]:
         nodes = self._kubectl.get("nodes", "--show-managed-fields")["items"]
         return {node["metadata"]["name"]: parse(node) for node in nodes}
 
     def tag(self, tag: Tag) -> None:
-        self._seen = self._kubectl.patch_node(
-            self._seen or self._kubectl.node(),
+        self._last_read = self._kubectl.patch_node(
+            self._last_read or self._kubectl.node(),
             lambda _: {"metadata": {"annotations": {TAG_ANNOTATION: str(tag) or None}}},
         )
 
@@ -175,7 +197,7 @@ class Kubernetes:
         def uncordon(node: Object) -> Object:
             if _is_cordoned(node) and not _own_reason(node):
                 raise Stop(Reason.FOREIGN_FENCE, f"The node is {_reason(node)}, so it stays cordoned. Ask them.")
-            patch = _unmarked(node)
+            patch = _cleanup_patch(node)
             patch["spec"]["unschedulable"] = None
             return patch
 
@@ -195,7 +217,7 @@ class Kubernetes:
 
         def untaint(node: Object) -> Object | None:
             if not _is_cordoned(node) and (_leftover(node) or _restore_scale_down(node)):
-                return _unmarked(node)
+                return _cleanup_patch(node)
             return {"spec": kubectl.without_reservation(node)} if kubectl.is_reserved(node) else None
 
         node = self._kubectl.node()
@@ -211,16 +233,16 @@ class Kubernetes:
         return next(map(self._evict, pods), "")
 
     def _change(self, plan: Callable[[Object], Object]) -> None:
-        seen = self._seen or self._kubectl.node()
+        previous = self._last_read or self._kubectl.node()
 
         def guarded(node: Object) -> Object:
-            _require_unchanged(seen, node)
+            _require_unchanged(previous, node)
             return plan(node)
 
-        self._seen = self._kubectl.patch_node(seen, guarded)
+        self._last_read = self._kubectl.patch_node(previous, guarded)
 
     def _evict(self, pod: Object) -> str:
-        """Empty if the pod is on its way out."""
+        """Evict a pod. Returns why that was refused, or an empty string."""
         failure = self._kubectl.evict(pod)
         if not failure:
             return ""
@@ -231,29 +253,7 @@ class Kubernetes:
         names = [
             it["metadata"]["name"] for it in budgets if _selects(it["spec"].get("selector"), kubectl.labels_of(pod))
         ]
-        said = " ".join(failure.errors.split())[:400]
-        if names and "disruptionbudget" in said.lower().replace(" ", ""):
+        error = " ".join(failure.errors.split())[:400]
+        if names and "disruptionbudget" in error.lower().replace(" ", ""):
             return f"the disruption budget {' and '.join(names)} does not allow its eviction"
-        return f"its eviction was refused: {said}"
-
-
-def _block_scale_down(node: Object) -> dict[str, str]:
-    """The annotations to set. Each one that is changed has the site's value saved beside it."""
-    found, changes = annotations_of(node), {}
-    for name, saved in _PROTECTIONS.items():
-        if found.get(name) != "true":
-            changes.update({name: "true", saved: _WAS + found[name] if name in found else _UNSET})
-    return changes
-
-
-def _restore_scale_down(node: Object) -> dict[str, str | None]:
-    """The annotations to set or remove. One that the site has written since is left as it is."""
-    found = annotations_of(node)
-    changes: dict[str, str | None] = {}
-    for name, saved in _PROTECTIONS.items():
-        if saved in found:
-            changes[saved] = None
-            writers = {it["manager"] for it in managers(node, "metadata", "annotations", name)}
-            if found.get(name) == "true" and writers <= {FIELD_MANAGER}:
-                changes[name] = found[saved][len(_WAS) :] if found[saved].startswith(_WAS) else None
-    return changes
+        return f"its eviction was refused: {error}"

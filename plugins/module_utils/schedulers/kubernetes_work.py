@@ -1,4 +1,4 @@
-"""The pods on a node as work, and what the eviction of each would do."""
+"""Describes a node's pods as jobs, with what evicting each would do."""
 
 from __future__ import annotations
 
@@ -76,7 +76,7 @@ def _asks_for_gpus(pod: Object) -> bool:
 
 
 def _gpus(node: Object, pod: Object) -> int:
-    """At least so many. Any number of slices or replicas may all lie on one GPU."""
+    """A lower bound on the pod's GPUs, since any number of slices or replicas may share one."""
     whole = _devices(pod, lambda name: is_whole(node, name))
     return whole + min(_devices(pod, lambda name: not is_whole(node, name)), 1)
 
@@ -175,7 +175,7 @@ def _may_match(rule: Object, conditions: Sequence[tuple[str, str]], pod: Object)
 
 
 def _has_retries(batch_job: Object, pod: Object, on_node: Sequence[Object]) -> bool:
-    """For the loss of all its pods on the node. One that has been evicted already must not count twice."""
+    """Whether the Job's backoff limit covers all its pods on this node. One that is already evicted counts once."""
     spec, status = batch_job["spec"], batch_job.get("status", {})
     losses = set(status.get("uncountedTerminatedPods", {}).get("failed", ()))
     for it in on_node:

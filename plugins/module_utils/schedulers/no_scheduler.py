@@ -36,16 +36,16 @@ class NoScheduler:
         return NodeState("fenced" if fenced else "open", fenced, host.read(self._marker) or "", work)
 
     def fence(self, reason: str) -> None:
-        is_news = not self._marker.exists()
+        is_new = not self._marker.exists()
         host.write_durably(self._marker, f"{reason}\n")
-        if is_news:
-            self._tell(
+        if is_new:
+            self._notify_users(
                 f"This node is taken out for work on its GPUs. Please end your GPU work and start no more. {reason}"
             )
 
     def release(self) -> None:
         self._marker.unlink()
-        self._tell("The work on the GPUs is over, and this node can be used again.")
+        self._notify_users("The work on the GPUs is over, and this node can be used again.")
 
     def reserve(self, seconds: float) -> bool:
         return False
@@ -60,8 +60,8 @@ class NoScheduler:
         command = host.run(["kill", "-TERM", job.id], self._timeout)
         return "" if command.ok else command.complaint
 
-    def _tell(self, notice: str) -> None:
-        # A courtesy: a node without wall is repaired all the same.
+    def _notify_users(self, notice: str) -> None:
+        # The result is ignored, so that a node without wall is still repaired.
         host.run(["wall", notice], self._timeout)
 
 

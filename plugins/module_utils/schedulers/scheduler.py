@@ -8,7 +8,7 @@ from typing import List, Optional, Protocol
 
 from ..base.records import Record
 from ..model.job import Job
-from ..model.marker import _SPARE, Marker
+from ..model.marker import SPARE, Marker
 from ..model.outcome import Reason, Stop
 
 FORMAT = 1
@@ -18,7 +18,7 @@ _TAG = re.compile(r" ?gpu-runbooks-spares/(\d+)\[([^\]\n]*)\]")
 
 @dataclass
 class Tag(Record):
-    """As text: gpu-runbooks-spares/1[pool=h100 host=gpu07.example.org covers=gpu01]."""
+    """A node's role in a spare pool. As text: gpu-runbooks-spares/1[pool=h100 host=gpu07.example.org covers=gpu01]."""
 
     # For a spare: its pool, its name in the inventory, and the node that it stands in for.
     pool: str = ""
@@ -74,7 +74,7 @@ class NodeState(Record):
     gpus: int = 0
     # What will still keep some work off it after a release, such as another's taint.
     restrictions: List[str] = field(default_factory=list)
-    # What a run that died has left, and still keeps work off the node although the fence has been lifted.
+    # What a killed run left that still keeps work off the node, although the fence is lifted.
     leftover: str = ""
     # Why a fence would not last there, and what to change. The node is then not fenced.
     unfenceable: str = ""
@@ -92,16 +92,16 @@ class Scheduler(Protocol):
         """Raises Stop, and leaves a person's fence as it was, if that has changed since the latest read."""
 
     def release(self) -> None:
-        """Lifts the fence, as carefully, and ends the reservation."""
+        """Lift the fence and end the reservation. Like `fence`, it leaves someone else's change in place."""
 
     def reserve(self, seconds: float) -> bool:
         """Keeps new work off for at least that long, even if a person lifts the fence. False if there is no way to."""
 
     def unreserve(self) -> bool:
-        """Whether there was a reservation."""
+        """End the reservation. True if there was one."""
 
     def checkpoint(self, job: Job, signal: str) -> bool:
-        """Tells a job to save its work. False if it was not told, as where the move itself gives it time to."""
+        """Signal a job to checkpoint. False if no signal was sent, as when the move has its own grace period."""
 
     def move(self, job: Job) -> str:
         """Requeues that run of the job, also if a signal has ended it; or ends it, if its fate says so.
@@ -111,7 +111,7 @@ class Scheduler(Protocol):
 
 
 class PoolScheduler(Scheduler, Protocol):
-    """One that has other nodes to offer."""
+    """A scheduler with several nodes, which can keep a spare pool."""
 
     def survey(self) -> dict[str, NodeState]:
         """Every node at one moment, by name. Their work is not listed."""
@@ -121,4 +121,4 @@ class PoolScheduler(Scheduler, Protocol):
 
 def is_parked(state: NodeState) -> bool:
     marker = Marker.parse(state.reason)
-    return state.fenced and marker is not None and marker.stage == _SPARE
+    return state.fenced and marker is not None and marker.stage == SPARE

@@ -1,4 +1,7 @@
-"""Fencing in Slurm. It has no conditional write, so each write has a reading just before it and a check after it."""
+"""The Slurm scheduler client.
+
+Slurm has no conditional write, so each write has a read before it and a check after it.
+"""
 
 from __future__ import annotations
 
@@ -35,7 +38,7 @@ class Slurm:
         self._last_read: NodeState | None = None
 
     def read(self) -> NodeState:
-        """The fence last, so that it is fresh for whatever follows. A job that starts between shows in the state."""
+        """Reads the fence last, so that it is fresh. A job that starts after squeue still shows in the node's state."""
         work, reservations = self._jobs.on_node(), Reservations(self._client)
         if self._unfenceable is None:
             self._unfenceable = self._client.power_saving_risk(self._node)
@@ -54,23 +57,23 @@ class Slurm:
         return {name: node.state(reservations.maintenance(name)) for name, node in nodes.items()}
 
     def tag(self, tag: Tag) -> None:
-        """In the node's comment, since a node in service has no reason."""
+        """Store the tag in the node's comment, since a node in service has no reason."""
         comment = self._show().comment
         if tag.put_in(comment) != comment:
             self._update(f"Comment={tag.put_in(comment)}")
 
     def fence(self, reason: str) -> None:
-        seen = self._last_read or self.read()
-        if seen.leftover:
-            self._put_back(self._lifted_by_release(""))
+        previous = self._last_read or self.read()
+        if previous.leftover:
+            self._restore_foreign_drain(self._lifted_by_release(""))
         has_events, log = slurm_events.is_recorded(self._client), slurm_events.Log(self._client, self._node)
         log.mark()
         before = self._show()
-        if has_events and self._follows_anothers_drain(before):
+        if has_events and self._follows_foreign_drain(before):
             time.sleep(1)
             log.mark()
             before = self._show()
-        _require_unchanged(seen, before)
+        _require_unchanged(previous, before)
         # Without a state this cannot drain a node that was just resumed, nor overwrite the event of a person's drain.
         only_renames = "DRAIN" in before.flags and Marker.parse(before.reason) is not None
         keep_drained = ["ResumeAfter=-1"] * (before.field("ResumeAfterTime") not in ("", "None"))
@@ -78,28 +81,31 @@ class Slurm:
         after = self._show()
         self._last_read = NodeState(after.shown, fenced=True, reason=reason)
         _require_unchanged(self._last_read, after)
-        self._put_back(log.anothers_reason(reason))
+        self._restore_foreign_drain(log.foreign_reason(reason))
         if has_events and not after.is_busy:
-            self._put_back(self._replaced_by_fence(reason, has_event=not only_renames))
+            self._restore_foreign_drain(self._replaced_by_fence(reason, has_event=not only_renames))
         if after.base == "DOWN" != before.base and "NOT_RESPONDING" not in after.flags:
-            self._put_back(_SET_DOWN)
+            self._restore_foreign_drain(_SET_DOWN)
 
     def release(self) -> None:
-        """Where a record can show a drain that this lifts, no job can start until it has been read."""
-        seen, reservations = self._last_read or self.read(), Reservations(self._client)
+        """Undrain the node.
+
+        If Slurm's records could show that this lifted someone's drain, reserve it until they are read.
+        """
+        previous, reservations = self._last_read or self.read(), Reservations(self._client)
         has_events, log = slurm_events.is_recorded(self._client), slurm_events.Log(self._client, self._node)
-        if (has_events or log.is_readable) and self._reserves and not seen.work:
+        if (has_events or log.is_readable) and self._reserves and not previous.work:
             reservations.ensure(self._for_release, self._node, _RELEASE_SECONDS)
         reservations.delete(self._for_act)
         try:
             log.mark()
             before = self._show()
-            _require_unchanged(seen, before)
+            _require_unchanged(previous, before)
             # Unlike RESUME, UNDRAIN leaves a person's DOWN, and a reboot that they have asked for.
             self._update("State=RESUME" if before.base == "DOWN" else "State=UNDRAIN")
-            self._put_back(log.anothers_reason())
+            self._restore_foreign_drain(log.foreign_reason())
             if has_events and not before.is_busy:
-                self._put_back(self._lifted_by_release(before.reason))
+                self._restore_foreign_drain(self._lifted_by_release(before.reason))
         except Stop as stop:
             if stop.reason is not Reason.SCHEDULER_UNAVAILABLE:
                 reservations.delete(self._for_release)
@@ -114,7 +120,7 @@ class Slurm:
     def unreserve(self) -> bool:
         reservations = Reservations(self._client)
         if reservations.is_active(self._for_release) and (lifted := self._lifted_by_release("")):
-            self._drain_for_another(lifted)
+            self._drain_again(lifted)
         return any([reservations.delete(self._for_act), reservations.delete(self._for_release)])
 
     def checkpoint(self, job: Job, signal: str) -> bool:
@@ -123,8 +129,8 @@ class Slurm:
     def move(self, job: Job) -> str:
         return self._jobs.move(job)
 
-    def _follows_anothers_drain(self, node: Node) -> bool:
-        """One that was resumed in this very second would pass for one that we have replaced."""
+    def _follows_foreign_drain(self, node: Node) -> bool:
+        """Whether someone's drain ended in this second. Slurm's events would show it as one that we overwrote."""
         idle_since = node.field("LastBusyTime")
         if node.fenced or node.is_busy or not idle_since[:1].isdecimal():
             return False
@@ -132,7 +138,7 @@ class Slurm:
         return is_recent and any(not it.is_ours for it in slurm_events.read(self._client, self._node)[-1:])
 
     def _replaced_by_fence(self, marker: str, *, has_event: bool) -> str:
-        """It also finds what a run that was killed has replaced."""
+        """The reason of someone's drain that our fence overwrote, in this run or in one that was killed."""
         events = slurm_events.read(
             self._client, self._node, (lambda it: it.is_ours and not it.end) if has_event else None
         )
@@ -146,17 +152,17 @@ class Slurm:
         events = slurm_events.read(self._client, self._node, lambda it: it.end == node.field("LastBusyTime"))
         return slurm_events.replaced(events, marker)
 
-    def _put_back(self, reason: str) -> None:
-        """Raises Stop, unless there is no reason."""
+    def _restore_foreign_drain(self, reason: str) -> None:
+        """Restore someone's drain that we overwrote, and raise Stop. Does nothing if `reason` is empty."""
         if not reason:
             return
-        self._drain_for_another(reason)
+        self._drain_again(reason)
         raise Stop(
             Reason.FOREIGN_FENCE,
             f'Someone else drained the node just as we changed it. Their drain stands: "{reason}". Ask them.',
         )
 
-    def _drain_for_another(self, reason: str) -> None:
+    def _drain_again(self, reason: str) -> None:
         """A drain that someone has made since is newer, and stays."""
         now = self._show()
         if not now.fenced or Marker.parse(now.reason):
@@ -169,10 +175,10 @@ class Slurm:
         self._client.call("scontrol", "update", f"NodeName={self._node}", *settings)
 
 
-def _require_unchanged(seen: NodeState, now: Node) -> None:
-    if seen.fenced and not now.fenced:
+def _require_unchanged(previous: NodeState, now: Node) -> None:
+    if previous.fenced and not now.fenced:
         raise Stop(
             Reason.FENCE_LIFTED, "Someone put the node back in service, so the repair is cancelled. Ask them why."
         )
-    if (seen.fenced, seen.reason) != (now.fenced, now.reason):
+    if (previous.fenced, previous.reason) != (now.fenced, now.reason):
         raise Stop(Reason.FOREIGN_FENCE, f'Someone else has just taken the node out: "{now.reason}". Ask them.')

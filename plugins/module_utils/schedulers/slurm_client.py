@@ -16,6 +16,7 @@ from ..model import job
 from ..model.outcome import Reason, Stop
 from .scheduler import NodeState, Tag
 
+_PREFIX = "gpu-runbooks-"
 _SETTING = re.compile(r"^(\w+) += (?!\(null\)$)(.*)$", re.MULTILINE)
 _NODE_START = re.compile(r"^NodeName=(\S+)", re.MULTILINE)
 _REASON = re.compile(r"^ +Reason=(.*?)(?: \[[^\s\[]+@[^\]\n]+\])?$", re.MULTILINE)
@@ -44,7 +45,6 @@ _HARMLESS_FLAGS = {
     *("DRAIN", "COMPLETING", "NOT_RESPONDING", "INVALID_REG", "RESERVED", "PLANNED", "BLOCKED"),
     *("CLOUD", "DYNAMIC", "DYNAMIC_NORM", "DYNAMIC_FUTURE"),
 }
-_PREFIX = "gpu-runbooks-"
 
 
 class Client:
@@ -55,7 +55,10 @@ class Client:
         return host.run(argv, self.timeout)
 
     def call(self, *argv: str, harmless: str = "") -> str:
-        """Gives nothing if the command fails with the words that are harmless."""
+        """Return a command's output.
+
+        If it fails with the text `harmless`, return an empty string instead of raising.
+        """
         command = self.run(*argv)
         if command.ok:
             return command.output
@@ -182,7 +185,7 @@ class Reservation:
 
 
 class Reservations:
-    """All that Slurm has at one moment."""
+    """Slurm's reservations, read once."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -209,7 +212,7 @@ class Reservations:
         return any(not it.name.startswith(_PREFIX) for it in flagged) if flagged else None
 
     def ensure(self, name: str, node: str, seconds: float) -> None:
-        """One that is there is made to last, since deleting it would leave a gap."""
+        """Create the reservation, or extend it, since deleting it first would leave a gap."""
         until = [f"EndTime=now+{seconds:.0f}seconds"]
         # The jobs of a reservation with OVERLAP give way only to one with MAINT.
         needs_maint = any(
@@ -231,7 +234,7 @@ class Reservations:
         self._all[name] = Reservation(name, {node}, set(), time.time() + seconds, is_active=True)
 
     def delete(self, name: str) -> bool:
-        """Whether it was there."""
+        """Delete a reservation. True if it existed."""
         if not self._all.pop(name, None):
             return False
         self._change("delete", name)

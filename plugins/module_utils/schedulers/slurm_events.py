@@ -30,8 +30,8 @@ class Event(NamedTuple):
 
     @property
     def is_ours(self) -> bool:
-        is_cut = len(self.reason) >= _LONGEST_REASON - 1 and self.reason.startswith("gpu-runbooks[")
-        return is_cut or Marker.parse(self.reason) is not None
+        is_truncated = len(self.reason) >= _LONGEST_REASON - 1 and self.reason.startswith("gpu-runbooks[")
+        return is_truncated or Marker.parse(self.reason) is not None
 
 
 class Log:
@@ -52,7 +52,7 @@ class Log:
             with self._file.open("rb") as stream:
                 self._offset = stream.seek(0, os.SEEK_END)
 
-    def anothers_reason(self, own: str = "") -> str:
+    def foreign_reason(self, own: str = "") -> str:
         if not self.is_readable:
             return ""
         with self._file.open("rb") as stream:
@@ -78,14 +78,14 @@ def read(client: Client, node: str, is_current: Callable[[Event], bool] | None =
         "format=TimeStart,TimeEnd,Reason",
     )
 
-    def look() -> list[Event] | None:
+    def query() -> list[Event] | None:
         command = host.run(argv, min(client.timeout, 2 * _LAG_SECONDS))
         return parse(command.output) if command.ok else None
 
     def is_fresh(events: list[Event]) -> bool:
         return not is_current or (bool(events) and is_current(events[-1]))
 
-    events = host.poll(look, lambda it: it is None or is_fresh(it), _LAG_SECONDS, longest_pause=0.5)
+    events = host.poll(query, lambda it: it is None or is_fresh(it), _LAG_SECONDS, longest_pause=0.5)
     return events if events and is_fresh(events) else []
 
 
@@ -97,15 +97,15 @@ def parse(text: str) -> list[Event]:
 
 def replaced(events: Sequence[Event], marker: str) -> str:
     """The reason of someone else's drain, in the node's latest time out of service, that no marker has adopted."""
-    spell = list(events[-1:])
+    outage = list(events[-1:])
     for event in reversed(events[:-1]):
-        if event.end != spell[0].start:
+        if event.end != outage[0].start:
             break
-        spell.insert(0, event)
-    foreign = [index for index, event in enumerate(spell) if event.reason and not event.is_ours]
+        outage.insert(0, event)
+    foreign = [index for index, event in enumerate(outage) if event.reason and not event.is_ours]
     if not foreign:
         return ""
-    earlier, (theirs, *later) = spell[: foreign[-1]], spell[foreign[-1] :]
+    earlier, (theirs, *later) = outage[: foreign[-1]], outage[foreign[-1] :]
     adopted = _adopted(later[0].reason if later else marker)
     if not adopted:
         return theirs.reason

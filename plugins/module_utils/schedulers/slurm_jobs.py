@@ -1,4 +1,4 @@
-"""A node's Slurm jobs: what they are, and how to address one and no other."""
+"""Lists, signals, requeues and cancels a node's Slurm jobs."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _FIELDS = (
 _FREE_TEXT = ("Name", "Account", "QOS", "MCSLabel", "AllocNodes")
 _ALLOCATION = "\n   JOB_GRES="
 _SHARE = re.compile(r" {5}Nodes=(\S+) .*GRES=(\S*)")
-_FORGOTTEN = "Invalid job id"
+_UNKNOWN_JOB = "Invalid job id"
 _WAITING_STATES = {"PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "SPECIAL_EXIT", "RESV_DEL_HOLD"}
 _ENDED_STATES = {
     *("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL", "PREEMPTED", "BOOT_FAIL", "DEADLINE"),
@@ -127,7 +127,7 @@ class Jobs:
         argv = ("squeue", "--all", "--noheader", "--states=all", selection, _format(_FIELDS))
         rows = (
             line.split("|", len(_Row._fields) - 1)
-            for line in self._client.call(*argv, harmless=_FORGOTTEN).splitlines()
+            for line in self._client.call(*argv, harmless=_UNKNOWN_JOB).splitlines()
         )
         return sorted((_Row(*row) for row in rows if len(row) == len(_Row._fields)), key=lambda row: int(row.number))
 
@@ -136,7 +136,7 @@ class Jobs:
         if not row.may_have_gpus:
             return []
         if row not in self._allocations:
-            shown = self._client.call("scontrol", "--details", "show", "job", row.id, harmless=_FORGOTTEN)
+            shown = self._client.call("scontrol", "--details", "show", "job", row.id, harmless=_UNKNOWN_JOB)
             sections = shown.split(_ALLOCATION)[1:]
             if len(sections) > 1:
                 texts = self._client.call("squeue", "--all", "--noheader", f"--jobs={row.id}", _format(_FREE_TEXT))

@@ -1,4 +1,4 @@
-"""The quick check: the runbooks' own look at a node, and a drain that they take for theirs."""
+"""The quick check that Slurm runs: diagnoses the node, and drains a faulty one with a fence that runbooks adopt."""
 
 from __future__ import annotations
 
@@ -27,8 +27,8 @@ FORMAT = 1
 PROLOG, EPILOG, PERIODIC = "prolog", "epilog", "health_check"
 _INCIDENT = "slurm-check"
 _SLURM_SECONDS = 20
-# What a sound node shows until Fabric Manager has started.
-_RULES_OF_A_START = {"fabric_manager", "fabric", "nvlink"}
+# Findings that a healthy node has until Fabric Manager has started.
+_STARTUP_RULES = {"fabric_manager", "fabric", "nvlink"}
 
 
 @dataclass
@@ -52,7 +52,7 @@ class Result(Record):
 
 
 def run(hook: str, node: str, options: Options) -> Result:
-    """Without a node's name it only looks."""
+    """Check the node. Without a node name, it records nothing and drains nothing."""
     # slurmd runs it as it starts, which may be before the driver and Fabric Manager have.
     has_just_booted = host.uptime() < options.boot_grace
     if hook == PERIODIC and has_just_booted:
@@ -77,35 +77,35 @@ def run(hook: str, node: str, options: Options) -> Result:
     result = Result(f"{verdict.value}: {inspected.diagnosis.summary}", verdict is Verdict.HEALTHY, is_unfit)
     if not node:
         return result
-    if not _remember(inspected, ledger, options.settings):
+    if not _record(inspected, ledger, options.settings):
         return Result("not checked: a repair began meanwhile")
     return _drained(result, node, inspected) if is_unfit else result
 
 
-def _run_without_ledger(node: str, options: Options, trouble: str, *, has_just_booted: bool) -> Result:
+def _run_without_ledger(node: str, options: Options, ledger_error: str, *, has_just_booted: bool) -> Result:
     """Only the ledger says whether an old Xid has been repaired, so just what is wrong now counts."""
     # Its lease is unknown too, but a node that is under repair is drained.
     with contextlib.suppress(Stop):
         if node and Slurm(node, _SLURM_SECONDS).read().fenced:
-            return Result(f"not checked: {trouble}")
+            return Result(f"not checked: {ledger_error}")
     ledger = Ledger()
     snapshot = collect.take(options.settings, ledger.stuck_probes, quick=True)
     inspected = Inspection(snapshot, diagnose(snapshot, ledger.history, options.settings))
     if all(fault.retirable for fault in inspected.diagnosis.faults) or (
         has_just_booted and _may_be_starting(inspected)
     ):
-        return Result(f"not checked: {trouble}")
-    result = Result(f"faulty: {inspected.diagnosis.summary}; {trouble}", is_unfit=True)
+        return Result(f"not checked: {ledger_error}")
+    result = Result(f"faulty: {inspected.diagnosis.summary}; {ledger_error}", is_unfit=True)
     return _drained(result, node, inspected) if node else result
 
 
 def _drained(result: Result, node: str, inspected: Inspection) -> Result:
     try:
-        said, result.is_drained = _drain(Slurm(node, _SLURM_SECONDS), inspected), True
+        summary, result.is_drained = _drain(Slurm(node, _SLURM_SECONDS), inspected), True
     except Stop as stop:
         result.is_drained = stop.reason is Reason.FOREIGN_FENCE
-        said = stop.message if result.is_drained else f"could not drain the node: {stop.message}"
-    result.message += f"; {said}"
+        summary = stop.message if result.is_drained else f"could not drain the node: {stop.message}"
+    result.message += f"; {summary}"
     return result
 
 
@@ -118,15 +118,15 @@ def _never_had_gpus(inspected: Inspection, ledger: Ledger, settings: Settings) -
 
 def _may_be_starting(inspected: Inspection) -> bool:
     """A node that Slurm has powered up gets its job at once."""
-    is_amiss = inspected.diagnosis.verdict in (Verdict.FAULTY, Verdict.UNKNOWN)
-    return is_amiss and all(fault.rule in _RULES_OF_A_START for fault in inspected.diagnosis.faults)
+    is_unhealthy = inspected.diagnosis.verdict in (Verdict.FAULTY, Verdict.UNKNOWN)
+    return is_unhealthy and all(fault.rule in _STARTUP_RULES for fault in inspected.diagnosis.faults)
 
 
-def _remember(inspected: Inspection, ledger: Ledger, settings: Settings) -> bool:
-    """False if a repair has overtaken the look. Most looks have no news, and are spared the wait for the disk."""
-    entered = copy.deepcopy(ledger)
-    inspected.record(entered, settings)
-    if entered != ledger:
+def _record(inspected: Inspection, ledger: Ledger, settings: Settings) -> bool:
+    """Record the inspection, skipping the disk write if nothing changed. False if a repair has started meanwhile."""
+    updated = copy.deepcopy(ledger)
+    inspected.record(updated, settings)
+    if updated != ledger:
         # A full disk must not hide a fault.
         with contextlib.suppress(Stop), update_ledger() as current:
             if current.epoch == ledger.epoch:
@@ -139,7 +139,7 @@ def _drain(slurm: Slurm, inspected: Inspection) -> str:
     if state.fenced:
         return f'the node is out already for "{state.reason}"'
     marker = Marker(_INCIDENT, secrets.token_hex(4), FOUND, inspected.diagnosis.summary)
-    # If the fault is gone by the time that a runbook looks, the open repair still has it validate and release the node.
+    # With an open repair, a runbook validates and releases the node even if the fault is gone by then.
     with contextlib.suppress(Stop), update_ledger() as ledger:
         mark = Watermark(inspected.snapshot.boot_id, inspected.snapshot.log.position)
         ledger.repair = ledger.repair or Repair(marker.run, _INCIDENT, GPU_RESET, time.time(), mark)

@@ -1,4 +1,4 @@
-"""Plans the files and the lines of slurm.conf that have slurmd run the check, and then writes them."""
+"""Installs the quick check: its Python archive, its hook scripts, and the lines of slurm.conf that run them."""
 
 from __future__ import annotations
 
@@ -76,7 +76,7 @@ class Request(Record):
 
 
 class Installation:
-    """Making one reads the node, and refuses what it must, before anything is written."""
+    """The constructor reads the node and plans every change, so a refusal comes before anything is written."""
 
     def __init__(self, request: Request) -> None:
         self._request, self.conf = request, SlurmConf(request.conf)
@@ -132,16 +132,16 @@ class Installation:
             where = f"{lines[-1].file}, line {lines[-1].number + 1}"
             raise Stop(Reason.BAD_SETTING, f"{where} sets {key} again, after the check's line. Move it before that.")
         theirs = self.conf.replaced(key) if ours else self.conf.last(key)
-        sites_own = self.conf.absolute(theirs.value) if theirs and theirs.value else None
-        if sites_own and hook != PERIODIC and _WILDCARD.search(sites_own):
-            self._plan_drop_in(hook, sites_own, check)
+        site_script = self.conf.absolute(theirs.value) if theirs and theirs.value else None
+        if site_script and hook != PERIODIC and _WILDCARD.search(site_script):
+            self._plan_drop_in(hook, site_script, check)
             return
-        if ours and not theirs and runs_sites_own(host.read(host.path(entry)) or ""):
+        if ours and not theirs and runs_site_script(host.read(host.path(entry)) or ""):
             advice = f"Put its line back as `# replaced by gpu-runbooks: {key}=PATH`, or delete {entry} to drop it."
             raise Stop(Reason.BAD_SETTING, f"slurm.conf no longer names the site's script that {entry} runs. {advice}")
         # slurmd goes on calling it until it has read slurm.conf again, and would drain the node if it were gone.
         if check or host.path(entry).exists():
-            self._plan(entry, entry_script(hook, check, sites_own))
+            self._plan(entry, entry_script(hook, check, site_script))
         if check and not (ours and ours.value == entry):
             self.conf.set(key, entry)
         elif ours and not check:
@@ -190,30 +190,8 @@ class Installation:
             self.files[name] = content
 
 
-def _edit(file: Path, content: bytes) -> None:
-    """The copy is kept away from Slurm's folder, where a pattern might take it in."""
-    copy = state_file(f"slurm-conf/{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{file.name}")
-    for folder in (state_file(""), copy.parent):
-        folder.mkdir(parents=True, exist_ok=True, mode=0o750)
-    shutil.copy2(file, copy)
-    before = file.stat()
-    _replace(file, content, before.st_mode & 0o7777, (before.st_uid, before.st_gid))
-
-
-def _replace(file: Path, content: bytes, mode: int, owner: tuple[int, int] = (-1, -1)) -> None:
-    """slurmd may read it at any moment, and nodes that share it may write it together. No pattern sees the draft."""
-    file.parent.mkdir(parents=True, exist_ok=True, mode=0o755)
-    with tempfile.NamedTemporaryFile(dir=file.parent, prefix=".", delete=False) as draft:
-        draft.write(content)
-        draft.flush()
-        os.fchown(draft.fileno(), *owner)
-        os.fchmod(draft.fileno(), mode)
-        os.fsync(draft.fileno())
-    Path(draft.name).replace(file)
-
-
 def bundle_sources() -> dict[str, str]:
-    """By their names in the archive. Ansible has brought along just what this module imports."""
+    """The check's source files, by their names in the archive. Ansible ships only what this module imports."""
     root = program.__name__.rsplit(".", 2)[0]
     found = {"__main__.py": _MAIN, "pynvml.py": inspect.getsource(pynvml)}
     for name, module in sorted(sys.modules.items()):
@@ -235,7 +213,7 @@ def is_bundle_current(archive: Path, wanted: dict[str, str]) -> bool:
 
 
 def pack_bundle(wanted: dict[str, str]) -> bytes:
-    """Compiling would take most of the check's second. A later Python passes the bytecode over for the source."""
+    """Zip the sources with bytecode, since compiling would dominate the check. Another Python uses the sources."""
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as packed:
         for name, source in wanted.items():
@@ -251,14 +229,36 @@ def launcher_script(python: str, archive: str, options: str, environment: Mappin
     return f'{HEADER}{exports}exec {quote(python)} -s {quote(archive)} {quote(options)} "$@"\n'
 
 
-def entry_script(hook: str, check: str | None, sites_own: str | None) -> str:
+def entry_script(hook: str, check: str | None, site_script: str | None) -> str:
     """The site's own script goes first, and its status stands. Of the check's, only its verdict can fail a hook."""
-    lines = [f'{quote(sites_own)} "$@"' if sites_own else "true", "status=$?"]
+    lines = [f'{quote(site_script)} "$@"' if site_script else "true", "status=$?"]
     if check:
         lines.append(f"[ ! -x {quote(check)} ] || {quote(check)} {hook}")
         lines.append(f'[ $? -ne {UNFIT} ] || [ "$status" -ne 0 ] || status=1')
     return HEADER + "".join(f"{line}\n" for line in (*lines, 'exit "$status"'))
 
 
-def runs_sites_own(entry_text: str) -> bool:
+def runs_site_script(entry_text: str) -> bool:
     return '"$@"\nstatus=' in entry_text
+
+
+def _edit(file: Path, content: bytes) -> None:
+    """The copy is kept away from Slurm's folder, where a pattern might take it in."""
+    copy = state_file(f"slurm-conf/{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{file.name}")
+    for folder in (state_file(""), copy.parent):
+        folder.mkdir(parents=True, exist_ok=True, mode=0o750)
+    shutil.copy2(file, copy)
+    before = file.stat()
+    _replace(file, content, before.st_mode & 0o7777, (before.st_uid, before.st_gid))
+
+
+def _replace(file: Path, content: bytes, mode: int, owner: tuple[int, int] = (-1, -1)) -> None:
+    """slurmd may read it at any moment, and nodes that share it may write it together. No pattern sees the draft."""
+    file.parent.mkdir(parents=True, exist_ok=True, mode=0o755)
+    with tempfile.NamedTemporaryFile(dir=file.parent, prefix=".", delete=False) as draft:
+        draft.write(content)
+        draft.flush()
+        os.fchown(draft.fileno(), *owner)
+        os.fchmod(draft.fileno(), mode)
+        os.fsync(draft.fileno())
+    Path(draft.name).replace(file)

@@ -18,8 +18,8 @@ from .check import EPILOG, PERIODIC, PROLOG, Options, Result
 
 # Python itself exits with 1 and 2, and a broken check must drain nothing.
 UNFIT = 3
-_TURN_FILE = "/run/gpu-runbooks/slurm-check"
-_USAGE = f"usage: check [{PROLOG}|{EPILOG}|{PERIODIC}]. With none of these it only looks, and drains nothing."
+_LOCK_FILE = "/run/gpu-runbooks/slurm-check"
+_USAGE = f"usage: check [{PROLOG}|{EPILOG}|{PERIODIC}]. With none of these it only reports, and drains nothing."
 
 
 def main() -> int:
@@ -35,7 +35,7 @@ def main() -> int:
         sys.exit(_USAGE)
     if not node:
         sys.exit("SLURMD_NODENAME is not set. slurmd sets it; by hand, give no argument.")
-    result = _within_the_wait(arguments[0], node, options)
+    result = _check_with_deadline(arguments[0], node, options)
     print(f"gpu-runbooks: {result.message}")
     return UNFIT * fails(arguments[0], result)
 
@@ -45,26 +45,26 @@ def fails(hook: str, result: Result) -> bool:
     return result.is_unfit and (hook == PROLOG or (hook == EPILOG and not result.is_drained))
 
 
-def _within_the_wait(hook: str, node: str, options: Options) -> Result:
+def _check_with_deadline(hook: str, node: str, options: Options) -> Result:
     reading, writing = os.pipe()
     if os.fork() == 0:
         os.close(reading)
-        _check_and_tell(hook, node, options, writing)
+        _check_in_child(hook, node, options, writing)
     os.close(writing)
     if not select.select([reading], [], [], options.wait)[0]:
         return Result(f"no verdict within {options.wait:g} s; the check goes on, and drains the node if it must")
     return Result.from_dict(json.loads(os.read(reading, 65536)))
 
 
-def _check_and_tell(hook: str, node: str, options: Options, pipe: int) -> NoReturn:
+def _check_in_child(hook: str, node: str, options: Options, pipe: int) -> NoReturn:
     try:
         # slurmd waits for whatever holds the script's streams, and then kills its process group.
         os.setsid()
-        nowhere = os.open(os.devnull, os.O_RDWR)
+        devnull = os.open(os.devnull, os.O_RDWR)
         for stream in (0, 1, 2):
-            os.dup2(nowhere, stream)
+            os.dup2(devnull, stream)
         try:
-            result = _in_turn(hook, node, options)
+            result = _check_with_lock(hook, node, options)
         except Exception as error:
             result = Result(f"not checked: {error!r}")
         with contextlib.suppress(BrokenPipeError):
@@ -75,23 +75,23 @@ def _check_and_tell(hook: str, node: str, options: Options, pipe: int) -> NoRetu
         os._exit(0)
 
 
-def _in_turn(hook: str, node: str, options: Options) -> Result:
+def _check_with_lock(hook: str, node: str, options: Options) -> Result:
     """One check at a time. Jobs that start together share the verdict of the one that they waited for."""
-    began, file = time.monotonic(), host.path(_TURN_FILE)
+    began, file = time.monotonic(), host.path(_LOCK_FILE)
     file.parent.mkdir(parents=True, exist_ok=True)
     # Whoever may read it could hold a lock on it, and so switch the check off.
-    with os.fdopen(os.open(file, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600), "a+") as turn:
-        if not host.poll(lambda: _try_lock(turn), bool, options.wait, longest_pause=0.02):
+    with os.fdopen(os.open(file, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600), "a+") as lock:
+        if not host.poll(lambda: _try_lock(lock), bool, options.wait, longest_pause=0.02):
             return Result("not checked: an earlier check is still waiting for the driver")
-        turn.seek(0)
+        lock.seek(0)
         with contextlib.suppress(ValueError):
-            last = json.load(turn)
+            last = json.load(lock)
             if began < last["ended"] <= time.monotonic():
                 return Result.from_dict(last)
         result = check.run(hook, node, options)
-        turn.truncate(0)
+        lock.truncate(0)
         if result.is_healthy or result.is_unfit:
-            json.dump({**result.to_dict(), "ended": time.monotonic()}, turn)
+            json.dump({**result.to_dict(), "ended": time.monotonic()}, lock)
         return result
 
 

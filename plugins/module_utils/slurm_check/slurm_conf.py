@@ -33,7 +33,7 @@ class SlurmConf:
     path: str
     # Each file's lines with their endings, as read and then as changed.
     files: dict[str, list[str]] = field(default_factory=dict)
-    # Each change, for a person who is to make it.
+    # Each change in words, for an operator who edits the file by hand.
     edits: list[str] = field(default_factory=list)
     changed_files: set[str] = field(default_factory=set)
 
@@ -65,10 +65,10 @@ class SlurmConf:
         old, new = self.last(key), f"{key}={value}{_ADDED}\n"
         if old is None:
             lines = self.files[self.path]
-            lines[-1:] = [*(_ended(line) for line in lines[-1:]), new]
+            lines[-1:] = [*(_with_newline(line) for line in lines[-1:]), new]
             self._note(self.path, f"add `{new.strip()}`")
         else:
-            kept = [] if old.is_ours else [_REPLACED + _ended(old.text)]
+            kept = [] if old.is_ours else [_REPLACED + _with_newline(old.text)]
             self.files[old.file][old.number : old.number + 1] = [*kept, new]
             self._note(
                 old.file, f"replace `{old.text.strip()}` with " + " and ".join(f"`{it.strip()}`" for it in (*kept, new))
@@ -124,5 +124,5 @@ def _value(key: str, setting: str) -> str | None:
     return found[1] or found[2] or "" if found else None
 
 
-def _ended(line: str) -> str:
+def _with_newline(line: str) -> str:
     return line if line.endswith("\n") else f"{line}\n"

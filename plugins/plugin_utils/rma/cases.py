@@ -129,7 +129,7 @@ def parse(data: Any, source: object) -> Case:
     try:
         if data["format"] > FORMAT:
             raise CaseError(f"{source} was written by a newer release; upgrade")
-        # It names a folder.
+        # The id becomes part of a folder name.
         if not re.fullmatch(r"[A-Za-z0-9-]+", data["id"]):
             raise ValueError("its id is not a board's")
         return Case.from_dict(data)
@@ -167,7 +167,7 @@ def export_case(case_store: CaseStore, case: Case) -> dict[str, Any]:
 
 
 def store_exported(case_store: CaseStore, exported: Mapping[str, Any]) -> None:
-    """Puts what a job handed back among the runner's own cases. The caller holds the lock."""
+    """Save a case that an AWX job exported. The caller holds the lock."""
     theirs = parse(exported["case"], f"the artifact {ARTIFACT}")
     own = next((it for it in case_store.all() if case_store.folder_of(it) == case_store.folder_of(theirs)), theirs)
     case = later(own, theirs)

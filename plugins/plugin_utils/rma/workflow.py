@@ -39,7 +39,7 @@ _CRITERIA = {
 
 @dataclass
 class Material:
-    """All that is known of the node."""
+    """The evidence from which a node's cases are built."""
 
     snapshot: Snapshot
     findings: Sequence[Finding]
@@ -47,6 +47,135 @@ class Material:
     missing: Sequence[str]
     bundle: Path
     field_diagnostic: Path | None
+
+
+class Tracker(Protocol):
+    def file(self, ticket: Ticket) -> str:
+        """Gives a reference to the ticket. Safe to repeat after a crash or a lost answer."""
+
+    def close(self, reference: str, comment: str) -> None:
+        """Says that the matter is over, where there is a way to. Safe to repeat."""
+
+
+_TYPES: dict[str, Callable[[Settings], Tracker]] = {
+    "folder": Folder,
+    "email": Mail,
+    "github": GitHub,
+    "gitea": Gitea,
+    "jira": Jira,
+    "webhook": Webhook,
+}
+
+
+def tracker_for(settings: Mapping[str, Any]) -> Tracker:
+    """Contacts nothing. Raises a ValueError that names a wrong, missing or unknown field."""
+    if not isinstance(settings, Mapping):
+        raise ValueError("The settings must be a mapping with the field type.")
+    fields = Settings(settings)
+    tracker = _TYPES[fields.text("type", "|".join(_TYPES), f"one of {', '.join(_TYPES)}")](fields)
+    fields.refuse_unknown()
+    return tracker
+
+
+@dataclass
+class Workflow:
+    case_store: CaseStore
+    run: Run
+    node: str
+    filing: Mapping[str, Any]
+    check_mode: bool
+    awx_job: str = ""
+
+    def to_build(self, has_field_diagnostic: bool) -> list[Case]:
+        """A field diagnostic that comes later is added to the archive."""
+        found = self._cases()
+        return [case for case in found if self._lacks_archive(case) or has_field_diagnostic > case.has_field_diagnostic]
+
+    def build(self, material: Material, template: Path) -> bool:
+        due = self.to_build(material.field_diagnostic is not None)
+        for case in due:
+            if case.stage is Stage.FILED and self._lacks_archive(case):
+                case.reference = self._location_of(case)
+            build_case(case, self.case_store, material, template)
+            self.run.note("act", f"built the case of board {case.id} in {self._location_of(case)}")
+        material.bundle.unlink()
+        return bool(due)
+
+    def file(self) -> bool:
+        due = [case for case in self._cases() if case.stage is Stage.BUILT]
+        for case in self._cases():
+            if case.stage is Stage.FILED:
+                self.run.note("act", f"the case of board {case.id} was filed already: {case.reference}")
+            elif self.check_mode:
+                self.run.note("act", f"would build and file the case of board {case.id}")
+            else:
+                self._file(case)
+        return bool(due)
+
+    def close(self, snapshot: Snapshot) -> bool:
+        due = [case for case in self.case_store.all() if case.node == self.node and case.stage is not Stage.CLOSED]
+        for case in due:
+            gpu = snapshot.gpu(case.board.pci)
+            is_new = gpu is not None and gpu.uuid != case.board.uuid
+            note = f"Replaced by board {gpu.serial}." if gpu and is_new else "The same board passed its burn-in."
+            ticket_error = "" if self.check_mode else self._close(case, note)
+            self.run.note(
+                "release", f"{'would close' if self.check_mode else 'closed'} the case of board {case.id}{ticket_error}"
+            )
+        return bool(due)
+
+    def tracker(self) -> Tracker | None:
+        try:
+            return tracker_for(self.filing) if self.filing else None
+        except ValueError as error:
+            raise Stop(Reason.BAD_SETTING, f"runbook_rma_filing: {error}") from None
+
+    def _lacks_archive(self, case: Case) -> bool:
+        """Whether to build the archive.
+
+        An earlier AWX job's is lost with its disk, which matters unless it was sent.
+        """
+        was_on_job_disk = self.awx_job and self.filing.get("type", "folder") == "folder"
+        is_sent = case.stage is Stage.FILED and (not was_on_job_disk or Path(case.reference).exists())
+        return not (case.sha256 and (is_sent or self.case_store.archive_of(case).exists()))
+
+    def _location_of(self, case: Case) -> str:
+        in_awx = f"the artifact {ARTIFACT} of AWX job {self.awx_job}"
+        return in_awx if self.awx_job else str(self.case_store.folder_of(case))
+
+    def _cases(self) -> list[Case]:
+        ids = {cases.id_of(board, self.node): board for board in self.run.suspects}
+        return [
+            self.case_store.open_case(name) or Case(name, self.node, board, cases.now()) for name, board in ids.items()
+        ]
+
+    def _file(self, case: Case) -> None:
+        key, archive, tracker = f"gpu-rma-{case.id}", self.case_store.archive_of(case), self.tracker()
+        report = self.case_store.report_of(case).read_text(encoding="utf-8")
+        title = f"RMA: {case.board.name or 'GPU'} {case.id} in {case.node}"
+        ticket = Ticket(key, title, f"{report}\nCase {key}\n", archive, case.sha256, case.to_dict())
+        unsent = self._location_of(case) if self.awx_job else str(archive)
+        try:
+            case.reference, case.stage, case.error = tracker.file(ticket) if tracker else unsent, Stage.FILED, ""
+        except FilingError as error:
+            case.error = str(error)
+            advice = f"The case is kept in {self._location_of(case)}; run again to file it."
+            raise Stop(Reason.FILING_FAILED, f"The case of board {case.id} was not filed: {error} {advice}") from None
+        finally:
+            self.case_store.save(case)
+        self.run.note("act", f"filed the case of board {case.id}: {case.reference}")
+
+    def _close(self, case: Case, note: str) -> str:
+        """Close a case. A tracker's error is returned as text, so that an outage keeps no node out of service."""
+        tracker = self.tracker() if case.stage is Stage.FILED else None
+        case.stage, case.closed_at, case.closing_note = Stage.CLOSED, cases.now(), note
+        try:
+            if tracker:
+                tracker.close(case.reference, note)
+        except FilingError as error:
+            case.error = str(error)
+        self.case_store.save(case)
+        return f", but not its ticket: {case.error}" if tracker and case.error else ""
 
 
 def build_case(case: Case, case_store: CaseStore, material: Material, template: Path) -> None:
@@ -119,129 +248,3 @@ def _pack(archive: Path, members: Iterator[tuple[str, bytes]]) -> None:
             sums.append(f"{hashlib.sha256(content).hexdigest()}  {name}\n")
         add("SHA256SUMS", "".join(sums).encode())
     draft.replace(archive)
-
-
-class Tracker(Protocol):
-    def file(self, ticket: Ticket) -> str:
-        """Gives a reference to the ticket. Safe to repeat after a crash or a lost answer."""
-
-    def close(self, reference: str, comment: str) -> None:
-        """Says that the matter is over, where there is a way to. Safe to repeat."""
-
-
-_TYPES: dict[str, Callable[[Settings], Tracker]] = {
-    "folder": Folder,
-    "email": Mail,
-    "github": GitHub,
-    "gitea": Gitea,
-    "jira": Jira,
-    "webhook": Webhook,
-}
-
-
-def tracker_for(settings: Mapping[str, Any]) -> Tracker:
-    """Contacts nothing. Raises a ValueError that names a wrong, missing or unknown field."""
-    if not isinstance(settings, Mapping):
-        raise ValueError("The settings must be a mapping with the field type.")
-    fields = Settings(settings)
-    made = _TYPES[fields.text("type", "|".join(_TYPES), f"one of {', '.join(_TYPES)}")](fields)
-    fields.refuse_unknown()
-    return made
-
-
-@dataclass
-class Workflow:
-    case_store: CaseStore
-    run: Run
-    node: str
-    filing: Mapping[str, Any]
-    check_mode: bool
-    awx_job: str = ""
-
-    def to_build(self, has_field_diagnostic: bool) -> list[Case]:
-        """A field diagnostic that comes later is added to the archive."""
-        found = self._cases()
-        return [case for case in found if self._lacks_archive(case) or has_field_diagnostic > case.has_field_diagnostic]
-
-    def build(self, material: Material, template: Path) -> bool:
-        due = self.to_build(material.field_diagnostic is not None)
-        for case in due:
-            if case.stage is Stage.FILED and self._lacks_archive(case):
-                case.reference = self._place_of(case)
-            build_case(case, self.case_store, material, template)
-            self.run.note("act", f"built the case of board {case.id} in {self._place_of(case)}")
-        material.bundle.unlink()
-        return bool(due)
-
-    def file(self) -> bool:
-        due = [case for case in self._cases() if case.stage is Stage.BUILT]
-        for case in self._cases():
-            if case.stage is Stage.FILED:
-                self.run.note("act", f"the case of board {case.id} was filed already: {case.reference}")
-            elif self.check_mode:
-                self.run.note("act", f"would build and file the case of board {case.id}")
-            else:
-                self._file(case)
-        return bool(due)
-
-    def close(self, snapshot: Snapshot) -> bool:
-        due = [case for case in self.case_store.all() if case.node == self.node and case.stage is not Stage.CLOSED]
-        for case in due:
-            gpu = snapshot.gpu(case.board.pci)
-            is_new = gpu is not None and gpu.uuid != case.board.uuid
-            note = f"Replaced by board {gpu.serial}." if gpu and is_new else "The same board passed its burn-in."
-            trouble = "" if self.check_mode else self._close(case, note)
-            self.run.note(
-                "release", f"{'would close' if self.check_mode else 'closed'} the case of board {case.id}{trouble}"
-            )
-        return bool(due)
-
-    def filer(self) -> Tracker | None:
-        try:
-            return tracker_for(self.filing) if self.filing else None
-        except ValueError as error:
-            raise Stop(Reason.BAD_SETTING, f"runbook_rma_filing: {error}") from None
-
-    def _lacks_archive(self, case: Case) -> bool:
-        """An earlier AWX job's went with its disk. That matters unless the case was sent somewhere."""
-        was_on_job_disk = self.awx_job and self.filing.get("type", "folder") == "folder"
-        is_sent = case.stage is Stage.FILED and (not was_on_job_disk or Path(case.reference).exists())
-        return not (case.sha256 and (is_sent or self.case_store.archive_of(case).exists()))
-
-    def _place_of(self, case: Case) -> str:
-        in_awx = f"the artifact {ARTIFACT} of AWX job {self.awx_job}"
-        return in_awx if self.awx_job else str(self.case_store.folder_of(case))
-
-    def _cases(self) -> list[Case]:
-        ids = {cases.id_of(board, self.node): board for board in self.run.suspects}
-        return [
-            self.case_store.open_case(name) or Case(name, self.node, board, cases.now()) for name, board in ids.items()
-        ]
-
-    def _file(self, case: Case) -> None:
-        key, archive, chosen = f"gpu-rma-{case.id}", self.case_store.archive_of(case), self.filer()
-        report = self.case_store.report_of(case).read_text(encoding="utf-8")
-        title = f"RMA: {case.board.name or 'GPU'} {case.id} in {case.node}"
-        ticket = Ticket(key, title, f"{report}\nCase {key}\n", archive, case.sha256, case.to_dict())
-        unsent = self._place_of(case) if self.awx_job else str(archive)
-        try:
-            case.reference, case.stage, case.error = chosen.file(ticket) if chosen else unsent, Stage.FILED, ""
-        except FilingError as error:
-            case.error = str(error)
-            advice = f"The case is kept in {self._place_of(case)}; run again to file it."
-            raise Stop(Reason.FILING_FAILED, f"The case of board {case.id} was not filed: {error} {advice}") from None
-        finally:
-            self.case_store.save(case)
-        self.run.note("act", f"filed the case of board {case.id}: {case.reference}")
-
-    def _close(self, case: Case, note: str) -> str:
-        """A tracker that is down keeps no node out of service."""
-        chosen = self.filer() if case.stage is Stage.FILED else None
-        case.stage, case.closed_at, case.closing_note = Stage.CLOSED, cases.now(), note
-        try:
-            if chosen:
-                chosen.close(case.reference, note)
-        except FilingError as error:
-            case.error = str(error)
-        self.case_store.save(case)
-        return f", but not its ticket: {case.error}" if chosen and case.error else ""

@@ -9,7 +9,7 @@ argument_specs:
         description: How long the load lasts.
       burn_in_peer_percent:
         type: float
-        description: How far a speed or a clock may lie below the median of like GPUs, or of like nodes.
+        description: How far a speed or a clock may lie below the median of similar GPUs, or of similar nodes.
       burn_in_nccl_test:
         type: str
         description: The program all_reduce_perf, by its path or by its name on root's PATH.

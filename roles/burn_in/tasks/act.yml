@@ -1,5 +1,5 @@
 ---
-- name: Take the node as it comes from the vendor or the technician
+- name: Record the node's GPUs, and count its open faults as repaired
   ansible.builtin.import_role:
     name: gpu.runbooks.return_to_service
     tasks_from: act

@@ -1,10 +1,10 @@
 ---
-- name: Look at every node
+- name: Inspect every node
   ansible.builtin.import_role:
     name: gpu.runbooks.runbook
     tasks_from: look
 
-- name: Keep what was seen
+- name: Save the inspection
   ansible.builtin.set_fact:
     burn_in_applicant:
       inspected: "{{ runbook_outcome }}"
@@ -12,7 +12,7 @@
       adopt: "{{ burn_in_adopt_reasons }}"
       force: "{{ runbook_force | bool }}"
 
-- name: Decide which may burn in
+- name: Decide which nodes may start
   ansible.builtin.set_fact:
     burn_in_turns: >-
       {{ ansible_play_hosts | map('extract', hostvars, 'burn_in_applicant') | list | gpu.runbooks.burn_in_turns(
@@ -20,7 +20,7 @@
          burn_in_seconds | float + burn_in_nccl_timeout | float) }}
   run_once: true # noqa: run-once[task] (the playbook sets the strategy)
 
-- name: Turn the others away
+- name: Refuse the other nodes
   when: burn_in_turns[inventory_hostname].refusal | length > 0
   block:
     - name: Conclude without a burn-in
@@ -29,7 +29,7 @@
           {{ 'burn_in' | gpu.runbooks.new_run
              | gpu.runbooks.outcome(inventory_hostname, burn_in_turns[inventory_hostname].refusal) }}
 
-    - name: Report that
+    - name: Report the outcome
       ansible.builtin.import_role:
         name: gpu.runbooks.runbook
         tasks_from: steps/report

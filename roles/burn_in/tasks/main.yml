@@ -1,5 +1,5 @@
 ---
-- name: Refuse settings that mean nothing
+- name: Check the settings
   ansible.builtin.assert:
     that:
       - burn_in_seconds | float >= 1
@@ -12,7 +12,7 @@
 - name: Admit the nodes
   ansible.builtin.import_tasks: admit.yml
 
-- name: Burn the node in
+- name: Run the burn-in
   when: burn_in_turns[inventory_hostname].refusal | length == 0
   block:
     - name: Go through the life cycle

@@ -1,5 +1,5 @@
 ---
-- name: See that the report can be written
+- name: Check that the report can be written
   gpu.runbooks.acceptance:
     state: ready
     folder: "{{ burn_in_report_dir }}"

@@ -13,6 +13,6 @@
       gpu_runbooks_burn_in: "{{ {inventory_hostname: burn_in_reported.report} }}"
       gpu_runbooks_burn_in_markdown: "{{ {inventory_hostname: burn_in_reported.markdown} }}"
 
-- name: Say where it is
+- name: Show the report's location
   ansible.builtin.debug:
     msg: "{{ burn_in_reported.msg }}"

@@ -2,14 +2,14 @@
 - name: Soak
   ansible.builtin.import_tasks: soak.yml
 
-- name: Check that the fence outlasted the load
+- name: Check the fence after the load
   ansible.builtin.import_role:
     name: gpu.runbooks.runbook
     tasks_from: scheduler
   vars:
     runbook_fence_state: drained
 
-- name: Compare the node with like nodes
+- name: Compare the node with similar nodes
   gpu.runbooks.acceptance:
     state: compared
     folder: "{{ burn_in_report_dir }}"
@@ -18,6 +18,6 @@
     peers: "{{ dict(ansible_play_hosts | zip(burn_in_soaks)) }}"
     peer_percent: "{{ burn_in_peer_percent }}"
   vars:
-    # Empty for a node that did not stand its load.
+    # Empty for a node that failed its load test.
     burn_in_soaks: >-
       {{ ansible_play_hosts | map('extract', hostvars) | map(attribute='burn_in_soaked.soak', default={}) | list }}

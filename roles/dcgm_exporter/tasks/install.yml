@@ -20,7 +20,7 @@
       and nvidia-smi said: {{ (dcgm_exporter_smi.stdout ~ dcgm_exporter_smi.stderr) | truncate(200) }}
     quiet: true
 
-- name: Install them
+- name: Install the packages
   ansible.builtin.include_tasks:
     file: install_{{ ansible_facts.os_family | lower }}.yml
     apply:

@@ -9,7 +9,7 @@
       and each of dcgm_exporter_slurm_hooks an absolute path.
     quiet: true
 
-- name: Look for others who have the GPUs
+- name: Look for the GPU Operator or another exporter
   ansible.builtin.shell: |
     test ! -d /run/nvidia/validations || echo operator
     ! systemctl is-active --quiet dcgm-exporter.service || echo exporter
@@ -26,7 +26,7 @@
       else "The unit dcgm-exporter is running, which is not the one of NVIDIA's package. Disable it, or use --skip-tags exporter." }}
     quiet: true
 
-- name: Look for scripts of the site's in the place of the hooks
+- name: Look for the site's own scripts at the hooks' paths
   ansible.builtin.command:
     argv: [grep, --no-messages, --files-without-match, --fixed-strings, gpu.runbooks.dcgm_exporter, --, "{{ item }}"]
   loop: "{{ dcgm_exporter_slurm_hooks }}"
@@ -35,7 +35,7 @@
   failed_when: false
   check_mode: false
 
-- name: Refuse to replace one
+- name: Refuse to replace a site's script
   ansible.builtin.assert:
     that: dcgm_exporter_taken | length == 0
     fail_msg: "{{ dcgm_exporter_taken | join(', ') }}: this script is not ours. Give dcgm_exporter_slurm_hooks a new path, and call that from it."

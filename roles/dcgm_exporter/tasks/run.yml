@@ -16,7 +16,7 @@
     state: started
   when: not (ansible_check_mode and dcgm_exporter_is_stale)
 
-- name: Start the exporter, anew if anything has changed
+- name: Start the exporter, or restart it after a change
   ansible.builtin.systemd_service:
     name: nvidia-dcgm-exporter.service
     enabled: true
@@ -24,7 +24,7 @@
     state: "{{ 'restarted' if dcgm_exporter_is_stale else 'started' }}"
   when: not (ansible_check_mode and dcgm_exporter_is_stale)
 
-- name: Wait until it serves a GPU's metrics under this node's name
+- name: Wait until the exporter serves a GPU's metrics under this node's name
   ansible.builtin.uri:
     url: "http://{{ dcgm_exporter_host or '127.0.0.1' }}:{{ dcgm_exporter_port }}/metrics"
     use_proxy: false
@@ -39,7 +39,7 @@
   # With a web configuration it wants TLS or a password.
   when: not ansible_check_mode and dcgm_exporter_options | select('match', '--web-config-file') | list | length == 0
 
-- name: Require that it does
+- name: Require those metrics
   ansible.builtin.assert:
     that: dcgm_exporter_metrics is not failed
     fail_msg: >-

@@ -16,12 +16,12 @@
       vars:
         runbook_fence_state: restarting
 
-    - name: Log why, and reboot
+    - name: Log the reason, and reboot
       gpu.runbooks.restart:
         run: "{{ runbook_run }}"
         settings: "{{ runbook_settings }}"
         state: rebooting
 
-    - name: Keep that for the account
+    - name: Record how the node was restarted
       ansible.builtin.set_fact:
         runbook_restarted_by: rebooted # noqa: var-naming[no-role-prefix] (the life cycle reads it)

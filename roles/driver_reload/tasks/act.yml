@@ -15,13 +15,13 @@
       vars:
         runbook_fence_state: reserved
 
-    - name: Unload and load them, and restore the node
+    - name: Unload and load the modules, and restore the node
       gpu.runbooks.reload:
         run: "{{ runbook_run }}"
         settings: "{{ runbook_settings }}"
         snapshot: "{{ driver_reload_stopped.prepared }}"
 
-- name: Have the GPU Operator reload it
+- name: Reload the driver through the GPU Operator
   when: driver_reload_stopped.prepared is defined and driver_reload_stopped.prepared.driver.in_container
   block:
     - name: Check the fence
@@ -31,7 +31,7 @@
       vars:
         runbook_fence_state: reserved
 
-    - name: See that its pod may be restarted
+    - name: Check that the driver's pod may be restarted
       ansible.builtin.import_role:
         name: gpu.runbooks.runbook
         tasks_from: scheduler
@@ -39,7 +39,7 @@
         runbook_fence_state: driver_restarted
       check_mode: true
 
-    - name: Write down that the reload begins
+    - name: Record that the reload starts
       gpu.runbooks.attempt:
         run: "{{ runbook_run }}"
         settings: "{{ runbook_settings }}"

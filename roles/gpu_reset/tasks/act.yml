@@ -1,11 +1,11 @@
 ---
-- name: Free the GPUs
+- name: Stop what uses the GPUs
   gpu.runbooks.reset:
     run: "{{ runbook_run }}"
     settings: "{{ runbook_settings }}"
   register: gpu_reset_freed
 
-- name: Reset them
+- name: Reset the GPUs
   when: gpu_reset_freed.plan is defined
   block:
     - name: Check the fence

@@ -1,5 +1,5 @@
 ---
-- name: See whether the budget allows another batch
+- name: Check whether the budget allows another batch
   ansible.builtin.set_fact:
     health_check_halt: >-
       {{ health_check_plan | gpu.runbooks.sweep_halt(

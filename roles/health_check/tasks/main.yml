@@ -1,5 +1,5 @@
 ---
-- name: Refuse a budget that means nothing
+- name: Check the budget's settings
   ansible.builtin.assert:
     that:
       - health_check_max_nodes | int >= 0
@@ -12,12 +12,12 @@
     quiet: true
   run_once: true # noqa: run-once[task] (the playbook sets the strategy)
 
-- name: Look at every node
+- name: Inspect every node
   ansible.builtin.import_role:
     name: gpu.runbooks.runbook
     tasks_from: look
 
-- name: Keep what was seen
+- name: Save the inspection
   ansible.builtin.set_fact:
     health_check_candidate:
       inspected: "{{ runbook_outcome }}"
@@ -39,8 +39,8 @@
       max_failures: "{{ health_check_max_failures | int }}"
   run_once: true # noqa: run-once[task]
 
-# Every chosen node takes in every batch, so that Ansible runs the batches one after the other.
-- name: Test them, a batch at a time
+# Every chosen node includes every batch, so that Ansible runs the batches one after the other.
+- name: Test the chosen nodes, a batch at a time
   ansible.builtin.include_tasks: batch.yml
   loop: "{{ health_check_plan.batches if inventory_hostname in health_check_plan.batches | flatten else [] }}"
   loop_control:

@@ -1,10 +1,10 @@
 ---
-- name: Keep new work off the node, whatever becomes of the fence
+- name: Reserve the node, in case someone lifts the fence
   ansible.builtin.import_role:
     name: gpu.runbooks.runbook
     tasks_from: reserve_for_site_tasks
 
-- name: See that nothing speaks against a change
+- name: Check the lease, the stop switches and the GPUs' users
   gpu.runbooks.attempt:
     run: "{{ runbook_run }}"
     settings: "{{ runbook_settings }}"
@@ -16,7 +16,7 @@
   loop_control:
     loop_var: maintain_file
 
-- name: Bring the change into effect
+- name: Reload the driver or reboot
   ansible.builtin.include_role:
     name: "gpu.runbooks.{{ runbook_then }}"
     tasks_from: act

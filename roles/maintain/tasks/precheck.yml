@@ -1,5 +1,5 @@
 ---
-- name: Refuse to drain a node for nothing
+- name: Refuse a change that has no tasks
   gpu.runbooks.stop:
     reason: bad_setting
     msg: Name task files in runbook_tasks, or a restart in runbook_then.

@@ -27,12 +27,12 @@
     label: "{{ item | basename }}"
   diff: false
 
-- name: Provision them
+- name: Provision the dashboards
   vars:
     monitoring_provider: "{{ monitoring_grafana_provisioning }}/dashboards/gpu-runbooks.yml"
     monitoring_source: "{{ monitoring_grafana_provisioning }}/datasources/gpu-runbooks.yml"
   block:
-    - name: Name the folder to Grafana
+    - name: Add the dashboard provider
       ansible.builtin.template:
         src: grafana-dashboards.yml.j2
         dest: "{{ monitoring_provider }}"

@@ -1,5 +1,5 @@
 ---
-- name: Retire the memory, or send the board back
+- name: Retire the memory, or open an RMA case
   block:
     - name: Go through the life cycle
       ansible.builtin.import_role:

@@ -17,7 +17,7 @@
       vars:
         runbook_fence_state: restarting
 
-    - name: Log why on the node
+    - name: Log the reason on the node
       gpu.runbooks.restart:
         run: "{{ runbook_run }}"
         settings: "{{ runbook_settings }}"
@@ -41,6 +41,6 @@
       ignore_errors: true # noqa: ignore-errors (the imported task registers its result)
       when: runbook_scheduler != 'none' and not ansible_check_mode
 
-    - name: Keep that for the account
+    - name: Record how the node was restarted
       ansible.builtin.set_fact:
         runbook_restarted_by: "{{ runbook_bmc_result.summary }}" # noqa: var-naming[no-role-prefix] (the life cycle reads it)

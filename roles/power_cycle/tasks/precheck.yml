@@ -1,9 +1,9 @@
 ---
-- name: See that the BMC answers, and is this node's
+- name: Check that the BMC answers and belongs to this node
   ansible.builtin.import_role:
     name: gpu.runbooks.runbook
     tasks_from: bmc
   vars:
     runbook_bmc_state: checked
-  # A dead node is fenced first, BMC or not.
+  # A dead node is fenced first, even if its BMC does not answer.
   when: not runbook_run.node_is_down

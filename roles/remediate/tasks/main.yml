@@ -4,11 +4,11 @@
     name: gpu.runbooks.runbook
     tasks_from: look
 
-- name: Choose the rung
+- name: Choose the repair
   ansible.builtin.set_fact:
     remediate_choice: "{{ runbook_outcome | gpu.runbooks.next_rung }}"
 
-- name: Run it
+- name: Run the repair
   ansible.builtin.include_role:
     name: "gpu.runbooks.{{ remediate_choice.role }}"
   vars:
@@ -25,14 +25,14 @@
     runbook_outcome: "{{ remediate_choice.outcome }}" # noqa: var-naming[no-role-prefix] (the life cycle reads it)
   when: remediate_choice.runbook is none
 
-- name: Report that
+- name: Report the outcome
   ansible.builtin.import_role:
     name: gpu.runbooks.runbook
     tasks_from: steps/report
   when: remediate_choice.runbook is none
 
 # AWX gives a job's artifacts to the later jobs of its workflow, as extra variables.
-- name: Bind the workflow's approval to what this plan says of each job
+- name: Limit the workflow's approval to the jobs in this plan
   ansible.builtin.set_stats:
     data:
       runbook_approved_jobs: "{{ runbook_outcome.job_plan_ids | join(' ') or 'none' }} "

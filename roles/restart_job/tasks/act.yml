@@ -1,13 +1,13 @@
 ---
-- name: Have the job save its work, or else move it
+- name: Signal the job to checkpoint, or requeue it at once
   ansible.builtin.import_role:
     name: gpu.runbooks.runbook
     tasks_from: scheduler
   vars:
     runbook_fence_state: job_restarted
 
-# A task of its own, so that a playbook that is killed or paused during the grace does not get here.
-- name: Requeue it after its grace
+# A separate task, so that a playbook that is killed or paused during the grace period requeues nothing.
+- name: Requeue the job after its grace period
   ansible.builtin.import_role:
     name: gpu.runbooks.runbook
     tasks_from: scheduler

@@ -1,5 +1,5 @@
 ---
-- name: Choose the job, so that an approval and the restart are about that one
+- name: Choose the job that the approval and the restart apply to
   ansible.builtin.import_role:
     name: gpu.runbooks.runbook
     tasks_from: scheduler

@@ -1,5 +1,5 @@
 ---
-- name: Note the new boards, and take the open faults for mended
+- name: Record any new GPU, and count the open faults as repaired
   gpu.runbooks.attempt:
     run: "{{ runbook_run }}"
     settings: "{{ runbook_settings }}"

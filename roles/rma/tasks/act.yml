@@ -1,9 +1,9 @@
 ---
-- name: Learn of the cases that are not on this job's disk
+- name: Load the cases of earlier AWX jobs
   ansible.builtin.include_tasks: read_records.yml
   when: awx_job_id is defined
 
-- name: See whether the case exists
+- name: Check whether the case exists
   gpu.runbooks.rma_case:
     state: query
     run: "{{ runbook_run }}"
@@ -25,7 +25,7 @@
         settings: "{{ runbook_settings }}"
       register: rma_evidence
 
-    - name: Fetch it
+    - name: Fetch the evidence
       ansible.builtin.fetch:
         src: "{{ rma_evidence.path }}"
         dest: "{{ rma_bundle }}"
@@ -52,7 +52,7 @@
         name: gpu.runbooks.runbook
         tasks_from: approval
 
-    - name: File it
+    - name: Send the case to the tracker
       gpu.runbooks.rma_case:
         state: filed
         run: "{{ runbook_run }}"
@@ -61,6 +61,6 @@
         known: "{{ rma_records }}"
         filing: "{{ runbook_rma_filing }}"
   always:
-    - name: Hand the case back
+    - name: Export the case from the AWX job
       ansible.builtin.include_tasks: hand_back.yml
       when: awx_job_id is defined and not ansible_check_mode

@@ -1,5 +1,5 @@
 ---
-- name: Learn of the cases that are not on this job's disk
+- name: Load the cases of earlier AWX jobs
   ansible.builtin.include_tasks: read_records.yml
   when: awx_job_id is defined
 
@@ -13,6 +13,6 @@
     filing: "{{ runbook_rma_filing }}"
     snapshot: "{{ runbook_found.snapshot }}"
 
-- name: Hand the cases back
+- name: Export the cases from the AWX job
   ansible.builtin.include_tasks: hand_back.yml
   when: awx_job_id is defined and not ansible_check_mode

@@ -9,7 +9,7 @@
     known: "{{ rma_records }}"
   register: rma_exported
 
-- name: Hand them back as the job's artifact
+- name: Publish the cases as the job's artifact
   ansible.builtin.set_stats:
     data:
       gpu_runbooks_rma: "{{ rma_exported.cases }}"

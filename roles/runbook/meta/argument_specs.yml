@@ -28,7 +28,7 @@ argument_specs:
         description: Act although no fault is found. Every other guard still applies.
       runbook_take_over:
         type: bool
-        description: Take over a fence that someone else put up, or a quarantine.
+        description: Take over a fence that someone else set, or a quarantine.
       runbook_incident:
         type: raw
         description: The incident's name, for the fence's reason. Runs with one name share a drain deadline.
@@ -37,7 +37,7 @@ argument_specs:
         description: The incident has fenced the node before, so a missing fence cancels it.
       runbook_supersedes:
         type: str
-        description: An incident whose earlier run has been given up, so that its lease need not run out. The runner sets it.
+        description: An incident whose earlier run was abandoned. That run's lease is taken over at once. The runner sets it.
       runbook_approved:
         type: bool
         description: When false, fence the node and then wait.
@@ -46,7 +46,7 @@ argument_specs:
         description: Which jobs an approval has allowed to be requeued or ended. Any other needs a new one. The runner sets it.
       runbook_reported_gpus:
         type: str
-        description: For a look, the GPUs that alerts have named, with spaces between, and C(lost) if one reports a lost GPU. The runner sets it.
+        description: For an inspection, the GPUs that alerts have named, with spaces between, and C(lost) if one reports a lost GPU. The runner sets it.
       runbook_stop:
         type: bool
         description: The inventory's stop switch. Refuses every disruptive step.
@@ -97,7 +97,7 @@ argument_specs:
         description: For spares, whether to list and refill the pools, park the node, or take it out of its pool.
       runbook_expected_gpus:
         type: int
-        description: How many GPUs it should have. With 0, the most that its past, its baseboard or the scheduler expects.
+        description: How many GPUs the node should have. With 0, the most that its ledger, baseboard or scheduler gives.
       runbook_services:
         type: list
         elements: str
@@ -119,7 +119,7 @@ argument_specs:
         description: Seconds for which a run's lease outlasts its latest step on the node.
       runbook_xid_stale_after:
         type: float
-        description: The age in seconds from which a test may retire an Xid that the driver no longer minds.
+        description: The age in seconds after which a passed load test clears an Xid that has no symptom left.
       runbook_rules:
         type: dict
         description: Overrides by the name of a rule, such as `xid_94` or `cooling`.
@@ -141,7 +141,7 @@ argument_specs:
         description: For restart_job, the job or namespace/pod. Without it, the stalled one.
       runbook_lift:
         type: bool
-        description: For power_cap, give the earlier limit back.
+        description: For power_cap, restore the earlier limit.
       runbook_power_cap_percent:
         type: float
         description: The cap, as a share of the default power limit.
@@ -174,16 +174,16 @@ argument_specs:
         description: The signal that a Slurm job gets before it is requeued, or empty for none.
       runbook_checkpoint_grace:
         type: float
-        description: Seconds that it then has to end by itself.
+        description: Seconds that the job then has to checkpoint and exit.
       runbook_cancel_jobs:
         type: bool
-        description: Where work is restarted, end work that nothing would start again.
+        description: Where jobs are restarted, cancel those that cannot be requeued.
       runbook_slurm_reservation:
         type: bool
-        description: Reserve the node in Slurm for the act, so that no job starts if someone undrains it just then.
+        description: Reserve the node in Slurm during the action, so that no job starts if someone undrains it just then.
       runbook_probation:
         type: float
-        description: Seconds after a repair in which a new fault of that board starts on the next rung.
+        description: Seconds after a repair in which a new fault of that GPU gets the next stronger repair.
       runbook_boot_timeout:
         type: float
         description: Seconds that a node has to come back from a restart.

@@ -33,7 +33,7 @@
   ignore_errors: true # noqa: ignore-errors (the imported task registers its result)
   when: runbook_bmc | length > 0
 
-- name: Judge the answers
+- name: Evaluate the checks
   ansible.builtin.set_fact:
     runbook_checkup: >-
       {{ runbook_doctor_reach | gpu.runbooks.checkup(runbook_doctor_node, runbook_fence_result, runbook_bmc_result) }}

@@ -1,5 +1,5 @@
 ---
-- name: Look
+- name: Inspect
   ansible.builtin.import_tasks: look.yml
 
 - name: Report

@@ -1,5 +1,5 @@
 ---
-- name: Look at the node
+- name: Inspect the node
   block:
     - name: Read and diagnose the node
       gpu.runbooks.snapshot:
@@ -19,7 +19,7 @@
           ansible.builtin.debug:
             msg: "{{ ansible_failed_result.msg }}"
 
-    - name: Look again if the scheduler's count of its GPUs is news
+    - name: Inspect again if the scheduler expects more GPUs
       ansible.builtin.include_tasks: steps/recount.yml
       vars:
         runbook_counts: "{{ [runbook_run.scheduler_gpus or 0, runbook_found.ansible_facts.gpu_runbook.scheduler_gpus or 0] }}"
@@ -28,11 +28,11 @@
     - name: Conclude
       ansible.builtin.import_tasks: steps/completed.yml
   rescue:
-    - name: Note why the look failed
+    - name: Note why the inspection failed
       ansible.builtin.set_fact:
         runbook_outcome: >-
           {{ 'investigate' | gpu.runbooks.new_run | gpu.runbooks.outcome(inventory_hostname, ansible_failed_result) }}
 
-    - name: Ask others about a node that does not answer
+    - name: Check whether a node that does not answer is dead
       ansible.builtin.include_tasks: steps/silent_look.yml
       when: runbook_found | gpu.runbooks.is_silence

@@ -33,7 +33,7 @@
       ansible.builtin.include_tasks: steps/boot.yml
       when: (runbook_run.awaits_boot or runbook_run.node_is_down) and not ansible_check_mode
 
-    - name: Run the site's tasks after the act
+    - name: Run the site's tasks after the action
       ansible.builtin.include_tasks: "{{ runbook_hook }}"
       loop: "{{ runbook_after_act }}"
       loop_control:
@@ -67,7 +67,7 @@
     - name: Note why the run stopped
       ansible.builtin.import_tasks: steps/stopped.yml
 
-- name: Give the node back, or hold it
+- name: Release the lease, and hold the node if needed
   ansible.builtin.import_tasks: steps/finish.yml
 
 - name: Report

@@ -1,5 +1,5 @@
 ---
-# For an act that leaves the node in service.
+# For an action that leaves the node in service.
 - name: Mitigate
   block:
     - name: Pre-check
@@ -17,7 +17,7 @@
     - name: Note why the run stopped
       ansible.builtin.import_tasks: steps/stopped.yml
 
-- name: Give the node back
+- name: Release the lease
   ansible.builtin.import_tasks: steps/finish.yml
 
 - name: Report

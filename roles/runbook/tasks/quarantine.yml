@@ -9,7 +9,7 @@
       vars:
         runbook_fence_state: quarantined
 
-    - name: Stop here if the act could not be recorded
+    - name: Stop here if the action could not be recorded
       ansible.builtin.include_tasks: steps/cannot_act.yml
       when: runbook_steps is defined and runbook_run.ledger_error | length > 0
 

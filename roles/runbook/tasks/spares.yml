@@ -8,18 +8,18 @@
   when: runbook_spare != 'listed' and ansible_play_hosts_all | length > runbook_max_nodes | int
 
 # One node is enough to read and refill every pool.
-- name: Look after the pool
+- name: Manage the pool
   when: runbook_spare != 'listed' or inventory_hostname == ansible_play_hosts[0]
   block:
-    - name: Begin with nothing known of any spare
+    - name: Clear the spares' readiness results
       ansible.builtin.set_fact:
         runbook_pool_state: "{{ runbook_spare }}"
         runbook_pool_run: "{{ 'spares' | gpu.runbooks.new_run(runbook_incident) }}"
         runbook_pool_looks: {}
 
-    - name: Bring that about
+    - name: Update the pool
       ansible.builtin.import_tasks: steps/pool.yml
 
-    - name: Give the account
+    - name: Show the summary
       ansible.builtin.debug:
         msg: "{{ runbook_run.steps | map(attribute='summary') | list }}"

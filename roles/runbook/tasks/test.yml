@@ -5,7 +5,7 @@
     - name: Pre-check
       ansible.builtin.import_tasks: steps/begin.yml
 
-    - name: Fence it, if it is still idle
+    - name: Fence the node, if it is still idle
       ansible.builtin.import_tasks: scheduler.yml
       vars:
         runbook_fence_state: borrowed
@@ -24,5 +24,5 @@
     - name: Note why the run stopped
       ansible.builtin.import_tasks: steps/stopped.yml
 
-- name: Give the node back, or hold it
+- name: Release the lease, and hold the node if needed
   ansible.builtin.import_tasks: steps/finish.yml

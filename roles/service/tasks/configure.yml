@@ -24,7 +24,7 @@
   diff: false
 
 # An empty plan reads the settings and the inventory, and touches neither a node nor the database.
-- name: Have the new release read them, as the service's user
+- name: Validate the settings with the new release, as the service's user
   ansible.builtin.command:
     argv: [runuser, --user, "{{ service_user }}", --, "{{ service_release }}/bin/gpu-runbooks", --config, "{{ service_etc }}/proposed.yml", plan, "-"]
     stdin: "[]"
@@ -51,7 +51,7 @@
     excludes: "{{ service_files.keys() | list }}"
   register: service_unwanted
 
-- name: Remove them
+- name: Remove the unwanted secrets
   ansible.builtin.file:
     path: "{{ item }}"
     state: absent

@@ -11,7 +11,7 @@
     fail_msg: service_token and each of service_approvers need a token of their own.
     quiet: true
 
-- name: Refuse names that are not one file's each
+- name: Refuse secret names that are invalid or collide
   ansible.builtin.assert:
     that:
       - service_files.keys() | reject('match', '[A-Za-z0-9_][A-Za-z0-9_.@ -]*$') | list | length == 0
@@ -21,7 +21,7 @@
       and a secret may not be called token or approver-NAME.
     quiet: true
 
-- name: Refuse settings that would not be used as they were meant
+- name: Refuse settings that would be ignored or misread
   ansible.builtin.assert:
     that:
       - "'state_dir' not in service_settings"

@@ -24,7 +24,7 @@
   changed_when: false
   check_mode: false
 
-- name: Start the service, anew if anything has changed
+- name: Start the service, or restart it after a change
   ansible.builtin.systemd_service:
     name: gpu-runbooks.service
     enabled: true
@@ -32,7 +32,7 @@
     state: "{{ 'restarted' if service_is_stale else 'started' }}"
   when: not (ansible_check_mode and service_is_stale)
 
-- name: Wait until it answers
+- name: Wait until the service answers
   ansible.builtin.uri:
     url: "{{ service_url }}/healthz"
     use_proxy: false

@@ -1,11 +1,11 @@
 ---
 # A site's runbook supplies only its tasks. The ledger is kept for it here.
-- name: Keep new work off the node, whatever becomes of the fence
+- name: Reserve the node, in case someone lifts the fence
   ansible.builtin.import_role:
     name: gpu.runbooks.runbook
     tasks_from: reserve_for_site_tasks
 
-- name: Write down that the act begins
+- name: Record that the action starts
   gpu.runbooks.attempt:
     run: "{{ runbook_run }}"
     settings: "{{ runbook_settings }}"
@@ -17,7 +17,7 @@
     name: "{{ runbook_name }}"
   when: site_runbook_attempt.go_on
 
-- name: Write down that it has ended
+- name: Record that the action has ended
   gpu.runbooks.attempt:
     run: "{{ runbook_run }}"
     settings: "{{ runbook_settings }}"

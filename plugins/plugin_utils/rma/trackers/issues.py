@@ -8,22 +8,23 @@ import re
 from typing import Any, Iterator
 from urllib.parse import urlencode
 
-from . import ticket
 from .rest import Rejected, Rest
-from .ticket import FilingError, Settings, Ticket, description, inside_noformat, title, without_mentions
+from .ticket import FilingError, Settings, Ticket, description, inside_noformat, shortened, title, without_mentions
 
 _REPOSITORY = r"[A-Za-z0-9_][A-Za-z0-9_.-]*/(?!\.+$)[A-Za-z0-9_.-]+"
 # GitHub takes 65,536, and the marker needs some.
-_BODY_BYTES = 65_000
-_MOST_PAGES = 200
+_FORGE_BODY_BYTES = 65_000
+_MAX_PAGES = 200
 # Jira takes 32,767, and the {noformat} lines need some.
 _JIRA_BODY_BYTES = 32_000
-_MOST_UNINDEXED = 50
+_MAX_UNINDEXED = 50
 # Deleted and hidden issues leave gaps in the numbers.
 _LONGEST_GAP = 3
 
 
 class _Forge:
+    """What GitHub and Gitea share."""
+
     def __init__(self, api: str, settings: Settings, headers: dict[str, str], fields: dict[str, Any]) -> None:
         token = settings.token()
         self._repository = settings.text("repository", _REPOSITORY, "owner/name")
@@ -32,7 +33,7 @@ class _Forge:
         self._fields = fields
 
     def file(self, ticket: Ticket) -> str:
-        body = description(ticket, _BODY_BYTES, without_mentions)
+        body = description(ticket, _FORGE_BODY_BYTES, without_mentions)
         # It outlasts a change of title, and an issue that merely mentions the key does not have it.
         marker = f"<!-- gpu-runbooks: {ticket.key} -->"
         with self._rest.reading_answers():
@@ -40,13 +41,13 @@ class _Forge:
             if issue is None:
                 new = {"title": title(ticket, without_mentions), "body": f"{marker}\n\n{body}"}
                 issue = self._rest.call("POST", self._issues, {**new, **self._fields})
-            elif not any(ticket.sha256 in said for said in (issue["body"], *self._comments(issue))):
+            elif not any(ticket.sha256 in text for text in (issue["body"], *self._comments(issue))):
                 self._comment(issue, body)
             self._attach(issue, ticket)
             return str(issue["html_url"])
 
     def close(self, reference: str, comment: str) -> None:
-        body = ticket.shortened(ticket.without_mentions(comment), _BODY_BYTES)
+        body = shortened(without_mentions(comment), _FORGE_BODY_BYTES)
         number = re.search(r"/issues/([0-9]+)$", reference)
         with self._rest.reading_answers():
             issue = self._rest.call("GET", f"{self._issues}/{number[1]}") if number else None
@@ -78,7 +79,7 @@ class _Forge:
         return f"{self._issues}/{int(issue['number'])}"
 
     def _listed(self, path: str, query: str = "") -> Iterator[dict[str, Any]]:
-        for page in range(1, _MOST_PAGES + 1):
+        for page in range(1, _MAX_PAGES + 1):
             # GitHub reads per_page, and Gitea limit.
             answer = self._rest.send("GET", f"{path}?{query}per_page=100&limit=100&page={page}")
             yield from json.loads(answer.content)
@@ -129,7 +130,7 @@ class Jira:
         with self._rest.reading_answers():
             issue = self._open_issue(ticket.key) or self._create(ticket, body)
             fields = self._fields(issue, "description,attachment")
-            if not any(ticket.sha256 in said for said in (fields.get("description") or "", *self._comments(issue))):
+            if not any(ticket.sha256 in text for text in (fields.get("description") or "", *self._comments(issue))):
                 self._rest.send("POST", f"/issue/{issue}/comment", {"body": body})
             if all(it["filename"] != ticket.attachment_name for it in fields.get("attachment") or []):
                 limits = self._rest.call("GET", "/attachment/meta")
@@ -142,7 +143,7 @@ class Jira:
         found = re.fullmatch(rf"{re.escape(self._url)}/browse/([A-Z][A-Z0-9_]*-[0-9]+)", reference)
         if not found:
             raise FilingError(f"The ticket is not an issue of the Jira at {self._rest.host}.")
-        body = _verbatim(ticket.shortened(ticket.inside_noformat(comment), _JIRA_BODY_BYTES))
+        body = _verbatim(shortened(inside_noformat(comment), _JIRA_BODY_BYTES))
         with self._rest.reading_answers():
             if comment.strip() and self._comments(found[1])[-1:] != [body]:
                 self._rest.send("POST", f"/issue/{found[1]}/comment", {"body": body})
@@ -170,7 +171,7 @@ class Jira:
     def _unindexed_issue(self, label: str, newest: int) -> str | None:
         """The search index lags, but an issue can be read by its number as soon as it exists."""
         gap = 0
-        for number in range(newest + 1, newest + 1 + _MOST_UNINDEXED):
+        for number in range(newest + 1, newest + 1 + _MAX_UNINDEXED):
             issue = f"{self._project}-{number}"
             matches = self._is_open_with(label, issue)
             if matches:
@@ -190,8 +191,8 @@ class Jira:
             raise
         return label in (fields.get("labels") or []) and fields["status"]["statusCategory"]["key"] != "done"
 
-    def _search(self, endpoint: str, rest_of_query: str, most: int) -> list[str]:
-        query = {"jql": f'project = "{self._project}" {rest_of_query}', "fields": "status", "maxResults": most}
+    def _search(self, endpoint: str, rest_of_query: str, limit: int) -> list[str]:
+        query = {"jql": f'project = "{self._project}" {rest_of_query}', "fields": "status", "maxResults": limit}
         return [str(issue["key"]) for issue in self._rest.call("GET", f"{endpoint}?{urlencode(query)}")["issues"]]
 
     def _fields(self, issue: str, names: str) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from email import policy
 from email.message import EmailMessage
 from email.utils import formatdate
 
-from .ticket import FilingError, Settings, Ticket, description, quotable, title, wrong
+from .ticket import FilingError, Settings, Ticket, description, invalid_field, quotable, title
 
 _ADDRESS = r"[A-Za-z0-9_%+=.'-]+@[A-Za-z0-9.-]+"
 _PORTS = {"starttls": 587, "tls": 465, "none": 25}
@@ -25,7 +25,7 @@ class Mail:
         self._sender = settings.text("sender", _ADDRESS, "a bare e-mail address")
         self._to = settings.texts("to", _ADDRESS, "a bare e-mail address, or a list of them")
         if not self._to:
-            raise wrong("to", "at least one address")
+            raise invalid_field("to", "at least one address")
         self._attachment_bytes = settings.number("max_attachment_mb", 10, 0, 1000) * 1e6
         self._timeout, self._ca_path = settings.timeout(), settings.ca_path()
         self._username = self._password = ""
@@ -34,7 +34,7 @@ class Mail:
             self._username = settings.text("username", "[ -~]+", "ASCII text")
             self._password = settings.text("password", "[ -~]+", "ASCII text")
             if self._security == "none":
-                raise wrong("security", "starttls or tls where a password is sent")
+                raise invalid_field("security", "starttls or tls where a password is sent")
 
     def file(self, ticket: Ticket) -> str:
         attach = ticket.archive_size() <= self._attachment_bytes
@@ -48,8 +48,8 @@ class Mail:
         except smtplib.SMTPAuthenticationError:
             raise FilingError(f"The mail server {self._host} refused the user name or the password.") from None
         except OSError as error:
-            said = quotable(str(error), [self._password])
-            raise FilingError(f"The mail server {self._host} did not take the message: {said}.") from None
+            detail = quotable(str(error), [self._password])
+            raise FilingError(f"The mail server {self._host} did not take the message: {detail}.") from None
         return self._message_id(ticket)
 
     def close(self, reference: str, comment: str) -> None:

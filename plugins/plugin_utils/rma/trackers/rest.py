@@ -1,4 +1,4 @@
-"""Requests to one web service. No redirect is followed, and errors show no more of a URL than its host."""
+"""The trackers' HTTP client, and the webhook tracker. It follows no redirect, and errors show only a URL's host."""
 
 from __future__ import annotations
 
@@ -14,8 +14,7 @@ from urllib.parse import urlsplit
 
 from ansible.module_utils.urls import open_url
 
-from . import ticket
-from .ticket import FilingError, Settings, Ticket
+from .ticket import FilingError, Settings, Ticket, quotable
 
 # Too large, of a forbidden type, or attachments are off for the site or for this user.
 _ATTACHMENT_REFUSALS = (400, 403, 404, 413, 415, 422)
@@ -55,7 +54,7 @@ class Rest:
         return self._request(method, path, body, {"Content-Type": "application/json", **(headers or {})})
 
     def offer_archive(self, path: str, field: str, ticket: Ticket) -> None:
-        """A refusal is no failure: the ticket's text says where the archive is."""
+        """Try to attach the archive. A refusal is not an error, since the ticket's text says where the archive is."""
         boundary = uuid.uuid4().hex
         head = (
             f'--{boundary}\r\nContent-Disposition: form-data; name="{field}"; filename="{ticket.attachment_name}"\r\n'
@@ -99,20 +98,20 @@ class Rest:
     def _explanation(self, answer: HTTPError) -> str:
         if answer.code < 400:
             return ", a redirect, which is not followed; set the url to the final address"
-        said = ""
+        detail = ""
         if self._secrets is not None:
             with contextlib.suppress(OSError, HTTPException):
-                said = ticket.quotable(answer.read().decode(errors="replace"), self._secrets)
-        return f": {said}" if said else ""
+                detail = quotable(answer.read().decode(errors="replace"), self._secrets)
+        return f": {detail}" if detail else ""
 
     def _failure(self, error: Exception) -> FilingError:
         cause = error.reason if isinstance(error, URLError) else error
         if isinstance(cause, FileNotFoundError):
             return FilingError(f"The CA file {self._ca_path} does not exist.")
         # The text of other errors can hold the URL or a header.
-        said = str(cause) if isinstance(cause, OSError) else type(cause).__name__
+        detail = str(cause) if isinstance(cause, OSError) else type(cause).__name__
         cut_short = isinstance(error, URLError) and isinstance(cause, _HANG_UPS)
-        return (CutShort if cut_short else FilingError)(f"{self.host} did not answer: {said.rstrip('.')}.")
+        return (CutShort if cut_short else FilingError)(f"{self.host} did not answer: {detail.rstrip('.')}.")
 
 
 class Webhook:

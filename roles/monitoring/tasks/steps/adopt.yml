@@ -18,7 +18,7 @@
   diff: false
   register: monitoring_adopted
 
-- name: Show what the settings have of ours
+- name: Show what was added to the settings
   ansible.builtin.debug:
     msg: "{{ monitoring_plan.ours.splitlines() }}"
   when: ansible_diff_mode and monitoring_adopted is changed

@@ -8,7 +8,7 @@
   changed_when: false
   check_mode: false
 
-- name: Read them
+- name: Read the site's settings
   ansible.builtin.slurp:
     src: "{{ monitoring_config }}"
   register: monitoring_read

@@ -9,7 +9,7 @@
   changed_when: false
   check_mode: false
 
-- name: Have the server read them
+- name: Apply the changed files
   when: monitoring_newer.stdout != '' or monitoring_written | select('changed') | list | length > 0
   block:
     - name: Reload the server
@@ -18,7 +18,7 @@
       changed_when: true
 
     # A signal succeeds even if the server then rejects the files, or cannot read them.
-    - name: Wait until it says that it has loaded them
+    - name: Wait until the server reports a successful reload
       ansible.builtin.uri:
         url: "{{ monitoring_url }}/metrics"
         use_proxy: false
@@ -38,7 +38,7 @@
       ignore_errors: true
       when: monitoring_url != '' and not ansible_check_mode
 
-    - name: Require that it has
+    - name: Require a successful reload
       ansible.builtin.assert:
         that: monitoring_metrics is not failed
         fail_msg: >-

@@ -1,6 +1,6 @@
 ---
 # Included, here and elsewhere, because each task costs time even when it is skipped.
-- name: Prepare the act
+- name: Prepare the action
   ansible.builtin.include_tasks: before_act.yml
   when: runbook_before_act | length > 0 or runbook_scheduler == 'kubernetes'
 

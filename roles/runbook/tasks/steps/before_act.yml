@@ -1,20 +1,20 @@
 ---
-- name: Run the site's tasks before the act
+- name: Run the site's tasks before the action
   when: runbook_before_act | length > 0 and not runbook_run.node_is_down
   block:
-    - name: Keep new work off the node, whatever becomes of the fence
+    - name: Reserve the node, in case someone lifts the fence
       ansible.builtin.import_tasks: ../reserve_for_site_tasks.yml
 
-    - name: Run them
+    - name: Run each task file
       ansible.builtin.include_tasks: "{{ runbook_hook }}"
       loop: "{{ runbook_before_act }}"
       loop_control:
         loop_var: runbook_hook
 
-    - name: Check that the fence outlasted those tasks
+    - name: Check the fence after the site's tasks
       ansible.builtin.import_tasks: ../reserve_for_site_tasks.yml
 
-- name: Have the GPU Operator's pods let go
+- name: Pause the GPU Operator's pods
   ansible.builtin.import_tasks: ../scheduler.yml
   vars:
     runbook_fence_state: operands_paused

@@ -14,12 +14,12 @@
     msg: runbook_scheduler is not set for this node. Set it to slurm, kubernetes or none in the inventory.
   when: runbook_scheduler == 'unset'
 
-# The runner has just looked at the node, which then remembers the count.
+# Skipped under the runner, whose inspection has just saved the count in the node's ledger.
 - name: Ask the scheduler how many GPUs the node should have
   ansible.builtin.include_tasks: count_gpus.yml
   when: runbook_scheduler != 'none' and not (runbook_supersedes or runbook_expected_gpus | int)
 
-- name: Take the node and confirm the fault
+- name: Take the lease and confirm the fault
   gpu.runbooks.begin:
     run: "{{ runbook_started }}"
     settings: "{{ runbook_settings }}"
@@ -39,7 +39,7 @@
       runbook_tasks: "{{ runbook_tasks }}"
   register: runbook_found
 
-- name: See that a silent node is dead
+- name: Check whether a node that does not answer is dead
   ansible.builtin.include_tasks: liveness.yml
   vars:
     runbook_found_silent: "{{ runbook_run }}"

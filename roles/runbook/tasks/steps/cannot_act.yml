@@ -6,7 +6,7 @@
     msg: "{{ runbook_run.ledger_error }}"
   when: runbook_run.ledger_error | length > 0
 
-- name: See that the dead node's BMC answers, and is its own
+- name: Check that the BMC answers and belongs to the dead node
   ansible.builtin.import_tasks: ../bmc.yml
   vars:
     runbook_bmc_state: checked

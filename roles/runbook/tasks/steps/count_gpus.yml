@@ -8,7 +8,7 @@
       runbook: "{{ runbook_name }}"
   ignore_errors: true # noqa: ignore-errors (the imported task registers its result)
 
-- name: Keep its count for the run
+- name: Save the scheduler's GPU count in the run
   ansible.builtin.set_fact:
     runbook_started: "{{ runbook_started | combine({'scheduler_gpus': runbook_run.scheduler_gpus}) }}"
   when: runbook_fence_result is succeeded

@@ -6,5 +6,5 @@
     loop_var: runbook_hook
   when: not runbook_run.node_is_down
 
-- name: See the running work gone
+- name: Drain the running jobs
   ansible.builtin.import_tasks: drain_round.yml

@@ -5,7 +5,7 @@
     runbook_bmc_state: explained
   ignore_errors: true # noqa: ignore-errors (the imported task registers its result)
 
-- name: Count the power cycle only if this boot is its doing
+- name: Count the power cycle only if it caused this boot
   gpu.runbooks.attempt:
     run: "{{ runbook_run }}"
     settings: "{{ runbook_settings }}"

@@ -1,6 +1,6 @@
 ---
-# Nothing here may hide the outcome. A lease that is not given back runs out.
-- name: Give the lease back
+# A failure here must not hide the outcome. A lease that is not released expires.
+- name: Release the lease
   gpu.runbooks.finish:
     run: "{{ runbook_outcome.run }}"
     settings: "{{ runbook_settings }}"
@@ -9,6 +9,6 @@
   ignore_errors: true
   when: runbook_outcome.run.epoch > 0
 
-- name: See to what the outcome leaves behind
+- name: Clean up, hold the node and update the spares
   ansible.builtin.include_tasks: follow_up.yml
   when: not runbook_outcome.succeeded or runbook_outcome.held or runbook_spare_pool is truthy

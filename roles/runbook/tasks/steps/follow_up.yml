@@ -1,5 +1,5 @@
 ---
-# Nothing here may hide the outcome.
+# A failure here must not hide the outcome.
 - name: Let the GPU Operator's pods start again
   ansible.builtin.import_tasks: ../scheduler.yml
   vars:
@@ -20,11 +20,11 @@
     - runbook_scheduler in ['slurm', 'kubernetes'] and not runbook_outcome.succeeded
     - runbook_outcome.run.fenced or runbook_outcome.reason in ['fence_lifted', 'foreign_fence']
 
-- name: Follow the outcome up
+- name: Hold the node and update the spares
   vars:
     runbook_holds: "{{ runbook_outcome.held and not ansible_check_mode }}"
   block:
-    - name: Say why in the scheduler
+    - name: Write the hold's reason in the scheduler
       ansible.builtin.import_tasks: ../scheduler.yml
       vars:
         runbook_fence_state: held
@@ -32,7 +32,7 @@
       ignore_errors: true # noqa: ignore-errors (the imported task registers its result)
       when: runbook_holds | bool and runbook_outcome.run.fenced
 
-    - name: See to the spares, and run the site's tasks on hold
+    - name: Update the spares, and run the site's runbook_on_hold tasks
       ansible.builtin.include_tasks:
         file: "{{ runbook_hook }}"
         apply:

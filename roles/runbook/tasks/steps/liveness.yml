@@ -1,5 +1,5 @@
 ---
-# Silence over SSH may be only our own path's. Each of these can fail without stopping the others.
+# Our own SSH path may be what is down. Each of these checks can fail without stopping the others.
 - name: Keep the run that found the node silent
   ansible.builtin.set_fact:
     runbook_silent_run: "{{ runbook_found_silent }}"

@@ -1,5 +1,5 @@
 ---
-- name: See that the node is fit for them
+- name: Run a quick validation first
   gpu.runbooks.validate:
     run: "{{ runbook_run }}"
     settings: "{{ runbook_settings }}"

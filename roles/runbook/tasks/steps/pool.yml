@@ -16,7 +16,7 @@
   register: runbook_pool_result
 
 # Each spare is asked once at most, so this ends.
-- name: Have a spare's own word, and go on
+- name: Inspect a spare, and try again
   when: runbook_pool_result.inspect_host is defined
   block:
     - name: Ask the spare whether it is ready
@@ -36,10 +36,10 @@
       ignore_errors: true
       when: runbook_pool_result.inspect_host in groups[runbook_group | default('gpu_nodes')] | default([])
 
-    - name: Keep its answer
+    - name: Save the spare's readiness
       ansible.builtin.set_fact:
         runbook_pool_run: "{{ runbook_run }}"
         runbook_pool_looks: "{{ runbook_pool_looks | combine({runbook_pool_result.inspect_host: runbook_pool_look}) }}"
 
-    - name: Go on with that answer
+    - name: Update the pool again
       ansible.builtin.include_tasks: "{{ role_path }}/tasks/steps/pool.yml"

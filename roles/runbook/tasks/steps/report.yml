@@ -5,7 +5,7 @@
     data:
       gpu_runbooks: "{{ {inventory_hostname: runbook_outcome} }}"
 
-- name: Give the account
+- name: Show the summary
   ansible.builtin.debug:
     msg: "{{ runbook_outcome.account }}"
   failed_when: not runbook_outcome.succeeded

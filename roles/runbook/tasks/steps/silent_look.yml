@@ -1,7 +1,7 @@
 ---
 - name: Find out whether the node is dead
   block:
-    - name: Ask those who would know
+    - name: Ask the scheduler, the BMC and the neighbours
       ansible.builtin.import_tasks: liveness.yml
       vars:
         runbook_found_silent: "{{ runbook_outcome.run }}"
@@ -10,6 +10,6 @@
       ansible.builtin.set_fact:
         runbook_outcome: "{{ runbook_run | gpu.runbooks.outcome(inventory_hostname, runbook_found) }}"
   rescue:
-    - name: Note that it is not known to be dead
+    - name: Note that the node is not known to be dead
       ansible.builtin.set_fact:
         runbook_outcome: "{{ runbook_outcome.run | gpu.runbooks.outcome(inventory_hostname, ansible_failed_result) }}"

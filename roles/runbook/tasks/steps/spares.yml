@@ -1,19 +1,19 @@
 ---
 - name: Release a spare for a held node, and take back those that are no longer needed
   block:
-    - name: Begin with nothing known of any spare
+    - name: Clear the spares' readiness results
       ansible.builtin.set_fact:
         runbook_pool_state: "{{ 'covered' if runbook_outcome.held else 'refilled' }}"
         runbook_pool_run: "{{ runbook_outcome.run }}"
         runbook_pool_looks: {}
 
-    - name: Bring that about
+    - name: Update the pool
       ansible.builtin.import_tasks: pool.yml
   rescue:
-    - name: Go on, since trouble with the pool is not this node's
+    - name: Show the pool's error, which does not change this node's outcome
       ansible.builtin.debug:
         msg: "{{ ansible_failed_result.msg | default('') }}"
 
-- name: Add it to the outcome
+- name: Add the pool's result to the outcome
   ansible.builtin.set_fact:
     runbook_outcome: "{{ runbook_outcome | gpu.runbooks.with_spares(runbook_pool_result) }}"
