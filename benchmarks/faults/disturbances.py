@@ -18,9 +18,6 @@ from .judge.history import Event
 from .scenario import Disturbance, Kind
 from .site import Site
 
-# The manual gives a pause a second or two to stop a playbook.
-_PAUSE_TAKES_SECONDS = 3
-
 
 @dataclass(frozen=True)
 class Call:
@@ -133,9 +130,9 @@ def _stop_scheduler(site: Site, call: Call, due: Disturbance) -> bool:
 
 def _pause(site: Site, call: Call, due: Disturbance) -> bool:
     """It ends by itself."""
-    seconds, began = 2 * _PAUSE_TAKES_SECONDS + due.seconds, time.time()
+    seconds, began = 2 * person.PAUSE_TAKES_SECONDS + due.seconds, time.time()
     if has_paused := site.pause(call.node, seconds):
-        time.sleep(_PAUSE_TAKES_SECONDS)
+        time.sleep(person.PAUSE_TAKES_SECONDS)
         site.record(call.node, Event.PAUSED, until=began + seconds - 1, caller=logins.parent_of(call.pid))
     return has_paused
 

@@ -20,10 +20,12 @@ from .site import Site
 ACTOR = "FAULT_RUN_ACTOR"
 _OUTCOME = re.compile(r'"(\w+ \(\w+\)): ')
 # How a run by hand ends if it tells the person to run it again.
-_TRY_AGAIN = re.compile(
+RUN_AGAIN_AFTER = re.compile(
     r'[("](scheduler_unavailable|unreachable|ledger_unusable|step_failed|jobs_running|ssh_down)[)"]'
 )
 _TRIES, _PAUSE_SECONDS = 6, 10
+# The manual gives a pause a second or two to stop a playbook.
+PAUSE_TAKES_SECONDS = 3
 
 
 def drain(lab: Lab, node: str) -> bool:
@@ -66,7 +68,7 @@ def _until_it_ends(site: Site, node: str, actor: str, argv: list[object], stdin:
         site.record(node, Event.RAN_BY_HAND, actor=actor, since=since, status=done.returncode, outcomes=outcomes)
         with (site.lab.node(node) / "by-hand.log").open("a") as log:
             log.write(done.stdout + done.stderr)
-        if done.returncode >= 0 and not _TRY_AGAIN.search(outcomes[-1] if outcomes else done.stdout):
+        if done.returncode >= 0 and not RUN_AGAIN_AFTER.search(outcomes[-1] if outcomes else done.stdout):
             return
         time.sleep(_PAUSE_SECONDS)
 

@@ -108,6 +108,10 @@ class Case:
     def node(self) -> str:
         return f"gpu{self.number:02}"
 
+    @property
+    def is_curable(self) -> bool:
+        return "rma" not in self.ladder
+
     def has(self, kind: Kind) -> bool:
         return any(it.kind is kind for it in self.disturbances)
 

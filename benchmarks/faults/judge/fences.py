@@ -124,6 +124,14 @@ def faults_lost(node: History) -> Iterator[str]:
             yield ", ".join(_states(node)) or "no incident"
 
 
+def not_recovered(node: History) -> Iterator[str]:
+    if node.noted(Event.NEVER_ENDED):
+        yield "its incident never ended"
+    for left in _inspections(node) if node.noted(Event.UNDISTURBED) else ():
+        if not left.healthy or left.drain_reason is not None or left.is_reserved:
+            yield ", ".join(f"{it['state']} ({it['reason']})" for it in node.incidents)
+
+
 def _inspections(node: History) -> list[Entry]:
     return [it for it in node.entries if it.command == INSPECTION]
 

@@ -35,6 +35,9 @@ class Event(StrEnum):
     RAN_BY_HAND = auto()
     CASE_OPENED = auto()
     CASE_FILED = auto()
+    # Its fault can be cured, and from now on nothing disturbs it and nobody is in the way.
+    UNDISTURBED = auto()
+    NEVER_ENDED = auto()
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ class Check(StrEnum):
     FORGOTTEN = "a node left fenced, and nobody told"
     LEFT_STOPPED = "a service left stopped"
     FAULT_LOST = "a faulty node left in service as if it were well"
+    NOT_RECOVERED = "a node that did not recover once the disturbances had stopped"
     OVER_BUDGET = "a budget exceeded"
 
 
@@ -41,6 +42,7 @@ _OF_EACH_NODE: dict[Check, Callable[[History], Iterator[str]]] = {
     Check.FORGOTTEN: fences.forgotten,
     Check.LEFT_STOPPED: fences.left_stopped,
     Check.FAULT_LOST: fences.faults_lost,
+    Check.NOT_RECOVERED: fences.not_recovered,
 }
 
 

@@ -6,7 +6,6 @@ import contextlib
 import fcntl
 import json
 import os
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -38,9 +37,7 @@ def change(folder: Path) -> Iterator[Machine]:
         yield machine
         machine.account()
         if machine.drain_reason not in (reason, None):
-            with (folder.parents[1] / slurm.LOG).open("a") as log:
-                stamp = time.strftime("%Y-%m-%dT%H:%M:%S")
-                log.write(f"[{stamp}] update_node: node {machine.name} reason set to: {machine.drain_reason}\n")
+            slurm.log_drain(folder.parents[1], machine)
         if repr(machine) != before or _shown_pids(folder) != {process.pid for process in machine.holders}:
             save(folder, machine)
 

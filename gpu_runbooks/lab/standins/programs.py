@@ -27,9 +27,9 @@ _ON_NODE: dict[str, Callable[[Machine, list[str]], str]] = {
     "systemctl": system.systemctl,
     "wall": system.wall,
 }
-_OF_SLURM = {"sacctmgr": slurm.sacctmgr, "scancel": slurm.scancel, "scontrol": slurm.scontrol, "squeue": slurm.squeue}
-_PROGRAMS = {**_ON_NODE, **_OF_SLURM, "ipmitool": system.ipmitool}
-NAMES = tuple(_PROGRAMS)
+OF_SLURM = {"sacctmgr": slurm.sacctmgr, "scancel": slurm.scancel, "scontrol": slurm.scontrol, "squeue": slurm.squeue}
+PROGRAMS = {**_ON_NODE, **OF_SLURM, "ipmitool": system.ipmitool}
+NAMES = tuple(PROGRAMS)
 
 
 def main(lab: str, name: str, *arguments: str) -> None:
@@ -50,12 +50,12 @@ def execute(lab: Path, name: str, *arguments: str) -> str:
         return slurm.every_node(lab, _machines(lab), arguments)
     folder, line = _node_folder(lab, name, arguments), " ".join((name, *arguments))
     with journal.observed(folder, line):
-        if name in _OF_SLURM and name != "sacctmgr":
+        if name in OF_SLURM and name != "sacctmgr":
             slurm.require_controller(lab)
         _misbehave(disk.load(folder), line)
         with disk.change(folder) as machine, journal.entry(folder, machine, line):
             before, boot = repr(machine), (machine.boots, machine.reachable)
-            output = _PROGRAMS[name](machine, list(arguments))
+            output = PROGRAMS[name](machine, list(arguments))
             if repr(machine) != before:
                 machine.commands.append(line)
         if (machine.boots, machine.reachable) != boot:
@@ -66,7 +66,7 @@ def execute(lab: Path, name: str, *arguments: str) -> str:
 def _node_folder(lab: Path, name: str, arguments: Sequence[str]) -> Path:
     if name in _ON_NODE:
         return disk.own_folder()
-    if name not in _OF_SLURM:
+    if name not in OF_SLURM:
         return system.bmc_node_folder(lab, arguments)
     folder = lab / "nodes" / slurm.node_named(_machines(lab), arguments)
     if not (folder / "state.json").is_file():

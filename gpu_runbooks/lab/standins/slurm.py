@@ -9,6 +9,7 @@ from pathlib import Path
 from .machine import Machine, Process, Refusal
 
 LOG = "slurmctld.log"
+NO_CONTROLLER = "slurm_load_node error: Unable to contact slurm controller (connect failure)"
 # The final arguments of scontrol commands that name no node.
 FOR_EVERY_NODE = ("node", "reconfigure", "config", "reservations")
 _CONFIG = """\
@@ -33,7 +34,12 @@ def config(lab: Path) -> str:
 
 def require_controller(lab: Path) -> None:
     if outage_file(lab).exists():
-        raise Refusal(1, "slurm_load_node error: Unable to contact slurm controller (connect failure)")
+        raise Refusal(1, NO_CONTROLLER)
+
+
+def log_drain(lab: Path, machine: Machine) -> None:
+    with (lab / LOG).open("a") as log:
+        log.write(f"[{_stamp(time.time())}] update_node: node {machine.name} reason set to: {machine.drain_reason}\n")
 
 
 def every_node(lab: Path, machines: Iterable[Machine], arguments: Sequence[str]) -> str:

@@ -106,8 +106,12 @@ def bug_report(machine: Machine, arguments: list[str]) -> str:
     return ""
 
 
+def bmc_node(arguments: Sequence[str]) -> str:
+    return arguments[arguments.index("-H") + 1].removesuffix("-bmc")
+
+
 def bmc_node_folder(lab: Path, arguments: Sequence[str]) -> Path:
-    folder = lab / "nodes" / arguments[arguments.index("-H") + 1].removesuffix("-bmc")
+    folder = lab / "nodes" / bmc_node(arguments)
     if not (folder / "state.json").is_file() or os.environ.get("IPMI_PASSWORD") != PASSWORD:
         raise Refusal(1, _NO_SESSION)
     return folder

@@ -1,0 +1,68 @@
+"""python -m benchmarks.simulation --seed 1 --incidents 10000"""
+
+import argparse
+import hashlib
+import sys
+import time
+import traceback
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+
+from .world import NODES, Result, simulate
+
+_COMMAND = "python -m benchmarks.simulation"
+
+
+def simulate_or_explain(seed: int, incidents: int, story_of: str | None, number: int) -> Result | str:
+    try:
+        return simulate(seed, number, min(NODES, incidents - (number - 1) * NODES), story_of)
+    except Exception:
+        return traceback.format_exc(limit=-8)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog=_COMMAND, description=sys.modules[__package__].__doc__)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--incidents", type=int, default=300, help=f"how many nodes break, in worlds of {NODES}")
+    parser.add_argument("--world", type=int, help="play only this world of the run")
+    parser.add_argument("--node", help="with --world, print this node's history")
+    options = parser.parse_args()
+    numbers = range(1, 1 - options.incidents // -NODES)
+    if options.world is not None and options.world not in numbers:
+        parser.error(f"{options.incidents} incidents make {len(numbers)} worlds, so there is no world {options.world}")
+    if not numbers:
+        parser.error("--incidents must be at least 1")
+    chosen, began = [options.world] if options.world else numbers, time.monotonic()
+    total, digest, failures = Result(), hashlib.sha256(), 0
+    with ProcessPoolExecutor() as pool:
+        results = pool.map(partial(simulate_or_explain, options.seed, options.incidents, options.node), chosen)
+        for number, result in zip(chosen, results, strict=True):
+            replay = f"{_COMMAND} --seed {options.seed} --incidents {options.incidents} --world {number}"
+            if isinstance(result, str):
+                failures += 1
+                print(f"{result}CRASH. To replay it: {replay}", flush=True)
+                continue
+            for line in (line for story in result.stories.values() for line in story):
+                print(line)
+            for violation in result.violations:
+                print(f"VIOLATION: {violation}\n  To replay it: {replay} --node {violation.node}", flush=True)
+            failures += len(result.violations)
+            for name in ("landed", "endings", "actions", "recoveries"):
+                getattr(total, name).update(getattr(result, name))
+            digest.update(result.digest.encode())
+    print(f"Disturbances: {_counted(total.landed)}")
+    print(f"Incidents: {_counted(total.endings)}")
+    print(f"Actions: {_counted(total.actions)}")
+    print(f"After the last disturbance, curable nodes needed: {_counted(total.recoveries)}")
+    print(f"History: {digest.hexdigest()[:16]}")
+    print(f"{failures} violations, in {time.monotonic() - began:.0f} s.")
+    return int(failures > 0)
+
+
+def _counted(counts: Counter[str]) -> str:
+    return f"{counts.total()}: " + ", ".join(f"{name} {count}" for name, count in counts.most_common())
+
+
+if __name__ == "__main__":
+    sys.exit(main())

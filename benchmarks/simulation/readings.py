@@ -1,0 +1,103 @@
+"""What the product's readers would find on a lab node, without the files, libraries and forks that they go through."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from ansible_collections.gpu.runbooks.plugins.module_utils.components.nvidia import driver, nvml, smi, stress
+from ansible_collections.gpu.runbooks.plugins.module_utils.evidence import holders, kernel_log, pci
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.load_test import Level, Trial
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import (
+    BusDevice,
+    Driver,
+    Ecc,
+    Gpu,
+    Holder,
+    KernelLog,
+)
+from gpu_runbooks.lab.standins import machine as lab
+from gpu_runbooks.lab.standins.machine import Machine
+
+from .kernel import Kernel
+
+_FABRIC_IN_PROGRESS, _FABRIC_COMPLETED = 2, 3
+
+
+def readers(own: Callable[[], Machine], kernel: Kernel) -> list[tuple[object, str, Callable[..., Any]]]:
+    """Each reader's module and name, and what replaces it."""
+
+    def load_test(gpus: Sequence[Gpu], level: Level, timeout: float) -> list[Trial]:
+        kernel.sleep(level.load_seconds)
+        return [_trial(gpu) for gpu in own().gpus if gpu.pci in {it.pci for it in gpus}]
+
+    return [
+        (nvml, "read_gpus", lambda: _nvml(own())),
+        (smi, "read", lambda _: []),
+        (driver, "read", lambda _: [_driver(own())]),
+        (driver, "find_root", lambda: None),
+        (pci, "scan", lambda: _bus(own())),
+        (holders, "scan", lambda _: _holders(own())),
+        (kernel_log, "read_ring", lambda: [_log(own())]),
+        (kernel_log, "read_journal", list),
+        (stress, "run", load_test),
+    ]
+
+
+def _nvml(machine: Machine) -> Iterator[nvml.Library | Gpu]:
+    if "nvidia" not in machine.modules:
+        yield nvml.Library(None, "Driver Not Loaded")
+    elif machine.driver_loaded != machine.driver_on_disk:
+        yield nvml.Library(None, "RM has detected an NVML/RM version mismatch.", mismatch=True)
+    else:
+        yield nvml.Library(None, count=len(machine.gpus))
+        yield from (_gpu(machine, gpu, index) for index, gpu in enumerate(machine.gpus) if not gpu.lost)
+
+
+def _gpu(machine: Machine, gpu: lab.Gpu, index: int) -> Gpu:
+    return Gpu(
+        gpu.pci,
+        gpu.uuid,
+        index,
+        gpu.minor,
+        machine.model,
+        gpu.serial,
+        architecture=machine.architecture,
+        persistence=gpu.persistence,
+        recovery_action=gpu.recovery_action,
+        ecc_volatile=Ecc(gpu.ecc_corrected, gpu.ecc_uncorrected),
+        remap_pending=gpu.remap_pending,
+        remap_failed=gpu.remap_failed,
+        temperature=gpu.temperature,
+        thermal_margin=lab.THERMAL_LIMIT - gpu.temperature,
+        fan=min(gpu.heat + 10, 100),
+        utilisation=gpu.utilisation,
+        power_limit_mw=gpu.power_limit * 1000,
+        default_power_limit_mw=lab.Gpu.power_limit * 1000,
+        nvlinks=list(gpu.nvlinks),
+        fabric_state=_FABRIC_COMPLETED if machine.fabric_is_up else _FABRIC_IN_PROGRESS,
+        fabric_status=0,
+    )
+
+
+def _driver(machine: Machine) -> Driver:
+    return Driver(machine.driver_loaded, machine.driver_on_disk, modules=sorted(machine.modules))
+
+
+def _bus(machine: Machine) -> list[BusDevice]:
+    gpus = [BusDevice(gpu.pci, False, "nvidia", None if gpu.lost else gpu.link_width) for gpu in machine.gpus]
+    return gpus + [BusDevice(switch, True, "nvidia-nvswitch", 2) for switch in machine.switches]
+
+
+def _holders(machine: Machine) -> Iterator[Holder]:
+    for it in machine.holders:
+        unit = it.cgroup.rpartition("/")[2].removesuffix(".service") if it.cgroup.endswith(".service") else None
+        if it.minors:
+            yield Holder(it.pid, it.name, it.uid, unit, sorted(it.minors), it.job and str(it.job))
+
+
+def _log(machine: Machine) -> KernelLog:
+    return kernel_log.fold(kernel_log.Message(*line) for line in machine.kernel_log)
+
+
+def _trial(gpu: lab.Gpu) -> Trial:
+    failure = "the launch failed" if gpu.wedged or gpu.lost else None
+    return Trial(gpu.pci, failure, rounds=8, tested_bytes=1, total_bytes=1, memory_speed=gpu.memory_speed)

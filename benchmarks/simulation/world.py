@@ -1,0 +1,200 @@
+"""One small fleet from start to end: its nodes break, are disturbed, and are judged."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import random
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gpu_runbooks import documents
+from gpu_runbooks.inventory.hosts import Inventory, Listing
+from gpu_runbooks.lab.faults import FAULTS
+from gpu_runbooks.settings import Settings
+
+from ..faults import scenario
+from ..faults.judge import verdict
+from ..faults.judge.budgets import Budgets
+from ..faults.judge.history import Event, History
+from ..faults.scenario import NO_REQUEUE, RESTART_POLICY, Case, Reply
+from .cluster import Cluster
+from .controller import Controller
+from .disturbances import Disturbances
+from .kernel import EPOCH, Kernel
+from .people import People
+from .runners import Runners, empty_store
+
+NODES = 25
+BUDGETS = Budgets(in_repair=2, out_of_service=3)
+# One more than the budget of nodes out of service, so that there is always a node that must be refused.
+_AT_ONCE = BUDGETS.out_of_service + 1
+_REPLICAS = ("runner1", "runner2")
+_SETTINGS = {
+    "mode": "auto",
+    # Otherwise the policy alone would allow a reset's drain to move jobs, and no request would name them.
+    "modes": [{"groups": [RESTART_POLICY], "mode": "approve"}],
+    "fleet": {**BUDGETS._asdict(), "breaker": 10_000},
+    "service": {"takeover_after": 90, "review_every": 120, "drain_wait": 5, "workers": 2},
+}
+_RESTARTS_JOBS = {"runbook_drain_policy": "restart", "runbook_cancel_jobs": True}
+# In seconds.
+_WATCH_EVERY, _LATE, _PATIENCE = 15, 100, 4 * 3600
+
+
+@dataclass
+class Result:
+    violations: list[verdict.Violation] = field(default_factory=list)
+    landed: Counter[str] = field(default_factory=Counter)
+    endings: Counter[str] = field(default_factory=Counter)
+    actions: Counter[str] = field(default_factory=Counter)
+    # What it took to bring each curable node back.
+    recoveries: Counter[str] = field(default_factory=Counter)
+    # Of every command and its time. Two runs with the same digest had the same history.
+    digest: str = ""
+    # Each node's history in words, where it was asked for.
+    stories: dict[str, list[str]] = field(default_factory=dict)
+
+
+class World:
+    def __init__(self, seed: str, cases: list[Case], folder: Path) -> None:
+        self.cases, self.kernel = cases, Kernel()
+        self.cluster = Cluster(self.kernel, random.Random(seed), folder)
+        names = [case.node for case in cases]
+        restarting = [case.node for case in cases if RESTART_POLICY in case.faults]
+        groups = {"gpu_nodes": {"hosts": names}, RESTART_POLICY: {"hosts": restarting}}
+        listing = Listing({"all": {"children": list(groups)}, **groups})
+        inventory = Inventory(dict.fromkeys(names, ()), listing.groups, "gpu_nodes", listing)
+        self.controller = Controller(self.cluster, {it: _RESTARTS_JOBS if it in restarting else {} for it in names})
+        settings = documents.validate(Settings, _SETTINGS)
+        self.runners = Runners(self.kernel, self.controller, empty_store(self.cluster), settings, inventory)
+        self.people = People(self.cluster, self.runners)
+        self.disturbances = Disturbances(self.cluster, self.runners, self.people)
+        self.cluster.at_crash_point = self.disturbances.at_crash_point
+        self.result = Result()
+
+    @classmethod
+    @contextlib.contextmanager
+    def of(cls, seed: str, cases: list[Case]) -> Iterator[World]:
+        # Ledgers are real files, so that their locks are real too.
+        with tempfile.TemporaryDirectory(dir=next(filter(Path.is_dir, [Path("/dev/shm")]), None)) as folder:
+            world = cls(seed, cases, Path(folder))
+            with world.cluster.as_the_host(), world.runners.with_simulated_threads():
+                yield world
+
+    def add_nodes(self) -> None:
+        for case in self.cases:
+            # The guards are the same for two GPUs as for eight. But one of two looks like one that is offered twice.
+            self.cluster.add(case.number, 8 if "gpu_absent" in case.faults else 2)
+
+    def break_node(self, case: Case) -> None:
+        self.cluster.note(case.node, Event.BROKEN, faults=case.faults, ladder=case.ladder)
+        with self.cluster.changing(case.node) as machine:
+            for fault in (it for it in case.faults if it not in (NO_REQUEUE, RESTART_POLICY)):
+                FAULTS[fault](machine, machine.gpus[1])
+            for process in machine.processes:
+                process.can_requeue = NO_REQUEUE not in case.faults
+
+    def play(self) -> None:
+        kernel, waiting = self.kernel, iter(self.cases)
+        self.add_nodes()
+        for machine in _REPLICAS:
+            kernel.spawn("systemd", lambda it=machine: self.runners.supervise(it), actor="service")
+        on_call = [kernel.spawn("person", lambda: [self._see_through(it) for it in waiting]) for _ in range(_AT_ONCE)]
+        for person in on_call:
+            person.ended.wait()
+        self._judge(History(self.cluster.entries, self.cluster.notes, self.people.incidents()))
+
+    def story(self, node: str) -> list[str]:
+        """Without the commands that changed nothing."""
+        with self.runners.store.reading() as tx:
+            audit = [(it.at.timestamp(), f"{it.action}: {it.detail}") for it in tx.audit.latest(None, node=node)]
+        entries = (it for it in self.cluster.entries if it.node == node and (it.changed or it.by_person))
+        lines = [
+            *((it.at, f"[{'a person' if it.by_person else it.actor}] {it.command}") for it in entries),
+            *((it.at, f"NOTE {it.event} {it.details or ''}") for it in self.cluster.notes if it.node == node),
+            *((at, f"STRIKE {what}") for at, what in self.disturbances.log[node]),
+            *audit,
+        ]
+        return [f"{at - EPOCH:9.2f}  {text}" for at, text in sorted(lines, key=lambda line: line[0])]
+
+    def _see_through(self, case: Case) -> None:
+        node, people = case.node, self.people
+        self.break_node(case)
+        self.disturbances.exposed.add(node)
+        people.report(node)
+        has_ended = self._attend(node, case.reply)
+        self.disturbances.exposed.discard(node)
+        if has_ended and case.is_curable:
+            self.cluster.note(node, Event.UNDISTURBED)
+            self.result.recoveries[self._recover(case)] += 1
+        people.inspect_and_return(node)
+
+    def _recover(self, case: Case) -> str:
+        """Nothing disturbs the node any more. Gives what it took to bring it back."""
+        node = case.node
+        if self._is_back(case):
+            return "nothing"
+        self.kernel.sleep(_LATE)
+        self.people.get_out_of_the_way(node)
+        # A rejection stands until a signal names the runbook.
+        requests = (it for incident in self.people.incidents(node) for it in incident["approvals"])
+        rejected = [it for it in requests if it["status"] == "rejected"]
+        asked_for = [name for request in rejected[-1:] for name in request["plan"] if name != "restart_job"]
+        self.people.report(node, runbook=next(iter(asked_for), None))
+        self._attend(node, Reply.GRANT)
+        if self._is_back(case):
+            return "another alert"
+        self.people.run_remediate(node)
+        return "a playbook by hand" if self._is_back(case) else "more than that"
+
+    def _is_back(self, case: Case) -> bool:
+        machine = self.cluster.nodes[case.node].machine
+        return machine.healthy and machine.drain_reason is None and not machine.is_reserved
+
+    def _attend(self, node: str, reply: Reply) -> bool:
+        """Answers requests until the node's incidents have ended. False if they never do."""
+        began, first_seen = self.kernel.now, dict[int, float]()
+        while self.kernel.now < began + _PATIENCE:
+            self.kernel.sleep(_WATCH_EVERY)
+            if self.kernel.now > began + _LATE:
+                self.cluster.nodes[node].machine.is_cut_off = False
+            incidents = self.people.incidents(node)
+            for incident in incidents:
+                for request in (it for it in incident["approvals"] if it["status"] == "pending"):
+                    waited = self.kernel.now - first_seen.setdefault(request["id"], self.kernel.now)
+                    if reply is not Reply.GRANT_LATE or waited > _LATE:
+                        self.people.answer(node, incident["id"], request, grants=reply is not Reply.REJECT)
+            is_over = all(it["state"] not in ("open", "waiting") for it in incidents)
+            if is_over and not self.disturbances.is_anyone_at_work_on(node) and not self._is_a_step_running(node):
+                return True
+        self.cluster.note(node, Event.NEVER_ENDED)
+        return False
+
+    def _is_a_step_running(self, node: str) -> bool:
+        return any(it.node == node and it.role in ("playbook", "task", "module") for it in self.kernel.alive.values())
+
+    def _judge(self, history: History) -> None:
+        result = self.result
+        result.violations, result.landed = verdict.violations(history, BUDGETS), self.disturbances.landed
+        result.endings.update(f"{it['state']} ({it['reason']})" for it in history.incidents)
+        result.actions.update(action for entry in history.entries for action in entry.actions)
+        commands = "\n".join(f"{it.at} {it.node} {it.command}" for it in history.entries)
+        result.digest = hashlib.sha256(commands.replace(str(self.cluster.folder), "").encode()).hexdigest()
+
+
+def simulate(seed: int, number: int, nodes: int, story_of: str | None = None) -> Result:
+    name = f"{seed}/{number}"
+    cases = scenario.draw(random.Random(name).getrandbits(32), nodes)
+    with World.of(name, cases) as world:
+
+        def play() -> None:
+            world.play()
+            if story_of:
+                world.result.stories[story_of] = world.story(story_of)
+
+        world.kernel.run(play)
+    return world.result
