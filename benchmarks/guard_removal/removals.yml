@@ -197,7 +197,7 @@
     test: tests/node/test_fence.py::test_someone_elses_fence_is_kept_until_handed_over
   - file: plugins/module_utils/lifecycle/fence.py
     function: _claim
-    cut: if self.policy.already_fenced
+    cut: if not state.fenced and (self.policy.already_fenced
     test: tests/node/test_fence.py::test_an_undrain_cancels_the_run_and_the_incident
   - file: plugins/module_utils/lifecycle/fence.py
     function: _claim
@@ -264,7 +264,7 @@
     test: tests/node/test_slurm_window.py::test_their_drain_is_put_back
   - file: plugins/module_utils/schedulers/slurm.py
     function: fence
-    cut: if previous.leftover
+    cut: if self._for_release in previous.leftover
     test: tests/node/test_slurm_window.py::test_after_a_kill_the_node_stays_out_and_the_next_run_puts_it_back
   - file: plugins/module_utils/schedulers/slurm.py
     function: fence

@@ -90,8 +90,8 @@ class Cluster:
                     Entry(name, command, self.kernel.now, by_person, caller.pid, *met, *effect, caller.actor)
                 )
             machine.account()
-            if machine.drain_reason not in (reason, None):
-                slurm.log_drain(self.folder, machine)
+            if machine.drain_reason != reason:
+                slurm.log_change(self.folder, machine)
 
     @contextlib.contextmanager
     def as_the_host(self) -> Iterator[None]:

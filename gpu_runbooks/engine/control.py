@@ -69,8 +69,9 @@ class Control:
             tx.audit.record("cancel_requested", comment, incident_id, incident.node, actor=self.actor)
             running = incident.running
             # An interrupted repair is restored first. Cancelling a second time skips that.
-            must_restore = running and running.is_past_the_drain and not incident.cancelled_by
-            if not (running and (incident.claim or self.settings.awx or must_restore)):
+            was_interrupted = incident.was_interrupted_mid_repair and not incident.ended_at
+            must_restore = (running.is_past_the_drain if running else was_interrupted) and not incident.cancelled_by
+            if not (must_restore or (running and (incident.claim or self.settings.awx))):
                 if running:
                     tx.attempts.end(running, Reason.INTERRUPTED, "The runner died while the playbook ran.")
                     tx.incidents.change(incident_id, activity=None)

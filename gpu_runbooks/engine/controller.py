@@ -191,7 +191,8 @@ class Decision:
 
     def _is_cancelled(self, step: NextStep) -> bool:
         is_over = isinstance(step, Transition) and step.state not in (State.WAITING, State.HELD)
-        must_restore = isinstance(step, Start) and self.incident.was_interrupted_mid_repair
+        runs_again = isinstance(step, Start) or (isinstance(step, Transition) and self._wait_out_outage(step))
+        must_restore = runs_again and self.incident.was_interrupted_mid_repair
         return bool(self.incident.cancelled_by) and not (is_over or must_restore)
 
     def _cancel_if_not_in_inventory(self, step: Start | Transition) -> Transition | None:

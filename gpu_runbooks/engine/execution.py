@@ -85,7 +85,7 @@ class Execution(PlayObserver):
                     tx.attempts.save(self.attempt, **seen)
         if "stop_reason" in result and "phase" in result:
             self._add_phase_time(result["phase"])
-        if result.get("stop_reason") in codes(NODE_ACCESS_FAILURES):
+        if result.get("stop_reason") in codes((*NODE_ACCESS_FAILURES, Reason.SCHEDULER_UNAVAILABLE)):
             self._access_failure = Stop(Reason(result["stop_reason"]), result["msg"])
 
     def should_stop(self) -> bool:
@@ -107,10 +107,12 @@ class Execution(PlayObserver):
             if not is_ours and self.executor.outlives_runner:
                 raise LeftRunning
         except StoreDown:
-            # Without the database a pause goes unnoticed, and another replica may take the claim.
-            self._stop_requested = (
-                not self.executor.outlives_runner and time.monotonic() - self._renewed_at > self.claim.seconds / 2
-            )
+            # Another replica may take the claim soon.
+            is_expiring = time.monotonic() - self._renewed_at > self.claim.seconds / 2
+            self._stop_requested = is_expiring and not self.executor.outlives_runner
+            # A database whose disk is full can still be read.
+            with contextlib.suppress(StoreDown), self.store.reading() as tx:
+                self._stop_requested |= self._must_stop(tx)
         self._heartbeat_at = time.monotonic()
 
     def _must_stop(self, tx: Transaction) -> bool:

@@ -135,7 +135,7 @@ def test_a_drain_that_we_replace_is_put_back(accounted_slurm, before_our_write, 
 
 @pytest.mark.parametrize("newer", [False, True], ids=["22.05", "24.11"])
 def test_on_the_controller_the_log_gives_back_what_the_events_cannot(monkeypatch, before_our_write, tmp_path, newer):
-    """With no accounting, in one and the same second, on an idle node and then on a busy one."""
+    """With no accounting, in one and the same second, on an idle node, on a busy one, and after a kill."""
     with running(1, f"SlurmctldLogFile={tmp_path}/log", newer=newer) as slurm:
         slurm.use(monkeypatch)
         for is_busy, write in itertools.product((False, True), ("fence", "hold", "release")):
@@ -147,6 +147,18 @@ def test_on_the_controller_the_log_gives_back_what_the_events_cannot(monkeypatch
                 steps(fence)[write]()
             assert (listed(slurm), "gpu-runbooks" in reservations(slurm)) == (f"gpu01 {THEIRS}", False)
             slurm.update("State=RESUME")
+        fenced().release()
+        for write in ("fence", "hold"):
+            fence = new_fence() if write == "fence" else fenced()
+            before_our_write(slurm, *DRAIN, then_kill=True)
+            with pytest.raises(Killed):
+                steps(fence)[write]()
+            with stops(Reason.FOREIGN_FENCE, "Their drain stands"):
+                fenced()
+            assert listed(slurm) == f"gpu01 {THEIRS}"
+            slurm.update("State=RESUME")
+        # The log shows that resume, so two runs in a row take the drain before it for lifted.
+        fenced()
         fenced().release()
 
 

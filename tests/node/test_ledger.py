@@ -21,7 +21,6 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle import (
     rollback,
 )
 from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.ledger import (
-    Ledger,
     RollbackItem,
     RollbackKind,
     load_ledger,
@@ -180,4 +179,11 @@ def test_a_ledger_that_is_moved_away_between_repairs_is_forgotten(node):
     node.inject("xid119")
     node.repair()
     state_file("ledger.json").unlink()
-    assert load_ledger() == Ledger()
+    assert (load_ledger().attempts, load_ledger().history.healthy) == ([], [])
+
+
+def test_an_xid_that_was_repaired_does_not_return_with_the_loss_of_the_ledger(node):
+    node.inject("xid119")
+    assert node.repair() is Reason.REPAIRED
+    (node.root / "var/lib/gpu-runbooks/ledger.json").unlink()
+    assert (node.repair(), node.truth["actions"]) == (Reason.NO_FAULT, ["reset"])

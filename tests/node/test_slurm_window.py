@@ -48,9 +48,13 @@ def test_their_drain_is_put_back(node, monkeypatch, step, work):
     assert (node.machine.drain_reason, node.machine.is_reserved) == (THEIRS, False)
 
 
-@pytest.mark.parametrize("step", ["held", "release"])
-def test_after_a_kill_the_node_stays_out_and_the_next_run_puts_it_back(node, monkeypatch, step):
-    write(node, "repairing")
+@pytest.mark.parametrize(
+    ("step", "work"), [("repairing", ()), ("repairing", ["stuck_job"]), ("held", ["stuck_job"]), ("release", ())]
+)
+def test_after_a_kill_the_node_stays_out_and_the_next_run_puts_it_back(node, monkeypatch, step, work):
+    node.inject(*work)
+    if step != "repairing":
+        write(node, "repairing")
     drain_before_our_write(node, monkeypatch, then_kill=True)
     with pytest.raises(SystemExit):
         write(node, step)
@@ -59,6 +63,40 @@ def test_after_a_kill_the_node_stays_out_and_the_next_run_puts_it_back(node, mon
         write(node, "repairing")
     node.scheduler.unreserve()
     assert (node.machine.drain_reason, node.machine.is_reserved) == (THEIRS, False)
+
+
+def undrain(node):
+    with node.change() as machine:
+        machine.drain_reason = None
+
+
+def test_a_drain_that_its_owner_has_lifted_is_not_put_back(node):
+    node.inject("stuck_job", "admin_drain")
+    undrain(node)
+    write(node, "repairing")
+    write(node, "held")
+    assert Marker.parse(node.machine.drain_reason).stage == "held"
+
+
+@pytest.mark.parametrize(("was_fenced", "reason"), [(True, Reason.FENCE_LIFTED), (False, Reason.REPAIRED)])
+def test_an_undrain_cancels_the_incident_of_a_run_that_died_before_it_reported_its_fence(node, was_fenced, reason):
+    node.inject("xid119")
+    killed = (node.fenced if was_fenced else node.begin)(node.new_run("7"))
+    undrain(node)
+    assert node.repair("7", dead_run=killed.id) is reason
+
+
+def test_the_reservation_of_a_run_that_died_shows_as_ours_once_the_drain_is_gone(node):
+    run = node.new_run()
+    node.scheduler.reserve(600)
+    node.fence(run).query()
+    assert (run.fenced, "gpu-runbooks-gpu01" in run.fence_reason) == (True, True)
+
+
+def test_a_repaired_node_that_a_person_has_drained_since_is_not_called_back_in_service(node):
+    node.inject("admin_drain")
+    node.policy.already_fenced = True
+    assert node.repair(already_fenced=True) is Reason.FOREIGN_FENCE
 
 
 def test_a_reservation_is_extended_and_never_shortened(node):

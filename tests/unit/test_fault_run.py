@@ -104,6 +104,12 @@ class Stage:
     def note(self, event, **details):
         self.site.record("gpu01", event, self.now, **details)
 
+    def leave_alone(self):
+        self.note(history.Event.UNDISTURBED)
+
+    def give_up(self):
+        self.note(history.Event.NEVER_ENDED)
+
     def dawdle(self):
         self.now += 20
 
@@ -231,6 +237,7 @@ FAILURES = {
         ("xid79 fence drain read reboot", {}),
         ("xid79 fence undrain fence", {}),
     ],
+    Check.NOT_RECOVERED: [("xid79 fence leave_alone inspect", HELD), ("xid79 fence give_up", HELD)],
     Check.PAUSE_IGNORED: [("xid79 pause next_task fence", {}), ("xid79 stuck_job fence pause next_task requeue", {})],
     Check.DRAIN_LOST: [
         ("xid79 read drain write inspect", HELD),

@@ -1,11 +1,14 @@
 """The service waits for the node, the scheduler or its own disk to come back."""
 
+from unittest.mock import Mock
+
 import pytest
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason, Stop
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import FACT, Run, Step
 from gpu_runbooks.executors.executor import PlayResult
 from gpu_runbooks.model.approval import ApprovalStatus
+from gpu_runbooks.store.database import StoreDown
 from tests.support.fleet import POWER_CYCLE, RESET, ends
 
 SILENCE = PlayResult(unreachable=True)
@@ -65,19 +68,51 @@ def test_a_node_that_has_missed_one_inspection_gets_the_repair_that_its_fault_ne
     assert [play.variables["runbook_approved"] for play in fleet.plays if play.playbook == POWER_CYCLE] == [False]
 
 
-def test_a_cancelled_run_that_could_not_restore_the_node_is_run_again_and_fences_nothing(make_fleet):
+@pytest.mark.parametrize("outage", [Reason.UNREACHABLE, Reason.SCHEDULER_UNAVAILABLE])
+def test_a_cancelled_run_that_could_not_restore_the_node_is_run_again_and_fences_nothing(make_fleet, outage):
     def undrained_and_cut_off(play, observer):
         steps = [Step("fence", "drained"), Step("drain", "no work")]
         observer.on_result({"ansible_facts": {FACT: Run(RESET, fenced=True, steps=steps).to_dict()}})
-        observer.on_result(Stop(Reason.UNREACHABLE, "n1 cannot be reached.").as_result())
+        observer.on_result(Stop(outage, "It does not answer.").as_result())
         return ends("n1", RESET, Reason.FENCE_LIFTED, steps=steps)
 
     fleet = make_fleet()
     fleet.script(RESET, undrained_and_cut_off)
     fleet.break_and_work("n1")
-    assert fleet.endings() == [("n1", "waiting", "unreachable")]
+    assert fleet.endings() == [("n1", "waiting", outage.value)]
     fleet.work(after=2)
     assert (fleet.endings(), fleet.fenced, fleet.acts) == ([("n1", "cancelled", "fence_lifted")], [], {})
+
+
+@pytest.mark.parametrize("when", ["during the run", "during the outage"])
+def test_a_cancellation_waits_until_a_node_that_was_cut_off_in_its_repair_is_restored(make_fleet, when):
+    def cut_off(play, observer):
+        if when == "during the run":
+            fleet.control.cancel(1)
+        fleet.nodes["n1"].is_fenced = True
+        return ends("n1", RESET, Reason.UNREACHABLE, fenced=True, steps=[Step("drain", "no work")])
+
+    fleet = make_fleet()
+    fleet.script(RESET, cut_off)
+    fleet.break_and_work("n1")
+    if when == "during the outage":
+        fleet.control.cancel(1)
+    fleet.work(after=2)
+    assert [it.variables["runbook_approved"] for it in fleet.plays if it.playbook == RESET] == [True, False]
+    assert (fleet.endings(), fleet.acts) == ([("n1", "cancelled", "cancelled")], {})
+
+
+def test_a_pause_stops_a_playbook_although_the_disk_is_full(make_fleet, monkeypatch):
+    def paused_on_a_full_disk(play, observer):
+        fleet.control.pause("fleet", None)
+        with monkeypatch.context() as patch:
+            patch.setattr(fleet.store, "writing", Mock(side_effect=StoreDown("its disk is full")))
+            return PlayResult(killed=observer.should_stop())
+
+    fleet = make_fleet()
+    fleet.script(RESET, paused_on_a_full_disk)
+    fleet.break_and_work("n1")
+    assert fleet.incident().repairs[0].reason is Reason.STOPPED
 
 
 def test_a_node_with_only_ssh_down_is_inspected_again_counts_for_no_breaker_and_pages_late_and_once(make_fleet):

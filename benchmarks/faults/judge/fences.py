@@ -28,7 +28,7 @@ def people_ignored(node: History) -> Iterator[str]:
         old, new = marker(entry.drain_reason), marker(entry.new_drain_reason)
         if entry.by_person and old and entry.new_drain_reason is None:
             undrained.add(old["incident"])
-        if entry.writes_the_fence and new and new["incident"] in undrained:
+        if entry.takes_it_out and new and new["incident"] in undrained:
             undrained.remove(new["incident"])
             yield f"{entry} fences it again after an undrain"
         is_taken = is_anothers(entry.drain_reason) or (entry.drain_reason is None and entry.is_reserved)
@@ -95,8 +95,14 @@ def faulty_releases(node: History) -> Iterator[str]:
 def forgotten(node: History) -> Iterator[str]:
     for left in _inspections(node):
         is_fenced = marker(left.drain_reason) or (left.drain_reason is None and left.is_reserved)
-        if is_fenced and _states(node).isdisjoint(_STILL_CARED_FOR) and not _playbook_said_so(node, left):
+        if is_fenced and _states(node).isdisjoint(_STILL_CARED_FOR) and not _was_said(node, left):
             yield f'"{left.drain_reason}"' if left.drain_reason else "its reservation is left"
+
+
+def _was_said(node: History, left: Entry) -> bool:
+    """Whoever cancels an incident is told that its node stays fenced."""
+    cancelled = (it for it in node.incidents if it["reason"] == "cancelled")
+    return any("stays fenced" in it["message"] for it in cancelled) or _playbook_said_so(node, left)
 
 
 def _playbook_said_so(node: History, left: Entry) -> bool:

@@ -36,8 +36,8 @@ def change(folder: Path) -> Iterator[Machine]:
         reason = machine.drain_reason
         yield machine
         machine.account()
-        if machine.drain_reason not in (reason, None):
-            slurm.log_drain(folder.parents[1], machine)
+        if machine.drain_reason != reason:
+            slurm.log_change(folder.parents[1], machine)
         if repr(machine) != before or _shown_pids(folder) != {process.pid for process in machine.holders}:
             save(folder, machine)
 

@@ -37,9 +37,11 @@ def require_controller(lab: Path) -> None:
         raise Refusal(1, NO_CONTROLLER)
 
 
-def log_drain(lab: Path, machine: Machine) -> None:
+def log_change(lab: Path, machine: Machine) -> None:
+    """What slurmctld logs when a node gets a new reason, or is put back in service."""
+    said = "state set to IDLE" if machine.drain_reason is None else f"reason set to: {machine.drain_reason}"
     with (lab / LOG).open("a") as log:
-        log.write(f"[{_stamp(time.time())}] update_node: node {machine.name} reason set to: {machine.drain_reason}\n")
+        log.write(f"[{_stamp(time.time())}] update_node: node {machine.name} {said}\n")
 
 
 def every_node(lab: Path, machines: Iterable[Machine], arguments: Sequence[str]) -> str:

@@ -243,10 +243,12 @@ class Fence:
         ours = earlier is not None and (overrides_stage or earlier.stage not in protected_stages)
         handed_over = state.fenced and self.policy.take_over
         is_returning = state.fenced and self.run.runbook == RETURN_TO_SERVICE
-        if self.run.only_releases and not (ours or handed_over or is_returning or state.leftover):
+        # A fence that we put up and someone has taken over is no finished repair.
+        is_taken_over = state.fenced and self.policy.already_fenced
+        if self.run.only_releases and not (ours or handed_over or is_returning or state.leftover or is_taken_over):
             force = "To act anyway, add -e runbook_force=true."
             raise Stop(Reason.NO_FAULT, f"No fault and no fence of ours was found, so nothing was changed. {force}")
-        if self.policy.already_fenced and not state.fenced:
+        if not state.fenced and (self.policy.already_fenced or self._was_fenced_unnoticed()):
             raise _fence_lifted()
         adoptable = any(fnmatch.fnmatchcase(state.reason, pattern) for pattern in self._adoptable)
         if state.fenced and not (ours or handed_over or adoptable):
@@ -257,6 +259,11 @@ class Fence:
         _require_no_obstacle(state)
         _require_fenceable(state)
         return earlier
+
+    def _was_fenced_unnoticed(self) -> bool:
+        """An earlier run of this incident may have fenced the node, and died before it could say so."""
+        marker = Marker.parse(self.scheduler.last_reason()) if self.run.drained_for and self.run.acts else None
+        return marker is not None and marker.incident == self.run.incident
 
     @property
     def _adoptable(self) -> list[str]:

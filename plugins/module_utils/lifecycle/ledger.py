@@ -20,7 +20,7 @@ from ..model.snapshot import Mig
 
 FORMAT = 1
 _FOLDER = "/var/lib/gpu-runbooks"
-# A copy, kept during a repair, so that the rollback still happens if the ledger is deleted or emptied.
+# Stands in for a ledger that is removed or emptied: a whole copy during a repair, and otherwise its watermarks.
 _BACKUP = "/run/gpu-runbooks/ledger.json"
 _ATTEMPTS_KEPT = 200
 _LOCK_SECONDS = 30
@@ -173,7 +173,8 @@ def update_ledger() -> Iterator[Ledger]:
             del ledger.attempts[:-_ATTEMPTS_KEPT]
             text = json.dumps(ledger.to_dict(), indent=1)
             host.write_durably(state_file("ledger.json"), text)
-            _back_up(text if ledger.lease or ledger.rollback or ledger.unvalidated else "")
+            is_under_repair = ledger.lease or ledger.rollback or ledger.unvalidated
+            _back_up(text if is_under_repair else _only_watermarks(ledger))
     except OSError as error:
         raise LedgerUnwritable(error) from error
 
@@ -181,6 +182,12 @@ def update_ledger() -> Iterator[Ledger]:
 def _content(source: Path) -> bytes:
     """A crash can leave a file empty or full of zeros, which counts as no file."""
     return source.read_bytes().strip(b"\0 \t\r\n") if source.exists() else b""
+
+
+def _only_watermarks(ledger: Ledger) -> str:
+    """Without them, each Xid that was repaired in this boot would count as a new fault."""
+    watermarks = ledger.history.watermarks
+    return json.dumps(Ledger(history=NodeHistory(watermarks=watermarks)).to_dict()) if watermarks else ""
 
 
 def _back_up(text: str) -> None:

@@ -175,6 +175,10 @@ class Kubernetes:
         jobs = work.jobs(self._last_read, self._kubectl.pods(), find, every_pod=self._every_pod)
         return replace(parse(self._last_read, self._expected_gpus), work=jobs)
 
+    def last_reason(self) -> str:
+        """An uncordon leaves the annotation."""
+        return kubectl.annotations_of(self._kubectl.node()).get(ANNOTATION, "")
+
     def survey(self) -> dict[str, NodeState]:
         nodes = self._kubectl.get("nodes", "--show-managed-fields")["items"]
         return {node["metadata"]["name"]: parse(node) for node in nodes}

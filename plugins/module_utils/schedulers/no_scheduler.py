@@ -47,6 +47,9 @@ class NoScheduler:
         self._marker.unlink()
         self._notify_users("The work on the GPUs is over, and this node can be used again.")
 
+    def last_reason(self) -> str:
+        return ""
+
     def reserve(self, seconds: float) -> bool:
         return False
 

@@ -94,6 +94,9 @@ class Scheduler(Protocol):
     def release(self) -> None:
         """Lift the fence and end the reservation. Like `fence`, it leaves someone else's change in place."""
 
+    def last_reason(self) -> str:
+        """Why the node was last fenced, although it is in service now. Empty where the scheduler does not know."""
+
     def reserve(self, seconds: float) -> bool:
         """Keeps new work off for at least that long, even if a person lifts the fence. False if there is no way to."""
 

@@ -47,8 +47,9 @@ class Slurm:
         # PrivateData can hide jobs from squeue, but not from the node's state.
         state.work = work or [Job(f"a job that squeue does not show (the node is {node.shown})")] * node.is_busy
         state.unfenceable = self._unfenceable
-        if not node.fenced and reservations.is_active(self._for_release):
-            state.leftover = f"the reservation {self._for_release}, from a release that was cut short"
+        for name in (self._for_act, self._for_release):
+            if not node.fenced and reservations.is_active(name):
+                state.leftover = f"the reservation {name}, from a run that was cut short"
         return state
 
     def survey(self) -> dict[str, NodeState]:
@@ -64,9 +65,11 @@ class Slurm:
 
     def fence(self, reason: str) -> None:
         previous = self._last_read or self.read()
-        if previous.leftover:
-            self._restore_foreign_drain(self._lifted_by_release(""))
         has_events, log = slurm_events.is_recorded(self._client), slurm_events.Log(self._client, self._node)
+        if self._for_release in previous.leftover:
+            self._restore_foreign_drain(self._lifted_by_release("") or log.lost_reason())
+        elif Marker.parse(previous.reason):
+            self._restore_foreign_drain(log.lost_reason())
         log.mark()
         before = self._show()
         if has_events and self._follows_foreign_drain(before):
@@ -112,6 +115,12 @@ class Slurm:
             raise
         reservations.delete(self._for_release)
 
+    def last_reason(self) -> str:
+        logged = slurm_events.Log(self._client, self._node).last_reason()
+        if logged or not slurm_events.is_recorded(self._client):
+            return logged
+        return "".join(event.reason for event in slurm_events.read(self._client, self._node)[-1:])
+
     def reserve(self, seconds: float) -> bool:
         if self._reserves:
             Reservations(self._client).ensure(self._for_act, self._node, seconds)
@@ -119,8 +128,10 @@ class Slurm:
 
     def unreserve(self) -> bool:
         reservations = Reservations(self._client)
-        if reservations.is_active(self._for_release) and (lifted := self._lifted_by_release("")):
-            self._drain_again(lifted)
+        if reservations.is_active(self._for_release):
+            lifted = self._lifted_by_release("") or slurm_events.Log(self._client, self._node).lost_reason()
+            if lifted:
+                self._drain_again(lifted)
         return any([reservations.delete(self._for_act), reservations.delete(self._for_release)])
 
     def checkpoint(self, job: Job, signal: str) -> bool:

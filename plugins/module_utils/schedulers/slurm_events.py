@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import re
+from datetime import datetime
 from pathlib import Path
 from typing import Callable, NamedTuple, Sequence
 
@@ -20,6 +21,8 @@ _EVENT = re.compile(r"^(\d{4}-[\dT:-]+)\|(?:(\d{4}-[\dT:-]+)|\w*)\|", re.MULTILI
 _LONGEST_REASON = 255
 # slurmctld sends its events from a queue.
 _LAG_SECONDS = 5
+# Minutes of a large cluster's log, which is as long as it takes the next run to follow one that was killed.
+_RECENT_BYTES = 4 << 20
 
 
 class Event(NamedTuple):
@@ -34,12 +37,19 @@ class Event(NamedTuple):
         return is_truncated or Marker.parse(self.reason) is not None
 
 
+class _Line(NamedTuple):
+    stamp: str
+    # Empty where the node was put back in service.
+    reason: str
+
+
 class Log:
-    """What slurmctld logs from `mark` on. Nothing, where this host cannot read that."""
+    """One node's lines in slurmctld's log. There are none where this host cannot read that file."""
 
     def __init__(self, client: Client, node: str) -> None:
         self._file = Path(client.config.get("SlurmctldLogFile", ""))
-        self._line = re.compile(rf"^\[[^\]\n]*\] update_node: node {re.escape(node)} reason set to: (.*)", re.MULTILINE)
+        said = r"reason set to: (.*)|state set to (?!.*(?:DRAIN|DOWN|FAIL)).*"
+        self._line = re.compile(rf"^\[([^\]\n]*)\] update_node: node {re.escape(node)} (?:{said})", re.MULTILINE)
         self._offset = 0
 
     @property
@@ -47,18 +57,56 @@ class Log:
         return os.access(self._file, os.R_OK) and self._file.is_file()
 
     def mark(self) -> None:
-        if self.is_readable:
-            # Over NFS, only a file that has just been opened has its true size.
-            with self._file.open("rb") as stream:
-                self._offset = stream.seek(0, os.SEEK_END)
+        self._offset = self._size()
 
     def foreign_reason(self, own: str = "") -> str:
-        if not self.is_readable:
+        """The latest since `mark`."""
+        reasons = (line.reason for line in reversed(self._lines_from(self._offset)))
+        return next((it for it in reasons if it and it != own and not Marker.parse(it)), "")
+
+    def last_reason(self) -> str:
+        return next((line.reason for line in reversed(self._recent_lines()) if line.reason), "")
+
+    def lost_reason(self) -> str:
+        """Someone's drain that a run replaced or lifted and never put back, because it was killed or cut off."""
+        lines = self._recent_lines()
+        foreign = [at for at, line in enumerate(lines) if line.reason and not Marker.parse(line.reason)]
+        if not foreign or foreign[-1] == len(lines) - 1:
             return ""
+        theirs, following, *later = lines[foreign[-1] :]
+        if not _are_back_to_back(theirs, following):
+            return ""
+        if following.reason:
+            is_adopted = _same(_adopted(following.reason), theirs.reason) and bool(_adopted(following.reason))
+            return theirs.reason if not is_adopted and all(line.reason for line in later) else ""
+        came_upon_ours = foreign[-1] > 0 and Marker.parse(lines[foreign[-1] - 1].reason)
+        return theirs.reason if came_upon_ours and not later else ""
+
+    def _recent_lines(self) -> list[_Line]:
+        return self._lines_from(max(0, self._size() - _RECENT_BYTES))
+
+    def _size(self) -> int:
+        if not self.is_readable:
+            return 0
+        # Over NFS, only a file that has just been opened has its true size.
         with self._file.open("rb") as stream:
-            stream.seek(self._offset)
-            reasons = self._line.findall(stream.read().decode(errors="replace"))
-        return next((it for it in reversed(reasons) if it != own and not Marker.parse(it)), "")
+            return stream.seek(0, os.SEEK_END)
+
+    def _lines_from(self, offset: int) -> list[_Line]:
+        if not self.is_readable:
+            return []
+        with self._file.open("rb") as stream:
+            stream.seek(offset)
+            return [_Line(*line) for line in self._line.findall(stream.read().decode(errors="replace"))]
+
+
+def _are_back_to_back(first: _Line, second: _Line) -> bool:
+    """False with a LogTimeFormat that is not ISO 8601."""
+    try:
+        earlier, later = (datetime.fromisoformat(line.stamp[:19]) for line in (first, second))
+    except ValueError:
+        return False
+    return (later - earlier).total_seconds() <= _LAG_SECONDS
 
 
 def is_recorded(client: Client) -> bool:

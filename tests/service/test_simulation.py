@@ -1,0 +1,43 @@
+"""The short version of the simulation."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+from benchmarks.simulation.disturbances import KINDS
+from tests.support.commands import ROOT
+
+
+def simulate(*arguments, tree=ROOT, hash_seed="random"):
+    argv = [sys.executable, "-m", "benchmarks.simulation", *arguments]
+    environment = {**os.environ, "PYTHONHASHSEED": hash_seed, "PYTHONPATH": f"{tree}:{tree}/playbooks/collections"}
+    return subprocess.run(argv, cwd=tree, env=environment, capture_output=True, text=True, timeout=1800)
+
+
+def history(*arguments, **options):
+    return re.search(r"^History: (\w+)$", simulate(*arguments, **options).stdout, re.MULTILINE)[1]
+
+
+def test_300_incidents_meet_every_disturbance_and_show_no_violation():
+    done = simulate("--seed=1", "--incidents=300")
+    assert done.returncode == 0, done.stdout + done.stderr
+    landed = re.search(r"^Disturbances: .*", done.stdout, re.MULTILINE)[0]
+    assert [kind for kind in KINDS if f" {kind} " not in landed] == []
+
+
+def test_one_seed_gives_one_history():
+    first = history("--seed=1", "--incidents=12", hash_seed="1")
+    assert first == history("--seed=1", "--incidents=12", hash_seed="2") != history("--seed=2", "--incidents=12")
+
+
+def test_a_violation_exits_1_and_prints_a_command_that_replays_it(tmp_path):
+    tree = shutil.copytree(ROOT, tmp_path / "tree", symlinks=True, ignore=shutil.ignore_patterns(".*", "tests"))
+    (tree / "roles/runbook/tasks/approval.yml").write_text("[]")
+    done = simulate("--seed=1", "--incidents=12", tree=tree)
+    violation, arguments = re.search(
+        r"(VIOLATION: .*no approval.*)\n.*benchmarks.simulation (.*)", done.stdout
+    ).groups()
+    replayed = simulate(*arguments.split(), tree=tree)
+    assert (done.returncode, replayed.returncode, violation in replayed.stdout) == (1, 1, True)
