@@ -29,7 +29,7 @@
     cut: if not inspected.diagnosis.faults
     test: tests/node/test_last_moment.py::test_a_driver_whose_fault_no_longer_counts_is_not_reloaded
   - file: plugins/module_utils/lifecycle/liveness.py
-    function: judge
+    function: require_dead
     cut: 'if not (run.force'
     test: tests/unit/test_liveness.py::test_not_dead_unless_a_person_forces_it
   - file: plugins/module_utils/actions/fence_step.py
@@ -313,7 +313,7 @@
   - file: plugins/module_utils/actions/restart.py
     function: issue
     cut: quiesce.require_no_users(
-    test: tests/node/test_restart.py::test_a_job_that_starts_after_the_last_look_at_the_fence_stops_the_reboot
+    test: tests/node/test_restart.py::test_a_job_that_starts_after_the_last_fence_check_stops_the_reboot
   - file: plugins/module_utils/lifecycle/validation.py
     function: require_clear
     cut: quiesce.require_released(
@@ -352,7 +352,7 @@
     function: take
     cut: 'None if snapshot.stuck_probes else '
     becomes: ''
-    test: tests/node/test_ledger.py::test_a_probe_that_is_stuck_keeps_later_looks_off_the_driver
+    test: tests/node/test_ledger.py::test_a_probe_that_is_stuck_keeps_later_inspections_off_the_driver
   - file: plugins/module_utils/lifecycle/drain.py
     function: _jobs_remain
     cut: self._wait_limit < self._until_deadline
@@ -362,7 +362,7 @@
   - file: plugins/module_utils/lifecycle/precheck.py
     function: _acquire_and_decide
     cut: inspected.save_evidence(
-    test: tests/node/test_ledger.py::test_the_evidence_of_the_first_look_is_kept_among_the_last_hundred
+    test: tests/node/test_ledger.py::test_the_evidence_of_the_first_inspection_is_kept_among_the_last_hundred
   - file: plugins/module_utils/lifecycle/attempts.py
     function: inspect_again
     cut: inspected.save_evidence(
@@ -379,7 +379,7 @@
   - file: plugins/module_utils/lifecycle/validation.py
     function: validate
     cut: if ledger.rollback and not any
-    test: tests/node/test_validation.py::test_a_healthy_node_does_not_pass_while_something_is_owed_to_it
+    test: tests/node/test_validation.py::test_a_healthy_node_does_not_pass_while_its_rollback_is_incomplete
   - file: plugins/module_utils/lifecycle/validation.py
     function: examine
     cut: '[gpu for gpu in idle.snapshot.gpus if not gpu.lost]'

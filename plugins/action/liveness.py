@@ -24,7 +24,7 @@ class ActionModule(ActionBase):
         _, arguments = self.validate_argument_spec(ARGUMENTS)
         run = Run.from_dict(arguments["run"])
         try:
-            Answers(arguments["scheduler"], arguments["bmc"], arguments["neighbours"]).judge(run)
+            Answers(arguments["scheduler"], arguments["bmc"], arguments["neighbours"]).require_dead(run)
         except Stop as stop:
             return {**stop.as_result(), "run": run.to_dict()}
         return {"changed": False, "ansible_facts": {FACT: run.to_dict()}}

@@ -42,7 +42,7 @@ options:
     description: The playbook's process, which owns the lease. Set by the controller.
     type: dict
   dead_run:
-    description: A run whose lease may be ignored. Set by the controller once it has seen that run's process gone.
+    description: A run whose lease may be ignored. Set by the controller if that run's process has exited.
     type: str
 """
 

@@ -14,7 +14,7 @@ options:
     type: bool
     default: false
   dead_run:
-    description: A run whose lease may be ignored. Set by the controller once it has seen that run's process gone.
+    description: A run whose lease may be ignored. Set by the controller if that run's process has exited.
     type: str
 """
 

@@ -12,7 +12,7 @@ description:
 extends_documentation_fragment: [gpu.runbooks.step]
 options:
   dead_run:
-    description: A run whose lease may be ignored. Set by the controller once it has seen that run's process gone.
+    description: A run whose lease may be ignored. Set by the controller if that run's process has exited.
     type: str
   reported_gpus:
     description:

@@ -81,7 +81,9 @@ def added(text: str, additions: Sequence[Addition]) -> str:
         is_faithful = False
     if not is_faithful:
         places = ", ".join(".".join(addition.keys) for addition in additions)
-        raise Refused(f"Adding to it would change your own settings. Look for YAML anchors or aliases in {places}.")
+        raise Refused(
+            f"Adding to the file would change your own settings. Look for YAML anchors or aliases in {places}."
+        )
     return result
 
 

@@ -135,7 +135,7 @@ def row(candidate: Candidate, test: Outcome | None, passed_over: str | None) -> 
         health = Health.UNREACHABLE if inspected.reason is Reason.UNREACHABLE else Health.UNCHECKED
         return Row(inspected.node, health, ok=False, detail=inspected.message)
     tried = test if test and (test.run.fenced or test.reason not in _REFUSALS) else None
-    # A test that never reached the fence knows less about the node than the look did.
+    # A test that never reached the fence knows less about the node than the inspection did.
     run = test.run if test and _has_fenced(test) else inspected.run
     diagnosis = (test and (test.run.remaining or test.run.diagnosis)) or inspected.run.diagnosis
     result = _result(tried)

@@ -69,7 +69,7 @@ def test_a_repair_that_waits_and_a_quarantine_are_left_alone(node):
     assert (deep_test(node), node.truth) == (Reason.NOT_IDLE, before)
 
 
-def test_the_stop_switch_shows_in_the_look_and_refuses_the_test(node):
+def test_the_stop_switch_shows_in_the_inspection_and_refuses_the_test(node):
     (node.root / "etc/gpu-runbooks/stop").touch()
     node.inspect()
     assert (node.last_run.hindrance, deep_test(node)) == ("its stop switch is set", Reason.STOP_SWITCH)
@@ -83,7 +83,7 @@ def test_the_fence_gives_way_to_a_job_that_slipped_in(node, monkeypatch):
     assert (node.truth["in_service"], len(node.machine.processes), load_ledger().repair) == (True, 1, None)
 
 
-def test_a_drain_that_comes_after_the_look_is_not_taken_over(node):
+def test_a_drain_that_comes_after_the_inspection_is_not_taken_over(node):
     assert deep_test(node, lambda: node.inject("nhc_drain")) is Reason.NOT_IDLE
     assert node.truth["drain_reason"].startswith("NHC: ")
 

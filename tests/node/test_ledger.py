@@ -71,7 +71,7 @@ def test_check_mode_stays_off_a_node_under_repair(node):
         precheck.begin(node.new_run(), precheck.Request(), node.settings, check_mode=True)
 
 
-def test_a_look_that_a_repair_overtakes_opens_no_fault(node, monkeypatch):
+def test_an_inspection_that_a_repair_overtakes_opens_no_fault(node, monkeypatch):
     node.inject("xid119")
     take = collect.take
     monkeypatch.setattr(collect, "take", lambda *given, **more: (take(*given, **more), leased(node))[0])
@@ -86,7 +86,7 @@ def test_a_faulty_node_is_not_remembered_as_the_healthy_one(node):
     assert len(load_ledger().history.healthy) == 8
 
 
-def test_a_probe_that_is_stuck_keeps_later_looks_off_the_driver(node):
+def test_a_probe_that_is_stuck_keeps_later_inspections_off_the_driver(node):
     seen = inspection.Inspection(Snapshot(stuck_probes=[ProcessId.of(os.getpid())]), Diagnosis.of([]))
     with update_ledger() as ledger:
         seen.record(ledger, node.settings)
@@ -100,7 +100,7 @@ def test_a_watermark_of_another_boot_hides_no_xid(node):
     assert [fault.code for fault in node.inspect().faults] == [62]
 
 
-def test_the_evidence_of_the_first_look_is_kept_among_the_last_hundred(node):
+def test_the_evidence_of_the_first_inspection_is_kept_among_the_last_hundred(node):
     node.inject("xid119")
     state_file("evidence").mkdir(parents=True)
     for number in range(100):

@@ -86,7 +86,7 @@ def test_bad_memory_is_retired_as_its_generation_needs(make_node, platform, acti
 def test_retirement_is_refused_where_it_is_not_what_is_needed(node, faults, needs):
     node.inject(*faults)
     assert node.repair(runbook="page_retirement") is Reason.WRONG_RUNBOOK
-    assert f"It needs {needs}" in node.message
+    assert f"The node needs {needs}" in node.message
 
 
 def test_under_the_gpu_operator_nvidias_programs_run_in_the_drivers_root(node, monkeypatch):

@@ -161,7 +161,7 @@ def test_a_reset_that_never_returns_is_given_up(node):
     assert not [command for command in node.machine.commands if "modprobe" in command or "-pm 1" in command]
 
 
-def test_what_cannot_be_restored_is_owed_and_the_gpu_is_not_reset_twice(node):
+def test_what_cannot_be_restored_stays_in_the_rollback_list_and_the_gpu_is_not_reset_twice(node):
     node.inject("xid119")
     with node.change() as machine:
         machine.refusals["systemctl start nvidia-dcgm"] = (1, "Job failed")
@@ -247,7 +247,7 @@ def test_a_monitor_that_its_unit_runs_in_a_container_is_stopped_with_that_unit(n
     assert node.repair() is Reason.REPAIRED
 
 
-def test_what_was_owed_to_a_board_is_forgotten_when_it_is_replaced(node):
+def test_a_gpus_rollback_items_are_dropped_when_it_is_replaced(node):
     node.inject("xid119")
     with node.change() as machine:
         machine.refusals[f"nvidia-smi -i {machine.gpus[3].uuid} -pm 1"] = (255, "Unknown Error")

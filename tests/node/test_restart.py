@@ -28,7 +28,11 @@ def test_one_reboot_that_says_why_stays_fenced_and_restores_a_lost_gpus_mig(node
 def test_a_silent_node_that_answers_again_is_power_cycled_only_if_its_fault_needs_that(node):
     node.inject("xid79_cold")
     assert node.repair(runbook="power_cycle", was_silent=True) is Reason.WRONG_RUNBOOK
-    assert (f"It needs {REBOOT}." in node.message, node.truth["actions"], node.truth["in_service"]) == (True, [], True)
+    assert (f"The node needs {REBOOT}." in node.message, node.truth["actions"], node.truth["in_service"]) == (
+        True,
+        [],
+        True,
+    )
     assert node.repair(runbook=REBOOT) is Reason.FAULT_PERSISTS
     assert node.repair(runbook="power_cycle", was_silent=True) is Reason.REPAIRED
 
@@ -165,7 +169,7 @@ def test_slurmd_counts_the_mig_devices_only_once_they_are_back(node):
     assert on_the_node[-1] == "systemctl restart slurmd.service"
 
 
-def test_a_job_that_starts_after_the_last_look_at_the_fence_stops_the_reboot(node):
+def test_a_job_that_starts_after_the_last_fence_check_stops_the_reboot(node):
     run = prepared(node)
     node.inject("stuck_job")
     with stops(Reason.DEVICE_BUSY):

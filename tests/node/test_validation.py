@@ -217,7 +217,7 @@ def test_an_xid_is_not_taken_for_over_while_the_driver_asks_for_a_reset(node):
     assert [fault.retirable for fault in node.inspect().faults if fault.code == 119] == [False]
 
 
-def test_a_later_look_that_proves_nothing_takes_a_pass_back_and_closes_nothing(node):
+def test_a_later_inspection_that_proves_nothing_takes_a_pass_back_and_closes_nothing(node):
     run = after_reset(node)
     run.validated = True
     only_one = {"name": "software", "results": [{"entity_id": 0, "status": "Pass"}]}
@@ -231,7 +231,7 @@ def test_a_later_look_that_proves_nothing_takes_a_pass_back_and_closes_nothing(n
 
 
 @pytest.mark.parametrize(("kind", "looks"), [(RollbackKind.SERVICE, 0), (RollbackKind.PERSISTENCE, 1)])
-def test_a_healthy_node_does_not_pass_while_something_is_owed_to_it(node, kind, looks):
+def test_a_healthy_node_does_not_pass_while_its_rollback_is_incomplete(node, kind, looks):
     run, asked = node.new_run(), []
     lease.acquire(run, node.settings, None, None)
     rollback.record(RollbackItem(kind, "anything"), run, node.settings)

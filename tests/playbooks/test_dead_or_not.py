@@ -63,7 +63,7 @@ def run(lab, *options):
     return incident
 
 
-def test_a_node_that_only_ssh_cannot_reach_stays_in_service_until_it_can_be_looked_at(lab):
+def test_a_node_that_only_ssh_cannot_reach_stays_in_service_until_it_can_be_inspected(lab):
     break_node(lab, "ssh_down")
     incident = run(lab, "--yes")
     assert (incident["state"], incident["reason"], incident["runbooks"]) == ("waiting", "ssh_down", [])

@@ -44,7 +44,7 @@ def test_an_approved_power_cycle_gives_way_to_a_reset_when_the_node_answers_agai
 
 
 @pytest.mark.thorough
-def test_remediate_does_not_power_cycle_a_node_that_has_missed_only_its_look(lab):
+def test_remediate_does_not_power_cycle_a_node_that_has_missed_only_its_inspection(lab):
     break_node(lab, "xid119")
     set_variables(lab, runbook_down_after=60)
     hang(lab)

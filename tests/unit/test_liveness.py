@@ -34,7 +34,7 @@ def answers(asked, bmc, *heard):
 )
 def test_dead(said):
     run = Run("power_cycle")
-    said.judge(run)
+    said.require_dead(run)
     assert len(run.liveness) == 2 + max(len(said.neighbours), 1)
 
 
@@ -50,15 +50,15 @@ def test_dead(said):
 )
 def test_not_dead_unless_a_person_forces_it(said, saying):
     with stops(Reason.SSH_DOWN, saying):
-        said.judge(Run("power_cycle"))
-    said.judge(Run("power_cycle", force=True))
+        said.require_dead(Run("power_cycle"))
+    said.require_dead(Run("power_cycle", force=True))
 
 
 def test_a_node_that_we_are_restarting_is_waited_for_whatever_the_scheduler_says():
     said = answers(scheduler(True, fence_reason=str(Marker("7", "run1", "restarting", "Xid 79"))), ON)
-    said.judge(Run("power_cycle"))
+    said.require_dead(Run("power_cycle"))
     with stops(Reason.SSH_DOWN):
-        said.judge(Run("quarantine"))
+        said.require_dead(Run("quarantine"))
 
 
 @pytest.mark.parametrize(("group", "asked"), [("", ""), ("a", ""), ("ab", "b"), ("abcdefgh", "bhe"), ("bc", "c")])

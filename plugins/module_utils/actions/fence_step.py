@@ -93,7 +93,7 @@ def restart_job(fence: Fence) -> bool:
     """Requeue the chosen job and no other. If this only signals it, the role calls again after the grace period."""
     run, job, mover = fence.run, fence.run.jobs[0], Mover(fence, "act")
     if fence.check_mode:
-        run.note("act", f"would see to it that {job.plan}")
+        run.note("act", f"would ensure that {job.plan}")
         return True
     if not job.is_signalled:
         _require_still_running(fence, job)

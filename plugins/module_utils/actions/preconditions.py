@@ -51,7 +51,8 @@ def _for_page_retirement(run: Run, snapshot: Snapshot, diagnosis: Diagnosis) -> 
     _require_among([PAGE_RETIREMENT, runbooks.GPU_RESET], "Retiring memory", run, diagnosis)
     if not run.force and not any(fault.rule in _PENDING for fault in diagnosis.faults):
         raise Stop(
-            Reason.WRONG_RUNBOOK, f"No memory repair is pending: {diagnosis.summary}. It needs {diagnosis.runbook}."
+            Reason.WRONG_RUNBOOK,
+            f"No memory repair is pending: {diagnosis.summary}. The node needs {diagnosis.runbook}.",
         )
     if needs_reload(diagnosis):
         for_reload(run, snapshot, diagnosis)
@@ -62,7 +63,7 @@ def _for_page_retirement(run: Run, snapshot: Snapshot, diagnosis: Diagnosis) -> 
 def _for_mitigation(run: Run, snapshot: Snapshot, diagnosis: Diagnosis) -> None:
     if diagnosis.faults and not run.force:
         needs = diagnosis.runbook or "an operator"
-        raise Stop(Reason.WRONG_RUNBOOK, f"The node has a fault: {diagnosis.summary}. It needs {needs} first.")
+        raise Stop(Reason.WRONG_RUNBOOK, f"The node has a fault: {diagnosis.summary}. The node needs {needs} first.")
 
 
 def _for_rma(run: Run, snapshot: Snapshot, diagnosis: Diagnosis) -> None:
@@ -81,7 +82,7 @@ def _require_among(cured: Collection[str | None], what: str, run: Run, diagnosis
     needs_operator = diagnosis.runbook in (None, QUARANTINE)
     if diagnosis.faults and diagnosis.runbook not in cured and not (needs_operator and run.force):
         needs = diagnosis.runbook or "an operator"
-        raise Stop(Reason.WRONG_RUNBOOK, f"{what} cannot cure this: {diagnosis.summary}. It needs {needs}.")
+        raise Stop(Reason.WRONG_RUNBOOK, f"{what} cannot cure this: {diagnosis.summary}. The node needs {needs}.")
 
 
 _CHECKS: dict[str, Callable[[Run, Snapshot, Diagnosis], None]] = {

@@ -104,7 +104,7 @@ def _require_curable(run: Run, snapshot: Snapshot, diagnosis: Diagnosis) -> None
     needs_operator = diagnosis.runbook in (None, QUARANTINE)
     if diagnosis.faults and not diagnosis.faults[0].yields_to_reset and not (needs_operator and run.force):
         needs = diagnosis.runbook or "an operator"
-        raise Stop(Reason.WRONG_RUNBOOK, f"A reset cannot cure this: {diagnosis.summary}. It needs {needs}.")
+        raise Stop(Reason.WRONG_RUNBOOK, f"A reset cannot cure this: {diagnosis.summary}. The node needs {needs}.")
     sources = ("NVML", "device holders", "services", "driver versions", "kernel log", "PCI bus", "boot id")
     snapshot.require(*sources, what="a reset")
 

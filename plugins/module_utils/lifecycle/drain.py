@@ -178,7 +178,7 @@ class Drain:
     @property
     def _preview(self) -> str:
         jobs = self._run.jobs
-        return f"would see to it that {'; '.join(job.plan for job in jobs)}" if jobs else "no work is running"
+        return f"would ensure that {'; '.join(job.plan for job in jobs)}" if jobs else "no work is running"
 
     def _finish(self) -> None:
         not_moved = [job for job in self._run.jobs if not job.is_moved]

@@ -69,7 +69,7 @@ class Answers:
     bmc: Mapping[str, Any]
     neighbours: Sequence[Mapping[str, Any]]
 
-    def judge(self, run: Run) -> None:
+    def require_dead(self, run: Run) -> None:
         """Record the answers in the run. Raises Stop unless the node counts as dead."""
         run.liveness = self._evidence
         run.note("precheck", f"SSH gets no answer; {'; '.join(run.liveness)}")

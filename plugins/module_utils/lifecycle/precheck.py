@@ -192,7 +192,9 @@ def _refuse_needless_power_cycle(run: Run, request: Request, inspected: Inspecti
     is_needless = run.runbook == POWER_CYCLE and run.next_runbook != POWER_CYCLE
     if is_needless and request.was_silent and not run.force:
         needs = run.next_runbook or "an operator"
-        raise Stop(Reason.WRONG_RUNBOOK, f"The node answers again: {inspected.diagnosis.summary}. It needs {needs}.")
+        raise Stop(
+            Reason.WRONG_RUNBOOK, f"The node answers again: {inspected.diagnosis.summary}. The node needs {needs}."
+        )
 
 
 def _nothing_to_do(run: Run, inspected: Inspection) -> Stop:
@@ -204,7 +206,7 @@ def _nothing_to_do(run: Run, inspected: Inspection) -> Stop:
     if inspected.diagnosis.faults and run.runbook in MITIGATIONS:
         needs = inspected.diagnosis.runbook or "an operator"
         return Stop(
-            Reason.WRONG_RUNBOOK, f"{run.runbook} cannot help: {inspected.diagnosis.summary}. It needs {needs}."
+            Reason.WRONG_RUNBOOK, f"{run.runbook} cannot help: {inspected.diagnosis.summary}. The node needs {needs}."
         )
     if inspected.diagnosis.faults:
         advice = "Leave runbook_gpu out to repair that one."
