@@ -1,6 +1,7 @@
 """python -m benchmarks.simulation --seed 1 --incidents 10000"""
 
 import argparse
+import gc
 import hashlib
 import sys
 import time
@@ -35,6 +36,9 @@ def main() -> int:
         parser.error("--incidents must be at least 1")
     chosen, began = [options.world] if options.world else numbers, time.monotonic()
     total, digest, failures = Result(), hashlib.sha256(), 0
+    # The collector would walk all that has been imported again and again.
+    gc.freeze()
+    gc.set_threshold(20_000)
     with ProcessPoolExecutor() as pool:
         results = pool.map(partial(simulate_or_explain, options.seed, options.incidents, options.node), chosen)
         for number, result in zip(chosen, results, strict=True):

@@ -32,7 +32,7 @@ from .kernel import Event, Kernel, Process
 from .playbook import Result
 
 # In seconds. The real service asks far more often, and here a change wakes it instead.
-_DISPATCH_EVERY, _RESYNC_EVERY, _HEARTBEAT_EVERY = 10, 30, 20
+_DISPATCH_EVERY, _RESYNC_EVERY, _HEARTBEAT_EVERY = 20, 60, 20
 _RESTART_TAKES = 5
 
 

@@ -42,7 +42,7 @@ _SETTINGS = {
 }
 _RESTARTS_JOBS = {"runbook_drain_policy": "restart", "runbook_cancel_jobs": True}
 # In seconds.
-_WATCH_EVERY, _LATE, _PATIENCE = 15, 100, 4 * 3600
+_WATCH_EVERY, _LATE, _PATIENCE = 30, 100, 4 * 3600
 
 
 @dataclass

@@ -119,7 +119,8 @@ class Execution(PlayObserver):
         admission = Admission(tx, self.settings, self.inventory)
         would_act = self.attempt.grant.acts and not self.attempt.grant.is_dry
         is_halted = would_act and admission.stops_repairs_of(self.incident.node)
-        return is_halted or tx.incidents.is_cancel_requested(self.incident.id)
+        # A playbook that was started after the cancellation is there to restore the node.
+        return is_halted or (not self.incident.cancelled_by and tx.incidents.is_cancel_requested(self.incident.id))
 
     @property
     def _key(self) -> str:

@@ -358,3 +358,13 @@ def test_an_unknown_xid_keeps_a_node_that_was_fenced_while_down_out_until_it_has
         assert (node.repair(already_fenced=True), node.truth["in_service"]) == (Reason.COULD_NOT_CHECK, False)
     node.settings.rules = {"xid_999": "ignore"}
     assert (node.repair(already_fenced=True), node.truth["in_service"]) == (Reason.VALIDATED, True), node.message
+
+
+def test_a_reboot_uses_up_its_rung_although_the_ledger_was_lost_with_it(node):
+    node.inject("xid79_cold")
+    run = node.fenced(node.new_run(runbook=REBOOT))
+    node.restart(run)
+    for copy in (state_file("ledger.json"), node.root / "run/gpu-runbooks/ledger.json"):
+        copy.unlink()
+    node.await_boot(run)
+    assert [(it.runbook, it.phase.value) for it in load_ledger().attempts] == [(REBOOT, "done")]

@@ -100,6 +100,7 @@ def test_a_cancellation_waits_until_a_node_that_was_cut_off_in_its_repair_is_res
     fleet.work(after=2)
     assert [it.variables["runbook_approved"] for it in fleet.plays if it.playbook == RESET] == [True, False]
     assert (fleet.endings(), fleet.acts) == ([("n1", "cancelled", "cancelled")], {})
+    assert fleet.incident().repairs[-1].reason is not Reason.STOPPED
 
 
 def test_a_pause_stops_a_playbook_although_the_disk_is_full(make_fleet, monkeypatch):

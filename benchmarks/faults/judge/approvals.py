@@ -13,8 +13,11 @@ _FATES = {"job_restart": " is requeued", "job_kill": " is ended for good"}
 
 def unapproved(node: History) -> Iterator[str]:
     """A person's own `run --yes`, or playbook with runbook_allow_reboot, is its own approval."""
+    step_began: dict[int, float] = {}
     for entry in (it for it in node.entries if it.actor == SERVICE):
-        granted = _granted(node, entry.at)
+        began = step_began.setdefault(entry.caller, entry.at)
+        # A cancellation does not stop a step that has begun.
+        granted = [*_granted(node, began), *_granted(node, entry.at)] if entry.actions else []
         for action in entry.actions:
             if action in RUNBOOKS and not any(RUNBOOKS[action] in it["plan"] for it in granted):
                 yield f"{entry}: no request for {RUNBOOKS[action]}"

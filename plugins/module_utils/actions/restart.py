@@ -89,7 +89,8 @@ def resume_after_boot(
         if run.resumes:
             raise Stop(Reason.UNREACHABLE, "The node answers from its old boot, so its power was never cut. Run again.")
         return False
-    if run.node_is_down:
+    # A ledger that was deleted just before the restart has no copy either, since that is in /run.
+    if run.node_is_down or not load_ledger().epoch:
         _take_lease(run, settings, controller)
     ledger = lease.confirm(run, settings)
     snapshot = host.poll(
