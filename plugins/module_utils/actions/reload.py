@@ -76,7 +76,7 @@ def _unload(module: str, snapshot: Snapshot, run: Run, settings: Settings) -> No
     rollback.record(RollbackItem(RollbackKind.MODULE, module, options), run, settings)
     unloaded = host.run(["rmmod", module], settings.command_timeout)
     if unloaded.status is None:
-        raise Stop(Reason.RESET_TIMED_OUT, f"{unloaded.complaint}, so the driver is stuck. Reboot the node.")
+        raise Stop(Reason.RESET_TIMED_OUT, f"{unloaded.complaint}, so the driver is stuck. Run drain_and_reboot.")
     if not unloaded.ok:
         reason = Reason.MODULE_IN_USE if "in use" in f"{unloaded.output}{unloaded.errors}" else Reason.PREPARE_FAILED
-        raise Stop(reason, f"{unloaded.complaint}. Find what uses it, or reboot the node.")
+        raise Stop(reason, f"{unloaded.complaint}. Find what uses it, or run drain_and_reboot.")

@@ -83,7 +83,7 @@ def plan_reset(
 
     unknown = wanted - {gpu.pci for gpu in snapshot.gpus} - set(snapshot.switches)
     if unknown:
-        raise Stop(Reason.WRONG_RUNBOOK, f"The driver cannot address {min(unknown)} to reset it. Reboot the node.")
+        raise Stop(Reason.WRONG_RUNBOOK, f"The driver cannot address {min(unknown)} to reset it. Run drain_and_reboot.")
     whole_fabric = _needs_whole_fabric(wanted, snapshot)
     gpus = snapshot.gpus if whole_fabric else _with_peers(wanted, snapshot)
     for gpu in gpus:
@@ -112,7 +112,9 @@ def _require_curable(run: Run, snapshot: Snapshot, diagnosis: Diagnosis) -> None
 def _require_resettable(gpu: Gpu, snapshot: Snapshot) -> None:
     label = snapshot.label(gpu.pci)
     if gpu.vgpu_guest and gpu.uses_mig:
-        raise Stop(Reason.RESET_UNSUPPORTED, f"{label} is a vGPU with MIG, which cannot be reset. Reboot the VM.")
+        raise Stop(
+            Reason.RESET_UNSUPPORTED, f"{label} is a vGPU with MIG, which cannot be reset. Run drain_and_reboot."
+        )
     if gpu.mig and gpu.mig.enabled != gpu.mig.enabled_after_reset:
         advice = "Finish or withdraw it with nvidia-smi -mig, then run again."
         raise Stop(Reason.MIG_CHANGE_PENDING, f"A reset would apply a pending MIG mode change on {label}. {advice}")
@@ -212,7 +214,9 @@ def _quiesce(run: Run, plan: ResetPlan, snapshot: Snapshot, settings: Settings) 
             # A faulty GPU that cannot change mode may still reset. The check for open handles below decides.
             command = driver.run(["nvidia-smi", "-i", gpu.uuid, "-pm", "0"], settings.command_timeout)
             if command.status is None:
-                raise Stop(Reason.RESET_TIMED_OUT, f"{command.complaint}, so the driver is stuck. Reboot the node.")
+                raise Stop(
+                    Reason.RESET_TIMED_OUT, f"{command.complaint}, so the driver is stuck. Run drain_and_reboot."
+                )
     if plan.unload_drm:
         # Not modprobe -r, which goes on to unload the modules beneath.
         item = RollbackItem(RollbackKind.MODULE, DRM_MODULE, snapshot.driver.drm_options)
@@ -233,11 +237,11 @@ def _require_success(reset: host.Command, plan: ResetPlan) -> None:
     if reset.ok:
         return
     if reset.status is None:
-        raise Stop(Reason.RESET_TIMED_OUT, f"The reset of {plan.target} did not return. Reboot the node.")
+        raise Stop(Reason.RESET_TIMED_OUT, f"The reset of {plan.target} did not return. Run drain_and_reboot.")
     if any(phrase in printed for phrase in _IN_USE):
         raise Stop(Reason.DEVICE_BUSY, f"{reset.complaint}. Find the client (a kernel module counts) and run again.")
     if reset.status == _EXIT_UNSUPPORTED or "not supported" in printed:
-        raise Stop(Reason.RESET_UNSUPPORTED, f"This platform cannot reset {plan.target}. Reboot the node.")
+        raise Stop(Reason.RESET_UNSUPPORTED, f"This platform cannot reset {plan.target}. Run drain_and_reboot.")
     if reset.status in _EXIT_NOT_TRIED:
         raise Stop(Reason.PREPARE_FAILED, f"{reset.complaint}. Nothing was reset; fix that and run again.")
-    raise Stop(Reason.RESET_FAILED, f"{reset.complaint}. Reboot the node.")
+    raise Stop(Reason.RESET_FAILED, f"{reset.complaint}. Run drain_and_reboot.")

@@ -67,7 +67,7 @@ def action_lock() -> Iterator[int]:
     """Held while a module acts. A child process inherits it, and keeps it if the module is killed."""
     with lock_file("action.lock") as lock:
         if not host.poll(lambda: try_lock(lock.fileno()), bool, 2):
-            raise Stop(Reason.RESET_TIMED_OUT, "An earlier action is still stuck in the driver. Reboot the node.")
+            raise Stop(Reason.RESET_TIMED_OUT, "An earlier action is still stuck in the driver. Run drain_and_reboot.")
         yield lock.fileno()
 
 
