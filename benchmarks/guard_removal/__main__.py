@@ -1,44 +1,66 @@
-"""python -m benchmarks.guard_removal [WORD]    # only the removals that have the word"""
+"""Takes one check at a time out of a copy of the last commit, and sees whether a test, or the simulation, notices."""
 
+import argparse
 import os
 import re
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-
-import pytest
 
 from .removal import ROOT, Removal, load
 
+# Gives what failed, or nothing.
+Trial = Callable[[Path, Removal], str]
 
-def run_tests(tree: Path, *arguments: str) -> subprocess.CompletedProcess[str]:
-    argv = [sys.executable, "-m", "pytest", "--quiet", "--exitfirst", "--numprocesses=0", *arguments]
+
+def failure_of(tree: Path, pattern: str, *arguments: str) -> str:
     # So that the commands that a test starts are the copy's too.
     environment = {**os.environ, "PYTHONPATH": f"{tree}:{tree}/playbooks/collections"}
-    return subprocess.run(argv, cwd=tree, env=environment, capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "-m", *arguments], cwd=tree, env=environment, capture_output=True, text=True)
+    failed = re.search(pattern, done.stdout, re.MULTILINE)
+    if done.returncode and not failed:
+        sys.exit(f"`{' '.join(arguments)}` could not run:\n{done.stdout}{done.stderr}")
+    return failed[1][:200] if failed else ""
 
 
-def is_noticed(removal: Removal, tree: Path) -> bool:
+def by_its_test(tree: Path, removal: Removal) -> str:
+    options = "--quiet", "--exitfirst", "--numprocesses=0"
+    return failure_of(tree, r"^FAILED (\S+)", "pytest", *options, *removal.test.split())
+
+
+def by_the_simulation(incidents: int, tree: Path, removal: Removal) -> str:
+    options = f"--incidents={incidents}", "--fail-fast"
+    return failure_of(tree, r"^(VIOLATION: .*|CRASH)", "benchmarks.simulation", *options)
+
+
+def is_noticed(removal: Removal, tree: Path, trial: Trial) -> bool:
     file = tree / removal.file
     source = file.read_text()
     file.write_text(removal.applied_to(source))
-    done = run_tests(tree, *removal.test.split())
+    failure = trial(tree, removal)
     file.write_text(source)
-    failed = re.search(r"^FAILED (\S+)", done.stdout, re.MULTILINE)
-    print(f"{removal}\n    {failed[1] if failed else f'NOT NOTICED (exit {done.returncode})'}", flush=True)
-    return done.returncode == pytest.ExitCode.TESTS_FAILED and bool(failed)
+    print(f"{removal}\n    {failure or 'NOT NOTICED'}", flush=True)
+    return bool(failure)
 
 
 def main() -> int:
-    removals = [it for it in load() if "".join(sys.argv[1:2]) in str(it)]
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.guard_removal", description=__doc__)
+    parser.add_argument("words", nargs="*", help="only the removals that have one of these")
+    parser.add_argument("--simulation", type=int, metavar="N", help="simulate N incidents in place of each test")
+    options = parser.parse_args()
+    removals = [it for it in load() if any(word in str(it) for word in options.words or [""])]
+    trial: Trial = partial(by_the_simulation, options.simulation) if options.simulation else by_its_test
+    controls = removals[:1] if options.simulation else {it.test: it for it in removals}.values()
     with tempfile.TemporaryDirectory() as tree:
         subprocess.run(["git", "clone", "--quiet", ROOT, tree], check=True)
-        for test in sorted({removal.test for removal in removals}):
-            if (control := run_tests(Path(tree), *test.split())).returncode:
-                sys.exit(f"{test} fails with every guard in place:\n{control.stdout}")
-        noticed = [is_noticed(removal, Path(tree)) for removal in removals]
-    print(f"{sum(noticed)} of {len(noticed)} removals failed a test.")
+        for control in controls:
+            if failure := trial(Path(tree), control):
+                sys.exit(f"With every guard in place: {failure}")
+        noticed = [is_noticed(removal, Path(tree), trial) for removal in removals]
+    print(f"{sum(noticed)} of {len(noticed)} removals were noticed.")
     return 0 if noticed and all(noticed) else 1
 
 

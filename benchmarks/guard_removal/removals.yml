@@ -36,7 +36,17 @@
     function: _announce_restart
     cut: 'if fence.run.node_is_down'
     test: tests/unit/test_fence.py::test_a_dead_node_that_the_scheduler_hears_from_again_keeps_its_power
+  - file: plugins/module_utils/lifecycle/ledger.py
+    function: update_ledger
+    cut: _only_watermarks(ledger)
+    becomes: '""'
+    test: tests/node/test_ledger.py::test_an_xid_that_was_repaired_does_not_return_with_the_loss_of_the_ledger
 2 Could not check:
+  - file: plugins/module_utils/lifecycle/liveness.py
+    function: _is_dead
+    cut: heard == {NOTHING}
+    becomes: PING not in heard
+    test: tests/unit/test_liveness.py::test_not_dead_unless_a_person_forces_it
   - file: plugins/module_utils/lifecycle/precheck.py
     function: _calls_for
     cut: finding.verdict is Verdict.FAULTY
@@ -270,6 +280,16 @@
     function: fence
     cut: _require_unchanged(previous, before)
     test: tests/node/test_slurm_check.py::test_a_drain_that_comes_between_its_reading_and_its_write_stays
+  - file: plugins/module_utils/lifecycle/fence.py
+    function: _claim
+    cut: ' or self._was_fenced_unnoticed()'
+    becomes: ''
+    test: tests/node/test_slurm_window.py::test_an_undrain_cancels_the_incident_of_a_run_that_died_before_it_reported_its_fence
+  - file: plugins/module_utils/schedulers/slurm.py
+    function: fence
+    cut: elif Marker.parse(previous.reason)
+    becomes: elif False
+    test: tests/node/test_slurm_window.py::test_after_a_kill_the_node_stays_out_and_the_next_run_puts_it_back
 7 Users' work is not killed:
   - file: plugins/module_utils/actions/fence_step.py
     function: _reserve_and_check
@@ -457,6 +477,10 @@
     cut: guards.not_the_controller(
     test: tests/node/test_guards.py::test_the_controller_is_refused_unless_allowed
 Fleet:
+  - file: gpu_runbooks/engine/execution.py
+    function: _heartbeat
+    cut: self._stop_requested |=
+    test: tests/unit/test_outages.py::test_a_pause_stops_a_playbook_although_the_disk_is_full
   - file: gpu_runbooks/engine/budgets.py
     function: refusal
     cut: '_breaker, '
@@ -498,8 +522,8 @@ Fleet:
     test: tests/unit/test_control.py::test_a_pause_stops_a_playbook_unless_it_has_begun_to_act
   - file: gpu_runbooks/engine/execution.py
     function: _must_stop
-    cut: ' or tx.incidents.is_cancel_requested(self.incident.id)'
-    becomes: ''
+    cut: tx.incidents.is_cancel_requested(self.incident.id)
+    becomes: 'False'
     test: tests/unit/test_control.py::test_cancel_during_a_playbook
   - file: gpu_runbooks/engine/execution.py
     function: _heartbeat

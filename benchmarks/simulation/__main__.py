@@ -28,6 +28,7 @@ def main() -> int:
     parser.add_argument("--incidents", type=int, default=300, help=f"how many nodes break, in worlds of {NODES}")
     parser.add_argument("--world", type=int, help="play only this world of the run")
     parser.add_argument("--node", help="with --world, print this node's history")
+    parser.add_argument("--fail-fast", action="store_true", help="stop after the first world that has a violation")
     options = parser.parse_args()
     numbers = range(1, 1 - options.incidents // -NODES)
     if options.world is not None and options.world not in numbers:
@@ -55,6 +56,9 @@ def main() -> int:
             for name in ("landed", "endings", "actions", "recoveries"):
                 getattr(total, name).update(getattr(result, name))
             digest.update(result.digest.encode())
+            if failures and options.fail_fast:
+                pool.shutdown(cancel_futures=True)
+                break
     print(f"Disturbances: {_counted(total.landed)}")
     print(f"Incidents: {_counted(total.endings)}")
     print(f"Actions: {_counted(total.actions)}")
