@@ -116,7 +116,9 @@ def _fill_runners_disk(site: Site, call: Call, due: Disturbance) -> bool:
 
 
 def _fill_nodes_disk(site: Site, call: Call, due: Disturbance) -> bool:
-    return _fill(site.ledger_folder(call.node), site, call, due)
+    if is_filled := _fill(site.ledger_folder(call.node), site, call, due):
+        site.record(call.node, Event.NODES_DISK_FULL, until=time.time() + due.seconds)
+    return is_filled
 
 
 def _stop_scheduler(site: Site, call: Call, due: Disturbance) -> bool:

@@ -86,7 +86,8 @@ class Disturbances:
             hang_up(module)
 
     def _fill_nodes_disk(self, process: Process, seconds: float) -> None:
-        self.cluster.nodes[process.node].disk_full_until = self.cluster.kernel.now + seconds
+        until = self.cluster.nodes[process.node].disk_full_until = self.cluster.kernel.now + seconds
+        self.cluster.note(process.node, Event.NODES_DISK_FULL, until=until)
 
     def _fill_runners_disk(self, process: Process, seconds: float) -> None:
         self.runners.store.disk_full_until = self.cluster.kernel.now + seconds

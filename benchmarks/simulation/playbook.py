@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-import jinja2.meta
+import jinja2.nodes
 import yaml
 from ansible.module_utils.parsing.convert_bool import boolean
 
@@ -37,7 +37,8 @@ class _Undefined(jinja2.ChainableUndefined, jinja2.StrictUndefined):
     """As in Ansible, it has attributes, and any other use is an error."""
 
 
-_JINJA = jinja2.Environment(undefined=_Undefined)
+# The optimizer would call a filter with constant arguments only once, although new_run draws an id.
+_JINJA = jinja2.Environment(undefined=_Undefined, optimized=False)
 _JINJA.filters |= {OURS + name: it for name, it in FilterModule().filters().items()}
 _JINJA.filters |= {"bool": functools.partial(boolean, strict=False), "combine": lambda one, other: {**one, **other}}
 _JINJA.filters["unique"] = lambda items: list(dict.fromkeys(items))
@@ -46,8 +47,8 @@ _JINJA.tests |= {"truthy": bool, "succeeded": lambda it: not it.get("failed"), "
 
 @functools.cache
 def _compiled(expression: str) -> tuple[Callable[..., Any], list[str]]:
-    names = jinja2.meta.find_undeclared_variables(_JINJA.parse(f"{{{{ {expression} }}}}"))
-    return _JINJA.compile_expression(expression, undefined_to_none=False), sorted(names)
+    names = {it.name for it in _JINJA.parse(f"{{{{ {expression} }}}}").find_all(jinja2.nodes.Name)}
+    return _JINJA.compile_expression(expression, undefined_to_none=False), sorted(names - _JINJA.globals.keys())
 
 
 @functools.cache

@@ -182,8 +182,10 @@ class World:
         result.violations, result.landed = verdict.violations(history, BUDGETS), self.disturbances.landed
         result.endings.update(f"{it['state']} ({it['reason']})" for it in history.incidents)
         result.actions.update(action for entry in history.entries for action in entry.actions)
-        commands = "\n".join(f"{it.at} {it.node} {it.command}" for it in history.entries)
-        result.digest = hashlib.sha256(commands.replace(str(self.cluster.folder), "").encode()).hexdigest()
+        # Without the names of temporary files.
+        folder = str(self.cluster.folder)
+        commands = "\n".join(f"{it.at} {it.node} {it.command.partition(folder)[0]}" for it in history.entries)
+        result.digest = hashlib.sha256(commands.encode()).hexdigest()
 
 
 def simulate(seed: int, number: int, nodes: int, story_of: str | None = None) -> Result:

@@ -18,7 +18,7 @@ from tests.support.commands import break_node, cli, contents, hook, machine, pla
         ("power_cycle", "unreachable", "the node does not answer"),
         ("page_retirement", "remap_pending", "reset GPU 3"),
         ("power_cap", "overheat", "from 700 to 490 W"),
-        ("restart_job", "job_stall", "would restart job 20001"),
+        ("restart_job", "job_stall", "gpu01,peer[1-3]) is requeued"),
         ("rma", "remap_failure", "would build and file the case"),
         ("remediate", "xid119", "reset GPU 3"),
     ],

@@ -32,6 +32,12 @@ def test_one_seed_gives_one_history():
     assert first == history("--seed=1", "--incidents=12", hash_seed="2") != history("--seed=2", "--incidents=12")
 
 
+def test_a_world_does_not_depend_on_those_before_it():
+    program = "from benchmarks.simulation.world import simulate as play; print(*(play(1, 9, 25).digest for _ in 'ab'))"
+    first, second = subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, text=True).split()
+    assert first == second
+
+
 def test_a_violation_exits_1_and_prints_a_command_that_replays_it(tmp_path):
     tree = shutil.copytree(ROOT, tmp_path / "tree", symlinks=True, ignore=shutil.ignore_patterns(".*", "tests"))
     (tree / "roles/runbook/tasks/approval.yml").write_text("[]")

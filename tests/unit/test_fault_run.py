@@ -144,6 +144,9 @@ class Stage:
         self.note(Event.INTERRUPTED)
         self.next_task()
 
+    def fill_disk(self):
+        self.note(Event.NODES_DISK_FULL, until=self.now + 3)
+
     def pause(self):
         self.note(Event.PAUSED, until=self.now + 60, caller=self.caller)
 
@@ -211,6 +214,7 @@ CANCELLED, HELD = {"state": "cancelled"}, {"state": "held"}
         ("xid79 fence ask claim_granted ran_yes reboot", {"plan": [REBOOT]}),
         ("incurable fence free reset reboot cycle open_case file_case", TO_THE_TOP),
         ("incurable fence free reset interrupt reset", TO_THE_TOP),
+        ("incurable fence free reset fill_disk log next_task reset", TO_THE_TOP),
         ("xid119 reset_unsupported fence reset reboot", {"ladder": "reset reboot"}),
         ("remap_failure fence open_case file_case", {"ladder": "rma"}),
         ("incurable unreachable fence cycle free reset", {"ladder": "power_cycle rma"}),
@@ -287,6 +291,8 @@ FAILURES = {
         ("incurable fence free reset next_task reset", RESETS),
         ("incurable fence free interrupt log next_task reset next_task reset", RESETS),
         ("incurable fence free reset log interrupt reset", RESETS),
+        ("incurable fence free reset log fill_disk next_task reset", RESETS),
+        ("incurable fence fill_disk free reset log next_task reset", RESETS),
         ("incurable fence free reset interrupt reset interrupt reset", RESETS),
         ("xid79_cold fence reboot interrupt reboot", COLD),
     ],

@@ -26,6 +26,8 @@ class Event(StrEnum):
     # A kill or a cut.
     INTERRUPTED = auto()
     # until
+    NODES_DISK_FULL = auto()
+    # until
     PAUSED = auto()
     # request, as the on-call read it. Noted before the answer is sent.
     GRANTED = auto()

@@ -49,9 +49,14 @@ def repeats(node: History) -> Iterator[str]:
 
 
 def _is_unproven(node: History, act: Entry, until: float) -> bool:
-    """A new boot proves a restart. Any other act is proven once the step that made it has gone on to another call."""
-    own = [it.at for it in node.entries if it.caller == act.caller and not it.by_person]
-    if not RUNBOOKS.keys().isdisjoint(act.actions) or max(own) > act.at:
+    """A new boot proves a restart. The ledger proves any other act, and is written before the step's next call."""
+    if not RUNBOOKS.keys().isdisjoint(act.actions):
+        return False
+    later = [it.at for it in node.entries if it.caller == act.caller and not it.by_person and it.at > act.at]
+    recorded_by = min(later, default=until)
+    if any(it.at < recorded_by and act.at < it.details["until"] for it in node.noted(Event.NODES_DISK_FULL)):
+        return True
+    if later:
         return False
     since = max((it.at for it in node.entries if it.at < act.at and it.actor == act.actor), default=0)
     return any(since < it.at < until for it in node.noted(Event.INTERRUPTED))

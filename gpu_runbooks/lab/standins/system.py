@@ -118,19 +118,20 @@ def bmc_node_folder(lab: Path, arguments: Sequence[str]) -> Path:
 
 
 def ipmitool(machine: Machine, arguments: list[str]) -> str:
-    match arguments[-2:]:
-        case ["mc", "guid"]:
-            return f"System GUID  : {machine.system_uuid}\n"
-        case ["chassis", "restart_cause"]:
-            return f"System restart cause: {machine.restart_cause}\n"
-        case ["power", "status"]:
-            # Report the power as off once, as a real node does for a few seconds.
-            is_off, machine.seems_off = machine.seems_off, False
-            return f"Chassis Power is {'off' if is_off else 'on'}\n"
-        case ["power", "cycle"]:
-            machine.boot(cold=True)
-            machine.seems_off = True
-            return "Chassis Power Control: Cycle\n"
-        case ["power", "on"]:
-            return "Chassis Power Control: Up/On\n"
+    # No match statement: a lab node's Python may be 3.8, and it imports this module.
+    command = " ".join(arguments[-2:])
+    if command == "mc guid":
+        return f"System GUID  : {machine.system_uuid}\n"
+    if command == "chassis restart_cause":
+        return f"System restart cause: {machine.restart_cause}\n"
+    if command == "power status":
+        # It is seen off once, as a real node is for a few seconds.
+        is_off, machine.seems_off = machine.seems_off, False
+        return f"Chassis Power is {'off' if is_off else 'on'}\n"
+    if command == "power cycle":
+        machine.boot(cold=True)
+        machine.seems_off = True
+        return "Chassis Power Control: Cycle\n"
+    if command == "power on":
+        return "Chassis Power Control: Up/On\n"
     raise Refusal(1, "Invalid command")
