@@ -148,8 +148,12 @@ class World:
         self._attend(node, Reply.GRANT)
         if self._is_back(case):
             return "another alert"
-        self.people.run_remediate(node)
-        return "a playbook by hand" if self._is_back(case) else "more than that"
+        # A playbook makes one repair, and names the next if that fails.
+        for _ in case.ladder:
+            self.people.run_remediate(node)
+            if self._is_back(case):
+                return "a playbook by hand"
+        return "more than that"
 
     def _is_back(self, case: Case) -> bool:
         machine = self.cluster.nodes[case.node].machine

@@ -5,6 +5,7 @@ import pytest
 from ansible_collections.gpu.runbooks.plugins.module_utils.actions import restart
 from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle import conclusion, validation
 from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.ledger import load_ledger, state_file
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.marker import Marker
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 from tests.support.node import stops
 
@@ -127,6 +128,15 @@ def test_a_node_that_is_down_because_it_is_booting_is_waited_for(node):
     run = down(node, "power_cycle")
     node.fence(run).apply()
     assert (run.acts, run.awaits_boot) == (False, True)
+
+
+def test_the_fence_keeps_the_record_of_a_power_cut_while_the_ledger_cannot_take_it(node):
+    node.scheduler.fence(str(Marker("7", "dead", "restarting", "power_cycle", down_since=1000, is_cut=True)))
+    run = node.new_run(runbook="power_cycle")
+    run.ledger_error, run.expires_at = "The disk is full.", float("inf")
+    node.fence(run).apply()
+    marker = Marker.parse(node.scheduler.read().reason)
+    assert (marker.run, marker.down_since, marker.is_cut) == (run.id, 1000, True)
 
 
 def test_a_dead_node_is_taken_from_slurm_for_a_power_cycle_but_not_for_a_reboot(node):

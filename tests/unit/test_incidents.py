@@ -118,6 +118,13 @@ def test_a_second_call_resumes_a_drain_and_expects_its_fence(drive):
     assert drive.calls[0]["runbook_already_fenced"]
 
 
+@pytest.mark.parametrize("had_fenced", [True, False])
+def test_a_run_killed_after_it_saw_a_takeover_leaves_the_next_to_report_it(drive, had_fenced):
+    killed = resets(Reason.INTERRUPTED, fenced_by_other=True, steps=[Step("fence", "drained")] * had_fenced)
+    assert drive(finds("gpu_reset"), killed, resets(Reason.FOREIGN_FENCE))[1:3] == ("held", "foreign_fence")
+    assert drive.calls[-1]["runbook_already_fenced"] is had_fenced
+
+
 def test_a_held_node_absorbs_repeats_until_a_person_returns_it(drive, store):
     rungs = ["gpu_reset", REBOOT, "power_cycle"]
     held = (1, "held", "case_filed", [*rungs, "rma"])

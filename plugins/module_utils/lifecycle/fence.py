@@ -214,13 +214,16 @@ class Fence:
         """When a dead node's power was cut, if that power cycle is not validated yet; otherwise 0."""
         if stage == _RESTARTING and self.run.cut_power_while_down:
             return int(self.run.down_since)
-        return earlier.down_since if stage == "repairing" and earlier and self.run.node_is_down else 0
+        is_only_record = (stage == "repairing" and self.run.node_is_down) or self.run.ledger_error
+        return earlier.down_since if earlier and is_only_record else 0
 
     def _is_cut(self, marker: Marker, earlier: Marker | None) -> bool:
         """Whether the BMC confirmed the pending power cycle. An earlier run's confirmation does not cover a new one."""
         was_cut = earlier is not None and earlier.is_cut
         self.run.has_cut_power |= was_cut and self.run.resumes
-        return self.run.has_cut_power if marker.stage == _RESTARTING else was_cut and bool(marker.down_since)
+        if marker.stage == _RESTARTING and not self.run.ledger_error:
+            return self.run.has_cut_power
+        return was_cut and bool(marker.down_since)
 
     def _restart_is_pending(self, earlier: Marker) -> bool:
         was_announced = earlier.stage == _RESTARTING or self.run.cut_power_while_down
