@@ -5,7 +5,7 @@ import pytest
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Confidence, Diagnosis, Finding, Verdict
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.node_history import KnownGpu
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
-from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Outcome, Run
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Outcome, Run, Step
 from gpu_runbooks.engine import correlation
 from gpu_runbooks.engine.controller import Controller, Overrides
 from gpu_runbooks.executors.executor import PlayResult
