@@ -228,12 +228,13 @@ class Incident:
     def has_fenced(self) -> bool:
         """Whether our fence should be in place. If it is missing all the same, a person has lifted it."""
         for attempt in reversed(self.repairs):
-            if attempt.run.fenced_by_other and attempt.reason is Reason.INTERRUPTED:
-                # It was killed before it could report the takeover and end its reservation, so the next run must.
-                if any(step.phase == "fence" for step in attempt.run.steps):
+            run = attempt.run
+            if attempt.reason is Reason.INTERRUPTED and not (run.fenced or attempt.has_released):
+                # If it had lost its fence, the next run must report that and end the reservation.
+                if not attempt.grant.is_dry and any(step.phase == "fence" for step in run.steps):
                     return True
-            elif attempt.run.fenced or attempt.run.fenced_by_other or attempt.has_released:
-                return attempt.run.fenced
+            elif run.fenced or run.fenced_by_other or attempt.has_released:
+                return run.fenced
         return False
 
     @property

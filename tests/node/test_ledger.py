@@ -4,12 +4,13 @@ import errno
 import fcntl
 import os
 import shutil
+import tarfile
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.actions import reset
+from ansible_collections.gpu.runbooks.plugins.module_utils.actions import reset, rma_evidence
 from ansible_collections.gpu.runbooks.plugins.module_utils.base import host
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.probe import ProcessId
 from ansible_collections.gpu.runbooks.plugins.module_utils.components import collect
@@ -187,3 +188,13 @@ def test_an_xid_that_was_repaired_does_not_return_with_the_loss_of_the_ledger(no
     assert node.repair() is Reason.REPAIRED
     (node.root / "var/lib/gpu-runbooks/ledger.json").unlink()
     assert (node.repair(), node.truth["actions"]) == (Reason.NO_FAULT, ["reset"])
+
+
+def test_an_rma_case_gets_the_ledger_although_its_file_was_removed(node):
+    node.inject("xid119")
+    node.inspect()
+    run = node.fenced()
+    state_file("ledger.json").unlink()
+    bundle, _ = rma_evidence.pack(run, node.snapshot, node.settings)
+    with tarfile.open(bundle) as archive:
+        assert run.id.encode() in archive.extractfile("ledger.json").read()

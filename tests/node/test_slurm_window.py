@@ -65,6 +65,14 @@ def test_after_a_kill_the_node_stays_out_and_the_next_run_puts_it_back(node, mon
     assert (node.machine.drain_reason, node.machine.is_reserved) == (THEIRS, False)
 
 
+def test_a_write_by_another_run_of_ours_is_not_taken_for_a_persons_drain(node):
+    write(node, "repairing")
+    with node.change() as machine:
+        machine.drain_reason = str(Marker("7", "dead", "restarting", "Xid 119"))
+    with stops(Reason.LEASE_LOST, "Run dead"):
+        node.scheduler.fence(str(Marker("7", "0a1b", "held", "Xid 119")))
+
+
 def undrain(node):
     with node.change() as machine:
         machine.drain_reason = None

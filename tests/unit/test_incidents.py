@@ -119,9 +119,11 @@ def test_a_second_call_resumes_a_drain_and_expects_its_fence(drive):
 
 
 @pytest.mark.parametrize("had_fenced", [True, False])
-def test_a_run_killed_after_it_saw_a_takeover_leaves_the_next_to_report_it(drive, had_fenced):
-    killed = resets(Reason.INTERRUPTED, fenced_by_other=True, steps=[Step("fence", "drained")] * had_fenced)
-    assert drive(finds("gpu_reset"), killed, resets(Reason.FOREIGN_FENCE))[1:3] == ("held", "foreign_fence")
+@pytest.mark.parametrize("loss", [Reason.FOREIGN_FENCE, Reason.FENCE_LIFTED])
+def test_a_run_killed_after_it_lost_its_fence_leaves_the_next_to_report_it(drive, loss, had_fenced):
+    steps = [Step("fence", "drained")] * had_fenced
+    killed = resets(Reason.INTERRUPTED, fenced_by_other=loss is Reason.FOREIGN_FENCE, steps=steps)
+    assert drive(finds("gpu_reset"), killed, resets(loss))[2] == loss.value
     assert drive.calls[-1]["runbook_already_fenced"] is had_fenced
 
 

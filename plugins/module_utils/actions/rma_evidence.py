@@ -10,7 +10,7 @@ from pathlib import Path
 from ..base import host
 from ..components.nvidia import dcgm, driver
 from ..lifecycle import lease
-from ..lifecycle.ledger import state_file
+from ..lifecycle.ledger import load_ledger, state_file
 from ..model.run import Run
 from ..model.settings import Settings
 from ..model.snapshot import Snapshot
@@ -26,7 +26,9 @@ def pack(run: Run, snapshot: Snapshot, settings: Settings) -> tuple[Path, list[s
     with tempfile.TemporaryDirectory(dir=state_file("")) as name, tarfile.open(bundle, "w") as archive:
         folder = Path(name)
         missing = _gather(folder, snapshot, settings)
-        for file in (*sorted(folder.iterdir()), state_file("ledger.json"), *state_file("").glob("restarts.log")):
+        # From the ledger's backup, if someone has removed the file.
+        (folder / "ledger.json").write_text(json.dumps(load_ledger().to_dict(), indent=1))
+        for file in (*sorted(folder.iterdir()), *state_file("").glob("restarts.log")):
             archive.add(file, file.name)
         for file in sorted(state_file("evidence").glob("*.json"))[-_EVIDENCE_FILES:]:
             archive.add(file, f"evidence/{file.name}")

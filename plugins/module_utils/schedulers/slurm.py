@@ -191,5 +191,10 @@ def _require_unchanged(previous: NodeState, now: Node) -> None:
         raise Stop(
             Reason.FENCE_LIFTED, "Someone put the node back in service, so the repair is cancelled. Ask them why."
         )
-    if (previous.fenced, previous.reason) != (now.fenced, now.reason):
-        raise Stop(Reason.FOREIGN_FENCE, f'Someone else has just taken the node out: "{now.reason}". Ask them.')
+    if (previous.fenced, previous.reason) == (now.fenced, now.reason):
+        return
+    # A killed run's last task can outlive it, and write at the same moment.
+    marker = Marker.parse(now.reason)
+    if marker:
+        raise Stop(Reason.LEASE_LOST, f"Run {marker.run} has just written the fence, so this one stops. Run again.")
+    raise Stop(Reason.FOREIGN_FENCE, f'Someone else has just taken the node out: "{now.reason}". Ask them.')
