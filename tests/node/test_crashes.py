@@ -201,7 +201,8 @@ def test_the_runner_does_not_repeat_a_reset_that_has_just_failed_by_hand(node):
     assert (node.repair(incident="7"), node.truth["actions"]) == (Reason.FAULT_PERSISTS, ["reset"])
 
 
-def test_a_full_disk_keeps_no_service_stopped(node, monkeypatch):
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_a_full_disk_keeps_no_service_stopped(node, monkeypatch, is_killed):
     def no_room(file, text):
         raise OSError(errno.ENOSPC, "No space left on device")
 
@@ -210,6 +211,12 @@ def test_a_full_disk_keeps_no_service_stopped(node, monkeypatch):
     reset.prepare(run, node.settings)
     assert node.as_found() != before
     monkeypatch.setattr(host, "write_durably", no_room)
-    with stops(Reason.LEDGER_UNUSABLE, "No space"):
-        conclusion.finish(run, Reason.LEDGER_UNUSABLE, node.settings)
+    if is_killed:
+        with stops(Reason.LEASE_HELD):
+            node.begin()
+        assert node.as_found() != before
+        assert node.begin(dead_run=run.id).ledger_error
+    else:
+        with stops(Reason.LEDGER_UNUSABLE, "No space"):
+            conclusion.finish(run, Reason.LEDGER_UNUSABLE, node.settings)
     assert node.as_found() == before

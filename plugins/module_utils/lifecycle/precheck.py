@@ -31,7 +31,7 @@ from ..model.settings import Settings
 from ..model.snapshot import Snapshot
 from . import attempts, guards, inspection, lease, rollback
 from .inspection import Inspection, without_ledger
-from .ledger import Attempt, Ledger, Repair, load_ledger
+from .ledger import Attempt, Ledger, LedgerUnwritable, Repair, load_ledger
 
 
 @dataclass
@@ -77,7 +77,15 @@ def _preview(run: Run, request: Request, settings: Settings) -> Snapshot:
 
 def _acquire_and_decide(run: Run, request: Request, settings: Settings) -> Snapshot:
     # Take the lease first, because an inspection opens the GPUs.
-    lease.acquire(run, settings, request.controller, request.dead_run)
+    try:
+        lease.acquire(run, settings, request.controller, request.dead_run)
+    except LedgerUnwritable:
+        # A full disk must not keep the services down that a killed run stopped.
+        if load_ledger().rollback:
+            lease.require_free(load_ledger(), request.dead_run)
+            lease.await_orphan(settings)
+            rollback.restore(run, settings, has_lease=False)
+        raise
     lease.await_orphan(settings)
     _restore(run, settings)
     ledger = load_ledger()
