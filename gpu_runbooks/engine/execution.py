@@ -117,8 +117,10 @@ class Execution(PlayObserver):
 
     def _must_stop(self, tx: Transaction) -> bool:
         admission = Admission(tx, self.settings, self.inventory)
-        would_act = self.attempt.grant.acts and not self.attempt.grant.is_dry
-        is_halted = would_act and admission.stops_repairs_of(self.incident.node)
+        # Without approval to act, a playbook would still fence the node. One that finishes a repair must go on.
+        would_fence = not (self.attempt.is_inspection or self.incident.may_be_fenced)
+        would_change = (self.attempt.grant.acts or would_fence) and not self.attempt.grant.is_dry
+        is_halted = would_change and admission.stops_repairs_of(self.incident.node)
         # A playbook that was started after the cancellation is there to restore the node.
         return is_halted or (not self.incident.cancelled_by and tx.incidents.is_cancel_requested(self.incident.id))
 

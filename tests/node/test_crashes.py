@@ -107,6 +107,16 @@ def test_a_reboot_whose_step_dies_before_the_command_is_not_waited_for(node):
         node.await_boot(run)
 
 
+def test_a_later_run_that_found_the_node_unreachable_does_not_wait_for_a_reboot_that_was_never_issued(node):
+    node.inject("xid79")
+    killed_at(node, "shutdown", after=False, runbook="drain_and_reboot")
+    later = node.new_run(runbook="drain_and_reboot")
+    later.node_is_down, later.expires_at = True, float("inf")
+    node.fence(later).apply()
+    with stops(Reason.UNREACHABLE, "before the restart was issued"):
+        node.await_boot(later)
+
+
 @pytest.mark.parametrize("sign", ["systemd is stopping", "the command is running"])
 def test_a_reboot_that_may_be_under_way_is_not_issued_again(node, monkeypatch, sign):
     node.inject("xid79")

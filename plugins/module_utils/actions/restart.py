@@ -81,7 +81,7 @@ def resume_after_boot(
     boot_id, issued = host.boot_id(), load_ledger().unvalidated
     old_boots = {run.boot_id, issued.mark.boot_id if issued and issued.awaits_boot else None}
     if not boot_id or boot_id in old_boots:
-        if run.epoch and (attempts.is_at(Phase.INTENT, run, settings) or _was_never_rebooted(run, settings)):
+        if (run.epoch and attempts.is_at(Phase.INTENT, run, settings)) or _was_never_rebooted(run, settings):
             raise Stop(Reason.UNREACHABLE, "The connection was lost before the restart was issued. Run again.")
         return False
     # The old boot id of a node that was found down is unknown, so its uptime must show that the boot is new.
@@ -111,7 +111,10 @@ def resume_after_boot(
 def _was_never_rebooted(run: Run, settings: Settings) -> bool:
     """Whether the step died after it recorded the reboot and before it ran the command."""
     issued = load_ledger().unvalidated
-    if not (issued and issued.awaits_boot and issued.run == run.id) or issued.runbook == POWER_CYCLE:
+    if not (issued and issued.awaits_boot) or issued.runbook == POWER_CYCLE:
+        return False
+    # A run that found the node down waits for an earlier run's reboot, and could not review it in its pre-check.
+    if issued.run != run.id and not (run.node_is_down and run.resumes):
         return False
     # Read the ledger again, in case the command has returned since.
     return not (attempts.restart_is_under_way(issued, settings) or load_ledger().attempts[-1].is_accepted)
