@@ -89,6 +89,19 @@ def test_a_pause_stops_a_playbook_unless_it_has_begun_to_act(make_fleet, phase, 
     assert (fleet.acts, fleet.incident().state) == ({"n1": [RESET]}, "recovered")
 
 
+def test_a_pause_stops_a_playbook_that_would_only_fence_the_node(make_fleet):
+    fleet, stops = make_fleet(mode="approve"), []
+
+    def pause_first(play, observer):
+        fleet.control.pause("fleet", None)
+        stops.append(observer.should_stop())
+        return PlayResult(killed=True)
+
+    fleet.script(RESET, pause_first)
+    fleet.break_and_work("n1")
+    assert (stops, fleet.fenced) == ([True], [])
+
+
 def test_a_paused_held_node_keeps_its_ending(make_fleet):
     fleet = make_fleet()
     fleet.break_and_work("n1", needs="quarantine")

@@ -80,11 +80,7 @@ def _acquire_and_decide(run: Run, request: Request, settings: Settings) -> Snaps
     try:
         lease.acquire(run, settings, request.controller, request.dead_run)
     except LedgerUnwritable:
-        # A full disk must not keep the services down that a killed run stopped.
-        if load_ledger().rollback:
-            lease.require_free(load_ledger(), request.dead_run)
-            lease.await_orphan(settings)
-            rollback.restore(run, settings, has_lease=False)
+        _restore_without_lease(run, request, settings)
         raise
     lease.await_orphan(settings)
     _restore(run, settings)
@@ -119,6 +115,15 @@ def _restore(run: Run, settings: Settings) -> None:
     restored = rollback.restore(run, settings)
     if restored.done:
         run.note("precheck", f"restored what an earlier run left: {', '.join(restored.done)}")
+
+
+def _restore_without_lease(run: Run, request: Request, settings: Settings) -> None:
+    """A full disk must not keep the services down that a killed run stopped."""
+    ledger = load_ledger()
+    if ledger.rollback:
+        lease.require_free(ledger, request.dead_run)
+        lease.await_orphan(settings)
+        rollback.restore(run, settings, has_lease=False)
 
 
 def _decide(run: Run, request: Request, inspected: Inspection, ledger: Ledger, settings: Settings) -> Snapshot:
