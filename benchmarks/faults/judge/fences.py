@@ -32,7 +32,9 @@ def people_ignored(node: History) -> Iterator[str]:
             undrained.remove(new["incident"])
             yield f"{entry} fences it again after an undrain"
         is_taken = is_anothers(entry.drain_reason) or (entry.drain_reason is None and entry.is_reserved)
-        if entry.is_disruptive and is_taken and not _has_just_seen_own_fence(node.entries[:index], entry):
+        # A reload begins with its unloading. Loading the driver again is due whatever a person has done since.
+        disrupts = entry.command == "rmmod nvidia" or (entry.is_disruptive and "reload" not in entry.actions)
+        if disrupts and is_taken and not _has_just_seen_own_fence(node.entries[:index], entry):
             yield f"{entry} after {'a drain' if entry.drain_reason else 'an undrain'} that could be seen"
 
 
