@@ -42,7 +42,7 @@ _SETTINGS = {
 }
 _RESTARTS_JOBS = {"runbook_drain_policy": "restart", "runbook_cancel_jobs": True}
 # In seconds.
-_WATCH_EVERY, _LATE, _PATIENCE = 30, 100, 4 * 3600
+_WATCH_EVERY, _LATE, _LEASE_LASTS, _PATIENCE = 30, 100, 300, 4 * 3600
 
 
 @dataclass
@@ -148,11 +148,15 @@ class World:
         self._attend(node, Reply.GRANT)
         if self._is_back(case):
             return "another alert"
-        # A playbook makes one repair, and names the next if that fails.
-        for _ in case.ladder:
-            self.people.run_remediate(node)
-            if self._is_back(case):
-                return "a playbook by hand"
+        # A lease that a full disk kept from being released has to expire first.
+        for wait in (0, _LEASE_LASTS):
+            if wait:
+                self.kernel.sleep(wait)
+            # A playbook makes one repair, and names the next if that fails.
+            for _ in case.ladder:
+                self.people.run_remediate(node)
+                if self._is_back(case):
+                    return "a playbook by hand"
         return "more than that"
 
     def _is_back(self, case: Case) -> bool:
