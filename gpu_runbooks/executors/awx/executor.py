@@ -1,23 +1,39 @@
-"""Launches each play exactly once as an AWX job, and finds that job again after a restart."""
+"""Launches each play exactly once as an AWX job, and follows that job to its end, through a restart or an outage."""
 
 from __future__ import annotations
 
+import logging
+import re
 import threading
+import time
 import uuid
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar, ParamSpec, TypeVar
+
+from pydantic import BaseModel
 
 from ansible_collections.gpu.runbooks.plugins.plugin_utils.rma import cases
 from ansible_collections.gpu.runbooks.plugins.plugin_utils.rma.cases import CaseError, CaseStore, pack_records
 
 from ...errors import BadInput
 from ...settings import Settings
-from ..executor import ExecutorUnavailable, Play, PlayObserver, PlayResult
-from .api import Api, Job, Launch, Page, RequestFailed, RequestRefused, Template, tag_of, usable_template
-from .follow import JobFollower, Poller
+from ...settings.sections import Awx
+from ..executor import ExecutorUnavailable, LeftRunning, Play, PlayObserver, PlayResult
+from .api import Api, Job, Launch, NotFound, Page, RequestFailed, RequestRefused, Template, tag_of, usable_template
 
 # The playbooks that may open or close an RMA case.
 _RMA_PLAYBOOKS = ("rma", "page_retirement", "remediate", "return_to_service", "burn_in")
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+_TICK = 0.25
+_STOP_CHECK_SECONDS = 1
+_log = logging.getLogger(__name__)
+_LARGEST_PAGE = 200
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_TEMPLATES_TIMEOUT = "Job terminated due to timeout"
 
 
 class AwxExecutor:
@@ -137,3 +153,183 @@ def _store_rma_cases(result: PlayResult, folder: Path) -> None:
     for exported in result.artifacts.pop(cases.ARTIFACT, {}).values():
         with case_store.locked():
             cases.store_exported(case_store, exported)
+
+
+@dataclass
+class Poller:
+    """Sleeps and makes requests, while it keeps asking the observer whether to stop and watches for a shutdown."""
+
+    observer: PlayObserver
+    closing: threading.Event
+    should_stop: bool = False
+    _began: float = field(default_factory=time.monotonic)
+    _next_stop_check: float = 0
+    _warned: set[str] = field(default_factory=set)
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._began
+
+    def tick(self, *, now: bool = False) -> None:
+        if self.closing.is_set():
+            raise LeftRunning
+        if now or self.seconds >= self._next_stop_check:
+            self._next_stop_check = self.seconds + _STOP_CHECK_SECONDS
+            self.should_stop |= self.observer.should_stop()
+
+    def pause(self, seconds: float) -> None:
+        end = self.seconds + seconds
+        while (left := end - self.seconds) > 0:
+            self.closing.wait(min(left, _TICK))
+            self.tick()
+
+    def call(self, request: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        future: Future[Result] = Future()
+
+        def work() -> None:
+            try:
+                future.set_result(request(*args, **kwargs))
+            except Exception as error:
+                future.set_exception(error)
+
+        # A daemon thread, because a pool's thread would keep the process from exiting.
+        threading.Thread(target=work, name="awx-request", daemon=True).start()
+        while not wait([future], _TICK).done:
+            self.tick()
+        return future.result()
+
+    def warn(self, failure: object) -> None:
+        """Logs each distinct warning once, however long the failure lasts."""
+        if str(failure) not in self._warned:
+            self._warned.add(str(failure))
+            _log.warning("%s", failure)
+
+
+class Event(BaseModel):
+    counter: int
+    event: str
+    event_data: dict[str, Any]
+    stdout: str
+
+    @property
+    def lines(self) -> list[str]:
+        return _COLOUR.sub("", self.stdout).splitlines()
+
+
+@dataclass
+class Events:
+    """Reads a job's events in order."""
+
+    api: Api
+    poller: Poller
+    path: str
+    # Seconds for which a missing event holds back those after it.
+    gap_timeout: float
+    _last: int = 0
+    _gap_seen: float | None = None
+
+    def new(self, *, is_final: bool) -> Iterator[Event]:
+        while True:
+            # Numbered pages would shift as late events arrive.
+            query = {"counter__gt": self._last, "order_by": "counter", "page_size": _LARGEST_PAGE, "no_truncate": 1}
+            page = self.poller.call(self.api.get, Page[Event], self.path, query)
+            for event in page.results:
+                self.poller.tick()
+                if event.counter > self._last + 1 and not is_final and self._is_worth_waiting():
+                    return
+                if event.counter > self._last:
+                    self._last, self._gap_seen = event.counter, None
+                    yield event
+            if not page.next:
+                return
+
+    def _is_worth_waiting(self) -> bool:
+        if self._gap_seen is None:
+            self._gap_seen = self.poller.seconds
+        return self.poller.seconds - self._gap_seen < self.gap_timeout
+
+
+class JobFollower:
+    def __init__(self, api: Api, settings: Awx, poller: Poller, job: Job) -> None:
+        self._api, self._settings, self._poller, self._job = api, settings, poller, job
+        self._events = Events(api, poller, f"{job.path}job_events/", settings.event_wait)
+        self._play_result = PlayResult()
+        self._lines: list[str] = []
+        self._playbook_began = self._is_cancelled = False
+
+    def follow(self, timeout: float) -> PlayResult:
+        overran = False
+        while not self._job.has_ended:
+            overran = max(self._poller.seconds, self._job.elapsed) > timeout
+            if overran or self._poller.should_stop:
+                self._cancel()
+            self._refresh()
+            if not self._job.has_ended:
+                self._take_events()
+                self._poller.pause(self._settings.poll_interval)
+        self._take_last_events()
+        return self._result(overran and not self._poller.should_stop)
+
+    def abort(self) -> Job:
+        while not self._job.has_ended:
+            self._cancel()
+            self._poller.pause(self._settings.poll_interval)
+            self._refresh()
+        return self._job
+
+    def _cancel(self) -> None:
+        """Asks AWX to cancel the job. The job may keep running for a while after AWX accepts."""
+        try:
+            if not self._is_cancelled:
+                self._poller.call(self._api.post, f"{self._job.path}cancel/")
+                self._is_cancelled = True
+        except RequestFailed as failure:
+            self._poller.warn(failure)
+
+    def _refresh(self) -> bool:
+        try:
+            self._job = self._poller.call(self._api.get, Job, self._job.path)
+        except NotFound:
+            # Only a job that has ended can be deleted.
+            gone = {"status": "canceled", "job_explanation": "It was deleted.", "event_processing_finished": True}
+            self._job = self._job.model_copy(update=gone)
+        except RequestFailed as failure:
+            self._poller.warn(failure)
+            return False
+        return True
+
+    def _take_events(self, *, last: bool = False) -> bool:
+        try:
+            for event in self._events.new(is_final=last):
+                self._playbook_began |= event.event.startswith(("playbook_on", "runner_"))
+                self._lines += event.lines
+                self._play_result.note(dict(event), self._poller.observer)
+        except NotFound:
+            pass
+        except RequestFailed as failure:
+            self._poller.warn(failure)
+            return False
+        return True
+
+    def _take_last_events(self) -> None:
+        """Reads the remaining events for at most `event_wait`, since AWX never marks them complete if one was lost."""
+        deadline = self._poller.seconds + self._settings.event_wait
+        while True:
+            if self._refresh():
+                complete, overdue = self._job.event_processing_finished, self._poller.seconds > deadline
+                if (self._take_events(last=complete or overdue) and complete) or overdue:
+                    return
+            self._poller.pause(self._settings.poll_interval)
+
+    def _result(self, overran: bool) -> PlayResult:
+        job, result = self._job, self._play_result
+        if job.artifacts and isinstance(job.artifacts, dict):
+            result.artifacts = job.artifacts
+        if job.awx_failed and not self._playbook_began and not result.artifacts:
+            output = " ".join(self._lines)[-300:]
+            raise ExecutorUnavailable(f"The playbook did not start. See the job in AWX. {job.ending} {output}".strip())
+        was_cut_short = job.status == "canceled" or job.awx_failed
+        result.timed_out = was_cut_short and (overran or _TEMPLATES_TIMEOUT in job.job_explanation)
+        result.killed = was_cut_short and not result.timed_out
+        result.output = "\n".join([*self._lines, job.ending, ""])
+        return result
