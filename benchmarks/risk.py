@@ -14,8 +14,7 @@ from statistics import fmean
 
 from benchmarks.fault_trace import DAY_0, SERVERS, read_trace
 from benchmarks.measuring import print_table
-from gpu_runbooks.analytics.risk.failures import by_node
-from gpu_runbooks.analytics.risk.ranking import fit, rank_records
+from gpu_runbooks.analytics.risk.ranking import by_node, fit, rank_records
 from gpu_runbooks.inventory.hosts import Inventory
 from gpu_runbooks.model.incident import PastIncident
 
