@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import httpx
 
-from .settings.fields import read_secret, read_trust
-from .settings.sections import Endpoint
+from .settings.sections import Endpoint, read_secret, read_trust
 
 
 def client_of(endpoint: Endpoint, section: str, path: str = "") -> httpx.Client:

@@ -15,7 +15,7 @@ from enum import Enum
 
 from ..documents import in_utc
 from ..errors import BadInput
-from ..settings.fields import seconds_in
+from ..settings.sections import seconds_in
 
 HOUR, DAY = 3600, 86400
 _MAX_LENGTH = 64

@@ -14,7 +14,7 @@ from ..inventory.hosts import Inventory
 from ..model.approval import Approval, ApprovalStatus
 from ..model.incident import BlockReason, Incident, State
 from ..settings import Settings
-from ..settings.fields import seconds_in
+from ..settings.sections import seconds_in
 from ..store.controls import Pause
 from ..store.database import Store, Transaction
 from . import approvals, controller, messages, transitions

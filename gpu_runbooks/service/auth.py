@@ -15,9 +15,8 @@ from pydantic import BaseModel
 
 from .. import documents
 from ..errors import BadInput
-from ..settings.fields import read_secret
 from ..settings.file import TOKEN_VARIABLE
-from ..settings.sections import Service
+from ..settings.sections import Service, read_secret
 from .context import Context
 
 _SAFE_LENGTH = 16

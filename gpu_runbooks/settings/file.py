@@ -16,17 +16,22 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.runbooks import
 from .. import documents
 from ..errors import BadInput
 from ..model.signal import Runbook
-from .fields import ExistingPath, FilePath, Listed, MayBeEmpty, Seconds, Section
 from .sections import (
     Alertmanager,
     Awx,
+    ExistingPath,
+    FilePath,
     FleetLimits,
+    Listed,
+    MayBeEmpty,
     Mode,
     ModeRule,
     Notifications,
     Prometheus,
     RackLimits,
     Report,
+    Seconds,
+    Section,
     Service,
 )
 

@@ -4,7 +4,7 @@ import pytest
 
 from gpu_runbooks import settings
 from gpu_runbooks.errors import BadInput
-from gpu_runbooks.settings.fields import read_secret
+from gpu_runbooks.settings.sections import read_secret
 
 
 def load(folder, text):

@@ -14,8 +14,7 @@ import httpx
 from pydantic import BaseModel, Field, Json, ValidationError
 
 from ...errors import BadInput
-from ...settings.fields import read_secret, read_trust
-from ...settings.sections import Awx
+from ...settings.sections import Awx, read_secret, read_trust
 from ..executor import ExecutorUnavailable
 
 Model = TypeVar("Model", bound=BaseModel)
