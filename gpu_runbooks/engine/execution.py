@@ -23,8 +23,8 @@ from ..inventory.hosts import Inventory
 from ..model.incident import NODE_ACCESS_FAILURES, Attempt, BlockReason, Incident
 from ..model.signal import Fault, Signal
 from ..settings import Settings
-from ..store.claims import Claim
 from ..store.database import Store, StoreDown, Transaction
+from ..store.incidents import Claim
 from ..telemetry import node_history
 from . import escalation, transitions
 from .admission import Admission

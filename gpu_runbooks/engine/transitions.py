@@ -12,8 +12,8 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Run
 from ..model.approval import ApprovalStatus
 from ..model.incident import BlockReason, EndReason, Incident, State
 from ..store.audit import RUNNER
-from ..store.claims import Claim
 from ..store.database import Transaction
+from ..store.incidents import Claim
 from . import messages
 from .reconciler import Transition
 

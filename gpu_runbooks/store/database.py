@@ -19,11 +19,10 @@ from ..settings import Settings
 from ..settings.file import DATABASE_FILE, DATABASE_VARIABLE
 from . import connections
 from .audit import Audit, Outbox
-from .claims import Claims
 from .connections import SQLITE, StateFolder, give_to_owner
 from .controls import Breakers, Pauses, ServiceHeartbeat, SignIns
 from .history import Imported, IncidentHistory
-from .incidents import Approvals, Attempts, Incidents, Signals
+from .incidents import Approvals, Attempts, Claims, Incidents, Signals
 from .queries import Counts, Faults, Lists
 from .tables import identity, incidents
 
