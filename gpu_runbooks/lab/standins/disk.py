@@ -1,4 +1,4 @@
-"""A lab node's folder: its state, and the /proc, /sys and /dev generated from that state."""
+"""A lab node's folder: its state, and the /proc, /sys, /dev and programs' answers generated from that state."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from . import answers, slurm
-from .machine import Machine, Process
+from . import nvidia_tools, slurm, system
+from .machine import Machine, Process, Refusal
 
 
 def own_folder() -> Path:
@@ -43,7 +43,7 @@ def change(folder: Path) -> Iterator[Machine]:
 
 
 def save(folder: Path, machine: Machine) -> None:
-    drawn = {folder / "answers" / name: text for name, text in answers.of(machine).items()}
+    drawn = {folder / "answers" / name: text for name, text in _answers(machine).items()}
     # Delete precomputed output first, so that a kill cannot leave any that is stale.
     for file in folder.glob("answers/*"):
         if drawn.get(file) != file.read_text():
@@ -124,3 +124,27 @@ def _write(file: Path, text: str) -> None:
         draft = file.with_name(f".{file.name}.new")
         draft.write_text(text)
         draft.replace(file)
+
+
+def _answers(machine: Machine) -> dict[str, str]:
+    """Return the outputs to precompute, except those that could change with time or that a fault withholds."""
+    is_timed = any(gpu.rising for gpu in machine.gpus) or any(
+        it.ends_after_fence is not None for it in machine.processes
+    )
+    if is_timed or machine.delays or machine.refusals or machine.driver_hangs:
+        return {}
+    queries = {
+        "report": (nvidia_tools.nvidia_smi, "-q -x"),
+        "journal": (system.journalctl, ""),
+        "version": (system.modinfo, ""),
+        "discovery": (nvidia_tools.dcgmi, "discovery -l"),
+        "health": (nvidia_tools.dcgmi, "health -g 2 -c -j"),
+        "node": (slurm.scontrol, "show node"),
+        "jobs": (slurm.squeue, ""),
+        "events": (slurm.sacctmgr, ""),
+    }
+    found = {}
+    for name, (program, arguments) in queries.items():
+        with contextlib.suppress(Refusal):
+            found[name] = program(machine, arguments.split())
+    return found
