@@ -20,7 +20,7 @@ from ..engine.control import StateConflict
 from ..errors import BadInput, TooLarge
 from ..store.database import StoreDown
 from ..store.incidents import NoSuchIncident
-from . import intake_routes, routes
+from . import routes
 from .auth import Callers
 from .context import Context
 
@@ -50,7 +50,7 @@ def build(context: Context, callers: Callers, registry: CollectorRegistry) -> Fa
     app = FastAPI(title="gpu-runbooks", version=version("gpu-runbooks"), docs_url=None, redoc_url=None)
     app.state.context, app.state.callers = context, callers
     for router, statuses in (
-        (intake_routes.router, (401, 413, 422, 503)),
+        (routes.signal_router, (401, 413, 422, 503)),
         (routes.router, (401, 404, 422, 503)),
         (routes.control_router, tuple(_ERRORS)),
     ):
