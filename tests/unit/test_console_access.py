@@ -7,7 +7,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from gpu_runbooks.console import actions, fleet_pages, history_pages, incident_pages, report_pages
+from gpu_runbooks.console import actions, fleet_pages, incident_pages, report_pages
 from tests.support.console import console_of, fleet_with_tokens
 from tests.support.fleet import REBOOT
 from tests.support.service import APPROVERS_TOKEN, TOKEN
@@ -17,7 +17,7 @@ def paths(*modules):
     return ["/console" + re.sub(r"\{.*?\}", "1", route.path) for it in modules for route in it.router.routes]
 
 
-PAGES, FORMS = paths(fleet_pages, history_pages, incident_pages, report_pages), paths(actions)
+PAGES, FORMS = paths(fleet_pages, incident_pages, report_pages), paths(actions)
 
 
 @pytest.fixture
