@@ -6,7 +6,7 @@ from pathlib import Path
 import pynvml
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.components.nvidia import ptx, stress
+from ansible_collections.gpu.runbooks.plugins.module_utils.components.nvidia import cuda, stress
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.load_test import Level
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import Gpu
 from tests.support.commands import compile_library, execute, nvidia_file
@@ -15,9 +15,9 @@ from tests.support.commands import compile_library, execute, nvidia_file
 @pytest.fixture
 def try_gpu(tmp_path, monkeypatch):
     here, load = Path(__file__).parent, ctypes.CDLL
-    cuda = compile_library(here / "cuda.c", nvidia_file("nvidia-cuda-runtime-cu12", "cuda.h"), tmp_path / "cuda.so")
+    built = compile_library(here / "cuda.c", nvidia_file("nvidia-cuda-runtime-cu12", "cuda.h"), tmp_path / "cuda.so")
     nvml = compile_library(here / "nvml.c", nvidia_file("nvidia-nvml-dev", "nvml.h"), tmp_path / "nvml.so")
-    monkeypatch.setattr(ctypes, "CDLL", lambda name: load(cuda))
+    monkeypatch.setattr(ctypes, "CDLL", lambda name: load(built))
     monkeypatch.setattr(pynvml, "CDLL", lambda name: load(nvml))
 
     def try_gpu(flaw):
@@ -65,7 +65,7 @@ def test_a_fault_of_the_software_is_not_the_gpus(try_gpu, flaw, advice):
 
 @pytest.mark.parametrize("target", ["sm_50", "sm_70", "sm_80", "sm_90", "sm_100", "sm_120"])
 def test_the_ptx_assembles(tmp_path, target):
-    (tmp_path / "load.ptx").write_text(ptx.SOURCE)
+    (tmp_path / "load.ptx").write_text(cuda.PTX)
     ptxas = nvidia_file("nvidia-cuda-nvcc-cu12", "ptxas")
     done = execute(ptxas, "--warning-as-error", "--gpu-name", target, "load.ptx", "--output-file", "load.cubin")
     assert done.returncode == 0, done.stderr

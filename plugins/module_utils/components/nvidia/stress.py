@@ -15,8 +15,8 @@ from ...base.probe import Probe
 from ...evidence import pci
 from ...model.load_test import Level, Nccl, NcclStatus, Trial
 from ...model.snapshot import Gpu
-from . import nvml, ptx
-from .cuda import CudaError, Device, Exercise, Problem, WrongAnswer
+from . import nvml
+from .cuda import PTX, CudaError, Device, Exercise, Problem, WrongAnswer
 from .nvml import optional, pynvml, start
 
 # CUDA errors caused by the software or by other users, not by the GPU.
@@ -128,7 +128,7 @@ def _try(gpu: Gpu, device_uuid: str, load: _Load, problem: Problem) -> Iterator[
 
 
 def _work(trial: Trial, load: _Load, problem: Problem, handle: Any) -> None:
-    device = Device(ptx.SOURCE, "fill", "verify", "calculate")
+    device = Device(PTX, "fill", "verify", "calculate")
     exercise = Exercise(device, problem)
     trial.tested_bytes, trial.total_bytes = exercise.tested_bytes, exercise.total_bytes
     if not trial.tested_bytes or (trial.share < _MIN_MEMORY_SHARE and not device.shares_host_memory):
