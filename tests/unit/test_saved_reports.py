@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.components.nvidia import dcgm_clients, smi
+from ansible_collections.gpu.runbooks.plugins.module_utils.components.nvidia import dcgm, smi
 from gpu_runbooks.cli.app import app
 from tests.support.saved import XID_119, dcgm_4, diagnose, outcome, smi_xml
 
@@ -148,7 +148,7 @@ def test_a_bad_file_is_refused_with_its_cause(files, saying):
 def test_no_cut_report_is_read(data):
     for text, read in (
         (smi_xml({}, {}), smi.parse),
-        (dcgm_4(software="Pass"), lambda it: dcgm_clients.parse_diag_json(it, {})),
+        (dcgm_4(software="Pass"), lambda it: dcgm.parse_diag_json(it, {})),
     ):
         with pytest.raises(ValueError, match=r"cut off|not the output"):
             read(text[: data.draw(st.integers(0, len(text.rstrip()) - 1))])
@@ -168,7 +168,7 @@ SCALARS = st.none() | st.integers() | st.sampled_from(["Pass", "Fail", ""])
 @given(st.recursive(SCALARS, lambda inner: st.lists(inner, max_size=2) | st.dictionaries(KEYS, inner)))
 def test_json_of_any_shape_gives_results_or_a_clear_error(shape):
     with contextlib.suppress(ValueError):
-        assert dcgm_clients.parse_diag_json(json.dumps({"DCGM Diagnostic": shape}), {})
+        assert dcgm.parse_diag_json(json.dumps({"DCGM Diagnostic": shape}), {})
 
 
 def test_the_screen_has_the_table_the_timeline_and_the_verdict_and_runs_no_markup(tmp_path):

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.probe import Probe
-from ansible_collections.gpu.runbooks.plugins.module_utils.components.nvidia.dcgm_clients import Bindings
+from ansible_collections.gpu.runbooks.plugins.module_utils.components.nvidia.dcgm import Bindings
 
 FIRST, SECOND = "0000:10:00", "0000:15:00"
 

@@ -6,7 +6,7 @@ from typing import TextIO
 
 from ..evidence.kernel_log import SavedLog
 from ..model.snapshot import Snapshot
-from .nvidia import dcgm_clients, smi
+from .nvidia import dcgm, smi
 
 _MAX_REPORT_MIB = 16
 
@@ -31,7 +31,7 @@ def add_smi_xml(snapshot: Snapshot, stream: TextIO) -> None:
 def add_dcgm_diag(snapshot: Snapshot, stream: TextIO) -> None:
     """After add_smi_xml, whose serials say which GPU each of DCGM's numbers is."""
     addresses = {gpu.serial: gpu.pci for gpu in snapshot.gpus if gpu.serial and len(gpu.serial) > 3}
-    snapshot.dcgm_diagnostic = dcgm_clients.parse_diag_json(_whole(stream), addresses)
+    snapshot.dcgm_diagnostic = dcgm.parse_diag_json(_whole(stream), addresses)
 
 
 def _whole(stream: TextIO) -> str:
