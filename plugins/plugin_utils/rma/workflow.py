@@ -23,9 +23,8 @@ from ...module_utils.model.snapshot import Snapshot
 from . import cases
 from .cases import ARTIFACT, Case, CaseError, CaseStore, Criterion, Stage
 from .trackers.folder import Folder
-from .trackers.issues import Gitea, GitHub, Jira
 from .trackers.mail import Mail
-from .trackers.rest import Webhook
+from .trackers.rest import Gitea, GitHub, Jira, Webhook
 from .trackers.ticket import FilingError, Settings, Ticket
 
 # NVIDIA's grounds for an RMA, and the rules that show each.

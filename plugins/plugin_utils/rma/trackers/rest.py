@@ -1,24 +1,48 @@
-"""The trackers' HTTP client, and the webhook tracker. It follows no redirect, and errors show only a URL's host."""
+"""Trackers over HTTP: a webhook, and issues in GitHub, Gitea and Jira.
+
+The client follows no redirect, and its errors show only a URL's host.
+"""
 
 from __future__ import annotations
 
+import base64
 import contextlib
 import json
+import re
 import uuid
 from dataclasses import dataclass
 from http.client import HTTPException
 from ssl import SSLEOFError
 from typing import Any, Iterator
 from urllib.error import HTTPError, URLError
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 from ansible.module_utils.urls import open_url
 
-from .ticket import FilingError, Settings, Ticket, quotable
+from .ticket import (
+    FilingError,
+    Settings,
+    Ticket,
+    description,
+    inside_noformat,
+    quotable,
+    shortened,
+    title,
+    without_mentions,
+)
 
 # Too large, of a forbidden type, or attachments are off for the site or for this user.
 _ATTACHMENT_REFUSALS = (400, 403, 404, 413, 415, 422)
 _HANG_UPS = (BrokenPipeError, ConnectionResetError, SSLEOFError)
+_REPOSITORY = r"[A-Za-z0-9_][A-Za-z0-9_.-]*/(?!\.+$)[A-Za-z0-9_.-]+"
+# GitHub takes 65,536, and the marker needs some.
+_FORGE_BODY_BYTES = 65_000
+_MAX_PAGES = 200
+# Jira takes 32,767, and the {noformat} lines need some.
+_JIRA_BODY_BYTES = 32_000
+_MAX_UNINDEXED = 50
+# Deleted and hidden issues leave gaps in the numbers.
+_LONGEST_GAP = 3
 
 
 class Rejected(FilingError):
@@ -126,3 +150,187 @@ class Webhook:
 
     def close(self, reference: str, comment: str) -> None:
         """A delivery is not closed."""
+
+
+class _Forge:
+    """What GitHub and Gitea share."""
+
+    def __init__(self, api: str, settings: Settings, headers: dict[str, str], fields: dict[str, Any]) -> None:
+        token = settings.token()
+        self._repository = settings.text("repository", _REPOSITORY, "owner/name")
+        self._issues = f"/repos/{self._repository}/issues"
+        self._rest = Rest(api, settings, {"Authorization": f"token {token}", **headers}, [token])
+        self._fields = fields
+
+    def file(self, ticket: Ticket) -> str:
+        body = description(ticket, _FORGE_BODY_BYTES, without_mentions)
+        # It outlasts a change of title, and an issue that merely mentions the key does not have it.
+        marker = f"<!-- gpu-runbooks: {ticket.key} -->"
+        with self._rest.reading_answers():
+            issue = self._open_issue(marker)
+            if issue is None:
+                new = {"title": title(ticket, without_mentions), "body": f"{marker}\n\n{body}"}
+                issue = self._rest.call("POST", self._issues, {**new, **self._fields})
+            elif not any(ticket.sha256 in text for text in (issue["body"], *self._comments(issue))):
+                self._comment(issue, body)
+            self._attach(issue, ticket)
+            return str(issue["html_url"])
+
+    def close(self, reference: str, comment: str) -> None:
+        body = shortened(without_mentions(comment), _FORGE_BODY_BYTES)
+        number = re.search(r"/issues/([0-9]+)$", reference)
+        with self._rest.reading_answers():
+            issue = self._rest.call("GET", f"{self._issues}/{number[1]}") if number else None
+            # After a change of settings, the same number is someone else's issue.
+            if issue is None or issue["html_url"].lower() != reference.lower():
+                raise FilingError(f"The ticket is not an issue of {self._repository} at {self._rest.host}.")
+            if body and self._comments(issue)[-1:] != [body]:
+                self._comment(issue, body)
+            if issue["state"] != "closed":
+                self._rest.send("PATCH", self._path(issue), {"state": "closed"})
+
+    def _attach(self, issue: dict[str, Any], ticket: Ticket) -> None:
+        """Not every forge's API takes attachments."""
+
+    def _open_issue(self, marker: str) -> dict[str, Any] | None:
+        # Listed, because the search index lags.
+        for issue in self._listed(self._issues, "state=open&"):
+            if not issue.get("pull_request") and (issue.get("body") or "").startswith(marker):
+                return issue
+        return None
+
+    def _comments(self, issue: dict[str, Any]) -> list[str]:
+        return [comment.get("body") or "" for comment in self._listed(f"{self._path(issue)}/comments")]
+
+    def _comment(self, issue: dict[str, Any], body: str) -> None:
+        self._rest.send("POST", f"{self._path(issue)}/comments", {"body": body})
+
+    def _path(self, issue: dict[str, Any]) -> str:
+        return f"{self._issues}/{int(issue['number'])}"
+
+    def _listed(self, path: str, query: str = "") -> Iterator[dict[str, Any]]:
+        for page in range(1, _MAX_PAGES + 1):
+            # GitHub reads per_page, and Gitea limit.
+            answer = self._rest.send("GET", f"{path}?{query}per_page=100&limit=100&page={page}")
+            yield from json.loads(answer.content)
+            if not answer.has_next_page:
+                return
+        raise FilingError(f"{self._repository} has too many open issues or comments to look through.")
+
+
+class GitHub(_Forge):
+    def __init__(self, settings: Settings) -> None:
+        fields = {"labels": settings.texts("labels")} if settings.has("labels") else {}
+        super().__init__(
+            settings.url("https://api.github.com"), settings, {"Accept": "application/vnd.github+json"}, fields
+        )
+
+
+class Gitea(_Forge):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(f"{settings.url()}/api/v1", settings, {}, {})
+
+    def _attach(self, issue: dict[str, Any], ticket: Ticket) -> None:
+        limits = self._rest.call("GET", "/settings/attachment")
+        if not limits["enabled"] or 0 < limits["max_size"] * 2**20 < ticket.archive_size():
+            return
+        assets = f"{self._path(issue)}/assets"
+        if all(asset["name"] != ticket.attachment_name for asset in self._rest.call("GET", assets) or []):
+            self._rest.offer_archive(assets, "attachment", ticket)
+
+
+def _verbatim(defused: str) -> str:
+    return f"{{noformat}}\n{defused}\n{{noformat}}"
+
+
+class Jira:
+    """Version 2 of Jira's API serves both Cloud and Data Center."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._url, token = settings.url(), settings.token()
+        self._project = settings.text("project", r"[A-Z][A-Z0-9_]*", "a project's key, such as OPS")
+        self._issue_type = settings.text("issue_type", default="Task")
+        scheme, login = "Bearer", token
+        if settings.has("username"):
+            scheme, login = "Basic", base64.b64encode(f"{settings.text('username')}:{token}".encode()).decode()
+        # Jira takes no upload without the second header.
+        headers = {"Authorization": f"{scheme} {login}", "X-Atlassian-Token": "no-check"}
+        self._rest = Rest(f"{self._url}/rest/api/2", settings, headers, [token, login])
+
+    def file(self, ticket: Ticket) -> str:
+        body = _verbatim(description(ticket, _JIRA_BODY_BYTES, inside_noformat))
+        with self._rest.reading_answers():
+            issue = self._open_issue(ticket.key) or self._create(ticket, body)
+            fields = self._fields(issue, "description,attachment")
+            if not any(ticket.sha256 in text for text in (fields.get("description") or "", *self._comments(issue))):
+                self._rest.send("POST", f"/issue/{issue}/comment", {"body": body})
+            if all(it["filename"] != ticket.attachment_name for it in fields.get("attachment") or []):
+                limits = self._rest.call("GET", "/attachment/meta")
+                if limits["enabled"] and ticket.archive_size() <= limits["uploadLimit"]:
+                    self._rest.offer_archive(f"/issue/{issue}/attachments", "file", ticket)
+        return f"{self._url}/browse/{issue}"
+
+    def close(self, reference: str, comment: str) -> None:
+        """Only comments: which transition closes an issue is up to the project's workflow."""
+        found = re.fullmatch(rf"{re.escape(self._url)}/browse/([A-Z][A-Z0-9_]*-[0-9]+)", reference)
+        if not found:
+            raise FilingError(f"The ticket is not an issue of the Jira at {self._rest.host}.")
+        body = _verbatim(shortened(inside_noformat(comment), _JIRA_BODY_BYTES))
+        with self._rest.reading_answers():
+            if comment.strip() and self._comments(found[1])[-1:] != [body]:
+                self._rest.send("POST", f"/issue/{found[1]}/comment", {"body": body})
+
+    def _create(self, ticket: Ticket, body: str) -> str:
+        fields = {
+            "project": {"key": self._project},
+            "issuetype": {"name": self._issue_type},
+            "summary": title(ticket),
+            "description": body,
+            "labels": [ticket.key],
+        }
+        return str(self._rest.call("POST", "/issue", {"fields": fields})["key"])
+
+    def _open_issue(self, label: str) -> str | None:
+        cloud = self._rest.call("GET", "/serverInfo").get("deploymentType") == "Cloud"
+        search = "/search/jql" if cloud else "/search"
+        # Asked first, so that an issue that is indexed between the two searches is not missed by both.
+        newest = self._search(search, "ORDER BY key DESC", 1)
+        for issue in self._search(search, f'AND labels = "{label}" AND statusCategory != Done ORDER BY key DESC', 20):
+            if self._is_open_with(label, issue):
+                return issue
+        return self._unindexed_issue(label, int(newest[0].rpartition("-")[2]) if newest else 0)
+
+    def _unindexed_issue(self, label: str, newest: int) -> str | None:
+        """The search index lags, but an issue can be read by its number as soon as it exists."""
+        gap = 0
+        for number in range(newest + 1, newest + 1 + _MAX_UNINDEXED):
+            issue = f"{self._project}-{number}"
+            matches = self._is_open_with(label, issue)
+            if matches:
+                return issue
+            gap = gap + 1 if matches is None else 0
+            if gap == _LONGEST_GAP:
+                break
+        return None
+
+    def _is_open_with(self, label: str, issue: str) -> bool | None:
+        """None where there is no such issue to see."""
+        try:
+            fields = self._fields(issue, "labels,status")
+        except Rejected as error:
+            if error.status in (403, 404):
+                return None
+            raise
+        return label in (fields.get("labels") or []) and fields["status"]["statusCategory"]["key"] != "done"
+
+    def _search(self, endpoint: str, rest_of_query: str, limit: int) -> list[str]:
+        query = {"jql": f'project = "{self._project}" {rest_of_query}', "fields": "status", "maxResults": limit}
+        return [str(issue["key"]) for issue in self._rest.call("GET", f"{endpoint}?{urlencode(query)}")["issues"]]
+
+    def _fields(self, issue: str, names: str) -> dict[str, Any]:
+        return dict(self._rest.call("GET", f"/issue/{issue}?fields={names}")["fields"])
+
+    def _comments(self, issue: str) -> list[str]:
+        """The latest hundred, oldest first."""
+        page = self._rest.call("GET", f"/issue/{issue}/comment?orderBy=-created&maxResults=100")
+        return [it["body"] for it in sorted(page["comments"], key=lambda it: int(it["id"]))]
