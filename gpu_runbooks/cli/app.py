@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from . import fleet_commands
-from .terminal import Json, terminal_of
+from .terminal import Json, Latest, terminal_of
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 lab_app = typer.Typer(no_args_is_help=True, help="A simulated fleet, on which the playbooks run unchanged.")
@@ -132,7 +132,7 @@ def incidents(
     context: typer.Context,
     node: Annotated[str | None, typer.Option(help="Only this node, by its inventory name.")] = None,
     state: Annotated[str | None, typer.Option(help="Only incidents in this state.")] = None,
-    limit: Annotated[int | None, typer.Option(min=1, max=10**9, help="Show only the latest N.")] = None,
+    limit: Latest = None,
     as_json: Json = False,
 ) -> None:
     """List incidents, oldest first."""

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from .terminal import Json, terminal_of
+from .terminal import Json, Latest, terminal_of
 
 app = typer.Typer()
 breaker_app = typer.Typer(no_args_is_help=True, help="The breakers, which stop repairs when many nodes fail together.")
@@ -50,7 +50,7 @@ def audit(
     context: typer.Context,
     incident: Annotated[int | None, typer.Option(min=1, max=2**31 - 1, help="Only this incident.")] = None,
     node: Node = None,
-    limit: Annotated[int | None, typer.Option(min=1, max=10**9, help="Show only the latest N.")] = None,
+    limit: Latest = None,
     as_json: Json = False,
 ) -> None:
     """List every decision and who made it, oldest first."""

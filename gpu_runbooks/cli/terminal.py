@@ -23,6 +23,7 @@ from ..errors import BadInput
 
 Content = TypeVar("Content")
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document; progress goes to standard error.")]
+Latest = Annotated[int | None, typer.Option(min=1, max=10**9, help="Show only the latest N.")]
 
 
 class Exit(IntEnum):
