@@ -218,7 +218,7 @@ class Event(BaseModel):
 
 @dataclass
 class Events:
-    """Reads a job's events in order."""
+    """Reads a job's events in order, although AWX stores them late and out of order."""
 
     api: Api
     poller: Poller
