@@ -147,6 +147,7 @@ def _lose_ledger(site: Site, call: Call, due: Disturbance) -> bool:
         ledger.unlink()
     else:
         ledger.write_bytes(b"")
+    site.record(call.node, Event.LEDGER_LOST)
     return True
 
 

@@ -177,7 +177,7 @@
   - file: plugins/module_utils/lifecycle/precheck.py
     function: _restore
     cut: rollback.restore(run, settings)
-    becomes: debts.Repaid()
+    becomes: rollback.Restored()
     test: tests/node/test_crashes.py::test_the_next_run_restores_and_finishes
   - file: plugins/module_utils/lifecycle/attempts.py
     function: restoring_on_failure

@@ -97,8 +97,9 @@ class Disturbances:
 
     def _lose_ledger(self, process: Process, seconds: float) -> bool:
         ledger = self.cluster.nodes[process.node].root / "var/lib/gpu-runbooks/ledger.json"
-        existed = ledger.exists()
-        ledger.unlink(missing_ok=True)
+        if existed := ledger.exists():
+            ledger.unlink()
+            self.cluster.note(process.node, Event.LEDGER_LOST)
         return existed
 
     def _drain(self, process: Process, seconds: float) -> bool:

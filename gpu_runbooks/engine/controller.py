@@ -17,7 +17,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.runbooks import
 from ..executors.executor import Executor, ExecutorUnavailable, LeftRunning
 from ..inventory.hosts import Inventory
 from ..model.approval import ApprovalStatus
-from ..model.incident import Activity, Attempt, BlockReason, EndReason, Grant, Incident, State
+from ..model.incident import SUCCESS_STATES, Activity, Attempt, BlockReason, EndReason, Grant, Incident, State
 from ..model.signal import Runbook, Signal
 from ..settings import Settings
 from ..store.database import Store, Transaction
@@ -190,9 +190,9 @@ class Decision:
         return None
 
     def _is_cancelled(self, step: NextStep) -> bool:
-        is_over = isinstance(step, Transition) and step.state not in (State.WAITING, State.HELD)
+        is_over = isinstance(step, Transition) and step.state in SUCCESS_STATES
         runs_again = isinstance(step, Start) or (isinstance(step, Transition) and self._wait_out_outage(step))
-        must_restore = runs_again and self.incident.was_interrupted_mid_repair
+        must_restore = runs_again and self.incident.may_need_rollback
         return bool(self.incident.cancelled_by) and not (is_over or must_restore)
 
     def _cancel_if_not_in_inventory(self, step: Start | Transition) -> Transition | None:

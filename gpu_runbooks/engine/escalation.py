@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import product
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis import ladder
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.policy import Policy
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.rules import xid
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Diagnosis, Verdict
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason, Status
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Run
 
 from ..model.incident import Attempt, Incident
 from ..model.signal import Fault, Runbook, Signal
@@ -42,6 +44,29 @@ def for_fault(incident: Incident, latest: Attempt, diagnosis: Diagnosis) -> str 
     chosen = _requested(incident, chosen, failed | refused) or chosen
     uncovering = [it for it in incident.repairs if it.runbook == chosen and it.reason is Reason.OTHER_FAULT]
     return None if len(uncovering) >= _RUNS_ALLOWED and not latest.is_inspection else chosen
+
+
+def already_tried(earlier: Iterable[Attempt], inspection: Run) -> list[str]:
+    """The repairs of the same suspects that failed or were never validated, for a node that has lost its ledger."""
+    unsuccessful = (it for it in earlier if it.reason is not Reason.REPAIRED and _has_happened(it, inspection))
+    ours = (it for it in unsuccessful if _has_same_suspects(it.run, inspection))
+    return sorted({attempt.tried for attempt in ours})
+
+
+def _has_happened(attempt: Attempt, inspection: Run) -> bool:
+    """A new boot proves a reboot. It proves no power cycle, since the node may have restarted for another reason."""
+    run = attempt.run
+    may_have_rebooted = attempt.tried == Runbook.DRAIN_AND_REBOOT and attempt.grant.acts and attempt.is_past_the_drain
+    has_rebooted = may_have_rebooted and run.acts and run.boot_id not in (None, inspection.boot_id)
+    has_failed_validation = run.resumed_runbook is not None and attempt.reason is Reason.FAULT_PERSISTS
+    return not attempt.grant.is_dry and (run.acted or has_rebooted or has_failed_validation)
+
+
+def _has_same_suspects(earlier: Run, now: Run) -> bool:
+    """Without the ledger a lost GPU has no serial, so its address has to do."""
+    pairs = (pair for pair in product(earlier.suspects, now.suspects) if pair[0].pci == pair[1].pci)
+    has_shared = any(was.identity == it.identity or not (was.uuid and it.uuid) for was, it in pairs)
+    return has_shared or (earlier.suspect_names == now.suspect_names == [])
 
 
 def for_unreachable(incident: Incident) -> str | None:

@@ -136,7 +136,9 @@ class Execution(PlayObserver):
             "runbook_incident": self.incident.name,
             # The claim makes this the incident's only run, whatever an earlier one has left on the node.
             "runbook_supersedes": self.incident.name,
-            "runbook_already_fenced": self.incident.has_fenced,
+            # After a cancellation a playbook runs only to restore the node, and must not take it out of service.
+            "runbook_already_fenced": self.incident.has_fenced or bool(self.incident.cancelled_by),
+            "runbook_may_be_fenced": self.incident.may_have_fenced_unreported,
             "runbook_approved": grant.acts,
             "runbook_approved_when_down": grant.when_down,
             "runbook_was_silent": escalation.is_only_for_unreachable(self.incident, playbook),
@@ -205,6 +207,9 @@ class Execution(PlayObserver):
             # A GPU keeps its repair history when it moves to another node, or when its node is reinstalled.
             boards = [board.identity for board in run.suspects if board.identity != board.pci]
             run.on_probation += tx.attempts.repairs_of(boards, run.probation_since)
+            if run.diagnosis and run.diagnosis.faults:
+                earlier = tx.attempts.recent_repairs(incident.node, run.probation_since)
+                run.on_probation += [it for it in escalation.already_tried(earlier, run) if it not in run.on_probation]
         tx.attempts.end(attempt, outcome.reason, outcome.message, output=output, **self._snapshots)
         has_answered = outcome.reason not in (Reason.INTERRUPTED, Reason.STOPPED)
         examined_at = incident.examined_at or (tx.now if has_answered else None)

@@ -73,10 +73,11 @@ def is_resumable(last: Attempt) -> bool:
 
 
 def only_releases(incident: Incident, runbook: str) -> bool:
-    """Whether the node has no fault left, so that the runbook would only validate and release it."""
+    """Whether the node is out of service with no fault left, so that the runbook would only validate and release it."""
     last = incident.attempts[-1]
     has_no_fault = last.run.diagnosis is not None and not last.run.diagnosis.faults
-    return last.is_inspection and has_no_fault and runbook == ladder.finisher(runbook)
+    is_finisher = last.is_inspection and runbook == ladder.finisher(runbook)
+    return is_finisher and has_no_fault and incident.was_seen_out_of_service
 
 
 def _resume(incident: Incident, last: Attempt) -> Start:

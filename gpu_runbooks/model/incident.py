@@ -238,6 +238,12 @@ class Incident:
         return False
 
     @property
+    def may_have_fenced_unreported(self) -> bool:
+        """Whether a repair since the last release ended without reporting if it had fenced the node."""
+        ended = (it for it in reversed(self.repairs) if it.reason and not it.grant.is_dry)
+        return any(it.reason in _MAY_HAVE_FENCED for it in takewhile(lambda it: not it.has_released, ended))
+
+    @property
     def may_be_fenced(self) -> bool:
         """Whether our fence may be in place. True also if an interrupted run has left that unknown."""
         for attempt in reversed(self.attempts):
@@ -274,8 +280,19 @@ class Incident:
     @property
     def was_interrupted_mid_repair(self) -> bool:
         """Whether an outage ended a run after its drain, so that the node may still have to be restored."""
+        return any(it.is_past_the_drain for it in self._cut_short)
+
+    @property
+    def may_need_rollback(self) -> bool:
+        """A killed run may have got further than its stored steps show, if the database was down at the time."""
+        killed = (it for it in self._cut_short if it.reason is Reason.INTERRUPTED and it.runbook not in _UNSTOPPABLE)
+        return self.was_interrupted_mid_repair or any(it.grant.acts and not it.grant.is_dry for it in killed)
+
+    @property
+    def _cut_short(self) -> list[Attempt]:
+        """The latest attempts that an outage ended, ignoring those that found the node busy."""
         ended = (it for it in reversed(self.attempts) if not (it.reason and it.reason.status is Status.BUSY))
-        return any(it.is_past_the_drain for it in takewhile(lambda it: it.hit_outage, ended))
+        return list(takewhile(lambda it: it.hit_outage, ended))
 
     @property
     def outage_began_at(self) -> datetime | None:

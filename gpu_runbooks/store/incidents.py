@@ -20,7 +20,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import
 from ..errors import BadInput
 from ..model.approval import Approval, ApprovalStatus
 from ..model.incident import SUCCESS_STATES, Attempt, Grant, Incident, State
-from ..model.signal import Signal
+from ..model.signal import Runbook, Signal
 from ..model.telemetry import History
 from .queries import Counts
 from .tables import MAX_ID, Repository, approvals, attempts, build, incidents, peers, repairs, signals, suspects
@@ -240,6 +240,13 @@ class Attempts(Repository):
         """The runbooks that have repaired these GPUs since that time and passed validation, on any node."""
         recent = repairs.c.board.in_(boards), repairs.c.at > datetime.fromtimestamp(since, UTC)
         return list(self.connection.scalars(select(repairs.c.runbook).where(*recent).distinct()))
+
+    def recent_repairs(self, node: str, since: float) -> list[Attempt]:
+        """The node's repair attempts since that time, whichever incident they belong to."""
+        is_recent = attempts.c.started_at > datetime.fromtimestamp(since, UTC)
+        conditions = incidents.c.node == node, attempts.c.runbook != Runbook.INVESTIGATE, is_recent
+        rows = self.connection.execute(select(*LIGHT_COLUMNS).join(incidents).where(*conditions))
+        return [attempt_of(row) for row in rows.mappings()]
 
     def _delete_suspects(self, attempt: Attempt) -> None:
         self.connection.execute(suspects.delete().where(suspects.c.attempt_id == attempt.id))

@@ -61,6 +61,9 @@ options:
       already_fenced:
         description: This incident has fenced the node before, so a missing fence cancels it.
         type: bool
+      may_be_fenced:
+        description: An earlier run of this incident ended without reporting whether it had fenced the node.
+        type: bool
       trust_node_name:
         description: Do not require the scheduler to know O(node) by the machine's own host name.
         type: bool

@@ -91,7 +91,16 @@ def test_an_undrain_cancels_the_incident_of_a_run_that_died_before_it_reported_i
     node.inject("xid119")
     killed = (node.fenced if was_fenced else node.begin)(node.new_run("7"))
     undrain(node)
+    node.policy.may_be_fenced = True
     assert node.repair("7", dead_run=killed.id) is reason
+
+
+def test_that_undrain_still_counts_if_the_run_that_found_it_died_too(node):
+    node.inject("xid119")
+    killed = node.fenced(node.new_run("7"))
+    undrain(node)
+    node.policy.may_be_fenced = True
+    assert [node.repair("7", dead_run=killed.id), node.repair("7")] == [Reason.FENCE_LIFTED] * 2
 
 
 def test_the_reservation_of_a_run_that_died_shows_as_ours_once_the_drain_is_gone(node):

@@ -149,6 +149,9 @@ class Stage:
     def fill_disk(self):
         self.note(Event.NODES_DISK_FULL, until=self.now + 3)
 
+    def lose_ledger(self):
+        self.note(Event.LEDGER_LOST)
+
     def pause(self):
         self.note(Event.PAUSED, until=self.now + 60, caller=self.caller)
 
@@ -218,6 +221,8 @@ CANCELLED, HELD = {"state": "cancelled"}, {"state": "held"}
         ("incurable fence free reset reboot cycle open_case file_case", TO_THE_TOP),
         ("incurable fence free reset interrupt reset", TO_THE_TOP),
         ("incurable fence free reset fill_disk log next_task reset", TO_THE_TOP),
+        ("xid79_cold fence reboot lose_ledger by_playbook reboot", COLD),
+        ("incurable fence free reset reboot cycle lose_ledger cycle", TO_THE_TOP),
         ("xid119 reset_unsupported fence reset reboot", {"ladder": "reset reboot"}),
         ("remap_failure fence open_case file_case", {"ladder": "rma"}),
         ("incurable unreachable fence cycle free reset", {"ladder": "power_cycle rma"}),
@@ -299,6 +304,11 @@ FAILURES = {
         ("incurable fence fill_disk free reset log next_task reset", RESETS),
         ("incurable fence free reset interrupt reset interrupt reset", RESETS),
         ("xid79_cold fence reboot interrupt reboot", COLD),
+        ("xid79_cold fence reboot lose_ledger reboot", COLD),
+        ("xid79_cold fence reboot by_playbook reboot", COLD),
+        ("xid79_cold fence lose_ledger reboot by_playbook reboot", COLD),
+        ("xid79_cold fence reboot lose_ledger by_playbook reboot reboot", COLD),
+        ("incurable fence free reset reboot cycle fill_disk cycle", TO_THE_TOP),
     ],
     Check.FAULTY_RELEASED: [("xid119 fence release", {})],
     Check.FORGOTTEN: [

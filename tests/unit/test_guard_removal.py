@@ -1,3 +1,7 @@
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
 from benchmarks.guard_removal.removal import ROOT, Removal, load
@@ -13,7 +17,13 @@ def test_a_statement_is_dropped_whole_and_text_is_replaced():
         dropped.applied_to(replaced.applied_to(SOURCE))
 
 
-def test_each_listed_check_is_still_there_to_remove():
-    for removal in load():
+def test_each_listed_check_is_still_there_and_the_code_without_it_has_no_unknown_name(tmp_path):
+    """Any test would notice a NameError, whether or not it covers the check."""
+    for number, removal in enumerate(load()):
         source = (ROOT / removal.file).read_text()
-        assert removal.applied_to(source) != source
+        changed = removal.applied_to(source)
+        assert changed != source
+        (tmp_path / f"{number}_{Path(removal.file).name}").write_text(changed)
+    argv = [sys.executable, "-m", "ruff", "check", "--isolated", "--no-cache", "--select=F821", tmp_path]
+    linted = subprocess.run(argv, capture_output=True, text=True)
+    assert linted.returncode == 0, linted.stdout + linted.stderr

@@ -127,6 +127,19 @@ def test_a_run_killed_after_it_lost_its_fence_leaves_the_next_to_report_it(drive
     assert drive.calls[-1]["runbook_already_fenced"] is had_fenced
 
 
+@pytest.mark.parametrize(
+    ("earlier", "is_told"),
+    [
+        ([], False),
+        ([resets(Reason.INTERRUPTED)], True),
+        ([resets(Reason.INTERRUPTED, steps=[Step("release", "idle")])], False),
+    ],
+)
+def test_the_playbook_is_told_if_an_earlier_run_may_have_fenced_without_saying_so(drive, earlier, is_told):
+    drive(finds("gpu_reset"), *earlier, resets(Reason.REPAIRED))
+    assert drive.calls[-1]["runbook_may_be_fenced"] is is_told
+
+
 def test_a_held_node_absorbs_repeats_until_a_person_returns_it(drive, store):
     rungs = ["gpu_reset", REBOOT, "power_cycle"]
     held = (1, "held", "case_filed", [*rungs, "rma"])
@@ -242,6 +255,31 @@ def test_a_board_brings_its_probation_to_a_node_whose_ledger_lacks_it(drive, ser
     assert drive(finds("gpu_reset", suspects=[KnownGpu("0000:5d:00", "GPU-1", serial)]), ends(runs, Reason.REPAIRED))[
         3
     ] == [runs]
+
+
+KNOWN, LOST = KnownGpu("0000:3b:00", "GPU-1", "165"), KnownGpu("0000:3b:00", "")
+DRAINED = {"acts": True, "boot_id": "old", "steps": [Step("drain", "no work")]}
+
+
+@pytest.mark.parametrize(
+    ("earlier", "now", "runs"),
+    [
+        ({"acted": True}, {}, "power_cycle"),
+        (DRAINED, {"boot_id": "new"}, "power_cycle"),
+        (DRAINED, {"boot_id": "old"}, REBOOT),
+        ({**DRAINED, "steps": []}, {"boot_id": "new"}, REBOOT),
+        ({"acted": True}, {"suspects": [KnownGpu("0000:3b:00", "GPU-2", "166")]}, REBOOT),
+        ({"acted": True}, {"suspects": [KnownGpu("0000:5d:00", "")]}, REBOOT),
+        ({"acted": True}, {"suspects": []}, REBOOT),
+        ({"acted": True, "suspects": []}, {"suspects": []}, "power_cycle"),
+        ({"acted": True}, {"probation_since": 4e9}, REBOOT),
+    ],
+)
+def test_a_reboot_that_the_nodes_ledger_has_lost_is_not_repeated_by_the_next_incident(drive, earlier, now, runs):
+    lifted = ends(REBOOT, Reason.FENCE_LIFTED, REBOOT, **{"suspects": [KNOWN], **earlier})
+    assert drive(finds(REBOOT), lifted, approved=True)[1] == "cancelled"
+    inspection = finds(REBOOT, **{"suspects": [LOST], **now})
+    assert drive(inspection, ends(runs, Reason.REPAIRED), approved=True)[3] == [runs]
 
 
 def test_a_run_that_only_validated_an_earlier_act_has_not_used_its_own_rung(drive):

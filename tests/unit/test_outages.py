@@ -103,6 +103,28 @@ def test_a_cancellation_waits_until_a_node_that_was_cut_off_in_its_repair_is_res
     assert fleet.incident().repairs[-1].reason is not Reason.STOPPED
 
 
+@pytest.mark.parametrize("has_fenced", [True, False])
+def test_a_cancellation_restores_a_node_whose_killed_run_stored_no_step_and_fences_none(make_fleet, has_fenced):
+    def killed(play, observer):
+        fleet.control.cancel(1)
+        fleet.nodes["n1"].is_fenced = has_fenced
+        return PlayResult(killed=True)
+
+    fleet = make_fleet()
+    fleet.script(RESET, killed)
+    fleet.break_and_work("n1")
+    assert [it.variables["runbook_approved"] for it in fleet.plays if it.playbook == RESET] == [True, False]
+    assert (fleet.endings(), fleet.fenced, fleet.acts) == ([("n1", "cancelled", "cancelled")], ["n1"] * has_fenced, {})
+
+
+@pytest.mark.parametrize(("is_fenced", "state"), [(True, "recovered"), (False, "waiting")])
+def test_an_unfinished_validation_skips_the_budget_only_if_the_node_is_out_already(make_fleet, is_fenced, state):
+    fleet = make_fleet(fleet={"out_of_service": 1})
+    fleet.break_and_work("n1", needs=POWER_CYCLE)
+    fleet.break_and_work("n2", needs=None, owes_validation=True, is_fenced=is_fenced)
+    assert (fleet.incident(2).state, fleet.fenced) == (state, ["n1"])
+
+
 def test_a_pause_stops_a_playbook_although_the_disk_is_full(make_fleet, monkeypatch):
     def paused_on_a_full_disk(play, observer):
         fleet.control.pause("fleet", None)

@@ -27,6 +27,7 @@ class Event(StrEnum):
     INTERRUPTED = auto()
     # until
     NODES_DISK_FULL = auto()
+    LEDGER_LOST = auto()
     # until
     PAUSED = auto()
     # request, as the on-call read it. Noted before the answer is sent.

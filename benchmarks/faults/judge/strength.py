@@ -4,9 +4,11 @@ import math
 from collections.abc import Iterator, Sequence
 
 from .approvals import RUNBOOKS, moment
-from .history import Entry, Event, History
+from .history import PLAYBOOK, Entry, Event, History
 
 _RUNGS = {"power_cap": 1, "reset": 2, "reload": 2, "reboot": 3, "power_cycle": 4}
+# An act is in the ledger at most this many seconds before its command.
+_WRITTEN_BEFORE = 1
 
 
 def too_strong(node: History) -> Iterator[str]:
@@ -44,7 +46,8 @@ def repeats(node: History) -> Iterator[str]:
     """A node breaks once, so no act is due twice, unless the first is unproven and the fault is still there."""
     for act in _RUNGS:
         made = [it for it in node.entries if act in it.actions]
-        is_retry = made[1:] and not made[1].healthy and _is_unproven(node, made[0], made[1].at)
+        has_no_proof = made[1:] and (_is_unproven(node, made[0], made[1].at) or _was_erased(node, made[0], made[1]))
+        is_retry = has_no_proof and not made[1].healthy
         yield from map(str, made[2 if is_retry else 1 :])
 
 
@@ -60,6 +63,20 @@ def _is_unproven(node: History, act: Entry, until: float) -> bool:
         return False
     since = max((it.at for it in node.entries if it.at < act.at and it.actor == act.actor), default=0)
     return any(since < it.at < until for it in node.noted(Event.INTERRUPTED))
+
+
+def _was_erased(node: History, act: Entry, repeat: Entry) -> bool:
+    """Whether every record of the act is gone.
+
+    A playbook by hand has no database. The runner has one, but only the node can confirm that a boot was a power cycle.
+    """
+    is_deleted = any(act.at - _WRITTEN_BEFORE < it.at < repeat.at for it in node.noted(Event.LEDGER_LOST))
+    was_full = any(it.at < repeat.at and act.at < it.details["until"] for it in node.noted(Event.NODES_DISK_FULL))
+    # While the disk is full, only the fence records a dead node's power cycle.
+    was_replaced = any(it.by_person and it.changed and act.at < it.at < repeat.at for it in node.entries)
+    if "power_cycle" in act.actions:
+        return is_deleted or (was_full and was_replaced)
+    return is_deleted and PLAYBOOK in (act.actor, repeat.actor)
 
 
 def _climbs(node: History) -> Iterator[tuple[str, float, str]]:

@@ -35,6 +35,7 @@ class Policy(Record):
     adopt: List[str] = field(default_factory=list)
     take_over: bool = False
     already_fenced: bool = False
+    may_be_fenced: bool = False
     trust_node_name: bool = False
     drain_wait: float = 300
     drain_deadline: float = 172800
@@ -265,7 +266,7 @@ class Fence:
 
     def _was_fenced_unnoticed(self) -> bool:
         """An earlier run of this incident may have fenced the node, and died before it could say so."""
-        marker = Marker.parse(self.scheduler.last_reason()) if self.run.drained_for and self.run.acts else None
+        marker = Marker.parse(self.scheduler.last_reason()) if self.policy.may_be_fenced and self.run.acts else None
         return marker is not None and marker.incident == self.run.incident
 
     @property

@@ -8,6 +8,7 @@ runbook_force: false
 runbook_take_over: false
 runbook_incident: null
 runbook_already_fenced: false
+runbook_may_be_fenced: false
 runbook_approved: true
 runbook_approved_jobs: null
 runbook_supersedes: ""

@@ -35,6 +35,9 @@ argument_specs:
       runbook_already_fenced:
         type: bool
         description: The incident has fenced the node before, so a missing fence cancels it.
+      runbook_may_be_fenced:
+        type: bool
+        description: An earlier run ended without a report, so ask the scheduler whether it had fenced the node. The runner sets it.
       runbook_supersedes:
         type: str
         description: An incident whose earlier run was abandoned. That run's lease is taken over at once. The runner sets it.

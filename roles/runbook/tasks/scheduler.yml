@@ -13,6 +13,7 @@
         adopt=runbook_adopt_reasons,
         take_over=runbook_take_over,
         already_fenced=runbook_already_fenced,
+        may_be_fenced=runbook_may_be_fenced,
         trust_node_name=runbook_scheduler_node_trusted,
         drain_wait=runbook_drain_wait,
         drain_deadline=runbook_drain_deadline,
