@@ -39,7 +39,6 @@ def launch(awx, playbook, **variables):
     return job.artifacts
 
 
-@pytest.mark.thorough
 def test_a_case_is_handed_back_filed_once_and_closed_by_a_later_job(awx, lab):
     break_node(lab, "remap_failure")
     sent = []
@@ -76,7 +75,6 @@ def test_the_runner_keeps_a_jobs_case_and_a_later_job_closes_it_on_a_reinstalled
     assert [(it.stage, it.vendor_number) for it in case_store.all()] == [(Stage.CLOSED, "RMA-1")], played.output
 
 
-@pytest.mark.thorough
 def test_an_acceptance_report_is_handed_back_as_json_and_as_markdown(awx):
     handed = launch(awx, "burn_in", burn_in_seconds=1)
     assert handed["gpu_runbooks_burn_in"]["gpu01"]["verdict"] == "accepted"

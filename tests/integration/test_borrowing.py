@@ -47,7 +47,6 @@ def test_the_fence_of_a_killed_test_is_taken_up_and_lifted(slurm, new_fence):
     assert slurm.node()[0] == "idle"
 
 
-@pytest.mark.thorough
 def test_a_reserved_node_is_not_borrowed(slurm, new_fence):
     slurm.run("scontrol", "create", "res", "start=now", "duration=10", "nodes=gpu01", "users=root")
     until(lambda: slurm.node()[0].startswith("res"))

@@ -113,7 +113,6 @@ def test_a_request_that_takes_the_place_of_the_one_read_cannot_be_answered_unawa
     assert fleet.acts == {"n1": [RESET, REBOOT]}
 
 
-@pytest.mark.thorough
 def test_buttons_that_are_pushed_from_under_a_finger_wait_a_moment(make_fleet, phone):
     fleet = fleet_with_tokens(make_fleet, nodes=2)
     fleet.break_and_work("n1", needs=REBOOT)

@@ -78,7 +78,6 @@ def test_a_fault_on_a_node_reaches_the_service_and_the_site_keeps_its_own(site):
     assert jobs_after("epilog", 1, ["SLURM_JOB_GPUS=1"]) == ["0:11", "1:11"]
 
 
-@pytest.mark.thorough
 def test_a_dry_run_a_repeat_and_a_change(site):
     host = site.host
     before = host.changes()
@@ -100,7 +99,6 @@ def test_a_dry_run_a_repeat_and_a_change(site):
     assert host.run("tail", "-2", "/etc/dcgm-exporter/gpu-runbooks.csv").endswith(f"version.\n{extra[0]}\n")
 
 
-@pytest.mark.thorough
 def test_a_reload_that_did_not_happen_fails_and_is_still_owed(site):
     assert "has not loaded the new files" in site.play("-t", "prometheus", status=2, monitoring_prometheus_reload=":")
     site.play("-t", "prometheus")
@@ -108,7 +106,6 @@ def test_a_reload_that_did_not_happen_fails_and_is_still_owed(site):
     assert site.get("prometheus", "/api/v1/rules").json()["data"]["groups"]
 
 
-@pytest.mark.thorough
 def test_a_service_that_is_not_there_yet_is_warned_of(site):
     shown = site.play("-t", "alertmanager", monitoring_service_url=f"http://127.0.0.1:{free_port()}")
     assert all(text in shown for text in ("No alert will start a repair", "Connection refused"))
@@ -116,7 +113,6 @@ def test_a_service_that_is_not_there_yet_is_warned_of(site):
     assert site.host.calls() == ["reload", "reload"]
 
 
-@pytest.mark.thorough
 def test_refusals_leave_the_sites_files_and_services_alone(site):
     host = site.host
 
@@ -153,7 +149,6 @@ def test_refusals_leave_the_sites_files_and_services_alone(site):
     refused("exporter", "The GPU Operator runs the exporter")
 
 
-@pytest.mark.thorough
 def test_the_exported_files_are_valid_for_other_tools(site, tmp_path):
     folder = tmp_path / "exported"
     site.play("-t", "export", monitoring_export=str(folder), monitoring_manual_url="https://git.example.org/docs/")

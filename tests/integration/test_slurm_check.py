@@ -73,7 +73,6 @@ def test_a_prolog_keeps_the_job_off_and_the_runner_repairs_the_node(lab, slurm, 
     assert slurm.node()[1] == "none"
 
 
-@pytest.mark.thorough
 def test_an_epilog_joins_a_pattern_and_drains_with_our_reason(lab, slurm, deploy):
     trace = add_script(slurm, "epilog.d/50-own", f"Epilog={slurm.folder}/epilog.d/*")
     slurm.run("scontrol", "reconfigure")
@@ -86,7 +85,6 @@ def test_an_epilog_joins_a_pattern_and_drains_with_our_reason(lab, slurm, deploy
     assert (trace.read_text(), (slurm.folder / "slurm.conf").read_text()) == ("ran\n", conf)
 
 
-@pytest.mark.thorough
 def test_the_periodic_check_and_the_roles_dry_run_repetition_and_removal(lab, slurm, deploy):
     conf = (slurm.folder / "slurm.conf").read_text()
     before = contents(lab.node("gpu01") / "root")

@@ -67,7 +67,6 @@ def test_slurm_lends_takes_back_and_keeps_the_job_and_the_sites_comment(slurm, i
     assert slurm.node("gpu04")[1] == "smoke"
 
 
-@pytest.mark.thorough
 def test_slurm_remembers_the_pool_over_a_restart(slurm, in_slurm):
     in_slurm.park("gpu03", "gpu04")
     in_slurm.hold("gpu01")
@@ -78,7 +77,6 @@ def test_slurm_remembers_the_pool_over_a_restart(slurm, in_slurm):
     assert (in_slurm.stand_ins, in_slurm.reserve) == ({"gpu03": "gpu01"}, ["gpu04"])
 
 
-@pytest.mark.thorough
 def test_a_spare_that_its_repair_rebooted_stays_parked_and_can_be_released(slurm, in_slurm):
     in_slurm.park("gpu01")
     repair = in_slurm.fence("gpu01", "drain_and_reboot")
@@ -100,7 +98,6 @@ def test_kubernetes_lends_and_takes_back_without_evicting(kubernetes, in_kuberne
     assert (in_kubernetes.reserve, list(kubernetes.pods()), kubernetes.terminating()) == (NAMES[2:], ["train"], [])
 
 
-@pytest.mark.thorough
 def test_kubernetes_passes_over_a_persons_cordon_and_a_spare_without_its_gpus(kubernetes, in_kubernetes):
     in_kubernetes.park("gpu02", "gpu03", "gpu04")
     for verb in ("uncordon", "cordon"):
@@ -135,7 +132,6 @@ def test_a_quarantine_releases_the_first_spare_that_is_sound(slurm, in_slurm, po
     assert [slurm.node(name)[0] for name in NAMES] == ["drained", "idle", "drained", "idle"]
 
 
-@pytest.mark.thorough
 def test_the_playbooks_in_kubernetes(kubernetes, in_kubernetes, pooled_lab):
     lab = pooled_lab(runbook_scheduler="kubernetes", runbook_scheduler_environment=kubernetes.variables)
     done = playbook(lab, "spares", "-e", "runbook_spare=parked", limit="gpu04")
@@ -147,7 +143,6 @@ def test_the_playbooks_in_kubernetes(kubernetes, in_kubernetes, pooled_lab):
     assert (in_kubernetes.reserve, "pool h100: gpu04 is parked" in done.stdout) == (["gpu04"], True), done.stdout
 
 
-@pytest.mark.thorough
 def test_the_lab_rehearses_it_with_the_runner(pooled_lab):
     lab = pooled_lab(runbook_burn_in_level="quick")
 

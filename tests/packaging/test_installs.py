@@ -73,7 +73,6 @@ def test_the_modules_run_on_python_3_8(lab):
     assert (done.returncode, machine(lab).actions) == (0, ["reset"]), done.stdout
 
 
-@pytest.mark.thorough
 def test_the_other_runbooks_work_on_the_oldest_ansible_core_and_python(lab, tmp_path):
     scripts = install(tmp_path / "venv", OLDEST_ANSIBLE, "-r", ROOT / "meta/ee-requirements.txt")
     use_python_3_8(lab)

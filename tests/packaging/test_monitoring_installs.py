@@ -19,7 +19,6 @@ def from_the_tarball_on_the_oldest_ansible_core(folder):
     return scripts
 
 
-@pytest.mark.thorough
 @pytest.mark.parametrize("installed", [from_the_wheel, from_the_tarball_on_the_oldest_ansible_core])
 def test_a_fault_reaches_the_service_and_a_repeat_changes_nothing(installed, tmp_path):
     scripts = installed(tmp_path)

@@ -10,7 +10,6 @@ from gpu_runbooks.lab.standins import disk
 from gpu_runbooks.lab.standins.system import PASSWORD
 from tests.support.commands import break_node, cli, machine, playbook, set_variables
 
-THOROUGH = pytest.mark.thorough
 PAYLOAD = {"node": "gpu01"}
 
 
@@ -27,9 +26,9 @@ def fail_with(lab, tmp_path, *messages):
     "message",
     [
         "unix_listener: cannot bind to path /root/.ansible/cp/0f3a: No space left on device",
-        pytest.param("fork: Cannot allocate memory", marks=THOROUGH),
-        pytest.param("ssh: connect to host gpu01 port 22: Network is unreachable", marks=THOROUGH),
-        pytest.param("command-line: line 0: Bad configuration option: controlmastr", marks=THOROUGH),
+        "fork: Cannot allocate memory",
+        "ssh: connect to host gpu01 port 22: Network is unreachable",
+        "command-line: line 0: Bad configuration option: controlmastr",
         "root@gpu01: Permission denied (publickey).",
     ],
 )
@@ -45,10 +44,10 @@ def test_only_a_node_that_is_silent_counts_as_dead(lab, tmp_path, message):
     "message",
     [
         "ssh: connect to host gpu01 port 22: No route to host",
-        pytest.param("ssh: connect to host gpu01 port 22: Connection refused", marks=THOROUGH),
-        pytest.param("Connection timed out during banner exchange", marks=THOROUGH),
-        pytest.param("kex_exchange_identification: read: Connection reset by peer", marks=THOROUGH),
-        pytest.param("Timeout, server gpu01 not responding.", marks=THOROUGH),
+        "ssh: connect to host gpu01 port 22: Connection refused",
+        "Connection timed out during banner exchange",
+        "kex_exchange_identification: read: Connection reset by peer",
+        "Timeout, server gpu01 not responding.",
     ],
 )
 def test_a_silent_node_is_power_cycled_even_if_the_first_try_said_nothing(lab, tmp_path, message):

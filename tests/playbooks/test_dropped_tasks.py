@@ -7,7 +7,7 @@ import pytest
 from tests.support.commands import break_node, hook, machine, patched_ansible, playbook, set_variables, unable_to_start
 
 
-@pytest.mark.parametrize("strategy", ["linear", pytest.param("free", marks=pytest.mark.thorough)])
+@pytest.mark.parametrize("strategy", ["linear", "free"])
 def test_nothing_is_done_without_approval(lab, strategy, monkeypatch):
     monkeypatch.setenv("ANSIBLE_STRATEGY", strategy)
     break_node(lab, "xid119")

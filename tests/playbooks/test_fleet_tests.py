@@ -61,7 +61,6 @@ def test_a_node_that_was_drained_for_it_is_burnt_in_reported_and_released(lab):
     assert (done.returncode, in_service(lab), reports(lab)) == (0, [True, True], [("gpu01", "accepted")]), done.stdout
 
 
-@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("name", "options", "saying"), [("health_check", DEEP, "planned"), ("burn_in", BRIEF, "would load every GPU")]
 )
@@ -71,7 +70,6 @@ def test_check_mode_changes_nothing(lab, name, options, saying):
     assert (done.returncode, saying in done.stdout, contents(lab.folder) == before) == (0, True, True), done.stdout
 
 
-@pytest.mark.thorough
 def test_sweeps_keep_to_their_budget_and_go_round_the_fleet(tmp_path):
     lab = Lab.create(tmp_path / "lab", 4)
     # Each node under test lists the fleet's fences.
@@ -85,14 +83,12 @@ def test_sweeps_keep_to_their_budget_and_go_round_the_fleet(tmp_path):
     assert in_service(lab) == [True] * 4
 
 
-@pytest.mark.thorough
 def test_a_sweep_stops_testing_after_its_failures(lab):
     break_node(lab, "bad_word")
     done = playbook(lab, "health_check", *DEEP, "-e", "health_check_max_failures=1", limit="all")
     assert table(done) == {"gpu01": ("faulty", "failed"), "gpu02": ("healthy", "skipped")}, done.stdout
 
 
-@pytest.mark.thorough
 def test_a_sweep_stops_testing_after_a_node_has_died_under_a_sites_task(lab, tmp_path):
     dies = {
         "command": {"argv": [sys.executable, "-c", HANG, str(lab.folder), "{{ inventory_hostname }}"]},
@@ -104,7 +100,6 @@ def test_a_sweep_stops_testing_after_a_node_has_died_under_a_sites_task(lab, tmp
     assert table(done) == {"gpu01": ("unchecked", "-"), "gpu02": ("healthy", "skipped")}, done.stdout
 
 
-@pytest.mark.thorough
 def test_a_burn_in_goes_no_further_on_a_node_that_a_person_has_put_in_service(lab):
     keep_gpus(lab, 2)
     burn_in = start(*playbook_argv(lab, "burn_in", *BRIEF, "-e", "burn_in_seconds=3"))
@@ -114,7 +109,6 @@ def test_a_burn_in_goes_no_further_on_a_node_that_a_person_has_put_in_service(la
     assert (burn_in.wait(120), reports(lab)) == (2, [("gpu01", "incomplete")])
 
 
-@pytest.mark.thorough
 @pytest.mark.parametrize("finisher", ["health_check", "runner"])
 def test_a_killed_sweep_leaves_no_node_fenced(lab, finisher):
     sweep = start(*playbook_argv(lab, "health_check", *DEEP))
@@ -127,7 +121,6 @@ def test_a_killed_sweep_leaves_no_node_fenced(lab, finisher):
     assert lab.show()["gpu01"] == {"in_service": True, "healthy": True, "drain_reason": None, "actions": []}
 
 
-@pytest.mark.thorough
 def test_a_rack_burns_in_together_and_a_second_run_repeats_only_the_slow_node(tmp_path):
     lab = Lab.create(tmp_path / "lab", 4)
 

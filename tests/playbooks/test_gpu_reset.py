@@ -18,7 +18,6 @@ from tests.support.commands import (
 )
 
 
-@pytest.mark.thorough
 def test_check_mode_shows_the_plan_and_changes_nothing(lab):
     break_node(lab, "xid119", "stuck_job")
     before = contents(lab.folder)
@@ -63,7 +62,6 @@ def test_a_failed_site_check_holds_the_node_and_its_secret_stays_out_of_the_outc
     assert "] held: hook_failed" in lab.show()["gpu01"]["drain_reason"]
 
 
-@pytest.mark.thorough
 def test_an_undrain_during_a_hook_cancels_before_the_act(lab, tmp_path):
     break_node(lab, "xid119")
     set_variables(
@@ -73,7 +71,6 @@ def test_an_undrain_during_a_hook_cancels_before_the_act(lab, tmp_path):
     assert (lab.show()["gpu01"]["actions"], lab.show()["gpu01"]["in_service"]) == ([], True)
 
 
-@pytest.mark.thorough
 def test_a_node_that_stops_answering_stays_fenced(lab, tmp_path):
     break_node(lab, "xid119")
     set_variables(lab, runbook_before_act=hook(tmp_path, "cut", {"raw": "echo no > ../../reachable"}))
@@ -119,7 +116,6 @@ def test_after_kill_9_the_next_run_waits_for_the_orphan_and_does_not_reset_again
     assert lab.show()["gpu01"]["in_service"]
 
 
-@pytest.mark.thorough
 def test_a_failed_task_after_the_act_is_run_again_before_any_release(lab, tmp_path):
     break_node(lab, "xid119")
     set_variables(lab, runbook_after_act=hook(tmp_path, "clocks", {"fail": {"msg": "no"}}))

@@ -48,7 +48,6 @@ def test_from_a_failed_remap_through_the_rma_to_a_new_board_in_service(lab):
     assert lab.show()["gpu01"] == {"in_service": True, "healthy": True, "drain_reason": None, "actions": []}
 
 
-@pytest.mark.thorough
 def test_remediate_reboots_only_when_allowed(lab):
     break_node(lab, "xid79")
     done = playbook(lab, "remediate")
@@ -94,7 +93,6 @@ def test_a_sites_runbook_whose_role_is_missing_drains_nothing(lab):
     assert machine(lab).commands == []
 
 
-@pytest.mark.thorough
 def test_a_site_routes_a_fault_to_its_own_runbook_and_the_ladder_goes_on_from_it(lab):
     (lab.folder / "roles/site_knock/tasks").mkdir(parents=True)
     (lab.folder / "roles/site_knock/tasks/main.yml").write_text(yaml.safe_dump([{"raw": "echo knock >> knocks"}]))

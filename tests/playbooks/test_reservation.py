@@ -7,8 +7,6 @@ import pytest
 from gpu_runbooks.lab.standins import disk
 from tests.support.commands import break_node, machine, playbook, set_variables
 
-THOROUGH = pytest.mark.thorough
-
 
 def refuse(lab, command, complaint):
     with disk.change(lab.node("gpu01")) as node:
@@ -31,9 +29,9 @@ def reservations_and(lab, command):
     ("runbook", "fault", "command"),
     [
         ("gpu_reset", "xid119", "nvidia-smi --gpu-reset"),
-        pytest.param("driver_reload", "driver_mismatch", "rmmod nvidia_uvm", marks=THOROUGH),
+        ("driver_reload", "driver_mismatch", "rmmod nvidia_uvm"),
         ("drain_and_reboot", "xid79", "shutdown"),
-        pytest.param("power_cycle", "xid79_cold", "power cycle", marks=THOROUGH),
+        ("power_cycle", "xid79_cold", "power cycle"),
     ],
 )
 def test_the_node_is_reserved_for_the_act_and_no_longer(lab, runbook, fault, command):

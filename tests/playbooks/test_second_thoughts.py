@@ -43,7 +43,6 @@ def test_an_approved_power_cycle_gives_way_to_a_reset_when_the_node_answers_agai
     assert (status, machine(lab).actions, lab.show()["gpu01"]["in_service"]) == (0, ["reset"], True), answer
 
 
-@pytest.mark.thorough
 def test_remediate_does_not_power_cycle_a_node_that_has_missed_only_its_inspection(lab):
     break_node(lab, "xid119")
     set_variables(lab, runbook_down_after=60)
@@ -70,7 +69,6 @@ def test_remediate_finishes_a_repair_before_it_caps_a_hot_gpu(lab, tmp_path):
     assert machine(lab).actions == ["reset", "power_cap"]
 
 
-@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("fault", "actions"), [("reboot_hangs", ["reset", "reboot", "power_cycle"]), ("unreachable", ["power_cycle"])]
 )

@@ -2,8 +2,6 @@ import json
 import os
 import signal
 
-import pytest
-
 from gpu_runbooks.lab.standins import disk
 from tests.support.commands import SCRIPTS, break_node, cli, contents, execute, machine, set_variables, start, until
 
@@ -68,7 +66,6 @@ def test_doctor_finds_each_trouble_and_changes_nothing(lab):
     assert contents(lab.folder) == before
 
 
-@pytest.mark.thorough
 def test_after_an_interruption_the_same_command_goes_on(lab, tmp_path):
     break_node(lab, "xid119")
     with disk.change(lab.node("gpu01")) as node:
@@ -106,7 +103,6 @@ def test_a_node_that_does_not_answer_is_unknown(lab):
     assert (status, answer["verdict"], answer["gpus"], answer["jobs"]) == (1, "unknown", [], None)
 
 
-@pytest.mark.thorough
 def test_the_inventorys_rules_hold_for_a_live_node_for_saved_files_and_for_a_plan(lab, tmp_path):
     break_node(lab, "xid13")
     (lab.folder / "group_vars").mkdir()
@@ -125,7 +121,6 @@ def test_the_inventorys_rules_hold_for_a_live_node_for_saved_files_and_for_a_pla
         assert (status, "no rule 'xid13'" in answer["error"]) == (2, True)
 
 
-@pytest.mark.thorough
 def test_observe_mode_changes_nothing_and_says_that_the_node_is_faulty(lab):
     break_node(lab, "xid119")
     lab.config.write_text(lab.config.read_text().replace("mode: auto", "mode: observe"))

@@ -30,14 +30,9 @@ ROWS = [
     (["xid119", "overheat"], ["reset", "power_cap"], "mitigated", True),
     (["unreachable", "admin_drain"], [], "held", False),
 ]
-# Between them and the molecule scenarios, these reach every repair.
-ALWAYS = (["xid13"], ["xid119", "admin_drain"], ["xid79", "stuck_job"], ["unreachable"], ["incurable"], ["overheat"])
 
 
-@pytest.mark.parametrize(
-    ("faults", "actions", "state", "in_service"),
-    [pytest.param(*row, id="+".join(row[0]), marks=() if row[0] in ALWAYS else pytest.mark.thorough) for row in ROWS],
-)
+@pytest.mark.parametrize(("faults", "actions", "state", "in_service"), ROWS, ids=["+".join(row[0]) for row in ROWS])
 def test_row(lab, faults, actions, state, in_service):
     break_node(lab, *faults)
     reason_before = lab.show()["gpu01"]["drain_reason"]

@@ -2,8 +2,6 @@
 
 import json
 
-import pytest
-
 from gpu_runbooks.intake.alerts import Alert
 from gpu_runbooks.intake.gpud import State
 from gpu_runbooks.intake.nvsentinel import HealthEvent
@@ -41,11 +39,7 @@ def with_known_bodies(api):
     return api
 
 
-@pytest.mark.parametrize(
-    ("phases", "examples"),
-    [("examples,fuzzing", 6), pytest.param("examples,coverage,fuzzing", 50, marks=pytest.mark.thorough)],
-)
-def test_every_answer_is_as_described(lab, tmp_path, phases, examples):
+def test_every_answer_is_as_described(lab, tmp_path):
     (tmp_path / "oncall").write_text(APPROVERS_TOKEN)
     configure(lab, mode="approve", service={"approvers": {"oncall": str(tmp_path / "oncall")}})
     break_node(lab, "xid119")
@@ -55,7 +49,8 @@ def test_every_answer_is_as_described(lab, tmp_path, phases, examples):
         for token, routes in ((TOKEN, "--exclude-tag"), (APPROVERS_TOKEN, "--include-tag")):
             done = execute(
                 *(SCRIPTS / "schemathesis", "run", "api.json", "--url", service.url, routes, "Deciding"),
-                *("--header", f"Authorization: Bearer {token}", "--phases", phases, "--max-examples", examples),
+                *("--header", f"Authorization: Bearer {token}"),
+                *("--phases", "examples,coverage,fuzzing", "--max-examples", 50),
                 *("--seed", 8, "--generation-database", "none", "--no-shrink", "--checks", "all"),
                 # No schema can say which nodes the inventory has, so a body that fits may still be refused.
                 *("--exclude-checks", "positive_data_acceptance"),
