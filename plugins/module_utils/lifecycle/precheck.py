@@ -123,7 +123,7 @@ def _restore_without_lease(run: Run, request: Request, settings: Settings) -> No
     if ledger.rollback:
         lease.require_free(ledger, request.dead_run)
         lease.await_orphan(settings)
-        rollback.restore(run, settings, has_lease=False)
+        rollback.restore(run, settings)
 
 
 def _decide(run: Run, request: Request, inspected: Inspection, ledger: Ledger, settings: Settings) -> Snapshot:

@@ -58,7 +58,7 @@ def forget_replaced_gpus(ledger: Ledger, snapshot: Snapshot, settings: Settings)
         ledger.rollback = [it for it in ledger.rollback if not it.is_gpu_setting or it.target in present]
 
 
-def restore(run: Run, settings: Settings, *, has_lease: bool = True) -> Restored:
+def restore(run: Run, settings: Settings) -> Restored:
     """Roll back in reverse order. An item stays in the ledger for the next run if it fails, or without the lease."""
     restored, ledger = Restored(), load_ledger()
     if ledger.unvalidated and ledger.unvalidated.awaits_boot:
@@ -68,7 +68,7 @@ def restore(run: Run, settings: Settings, *, has_lease: bool = True) -> Restored
     undone = []
     for item in reversed(ledger.rollback):
         # A full disk must not keep a service stopped. The lease is checked before anything is written.
-        if has_lease:
+        if run.epoch:
             with contextlib.suppress(LedgerUnwritable):
                 lease.confirm(run, settings)
         if driver_is_stuck and item.kind is not RollbackKind.SERVICE:
@@ -83,7 +83,7 @@ def restore(run: Run, settings: Settings, *, has_lease: bool = True) -> Restored
         undone.append(item)
     if any(item.mig for item in undone):
         _restart_slurmd(settings.command_timeout)
-    if undone and has_lease:
+    if undone and run.epoch:
         with lease.held(run, settings) as current:
             current.rollback = [item for item in current.rollback if item not in undone]
     return restored
