@@ -46,7 +46,7 @@ def run_of(phases: dict[str, float], xid: int) -> dict[str, Any]:
 
 
 def handled() -> Rows:
-    """Each has a look, a repair, three signals, a job of 64 GPUs and six entries in the audit trail."""
+    """Each has an inspection, a repair, three signals, a job of 64 GPUs and six entries in the audit trail."""
     runs: dict[tuple[str, int], dict[str, Any]] = {}
     for number, node, start, end, xid in faults():
         ended = {"state": "recovered", "reason": "repaired", "message": "", "version": 9, "confirmed_at": start}

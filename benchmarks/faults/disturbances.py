@@ -66,7 +66,7 @@ def _kill(site: Site, call: Call, pids: list[int]) -> bool:
 
 
 def _playbook_of(site: Site, call: Call) -> int | None:
-    """The lease names it. A look takes none, so it is found from the command."""
+    """The lease names it. An inspection takes none, so it is found from the command."""
     ledger = site.ledger_folder(call.node) / "ledger.json"
     lease = json.loads(ledger.read_bytes() or "{}").get("lease") if ledger.exists() else None
     owner = ProcessId.from_dict(lease["owner"]) if lease else None

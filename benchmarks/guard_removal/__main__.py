@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import random
 import re
 import subprocess
 import sys
@@ -50,8 +51,14 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.guard_removal", description=__doc__)
     parser.add_argument("words", nargs="*", help="only the removals that have one of these")
     parser.add_argument("--simulation", type=int, metavar="N", help="simulate N incidents in place of each test")
+    parser.add_argument("--sample", type=int, metavar="N", help="only N removals, which the last commit's id draws")
     options = parser.parse_args()
     removals = [it for it in load() if any(word in str(it) for word in options.words or [""])]
+    if options.simulation and not options.words:
+        removals = [it for it in removals if 0 < it.simulated_within <= options.simulation]
+    if options.sample:
+        commit = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=ROOT)
+        removals = random.Random(commit).sample(removals, min(options.sample, len(removals)))
     trial: Trial = partial(by_the_simulation, options.simulation) if options.simulation else by_its_test
     controls = removals[:1] if options.simulation else {it.test: it for it in removals}.values()
     with tempfile.TemporaryDirectory() as tree:

@@ -19,6 +19,8 @@ class Removal:
     test: str
     function: str | None = None
     becomes: str | None = None
+    # Within this many incidents the simulation shows a violation. 0 if it is not known to.
+    simulated_within: int = 0
 
     def __str__(self) -> str:
         return f"{self.guard}: {self.function or Path(self.file).name}: {self.cut}"

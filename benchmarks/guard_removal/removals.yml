@@ -481,6 +481,16 @@ Fleet:
     function: _heartbeat
     cut: self._stop_requested |=
     test: tests/unit/test_outages.py::test_a_pause_stops_a_playbook_although_the_disk_is_full
+  - file: gpu_runbooks/engine/escalation.py
+    function: already_tried
+    cut: sorted({attempt.tried for attempt in ours})
+    becomes: '[]'
+    test: tests/unit/test_incidents.py::test_a_reboot_that_the_nodes_ledger_has_lost_is_not_repeated_by_the_next_incident
+  - file: gpu_runbooks/engine/controller.py
+    function: _is_cancelled
+    cut: runs_again and self.incident.may_need_rollback
+    becomes: 'False'
+    test: tests/unit/test_outages.py -k cancellation
   - file: gpu_runbooks/engine/budgets.py
     function: refusal
     cut: '_breaker, '

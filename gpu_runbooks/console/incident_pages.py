@@ -82,7 +82,7 @@ class Readings:
         earliest = attempts[: min(acted + 1, _ATTEMPTS_READ)]
         before = _first(tx.attempts.snapshots(it)[0] for it in earliest)
         after = _first(_newest_first(tx, attempts[acted:]))
-        suspects = {it.pci: it.identity for attempt in attempts for it in attempt.run.suspects}
+        suspects = {it.pci: it.identity for attempt in attempts for it in attempt.run.suspects if not it.device}
         seen = [{gpu.pci: gpu for gpu in snapshot.gpus} for snapshot in (before, after) if snapshot]
         addresses = sorted({*suspects, *(pci for gpus in seen for pci in gpus)}) if seen else []
         return cls(before, after, [_row(pci, [gpus.get(pci) for gpus in seen], suspects) for pci in addresses])

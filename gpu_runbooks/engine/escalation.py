@@ -47,10 +47,15 @@ def for_fault(incident: Incident, latest: Attempt, diagnosis: Diagnosis) -> str 
 
 
 def already_tried(earlier: Iterable[Attempt], inspection: Run) -> list[str]:
-    """The repairs of the same suspects that failed or were never validated, for a node that has lost its ledger."""
-    unsuccessful = (it for it in earlier if it.reason is not Reason.REPAIRED and _has_happened(it, inspection))
-    ours = (it for it in unsuccessful if _has_same_suspects(it.run, inspection))
+    """The repairs of the same suspects that failed or were never validated, and that the node's ledger has lost."""
+    lost = (it for it in earlier if it.reason is not Reason.REPAIRED and not _has_same_ledger(it.run, inspection))
+    ours = (it for it in lost if _has_happened(it, inspection) and _has_same_suspects(it.run, inspection))
     return sorted({attempt.tried for attempt in ours})
+
+
+def _has_same_ledger(earlier: Run, now: Run) -> bool:
+    """A new ledger sees the node's GPUs for the first time."""
+    return bool(earlier.arrival and now.arrival and earlier.arrival.first_seen_at == now.arrival.first_seen_at)
 
 
 def _has_happened(attempt: Attempt, inspection: Run) -> bool:

@@ -165,6 +165,9 @@ class Execution(PlayObserver):
 
     def _conclude(self, play_result: PlayResult) -> None:
         outcome = self._fail_if_unrestored(outcome_of(play_result, self.incident.node, self.attempt.run))
+        if outcome.reason is Reason.FENCE_LIFTED and self.incident.cancelled_by and not self.incident.has_fenced:
+            outcome.reason, outcome.run.scheduler_read = Reason.STOPPED, True
+            outcome.message = "The incident is cancelled and the node is in service, so nothing is left to undo."
         self._advance(outcome.run)
         # Check again: results that came after the stop request may show that the repair had begun.
         if outcome.reason is Reason.INTERRUPTED and self._was_stopped and self.attempt.can_be_stopped:

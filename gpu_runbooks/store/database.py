@@ -16,7 +16,7 @@ from sqlalchemy.exc import DBAPIError, TimeoutError
 
 from ..errors import BadInput
 from ..settings import Settings
-from ..settings.file import DATABASE_FILE, DATABASE_VARIABLE
+from ..settings.file import DATABASE_VARIABLE
 from . import connections
 from .audit import Audit, Outbox
 from .connections import SQLITE, StateFolder, give_to_owner
@@ -27,7 +27,6 @@ from .queries import Counts, Faults, Lists
 from .tables import identity, incidents
 
 REVISION = 7
-FILE_NAME = DATABASE_FILE
 # More than one signal needs, including SQLite's journal.
 _MIN_FREE_BYTES = 256 * 1024
 _PROBE_EVERY_SECONDS = 5

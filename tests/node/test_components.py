@@ -12,7 +12,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.components import reg
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis import ladder
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.rules.named import RULES
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.rules.rule import fault
-from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle import validation
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle import conclusion, validation
 from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.ledger import load_ledger
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Device, Verdict
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.node_history import NodeHistory
@@ -120,6 +120,27 @@ def test_a_repair_on_the_devices_ladder_closes_its_fault(node, pumps):
     node.await_boot(run)
     validation.validate(run, node.settings)
     assert (node.truth["actions"], open_faults()) == (["reboot"], [])
+
+
+@pytest.mark.parametrize(("slot", "runbook"), [("a", "quarantine"), ("b", "drain_and_reboot")])
+def test_a_devices_repair_counts_against_that_device_only(node, pumps, slot, runbook):
+    pumps(a="stuck")
+    run = node.fenced(node.new_run(runbook="drain_and_reboot"))
+    node.restart(run)
+    pumps()
+    node.await_boot(run)
+    validation.validate(run, node.settings)
+    conclusion.finish(run, Reason.REPAIRED, node.settings)
+    pumps(**{slot: "stuck"})
+    node.inspect()
+    assert node.last_run.next_runbook == runbook
+
+
+def test_a_device_that_cannot_be_sent_back_gets_no_rma_case(node, pumps):
+    pumps(a="stuck")
+    run = node.begin(node.new_run(runbook="rma"))
+    with stops(Reason.GPU_NOT_FOUND):
+        preconditions.require(run, node.snapshot, node.settings)
 
 
 def test_a_fault_that_has_cleared_is_validated_without_a_reboot(node, pumps):

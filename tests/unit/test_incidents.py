@@ -5,7 +5,7 @@ import pytest
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Confidence, Diagnosis, Finding, Verdict
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.node_history import KnownGpu
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
-from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Outcome, Run, Step
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Arrival, Outcome, Run, Step
 from gpu_runbooks.engine import correlation
 from gpu_runbooks.engine.controller import Controller, Overrides
 from gpu_runbooks.executors.executor import PlayResult
@@ -273,6 +273,8 @@ DRAINED = {"acts": True, "boot_id": "old", "steps": [Step("drain", "no work")]}
         ({"acted": True}, {"suspects": []}, REBOOT),
         ({"acted": True, "suspects": []}, {"suspects": []}, "power_cycle"),
         ({"acted": True}, {"probation_since": 4e9}, REBOOT),
+        ({"acted": True, "arrival": Arrival([], 1)}, {"arrival": Arrival([], 2)}, "power_cycle"),
+        ({"acted": True, "arrival": Arrival([], 1)}, {"arrival": Arrival([], 1)}, REBOOT),
     ],
 )
 def test_a_reboot_that_the_nodes_ledger_has_lost_is_not_repeated_by_the_next_incident(drive, earlier, now, runs):

@@ -115,6 +115,8 @@ def test_a_cancellation_restores_a_node_whose_killed_run_stored_no_step_and_fenc
     fleet.break_and_work("n1")
     assert [it.variables["runbook_approved"] for it in fleet.plays if it.playbook == RESET] == [True, False]
     assert (fleet.endings(), fleet.fenced, fleet.acts) == ([("n1", "cancelled", "cancelled")], ["n1"] * has_fenced, {})
+    said = " ".join(it.detail for it in fleet.trail())
+    assert ("fence_lifted" in said, "stays fenced" in said) == (False, has_fenced)
 
 
 @pytest.mark.parametrize(("is_fenced", "state"), [(True, "recovered"), (False, "waiting")])

@@ -5,7 +5,7 @@ import tarfile
 import pytest
 from typer.testing import CliRunner
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Finding, Verdict
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Device, Finding, Verdict
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.node_history import KnownGpu
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Run
@@ -55,6 +55,16 @@ def test_the_report_and_the_archive(desk, build, rule, eligible):
     sums = dict(reversed(line.split("  ")) for line in files.pop("SHA256SUMS").decode().splitlines())
     assert sums == {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
     assert "node/dmesg.txt" in files
+
+
+def test_the_case_of_another_device_names_it_and_says_nothing_of_a_gpu(desk, build):
+    desk.run.suspects = [KnownGpu("disk S1", "", name="disk", device=Device("disk", "S1"))]
+    build()
+    (case,) = desk.case_store.all()
+    report = desk.case_store.report_of(case).read_text()
+    assert (case.criteria, "Part            S1\n" in report) == ([], True)
+    assert [word for word in ("NVIDIA", "PCI", "VBIOS", "DRAM") if word in report] == []
+    assert desk.run.steps[-1].summary.startswith("built the case of disk S1 in ")
 
 
 def test_a_case_is_built_once_but_takes_a_field_diagnostic_later(desk, build, tmp_path):

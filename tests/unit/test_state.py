@@ -15,7 +15,8 @@ from ansible_collections.gpu.runbooks.plugins.plugin_utils.rma.cases import Case
 from gpu_runbooks.cli.app import app
 from gpu_runbooks.errors import BadInput
 from gpu_runbooks.settings import Settings, load
-from gpu_runbooks.store.database import FILE_NAME, Store, StoreDown
+from gpu_runbooks.settings.file import DATABASE_FILE
+from gpu_runbooks.store.database import Store, StoreDown
 from tests.support.fleet import Fleet
 from tests.support.released import CASE, read, restore_sqlite
 
@@ -43,7 +44,7 @@ def paused(store):
 
 
 def databases(folder):
-    return list(folder.rglob(FILE_NAME))
+    return list(folder.rglob(DATABASE_FILE))
 
 
 @pytest.fixture
@@ -164,7 +165,7 @@ def test_the_containers_variable_holds_for_every_login(log_in, monkeypatch, tmp_
     command("pause")
     monkeypatch.delenv("GPU_RUNBOOKS_STATE_DIR")
     command("pause")
-    assert databases(tmp_path) == [tmp_path / "volume" / FILE_NAME]
+    assert databases(tmp_path) == [tmp_path / "volume" / DATABASE_FILE]
 
 
 @needs_root
@@ -188,7 +189,7 @@ def test_what_root_writes_stays_the_service_users(machine, first):
         assert "fleet" in paused(Store.for_repairs(load(machine)))
         command("pause", "--comment", "it can still write")
         assert command("rma", "close", case.id)["cases"][0]["vendor_number"] == "RMA-1"
-    assert databases(machine.parent.parent) == [state / FILE_NAME]
+    assert databases(machine.parent.parent) == [state / DATABASE_FILE]
 
 
 @needs_root
@@ -217,7 +218,7 @@ def test_a_lost_database_stops_everything_until_a_person_starts_afresh(damage, t
     command("pause")
     running.check()
     assert "is in order" in command("database", "new", status=2)["error"]
-    DAMAGE[damage](tmp_path / "state" / FILE_NAME)
+    DAMAGE[damage](tmp_path / "state" / DATABASE_FILE)
     for attempt in (running.check, lambda: paused(running), lambda: Store.for_repairs(load(None)).prepare()):
         with pytest.raises(StoreDown):
             attempt()
@@ -235,7 +236,7 @@ def test_a_lost_database_stops_everything_until_a_person_starts_afresh(damage, t
 
 def test_the_releases_database_is_not_new_once_emptied(tmp_path):
     restore_sqlite(tmp_path / "state")
-    os.truncate(tmp_path / "state" / FILE_NAME, 0)
+    os.truncate(tmp_path / "state" / DATABASE_FILE, 0)
     with pytest.raises(StoreDown, match="has been emptied"):
         Store.in_folder(tmp_path / "state").prepare()
 
@@ -263,11 +264,11 @@ def test_a_running_service_does_not_take_up_a_database_that_a_command_has_made_i
 def test_a_backup_that_is_put_back_is_used_at_once(tmp_path):
     fleet = Fleet(Store.in_folder(tmp_path))
     fleet.control.pause("fleet", None)
-    backup = shutil.copy(tmp_path / FILE_NAME, tmp_path / "backup")
-    (tmp_path / FILE_NAME).unlink()
+    backup = shutil.copy(tmp_path / DATABASE_FILE, tmp_path / "backup")
+    (tmp_path / DATABASE_FILE).unlink()
     with pytest.raises(StoreDown):
         fleet.report("n1")
-    backup.rename(tmp_path / FILE_NAME)
+    backup.rename(tmp_path / DATABASE_FILE)
     fleet.store.check()
     assert (fleet.report("n1").stored, paused(fleet.store)) == (1, ["fleet"])
 

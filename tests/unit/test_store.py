@@ -10,6 +10,7 @@ from sqlalchemy import MetaData, text
 
 from gpu_runbooks.errors import BadInput
 from gpu_runbooks.settings import Settings
+from gpu_runbooks.settings.file import DATABASE_FILE
 from gpu_runbooks.store import database, tables
 from gpu_runbooks.store.database import Store, StoreDown
 from tests.support.fleet import RESET
@@ -62,10 +63,10 @@ def test_a_database_from_a_newer_release_is_refused(store):
 
 
 def test_a_broken_file_is_refused_and_left(tmp_path):
-    (tmp_path / database.FILE_NAME).write_text("not a database, but long enough to have had a header" * 9)
+    (tmp_path / DATABASE_FILE).write_text("not a database, but long enough to have had a header" * 9)
     with pytest.raises(StoreDown, match=r"state_dir: .* cannot be opened"):
         Store.in_folder(tmp_path).prepare()
-    assert (tmp_path / database.FILE_NAME).read_text().startswith("not a database")
+    assert (tmp_path / DATABASE_FILE).read_text().startswith("not a database")
 
 
 @pytest.mark.parametrize("url", ["mysql://a:hunter2@db/x", "hunter2", "postgresql://a:b@hunter2@db/x"])

@@ -55,7 +55,8 @@ def _failed(failure: Mapping[str, Any], task: str) -> tuple[Reason, str]:
     if "stop_reason" in failure:
         return Reason(failure["stop_reason"]), failure["msg"]
     # Its own message stays out of the outcome: a site's task may have failed under no_log.
-    return Reason.HOOK_FAILED, f'The task "{task}" failed. Read its output, fix the cause and run again.'
+    subject = f'The task "{task}"' if task else "A hook's file, or an unnamed task in it,"
+    return Reason.HOOK_FAILED, f"{subject} failed. Read its output, fix the cause and run again."
 
 
 def _completed(run: Run, check_mode: bool) -> tuple[Reason, str]:

@@ -149,6 +149,9 @@ def populate_run(run: Run, snapshot: Snapshot, diagnosis: Diagnosis, ledger: Led
     run.gpu_count = settings.expected_gpus or max(on_bus, len(snapshot.gpus), len(ledger.history.healthy))
     run.mig_gpus = sum(gpu.uses_mig for gpu in snapshot.gpus)
     run.suspects = suspects(diagnosis, snapshot, ledger.history, run.gpu)
+    if run.runbook == RMA:
+        returnable = [it.device for it in diagnosis.faults if RMA in (it.runbook, *it.ladder)]
+        run.suspects = [it for it in run.suspects if not it.device or it.device in returnable]
     returns = (it.started_at for it in ledger.attempts if it.runbook in RETURNS and _worked(it))
     run.probation_since = max((snapshot.taken_at - settings.probation, 0, *returns))
     past = [it for it in ledger.attempts if it.started_at > run.probation_since and _concerned(it, run.suspects)]
@@ -163,7 +166,7 @@ def populate_run(run: Run, snapshot: Snapshot, diagnosis: Diagnosis, ledger: Led
 def suspects(
     diagnosis: Diagnosis, snapshot: Snapshot, history: NodeHistory, named: str | None = None
 ) -> list[KnownGpu]:
-    """The GPUs at fault. A lost GPU cannot report its serial, so that comes from the healthy baseline."""
+    """The parts at fault. A lost GPU cannot report its serial, so that comes from the healthy baseline."""
     faults = [it for it in diagnosis.faults if it.runbook == RMA] or diagnosis.faults
     addresses = [named] if named else dict.fromkeys(fault.gpu for fault in faults if fault.gpu)
     found = []
@@ -174,11 +177,10 @@ def suspects(
             if gpu and gpu.serial
             else history.known(address) or KnownGpu(address, gpu.uuid if gpu else "")
         )
-    # The RMA playbook opens a case for each suspect, so only a device that can be sent back is one.
     devices = {
-        str(it.device): KnownGpu(str(it.device), "", name=it.device.kind)
+        str(it.device): KnownGpu(str(it.device), "", name=it.device.kind, device=it.device)
         for it in faults
-        if it.device and not named and it.runbook == diagnosis.runbook and RMA in (it.runbook, *it.ladder)
+        if it.device and not named and it.runbook == diagnosis.runbook
     }
     return [*found, *devices.values()]
 

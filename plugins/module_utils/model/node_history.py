@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Dict, Iterable, List, Mapping, Optional, Sequence
 
 from ..base.records import Record
-from .finding import Finding
+from .finding import Device, Finding
 from .runbooks import QUARANTINE, RETURNS
 from .snapshot import Gpu, Holder, Mig, Snapshot
 
@@ -70,6 +70,8 @@ class KnownGpu(Record):
     # None while the power limit is the default.
     lowered_power_mw: Optional[int] = None
     mig: Optional[Mig] = None
+    # Set where the suspect of a fault is another part than a GPU. `pci` then holds that part's name.
+    device: Optional[Device] = None
 
     @classmethod
     def of(cls, gpu: Gpu, link_width: int | None = None) -> KnownGpu:

@@ -62,6 +62,10 @@ class Case(Record):
     format: int = FORMAT
 
     @property
+    def part(self) -> str:
+        return str(self.board.device or f"board {self.id}")
+
+    @property
     def is_eligible(self) -> bool:
         return any(criterion.met for criterion in self.criteria)
 

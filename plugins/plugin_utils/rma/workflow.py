@@ -96,7 +96,7 @@ class Workflow:
             if case.stage is Stage.FILED and self._lacks_archive(case):
                 case.reference = self._location_of(case)
             build_case(case, self.case_store, material, template)
-            self.run.note("act", f"built the case of board {case.id} in {self._location_of(case)}")
+            self.run.note("act", f"built the case of {case.part} in {self._location_of(case)}")
         material.bundle.unlink()
         return bool(due)
 
@@ -104,9 +104,9 @@ class Workflow:
         due = [case for case in self._cases() if case.stage is Stage.BUILT]
         for case in self._cases():
             if case.stage is Stage.FILED:
-                self.run.note("act", f"the case of board {case.id} was filed already: {case.reference}")
+                self.run.note("act", f"the case of {case.part} was filed already: {case.reference}")
             elif self.check_mode:
-                self.run.note("act", f"would build and file the case of board {case.id}")
+                self.run.note("act", f"would build and file the case of {case.part}")
             else:
                 self._file(case)
         return bool(due)
@@ -114,12 +114,9 @@ class Workflow:
     def close(self, snapshot: Snapshot) -> bool:
         due = [case for case in self.case_store.all() if case.node == self.node and case.stage is not Stage.CLOSED]
         for case in due:
-            gpu = snapshot.gpu(case.board.pci)
-            is_new = gpu is not None and gpu.uuid != case.board.uuid
-            note = f"Replaced by board {gpu.serial}." if gpu and is_new else "The same board passed its burn-in."
-            ticket_error = "" if self.check_mode else self._close(case, note)
+            ticket_error = "" if self.check_mode else self._close(case, _closing_note(case, snapshot))
             self.run.note(
-                "release", f"{'would close' if self.check_mode else 'closed'} the case of board {case.id}{ticket_error}"
+                "release", f"{'would close' if self.check_mode else 'closed'} the case of {case.part}{ticket_error}"
             )
         return bool(due)
 
@@ -159,10 +156,10 @@ class Workflow:
         except FilingError as error:
             case.error = str(error)
             advice = f"The case is kept in {self._location_of(case)}; run again to file it."
-            raise Stop(Reason.FILING_FAILED, f"The case of board {case.id} was not filed: {error} {advice}") from None
+            raise Stop(Reason.FILING_FAILED, f"The case of {case.part} was not filed: {error} {advice}") from None
         finally:
             self.case_store.save(case)
-        self.run.note("act", f"filed the case of board {case.id}: {case.reference}")
+        self.run.note("act", f"filed the case of {case.part}: {case.reference}")
 
     def _close(self, case: Case, note: str) -> str:
         """Close a case. A tracker's error is returned as text, so that an outage keeps no node out of service."""
@@ -177,12 +174,21 @@ class Workflow:
         return f", but not its ticket: {case.error}" if tracker and case.error else ""
 
 
+def _closing_note(case: Case, snapshot: Snapshot) -> str:
+    if case.board.device:
+        return "The node passed its burn-in."
+    gpu = snapshot.gpu(case.board.pci)
+    is_new = gpu is not None and gpu.uuid != case.board.uuid
+    return f"Replaced by board {gpu.serial}." if gpu and is_new else "The same board passed its burn-in."
+
+
 def build_case(case: Case, case_store: CaseStore, material: Material, template: Path) -> None:
     own = [finding for finding in material.findings if finding.target == case.board.pci]
     case.summary = own[0].message if own else "sent for an RMA by hand"
     case.criteria = [
         Criterion(name, bool(shown), "; ".join(shown))
         for name, rules in _CRITERIA.items()
+        if not case.board.device
         for shown in [[finding.message for finding in own if finding.rule in rules]]
     ]
     case.has_field_diagnostic = material.field_diagnostic is not None
