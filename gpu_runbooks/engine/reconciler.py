@@ -125,16 +125,20 @@ def _after_inspection(incident: Incident, inspection: Attempt) -> NextStep:
             EndReason.ONLY_INVESTIGATED,
             f"{inspection.message} Only an inspection was requested, so no repair was run.",
         )
+    if runbook and incident.ended_at and not inspection.run.scheduler_read and _was_fenced(incident):
+        # Only the scheduler can say whether a person has returned the held node, which calls for a new incident.
+        return Transition(State.WAITING, Reason.SCHEDULER_UNAVAILABLE.value, inspection.message)
     return Start(runbook) if runbook else _without_runbook(incident, diagnosis)
 
 
 def _has_changed(incident: Incident) -> bool:
     """Whether a person seems to have worked on the held node. Being in service shows that only if it was fenced."""
-    *earlier, inspection = incident.attempts
-    needs = [it.run.diagnosis and it.run.diagnosis.runbook for it in (*earlier, inspection) if it.is_inspection]
-    return (
-        any(it.run.fenced or it.run.fenced_by_other for it in earlier) or not needs[-1] or needs[-1] not in needs[-2:-1]
-    )
+    needs = [it.run.diagnosis and it.run.diagnosis.runbook for it in incident.attempts if it.is_inspection]
+    return _was_fenced(incident) or not needs[-1] or needs[-1] not in needs[-2:-1]
+
+
+def _was_fenced(incident: Incident) -> bool:
+    return any(it.run.fenced or it.run.fenced_by_other for it in incident.attempts[:-1])
 
 
 def _runbook_for(incident: Incident, inspection: Attempt, diagnosis: Diagnosis) -> str | None:

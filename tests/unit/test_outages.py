@@ -127,6 +127,20 @@ def test_an_unfinished_validation_skips_the_budget_only_if_the_node_is_out_alrea
     assert (fleet.incident(2).state, fleet.fenced) == (state, ["n1"])
 
 
+def test_a_held_node_is_not_repaired_until_the_scheduler_can_say_whether_a_person_has_returned_it(make_fleet):
+    fleet = make_fleet()
+    fleet.script(RESET, ends("n1", RESET, Reason.FOREIGN_FENCE, fenced_by_other=True))
+    fleet.break_and_work("n1")
+    fleet.script(
+        "investigate", ends("n1", "investigate", Reason.DIAGNOSED, diagnosis=fleet.incident().attempts[0].run.diagnosis)
+    )
+    fleet.report("n1")
+    fleet.work()
+    assert (fleet.endings(), fleet.acts) == ([("n1", "held", "foreign_fence")], {})
+    fleet.work(after=30)
+    assert fleet.endings() == [("n1", "held", "foreign_fence"), ("n1", "recovered", "repaired")]
+
+
 def test_a_pause_stops_a_playbook_although_the_disk_is_full(make_fleet, monkeypatch):
     def paused_on_a_full_disk(play, observer):
         fleet.control.pause("fleet", None)

@@ -34,5 +34,5 @@
           {{ 'investigate' | gpu.runbooks.new_run | gpu.runbooks.outcome(inventory_hostname, ansible_failed_result) }}
 
     - name: Check whether a node that does not answer is dead
-      ansible.builtin.include_tasks: steps/silent_look.yml
+      ansible.builtin.include_tasks: steps/no_answer.yml
       when: runbook_found | gpu.runbooks.is_silence
