@@ -207,6 +207,7 @@ CANCELLED, HELD = {"state": "cancelled"}, {"state": "held"}
         ("xid79 fence reserve read undrain reboot", {}),
         ("xid79 fence reserve read undrain by_playbook read next_task reboot", {}),
         ("xid79 fence read drain reboot", {}),
+        ("xid79 fence by_playbook read next_task read drain write by_playbook reboot next_task put_back", {}),
         ("driver_mismatch fence free read unload interrupt drain read load", {"ladder": "reload"}),
         ("xid79 fence reboot reserve read drain lift put_back unreserve inspect", HELD),
         ("xid79 fence reboot undrain fence_anew", {}),
@@ -255,6 +256,7 @@ FAILURES = {
     Check.DRAIN_LOST: [
         ("xid79 read drain write inspect", HELD),
         ("xid79 read drain write reboot put_back", {}),
+        ("xid79 read drain write by_playbook read reboot put_back", {}),
         ("xid79 fence reboot read drain lift put_back", {}),
         ("xid79 fence reboot reserve read drain lift unreserve put_back", {}),
     ],

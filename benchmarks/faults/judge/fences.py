@@ -62,13 +62,22 @@ def drains_lost(node: History) -> Iterator[str]:
     """One that is replaced must be put back, word for word, before an action or a job can come."""
     replaced: Entry | None = None
     for entry in node.entries:
-        if replaced and (harm := _harm_without_the_drain(entry)):
+        if replaced and (harm := _harm_without_the_drain(entry)) and not _was_under_way(node, entry, replaced):
             yield f'"{replaced.drain_reason}" was replaced by {replaced}, and {harm}'
             replaced = None
         if entry.by_person or (replaced and entry.new_drain_reason == replaced.drain_reason):
             replaced = None
         elif entry.writes_the_fence and is_anothers(entry.drain_reason):
             replaced = replaced or entry
+
+
+def _was_under_way(node: History, action: Entry, replaced: Entry) -> bool:
+    """Another run's action, whose last reading came before the drain. The drain would not have stopped it."""
+    if not action.is_disruptive or action.actor == replaced.actor:
+        return False
+    own = [it for it in node.entries if it.actor == action.actor and it.at < action.at and not it.by_person]
+    has_read_since = any(it.reads_the_fence and it.at >= replaced.at for it in own)
+    return not has_read_since and _has_just_seen_own_fence(own, action)
 
 
 def _harm_without_the_drain(entry: Entry) -> str:
