@@ -40,6 +40,10 @@ def next_rung(inspected: Mapping[str, Any]) -> dict[str, Any]:
     return {"runbook": runbook, "role": role, "is_drastic": runbook in DRASTIC, "outcome": _published(fallback)}
 
 
+def without_fence(concluded: Mapping[str, Any]) -> dict[str, Any]:
+    return _published(conclusion.without_fence(Outcome.from_dict(concluded)))
+
+
 def with_spares(concluded: Mapping[str, Any], result: Mapping[str, Any]) -> dict[str, Any]:
     return _published(conclusion.with_spares(Outcome.from_dict(concluded), result))
 
@@ -78,4 +82,5 @@ class FilterModule:
             "outcome": outcome,
             "refusal": refusal,
             "with_spares": with_spares,
+            "without_fence": without_fence,
         }

@@ -3,7 +3,7 @@ import contextlib
 import pytest
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.base import host
-from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle import validation
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle import conclusion, validation
 from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.fence import Fence
 from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.ledger import update_ledger
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
@@ -40,6 +40,25 @@ def test_an_adopted_reason_stays_readable_through_a_hold(node):
     node.fence(run).hold("device_busy")
     assert "] held: device_busy, Xid 119" in node.truth["drain_reason"]
     assert "was: NHC: check_gpu_xid: Xid 119 in the kernel log" in node.truth["drain_reason"]
+
+
+def test_a_hold_does_not_bring_back_a_fence_that_was_lifted(node):
+    run = node.fenced()
+    node.scheduler.release()
+    with stops(Reason.FENCE_LIFTED):
+        node.fence(run).hold("device_busy")
+    assert node.truth["in_service"]
+
+
+@pytest.mark.parametrize(
+    ("stopped", "reported"),
+    [(Reason.DEVICE_BUSY, Reason.FENCE_LIFTED), (Reason.FAULT_PERSISTS, Reason.FAULT_PERSISTS)],
+)
+def test_an_outcome_does_not_say_fenced_once_the_fence_is_known_to_be_gone(node, stopped, reported):
+    failure = {"stop_reason": stopped.value, "msg": "It failed."}
+    outcome = conclusion.without_fence(conclusion.conclude("gpu01", node.fenced(), failure, "", check_mode=False))
+    assert outcome.reason is reported
+    assert outcome.message.startswith("It failed. The node is no longer fenced.")
 
 
 def test_nothing_is_adopted_unless_the_site_says_so(node):

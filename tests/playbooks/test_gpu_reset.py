@@ -71,6 +71,16 @@ def test_an_undrain_during_a_hook_cancels_before_the_act(lab, tmp_path):
     assert (lab.show()["gpu01"]["actions"], lab.show()["gpu01"]["in_service"]) == ([], True)
 
 
+def test_a_run_that_stops_for_another_reason_after_an_undrain_does_not_call_the_node_fenced(lab, tmp_path):
+    break_node(lab, "xid119")
+    undrain_and_fail = {"raw": "scontrol update NodeName=gpu01 State=RESUME; exit 1"}
+    set_variables(lab, runbook_before_act=hook(tmp_path, "undrain", undrain_and_fail))
+    summary = playbook(lab, "gpu_reset").stdout.partition("Show the summary")[2]
+    assert "cancelled (fence_lifted)" in summary
+    assert "failed. Read its output, fix the cause and run again. The node is no longer fenced." in summary
+    assert lab.show()["gpu01"]["in_service"]
+
+
 def test_a_node_that_stops_answering_stays_fenced(lab, tmp_path):
     break_node(lab, "xid119")
     set_variables(lab, runbook_before_act=hook(tmp_path, "cut", {"raw": "echo no > ../../reachable"}))

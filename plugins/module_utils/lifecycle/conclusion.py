@@ -18,6 +18,7 @@ from . import inspection, lease, rollback
 from .ledger import Repair, load_ledger
 
 _AFTER_REPAIR = "After the repair, run return_to_service."
+_STAYS_FENCED = " The node stays fenced."
 _ENDINGS = {
     runbooks.QUARANTINE: (
         Reason.QUARANTINED,
@@ -45,7 +46,7 @@ def conclude(node: str, run: Run, failure: Mapping[str, Any], failed_task: str, 
     if reason in (Reason.FENCE_LIFTED, Reason.FOREIGN_FENCE):
         run = replace(run, fenced=False, fenced_by_other=reason is Reason.FOREIGN_FENCE)
     if run.fenced and not reason.status.succeeded:
-        message += " The node stays fenced."
+        message += _STAYS_FENCED
     if run.is_spare:
         message = message.replace("back in service", "back in its spare pool")
     return Outcome(node, reason.status, reason, message, run)
@@ -116,6 +117,16 @@ def _repair_is_over(repair: Repair, run: Run, reason: Reason) -> bool:
         return True
     # A scheduler that timed out may still have fenced the node.
     return repair.run == run.id and not run.fenced and reason.status is not Status.UNKNOWN
+
+
+def without_fence(outcome: Outcome) -> Outcome:
+    """Correct the outcome of a run that stopped before it could see that its fence was gone."""
+    message = outcome.message.replace(_STAYS_FENCED, "") + " The node is no longer fenced."
+    if outcome.status is not Status.BLOCKED:
+        # The result of a repair still counts, and the run that follows it finds the fence lifted.
+        return replace(outcome, message=message)
+    lifted, message = Reason.FENCE_LIFTED, f"{message} Someone put it back in service, so the repair is cancelled."
+    return Outcome(outcome.node, lifted.status, lifted, message, replace(outcome.run, fenced=False))
 
 
 def with_spares(outcome: Outcome, result: Mapping[str, Any]) -> Outcome:

@@ -176,8 +176,11 @@ class Fence:
         return True
 
     def hold(self, why: str) -> bool:
-        """Write into the fence's reason why the node stays out of service."""
-        marker = Marker.parse(self.scheduler.read().reason)
+        """Write into the fence's reason why the node stays out of service. Raises Stop if the fence is gone."""
+        state = self.scheduler.read()
+        if not state.fenced:
+            raise _fence_lifted()
+        marker = Marker.parse(state.reason)
         if not marker or marker.run != self.run.id or marker.stage in ("held", "quarantined", "spare"):
             return False
         is_restarting, gave_up = marker.stage == _RESTARTING, why in codes(NO_RESTART)

@@ -32,6 +32,11 @@
       ignore_errors: true # noqa: ignore-errors (the imported task registers its result)
       when: runbook_holds | bool and runbook_outcome.run.fenced
 
+    - name: Correct the outcome if the fence is gone
+      ansible.builtin.set_fact:
+        runbook_outcome: "{{ runbook_outcome | gpu.runbooks.without_fence }}"
+      when: runbook_fence_result.stop_reason | default('') == 'fence_lifted'
+
     - name: Update the spares, and run the site's runbook_on_hold tasks
       ansible.builtin.include_tasks:
         file: "{{ runbook_hook }}"
