@@ -1,5 +1,7 @@
 """The playbook by hand. tests/node has the guards one by one; these show that the role wires them in."""
 
+import re
+
 import pytest
 
 from gpu_runbooks.lab.fleet import Lab, Scheduler
@@ -23,7 +25,7 @@ def test_check_mode_shows_the_plan_and_changes_nothing(lab):
     before = contents(lab.folder)
     done = playbook(lab, "gpu_reset", "--check")
     assert done.returncode == 0, done.stdout
-    assert "would wait for job 20001" in done.stdout
+    assert re.search(r"would ensure that job 20001 .* is waited for", done.stdout)
     assert "reset GPU 3 (0000:5d:00)" in done.stdout
     assert contents(lab.folder) == before
 
