@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -60,15 +61,17 @@ def main() -> int:
         commit = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=ROOT)
         removals = random.Random(commit).sample(removals, min(options.sample, len(removals)))
     trial: Trial = partial(by_the_simulation, options.simulation) if options.simulation else by_its_test
-    controls = removals[:1] if options.simulation else {it.test: it for it in removals}.values()
+    if not removals:
+        parser.error("no removal matches")
+    # Without the -k options, which would apply to every file of the control run.
+    control = replace(removals[0], test=" ".join(sorted({it.test.split()[0] for it in removals})))
     with tempfile.TemporaryDirectory() as tree:
         subprocess.run(["git", "clone", "--quiet", ROOT, tree], check=True)
-        for control in controls:
-            if failure := trial(Path(tree), control):
-                sys.exit(f"With every guard in place: {failure}")
+        if failure := trial(Path(tree), control):
+            sys.exit(f"With every guard in place: {failure}")
         noticed = [is_noticed(removal, Path(tree), trial) for removal in removals]
     print(f"{sum(noticed)} of {len(noticed)} removals were noticed.")
-    return 0 if noticed and all(noticed) else 1
+    return 0 if all(noticed) else 1
 
 
 if __name__ == "__main__":

@@ -145,7 +145,7 @@
   - file: plugins/module_utils/actions/reset.py
     function: perform
     cut: attempts.advance(
-    test: tests/node/test_crashes.py::test_an_act_whose_effect_shows_is_not_made_again
+    test: tests/node/test_crashes.py::test_an_act_is_tried_once_more_and_then_left_to_a_person_on_the_same_rung
   - file: plugins/module_utils/actions/reload.py
     function: perform
     cut: attempts.advance(
