@@ -157,7 +157,8 @@ class Admission:
                 usage = FleetUsage(self.tx, self.settings, self.inventory)
         is_awaited = partial(self._is_awaited, incident.confirmed_at + _SIMULTANEOUS)
         loads = [usage.load(rack, besides=node, is_awaited=is_awaited) for rack in racks]
-        takes_out = runbook not in MITIGATIONS and not incident.is_out and not incident.was_seen_out_of_service
+        is_out = (incident.is_out and incident.may_be_fenced) or incident.was_seen_out_of_service
+        takes_out = runbook not in MITIGATIONS and not is_out
         return budgets.refusal(loads, takes_out=takes_out)
 
     def _is_awaited(self, reported_by: datetime, other: IncidentRow) -> bool:

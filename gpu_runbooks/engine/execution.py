@@ -139,6 +139,7 @@ class Execution(PlayObserver):
             # After a cancellation a playbook runs only to restore the node, and must not take it out of service.
             "runbook_already_fenced": self.incident.has_fenced or bool(self.incident.cancelled_by),
             "runbook_may_be_fenced": self.incident.may_have_fenced_unreported,
+            "runbook_only_if_out": self.incident.was_seen_out_of_service and not self.incident.is_spare,
             "runbook_approved": grant.acts,
             "runbook_approved_when_down": grant.when_down,
             "runbook_was_silent": escalation.is_only_for_unreachable(self.incident, playbook),

@@ -264,12 +264,12 @@ class Incident:
 
     @property
     def was_seen_out_of_service(self) -> bool:
-        """Whether the node is a spare, or its last inspection found it fenced by anyone.
+        """Whether the node is a spare, or the last reading of the scheduler found it fenced by anyone.
 
         Repairing such a node costs no capacity.
         """
-        inspection = next((attempt for attempt in reversed(self.attempts) if attempt.is_inspection), None)
-        return bool(inspection and (inspection.run.fenced or inspection.run.fenced_by_other)) or self.is_spare
+        readings = (it.run for it in reversed(self.attempts) if it.is_inspection or it.run.scheduler_read)
+        return next((run.fenced or run.fenced_by_other for run in readings), False) or self.is_spare
 
     @property
     def is_spare(self) -> bool:

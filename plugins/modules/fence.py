@@ -64,6 +64,9 @@ options:
       may_be_fenced:
         description: An earlier run of this incident ended without reporting whether it had fenced the node.
         type: bool
+      only_if_out:
+        description: Stop if the node is in service, since the repair was admitted for a node that was out already.
+        type: bool
       trust_node_name:
         description: Do not require the scheduler to know O(node) by the machine's own host name.
         type: bool

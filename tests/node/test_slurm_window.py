@@ -103,6 +103,24 @@ def test_that_undrain_still_counts_if_the_run_that_found_it_died_too(node):
     assert [node.repair("7", dead_run=killed.id), node.repair("7")] == [Reason.FENCE_LIFTED] * 2
 
 
+def test_the_reservation_of_a_run_that_died_is_not_overlooked_under_a_persons_drain(node):
+    node.inject("xid119")
+    killed = node.fenced(node.new_run("7"))
+    node.scheduler.reserve(600)
+    node.inject("admin_drain")
+    node.settings.rules = {"xid_119": "ignore"}
+    assert node.repair("7", dead_run=killed.id) is Reason.FOREIGN_FENCE
+
+
+def test_a_repair_that_was_admitted_for_a_drained_node_does_not_take_it_out_anew(node):
+    node.inject("xid119", "nhc_drain")
+    node.policy.only_if_out = True
+    undrain(node)
+    assert (node.repair(), node.truth["in_service"]) == (Reason.STOPPED, True)
+    node.inject("nhc_drain")
+    assert node.repair() is Reason.REPAIRED
+
+
 def test_the_reservation_of_a_run_that_died_shows_as_ours_once_the_drain_is_gone(node):
     run = node.new_run()
     node.scheduler.reserve(600)

@@ -6,7 +6,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import 
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.node_history import KnownGpu
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Arrival, Outcome, Run, Step
-from gpu_runbooks.engine import correlation
+from gpu_runbooks.engine import budgets, correlation
 from gpu_runbooks.engine.controller import Controller, Overrides
 from gpu_runbooks.executors.executor import PlayResult
 from gpu_runbooks.executors.local import LocalExecutor
@@ -297,3 +297,13 @@ def test_the_inspection_is_told_which_gpus_the_alerts_name_and_whether_one_is_lo
     fleet.report("n1", gpu="3", **fields)
     fleet.work()
     assert fleet.plays[0].variables["runbook_reported_gpus"] == reported
+
+
+def test_a_node_that_someone_returns_before_its_repair_needs_room_in_the_budget(drive, monkeypatch):
+    asked = []
+    monkeypatch.setattr(budgets, "refusal", lambda loads, takes_out: asked.append(takes_out))
+    drive(
+        finds("gpu_reset", fenced_by_other=True), resets(Reason.STOPPED, scheduler_read=True), resets(Reason.REPAIRED)
+    )
+    assert asked == [False, True]
+    assert [call["runbook_only_if_out"] for call in drive.calls[1:]] == [True, False]

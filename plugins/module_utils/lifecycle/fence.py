@@ -36,6 +36,7 @@ class Policy(Record):
     take_over: bool = False
     already_fenced: bool = False
     may_be_fenced: bool = False
+    only_if_out: bool = False
     trust_node_name: bool = False
     drain_wait: float = 300
     drain_deadline: float = 172800
@@ -251,12 +252,15 @@ class Fence:
         handed_over = state.fenced and self.policy.take_over
         is_returning = state.fenced and self.run.runbook == RETURN_TO_SERVICE
         # A fence that we put up and someone has taken over is no finished repair.
-        is_taken_over = state.fenced and self.policy.already_fenced
+        is_taken_over = state.fenced and (self.policy.already_fenced or state.is_reserved)
         if self.run.only_releases and not (ours or handed_over or is_returning or state.leftover or is_taken_over):
             force = "To act anyway, add -e runbook_force=true."
             raise Stop(Reason.NO_FAULT, f"No fault and no fence of ours was found, so nothing was changed. {force}")
         if not state.fenced and (self.policy.already_fenced or self._was_fenced_unnoticed()):
             raise _fence_lifted()
+        if not (state.fenced or state.leftover) and self.policy.only_if_out:
+            self.run.scheduler_read = True
+            raise Stop(Reason.STOPPED, "The node is back in service, so its repair needs room in the fleet's budget.")
         adoptable = any(fnmatch.fnmatchcase(state.reason, pattern) for pattern in self._adoptable)
         if state.fenced and not (ours or handed_over or adoptable):
             advice = "To hand it over, add -e runbook_take_over=true."

@@ -40,6 +40,7 @@ def parse(node: Object, expected_gpus: int = 0) -> NodeState:
         tag=Tag.find(kubectl.annotations_of(node).get(TAG_ANNOTATION, "")),
         gpus=gpu_operator.whole_gpus(node),
         restrictions=kubectl.taint_restrictions(node),
+        is_reserved=kubectl.is_reserved(node),
         leftover=_leftover(node),
     )
 

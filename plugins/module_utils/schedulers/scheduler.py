@@ -74,6 +74,8 @@ class NodeState(Record):
     gpus: int = 0
     # What will still keep some work off it after a release, such as another's taint.
     restrictions: List[str] = field(default_factory=list)
+    # Whether a run's reservation or taint is on the node, with or without a fence.
+    is_reserved: bool = False
     # What a killed run left that still keeps work off the node, although the fence is lifted.
     leftover: str = ""
     # Why a fence would not last there, and what to change. The node is then not fenced.

@@ -47,9 +47,9 @@ class Slurm:
         # PrivateData can hide jobs from squeue, but not from the node's state.
         state.work = work or [Job(f"a job that squeue does not show (the node is {node.shown})")] * node.is_busy
         state.unfenceable = self._unfenceable
-        for name in (self._for_act, self._for_release):
-            if not node.fenced and reservations.is_active(name):
-                state.leftover = f"the reservation {name}, from a run that was cut short"
+        for name in filter(reservations.is_active, (self._for_act, self._for_release)):
+            state.is_reserved = True
+            state.leftover = "" if node.fenced else f"the reservation {name}, from a run that was cut short"
         return state
 
     def survey(self) -> dict[str, NodeState]:

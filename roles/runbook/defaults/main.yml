@@ -9,6 +9,7 @@ runbook_take_over: false
 runbook_incident: null
 runbook_already_fenced: false
 runbook_may_be_fenced: false
+runbook_only_if_out: false
 runbook_approved: true
 runbook_approved_jobs: null
 runbook_supersedes: ""

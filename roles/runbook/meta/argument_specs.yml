@@ -38,6 +38,9 @@ argument_specs:
       runbook_may_be_fenced:
         type: bool
         description: An earlier run ended without a report, so ask the scheduler whether it had fenced the node. The runner sets it.
+      runbook_only_if_out:
+        type: bool
+        description: Stop if the node is in service, since the repair was admitted for a node that was out already. The runner sets it.
       runbook_supersedes:
         type: str
         description: An incident whose earlier run was abandoned. That run's lease is taken over at once. The runner sets it.

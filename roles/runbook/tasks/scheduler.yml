@@ -14,6 +14,7 @@
         take_over=runbook_take_over,
         already_fenced=runbook_already_fenced,
         may_be_fenced=runbook_may_be_fenced,
+        only_if_out=runbook_only_if_out,
         trust_node_name=runbook_scheduler_node_trusted,
         drain_wait=runbook_drain_wait,
         drain_deadline=runbook_drain_deadline,
