@@ -142,6 +142,7 @@ class Execution(PlayObserver):
             "runbook_only_if_out": self.incident.was_seen_out_of_service and not self.incident.is_spare,
             "runbook_approved": grant.acts,
             "runbook_approved_when_down": grant.when_down,
+            "runbook_has_restarted": self.incident.was_cut_short_after_restart(playbook),
             "runbook_was_silent": escalation.is_only_for_unreachable(self.incident, playbook),
             # Where one of these is left out, the inventory's value applies.
             **({} if grant.jobs is None else {"runbook_approved_jobs": " ".join(grant.jobs) or "none"}),

@@ -10,7 +10,7 @@ from itertools import groupby, takewhile
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import Fate
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason, Status
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Run
-from ansible_collections.gpu.runbooks.plugins.module_utils.model.runbooks import MITIGATIONS
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.runbooks import MITIGATIONS, RESTARTS
 
 from .approval import Approval, ApprovalStatus
 from .signal import Runbook, Signal
@@ -288,10 +288,14 @@ class Incident:
         killed = (it for it in self._cut_short if it.reason is Reason.INTERRUPTED and it.runbook not in _UNSTOPPABLE)
         return self.was_interrupted_mid_repair or any(it.grant.acts and not it.grant.is_dry for it in killed)
 
+    def was_cut_short_after_restart(self, runbook: str) -> bool:
+        """Whether a run of this runbook saw the node boot again, and an outage ended it before it had a result."""
+        return runbook in RESTARTS and any(it.runbook == runbook and it.run.acted for it in self._cut_short)
+
     @property
     def _cut_short(self) -> list[Attempt]:
-        """The latest attempts that an outage ended, ignoring those that found the node busy."""
-        ended = (it for it in reversed(self.attempts) if not (it.reason and it.reason.status is Status.BUSY))
+        """The latest attempts that an outage ended, ignoring a running one and those that found the node busy."""
+        ended = (it for it in reversed(self.attempts) if it.reason and it.reason.status is not Status.BUSY)
         return list(takewhile(lambda it: it.hit_outage, ended))
 
     @property

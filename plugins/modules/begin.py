@@ -23,6 +23,10 @@ options:
     description: The node did not answer, so a power cycle was chosen. Refuse it if the node now needs another repair.
     type: bool
     default: false
+  has_restarted:
+    description: The incident has restarted the node with this runbook. It is not repeated, even if the ledger was lost.
+    type: bool
+    default: false
   down_after:
     description: For a restart or a quarantine, the seconds of silence after which the node counts as down.
     type: float
@@ -85,6 +89,7 @@ STEP = Module(
     take_over={"type": "bool", "default": False},
     already_fenced={"type": "bool", "default": False},
     was_silent={"type": "bool", "default": False},
+    has_restarted={"type": "bool", "default": False},
     down_after={"type": "float", "default": 60},
     max_nodes={"type": "int", "default": 1},
     allow_controller={"type": "bool", "default": False},

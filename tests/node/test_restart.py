@@ -378,3 +378,11 @@ def test_a_reboot_uses_up_its_rung_although_the_ledger_was_lost_with_it(node):
         copy.unlink()
     node.await_boot(run)
     assert [(it.runbook, it.phase.value) for it in load_ledger().attempts] == [(REBOOT, "done")]
+
+
+def test_a_reboot_that_only_the_runner_remembers_is_not_repeated(node):
+    node.inject("xid79_cold")
+    assert node.repair("7", runbook=REBOOT) is Reason.FAULT_PERSISTS
+    state_file("ledger.json").unlink()
+    assert node.repair("7", runbook=REBOOT, has_restarted=True) is Reason.FAULT_PERSISTS
+    assert node.truth["actions"] == ["reboot"]

@@ -307,3 +307,10 @@ def test_a_node_that_someone_returns_before_its_repair_needs_room_in_the_budget(
     )
     assert asked == [False, True]
     assert [call["runbook_only_if_out"] for call in drive.calls[1:]] == [True, False]
+
+
+@pytest.mark.parametrize("acted", [False, True])
+def test_the_playbook_is_told_if_a_run_that_was_killed_had_rebooted_the_node(drive, acted):
+    killed = ends(REBOOT, Reason.INTERRUPTED, REBOOT, acted=acted)
+    drive(finds(REBOOT), killed, ends(REBOOT, Reason.REPAIRED), approved=True)
+    assert [call["runbook_has_restarted"] for call in drive.calls[1:]] == [False, acted]

@@ -40,6 +40,7 @@ class Request(Record):
     take_over: bool = False
     already_fenced: bool = False
     was_silent: bool = False
+    has_restarted: bool = False
     allow_controller: bool = False
     controller: Optional[ProcessId] = None
     dead_run: Optional[str] = None
@@ -148,7 +149,7 @@ def _decide(run: Run, request: Request, inspected: Inspection, ledger: Ledger, s
     elif ledger.unvalidated and is_repair and run.runbook != RMA:
         _resume(run, ledger.unvalidated)
     elif causes or run.force:
-        _refuse_repeat(run, ledger, settings)
+        _refuse_repeat(run, request, ledger, settings)
         attempts.require_a_try_left(run, ledger)
         _refuse_needless_power_cycle(run, request, inspected)
         run.acts = True
@@ -187,8 +188,9 @@ def _resume(run: Run, attempt: Attempt) -> None:
     run.note("precheck", f"run {attempt.run} has acted already, so this one only validates")
 
 
-def _refuse_repeat(run: Run, ledger: Ledger, settings: Settings) -> None:
+def _refuse_repeat(run: Run, request: Request, ledger: Ledger, settings: Settings) -> None:
     """Repeat the result of a repair that already failed, instead of the repair. A restarted runner may ask twice."""
+    message = f"{run.runbook} has failed in this incident already. Run the next stronger repair."
     # The runner never chooses a failed repair, so a manual run must have failed since its inspection.
     failed_by_hand = bool(settings.supersedes) and run.runbook in run.failed
     for attempt in reversed(ledger.attempts):
@@ -197,8 +199,10 @@ def _refuse_repeat(run: Run, ledger: Ledger, settings: Settings) -> None:
             and attempt.runbook == run.runbook
             and (attempt.incident == run.incident or failed_by_hand)
         ):
-            message = f"{run.runbook} has failed in this incident already. Run the next stronger repair."
             raise Stop(Reason(attempt.result or ""), message)
+    is_recorded = any((it.incident, it.runbook) == (run.incident, run.runbook) for it in ledger.attempts)
+    if request.has_restarted and not is_recorded:
+        raise Stop(Reason.FAULT_PERSISTS, message)
 
 
 def _refuse_needless_power_cycle(run: Run, request: Request, inspected: Inspection) -> None:

@@ -74,6 +74,7 @@ runbook_slurm_reservation: true
 runbook_probation: 86400
 runbook_boot_timeout: 1200
 runbook_down_after: 60
+runbook_has_restarted: false
 runbook_was_silent: false
 runbook_approved_when_down: true
 runbook_reboot_command: [shutdown, -r, now]

@@ -196,6 +196,9 @@ argument_specs:
       runbook_down_after:
         type: float
         description: Seconds without SSH after which a node counts as down.
+      runbook_has_restarted:
+        type: bool
+        description: The incident has restarted the node with this runbook. It is not repeated, even if the ledger was lost. The runner sets it.
       runbook_was_silent:
         type: bool
         description: >-
