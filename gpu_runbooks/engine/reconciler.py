@@ -144,8 +144,8 @@ def _was_fenced(incident: Incident) -> bool:
 def _runbook_for(incident: Incident, inspection: Attempt, diagnosis: Diagnosis) -> str | None:
     if diagnosis.faults:
         return escalation.for_fault(incident, inspection, diagnosis)
-    # A fence that was placed while the node was down is not in the node's ledger.
-    left_fenced = inspection.run.fenced and incident.has_fenced
+    # A fence that was placed while the node was down is not in the node's ledger, and someone may have replaced it.
+    left_fenced = (inspection.run.fenced or inspection.run.fenced_by_other) and incident.has_fenced
     finisher = ladder.finisher(inspection.run.unfinished or (incident.repairs[-1].runbook if left_fenced else None))
     if finisher and any(signal.runbook is Runbook.QUARANTINE for signal in incident.signals):
         return Runbook.QUARANTINE

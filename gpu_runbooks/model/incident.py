@@ -233,7 +233,7 @@ class Incident:
                 # If it had lost its fence, the next run must report that and end the reservation.
                 if not attempt.grant.is_dry and any(step.phase == "fence" for step in run.steps):
                     return True
-            elif run.fenced or run.fenced_by_other or attempt.has_released:
+            elif run.fenced or attempt.reason is Reason.FOREIGN_FENCE or attempt.has_released:
                 return run.fenced
         return False
 

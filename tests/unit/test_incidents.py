@@ -314,3 +314,12 @@ def test_the_playbook_is_told_if_a_run_that_was_killed_had_rebooted_the_node(dri
     killed = ends(REBOOT, Reason.INTERRUPTED, REBOOT, acted=acted)
     drive(finds(REBOOT), killed, ends(REBOOT, Reason.REPAIRED), approved=True)
     assert [call["runbook_has_restarted"] for call in drive.calls[1:]] == [False, acted]
+
+
+def test_a_power_cycle_is_not_forgotten_when_a_person_replaces_its_fence(drive):
+    killed = ends("power_cycle", Reason.INTERRUPTED, fenced=True, node_is_down=True)
+    booting = ends("power_cycle", Reason.SSH_DOWN, scheduler_read=True, fenced_by_other=True)
+    assert drive(SILENCE, killed, booting, approved=True)[1:3] == ("waiting", "ssh_down")
+    taken_over = ends("gpu_reset", Reason.FOREIGN_FENCE, fenced_by_other=True)
+    assert drive(finds(fenced_by_other=True), taken_over)[1:3] == ("held", "foreign_fence")
+    assert drive.calls[-1]["runbook_already_fenced"]
