@@ -325,6 +325,7 @@ FAILURES = {
     Check.FAULT_LOST: [("xid119 inspect", {})],
     Check.OVER_BUDGET: [
         ("xid79 xid79@gpu02 fence hold fence@gpu02", {"budgets": (2, 1)}),
+        ("xid79 xid79@gpu02 fence hold nhc_drain@gpu02 undrain@gpu02 fence@gpu02", {"budgets": (2, 1)}),
         ("xid79 xid79@gpu02 fence fence@gpu02 stop@gpu02 reboot release", {"budgets": (1, 2)}),
     ],
 }
@@ -333,6 +334,11 @@ FAILURES = {
 @pytest.mark.parametrize(("check", "steps", "more"), [(check, *it) for check in Check for it in FAILURES[check]])
 def test_each_check_can_fail(stage, check, steps, more):
     assert stage.play(steps, **more) == {check}
+
+
+def test_a_drain_that_is_lifted_just_as_it_is_taken_over_is_charged_to_no_budget(stage):
+    steps = "xid79 xid79@gpu02 fence hold nhc_drain@gpu02 read@gpu02 undrain@gpu02 write@gpu02"
+    assert Check.OVER_BUDGET not in stage.play(steps, budgets=(2, 1))
 
 
 def test_the_judge_imports_no_product():
