@@ -91,7 +91,6 @@ class LocalExecutor:
             cmdline=shlex.join([*ansible.arguments(self.settings), *arguments]),
             envvars=environment,
             passwords=dict(_PROMPT_ANSWERS),
-            settings={"pexpect_timeout": 0.2},
             timeout=self.settings.playbook_timeout,
             fact_cache_type=None,
             quiet=True,
@@ -100,6 +99,8 @@ class LocalExecutor:
         for variable in _LEFT_TO_THE_SITE:
             del config.env[variable]
         config.env.update(environment | _RUNNER_ENVIRONMENT)
+        # How often a stop is checked for. prepare() resets it to 5 s, whatever `settings` was given.
+        config.pexpect_timeout = 0.2
         config.command = server.wrap(config.command)
         return config
 

@@ -107,6 +107,21 @@ def test_a_playbook_still_runs_if_the_process_dies_and_the_next_gets_a_new_one(l
     assert verdict_of(executor) == "healthy"
 
 
+def test_a_stop_is_checked_for_again_and_again_during_one_quiet_task(lab, tmp_path):
+    break_node(lab, "xid119")
+    running, checks = tmp_path / "running", []
+    quiet = {"raw": f"touch '{running}'; sleep 4; rm '{running}'"}
+    set_variables(lab, runbook_before_drain=hook(tmp_path, "quiet", quiet))
+
+    class Stopper(PlayObserver):
+        def should_stop(self):
+            checks.append(running.exists())
+            return sum(checks) >= 2
+
+    assert LocalExecutor(load(lab.config)).run(Play("gpu_reset", ["gpu01"]), Stopper()).killed
+    assert machine(lab).actions == []
+
+
 @pytest.mark.parametrize("how", ["stopped", "killed"])
 def test_a_playbook_that_is_ended_takes_no_further_step(lab, how):
     break_node(lab, "xid119", "stuck_job")
