@@ -31,7 +31,8 @@ def deep_test(node, before_the_fence=lambda: None, before_the_load=lambda: None)
         failure = stop.as_result()
     reason = conclusion.conclude("gpu01", run, failure, "", check_mode=False).reason
     conclusion.finish(run, reason, node.settings)
-    node.fence(run).hold(reason.value)
+    if run.fenced:
+        node.fence(run).hold(reason.value)
     return reason
 
 
