@@ -1,6 +1,9 @@
 """The playbook by hand. tests/node has the guards one by one; these show that the role wires them in."""
 
 import re
+import shlex
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -85,7 +88,16 @@ def test_a_run_that_stops_for_another_reason_after_an_undrain_does_not_call_the_
 
 def test_a_node_that_stops_answering_stays_fenced(lab, tmp_path):
     break_node(lab, "xid119")
-    set_variables(lab, runbook_before_act=hook(tmp_path, "cut", {"raw": "echo no > ../../reachable"}))
+    inject = [
+        str(Path(sys.executable).with_name("gpu-runbooks")),
+        "lab",
+        "inject",
+        str(lab.folder),
+        "gpu01",
+        "ssh_down",
+    ]
+    cut = {"raw": shlex.join(inject), "delegate_to": "localhost"}
+    set_variables(lab, runbook_before_act=hook(tmp_path, "cut", cut))
     done = playbook(lab, "gpu_reset")
     assert (done.returncode != 0, "unknown (unreachable)" in done.stdout) == (True, True), done.stdout
     assert "] held: unreachable" in lab.show()["gpu01"]["drain_reason"]
