@@ -294,8 +294,8 @@ class Incident:
 
     @property
     def _cut_short(self) -> list[Attempt]:
-        """The latest attempts that an outage ended, ignoring a running one and those that found the node busy."""
-        ended = (it for it in reversed(self.attempts) if it.reason and it.reason.status is not Status.BUSY)
+        """The latest attempts that an outage ended, ignoring those that found the node busy."""
+        ended = (it for it in reversed(self.attempts) if not (it.reason and it.reason.status is Status.BUSY))
         return list(takewhile(lambda it: it.hit_outage, ended))
 
     @property

@@ -2,14 +2,13 @@
 
 import re
 import shlex
-import sys
-from pathlib import Path
 
 import pytest
 
 from gpu_runbooks.lab.fleet import Lab, Scheduler
 from gpu_runbooks.lab.standins import disk
 from tests.support.commands import (
+    SCRIPTS,
     break_node,
     contents,
     hook,
@@ -88,14 +87,7 @@ def test_a_run_that_stops_for_another_reason_after_an_undrain_does_not_call_the_
 
 def test_a_node_that_stops_answering_stays_fenced(lab, tmp_path):
     break_node(lab, "xid119")
-    inject = [
-        str(Path(sys.executable).with_name("gpu-runbooks")),
-        "lab",
-        "inject",
-        str(lab.folder),
-        "gpu01",
-        "ssh_down",
-    ]
+    inject = [f"{SCRIPTS}/gpu-runbooks", "lab", "inject", str(lab.folder), "gpu01", "ssh_down"]
     cut = {"raw": shlex.join(inject), "delegate_to": "localhost"}
     set_variables(lab, runbook_before_act=hook(tmp_path, "cut", cut))
     done = playbook(lab, "gpu_reset")
