@@ -13,7 +13,118 @@ spec:
     - name: gpu-runbooks.faults
       interval: 10s
       rules:
+        # dcgm-exporter 4.9 has new default names, some with new units. These rules record them under the earlier names,
+        # which the other rules and the dashboards read. An exporter that serves the earlier name too is left out.
+        - record: DCGM_FI_DEV_GPU_TEMP
+          expr: |
+            label_replace(DCGM_FI_DEV_GPU_TEMP_CELSIUS,
+              "DCGM_FI_DRIVER_VERSION", "$1", "DCGM_FI_SYSTEM_DRIVER_VERSION", "(.+)")
+            unless on (UUID) DCGM_FI_DEV_GPU_TEMP{renamed=""}
+          labels: { renamed: "true" }
+        - record: DCGM_FI_DEV_MEMORY_TEMP
+          expr: DCGM_FI_DEV_MEMORY_TEMP_CELSIUS unless on (UUID) DCGM_FI_DEV_MEMORY_TEMP{renamed=""}
+          labels: { renamed: "true" }
+        - record: DCGM_FI_DEV_POWER_USAGE
+          expr: DCGM_FI_DEV_BOARD_POWER_WATTS unless on (UUID) DCGM_FI_DEV_POWER_USAGE{renamed=""}
+          labels: { renamed: "true" }
+        - record: DCGM_FI_DEV_POWER_MGMT_LIMIT
+          expr: DCGM_FI_DEV_BOARD_POWER_LIMIT_REQUESTED_WATTS unless on (UUID) DCGM_FI_DEV_POWER_MGMT_LIMIT{renamed=""}
+          labels: { renamed: "true" }
+        - record: DCGM_FI_DEV_SM_CLOCK
+          expr: DCGM_FI_DEV_SM_CLOCK_HERTZ / 1e6 unless on (UUID) DCGM_FI_DEV_SM_CLOCK{renamed=""}
+          labels: { renamed: "true" }
+        - record: DCGM_FI_DEV_MEM_CLOCK
+          expr: DCGM_FI_DEV_MEMORY_CLOCK_HERTZ / 1e6 unless on (UUID) DCGM_FI_DEV_MEM_CLOCK{renamed=""}
+          labels: { renamed: "true" }
+        - record: DCGM_FI_DEV_GPU_UTIL
+          expr: DCGM_FI_DEV_GPU_UTIL_RATIO * 100 unless on (UUID) DCGM_FI_DEV_GPU_UTIL{renamed=""}
+          labels: { renamed: "true" }
+        - record: DCGM_FI_DEV_FB_USED
+          expr: DCGM_FI_DEV_FB_USED_BYTES / 2 ^ 20 unless on (UUID) DCGM_FI_DEV_FB_USED{renamed=""}
+          labels: { renamed: "true" }
+        - record: DCGM_FI_DEV_FB_FREE
+          expr: DCGM_FI_DEV_FB_FREE_BYTES / 2 ^ 20 unless on (UUID) DCGM_FI_DEV_FB_FREE{renamed=""}
+          labels: { renamed: "true" }
+        - record: DCGM_FI_PROF_GR_ENGINE_ACTIVE
+          expr: DCGM_FI_PROF_GR_ENGINE_UTIL_RATIO unless on (UUID) DCGM_FI_PROF_GR_ENGINE_ACTIVE{renamed=""}
+          labels: { renamed: "true" }
+        - record: DCGM_FI_PROF_PIPE_TENSOR_ACTIVE
+          expr: DCGM_FI_PROF_TENSOR_UTIL_RATIO unless on (UUID) DCGM_FI_PROF_PIPE_TENSOR_ACTIVE{renamed=""}
+          labels: { renamed: "true" }
+        - record: DCGM_FI_PROF_DRAM_ACTIVE
+          expr: DCGM_FI_PROF_DRAM_UTIL_RATIO unless on (UUID) DCGM_FI_PROF_DRAM_ACTIVE{renamed=""}
+          labels: { renamed: "true" }
+        - record: DCGM_FI_DEV_XID_ERRORS
+          expr: DCGM_FI_DEV_XID_ERROR unless on (UUID) DCGM_FI_DEV_XID_ERRORS{renamed=""}
+          labels: { renamed: "true" }
+        - record: DCGM_FI_DEV_CORRECTABLE_REMAPPED_ROWS
+          expr: DCGM_FI_DEV_ROW_REMAP_CORRECTABLE_TOTAL unless on (UUID) DCGM_FI_DEV_CORRECTABLE_REMAPPED_ROWS{renamed=""}
+          labels: { renamed: "true" }
+        - record: DCGM_FI_DEV_UNCORRECTABLE_REMAPPED_ROWS
+          expr: |
+            DCGM_FI_DEV_ROW_REMAP_UNCORRECTABLE_TOTAL
+            unless on (UUID) DCGM_FI_DEV_UNCORRECTABLE_REMAPPED_ROWS{renamed=""}
+          labels: { renamed: "true" }
+        - record: DCGM_FI_DEV_ROW_REMAP_FAILURE
+          expr: DCGM_FI_DEV_ROW_REMAP_FAILED unless on (UUID) DCGM_FI_DEV_ROW_REMAP_FAILURE{renamed=""}
+          labels: { renamed: "true" }
+        - record: DCGM_FI_DEV_RETIRED_SBE
+          expr: DCGM_FI_DEV_PAGE_RETIRED_SBE_TOTAL unless on (UUID) DCGM_FI_DEV_RETIRED_SBE{renamed=""}
+          labels: { renamed: "true" }
+        - record: DCGM_FI_DEV_RETIRED_DBE
+          expr: DCGM_FI_DEV_PAGE_RETIRED_DBE_TOTAL unless on (UUID) DCGM_FI_DEV_RETIRED_DBE{renamed=""}
+          labels: { renamed: "true" }
+        - record: DCGM_FI_DEV_RETIRED_PENDING
+          expr: DCGM_FI_DEV_PAGE_RETIRED_PENDING unless on (UUID) DCGM_FI_DEV_RETIRED_PENDING{renamed=""}
+          labels: { renamed: "true" }
+        - record: DCGM_FI_DEV_PCIE_REPLAY_COUNTER
+          expr: DCGM_FI_DEV_PCIE_REPLAY_TOTAL unless on (UUID) DCGM_FI_DEV_PCIE_REPLAY_COUNTER{renamed=""}
+          labels: { renamed: "true" }
+        - record: DCGM_FI_DEV_NVLINK_CRC_FLIT_ERROR_COUNT_TOTAL
+          expr: |
+            DCGM_FI_DEV_NVLINK_CRC_FLIT_ERROR_TOTAL
+            unless on (UUID) DCGM_FI_DEV_NVLINK_CRC_FLIT_ERROR_COUNT_TOTAL{renamed=""}
+          labels: { renamed: "true" }
+        - record: DCGM_FI_DEV_NVLINK_CRC_DATA_ERROR_COUNT_TOTAL
+          expr: |
+            DCGM_FI_DEV_NVLINK_CRC_DATA_ERROR_TOTAL
+            unless on (UUID) DCGM_FI_DEV_NVLINK_CRC_DATA_ERROR_COUNT_TOTAL{renamed=""}
+          labels: { renamed: "true" }
+        - record: DCGM_FI_DEV_NVLINK_REPLAY_ERROR_COUNT_TOTAL
+          expr: |
+            DCGM_FI_DEV_NVLINK_REPLAY_ERROR_TOTAL
+            unless on (UUID) DCGM_FI_DEV_NVLINK_REPLAY_ERROR_COUNT_TOTAL{renamed=""}
+          labels: { renamed: "true" }
+        - record: DCGM_FI_DEV_NVLINK_RECOVERY_ERROR_COUNT_TOTAL
+          expr: |
+            DCGM_FI_DEV_NVLINK_RECOVERY_ERROR_TOTAL
+            unless on (UUID) DCGM_FI_DEV_NVLINK_RECOVERY_ERROR_COUNT_TOTAL{renamed=""}
+          labels: { renamed: "true" }
+        - record: DCGM_FI_DEV_NVLINK_ERROR_DL_CRC
+          expr: DCGM_FI_DEV_NVLINK_CRC_ERROR_TOTAL unless on (UUID) DCGM_FI_DEV_NVLINK_ERROR_DL_CRC{renamed=""}
+          labels: { renamed: "true" }
+        - record: DCGM_FI_DEV_NVLINK_ERROR_DL_RECOVERY
+          expr: DCGM_FI_DEV_NVLINK_RECOVERY_TOTAL unless on (UUID) DCGM_FI_DEV_NVLINK_ERROR_DL_RECOVERY{renamed=""}
+          labels: { renamed: "true" }
+        - record: DCGM_FI_DEV_NVLINK_ERROR_DL_REPLAY
+          expr: DCGM_FI_DEV_NVLINK_REPLAY_TOTAL unless on (UUID) DCGM_FI_DEV_NVLINK_ERROR_DL_REPLAY{renamed=""}
+          labels: { renamed: "true" }
+        - record: DCGM_FI_DEV_NVLINK_COUNT_RX_ERRORS
+          expr: DCGM_FI_DEV_NVLINK_RX_ERROR_TOTAL unless on (UUID) DCGM_FI_DEV_NVLINK_COUNT_RX_ERRORS{renamed=""}
+          labels: { renamed: "true" }
+        - record: DCGM_FI_DEV_NVLINK_COUNT_LINK_RECOVERY_EVENTS
+          expr: |
+            DCGM_FI_DEV_NVLINK_RECOVERY_EVENT_TOTAL
+            unless on (UUID) DCGM_FI_DEV_NVLINK_COUNT_LINK_RECOVERY_EVENTS{renamed=""}
+          labels: { renamed: "true" }
+        - record: DCGM_FI_DEV_NVLINK_BANDWIDTH_TOTAL
+          expr: |
+            DCGM_FI_DEV_NVLINK_THROUGHPUT_BYTES_PER_SECOND / 1e6
+            unless on (UUID) DCGM_FI_DEV_NVLINK_BANDWIDTH_TOTAL{renamed=""}
+          labels: { renamed: "true" }
+
         # A stock exporter has only the gauge, which keeps its last code for good. There only a change counts.
+        # Its past is read under both names, since the recorded one has no past when these rules are first loaded.
         - record: gpu:xids:recent
           expr: |
             max by (instance, node, Hostname, hostname, gpu, UUID, xid) (DCGM_EXP_XID_ERRORS_COUNT{xid=~"[1-9].*"} > 0)
@@ -22,7 +133,9 @@ spec:
               unless on (UUID) DCGM_EXP_XID_ERRORS_COUNT
               unless on (UUID) (
                 max by (UUID, err_code) (DCGM_FI_DEV_XID_ERRORS)
-                == max by (UUID, err_code) (last_over_time(DCGM_FI_DEV_XID_ERRORS[10m] offset 5m))))
+                == max by (UUID, err_code) (
+                  last_over_time(DCGM_FI_DEV_XID_ERRORS[10m] offset 5m)
+                  or last_over_time(DCGM_FI_DEV_XID_ERROR[10m] offset 5m))))
 
         - alert: GpuXidFallenOffBus
           expr: gpu:xids:recent{xid="79"}
@@ -161,7 +274,7 @@ spec:
         - alert: GpuExporterEmpty
           expr: |
             max by (instance, node, Hostname, hostname) (up{job=~".*dcgm.*"}) == 1
-            unless on (instance) DCGM_FI_DEV_GPU_TEMP
+            unless on (instance) (DCGM_FI_DEV_GPU_TEMP or DCGM_FI_DEV_GPU_TEMP_CELSIUS)
           for: 20s
           labels: { tier: page, fault: gpu_lost }
           annotations:
@@ -186,11 +299,15 @@ spec:
       interval: 1m
       rules:
         # Even an idle GPU uses energy. A hung driver can leave DCGM serving its last readings.
+        # It reads both names itself, since a recorded series has samples between the scrapes too.
         - alert: GpuMetricsFrozen
           expr: |
-            max by (instance, node, Hostname, hostname) (changes(DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION[3m])) == 0
-            and on (instance) count_over_time(DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION[3m]) >= 3
-            and on (instance) DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION > 0
+            max by (instance, node, Hostname, hostname) (
+              changes(DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION[3m]) or changes(DCGM_FI_DEV_GPU_ENERGY_JOULES_TOTAL[3m])) == 0
+            and on (instance) (
+              count_over_time(DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION[3m]) >= 3
+              or count_over_time(DCGM_FI_DEV_GPU_ENERGY_JOULES_TOTAL[3m]) >= 3)
+            and on (instance) (DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION > 0 or DCGM_FI_DEV_GPU_ENERGY_JOULES_TOTAL > 0)
           for: 2m
           labels: { tier: hour, fault: driver_hang }
           annotations:
@@ -317,11 +434,18 @@ spec:
               brake or power supply cuts its clocks
             runbook_url: docs/runbooks/investigate.md
 
+        # Hopper counts in the data-link (DL) fields. A GPU that has the older ones too counts the same errors in both.
         - record: gpu:nvlink_errors:sum
           expr: |
-            sum by (instance, node, Hostname, hostname, gpu, UUID) (
-              max by (instance, node, Hostname, hostname, gpu, UUID, __name__) (
-                {__name__=~"DCGM_FI_DEV_NVLINK_(.+_ERROR_COUNT_TOTAL|COUNT_RX_ERRORS|COUNT_LINK_RECOVERY_EVENTS)"}))
+            max by (instance, node, Hostname, hostname, gpu, UUID) (
+              sum by (instance, node, Hostname, hostname, gpu, UUID) (
+                max by (instance, node, Hostname, hostname, gpu, UUID, __name__) (
+                  {__name__=~"DCGM_FI_DEV_NVLINK_(.+_ERROR_COUNT_TOTAL|COUNT_RX_ERRORS|COUNT_LINK_RECOVERY_EVENTS)"}))
+              or label_replace(
+                sum by (instance, node, Hostname, hostname, gpu, UUID) (
+                  max by (instance, node, Hostname, hostname, gpu, UUID, __name__) (
+                    {__name__=~"DCGM_FI_DEV_NVLINK_ERROR_DL_.+"})),
+                "layer", "data link", "", ""))
 
         - alert: GpuNvlinkErrors
           expr: |

@@ -146,13 +146,17 @@ def _readings(machine: Machine, gpu: Gpu, now: float) -> Iterator[Sample]:
         "DEV_PCIE_LINK_WIDTH": gpu.link_width,
         "PROF_PCIE_TX_BYTES": gpu.utilisation * 10**7,
         "PROF_PCIE_RX_BYTES": gpu.utilisation * 4 * 10**7,
-        "DEV_NVLINK_CRC_FLIT_ERROR_COUNT_TOTAL": gpu.nvlink_errors,
-        **{f"DEV_NVLINK_{kind}_ERROR_COUNT_TOTAL": 0 for kind in ("CRC_DATA", "REPLAY", "RECOVERY")},
         "DEV_NVLINK_BANDWIDTH_TOTAL": gpu.utilisation * 50 * len(gpu.nvlinks),
         "DEV_FABRIC_MANAGER_STATUS": _fabric_status(machine),
     }
     if not gpu.mig:
         values |= {"DEV_GPU_UTIL": gpu.utilisation, "DEV_MEM_COPY_UTIL": gpu.utilisation // 3}
+    if machine.architecture < HOPPER:
+        values |= {f"DEV_NVLINK_{kind}_ERROR_COUNT_TOTAL": 0 for kind in ("CRC_DATA", "REPLAY", "RECOVERY")}
+        values["DEV_NVLINK_CRC_FLIT_ERROR_COUNT_TOTAL"] = gpu.nvlink_errors
+    else:
+        values |= {f"DEV_NVLINK_ERROR_DL_{kind}": 0 for kind in ("REPLAY", "RECOVERY")}
+        values["DEV_NVLINK_ERROR_DL_CRC"] = gpu.nvlink_errors
     if machine.architecture < AMPERE:
         values |= {"DEV_RETIRED_SBE": 0, "DEV_RETIRED_DBE": 0, "DEV_RETIRED_PENDING": int(gpu.remap_pending)}
     elif not gpu.mig_instances:

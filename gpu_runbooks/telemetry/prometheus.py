@@ -136,20 +136,39 @@ class Measure(StrEnum):
     REMAP_FAILED = auto()
 
 
-METRICS = {
-    "DCGM_FI_DEV_GPU_TEMP": Measure.TEMPERATURE,
-    "DCGM_FI_DEV_MEMORY_TEMP": Measure.MEMORY_TEMPERATURE,
-    "DCGM_FI_DEV_SM_CLOCK": Measure.SM_CLOCK,
-    "DCGM_FI_DEV_GPU_UTIL": Measure.UTILISATION,
-    "DCGM_FI_DEV_ECC_SBE_VOL_TOTAL": Measure.ECC_CORRECTED,
-    "DCGM_FI_DEV_ECC_DBE_VOL_TOTAL": Measure.ECC_UNCORRECTED,
-    "DCGM_FI_DEV_NVLINK_CRC_FLIT_ERROR_COUNT_TOTAL": Measure.NVLINK_CRC_ERRORS,
-    "DCGM_FI_DEV_NVLINK_REPLAY_ERROR_COUNT_TOTAL": Measure.NVLINK_REPLAYS,
-    "DCGM_FI_DEV_NVLINK_COUNT_RX_ERRORS": Measure.NVLINK_RECEIVE_ERRORS,
-    "DCGM_FI_DEV_PCIE_REPLAY_COUNTER": Measure.PCIE_REPLAYS,
-    "DCGM_FI_DEV_ROW_REMAP_PENDING": Measure.REMAP_PENDING,
-    "DCGM_FI_DEV_ROW_REMAP_FAILURE": Measure.REMAP_FAILED,
+# A measure has several metrics: dcgm-exporter 4.9 has new default names, and NVLink's counters vary by GPU generation.
+_METRICS = {
+    f"DCGM_FI_DEV_{name}": measure
+    for measure, names in {
+        Measure.TEMPERATURE: ("GPU_TEMP", "GPU_TEMP_CELSIUS"),
+        Measure.MEMORY_TEMPERATURE: ("MEMORY_TEMP", "MEMORY_TEMP_CELSIUS"),
+        Measure.SM_CLOCK: ("SM_CLOCK", "SM_CLOCK_HERTZ"),
+        Measure.UTILISATION: ("GPU_UTIL", "GPU_UTIL_RATIO"),
+        Measure.ECC_CORRECTED: ("ECC_SBE_VOL_TOTAL",),
+        Measure.ECC_UNCORRECTED: ("ECC_DBE_VOL_TOTAL",),
+        Measure.NVLINK_CRC_ERRORS: (
+            *("NVLINK_CRC_FLIT_ERROR_COUNT_TOTAL", "NVLINK_CRC_FLIT_ERROR_TOTAL"),
+            *("NVLINK_ERROR_DL_CRC", "NVLINK_CRC_ERROR_TOTAL"),
+        ),
+        Measure.NVLINK_REPLAYS: (
+            *("NVLINK_REPLAY_ERROR_COUNT_TOTAL", "NVLINK_REPLAY_ERROR_TOTAL"),
+            *("NVLINK_ERROR_DL_REPLAY", "NVLINK_REPLAY_TOTAL"),
+        ),
+        Measure.NVLINK_RECEIVE_ERRORS: ("NVLINK_COUNT_RX_ERRORS", "NVLINK_RX_ERROR_TOTAL"),
+        Measure.PCIE_REPLAYS: ("PCIE_REPLAY_COUNTER", "PCIE_REPLAY_TOTAL"),
+        Measure.REMAP_PENDING: ("ROW_REMAP_PENDING",),
+        Measure.REMAP_FAILED: ("ROW_REMAP_FAILURE", "ROW_REMAP_FAILED"),
+    }.items()
+    for name in names
 }
+# Clocks are compared in MHz, and utilisation in percent.
+_UNIT_FACTORS = {"DCGM_FI_DEV_SM_CLOCK_HERTZ": 1e-6, "DCGM_FI_DEV_GPU_UTIL_RATIO": 100}
+
+
+def name_matcher(measures: Collection[Measure]) -> str:
+    """Return the label matcher that selects every metric of these measures."""
+    names = "|".join(name for name, measure in _METRICS.items() if measure in measures)
+    return f'__name__=~"{names}"'
 
 
 @dataclass
@@ -170,15 +189,22 @@ class GpuMetrics:
     def last_seen(self) -> float:
         return max(curve.end for curve in self.curves.values())
 
+    def add(self, metric: str, curve: Curve) -> None:
+        """Join series whose names or labels differ, as after an exporter upgrade. Of two values, keep the higher."""
+        measure, factor = _METRICS[metric], _UNIT_FACTORS.get(metric, 1)
+        samples = dict(self.curves[measure].samples) if measure in self.curves else {}
+        for at, value in curve.samples.items():
+            samples[at] = max(value * factor, samples.get(at, -math.inf))
+        self.curves[measure] = Curve(samples)
+
     def at(self, measure: Measure, time: float) -> float | None:
         return self.curves[measure].samples.get(time) if measure in self.curves else None
 
 
 def gpu_query(hosts: str, host_labels: Iterable[str], measures: Collection[Measure] = tuple(Measure)) -> str:
     """Build the query for hosts that match a regular expression. It drops labels that vary with jobs, pods and MIG."""
-    names = "|".join(name for name, measure in METRICS.items() if measure in measures)
     selectors = (
-        f'label_replace(label_replace({{__name__=~"{names}", {label}=~"{escaped(hosts)}"}},'
+        f'label_replace(label_replace({{{name_matcher(measures)}, {label}=~"{escaped(hosts)}"}},'
         f' "measure", "$1", "__name__", "(.*)"), "host", "$1", "{label}", "(.*)")'
         for label in host_labels
     )
@@ -192,9 +218,6 @@ def group_by_gpu(series: Mapping[Labels, Curve], addresses: Mapping[str, str]) -
         if uuid := labels.get("UUID"):
             metrics = gpus.setdefault(uuid, GpuMetrics(labels["host"], uuid, None, labels.get("modelName", "")))
             metrics.pci = pci.address(labels.get("pci_bus_id", "")) or metrics.pci or addresses.get(uuid)
-            measure = METRICS[labels["measure"]]
-            # Join series whose labels differ, as they do after an exporter upgrade.
-            earlier = metrics.curves[measure].samples if measure in metrics.curves else {}
-            metrics.curves[measure] = Curve(earlier | curve.samples)
+            metrics.add(labels["measure"], curve)
     latest = {(it.host, it.name): it for it in sorted(gpus.values(), key=lambda it: it.last_seen)}
     return [latest[place] for place in sorted(latest)]

@@ -1,21 +1,24 @@
 """Each rule in promtool: series that raise it, and near misses that must not. Every case is a node of its own."""
 
+import json
 import re
 from dataclasses import dataclass, field
 
 import pytest
-import yaml
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.rules.xid import for_xid
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Verdict
+from tests.support.dashboards import DASHBOARDS
+from tests.support.exporter import RENAMED, renamed
 from tests.support.prometheus import RULES
-from tests.support.promtool import expect, passes
+from tests.support.promtool import expect, passes, shipped_groups
 
-SPELLINGS = ("Hostname", "hostname")
+# Each exporter's host label, and whether it has the names of 4.9.
+EXPORTERS = {"old": ("Hostname", False), "4.8": ("hostname", False), "4.9": ("hostname", True)}
 XID_COUNT = "DCGM_EXP_XID_ERRORS_COUNT"
 EVENTS, SBE, ENERGY = "CLOCKS_EVENT_REASONS", "ECC_SBE_VOL_TOTAL", "TOTAL_ENERGY_CONSUMPTION"
 DRAM, TENSOR = "DCGM_FI_PROF_DRAM_ACTIVE", "DCGM_FI_PROF_PIPE_TENSOR_ACTIVE"
-FLITS, RECEIVED = "NVLINK_CRC_FLIT_ERROR_COUNT_TOTAL", "NVLINK_COUNT_RX_ERRORS"
+FLITS, DATA_LINK, RECEIVED = "NVLINK_CRC_FLIT_ERROR_COUNT_TOTAL", "NVLINK_ERROR_DL_CRC", "NVLINK_COUNT_RX_ERRORS"
 JOB_1, JOB_2 = ' hpc_job="1"', ' hpc_job="2"'
 
 
@@ -112,8 +115,16 @@ IN_MINUTES = {
         [Node({SBE: 5000}), Node({SBE: "5000+1x60"}), Node({SBE: "5000x20 0x40"})],
     ),
     "GpuNvlinkErrors": (
-        [Node({FLITS: "0+2x60"}), Node({RECEIVED: "0+0.6x60", "NVLINK_COUNT_LINK_RECOVERY_EVENTS": "0+0.6x60"})],
-        [Node({FLITS: 900}), Node({FLITS + JOB_1: "0+0.6x60", FLITS + JOB_2: "0+0.6x60"})],
+        [
+            Node({FLITS: "0+2x60"}),
+            Node({FLITS: 0, DATA_LINK: "0+0.6x60", "NVLINK_ERROR_DL_REPLAY": "0+0.6x60"}),
+            Node({RECEIVED: "0+0.6x60", "NVLINK_COUNT_LINK_RECOVERY_EVENTS": "0+0.6x60"}),
+        ],
+        [
+            Node({FLITS: 900, DATA_LINK: 0}),
+            Node({FLITS: "0+0.6x60", DATA_LINK: "0+0.6x60"}),
+            Node({FLITS + JOB_1: "0+0.6x60", FLITS + JOB_2: "0+0.6x60"}),
+        ],
     ),
     "GpuPcieReplays": ([Node({"PCIE_REPLAY_COUNTER": "0+9x60"})], [Node({"PCIE_REPLAY_COUNTER": "900+7x60"})]),
     "GpuHotterThanPeers": (
@@ -182,12 +193,18 @@ IN_HALF_HOURS = {
     ),
     "GpuCountDropped": (
         [Node({"GPU_TEMP": "40x9 stale"}, {"GPU_TEMP": "40x9 stale _x19 40x40"}, at="16h")],
-        [Node({"GPU_TEMP": "40x9 stale", 'GPU_TEMP UUID="new"': "_x10 40x60"}, {"GPU_TEMP": 40})],
+        [Node({"GPU_TEMP": "40x9 stale", 'GPU_TEMP UUID="new-NODE"': "_x10 40x60"}, {"GPU_TEMP": 40})],
     ),
 }
 
 
-def series_of(name, node, spelling):
+def in_new_units(metric, values):
+    """Convert the numbers of promtool's notation, but not the counts that follow an x."""
+    return re.sub(r"(?<![x\d.])[\d.]+", lambda found: str(renamed(metric, float(found[0]))[1]), values)
+
+
+def series_of(name, node, exporter):
+    spelling, is_renamed = EXPORTERS[exporter]
     for index in range(node.gpus):
         for key, values in (node.peers if index else node.gpu).items():
             metric, _, more = key.partition(" ")
@@ -198,9 +215,12 @@ def series_of(name, node, spelling):
             elif metric != "up":
                 metric = metric if metric.startswith("DCGM_") else f"DCGM_FI_DEV_{metric}"
                 labels |= {spelling: name, "gpu": index, "UUID": f"GPU-{name}-{index}"}
-            labels |= dict(re.findall(r'(\w+)="(.*?)"', more))
+            labels |= dict(re.findall(r'(\w+)="(.*?)"', more.replace("NODE", name)))
             written = ",".join(f'{label}="{text}"' for label, text in labels.items())
-            yield f"{metric}{{{written}}}", values if isinstance(values, str) else f"{values}x60"
+            notation = values if isinstance(values, str) else f"{values}x60"
+            if is_renamed and metric in RENAMED:
+                metric, notation = RENAMED[metric][0], in_new_units(metric, notation)
+            yield f"{metric}{{{written}}}", notation
 
 
 @pytest.mark.parametrize(
@@ -211,32 +231,32 @@ def series_of(name, node, spelling):
 def test_each_rule_fires_and_stays_quiet(tmp_path, table, step, end):
     series, expected = {}, []
     for alert, (raising, quiet) in table.items():
-        for spelling, (number, node) in ((it, case) for it in SPELLINGS for case in enumerate([*raising, *quiet])):
-            name = f"{alert}-{number}-{spelling}"
-            series |= series_of(name, node, spelling)
+        for exporter, (number, node) in ((it, case) for it in EXPORTERS for case in enumerate([*raising, *quiet])):
+            name = f"{alert}-{number}-{exporter}"
+            series |= series_of(name, node, exporter)
             is_ours = alert.startswith("GpuRunbooks")
             whose = f'job="gpu-runbooks {name}"' if is_ours else f'instance="{name}"'
             firing = f'ALERTS{{alertname="{alert}", alertstate="firing", {whose}}}'
             if number >= len(raising):
                 expected.append(expect(f"max_over_time({firing}[2d])", end))
             else:
-                host = {} if is_ours or "up" in node.gpu else {spelling: name}
+                host = {} if is_ours or "up" in node.gpu else {EXPORTERS[exporter][0]: name}
                 expected.append(expect(f"group by (Hostname, hostname) ({firing})", node.at or end, host))
     passes(tmp_path, step, series, expected)
 
 
 def test_every_rule_has_both_kinds_of_case():
-    rules = [rule for group in yaml.safe_load(RULES.read_text())["groups"] for rule in group["rules"]]
+    rules = [rule for group in shipped_groups() for rule in group["rules"]]
     tested = [alert for alert, cases in (IN_SECONDS | IN_MINUTES | IN_HALF_HOURS).items() if all(cases)]
     assert sorted(tested) == sorted(rule["alert"] for rule in rules if "alert" in rule)
 
 
 def test_a_stuck_gauge_stops_alerting_and_the_text_names_the_node(tmp_path):
     series, raised = {}, []
-    for spelling in SPELLINGS:
-        series |= series_of(spelling, Node({"XID_ERRORS": "0 119x9 stale 119x50"}), spelling)
-        labels = {"instance": spelling, spelling: spelling, "gpu": "0", "UUID": f"GPU-{spelling}-0", "xid": "119"}
-        summary = f"{spelling} GPU 0: Xid 119, firmware or hardware"
+    for name, (spelling, _) in EXPORTERS.items():
+        series |= series_of(name, Node({"XID_ERRORS": "0 119x9 stale 119x50"}), name)
+        labels = {"instance": name, spelling: name, "gpu": "0", "UUID": f"GPU-{name}-0", "xid": "119"}
+        summary = f"{name} GPU 0: Xid 119, firmware or hardware"
         raised.append(
             {
                 "exp_labels": labels | {"tier": "page", "fault": "xid"},
@@ -248,6 +268,39 @@ def test_a_stuck_gauge_stops_alerting_and_the_text_names_the_node(tmp_path):
         for at, it in (("1m", raised), ("6m", []), ("16m", []))
     ]
     passes(tmp_path, "1m", series, alerts=checks)
+
+
+def test_an_exporters_upgrade_raises_nothing(tmp_path):
+    readings = {"GPU_TEMP": 60, "XID_ERRORS": 119, "GPU_UTIL": 98, "FB_USED": 60000, "UNCORRECTABLE_REMAPPED_ROWS": 1}
+    series = dict(series_of("node", Node({"up": 1, EVENTS: 0}), "4.8"))
+    for exporter, span in (("4.8", "{}x29 stale"), ("4.9", "_x30 {}x30")):
+        values = {metric: span.format(value) for metric, value in readings.items()}
+        series |= series_of("node", Node(values, values), exporter)
+    # The old Xid alerts when Prometheus first sees it.
+    passes(tmp_path, "1m", series, [expect("max_over_time(ALERTS[45m])", "1h")])
+
+
+def test_an_old_xid_raises_nothing_when_the_rules_are_first_loaded(tmp_path):
+    """promtool runs the rules from the start, so the recorded gauge is given as input, beginning late."""
+    faults = shipped_groups()[0]
+    faults["rules"] = [it for it in faults["rules"] if it.get("record") not in RENAMED]
+    series = dict(series_of("node", Node({"XID_ERRORS": 119}), "4.9"))
+    series |= series_of("node", Node({'XID_ERRORS renamed="true"': "_x30 119x30"}), "4.8")
+    passes(tmp_path, "1m", series, [expect("max_over_time(ALERTS[1h])", "1h")], groups=[faults])
+
+
+def test_each_renamed_metric_that_is_read_has_its_old_name_and_unit_once(tmp_path):
+    texts = RULES.read_text() + json.dumps(DASHBOARDS)
+    # The rule on the energy counter reads both names itself.
+    read = {name for name in RENAMED if name in texts or "NVLINK" in name} - {f"DCGM_FI_DEV_{ENERGY}"}
+    series, expected = {}, []
+    for name in read:
+        for uuid in ("new", "both"):
+            new_series, value = renamed(f'{name}{{UUID="{uuid}"}}', 1)
+            series[new_series] = str(value)
+        series[f'{name}{{UUID="both"}}'] = "1"
+        expected.append(expect(f"sum by (UUID) ({name})", "20s", {"UUID": "new"}, {"UUID": "both"}))
+    passes(tmp_path, "10s", series, expected)
 
 
 def test_each_xid_raises_one_alert_whose_tier_agrees_with_the_diagnosis(tmp_path):

@@ -21,11 +21,12 @@ from gpu_runbooks.store.database import Store
 from tests.support import dashboards
 from tests.support.commands import until
 from tests.support.dashboards import DASHBOARDS
+from tests.support.exporter import renamed
 from tests.support.fleet import REBOOT, Fleet
 from tests.support.prometheus import RULES, prometheus, scraped, static_job
 from tests.support.servers import free_port, http_server
 
-SICK, SILENT = 3, "gpu04"
+SICK, WITH_NEW_NAMES, SILENT = 3, "gpu02", "gpu04"
 H100, V100 = "NVIDIA H100 80GB HBM3", "Tesla V100-SXM2-32GB"
 # Each node's platform, host label and faults.
 NODES = {
@@ -51,6 +52,13 @@ def service_metrics(folder):
     return generate_latest(meter.registry)
 
 
+def page_of(machine, label):
+    if machine.name != WITH_NEW_NAMES:
+        return metrics.exposition(machine, time.time(), label)
+    samples = (renamed(it.series, it.value) for it in metrics.samples(machine, time.time(), label))
+    return "".join(f"{series} {value}\n" for series, value in samples)
+
+
 def eager_rules(folder):
     """The shipped rules for hard faults, without their waits."""
     group = yaml.safe_load(RULES.read_text())["groups"][0]
@@ -69,7 +77,7 @@ def server(tmp_path_factory):
             FAULTS[fault](machine, machine.gpus[SICK])
         for ago in (900, 660, 420):
             history += scraped(machine, now - ago, label)
-        pages[f"/{name}"] = metrics.exposition(machine, time.time(), label).encode()
+        pages[f"/{name}"] = page_of(machine, label).encode()
     with http_server(lambda request: (200, pages[request.path], {"Content-Type": "text/plain; version=0.0.4"})) as url:
         targets = [
             {"targets": [url.removeprefix("http://")], "labels": {"instance": name, "__metrics_path__": f"/{name}"}}

@@ -17,7 +17,8 @@ from tests.support.promtool import expect, passes
 from tests.support.servers import free_port
 from tests.support.service import configure, serving
 
-STEP, BREAKS_AT = 300, 2
+# Under five minutes, since a range in Prometheus 3 leaves out a sample at its very start.
+STEP, BREAKS_AT = 299, 2
 IS_READ = re.compile("|".join({"up", ".*NVLINK.*ERROR.*", *re.findall(r"DCGM_\w+", RULES.read_text())}))
 WITHIN_MINUTES = {
     "mig": "",
@@ -59,7 +60,7 @@ def scrapes(machine, faults, steps, host_label, monkeypatch):
 @pytest.mark.parametrize(
     ("cases", "steps"),
     [
-        ([(Platform.HGX_H100, *case) for case in WITHIN_MINUTES.items()], 6),
+        ([(Platform.HGX_H100, *case) for case in WITHIN_MINUTES.items()], 7),
         ([(Platform.HGX_H100, *case) for case in WITHIN_HOURS.items()], 40),
         ([(platform, faults, "") for platform in Platform for faults in ("", "busy")], 14),
     ],

@@ -16,12 +16,15 @@ from gpu_runbooks.inventory.hosts import Inventory
 from gpu_runbooks.settings.sections import Prometheus
 from gpu_runbooks.telemetry.node_history import fetch
 from tests.support.commands import SCRIPTS, break_node, cli, execute
+from tests.support.exporter import renamed
 from tests.support.fleet import REBOOT, ends
 from tests.support.prometheus import prometheus
 from tests.support.servers import free_port
 
 NOW = int(time.time()) // 30 * 30
 MINUTE, HOUR = 60, 3600
+# Every node's exporter was upgraded to the new names then, so each comparison spans both.
+UPGRADED_AGO = 30 * MINUTE
 BUSES = ("18", "2a", "3a", "5d")
 SICK = "0000:5d:00"
 HEALTHY = {"GPU_TEMP": 62, "SM_CLOCK": 1980, "GPU_UTIL": 96, "ECC_SBE_VOL_TOTAL": 7}
@@ -72,7 +75,9 @@ def past():
             for name, age in ((name, age) for name in HEALTHY for age in ages):
                 value = shapes[name](age) if name in shapes else HEALTHY[name]
                 if value is not None:
-                    yield f'DCGM_FI_DEV_{name}{{{labels},pod="of hour {age // HOUR}"}}', NOW - age, value
+                    sample = f'DCGM_FI_DEV_{name}{{{labels},pod="of hour {age // HOUR}"}}', value
+                    series, value = renamed(*sample) if age < UPGRADED_AGO else sample
+                    yield series, NOW - age, value
     for node, (nccl, load) in JOBS.items():
         for age in ages:
             is_after = age <= 20 * MINUTE

@@ -27,6 +27,8 @@ NODES = {
     "later": (ECC, lambda hour: 9000 * (hour > 0)),
     "uncorrected": ("ECC_DBE_VOL_TOTAL", lambda hour: int(hour > -5)),
     "link": ("NVLINK_COUNT_RX_ERRORS", lambda hour: 1000 + 10 * hour),
+    "hopper": ("NVLINK_ERROR_DL_CRC", lambda hour: 1000 + 10 * hour),
+    "renamed": ("NVLINK_REPLAY_TOTAL", lambda hour: 1000 + 10 * hour),
     "hot": (THROTTLE, lambda hour: 32 * (hour > -6)),
     "braked": (THROTTLE, lambda hour: 8),
     "capped": (THROTTLE, lambda hour: 4 + 256),
@@ -62,6 +64,8 @@ def test_only_what_was_rising_by_then_in_this_fleet_by_its_own_thresholds(url):
         "sudden": ("ecc", "corrected ECC errors rose by 50 on one GPU in the last hour"),
         "uncorrected": ("ecc", "uncorrected ECC errors rose by 1 on one GPU in the last day"),
         "link": ("nvlink", "NVLink receive errors rose by 240 on one GPU in the last day"),
+        "hopper": ("nvlink", "NVLink CRC errors rose by 240 on one GPU in the last day"),
+        "renamed": ("nvlink", "NVLink replays rose by 240 on one GPU in the last day"),
         "hot": ("throttling", "one GPU was throttled for 24% of the last day"),
         "braked": ("throttling", "one GPU was throttled for 100% of the last day"),
     }
@@ -70,5 +74,5 @@ def test_only_what_was_rising_by_then_in_this_fleet_by_its_own_thresholds(url):
 def test_the_command_ranks_them_without_an_inventory(url):
     Path("gpu-runbooks.yml").write_text(f"prometheus: {{url: '{url}', timeout: 20}}\n")
     nodes = json.loads(CliRunner().invoke(app, ["risk", "--json", "--at", str(AT)]).stdout)["nodes"]
-    assert len(nodes) == 9
+    assert len(nodes) == 11
     assert all(it["score"] > it["history_score"] and it["trends"] for it in nodes)

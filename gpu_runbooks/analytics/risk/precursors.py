@@ -20,7 +20,7 @@ from ...http_client import client_of
 from ...inventory.hosts import Inventory
 from ...settings import sections
 from ...store.queries import InspectionResult
-from ...telemetry.prometheus import Measure, Prometheus, QueryError, Span
+from ...telemetry.prometheus import Measure, Prometheus, QueryError, Span, name_matcher
 
 INSPECTION_MAX_AGE = timedelta(days=7)
 
@@ -53,13 +53,13 @@ _MAX_NODES_PER_QUERY = 1000
 _SHARE_OF_THRESHOLD = 0.1
 _THROTTLED_SHARE = 0.1
 _WINDOW_HOURS = {"day": 24, "hour": 1}
-# DCGM metric, kind, description and threshold setting. For a metric with no threshold, any increase counts.
+# Measure, description and threshold setting. For a measure with no threshold, any increase counts.
 _COUNTERS = (
-    ("ECC_DBE_VOL_TOTAL", Kind.ECC, "uncorrected ECC errors", None),
-    ("ECC_SBE_VOL_TOTAL", Kind.ECC, "corrected ECC errors", "ecc_per_hour"),
-    ("NVLINK_CRC_FLIT_ERROR_COUNT_TOTAL", Kind.NVLINK, "NVLink CRC errors", "nvlink_errors_per_hour"),
-    ("NVLINK_REPLAY_ERROR_COUNT_TOTAL", Kind.NVLINK, "NVLink replays", "nvlink_errors_per_hour"),
-    ("NVLINK_COUNT_RX_ERRORS", Kind.NVLINK, "NVLink receive errors", "nvlink_errors_per_hour"),
+    (Measure.ECC_UNCORRECTED, "uncorrected ECC errors", None),
+    (Measure.ECC_CORRECTED, "corrected ECC errors", "ecc_per_hour"),
+    (Measure.NVLINK_CRC_ERRORS, "NVLink CRC errors", "nvlink_errors_per_hour"),
+    (Measure.NVLINK_REPLAYS, "NVLink replays", "nvlink_errors_per_hour"),
+    (Measure.NVLINK_RECEIVE_ERRORS, "NVLink receive errors", "nvlink_errors_per_hour"),
 )
 
 
@@ -100,9 +100,10 @@ class _FleetQueries:
 
     def counters(self) -> Iterator[Precursor]:
         """Compare two samples per GPU, because increase() would read every sample of the day."""
-        for metric, kind, words, threshold in _COUNTERS:
+        for measure, words, threshold in _COUNTERS:
+            kind, series = _KIND_BY_MEASURE[measure], "{" + name_matcher([measure]) + "}"
             for window, hours in _WINDOW_HOURS.items():
-                now, then = self._by_gpu(metric), self._by_gpu(f"{metric} offset {hours}h")
+                now, then = self._by_gpu(series), self._by_gpu(f"{series} offset {hours}h")
                 # A counter that has gone down was reset, and has counted from 0 since.
                 for node, rise in self._top_nodes(f"({now} < {then}) or ({now} - {then})"):
                     if (
@@ -113,7 +114,7 @@ class _FleetQueries:
 
     def throttling(self) -> Iterator[Precursor]:
         """Test bits 8 (hardware slowdown), 32 and 64 (thermal) and 128 (power brake). Power capping is normal."""
-        bits = self._by_gpu("CLOCKS_EVENT_REASONS")
+        bits = self._by_gpu("DCGM_FI_DEV_CLOCKS_EVENT_REASONS")
         is_throttled = f"({bits} % 256 >= bool 32) + ({bits} % 16 >= bool 8) > bool 0"
         for node, share in self._top_nodes(f"avg_over_time(({is_throttled})[1d:30m])"):
             if share >= _THROTTLED_SHARE:
@@ -121,7 +122,7 @@ class _FleetQueries:
 
     def _by_gpu(self, series: str) -> str:
         """Aggregate per GPU, to drop the labels that change with jobs, pods and MIG."""
-        return f"max by ({', '.join(self.settings.labels)}, UUID) (DCGM_FI_DEV_{series})"
+        return f"max by ({', '.join(self.settings.labels)}, UUID) ({series})"
 
     def _top_nodes(self, by_gpu: str) -> Iterator[tuple[str, float]]:
         query = f"topk({_MAX_NODES_PER_QUERY}, max by ({', '.join(self.settings.labels)}) ({by_gpu}) > 0)"

@@ -1,0 +1,47 @@
+"""What dcgm-exporter 4.9 calls the metrics, by its default counters file and DCGM's field header."""
+
+# Each earlier name: the new one, and how many of the new unit make one of the earlier unit.
+RENAMED = {
+    f"DCGM_FI_{old}": (f"DCGM_FI_{new}", factor)
+    for old, new, factor in (
+        ("DEV_GPU_TEMP", "DEV_GPU_TEMP_CELSIUS", 1),
+        ("DEV_MEMORY_TEMP", "DEV_MEMORY_TEMP_CELSIUS", 1),
+        ("DEV_POWER_USAGE", "DEV_BOARD_POWER_WATTS", 1),
+        ("DEV_POWER_MGMT_LIMIT", "DEV_BOARD_POWER_LIMIT_REQUESTED_WATTS", 1),
+        ("DEV_TOTAL_ENERGY_CONSUMPTION", "DEV_GPU_ENERGY_JOULES_TOTAL", 0.001),
+        ("DEV_SM_CLOCK", "DEV_SM_CLOCK_HERTZ", 10**6),
+        ("DEV_MEM_CLOCK", "DEV_MEMORY_CLOCK_HERTZ", 10**6),
+        ("DEV_GPU_UTIL", "DEV_GPU_UTIL_RATIO", 0.01),
+        ("DEV_MEM_COPY_UTIL", "DEV_MEMORY_UTIL_RATIO", 0.01),
+        ("DEV_FB_USED", "DEV_FB_USED_BYTES", 2**20),
+        ("DEV_FB_FREE", "DEV_FB_FREE_BYTES", 2**20),
+        ("PROF_GR_ENGINE_ACTIVE", "PROF_GR_ENGINE_UTIL_RATIO", 1),
+        ("PROF_PIPE_TENSOR_ACTIVE", "PROF_TENSOR_UTIL_RATIO", 1),
+        ("PROF_DRAM_ACTIVE", "PROF_DRAM_UTIL_RATIO", 1),
+        ("DEV_XID_ERRORS", "DEV_XID_ERROR", 1),
+        ("DEV_CORRECTABLE_REMAPPED_ROWS", "DEV_ROW_REMAP_CORRECTABLE_TOTAL", 1),
+        ("DEV_UNCORRECTABLE_REMAPPED_ROWS", "DEV_ROW_REMAP_UNCORRECTABLE_TOTAL", 1),
+        ("DEV_ROW_REMAP_FAILURE", "DEV_ROW_REMAP_FAILED", 1),
+        ("DEV_RETIRED_SBE", "DEV_PAGE_RETIRED_SBE_TOTAL", 1),
+        ("DEV_RETIRED_DBE", "DEV_PAGE_RETIRED_DBE_TOTAL", 1),
+        ("DEV_RETIRED_PENDING", "DEV_PAGE_RETIRED_PENDING", 1),
+        ("DEV_PCIE_REPLAY_COUNTER", "DEV_PCIE_REPLAY_TOTAL", 1),
+        ("DEV_NVLINK_CRC_FLIT_ERROR_COUNT_TOTAL", "DEV_NVLINK_CRC_FLIT_ERROR_TOTAL", 1),
+        ("DEV_NVLINK_CRC_DATA_ERROR_COUNT_TOTAL", "DEV_NVLINK_CRC_DATA_ERROR_TOTAL", 1),
+        ("DEV_NVLINK_REPLAY_ERROR_COUNT_TOTAL", "DEV_NVLINK_REPLAY_ERROR_TOTAL", 1),
+        ("DEV_NVLINK_RECOVERY_ERROR_COUNT_TOTAL", "DEV_NVLINK_RECOVERY_ERROR_TOTAL", 1),
+        ("DEV_NVLINK_ERROR_DL_CRC", "DEV_NVLINK_CRC_ERROR_TOTAL", 1),
+        ("DEV_NVLINK_ERROR_DL_RECOVERY", "DEV_NVLINK_RECOVERY_TOTAL", 1),
+        ("DEV_NVLINK_ERROR_DL_REPLAY", "DEV_NVLINK_REPLAY_TOTAL", 1),
+        ("DEV_NVLINK_COUNT_RX_ERRORS", "DEV_NVLINK_RX_ERROR_TOTAL", 1),
+        ("DEV_NVLINK_COUNT_LINK_RECOVERY_EVENTS", "DEV_NVLINK_RECOVERY_EVENT_TOTAL", 1),
+        ("DEV_NVLINK_BANDWIDTH_TOTAL", "DEV_NVLINK_THROUGHPUT_BYTES_PER_SECOND", 10**6),
+    )
+}
+
+
+def renamed(series, value):
+    """A sample as the newer exporter serves it. A series is `name{label="text"}`."""
+    name, brace, labels = series.partition("{")
+    name, factor = RENAMED.get(name, (name, 1))
+    return name + brace + labels.replace("DCGM_FI_DRIVER_VERSION", "DCGM_FI_SYSTEM_DRIVER_VERSION"), value * factor
