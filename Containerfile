@@ -1,5 +1,9 @@
 # The service. See docs/service.md#deployment.
 ARG BASE=docker.io/library/python:3.11-slim-bookworm
+# kubectl works with clusters that are one minor version older or newer.
+ARG KUBECTL=registry.k8s.io/kubectl:v1.34.3
+
+FROM ${KUBECTL} AS kubectl
 
 FROM ${BASE} AS build
 WORKDIR /source
@@ -13,6 +17,7 @@ RUN apt-get update \
     && apt-get install --yes --no-install-recommends ipmitool openssh-client tini \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --user-group --create-home --home-dir /var/lib/gpu-runbooks gpu-runbooks
+COPY --from=kubectl /bin/kubectl /usr/local/bin/kubectl
 COPY --from=build /opt/gpu-runbooks /opt/gpu-runbooks
 ENV PATH=/opt/gpu-runbooks/bin:$PATH
 # The same for `exec --user root`, and where the settings are mounted read-only.

@@ -16,6 +16,7 @@ build_ignore:
   - ansible.cfg
   - benchmarks
   - constraints.txt
+  - deploy/helm
   - dist
   - gpu_runbooks
   - molecule

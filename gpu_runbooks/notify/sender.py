@@ -8,14 +8,17 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, time, timedelta
+from pathlib import Path
 from typing import Any
+
+from pydantic import SecretStr
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 
 from ..engine import messages
 from ..errors import BadInput
 from ..model.incident import State
-from ..settings.sections import Notifications
+from ..settings.sections import Notifications, read_secret
 from ..store.audit import Notification, Tier
 from ..store.database import Store, Transaction
 from ..store.queries import IncidentRow
@@ -49,7 +52,7 @@ class Sender:
     def of(cls, store: Store, settings: Notifications) -> Sender:
         listed = {
             tier: [
-                _destination(f"notifications.{tier}.{number}", url.get_secret_value())
+                _destination(f"notifications.{tier}.{number}", url)
                 for number, url in enumerate(getattr(settings, tier))
             ]
             for tier in Tier
@@ -117,12 +120,13 @@ class Sender:
         return now - (notification.created_at or now)
 
 
-def _destination(setting: str, url: str) -> _Destination:
+def _destination(setting: str, given: SecretStr | Path) -> _Destination:
     # Imported here because it is slow to load, and many sites have no use for it.
     from apprise import Apprise
 
     # Apprise's own log messages can quote the URL.
     logging.getLogger("apprise").disabled = True
+    url = read_secret(given, setting) if isinstance(given, Path) else given.get_secret_value()
     apprise = Apprise()
     if not apprise.add(url):
         raise BadInput(f"{setting}: Apprise does not know this kind of URL, or a part of it is missing")

@@ -33,6 +33,7 @@ from .sections import (
     Seconds,
     Section,
     Service,
+    read_secret,
 )
 
 DATABASE_FILE = "gpu-runbooks.db"
@@ -141,6 +142,7 @@ class Settings(Section):
     group: str = Field("gpu_nodes", pattern=r"^\w[\w-]*$")
     state_dir: FilePath = Field(default_factory=_default_state_dir)
     database_url: SecretStr | None = Field(default_factory=_database_url_from_environment)
+    database_url_file: FilePath | None = None
     mode: Mode = Mode.AUTO
     modes: Annotated[list[ModeRule], Listed] = []
     needs_approval: list[Runbook] = [Runbook(name) for name in DRASTIC]
@@ -210,13 +212,22 @@ def load(file: Path | None) -> Settings:
     if isinstance(data, dict) and "ANSIBLE_CONFIG" not in os.environ and (folder / "ansible.cfg").exists():
         data = {"ansible_config": "ansible.cfg", **data}
     try:
-        settings = documents.validate(Settings, data, context=folder)
+        settings = _with_database_url(documents.validate(Settings, data, context=folder))
     except BadInput as error:
         raise BadInput(f"{file}: {error}") from None
     if link := file.is_file() and _state_link(file.resolve(), settings.state_dir, data.get("state_dir")):
         settings = settings.model_copy(update={"state_dir": link.folder()})
     settings._file, settings._state_link = file, link or None
     return settings
+
+
+def _with_database_url(settings: Settings) -> Settings:
+    if not settings.database_url_file:
+        return settings
+    if settings.is_database_in_file:
+        raise BadInput("give database_url or database_url_file, not both")
+    url = read_secret(settings.database_url_file, "database_url_file")
+    return settings.model_copy(update={"database_url": SecretStr(url)})
 
 
 def _state_link(file: Path, own: Path, written: str | None) -> StateLink | None:

@@ -20,6 +20,7 @@ from pydantic import (
     ConfigDict,
     Field,
     HttpUrl,
+    PlainValidator,
     SecretStr,
     TypeAdapter,
     ValidationInfo,
@@ -183,12 +184,24 @@ class Service(Section):
         return self
 
 
+def _url_or_its_file(value: object, info: ValidationInfo) -> SecretStr | Path:
+    match value:
+        case str():
+            return SecretStr(value)
+        case {"file": str(name), **others} if name and not others:
+            return Path(_relative_to_settings_file(name, info))
+    raise ValueError("expected an Apprise URL, or {file: PATH} for a file that holds one")
+
+
+AppriseUrls = Annotated[list[Annotated[SecretStr | Path, PlainValidator(_url_or_its_file)]], Listed]
+
+
 class Notifications(Section):
     """Apprise URLs, which hold their own credentials."""
 
-    page: Annotated[list[SecretStr], Listed] = []
-    notify: Annotated[list[SecretStr], Listed] = []
-    digest: Annotated[list[SecretStr], Listed] = []
+    page: AppriseUrls = []
+    notify: AppriseUrls = []
+    digest: AppriseUrls = []
     digest_at: Annotated[time, BeforeValidator(lambda value: re.sub(r"^(\d):", r"0\1:", str(value)))] = time(8)
     service_url: BaseUrl | None = None
 

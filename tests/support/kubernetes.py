@@ -9,9 +9,11 @@ import socket
 import ssl
 from contextlib import contextmanager
 
-from tests.support.commands import until
+from tests.support.commands import ROOT, until
 from tests.support.servers import Daemons, free_port
 
+CHART = ROOT / "deploy/helm/gpu-runbooks"
+MINIMAL_VALUES = {"image": {"repository": "gpu-runbooks"}, "inventory": "gpu_nodes: {hosts: {gpu01: }}"}
 NODE = "/api/v1/nodes/gpu01"
 PODS = "/api/v1/namespaces/default/pods"
 JOBS = "/apis/batch/v1/namespaces/default/jobs"
@@ -39,20 +41,23 @@ def pod(name, gpus=1, owner="ReplicaSet", owner_uid="1", labels=None, **spec):
 class Cluster(Daemons):
     def __init__(self, folder):
         assert socket.gethostname() == "localhost", "run this under .ci/isolated, so that Kubernetes has only loopback"
-        programs = ("etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "openssl")
+        programs = ("etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "helm", "openssl")
         assert not (missing := [name for name in programs if not shutil.which(name)]), f"not on PATH: {missing}"
-        self.port, self.token = free_port(), secrets.token_hex()
+        self.port, self.token, self.products_token = free_port(), secrets.token_hex(), secrets.token_hex()
         self.certificate = folder / "certs/apiserver.crt"
+        # The product has only the rights that the chart grants.
         self.variables = {
             "KUBECONFIG": str(folder / "kubeconfig"),
             "KUBECACHEDIR": str(folder / "cache"),
             "PATH": os.environ["PATH"],
         }
-        super().__init__(folder, {**os.environ, **self.variables})
+        super().__init__(folder, {**os.environ, **self.variables, "KUBECONFIG": str(folder / "admin")})
 
     def start(self):
         self.run("openssl", "genrsa", "-out", "accounts.key", "2048")
-        (self.folder / "tokens.csv").write_text(f"{self.token},admin,1,system:masters\n")
+        product = f"{self.products_token},system:serviceaccount:default:gpu-runbooks,2"
+        (self.folder / "tokens.csv").write_text(f"{self.token},admin,1,system:masters\n{product}\n")
+        self.write_config(self.folder / "admin", self.port, self.token)
         self.write_config(self.folder / "kubeconfig", self.port)
         etcd, peers = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
         self.spawn(
@@ -67,18 +72,26 @@ class Cluster(Daemons):
             *("--service-account-issuer=https://localhost", "--disable-admission-plugins=ServiceAccount"),
         )
         until(self.is_ready)
-        options = ("--kubeconfig=kubeconfig", "--controllers=disruption", "--leader-elect=false", "--secure-port=0")
+        options = ("--kubeconfig=admin", "--controllers=disruption", "--leader-elect=false", "--secure-port=0")
         self.spawn("kube-controller-manager", *options)
+        self._grant_the_charts_rights()
         self.reset()
 
+    def _grant_the_charts_rights(self):
+        (self.folder / "values.json").write_text(json.dumps(MINIMAL_VALUES))
+        only = "--show-only=templates/rbac.yaml"
+        rights = self.run("helm", "template", "gpu-runbooks", CHART, "--values=values.json", only)
+        (self.folder / "rights.yml").write_text(rights)
+        self.run("kubectl", "create", "--filename=rights.yml")
+
     @contextmanager
-    def scheduling(self):
+    def scheduling(self, *more):
         """Meanwhile, controllers make pods and the scheduler places them."""
-        options = ("--kubeconfig=kubeconfig", "--leader-elect=false", "--secure-port=0")
-        controllers = "--controllers=replicaset,job,daemonset,nodelifecycle"
+        options = ("--kubeconfig=admin", "--leader-elect=false", "--secure-port=0")
+        controllers = "--controllers=" + ",".join(("replicaset", "job", "daemonset", "nodelifecycle", *more))
         # No kubelet sends heartbeats.
         patience = ("--node-monitor-grace-period=1h", "--node-startup-grace-period=1h")
-        others = Daemons(self.folder, {**os.environ, **self.variables})
+        others = Daemons(self.folder, self.environment)
         try:
             others.spawn("kube-controller-manager", *options, controllers, *patience)
             others.spawn("kube-scheduler", *options)
@@ -86,12 +99,12 @@ class Cluster(Daemons):
         finally:
             others.stop()
 
-    def write_config(self, file, port):
+    def write_config(self, file, port, token=None):
         server = {"server": f"https://127.0.0.1:{port}", "certificate-authority": str(self.certificate)}
         config = {
             "clusters": [{"name": "test", "cluster": server}],
-            "users": [{"name": "admin", "user": {"token": self.token}}],
-            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "admin"}}],
+            "users": [{"name": "test", "user": {"token": token or self.products_token}}],
+            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
         }
         file.write_text(json.dumps({"apiVersion": "v1", "kind": "Config", "current-context": "test", **config}))
 
@@ -130,8 +143,8 @@ class Cluster(Daemons):
         self.add_node("gpu01")
 
     def add_node(self, name):
-        gpus = {"nvidia.com/gpu": "8", "pods": "110"}
-        status = {"conditions": READY, "capacity": gpus, "allocatable": gpus}
+        offered = {"nvidia.com/gpu": "8", "pods": "110", "cpu": "64", "memory": "512Gi"}
+        status = {"conditions": READY, "capacity": offered, "allocatable": offered}
         self.api("POST", "/api/v1/nodes", {"metadata": {"name": name}, "status": status})
 
     def node(self):

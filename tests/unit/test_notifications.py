@@ -6,6 +6,7 @@ import pytest
 
 from gpu_runbooks.errors import BadInput
 from gpu_runbooks.notify.sender import Sender, post_digest
+from gpu_runbooks.settings import load
 from gpu_runbooks.settings.sections import Notifications
 from tests.support.fleet import REBOOT, RESET
 from tests.support.servers import http_server
@@ -72,6 +73,24 @@ def test_a_destination_that_fails_is_tried_again_alone_and_its_url_stays_out_of_
         fleet.work(after=wait)
         sender.deliver()
     assert [box for box, _ in post.taken] == ["chat", "broken"]
+
+
+def test_a_url_can_be_in_a_file_beside_the_settings(make_fleet, post, tmp_path):
+    (tmp_path / "config.yml").write_text("notifications: {notify: {file: chat}}")
+    fleet, notifications = make_fleet(), load(tmp_path / "config.yml").notifications
+    with pytest.raises(BadInput, match=r"notifications\.notify\.0: expected the path of a file"):
+        Sender.of(fleet.store, notifications)
+    (tmp_path / "chat").write_text(f"\ufeff{post.url}/chat/hunter2\r\n")
+    fleet.break_and_work("n1")
+    Sender.of(fleet.store, notifications).deliver()
+    assert [box for box, _ in post.taken] == ["chat"]
+
+
+@pytest.mark.parametrize("entry", ["{url: hunter2}", "{file: a, url: hunter2}", "{file: ''}", "[hunter2]"])
+def test_an_entry_is_a_url_or_a_file(tmp_path, entry):
+    (tmp_path / "config.yml").write_text(f"notifications: {{page: [{entry}]}}")
+    with pytest.raises(BadInput, match=r"notifications\.page\.0: expected an Apprise URL, or .* holds one$"):
+        load(tmp_path / "config.yml")
 
 
 def test_pages_that_are_due_together_are_one_message_and_fall_back_on_notify(make_fleet, post):

@@ -71,3 +71,14 @@ def test_a_token_in_place_of_its_file_is_not_shown(tmp_path):
 def test_a_secrets_file_that_never_ends_is_refused():
     with pytest.raises(BadInput, match="must hold one line"):
         read_secret(Path("/dev/zero"), "service.token_file")
+
+
+def test_the_database_url_can_be_in_a_file_and_then_outranks_the_variable(tmp_path, monkeypatch):
+    monkeypatch.setenv("GPU_RUNBOOKS_DATABASE_URL", "postgresql://other/runbooks")
+    with pytest.raises(BadInput, match="database_url_file: expected the path of a file"):
+        load(tmp_path, "database_url_file: url")
+    (tmp_path / "url").write_text("postgresql://db/runbooks\r\n")
+    read = load(tmp_path, "database_url_file: url")
+    assert (read.database_url.get_secret_value(), read.is_database_in_file) == ("postgresql://db/runbooks", True)
+    with pytest.raises(BadInput, match="not both"):
+        load(tmp_path, "{database_url_file: url, database_url: 'postgresql://db/runbooks'}")

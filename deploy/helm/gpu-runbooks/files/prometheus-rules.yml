@@ -1,0 +1,1 @@
+../../../../roles/monitoring/files/prometheus-rules.yml
