@@ -17,6 +17,7 @@ from tests.support.servers import http_server
 TOKEN, URL = "token-secret-1", "http://127.0.0.1:9"
 GITHUB = {"type": "github", "url": URL, "repository": "ops/rma", "token": TOKEN}
 JIRA = {"type": "jira", "url": URL, "project": "OPS", "token": TOKEN}
+GATEWAY = "/ex/jira/a-cloud-id"
 MAIL = {"type": "email", "host": "127.0.0.1", "sender": "gpu@example.com", "to": "rma@example.com"}
 
 
@@ -80,8 +81,8 @@ class Jira(Tracker):
     deployment, indexed, upload_status = "Cloud", 0, 200
 
     def answer(self, request):
-        path = request.path.removeprefix("/rest/api/2")
-        fixed = {"/serverInfo": {"deploymentType": self.deployment}}
+        path = request.path.removeprefix(GATEWAY).removeprefix("/rest/api/2")
+        fixed = {"/serverInfo": {"deploymentType": self.deployment, "baseUrl": self.url}}
         fixed["/attachment/meta"] = {"enabled": True, "uploadLimit": 100}
         if path in fixed:
             return 200, fixed[path]
@@ -234,6 +235,15 @@ def test_jira_gets_one_closing_comment_and_a_done_issue_is_not_reused(jira):
     assert jira.login == "Basic " + base64.b64encode(f"gpu@example.com:{TOKEN}".encode()).decode()
     jira.indexed, jira.issues[0]["status"]["statusCategory"]["key"] = 1, "done"
     assert cloud.file(ticket()).endswith("OPS-2")
+
+
+def test_jira_through_the_gateway_links_to_the_site_and_closes_either_kind_of_link(jira):
+    scoped = tracker_for({**JIRA, "url": jira.url + GATEWAY})
+    assert scoped.file(ticket()) == f"{jira.url}/browse/OPS-1"
+    for site in (jira.url, jira.url + GATEWAY):
+        scoped.close(f"{site}/browse/OPS-1", site)
+    assert "not an issue of the Jira" in failure(scoped.close, "https://other.invalid/browse/OPS-1", "Done.")
+    assert len(jira.issues[0]["said"]) == 2
 
 
 def test_a_webhook_can_tell_a_repeat():

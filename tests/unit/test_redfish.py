@@ -187,6 +187,8 @@ def test_a_bad_address_is_refused_and_not_repeated(address, protocol):
         (Identity(OTHER_UUID, "S1", "gpu01"), True, False),
         (Identity(None, " s1 "), False, True),
         (Identity(None, "S2", "gpu01"), True, False),
+        (Identity(None, "CN0BOARD", sku="s1"), False, True),
+        (Identity(None, "CN0BOARD", "gpu01", sku="S2"), True, False),
         (Identity(hostname="GPU01"), False, True),
         (Identity(hostname="gpu01.west"), False, False),
         (Identity(), False, False),
@@ -196,6 +198,13 @@ def test_identities_are_compared(other, contradicts, confirms):
     node = Identity(UUID, "S1", "gpu01.east")
     for one, two in ((node, other), (other, node)):
         assert (bool(one.contradicts(two)), one.confirms(two)) == (contradicts, confirms)
+
+
+def test_a_service_tag_identifies_the_node_but_a_shared_model_number_does_not(service):
+    service.pages[f"{SYSTEMS}/1/"] = 200, {"SerialNumber": "CN0BOARD", "SKU": "7ABCDE2"}
+    found = connect(service.access).identity()
+    assert found.confirms(Identity(UUID, "7ABCDE2"))
+    assert found.contradicts(Identity(None, "CN1OTHER", sku="7ABCDE2"))
 
 
 @pytest.mark.parametrize("uuid", ["0" * 32, "F" * 32, "00020003-0004-0005-0006-000700080009", "Not Settable"])

@@ -109,20 +109,26 @@ class Identity(Record):
     uuid: Optional[str] = None
     serial: Optional[str] = None
     hostname: Optional[str] = None
+    # Dell's BMCs have the service tag here, which is what the node gives as its serial number.
+    sku: Optional[str] = None
 
     def __post_init__(self) -> None:
         self.uuid = _real_uuid(self.uuid)
         self.serial = _real_text(self.serial)
         self.hostname = _real_text(self.hostname)
+        self.sku = _real_text(self.sku)
 
     def contradicts(self, other: Identity) -> str | None:
         """Why these are different machines, or None. Host names are ignored, because BMCs keep old ones."""
         if self.uuid and other.uuid:
             same = UUID(other.uuid).bytes in _byte_orders(UUID(self.uuid).bytes)
             return None if same else f"The UUID {self.uuid} is not {other.uuid}."
-        if self.serial and other.serial and self.serial.lower() != other.serial.lower():
+        if self.serial and other.serial and not (self._has_serial(other.serial) or other._has_serial(self.serial)):
             return f"The serial number {self.serial} is not {other.serial}."
         return None
+
+    def _has_serial(self, serial: str) -> bool:
+        return serial.lower() in (it.lower() for it in (self.serial, self.sku) if it)
 
     def confirms(self, other: Identity) -> bool:
         """The UUIDs agree, or else the serial numbers, or, with neither to compare, the host names."""

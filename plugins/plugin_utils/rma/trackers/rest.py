@@ -11,6 +11,7 @@ import json
 import re
 import uuid
 from dataclasses import dataclass
+from functools import cached_property
 from http.client import HTTPException
 from ssl import SSLEOFError
 from typing import Any, Iterator
@@ -268,17 +269,28 @@ class Jira:
                 limits = self._rest.call("GET", "/attachment/meta")
                 if limits["enabled"] and ticket.archive_size() <= limits["uploadLimit"]:
                     self._rest.offer_archive(f"/issue/{issue}/attachments", "file", ticket)
-        return f"{self._url}/browse/{issue}"
+            return f"{self._site()}/browse/{issue}"
 
     def close(self, reference: str, comment: str) -> None:
         """Only comments: which transition closes an issue is up to the project's workflow."""
-        found = re.fullmatch(rf"{re.escape(self._url)}/browse/([A-Z][A-Z0-9_]*-[0-9]+)", reference)
-        if not found:
-            raise FilingError(f"The ticket is not an issue of the Jira at {self._rest.host}.")
+        found = re.fullmatch(r"(.+)/browse/([A-Z][A-Z0-9_]*-[0-9]+)", reference)
         body = _verbatim(shortened(inside_noformat(comment), _JIRA_BODY_BYTES))
         with self._rest.reading_answers():
-            if comment.strip() and self._comments(found[1])[-1:] != [body]:
-                self._rest.send("POST", f"/issue/{found[1]}/comment", {"body": body})
+            if not found or (found[1] != self._url and found[1] != self._site()):
+                raise FilingError(f"The ticket is not an issue of the Jira at {self._rest.host}.")
+            if comment.strip() and self._comments(found[2])[-1:] != [body]:
+                self._rest.send("POST", f"/issue/{found[2]}/comment", {"body": body})
+
+    @cached_property
+    def _server(self) -> Any:
+        return self._rest.call("GET", "/serverInfo")
+
+    def _is_cloud(self) -> bool:
+        return bool(self._server.get("deploymentType") == "Cloud")
+
+    def _site(self) -> str:
+        """Where people browse. A scoped token works only through Atlassian's gateway, which serves no pages."""
+        return str(self._server["baseUrl"].rstrip("/")) if self._is_cloud() else self._url
 
     def _create(self, ticket: Ticket, body: str) -> str:
         fields = {
@@ -291,8 +303,7 @@ class Jira:
         return str(self._rest.call("POST", "/issue", {"fields": fields})["key"])
 
     def _open_issue(self, label: str) -> str | None:
-        cloud = self._rest.call("GET", "/serverInfo").get("deploymentType") == "Cloud"
-        search = "/search/jql" if cloud else "/search"
+        search = "/search/jql" if self._is_cloud() else "/search"
         # Asked first, so that an issue that is indexed between the two searches is not missed by both.
         newest = self._search(search, "ORDER BY key DESC", 1)
         for issue in self._search(search, f'AND labels = "{label}" AND statusCategory != Done ORDER BY key DESC', 20):

@@ -53,7 +53,7 @@ configure_awx_questions:
   runbook_change:
     variable: runbook_change
     question_name: What is the change called?
-    question_description: A node that has had it is passed over. Give runbook_tasks under Variables.
+    question_description: Nodes that have had it are skipped. Under Variables, give runbook_tasks as /runner/project/….
     type: text
     required: true
     min: 1
