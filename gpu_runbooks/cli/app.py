@@ -79,10 +79,10 @@ def doctor(
     as_json: Json = False,
 ) -> None:
     """Check that Ansible can log in, become root, read the GPUs and ask the scheduler. Changes nothing."""
-    from . import doctor
+    from . import diagnose
 
     with terminal_of(context, as_json) as terminal:
-        sys.exit(doctor.doctor(terminal, nodes or []))
+        sys.exit(diagnose.doctor(terminal, nodes or []))
 
 
 @app.command()
@@ -213,11 +213,11 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Report repair times and the cost of downtime. Covers all history by default."""
-    from . import report
+    from . import analytics
 
     with terminal_of(context, as_json) as terminal:
         files = {"--html": html, "--csv": csv, "--summary-csv": summary_csv}
-        report.report(terminal, since, until, files, context.params)
+        analytics.report(terminal, since, until, files, context.params)
 
 
 @app.command()

@@ -68,9 +68,9 @@ class Control:
             tx.incidents.change(incident_id, cancelled_by=self.actor)
             tx.audit.record("cancel_requested", comment, incident_id, incident.node, actor=self.actor)
             running = incident.running
-            # An interrupted repair is restored first. Cancelling a second time skips that.
+            # An interrupted repair is restored first.
             was_interrupted = incident.was_interrupted_mid_repair and not incident.ended_at
-            must_restore = (running.is_past_the_drain if running else was_interrupted) and not incident.cancelled_by
+            must_restore = running.is_past_the_drain if running else was_interrupted
             if not (must_restore or (running and (incident.claim or self.settings.awx))):
                 if running:
                     tx.attempts.end(running, Reason.INTERRUPTED, "The runner died while the playbook ran.")

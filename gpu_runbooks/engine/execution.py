@@ -5,10 +5,13 @@ from __future__ import annotations
 import contextlib
 import threading
 import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ansible_collections.gpu.runbooks.plugins.module_utils.components.nvidia.node_checks import fewer_than_like_nodes
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Diagnosis, Verdict
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import expand_hostlist
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason, Status, Stop, codes
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import FACT, Outcome, Run, Step
@@ -132,6 +135,8 @@ class Execution(PlayObserver):
         grant, playbook = self.attempt.grant, self.attempt.runbook
         signals = self.incident.newest_signals(self.attempt.signals_seen)
         reported = _reported_gpus(signals)
+        # The node has reported it, so only a UUID goes into a variable.
+        old_boot = Identity(self.incident.boot_before_reboot(playbook)).uuid
         variables: dict[str, bool | int | str] = {
             "runbook_incident": self.incident.name,
             # The claim makes this the incident's only run, whatever an earlier one has left on the node.
@@ -143,6 +148,7 @@ class Execution(PlayObserver):
             "runbook_approved": grant.acts,
             "runbook_approved_when_down": grant.when_down,
             "runbook_has_restarted": self.incident.was_cut_short_after_restart(playbook),
+            "runbook_rebooted_from": old_boot or "",
             "runbook_was_silent": escalation.is_only_for_unreachable(self.incident, playbook),
             # Where one of these is left out, the inventory's value applies.
             **({} if grant.jobs is None else {"runbook_approved_jobs": " ".join(grant.jobs) or "none"}),
@@ -193,7 +199,10 @@ class Execution(PlayObserver):
     def _fail_if_unrestored(self, outcome: Outcome) -> Outcome:
         """Reports a run that was blocked mid-repair and could not restore the node as an outage, to be retried."""
         failure, was_blocked = self._access_failure, outcome.status in (Status.BLOCKED, Status.CANCELLED)
-        if not (failure and was_blocked and self.attempt.is_past_the_drain):
+        # An undrain leaves the reservation, also that of an earlier run.
+        has_fenced = self.incident.has_fenced or any(step.phase == "fence" for step in outcome.run.steps)
+        may_be_reserved = outcome.reason is Reason.FENCE_LIFTED and has_fenced
+        if not (failure and was_blocked and (self.attempt.is_past_the_drain or may_be_reserved)):
             return outcome
         message = f"The playbook stopped as {outcome.reason.value}, and could not restore the node. {failure.message}"
         # Keep `fenced` set, so that the next run also sees that the fence was lifted and does not fence again.
@@ -215,6 +224,7 @@ class Execution(PlayObserver):
             if run.diagnosis and run.diagnosis.faults:
                 earlier = tx.attempts.recent_repairs(incident.node, run.probation_since)
                 run.on_probation += [it for it in escalation.already_tried(earlier, run) if it not in run.on_probation]
+            self._compare_with_like_nodes(tx, outcome)
         tx.attempts.end(attempt, outcome.reason, outcome.message, output=output, **self._snapshots)
         has_answered = outcome.reason not in (Reason.INTERRUPTED, Reason.STOPPED)
         examined_at = incident.examined_at or (tx.now if has_answered else None)
@@ -228,6 +238,18 @@ class Execution(PlayObserver):
             tx.signals.set_peers(incident.id, peers)
         if not attempt.is_inspection:
             tx.incidents.wake([BlockReason.BUDGET_IN_REPAIR, BlockReason.BUDGET_OUT_OF_SERVICE])
+
+    def _compare_with_like_nodes(self, tx: Transaction, outcome: Outcome) -> None:
+        """With no count in the inventory or the scheduler, only other nodes can show that half the GPUs are gone."""
+        node, run, gpus = self.incident.node, self.attempt.run, self._snapshots.get("snapshot", {}).get("gpus")
+        has_record = run.scheduler_gpus or self.inventory.has_gpu_count(node)
+        if has_record or not (gpus and run.diagnosis and run.diagnosis.verdict is Verdict.HEALTHY):
+            return
+        model = gpus[0].get("name") or ""
+        counts = tx.attempts.gpu_counts(model) | {node: run.gpu_count}
+        if fewer := fewer_than_like_nodes(model, run.gpu_count, Counter(counts.values())):
+            run.diagnosis = Diagnosis.of([*run.diagnosis.findings, fewer])
+            outcome.message = f"The verdict is {fewer.verdict.value}: {run.diagnosis.summary}."
 
     def _peers(self) -> set[str]:
         """The other nodes of the jobs that run on this node, if this node is faulty."""

@@ -74,7 +74,7 @@ def resync_one(store: Store, settings: Settings, inventory: Inventory, executor:
     except (ExecutorUnavailable, LeftRunning):
         return False
     run = outcome_of(result, incident.node, Run(Runbook.INVESTIGATE)).run
-    if run.scheduler_read and not (run.fenced or run.fenced_by_other):
+    if run.scheduler_read and not run.fenced_by_anyone:
         with store.writing() as tx:
             _record_back_in_service(tx, incident.id, incident.version, run)
         if any(attempt.run.stand_in for attempt in incident.repairs):

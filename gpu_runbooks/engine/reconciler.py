@@ -108,7 +108,7 @@ def _after_inspection(incident: Incident, inspection: Attempt) -> NextStep:
             else None
         )
         return Start(runbook) if runbook else _transition(State.HELD, inspection)
-    in_service = inspection.run.scheduler_read and not (inspection.run.fenced or inspection.run.fenced_by_other)
+    in_service = inspection.run.scheduler_read and not inspection.run.fenced_by_anyone
     if incident.ended_at and in_service and diagnosis.confidence is not Confidence.LOW and _has_changed(incident):
         return OpenNewIncident()
     if escalation.is_quarantined(incident):
@@ -138,14 +138,14 @@ def _has_changed(incident: Incident) -> bool:
 
 
 def _was_fenced(incident: Incident) -> bool:
-    return any(it.run.fenced or it.run.fenced_by_other for it in incident.attempts[:-1])
+    return any(it.run.fenced_by_anyone for it in incident.attempts[:-1])
 
 
 def _runbook_for(incident: Incident, inspection: Attempt, diagnosis: Diagnosis) -> str | None:
     if diagnosis.faults:
         return escalation.for_fault(incident, inspection, diagnosis)
     # A fence that was placed while the node was down is not in the node's ledger, and someone may have replaced it.
-    left_fenced = (inspection.run.fenced or inspection.run.fenced_by_other) and incident.has_fenced
+    left_fenced = inspection.run.fenced_by_anyone and incident.has_fenced
     finisher = ladder.finisher(inspection.run.unfinished or (incident.repairs[-1].runbook if left_fenced else None))
     if finisher and any(signal.runbook is Runbook.QUARANTINE for signal in incident.signals):
         return Runbook.QUARANTINE

@@ -87,7 +87,7 @@ def record_return(tx: Transaction, incident: Incident, how: str, action: str = "
 def record_in_service(tx: Transaction, incident: Incident, inspection: Run) -> bool:
     """Records that an ended incident's node was found in service. False if it was never fenced and is not healthy."""
     faults = inspection.diagnosis.faults if inspection.diagnosis else []
-    if any(it.run.fenced or it.run.fenced_by_other for it in incident.attempts):
+    if any(it.run.fenced_by_anyone for it in incident.attempts):
         still = f", and is faulty: {faults[0].message}" if faults else ""
         record_return(tx, incident, f"The node is back in service{still}.")
     elif inspection.diagnosis and inspection.diagnosis.verdict in (Verdict.HEALTHY, Verdict.DEGRADED):

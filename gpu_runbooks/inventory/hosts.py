@@ -173,6 +173,9 @@ class Inventory:
         }
         return rf"(?i)\[?({'|'.join(sorted(forms | {re.escape(node)}))})\]?(:\d+)?"
 
+    def has_gpu_count(self, node: str) -> bool:
+        return self._listing.variable(node, "runbook_expected_gpus") not in (None, 0, "0")
+
     def diagnosis_settings(self, node: str) -> NodeSettings:
         """The node's rules and thresholds from the inventory, with templates left unevaluated."""
         chosen = {name: self._listing.variable(node, f"runbook_{name}") or {} for name in ("rules", "thresholds")}

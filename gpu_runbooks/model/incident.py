@@ -251,7 +251,7 @@ class Incident:
             if attempt.grant.is_dry or attempt.runbook in MITIGATIONS:
                 continue
             is_known = run.scheduler_read or attempt.has_released or attempt.reason is Reason.FENCE_LIFTED
-            if run.fenced or run.fenced_by_other or is_known:
+            if run.fenced_by_anyone or is_known:
                 return run.fenced
             if not attempt.is_inspection and attempt.reason in _MAY_HAVE_FENCED:
                 return True
@@ -269,7 +269,7 @@ class Incident:
         Repairing such a node costs no capacity.
         """
         readings = (it.run for it in reversed(self.attempts) if it.is_inspection or it.run.scheduler_read)
-        return next((run.fenced or run.fenced_by_other for run in readings), False) or self.is_spare
+        return next((run.fenced_by_anyone for run in readings), False) or self.is_spare
 
     @property
     def is_spare(self) -> bool:
@@ -291,6 +291,12 @@ class Incident:
     def was_cut_short_after_restart(self, runbook: str) -> bool:
         """Whether a run of this runbook saw the node boot again, and an outage ended it before it had a result."""
         return runbook in RESTARTS and any(it.runbook == runbook and it.run.acted for it in self._cut_short)
+
+    def boot_before_reboot(self, runbook: str) -> str | None:
+        """The boot in which a run was to reboot the node, if an outage ended that run before it saw another."""
+        due = (it for it in self.repairs if it.hit_outage and it.grant.acts and it.is_past_the_drain and it.run.acts)
+        reboots = (it for it in due if it.runbook == runbook == Runbook.DRAIN_AND_REBOOT and not it.run.acted)
+        return next((it.run.boot_id for it in reboots), None)
 
     @property
     def _cut_short(self) -> list[Attempt]:

@@ -27,6 +27,7 @@ from .tables import MAX_ID, Repository, approvals, attempts, build, incidents, p
 
 LIGHT_COLUMNS = [column for column in attempts.c if column.name not in ("snapshot", "snapshot_after", "output")]
 _NO_ARTIFACTS = {"snapshot": null(), "snapshot_after": null(), "output": None}
+_INSPECTIONS_COMPARED = 200
 _ATTEMPTS_SEARCHED = 10
 # Well under either database's limit on parameters.
 _BATCH_SIZE = 500
@@ -228,6 +229,14 @@ class Attempts(Repository):
         query = select(attempts.c.snapshot_after, attempts.c.snapshot).join(incidents).where(incidents.c.node == node)
         rows = self.connection.execute(query.order_by(attempts.c.id.desc()).limit(_ATTEMPTS_SEARCHED)).all()
         return _snapshot_of(next((it for row in rows for it in row if it and it.get("gpus")), None))
+
+    def gpu_counts(self, model: str) -> dict[str, int]:
+        """How many GPUs each node with this model should have, by the most recent inspections."""
+        name, count = attempts.c.snapshot[("gpus", 0, "name")].as_string(), attempts.c.run["gpu_count"].as_integer()
+        recent = select(attempts.c.id).where(attempts.c.runbook == Runbook.INVESTIGATE).order_by(attempts.c.id.desc())
+        conditions = attempts.c.id.in_(recent.limit(_INSPECTIONS_COMPARED)), name == model
+        query = select(incidents.c.node, count).select_from(attempts.join(incidents)).where(*conditions)
+        return dict(self.connection.execute(query.order_by(attempts.c.id)).all())
 
     def drop_artifacts(self, attempt: Attempt) -> None:
         self._update(attempts.c.id == attempt.id, **_NO_ARTIFACTS)

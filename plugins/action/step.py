@@ -11,7 +11,7 @@ from ansible.plugins.action import ActionBase
 from ..module_utils.base.probe import ProcessId
 from ..module_utils.lifecycle.ledger import Lease
 from ..module_utils.model.outcome import Reason, Stop
-from ..plugin_utils.ansible_compat import fast_module, versions, worker
+from ..plugin_utils.ansible_compat import fast_module, internals, versions
 
 
 class ActionModule(ActionBase):
@@ -51,7 +51,7 @@ class ActionModule(ActionBase):
         """Whether a local task may run in this process, which saves a second. If so, sets the task's environment."""
         if self._connection.transport != "local" or self._connection.become or not versions.is_tested():
             return False
-        worker.apply_task_environment(self)
+        internals.apply_task_environment(self)
         return True
 
     def _execute(self, arguments: dict[str, Any], variables: dict[str, Any]) -> dict[str, Any]:
@@ -73,12 +73,12 @@ class ActionModule(ActionBase):
     def _send(self, arguments: dict[str, Any], variables: dict[str, Any]) -> dict[str, Any]:
         if fast_module.applies(self, variables):
             return fast_module.execute(self, arguments, variables)
-        return worker.execute_module(self, arguments, variables)
+        return internals.execute_module(self, arguments, variables)
 
 
 def controller() -> dict[str, Any]:
     """Identifies the ansible-playbook process, which owns the node's lease."""
-    return ProcessId.of(worker.playbook_pid()).to_dict()
+    return ProcessId.of(internals.playbook_pid()).to_dict()
 
 
 def _is_abandoned(lease: Lease, superseded: str | None) -> bool:

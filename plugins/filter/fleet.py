@@ -31,7 +31,7 @@ def sweep_row(candidate: Data, test: Data, passed_over: str) -> dict[str, Any]:
 
 def sweep_summary(rows: Sequence[Data], nodes: Sequence[str]) -> dict[str, Any]:
     known = {it["node"]: sweep.Row.from_dict(it) for it in rows}
-    ranked = sweep.ranked([known.get(node) or sweep.missing(node) for node in nodes])
+    ranked = sweep.ranked(sweep.compared([known.get(node) or sweep.missing(node) for node in nodes]))
     return {
         "format": sweep.FORMAT,
         "ok": all(it.ok for it in ranked),

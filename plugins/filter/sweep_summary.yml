@@ -2,7 +2,9 @@
 DOCUMENTATION:
   name: sweep_summary
   short_description: Sum up a sweep
-  description: Puts the worst nodes first. A node without a row counts as unchecked.
+  description:
+    - Puts the worst nodes first. A node without a row counts as unchecked.
+    - A node with fewer GPUs than most of its model is degraded, unless a record gives its count.
   options:
     _input:
       description: The results of P(gpu.runbooks.sweep_row#filter).

@@ -5,7 +5,7 @@ from typing import Any, Mapping
 from ansible.errors import AnsibleLookupError
 from ansible.plugins.lookup import LookupBase
 
-from ..plugin_utils.ansible_compat import host_patterns
+from ..plugin_utils.ansible_compat import internals
 
 DOCUMENTATION = r"""
 name: hosts
@@ -50,7 +50,7 @@ class LookupModule(LookupBase):
     def run(self, terms: list[Any], variables: Mapping[str, Any], **options: Any) -> list[str]:
         self.set_options(direct=options)
         parts = self.get_option("parts")
-        if host_patterns.is_listing_only():
+        if internals.is_listing_only():
             return [_text(list(parts.values()) or terms)]
         patterns = self._selected(parts, variables) if parts else [_text(terms)]
         for pattern in [*map(_text, terms), *patterns] if parts else patterns:
@@ -79,7 +79,7 @@ class LookupModule(LookupBase):
         if not set(candidates).isdisjoint(groups.get(pattern, ())):
             return True
         limit = variables.get("ansible_limit") if within_limit else None
-        return host_patterns.matches_a_host(self, pattern, groups, limit)
+        return internals.matches_a_host(self, pattern, groups, limit)
 
 
 def _text(pattern: Any) -> str:

@@ -23,6 +23,12 @@ options:
     description: The node did not answer, so a power cycle was chosen. Refuse it if the node now needs another repair.
     type: bool
     default: false
+  rebooted_from:
+    description:
+      - The boot id in which an interrupted run of the incident was to reboot the node.
+      - A later boot counts as that reboot.
+    type: str
+    default: ''
   has_restarted:
     description: The incident has restarted the node with this runbook. It is not repeated, even if the ledger was lost.
     type: bool
@@ -90,6 +96,7 @@ STEP = Module(
     already_fenced={"type": "bool", "default": False},
     was_silent={"type": "bool", "default": False},
     has_restarted={"type": "bool", "default": False},
+    rebooted_from={"type": "str", "default": ""},
     down_after={"type": "float", "default": 60},
     max_nodes={"type": "int", "default": 1},
     allow_controller={"type": "bool", "default": False},

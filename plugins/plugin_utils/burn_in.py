@@ -37,7 +37,7 @@ class Applicant(Record):
 
     @property
     def is_out(self) -> bool:
-        return self.inspected.run.fenced or self.inspected.run.fenced_by_other
+        return self.inspected.run.fenced_by_anyone
 
     @property
     def is_handed_over(self) -> bool:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 import time
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Dict, List, Optional, Sequence
 
 from ..module_utils.actions.fence_step import deep_test_marker
 from ..module_utils.base import host
 from ..module_utils.base.records import Record
+from ..module_utils.components.nvidia.node_checks import fewer_than_like_nodes
 from ..module_utils.lifecycle.fence import describe_jobs
 from ..module_utils.model.finding import Verdict
 from ..module_utils.model.load_test import Level
@@ -29,6 +30,8 @@ class Candidate(Record):
     inspected: Outcome
     deep: bool = False
     allow_controller: bool = False
+    gpu_model: str = ""
+    expected_gpus: int = 0
 
 
 @dataclass
@@ -94,7 +97,7 @@ def _why_not_tested(candidate: Candidate) -> str | None:
         return "it is the machine that runs Ansible"
     if is_left_fenced(run):
         return None
-    if run.fenced or run.fenced_by_other or run.fence_reason:
+    if run.fenced_by_anyone or run.fence_reason:
         return "it is not in service"
     return f"it runs {describe_jobs(run.jobs)}" if run.jobs else None
 
@@ -122,6 +125,9 @@ class Row(Record):
     ok: bool
     service: str = "unknown"
     gpus: Optional[int] = None
+    gpu_model: str = ""
+    # Whether the inventory or the scheduler says how many GPUs the node should have.
+    has_gpu_record: bool = False
     # One of passed, failed, unproven, planned and skipped; empty where none was asked for.
     deep_test: str = ""
     tested_at: Optional[float] = None
@@ -160,6 +166,8 @@ def row(candidate: Candidate, test: Outcome | None, passed_over: str | None) -> 
         ok=health in (Health.HEALTHY, Health.DEGRADED) and not (is_still_fenced or lacks_scheduler),
         service=_service(run, inspected.run),
         gpus=inspected.run.gpu_count,
+        gpu_model=candidate.gpu_model,
+        has_gpu_record=bool(candidate.expected_gpus or inspected.run.scheduler_gpus),
         deep_test=result or ("skipped" if skipped else ""),
         tested_at=run.tested_at,
         runbook=inspected.run.next_runbook or diagnosis.runbook,
@@ -170,6 +178,20 @@ def row(candidate: Candidate, test: Outcome | None, passed_over: str | None) -> 
 def missing(node: str) -> Row:
     detail = "Ansible dropped the node from the play; its error is above. If it was under test, it is still fenced."
     return Row(node, Health.UNCHECKED, ok=False, detail=detail)
+
+
+def compared(rows: Sequence[Row]) -> list[Row]:
+    """Degrades each node that has fewer GPUs than most of its model, where no record says how many it should have."""
+    models = {it.gpu_model for it in rows}
+    counts = {model: Counter(it.gpus or 0 for it in rows if it.gpu_model == model) for model in models}
+
+    def against_its_peers(row: Row) -> Row:
+        if row.has_gpu_record or row.health is not Health.HEALTHY:
+            return row
+        fewer = fewer_than_like_nodes(row.gpu_model, row.gpus or 0, counts[row.gpu_model])
+        return replace(row, health=Health.DEGRADED, detail=f"{fewer.message}. {row.detail}".rstrip()) if fewer else row
+
+    return list(map(against_its_peers, rows))
 
 
 def ranked(rows: Sequence[Row]) -> list[Row]:
@@ -211,6 +233,6 @@ def _service(latest: Run, inspected: Run) -> str:
         return "drained"
     if not inspected.scheduler_read:
         return "unknown"
-    if inspected.fence_reason and not (inspected.fenced or inspected.fenced_by_other):
+    if inspected.fence_reason and not inspected.fenced_by_anyone:
         return "spare"
     return "busy" if inspected.jobs else "in service"

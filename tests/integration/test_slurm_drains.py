@@ -162,6 +162,15 @@ def test_on_the_controller_the_log_gives_back_what_the_events_cannot(monkeypatch
         fenced().release()
 
 
+def test_a_takeover_does_not_undo_an_undrain(each_slurm, before_our_write):
+    slurm = each_slurm
+    slurm.update(*DRAIN)
+    before_our_write(slurm, "State=RESUME")
+    with stops(Reason.FENCE_LIFTED):
+        fenced(take_over=True)
+    assert listed(slurm) == ""
+
+
 def test_a_drain_that_was_lifted_or_handed_over_is_not_put_back(accounted_slurm):
     slurm = accounted_slurm
     slurm.update(*DRAIN)
@@ -175,6 +184,33 @@ def test_a_drain_that_was_lifted_or_handed_over_is_not_put_back(accounted_slurm)
         fence.hold("fault_persists")
     fenced().release()
     assert (listed(slurm), "gpu-runbooks" in reservations(slurm)) == ("", False)
+
+
+def test_after_a_killed_release_an_adopted_drain_is_not_put_back(accounted_slurm, before_our_write):
+    slurm = accounted_slurm
+    slurm.update(*DRAIN)
+    fence = fenced(take_over=True)
+    time.sleep(2)
+    before_our_write(slurm, then_kill=True)
+    with pytest.raises(Killed):
+        fence.release()
+    client = Slurm("gpu01", 20)
+    assert client.read().is_half_released
+    client.unreserve()
+    assert (listed(slurm), "gpu-runbooks" in reservations(slurm)) == ("", False)
+
+
+def test_a_drain_is_put_back_although_the_adopted_reason_has_no_event(accounted_slurm, before_our_write):
+    slurm = accounted_slurm
+    slurm.update("State=DRAIN", "Reason=NHC: ECC errors")
+    slurm.update("Reason=ticket 4711")
+    time.sleep(7)
+    fence = fenced(take_over=True)
+    fence.hold("fault_persists")
+    before_our_write(slurm, *DRAIN, pause=1)
+    with stops(Reason.FOREIGN_FENCE, "Their drain stands"):
+        fence.release()
+    assert listed(slurm) == f"gpu01 {THEIRS}"
 
 
 def test_a_marker_that_is_too_long_for_the_database_is_still_ours(accounted_slurm):

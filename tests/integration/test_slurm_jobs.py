@@ -3,13 +3,14 @@
 import getpass
 import sys
 import threading
+import time
 from dataclasses import replace
 
 import pytest
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.actions.fence_step import FENCE
 from ansible_collections.gpu.runbooks.plugins.module_utils.base import host
-from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.drain import Mover
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.drain import Drain, Mover
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import Fate
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.slurm import Slurm
@@ -138,3 +139,45 @@ def test_an_undrain_during_the_grace_spares_a_running_job_and_one_that_our_signa
         drain(restarting(checkpoint_grace=5))
     person.join()
     assert (slurm.states(survivor), slurm.states(ended)) == ({survivor: "RUNNING"}, {ended: "PENDING"})
+
+
+def test_after_a_pause_a_job_whose_checkpoint_outlasts_the_grace_is_requeued_once_it_exits(slurm):
+    late = slurm.start_job(HERE, prelude="trap 'until [ -e late ]; do sleep 0.1; done; exit 0' USR1; touch set")
+    survivor, cancelled = (slurm.start_job(HERE, prelude=f"{TRAPS}{number}") for number in (1, 2))
+    until(lambda: all((slurm.folder / name).exists() for name in ("set", "ready1", "ready2")))
+    # The first round only signals, and a paused run has no second.
+    Drain(restarting(checkpoint_grace=4)).advance()
+    assert slurm.states(late) == {late: "RUNNING"}
+    assert host.run(["scancel", cancelled], 20).ok
+    until(lambda: slurm.states(cancelled) == {cancelled: "CANCELLED"})
+    (slurm.folder / "late").touch()
+    until(lambda: slurm.states(late) == {late: "PENDING"})
+    assert slurm.states(survivor) | slurm.states(cancelled) == {survivor: "RUNNING", cancelled: "CANCELLED"}
+
+
+def test_a_signalled_job_that_goes_on_is_not_interrupted_when_the_watch_ends(slurm):
+    job = slurm.start_job(HERE)
+    (found,) = work()
+    Slurm("gpu01", 20).requeue_on_exit([replace(found, fate=Fate.REQUEUE, is_signalled=True)], time.time() + 0.5)
+    assert slurm.states(job) == {job: "RUNNING"}
+
+
+def test_the_next_run_takes_over_from_a_watcher_that_was_killed_and_retries_a_failed_requeue(slurm, monkeypatch):
+    job = slurm.start_job(HERE, prelude="trap 'until [ -e late ]; do sleep 0.1; done; exit 0' USR1; touch set")
+    until((slurm.folder / "set").exists)
+    fence, run, failed = replace(restarting(checkpoint_grace=2), node="gpu01"), host.run, []
+
+    def fail_the_first_requeue(argv, timeout):
+        if "requeue" in argv and not failed:
+            failed.append(argv)
+            return host.Command(argv, None, "")
+        return run(argv, timeout)
+
+    monkeypatch.setattr(host, "detach", lambda work: None)
+    Drain(fence).advance()
+    (slurm.folder / "late").touch()
+    until(lambda: slurm.states(job)[job] in ("COMPLETED", "FAILED"), seconds=20)
+    monkeypatch.setattr(host, "detach", lambda work: work())
+    monkeypatch.setattr(host, "run", fail_the_first_requeue)
+    Mover(fence, "restore").recover()
+    assert (slurm.states(job), len(failed)) == ({job: "PENDING"}, 1)

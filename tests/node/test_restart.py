@@ -117,7 +117,9 @@ def test_refusals(node, faults, reason):
 
 
 def down(node, runbook):
+    """Forced, because the lab's node stays up for the test to read, and so Slurm still hears from it."""
     run = node.new_run(runbook=runbook)
+    run.force = True
     run.node_is_down, run.acts, run.down_since, run.expires_at = True, True, time.time(), float("inf")
     return run
 
@@ -386,3 +388,14 @@ def test_a_reboot_that_only_the_runner_remembers_is_not_repeated(node):
     state_file("ledger.json").unlink()
     assert node.repair("7", runbook=REBOOT, has_restarted=True) is Reason.FAULT_PERSISTS
     assert node.truth["actions"] == ["reboot"]
+
+
+@pytest.mark.parametrize(("has_rebooted", "reboots"), [(True, 1), (False, 2)])
+def test_a_new_boot_proves_the_reboot_of_a_killed_run_whose_ledger_was_lost(node, has_rebooted, reboots):
+    node.inject("xid79_cold")
+    first_boot = node.machine.boot_id
+    node.repair("7", runbook=REBOOT)
+    state_file("ledger.json").unlink()
+    rebooted_from = first_boot if has_rebooted else node.machine.boot_id
+    assert node.repair("7", runbook=REBOOT, rebooted_from=rebooted_from) is Reason.FAULT_PERSISTS
+    assert node.truth["actions"] == ["reboot"] * reboots

@@ -8,19 +8,19 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.components import col
 from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.ledger import load_ledger, state_file
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.slurm import Slurm
-from ansible_collections.gpu.runbooks.plugins.module_utils.slurm_check import check, program
+from ansible_collections.gpu.runbooks.plugins.module_utils.slurm_check import program
 from tests.support import slurm_check
 from tests.support.commands import until
 
 
 def run(node, hook="prolog", **options):
-    return check.run(hook, "gpu01", check.Options(settings=node.settings, **options))
+    return program.check(hook, "gpu01", program.Options(settings=node.settings, **options))
 
 
 def test_a_fault_drains_once_a_repair_adopts_it_and_the_old_xid_drains_no_more(node):
     assert run(node).is_healthy
     node.inject("xid119")
-    assert (check.run("", "", check.Options()).is_unfit, node.truth["in_service"]) == (True, True)
+    assert (program.check("", "", program.Options()).is_unfit, node.truth["in_service"]) == (True, True)
     assert program.fails("prolog", run(node))
     reason = node.truth["drain_reason"]
     assert "] found: Xid 119 on GPU 3" in reason
@@ -95,7 +95,7 @@ def test_a_job_that_comes_before_fabric_manager_drains_nothing_but_a_real_fault_
     node.inject("fabric_manager_down")
     result = run(node, boot_grace=10**9, drain_unchecked=True)
     assert (result.is_unfit, node.truth["in_service"], load_ledger().history.faults) == (False, True, [])
-    assert check.run("", "", check.Options(boot_grace=0)).is_unfit
+    assert program.check("", "", program.Options(boot_grace=0)).is_unfit
     node.inject("xid119")
     assert run(node, boot_grace=10**9).is_drained
 
@@ -111,7 +111,7 @@ def test_a_node_without_gpus_passes_unless_it_should_have_some(node):
 
 
 def test_no_user_can_hold_the_checks_lock(node):
-    assert program._check_with_lock("prolog", "gpu01", check.Options()).is_healthy
+    assert program._check_with_lock("prolog", "gpu01", program.Options()).is_healthy
     assert (node.root / "run/gpu-runbooks/slurm-check").stat().st_mode & 0o077 == 0
 
 

@@ -5,7 +5,8 @@ import sys
 
 import pytest
 
-from gpu_runbooks.lab.fleet import Lab
+from gpu_runbooks.lab.fleet import Lab, Scheduler
+from gpu_runbooks.lab.platforms import Platform
 from gpu_runbooks.lab.standins import disk
 from tests.support.commands import (
     break_node,
@@ -50,6 +51,13 @@ def test_a_sweep_finds_a_silent_fault_and_ends_with_its_table_although_every_nod
     done = playbook(lab, "health_check", *DEEP, limit="all")
     assert table(done) == {"gpu01": ("unreachable", "-"), "gpu02": ("faulty", "failed")}, done.stdout
     assert (done.returncode, "held: test_failed" in lab.show()["gpu02"]["drain_reason"]) == (2, True)
+
+
+def test_with_no_scheduler_a_node_with_half_the_gpus_of_its_peers_is_degraded(tmp_path):
+    lab = Lab.create(tmp_path / "lab", 3, Platform.PCIE_A100, Scheduler.NONE)
+    keep_gpus(lab, 4)
+    done = playbook(lab, "health_check", limit="all")
+    assert [health for health, _ in table(done).values()] == ["degraded", "healthy", "healthy"], done.stdout
 
 
 def test_a_node_that_was_drained_for_it_is_burnt_in_reported_and_released(lab):

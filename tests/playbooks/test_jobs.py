@@ -55,6 +55,12 @@ def tasks_of(lab):
     return found
 
 
+def only_the_watcher_is_left(lab):
+    """A detached process, unlike a task or a command, leads no session."""
+    with contextlib.suppress(ProcessLookupError):
+        return [os.getsid(int(it.name)) == int(it.name) for it in tasks_of(lab)] == [False]
+
+
 @pytest.mark.parametrize("stopped_by", ["a kill", "a pause"])
 def test_a_drain_that_is_stopped_during_the_grace_requeues_nothing(lab, tmp_path, stopped_by):
     break_node(lab, "xid119", "stuck_job")
@@ -65,8 +71,11 @@ def test_a_drain_that_is_stopped_during_the_grace_requeues_nothing(lab, tmp_path
     until(lambda: machine(lab).is_reserved)
     kill(started) if stopped_by == "a kill" else cli(lab.config, "pause")
     started.wait()
-    until(lambda: not tasks_of(lab), pause=0.5)
+    until(lambda: only_the_watcher_is_left(lab), pause=0.5)
     assert machine(lab).actions == []
+    with disk.change(lab.node("gpu01")) as node:
+        node.processes = []
+    until(lambda: not tasks_of(lab), pause=0.5)
 
 
 @pytest.mark.parametrize("runbook", ["maintain", "gpu_reset"])

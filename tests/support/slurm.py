@@ -139,7 +139,7 @@ class Cluster(Daemons):
         for name in self.names:
             is_out = re.search("DRAIN|DOWN|FAIL", self.shown("State", name))
             self.update("Comment=", *["State=RESUME"] * bool(is_out), node=name)
-        for file in ("finish", "finished", "ready", "checkpointed", "set", "undrained"):
+        for file in ("finish", "finished", "ready", "ready1", "ready2", "checkpointed", "set", "undrained", "late"):
             (self.folder / file).unlink(missing_ok=True)
         until(self.is_idle)
 

@@ -221,11 +221,13 @@ def test_a_drain_is_not_hurried_by_alerts(make_fleet):
     assert len(fleet.plays) == 2
 
 
-def test_cancel_after_a_crash_in_the_act_lets_the_node_be_restored(make_fleet):
+@pytest.mark.parametrize("times", [1, 2])
+def test_cancel_after_a_crash_in_the_act_lets_the_node_be_restored(make_fleet, times):
     fleet = make_fleet()
     die_at(fleet, "act")
     fleet.now += timedelta(seconds=31)
-    fleet.control.cancel(1)
+    for _ in range(times):
+        fleet.control.cancel(1)
     fleet.work()
     assert (fleet.acts, fleet.fenced, fleet.plays[-1].variables["runbook_approved"]) == ({"n1": [RESET]}, [], False)
 

@@ -173,6 +173,16 @@ def test_a_job_that_would_come_straight_back_is_named_and_not_moved(standing, sc
     assert scheduler.calls == []
 
 
+@pytest.mark.parametrize(("runbook", "stage"), [("power_cycle", "repairing"), ("quarantine", "quarantined")])
+def test_a_dead_node_that_is_back_in_service_is_fenced_only_by_force(fence, scheduler, runbook, stage):
+    fence.run.runbook, fence.run.node_is_down = runbook, True
+    with stops(Reason.SSH_DOWN, "hears from it again"):
+        fence.apply(stage)
+    assert scheduler.calls == []
+    fence.run.force = True
+    assert fence.apply(stage)
+
+
 def test_a_dead_node_that_the_scheduler_hears_from_again_keeps_its_power(standing):
     standing.run.node_is_down = True
     with stops(Reason.SSH_DOWN):

@@ -5,7 +5,7 @@ import pytest
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Confidence, Diagnosis, Finding, Verdict
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.node_history import KnownGpu
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
-from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Arrival, Outcome, Run, Step
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import FACT, Arrival, Outcome, Run, Step
 from gpu_runbooks.engine import budgets, correlation
 from gpu_runbooks.engine.controller import Controller, Overrides
 from gpu_runbooks.executors.executor import PlayResult
@@ -323,3 +323,38 @@ def test_a_power_cycle_is_not_forgotten_when_a_person_replaces_its_fence(drive):
     taken_over = ends("gpu_reset", Reason.FOREIGN_FENCE, fenced_by_other=True)
     assert drive(finds(fenced_by_other=True), taken_over)[1:3] == ("held", "foreign_fence")
     assert drive.calls[-1]["runbook_already_fenced"]
+
+
+@pytest.mark.parametrize(
+    ("others", "record", "is_degraded"),
+    [
+        ([("L40S", 8)] * 2, None, True),
+        ([("L40S", 8)], None, False),
+        ([("L40S", 8), ("L40S", 8), ("L40S", 4)], None, False),
+        ([("H100", 8)] * 2, None, False),
+        ([("L40S", 8)] * 2, "scheduler", False),
+        ([("L40S", 8)] * 2, "inventory", False),
+    ],
+)
+def test_a_node_with_no_record_of_its_gpus_is_compared_with_like_nodes(make_fleet, others, record, is_degraded):
+    fleet = make_fleet()
+
+    def inspect(node, model, count, **run):
+        def answer(play, observer):
+            found = Run("investigate", diagnosis=Diagnosis.of([]), gpu_count=count, **run)
+            observer.on_result(
+                {"ansible_facts": {FACT: found.to_dict()}, "snapshot": {"gpus": [{"name": model}] * count}}
+            )
+            outcome = Outcome(node, Reason.DIAGNOSED.status, Reason.DIAGNOSED, "The verdict is healthy.", found)
+            return PlayResult({"gpu_runbooks": {node: outcome.to_dict()}})
+
+        fleet.script("investigate", answer)
+        return fleet.command(node)[0]
+
+    if record == "inventory":
+        fleet.inventory._listing.document["r1"]["vars"]["runbook_expected_gpus"] = 4
+    for number, (model, count) in enumerate(others, start=2):
+        inspect(f"n{number}", model, count)
+    incident = inspect("n1", "L40S", 4, scheduler_gpus=4 * (record == "scheduler"))
+    assert (incident.state, "most nodes with the L40S have 8" in incident.message) == ("no_action", is_degraded)
+    assert incident.attempts[0].run.diagnosis.verdict.value == ("degraded" if is_degraded else "healthy")

@@ -68,10 +68,11 @@ def test_a_node_that_has_missed_one_inspection_gets_the_repair_that_its_fault_ne
     assert [play.variables["runbook_approved"] for play in fleet.plays if play.playbook == POWER_CYCLE] == [False]
 
 
+@pytest.mark.parametrize("phases", [["fence"], ["fence", "drain"]])
 @pytest.mark.parametrize("outage", [Reason.UNREACHABLE, Reason.SCHEDULER_UNAVAILABLE])
-def test_a_cancelled_run_that_could_not_restore_the_node_is_run_again_and_fences_nothing(make_fleet, outage):
+def test_a_cancelled_run_that_could_not_restore_the_node_is_run_again_and_fences_nothing(make_fleet, outage, phases):
     def undrained_and_cut_off(play, observer):
-        steps = [Step("fence", "drained"), Step("drain", "no work")]
+        steps = [Step(phase, "done") for phase in phases]
         observer.on_result({"ansible_facts": {FACT: Run(RESET, fenced=True, steps=steps).to_dict()}})
         observer.on_result(Stop(outage, "It does not answer.").as_result())
         return ends("n1", RESET, Reason.FENCE_LIFTED, steps=steps)
@@ -81,6 +82,21 @@ def test_a_cancelled_run_that_could_not_restore_the_node_is_run_again_and_fences
     fleet.break_and_work("n1")
     assert fleet.endings() == [("n1", "waiting", outage.value)]
     fleet.work(after=2)
+    assert (fleet.endings(), fleet.fenced, fleet.acts) == ([("n1", "cancelled", "fence_lifted")], [], {})
+
+
+def test_after_an_undrain_the_incident_stays_open_until_an_earlier_runs_reservation_can_be_ended(make_fleet):
+    def undrained_and_the_scheduler_stops(play, observer):
+        observer.on_result(Stop(Reason.SCHEDULER_UNAVAILABLE, "It does not answer.").as_result())
+        return ends("n1", RESET, Reason.FENCE_LIFTED)
+
+    fleet = make_fleet()
+    fleet.script(RESET, ends("n1", RESET, Reason.UNREACHABLE, fenced=True, steps=[Step("drain", "no work")]))
+    fleet.break_and_work("n1")
+    fleet.script(RESET, undrained_and_the_scheduler_stops)
+    fleet.work(after=2)
+    assert fleet.endings() == [("n1", "waiting", "scheduler_unavailable")]
+    fleet.work(after=30)
     assert (fleet.endings(), fleet.fenced, fleet.acts) == ([("n1", "cancelled", "fence_lifted")], [], {})
 
 

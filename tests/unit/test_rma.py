@@ -30,13 +30,13 @@ def desk():
 
 @pytest.fixture
 def build(desk, tmp_path):
-    def build(rule="remap_failure", log=None, template=TEMPLATE):
+    def build(rule="remap_failure", log=None, template=TEMPLATE, tried="gpu_reset"):
         (tmp_path / "dmesg.txt").write_text("log")
         with tarfile.open(tmp_path / "bundle", "w") as bundle:
             bundle.add(tmp_path / "dmesg.txt", "dmesg.txt")
         snapshot = Snapshot(log=KernelLog(1, [KernelEvent("xid", 64, PCI, "", TRAP, 1, 1)]))
         findings = [Finding(rule, Verdict.FAULTY, "it is broken", PCI, "rma", rule=rule)]
-        history = [{"devices": [PCI], "started_at": 0, "runbook": "gpu_reset", "result": "fault_persists"}]
+        history = [{"devices": [PCI], "started_at": 0, "runbook": tried, "result": "fault_persists"}]
         return desk.build(Material(snapshot, findings, history, [], tmp_path / "bundle", log), template)
 
     return build
@@ -55,6 +55,13 @@ def test_the_report_and_the_archive(desk, build, rule, eligible):
     sums = dict(reversed(line.split("  ")) for line in files.pop("SHA256SUMS").decode().splitlines())
     assert sums == {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
     assert "node/dmesg.txt" in files
+
+
+@pytest.mark.parametrize("tried", ["gpu_reset", "power_cycle"])
+def test_the_report_says_that_a_power_cycle_left_standby_power_on(desk, build, tried):
+    build(tried=tried)
+    report = desk.case_store.report_of(*desk.case_store.all()).read_text()
+    assert ("Standby power was not cycled" in report) == (tried == "power_cycle")
 
 
 def test_the_case_of_another_device_names_it_and_says_nothing_of_a_gpu(desk, build):

@@ -1,3 +1,5 @@
+import math
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -158,7 +160,11 @@ def ours(was=""):
         ([ours(), f"{ours()} KEEP"], ours(), f"{ours()} KEEP"),
         (["NHC: 'x'", ours("NHC: 'x'")], ours(), ""),
         (["NHC: x", "fan", ours("NHC: x")], ours("NHC: x"), "fan"),
-        ([ours("fan"), "fan"], ours("fan"), "fan"),
+        (["NHC: x", "NHC: x, fan"], ours("NHC: x"), "NHC: x, fan"),
+        (["NHC: x", "NHC: x, fan"], ours("NHC: x, fan"), ""),
+        (["NHC: x", "NHC: x" + "y" * 200], ours("NHC: x" + "y" * 200), ""),
+        (["fan", "cable", "fan"], ours("fan"), ""),
+        (["fan", "cable", "fan"], str(Marker("7", "0a1b", "restarting", "down", "fan", 1767323045, is_cut=True)), ""),
         ([ours("fan"), "fan", ours("fan")], ours("fan"), ""),
         (["fan", ours("cable")], ours("cable"), ""),
     ],
@@ -170,7 +176,13 @@ def test_which_drain_the_events_show_to_have_been_replaced(reasons, marker, repl
         for second, reason in enumerate(reasons)
         if reason
     )
-    assert slurm_events.replaced(slurm_events.parse(text), marker) == replaced
+    assert slurm_events.replaced(slurm_events.parse(text), marker, math.inf) == replaced
+
+
+@pytest.mark.parametrize(("written_after", "replaced"), [(-60, "fan"), (1, "fan"), (60, "")])
+def test_an_edited_reason_has_no_event_so_time_tells_which_drain_was_taken_over(written_after, replaced):
+    events = slurm_events.parse("2026-01-02T03:00:00|2026-01-02T03:04:00|NHC: x\n2026-01-02T03:04:00|Unknown|fan\n")
+    assert slurm_events.replaced(events, ours("ticket 4711"), events[-1].started_at + written_after) == replaced
 
 
 def test_a_hostlist_is_expanded():

@@ -134,3 +134,21 @@ def test_the_table_has_every_node_with_the_worst_first():
     ]
     assert (summed["ok"], summed["table"][-1]) == (False, "3 nodes: 1 faulty, 1 unchecked, 1 healthy")
     assert summed["nodes"]["a"]["detail"] == "Not tested: it runs job 7."
+
+
+@pytest.mark.parametrize(
+    ("others", "record", "health"),
+    [
+        ([("L40S", 8), ("L40S", 8), ("A10", 4)], {}, "degraded"),
+        ([("L40S", 8), ("L40S", 8)], {"expected_gpus": 4}, "healthy"),
+        ([("L40S", 8)], {}, "healthy"),
+        ([("L40S", 2), ("L40S", 2)], {}, "healthy"),
+        ([("A10", 8), ("A10", 8)], {}, "healthy"),
+    ],
+)
+def test_without_a_record_four_gpus_are_too_few_where_most_like_nodes_have_eight(others, record, health):
+    nodes = [sweep.Candidate(outcome(gpu_count=4), gpu_model="L40S", **record)]
+    nodes += [sweep.Candidate(outcome(f"n{at}", gpu_count=it[1]), gpu_model=it[0]) for at, it in enumerate(others)]
+    rows = [sweep.row(it, None, None).to_dict() for it in nodes]
+    row = sweep_summary(rows, [it["node"] for it in rows])["nodes"]["gpu01"]
+    assert (row["health"], "most nodes with the L40S have 8" in row["detail"]) == (health, health == "degraded")

@@ -131,6 +131,7 @@ def _load_collection(folder: Path) -> None:
         plugins.action_loader.get(f"gpu.runbooks.{file.stem}", class_only=True)
     plugins.lookup_loader.get("gpu.runbooks.hosts", class_only=True)
     importlib.import_module(f"{_COLLECTION}.plugin_utils.ansible_compat.fast_module").library()
+    importlib.import_module(f"{_COLLECTION}.module_utils.base.records").prepare_loaders()
 
 
 def _reuse_inventory(inventory: InventoryManager) -> None:

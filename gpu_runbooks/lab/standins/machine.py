@@ -178,6 +178,7 @@ class Machine:
     overwritten: int = 0
     drain_reason: str | None = None
     drained_at: float = 0
+    reason_set_at: float = 0
     slurm_comment: str = ""
     # When the node's two Slurm reservations end: the one for a repair action, and the one for a release.
     reserved_until: float = 0

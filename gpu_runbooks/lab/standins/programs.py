@@ -1,14 +1,16 @@
-"""The entry point of every program on a lab node's PATH."""
+"""The entry point of every program on a lab node's PATH, and the logins through which they run."""
 
 from __future__ import annotations
 
+import contextlib
 import os
+import signal
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from . import disk, journal, logins, nvidia_tools, slurm, system
+from . import disk, journal, nvidia_tools, slurm, system
 from .machine import Machine, Refusal
 
 _ON_NODE: dict[str, Callable[[Machine, list[str]], str]] = {
@@ -59,7 +61,7 @@ def execute(lab: Path, name: str, *arguments: str) -> str:
             if repr(machine) != before:
                 machine.commands.append(line)
         if (machine.boots, machine.reachable) != boot:
-            logins.end_all(folder)
+            end_logins(folder)
     return output
 
 
@@ -86,3 +88,30 @@ def _misbehave(machine: Machine, line: str) -> None:
     for start, (status, text) in machine.refusals.items():
         if line.startswith(start):
             raise Refusal(status, text)
+
+
+def end_logins(folder: Path) -> int:
+    """Kill every login's commands, except this process, and return the number of logins. Each exits as ssh would."""
+    script = os.fsencode(folder / "ssh")
+    parents = {int(name): parent_of(int(name)) for name in os.listdir("/proc") if name.isdecimal()}  # noqa: PTH208
+    logins = [pid for pid in parents if _read(pid, "cmdline").split(b"\0")[:2] == [b"/bin/sh", script]]
+    generation, doomed = logins, []
+    while generation := [pid for pid, parent in parents.items() if parent in generation and pid != os.getpid()]:
+        doomed += generation
+    for pid in doomed:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+    return len(logins)
+
+
+def parent_of(pid: int) -> int:
+    """Return the parent's PID, or 0 if the process has exited."""
+    fields = _read(pid, "stat").rpartition(b")")[2].split()
+    return int(fields[1]) if fields else 0
+
+
+def _read(pid: int, name: str) -> bytes:
+    try:
+        return Path(f"/proc/{pid}/{name}").read_bytes()
+    except OSError:
+        return b""

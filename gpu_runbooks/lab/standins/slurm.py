@@ -96,6 +96,8 @@ def scontrol(machine: Machine, arguments: list[str]) -> str:
 
 def _update(machine: Machine, named: dict[str, str]) -> None:
     state, reason, is_drained = named.get("state", "").upper(), named.get("reason"), machine.drain_reason is not None
+    if reason:
+        machine.reason_set_at = time.time()
     if "comment" in named:
         machine.slurm_comment = named["comment"]
     elif state == "DRAIN" and reason:
@@ -171,7 +173,7 @@ def _show(machine: Machine) -> str:
     reason = ""
     if machine.drain_reason is not None:
         state.append("DRAIN")
-        reason = f"   Reason={machine.drain_reason} [root@{_stamp(machine.drained_at)}]\n"
+        reason = f"   Reason={machine.drain_reason} [root@{_stamp(max(machine.drained_at, machine.reason_set_at))}]\n"
     if not machine.reachable:
         state.append("NOT_RESPONDING")
     comment = f"   Comment={machine.slurm_comment}\n" if machine.slurm_comment else ""

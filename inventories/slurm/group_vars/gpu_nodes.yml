@@ -5,7 +5,7 @@ runbook_scheduler: slurm
 runbook_scheduler_host: slurm-head.example.org
 runbook_scheduler_become: true
 
-# Without this, a GPU that was already missing at the first look goes unnoticed.
+# Optional. Without it, the count comes from Slurm's Gres, the baseboard and the node's past.
 runbook_expected_gpus: 8
 
 # Drains that a repair may take over and lift. Any other drain is left alone.

@@ -119,3 +119,25 @@ def poll(query: Callable[[], T], is_done: Callable[[T], object], timeout: float,
             return result
         time.sleep(min(pause, left, longest_pause))
         pause = min(pause * 2, longest_pause)
+
+
+def release_streams() -> None:
+    """For a forked child, since SSH and Ansible wait for everything that holds their streams."""
+    devnull = os.open(os.devnull, os.O_RDWR)
+    for stream in (0, 1, 2):
+        os.dup2(devnull, stream)
+
+
+def detach(work: Callable[[], object]) -> None:
+    """Run `work` in a process that outlives this task, its playbook and its connection."""
+    if child := os.fork():
+        os.waitpid(child, 0)
+        return
+    try:
+        os.setsid()
+        if not os.fork():
+            release_streams()
+            os.closerange(3, 1024)
+            work()
+    finally:
+        os._exit(0)

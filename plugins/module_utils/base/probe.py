@@ -99,10 +99,7 @@ class Probe(Generic[T]):
     def _run_child(self, work: Callable[[], Iterable[T]]) -> NoReturn:
         try:
             os.setsid()
-            # SSH waits for everything that holds its streams.
-            devnull = os.open(os.devnull, os.O_RDWR)
-            for stream in (0, 1, 2):
-                os.dup2(devnull, stream)
+            host.release_streams()
             # Ends this child if its parent is killed first.
             signal.signal(signal.SIGALRM, signal.SIG_DFL)
             signal.alarm(math.ceil(self._timeout) + 5)

@@ -31,6 +31,14 @@ class Record:
         return cls(**{name: load(data[key]) for name, key, load in _loaders(kind) if key in data})
 
 
+def prepare_loaders(kind: type = Record) -> None:
+    """Builds the loader of every imported record now, so that processes forked later share them."""
+    subclasses: list[type] = kind.__subclasses__()
+    for subclass in subclasses:
+        _loaders(subclass)
+        prepare_loaders(subclass)
+
+
 def given(options: Mapping[str, Any] | None) -> dict[str, Any]:
     """Drop the options that Ansible set to None because the task omitted them, so that a record's defaults apply."""
     return {name: value for name, value in (options or {}).items() if value is not None}

@@ -10,19 +10,23 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import not_
 from pathlib import Path
-from typing import Callable, Sequence
+from typing import Callable, List, Sequence
 
 from ..base import host
+from ..base.records import Record
 from ..model.job import Fate, Job
 from ..model.outcome import Reason, Stop
 from ..model.runbooks import RESTARTS
 from ..schedulers.scheduler import NodeState
+from ..schedulers.slurm import Slurm
 from .fence import Fence, describe_jobs
 
 # A refused requeue or eviction is retried about this many times in one run.
 _MOVE_TRIES = 10
 # Slurm's default MinJobAge: for this many seconds a job that has ended can still be requeued.
 _SLURM_MIN_JOB_AGE = 300
+# For this many more grace periods, a signalled job's exit is put down to our signal. A later one is its normal end.
+_LATE_GRACES = 5
 
 
 def fate_if_moved(job: Job, *, may_end: bool) -> Fate:
@@ -207,6 +211,16 @@ class Drain:
 
 
 @dataclass
+class Signalled(Record):
+    """The jobs that were told to checkpoint. Each is requeued if it exits before `until`."""
+
+    jobs: List[Job]
+    grace_ends: float
+    until: float
+    is_past_grace: bool = False
+
+
+@dataclass
 class Mover:
     """Checkpoints, requeues and cancels jobs. It marks each in the run, so that the next task knows."""
 
@@ -226,8 +240,11 @@ class Mover:
         """Signal the jobs that are to be requeued, and wait for the grace period. True if any was signalled."""
         policy, scheduler = self.fence.policy, self.fence.scheduler
         due = [job for job in jobs if policy.checkpoint_signal and job.fate is Fate.REQUEUE and not job.is_signalled]
-        if due:
-            self._save_signalled([*self._signalled, *due])
+        if not due:
+            return False
+        grace_ends = time.time() + policy.checkpoint_grace
+        record = Signalled([*self._signalled, *due], grace_ends, grace_ends + _LATE_GRACES * policy.checkpoint_grace)
+        self._save(record)
         for job in due:
             job.is_signalled = scheduler.checkpoint(job, policy.checkpoint_signal)
         signalled = [job for job in due if job.is_signalled]
@@ -235,36 +252,49 @@ class Mover:
             self._note(f"sent {policy.checkpoint_signal} to {job.label}")
         if signalled:
             host.poll(self._requeue_any_ended, bool, policy.checkpoint_grace, longest_pause=2)
-        # A job that outlives its grace period and ends later was not ended by our signal.
-        if due:
-            self._forget_signalled()
+        self._watch(record)
         return bool(signalled)
 
     def recover(self) -> None:
-        """Requeue the jobs that our signal ended, if the task that sent it was killed during the grace period."""
+        """Requeue the jobs that our signal has ended, in case the task that sent it, or its watcher, was killed."""
         if self.fence.check_mode or not (saved := host.read(self._signalled_file)):
             return
-        record = json.loads(saved)
-        jobs = [replace(Job.from_dict(it), is_signalled=True) for it in record["jobs"]]
-        if time.time() < record["until"]:
-            host.poll(partial(self._requeue_ended_of, jobs), not_, record["grace_ends"] - time.time(), longest_pause=2)
-        self._forget_signalled()
+        record = Signalled.from_dict(json.loads(saved))
+        if time.time() > max(record.until, record.grace_ends + _SLURM_MIN_JOB_AGE):
+            self._forget_signalled()
+            return
+        record.jobs = [replace(job, is_signalled=True) for job in record.jobs]
+        if not record.is_past_grace:
+            rest_of_grace = record.grace_ends - time.time()
+            host.poll(partial(self._requeue_ended_of, record.jobs), not_, rest_of_grace, longest_pause=2)
+        self._watch(record)
+
+    def _watch(self, record: Signalled) -> None:
+        """After a pause, a kill or an undrain no round follows, and a slow checkpoint would end the job for good."""
+        scheduler, running = self.fence.scheduler, [job for job in record.jobs if job.is_signalled and not job.is_moved]
+        if not (running and isinstance(scheduler, Slurm)):
+            self._forget_signalled()
+            return
+        self._save(replace(record, jobs=running, is_past_grace=True))
+        saved = host.read(self._signalled_file)
+
+        def watch() -> None:
+            scheduler.requeue_on_exit(running, record.until)
+            # A later round may have signalled other jobs.
+            if host.read(self._signalled_file) == saved:
+                self._forget_signalled()
+
+        host.detach(watch)
 
     def _requeue_ended_of(self, jobs: Sequence[Job]) -> list[Job]:
         """Requeue the jobs that have ended, and return the others."""
         self._requeue_ended(self.fence.scheduler.read(), [job for job in jobs if not job.is_moved])
         return [job for job in jobs if not job.is_moved]
 
-    def _save_signalled(self, jobs: Sequence[Job]) -> None:
-        grace_ends = time.time() + self.fence.policy.checkpoint_grace
-        record = {
-            "jobs": [it.to_dict() for it in jobs],
-            "grace_ends": grace_ends,
-            "until": grace_ends + _SLURM_MIN_JOB_AGE,
-        }
+    def _save(self, record: Signalled) -> None:
         # Send the checkpoint signal even if the home folder cannot be written.
         with contextlib.suppress(OSError):
-            host.write_durably(self._signalled_file, json.dumps(record))
+            host.write_durably(self._signalled_file, json.dumps(record.to_dict()))
 
     def _forget_signalled(self) -> None:
         with contextlib.suppress(OSError):

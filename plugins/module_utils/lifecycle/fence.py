@@ -16,7 +16,8 @@ from ..model.marker import Marker
 from ..model.outcome import NO_RESTART, Reason, Stop, codes
 from ..model.run import Run
 from ..model.runbooks import BURN_IN, MAINTAIN, POWER_CYCLE, RETURN_TO_SERVICE, RETURNS, RMA
-from ..schedulers.scheduler import NodeState, Scheduler, is_parked
+from ..schedulers.scheduler import NodeState, Scheduler, fence_lifted, is_parked
+from . import liveness
 
 # Fence stages that no repair takes over. If such a run fails or dies, the node waits for an operator.
 _PROTECTED_STAGES = {RETURN_TO_SERVICE: "quarantined", MAINTAIN: "maintaining", BURN_IN: "burning-in"}
@@ -94,6 +95,9 @@ class Fence:
         """Fence the node, or update the stage of our fence."""
         state = self.scheduler.read()
         self.require_same_machine(state)
+        has_nothing_to_do = self.run.only_releases and not (self.run.acts or self.run.fenced)
+        if state.is_half_released and has_nothing_to_do and not self.check_mode:
+            raise self._finish_release()
         self.run.is_spare, self.run.scheduler_gpus = state.tag.is_reserve, state.gpus
         earlier = self.require_owned(state) if self.run.fenced and not self.check_mode else self._claim(state, stage)
         is_repeat = earlier is not None and earlier.stage == stage == "quarantined"
@@ -103,6 +107,7 @@ class Fence:
             stage = self._stage_while_down(earlier)
         elif stage == "repairing" and earlier and self._restart_is_pending(earlier):
             stage = _RESTARTING
+        self._require_still_silent(state)
         stage = _PROTECTED_STAGES.get(self.run.runbook, stage)
         self.run.jobs = self.run.jobs or state.work
         why = self.run.diagnosis.summary if self.run.diagnosis and self.run.diagnosis.faults else self.run.runbook
@@ -159,7 +164,7 @@ class Fence:
         self.require_lease()
         self.run.is_spare = state.tag.is_reserve
         if self.run.is_spare:
-            self.scheduler.fence(str(Marker.for_spare(self.run.incident, self.run.id, state.tag.pool)))
+            self.scheduler.fence(str(Marker.for_spare(self.run.incident, self.run.id, state.tag.pool, marker.was)))
             self.scheduler.unreserve()
             self.run.fenced = False
             self.run.note("release", f"parked again in the pool {state.tag.pool}")
@@ -180,7 +185,7 @@ class Fence:
         """Write into the fence's reason why the node stays out of service. Raises Stop if the fence is gone."""
         state = self.scheduler.read()
         if not state.fenced:
-            raise _fence_lifted()
+            raise fence_lifted()
         marker = Marker.parse(state.reason)
         if not marker or marker.run != self.run.id or marker.stage in ("held", "quarantined", "spare"):
             return False
@@ -203,6 +208,16 @@ class Fence:
             advice = "Correct runbook_scheduler_node, or set runbook_scheduler_node_trusted if it is right."
             known = " and ".join(dict.fromkeys(state.names))
             raise Stop(Reason.BAD_SETTING, f"The scheduler's node is {known}, but this machine is {own}. {advice}")
+
+    def _finish_release(self) -> Stop:
+        """Ends the reservation of a run that was killed after its undrain. That may restore someone's drain."""
+        self.require_lease()
+        self.scheduler.unreserve()
+        state = self.scheduler.read()
+        if state.fenced:
+            return Stop(Reason.FOREIGN_FENCE, f'Someone else drained the node during its release: "{state.reason}".')
+        self.run.note("release", "ended the reservation of a release that was cut short")
+        return Stop(Reason.NO_FAULT, "An earlier run validated the node, and this one has finished its release.")
 
     def _resume_power_cut(self, earlier: Marker) -> None:
         """Resume a power cycle whose run died. If the node's boot is older than the fence, the power was never cut."""
@@ -243,6 +258,11 @@ class Fence:
             raise Stop(Reason.UNREACHABLE, "The node cannot be reached. Check it, or run power_cycle.")
         return "repairing"
 
+    def _require_still_silent(self, state: NodeState) -> None:
+        """A node that was only rebooting may have been released since this run found it silent."""
+        if self.run.node_is_down and state.is_heard and not (state.fenced or self.run.force):
+            raise liveness.not_dead("the scheduler hears from it again")
+
     def _claim(self, state: NodeState, stage: str) -> Marker | None:
         """Our earlier marker, if the fence has one. Raises Stop if the node is not ours to fence."""
         earlier = Marker.parse(state.reason)
@@ -257,7 +277,7 @@ class Fence:
             force = "To act anyway, add -e runbook_force=true."
             raise Stop(Reason.NO_FAULT, f"No fault and no fence of ours was found, so nothing was changed. {force}")
         if not state.fenced and (self.policy.already_fenced or self._was_fenced_unnoticed()):
-            raise _fence_lifted()
+            raise fence_lifted()
         if not (state.fenced or state.leftover) and self.policy.only_if_out:
             self.run.scheduler_read = True
             raise Stop(Reason.STOPPED, "The node is back in service, so its repair needs room in the fleet's budget.")
@@ -273,7 +293,8 @@ class Fence:
 
     def _was_fenced_unnoticed(self) -> bool:
         """An earlier run of this incident may have fenced the node, and died before it could say so."""
-        marker = Marker.parse(self.scheduler.last_reason()) if self.policy.may_be_fenced and self.run.acts else None
+        is_unreleased = self.policy.may_be_fenced and (self.run.acts or self.run.resumes)
+        marker = Marker.parse(self.scheduler.last_reason()) if is_unreleased else None
         return marker is not None and marker.incident == self.run.incident
 
     @property
@@ -288,7 +309,7 @@ class Fence:
         """Return the fence's marker. Raises Stop unless this run owns the fence."""
         marker = Marker.parse(state.reason)
         if not state.fenced:
-            raise _fence_lifted()
+            raise fence_lifted()
         if not marker:
             raise Stop(Reason.FOREIGN_FENCE, f'Someone else has taken the fence over: "{state.reason}". Ask them.')
         if marker.run != self.run.id:
@@ -305,10 +326,6 @@ class Fence:
         """The scheduler's host cannot read the ledger, so this checks the expiry time in the run."""
         if time.time() >= self.run.expires_at:
             raise Stop(Reason.LEASE_LOST, "This run's lease has run out. Run again, or raise runbook_lease_time.")
-
-
-def _fence_lifted() -> Stop:
-    return Stop(Reason.FENCE_LIFTED, "Someone put the node back in service, so the repair is cancelled. Ask them why.")
 
 
 def _require_no_obstacle(state: NodeState) -> None:

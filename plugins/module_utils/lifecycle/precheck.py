@@ -41,6 +41,7 @@ class Request(Record):
     already_fenced: bool = False
     was_silent: bool = False
     has_restarted: bool = False
+    rebooted_from: str = ""
     allow_controller: bool = False
     controller: Optional[ProcessId] = None
     dead_run: Optional[str] = None
@@ -201,7 +202,8 @@ def _refuse_repeat(run: Run, request: Request, ledger: Ledger, settings: Setting
         ):
             raise Stop(Reason(attempt.result or ""), message)
     is_recorded = any((it.incident, it.runbook) == (run.incident, run.runbook) for it in ledger.attempts)
-    if request.has_restarted and not is_recorded:
+    has_rebooted = bool(request.rebooted_from) and run.boot_id not in (None, request.rebooted_from)
+    if (request.has_restarted or has_rebooted) and not is_recorded:
         raise Stop(Reason.FAULT_PERSISTS, message)
 
 

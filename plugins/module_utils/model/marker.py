@@ -40,15 +40,15 @@ class Marker:
         return cls(incident, run, stage, why, was, int(down_since or 0), bool(cut))
 
     @classmethod
-    def for_spare(cls, incident: str, run: str, pool: str) -> Marker:
-        return cls(incident, run, SPARE, f"parked in the pool {pool}")
+    def for_spare(cls, incident: str, run: str, pool: str, was: str = "") -> Marker:
+        return cls(incident, run, SPARE, f"parked in the pool {pool}", was)
 
     def __str__(self) -> str:
-        was = f" ; was: {_plain(self.was)}" if self.was else ""
+        was = f" ; was: {quoted(self.was)}" if self.was else ""
         down = f" ; down since @{self.down_since}" if self.down_since else ""
         cut = " ; power cut" if self.is_cut else ""
         return _with_checksum(
-            f"gpu-runbooks[{self.incident}/{self.run}] {self.stage}: {_plain(self.why)}{was}{down}{cut}"
+            f"gpu-runbooks[{self.incident}/{self.run}] {self.stage}: {quoted(self.why)}{was}{down}{cut}"
         )
 
 
@@ -56,5 +56,6 @@ def _with_checksum(text: str) -> str:
     return f"{text} #{zlib.crc32(text.encode()) & 0xFFFF:04x}"
 
 
-def _plain(text: str) -> str:
+def quoted(text: str) -> str:
+    """The part of a text that a marker keeps."""
     return _UNSAFE.sub(" ", text).strip()[:160].strip()

@@ -117,6 +117,10 @@ class Run(Record):
     steps: List[Step] = field(default_factory=list)
 
     @property
+    def fenced_by_anyone(self) -> bool:
+        return self.fenced or self.fenced_by_other
+
+    @property
     def cut_power_while_down(self) -> bool:
         """Whether this run, or the one that it resumes, cuts the power of a node whose ledger is unreachable."""
         return bool(self.down_since) and (self.acts or self.resumed_runbook == POWER_CYCLE)
@@ -146,7 +150,7 @@ class Outcome(Record):
     def held(self) -> bool:
         """Whether the node stays out of service until an operator acts."""
         goes_on = self.status in (Status.DRAINING, Status.WAITING, Status.BUSY)
-        return (self.run.fenced or self.run.fenced_by_other) and not goes_on
+        return self.run.fenced_by_anyone and not goes_on
 
     @property
     def account(self) -> list[str]:

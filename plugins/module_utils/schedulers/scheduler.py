@@ -78,6 +78,8 @@ class NodeState(Record):
     is_reserved: bool = False
     # What a killed run left that still keeps work off the node, although the fence is lifted.
     leftover: str = ""
+    # The leftover is that of a release: the node passed validation, and it was our run that lifted the fence.
+    is_half_released: bool = False
     # Why a fence would not last there, and what to change. The node is then not fenced.
     unfenceable: str = ""
 
@@ -127,3 +129,7 @@ class PoolScheduler(Scheduler, Protocol):
 def is_parked(state: NodeState) -> bool:
     marker = Marker.parse(state.reason)
     return state.fenced and marker is not None and marker.stage == SPARE
+
+
+def fence_lifted() -> Stop:
+    return Stop(Reason.FENCE_LIFTED, "Someone put the node back in service, so the repair is cancelled. Ask them why.")

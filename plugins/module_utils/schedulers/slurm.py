@@ -8,12 +8,13 @@ from __future__ import annotations
 import re
 import time
 from datetime import datetime
+from typing import Sequence
 
 from ..model.job import Job
 from ..model.marker import Marker
 from ..model.outcome import Reason, Stop
 from . import slurm_events
-from .scheduler import NodeState, Tag
+from .scheduler import NodeState, Tag, fence_lifted
 from .slurm_client import Client, Node, Reservations
 from .slurm_jobs import Jobs
 
@@ -21,6 +22,8 @@ from .slurm_jobs import Jobs
 _NODE_NAME = re.compile(r"(?!all$)\w[\w.-]*", re.IGNORECASE | re.ASCII)
 # After a kill, the next run has this long to finish a release before jobs may start.
 _RELEASE_SECONDS = 600
+# Slurm's times are whole seconds.
+_ROUNDING_SECONDS = 1
 _SET_DOWN = "Someone set it down just as gpu-runbooks drained it. Their reason is in the log of slurmctld"
 
 
@@ -47,9 +50,11 @@ class Slurm:
         # PrivateData can hide jobs from squeue, but not from the node's state.
         state.work = work or [Job(f"a job that squeue does not show (the node is {node.shown})")] * node.is_busy
         state.unfenceable = self._unfenceable
-        for name in filter(reservations.is_active, (self._for_act, self._for_release)):
-            state.is_reserved = True
-            state.leftover = "" if node.fenced else f"the reservation {name}, from a run that was cut short"
+        ours = list(filter(reservations.is_active, (self._for_act, self._for_release)))
+        state.is_reserved = bool(ours)
+        if ours and not node.fenced:
+            state.leftover = f"the reservation {ours[-1]}, from a run that was cut short"
+            state.is_half_released = ours == [self._for_release]
         return state
 
     def survey(self) -> dict[str, NodeState]:
@@ -67,26 +72,28 @@ class Slurm:
         previous = self._last_read or self.read()
         has_events, log = slurm_events.is_recorded(self._client), slurm_events.Log(self._client, self._node)
         if self._for_release in previous.leftover:
-            self._restore_foreign_drain(self._lifted_by_release("") or log.lost_reason())
+            self._restore_foreign_drain(self._lifted_by_killed_release(Reservations(self._client)))
         elif Marker.parse(previous.reason):
             self._restore_foreign_drain(log.lost_reason())
         log.mark()
         before = self._show()
-        if has_events and self._follows_foreign_drain(before):
-            time.sleep(1)
+        if has_events and _has_just_become_idle(before):
+            # Slurm's events would show someone's drain that ended in this second as one that we overwrote.
+            if any(not it.is_ours for it in slurm_events.read(self._client, self._node)[-1:]):
+                time.sleep(1)
             log.mark()
             before = self._show()
         _require_unchanged(previous, before)
-        # Without a state this cannot drain a node that was just resumed, nor overwrite the event of a person's drain.
-        only_renames = "DRAIN" in before.flags and Marker.parse(before.reason) is not None
         keep_drained = ["ResumeAfter=-1"] * (before.field("ResumeAfterTime") not in ("", "None"))
+        # Without a state this cannot drain a node that was just resumed, nor overwrite the event of a person's drain.
+        only_renames = "DRAIN" in before.flags and not (keep_drained and not Marker.parse(before.reason))
         self._update(*([] if only_renames else ["State=DRAIN", *keep_drained]), f"Reason={reason}")
         after = self._show()
         self._last_read = NodeState(after.shown, fenced=True, reason=reason)
         _require_unchanged(self._last_read, after)
         self._restore_foreign_drain(log.foreign_reason(reason))
         if has_events and not after.is_busy:
-            self._restore_foreign_drain(self._replaced_by_fence(reason, has_event=not only_renames))
+            self._restore_foreign_drain(self._replaced_by_fence(reason, before, has_event=not only_renames))
         if after.base == "DOWN" != before.base and "NOT_RESPONDING" not in after.flags:
             self._restore_foreign_drain(_SET_DOWN)
 
@@ -108,7 +115,8 @@ class Slurm:
             self._update("State=RESUME" if before.base == "DOWN" else "State=UNDRAIN")
             self._restore_foreign_drain(log.foreign_reason())
             if has_events and not before.is_busy:
-                self._restore_foreign_drain(self._lifted_by_release(before.reason))
+                events = self._events_up_to_release()
+                self._restore_foreign_drain(slurm_events.replaced(events, before.reason, _last_written(before)))
         except Stop as stop:
             if stop.reason is not Reason.SCHEDULER_UNAVAILABLE:
                 reservations.delete(self._for_release)
@@ -128,10 +136,9 @@ class Slurm:
 
     def unreserve(self) -> bool:
         reservations = Reservations(self._client)
-        if reservations.is_active(self._for_release):
-            lifted = self._lifted_by_release("") or slurm_events.Log(self._client, self._node).lost_reason()
-            if lifted:
-                self._drain_again(lifted)
+        lifted = self._lifted_by_killed_release(reservations)
+        if lifted:
+            self._drain_again(lifted)
         return any([reservations.delete(self._for_act), reservations.delete(self._for_release)])
 
     def checkpoint(self, job: Job, signal: str) -> bool:
@@ -140,28 +147,30 @@ class Slurm:
     def move(self, job: Job) -> str:
         return self._jobs.move(job)
 
-    def _follows_foreign_drain(self, node: Node) -> bool:
-        """Whether someone's drain ended in this second. Slurm's events would show it as one that we overwrote."""
-        idle_since = node.field("LastBusyTime")
-        if node.fenced or node.is_busy or not idle_since[:1].isdecimal():
-            return False
-        is_recent = time.time() < datetime.fromisoformat(idle_since).timestamp() + 1
-        return is_recent and any(not it.is_ours for it in slurm_events.read(self._client, self._node)[-1:])
+    def requeue_on_exit(self, jobs: Sequence[Job], until: float) -> None:
+        self._jobs.requeue_on_exit(jobs, until)
 
-    def _replaced_by_fence(self, marker: str, *, has_event: bool) -> str:
+    def _replaced_by_fence(self, marker: str, before: Node, *, has_event: bool) -> str:
         """The reason of someone's drain that our fence overwrote, in this run or in one that was killed."""
         events = slurm_events.read(
             self._client, self._node, (lambda it: it.is_ours and not it.end) if has_event else None
         )
-        return slurm_events.replaced(events, marker) if events and not events[-1].end else ""
+        return slurm_events.replaced(events, marker, _last_written(before)) if events and not events[-1].end else ""
 
-    def _lifted_by_release(self, marker: str) -> str:
+    def _events_up_to_release(self) -> list[slurm_events.Event]:
         node = self._show()
         if node.fenced or node.is_busy:
-            return ""
+            return []
         # A release ends the event and makes the node idle at one and the same time.
-        events = slurm_events.read(self._client, self._node, lambda it: it.end == node.field("LastBusyTime"))
-        return slurm_events.replaced(events, marker)
+        return slurm_events.read(self._client, self._node, lambda it: it.end == node.field("LastBusyTime"))
+
+    def _lifted_by_killed_release(self, reservations: Reservations) -> str:
+        """The marker is gone, and with it what it had adopted. So only a drain since the reservation counts."""
+        if not reservations.is_active(self._for_release):
+            return ""
+        began = reservations.ends_at(self._for_release) - _RELEASE_SECONDS - _ROUNDING_SECONDS
+        events = [it for it in self._events_up_to_release() if it.started_at >= began]
+        return slurm_events.replaced(events, "", began) or slurm_events.Log(self._client, self._node).lost_reason()
 
     def _restore_foreign_drain(self, reason: str) -> None:
         """Restore someone's drain that we overwrote, and raise Stop. Does nothing if `reason` is empty."""
@@ -186,11 +195,22 @@ class Slurm:
         self._client.call("scontrol", "update", f"NodeName={self._node}", *settings)
 
 
+def _last_written(node: Node) -> float:
+    """When a run of ours last wrote the reason; now, if the reason is not ours."""
+    is_ours = Marker.parse(node.reason) and node.reason_set_at[:1].isdecimal()
+    return datetime.fromisoformat(node.reason_set_at).timestamp() if is_ours else time.time()
+
+
+def _has_just_become_idle(node: Node) -> bool:
+    idle_since = node.field("LastBusyTime")
+    if node.fenced or node.is_busy or not idle_since[:1].isdecimal():
+        return False
+    return time.time() < datetime.fromisoformat(idle_since).timestamp() + 1
+
+
 def _require_unchanged(previous: NodeState, now: Node) -> None:
     if previous.fenced and not now.fenced:
-        raise Stop(
-            Reason.FENCE_LIFTED, "Someone put the node back in service, so the repair is cancelled. Ask them why."
-        )
+        raise fence_lifted()
     if (previous.fenced, previous.reason) == (now.fenced, now.reason):
         return
     # A killed run's last task can outlive it, and write at the same moment.

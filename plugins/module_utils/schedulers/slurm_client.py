@@ -19,7 +19,7 @@ from .scheduler import NodeState, Tag
 _PREFIX = "gpu-runbooks-"
 _SETTING = re.compile(r"^(\w+) += (?!\(null\)$)(.*)$", re.MULTILINE)
 _NODE_START = re.compile(r"^NodeName=(\S+)", re.MULTILINE)
-_REASON = re.compile(r"^ +Reason=(.*?)(?: \[[^\s\[]+@[^\]\n]+\])?$", re.MULTILINE)
+_REASON = re.compile(r"^ +Reason=(.*?)(?: \[[^\s\[]+@([^\]\n]+)\])?$", re.MULTILINE)
 _COMMENT = re.compile(r"^ +Comment=(.*?)(?=\n {3}[A-Z]\w*=|\s*\Z)", re.MULTILINE | re.DOTALL)
 _NAMES = re.compile(r"\bNode(?:Name|HostName|Addr)=(\S+)")
 _GPU = re.compile(r"(?:^|,)gpu(?::([^,(]*))?:(\d+)(?=[,(]|$)")
@@ -124,7 +124,7 @@ class Node:
         self.fenced = self.base == "DOWN" or not self.flags.isdisjoint({"DRAIN", "FAIL"})
         # Some releases go on showing the reason after a resume.
         reason = _REASON.search(self.text) if self.fenced else None
-        self.reason = reason[1] if reason else ""
+        self.reason, self.reason_set_at = reason.groups(default="") if reason else ("", "")
 
     @classmethod
     def each(cls, text: str) -> dict[str, Node]:
@@ -202,6 +202,9 @@ class Reservations:
 
     def is_active(self, name: str) -> bool:
         return name in self._all and self._all[name].is_active
+
+    def ends_at(self, name: str) -> float:
+        return self._all[name].ends_at
 
     def maintenance(self, node: str) -> bool | None:
         """Whether someone else has it in maintenance; None if no reservation says.

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Callable, NamedTuple, Sequence
 
 from ..base import host
-from ..model.marker import Marker
+from ..model.marker import Marker, quoted
 from .slurm_client import Client
 
 _EVENT = re.compile(r"^(\d{4}-[\dT:-]+)\|(?:(\d{4}-[\dT:-]+)|\w*)\|", re.MULTILINE)
@@ -30,6 +30,10 @@ class Event(NamedTuple):
     # Empty while it lasts.
     end: str
     reason: str
+
+    @property
+    def started_at(self) -> float:
+        return datetime.fromisoformat(self.start).timestamp()
 
     @property
     def is_ours(self) -> bool:
@@ -143,8 +147,11 @@ def parse(text: str) -> list[Event]:
     return sorted(Event(start, end or "", reason.rstrip("\n")) for start, end, reason in rows)
 
 
-def replaced(events: Sequence[Event], marker: str) -> str:
-    """The reason of someone else's drain, in the node's latest time out of service, that no marker has adopted."""
+def replaced(events: Sequence[Event], marker: str, last_written: float) -> str:
+    """The reason of someone else's drain, in the node's latest time out of service, that no marker has adopted.
+
+    `last_written` is the time of our previous write, which may have replaced that drain too.
+    """
     outage = list(events[-1:])
     for event in reversed(events[:-1]):
         if event.end != outage[0].start:
@@ -159,14 +166,21 @@ def replaced(events: Sequence[Event], marker: str) -> str:
         return theirs.reason
     # A marker goes on quoting an earlier drain. It may also quote a text that no event has, if only that was edited.
     quotes_earlier = any(_same(adopted, _adopted(it.reason) if it.is_ours else it.reason) for it in earlier)
-    return theirs.reason if quotes_earlier and not (later and _same(adopted, theirs.reason)) else ""
+    # A takeover only renames the drain, which makes no event. Then the marker itself, which is whole, must match.
+    is_adopted = _same(adopted, theirs.reason) if later else _letters(adopted) == _letters(quoted(theirs.reason))
+    is_new = not later and theirs.started_at >= last_written - _LAG_SECONDS
+    return theirs.reason if (quotes_earlier or is_new) and not is_adopted else ""
 
 
 def _adopted(marker: str) -> str:
-    return re.sub(r"( ; down since @\d+)? #\w{4}$", "", marker.partition(" ; was: ")[2])
+    return re.sub(r"( ; down since @\d+)?( ; power cut)? #\w{4}$", "", marker.partition(" ; was: ")[2])
 
 
-def _same(quoted: str, reason: str) -> bool:
+def _same(adopted: str, reason: str) -> bool:
     """A marker drops some characters, and the database cuts a long one short."""
-    one, other = (re.sub(r"[^A-Za-z0-9]", "", text) for text in (quoted, reason))
+    one, other = _letters(adopted), _letters(reason)
     return bool(other) and (other.startswith(one) or one.startswith(other))
+
+
+def _letters(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9]", "", text)

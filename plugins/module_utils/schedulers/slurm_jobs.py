@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
-from typing import NamedTuple
+import time
+from functools import partial
+from operator import not_
+from typing import NamedTuple, Sequence
 
 from ..base import host
 from ..model import job
 from ..model.job import Fate, Job
+from ..model.outcome import Stop
 from .slurm_client import Client, count_gpus
 
 # None of these is text that a job's owner chooses. An older squeue leaves SLUID and Exclusive empty.
@@ -52,6 +57,9 @@ class _Row(NamedTuple):
         has_whole_nodes = self.exclusive != "NO" if self.exclusive else self.oversubscribe == "NO"
         return has_whole_nodes or "gpu" in self.resources
 
+    def was_requeued_since(self, seen: Job) -> bool:
+        return self.state in _WAITING_STATES or int(self.restarts) != seen.restarts
+
 
 def _address(job_id: str) -> str:
     """Not the plain number: an array's last task has the array's, which means every task. Components move together."""
@@ -82,7 +90,7 @@ class Jobs:
     def move(self, job: Job) -> str:
         # COMPLETING hides whether our signal has ended it or its owner has cancelled it.
         now = host.poll(
-            lambda: next((row for row in self._parts(job.id) if row.number == job.key), None),
+            partial(self._row_of, job),
             lambda row: not (row and row.state == "COMPLETING" and job.is_signalled),
             _COMPLETING_SECONDS,
             longest_pause=0.5,
@@ -90,13 +98,36 @@ class Jobs:
         if not now:
             return "it has ended, and Slurm has forgotten it"
         # On the signal it may have requeued itself, and be running elsewhere.
-        if now.state in _WAITING_STATES or int(now.restarts) != job.restarts:
+        if now.was_requeued_since(job):
             return ""
         if now.state in (*_ENDED_STATES, "COMPLETING") and not (job.is_signalled and now.state in _AFTER_A_SIGNAL):
             return f"it is {now.state} already"
         verb = ["scancel"] if job.fate is Fate.END else ["scontrol", "requeue"]
         command = self._client.run(*verb, _address(job.id))
         return "" if command.ok else command.complaint
+
+    def requeue_on_exit(self, jobs: Sequence[Job], until: float) -> None:
+        """Requeue each signalled job that exits before then. One that goes on running is left alone."""
+        watched = list(jobs)
+
+        def requeue_exited(states: set[str]) -> list[Job]:
+            with contextlib.suppress(Stop):
+                watched[:] = [job for job in watched if not self._is_settled(job, states)]
+            return watched
+
+        # COMPLETING hides whether its owner has cancelled it, so that counts only when the time is up.
+        host.poll(partial(requeue_exited, _ENDED_STATES), not_, until - time.time())
+        requeue_exited({*_ENDED_STATES, "COMPLETING"})
+
+    def _is_settled(self, job: Job, exited: set[str]) -> bool:
+        """Requeues the job if it has exited. False while it runs, or if the requeue has to be tried again."""
+        now = self._row_of(job)
+        if not now or now.was_requeued_since(job):
+            return True
+        return now.state in exited and (now.state not in _AFTER_A_SIGNAL or not self.move(job))
+
+    def _row_of(self, job: Job) -> _Row | None:
+        return next((row for row in self._parts(job.id) if row.number == job.key), None)
 
     def _job(self, here: list[_Row]) -> Job:
         first = here[0]

@@ -28,8 +28,7 @@ from ..components.registry import policy_of
 from ..lifecycle.ledger import state_file
 from ..model.outcome import Reason, Stop
 from . import program
-from .check import EPILOG, PERIODIC, PROLOG, Options
-from .program import UNFIT
+from .program import EPILOG, PERIODIC, PROLOG, UNFIT, Options
 
 KEYS = {PROLOG: "Prolog", EPILOG: "Epilog", PERIODIC: "HealthCheckProgram"}
 _INTERVAL = "HealthCheckInterval"

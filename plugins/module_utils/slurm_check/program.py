@@ -1,34 +1,173 @@
-"""What slurmd runs. The check goes on in a child, so that neither a job nor slurmd ever waits for a hung driver."""
+"""The quick check that slurmd runs: diagnoses the node, and drains a faulty one with a fence that runbooks adopt.
+
+The check goes on in a child, so that neither a job nor slurmd ever waits for a hung driver.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import copy
 import fcntl
 import json
 import os
+import secrets
 import select
 import sys
 import time
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, NoReturn
 
 from ..base import host
-from . import check
-from .check import EPILOG, PERIODIC, PROLOG, Options, Result
+from ..base.records import Record
+from ..components import collect
+from ..components.registry import diagnose
+from ..lifecycle import guards, lease
+from ..lifecycle.inspection import Inspection
+from ..lifecycle.ledger import Ledger, Repair, load_ledger, update_ledger
+from ..model.finding import Verdict
+from ..model.marker import FOUND, Marker
+from ..model.node_history import Watermark
+from ..model.outcome import Reason, Stop
+from ..model.runbooks import GPU_RESET
+from ..model.settings import Settings
+from ..schedulers.slurm import Slurm
 
+FORMAT = 1
+PROLOG, EPILOG, PERIODIC = "prolog", "epilog", "health_check"
+_INCIDENT = "slurm-check"
+_SLURM_SECONDS = 20
+# Findings that a healthy node has until Fabric Manager has started.
+_STARTUP_RULES = {"fabric_manager", "fabric", "nvlink"}
 # Python itself exits with 1 and 2, and a broken check must drain nothing.
 UNFIT = 3
 _LOCK_FILE = "/run/gpu-runbooks/slurm-check"
 _USAGE = f"usage: check [{PROLOG}|{EPILOG}|{PERIODIC}]. With none of these it only reports, and drains nothing."
 
 
+@dataclass
+class Options(Record):
+    """Times are in seconds. The role's argument specification describes each field."""
+
+    format: int = FORMAT
+    wait: float = 5
+    boot_grace: float = 300
+    drain_unchecked: bool = False
+    settings: Settings = field(default_factory=Settings)
+
+
+@dataclass
+class Result(Record):
+    message: str
+    is_healthy: bool = False
+    # No job should start here.
+    is_unfit: bool = False
+    is_drained: bool = False
+
+
+def check(hook: str, node: str, options: Options) -> Result:
+    """Check the node. Without a node name, it records nothing and drains nothing."""
+    # slurmd runs it as it starts, which may be before the driver and Fabric Manager have.
+    has_just_booted = host.uptime() < options.boot_grace
+    if hook == PERIODIC and has_just_booted:
+        return Result("not checked: the node has only just booted")
+    try:
+        guards.stop_switch(options.settings)
+        ledger = load_ledger()
+        # A probe's open handle would fail the repair's reset.
+        lease.require_free(ledger, None)
+    except Stop as stop:
+        if stop.reason is Reason.LEDGER_UNUSABLE:
+            return _run_without_ledger(node, options, stop.message, has_just_booted=has_just_booted)
+        return Result(f"not checked: {stop.message}")
+    snapshot = collect.take(options.settings, ledger.stuck_probes, quick=True)
+    inspected = Inspection(snapshot, diagnose(snapshot, ledger.history, options.settings))
+    verdict = inspected.diagnosis.verdict
+    if _never_had_gpus(inspected, ledger, options.settings):
+        return Result("healthy: the node has no GPU", is_healthy=True)
+    if has_just_booted and _may_be_starting(inspected):
+        return Result(f"not checked: the node has only just booted, and {inspected.diagnosis.summary}")
+    is_unfit = verdict is Verdict.FAULTY or (verdict is Verdict.UNKNOWN and options.drain_unchecked)
+    result = Result(f"{verdict.value}: {inspected.diagnosis.summary}", verdict is Verdict.HEALTHY, is_unfit)
+    if not node:
+        return result
+    if not _record(inspected, ledger, options.settings):
+        return Result("not checked: a repair began meanwhile")
+    return _drained(result, node, inspected) if is_unfit else result
+
+
+def _run_without_ledger(node: str, options: Options, ledger_error: str, *, has_just_booted: bool) -> Result:
+    """Only the ledger says whether an old Xid has been repaired, so just what is wrong now counts."""
+    # Its lease is unknown too, but a node that is under repair is drained.
+    with contextlib.suppress(Stop):
+        if node and Slurm(node, _SLURM_SECONDS).read().fenced:
+            return Result(f"not checked: {ledger_error}")
+    ledger = Ledger()
+    snapshot = collect.take(options.settings, ledger.stuck_probes, quick=True)
+    inspected = Inspection(snapshot, diagnose(snapshot, ledger.history, options.settings))
+    if all(fault.retirable for fault in inspected.diagnosis.faults) or (
+        has_just_booted and _may_be_starting(inspected)
+    ):
+        return Result(f"not checked: {ledger_error}")
+    result = Result(f"faulty: {inspected.diagnosis.summary}; {ledger_error}", is_unfit=True)
+    return _drained(result, node, inspected) if node else result
+
+
+def _drained(result: Result, node: str, inspected: Inspection) -> Result:
+    try:
+        summary, result.is_drained = _drain(Slurm(node, _SLURM_SECONDS), inspected), True
+    except Stop as stop:
+        result.is_drained = stop.reason is Reason.FOREIGN_FENCE
+        summary = stop.message if result.is_drained else f"could not drain the node: {stop.message}"
+    result.message += f"; {summary}"
+    return result
+
+
+def _never_had_gpus(inspected: Inspection, ledger: Ledger, settings: Settings) -> bool:
+    """Every node that shares slurm.conf runs the check."""
+    snapshot = inspected.snapshot
+    signs = (snapshot.bus, snapshot.gpus, snapshot.driver.loaded, ledger.history.healthy, settings.expected_gpus)
+    return not (any(signs) or inspected.diagnosis.faults or "PCI bus" in snapshot.unread)
+
+
+def _may_be_starting(inspected: Inspection) -> bool:
+    """A node that Slurm has powered up gets its job at once."""
+    is_unhealthy = inspected.diagnosis.verdict in (Verdict.FAULTY, Verdict.UNKNOWN)
+    return is_unhealthy and all(fault.rule in _STARTUP_RULES for fault in inspected.diagnosis.faults)
+
+
+def _record(inspected: Inspection, ledger: Ledger, settings: Settings) -> bool:
+    """Record the inspection, skipping the disk write if nothing changed. False if a repair has started meanwhile."""
+    updated = copy.deepcopy(ledger)
+    inspected.record(updated, settings)
+    if updated != ledger:
+        # A full disk must not hide a fault.
+        with contextlib.suppress(Stop), update_ledger() as current:
+            if current.epoch == ledger.epoch:
+                inspected.record(current, settings)
+    return load_ledger().epoch == ledger.epoch
+
+
+def _drain(slurm: Slurm, inspected: Inspection) -> str:
+    state = slurm.read()
+    if state.fenced:
+        return f'the node is out already for "{state.reason}"'
+    marker = Marker(_INCIDENT, secrets.token_hex(4), FOUND, inspected.diagnosis.summary)
+    # With an open repair, a runbook validates and releases the node even if the fault is gone by then.
+    with contextlib.suppress(Stop), update_ledger() as ledger:
+        mark = Watermark(inspected.snapshot.boot_id, inspected.snapshot.log.position)
+        ledger.repair = ledger.repair or Repair(marker.run, _INCIDENT, GPU_RESET, time.time(), mark)
+    slurm.fence(str(marker))
+    return "drained the node"
+
+
 def main() -> int:
     options_file, *arguments = sys.argv[1:]
     options, node = Options.from_dict(json.loads(Path(options_file).read_bytes())), os.environ.get("SLURMD_NODENAME")
-    if options.format > check.FORMAT:
+    if options.format > FORMAT:
         sys.exit(f"{options_file} was written by a newer release. Install the check again.")
     if not arguments:
-        result = check.run("", "", options)
+        result = check("", "", options)
         print(result.message)
         return UNFIT * result.is_unfit
     if arguments not in ([PROLOG], [EPILOG], [PERIODIC]):
@@ -88,7 +227,7 @@ def _check_with_lock(hook: str, node: str, options: Options) -> Result:
             last = json.load(lock)
             if began < last["ended"] <= time.monotonic():
                 return Result.from_dict(last)
-        result = check.run(hook, node, options)
+        result = check(hook, node, options)
         lock.truncate(0)
         if result.is_healthy or result.is_unfit:
             json.dump({**result.to_dict(), "ended": time.monotonic()}, lock)

@@ -25,7 +25,7 @@ from ansible.plugins.action import ActionBase
 from ...module_utils.model.outcome import Reason, Stop
 from ...module_utils.model.run import FACT
 from . import versions
-from .worker import pynvml_file
+from .internals import pynvml_file
 
 _SWITCH = "runbook_fast_module"
 _PLUGINS = Path(__file__).parents[2]

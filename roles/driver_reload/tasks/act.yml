@@ -12,6 +12,7 @@
       ansible.builtin.import_role:
         name: gpu.runbooks.runbook
         tasks_from: scheduler
+        rolespec_validate: false
       vars:
         runbook_fence_state: reserved
 
@@ -28,6 +29,7 @@
       ansible.builtin.import_role:
         name: gpu.runbooks.runbook
         tasks_from: scheduler
+        rolespec_validate: false
       vars:
         runbook_fence_state: reserved
 
@@ -35,6 +37,7 @@
       ansible.builtin.import_role:
         name: gpu.runbooks.runbook
         tasks_from: scheduler
+        rolespec_validate: false
       vars:
         runbook_fence_state: driver_restarted
       check_mode: true
@@ -49,6 +52,7 @@
       ansible.builtin.import_role:
         name: gpu.runbooks.runbook
         tasks_from: scheduler
+        rolespec_validate: false
       vars:
         runbook_fence_state: driver_restarted
 

@@ -12,6 +12,7 @@
       ansible.builtin.import_role:
         name: gpu.runbooks.runbook
         tasks_from: scheduler
+        rolespec_validate: false
       vars:
         runbook_fence_state: reserved
 

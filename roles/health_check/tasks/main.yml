@@ -23,6 +23,8 @@
       inspected: "{{ runbook_outcome }}"
       deep: "{{ health_check_deep | bool }}"
       allow_controller: "{{ runbook_allow_controller | bool }}"
+      gpu_model: "{{ runbook_found.snapshot.gpus[0].name | default('', true) }}"
+      expected_gpus: "{{ runbook_expected_gpus | int }}"
     health_check_test: {}
 
 - name: Choose the nodes for a deep test

@@ -14,6 +14,7 @@
       ansible.builtin.import_role:
         name: gpu.runbooks.runbook
         tasks_from: scheduler
+        rolespec_validate: false
       vars:
         runbook_fence_state: restarting
 
@@ -28,6 +29,7 @@
       ansible.builtin.import_role:
         name: gpu.runbooks.runbook
         tasks_from: bmc
+        rolespec_validate: false
       vars:
         runbook_bmc_state: cycled
 
@@ -36,6 +38,7 @@
       ansible.builtin.import_role:
         name: gpu.runbooks.runbook
         tasks_from: scheduler
+        rolespec_validate: false
       vars:
         runbook_fence_state: power_cut
       ignore_errors: true # noqa: ignore-errors (the imported task registers its result)

@@ -3,6 +3,7 @@
   ansible.builtin.import_role:
     name: gpu.runbooks.runbook
     tasks_from: scheduler
+    rolespec_validate: false
   vars:
     runbook_fence_state: job_restarted
 
@@ -11,6 +12,7 @@
   ansible.builtin.import_role:
     name: gpu.runbooks.runbook
     tasks_from: scheduler
+    rolespec_validate: false
   vars:
     runbook_fence_state: job_restarted
   when: runbook_run.drain_started_at > 0

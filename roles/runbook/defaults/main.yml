@@ -75,6 +75,7 @@ runbook_probation: 86400
 runbook_boot_timeout: 1200
 runbook_down_after: 60
 runbook_has_restarted: false
+runbook_rebooted_from: ""
 runbook_was_silent: false
 runbook_approved_when_down: true
 runbook_reboot_command: [shutdown, -r, now]

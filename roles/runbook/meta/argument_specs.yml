@@ -199,6 +199,9 @@ argument_specs:
       runbook_has_restarted:
         type: bool
         description: The incident has restarted the node with this runbook. It is not repeated, even if the ledger was lost. The runner sets it.
+      runbook_rebooted_from:
+        type: str
+        description: The boot id in which an interrupted run of the incident was to reboot the node. A later boot counts as that reboot. The runner sets it.
       runbook_was_silent:
         type: bool
         description: >-

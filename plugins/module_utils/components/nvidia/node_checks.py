@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import replace
 from typing import Iterator, Sequence
 
@@ -117,6 +118,14 @@ def _suspicious_gpu_count(snapshot: Snapshot, history: NodeHistory, expected_gpu
         yield could_not_check(
             f"the driver sees {seen} GPUs, so some may be missing; {_ADVICE}", verdict=Verdict.DEGRADED
         )
+
+
+def fewer_than_like_nodes(model: str, gpus: int, nodes_by_count: Counter[int]) -> Finding | None:
+    """`nodes_by_count` tallies the nodes with this model, this one too, by their GPUs. Over half of them must agree."""
+    total = sum(nodes_by_count.values())
+    usual = next((count for count, nodes in nodes_by_count.items() if 2 * nodes > total), 0)
+    said = f"the node has {gpus} GPUs, and most nodes with the {model} have {usual}; {_ADVICE}"
+    return could_not_check(said, verdict=Verdict.DEGRADED) if model and gpus < usual else None
 
 
 def count_implied_by_alerts(reported: Sequence[str], snapshot: Snapshot, history: NodeHistory) -> int:

@@ -28,6 +28,7 @@
     already_fenced: "{{ runbook_already_fenced }}"
     was_silent: "{{ runbook_was_silent }}"
     has_restarted: "{{ runbook_has_restarted }}"
+    rebooted_from: "{{ runbook_rebooted_from }}"
     down_after: "{{ runbook_down_after }}"
     max_nodes: "{{ runbook_max_nodes }}"
     allow_controller: "{{ runbook_allow_controller }}"

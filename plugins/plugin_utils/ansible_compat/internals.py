@@ -1,4 +1,4 @@
-"""What a step needs from the worker, the process that Ansible forks for each task, beyond the action plugin API."""
+"""What our plugins need beyond Ansible's plugin API: the worker that runs a task, and the matching of hosts."""
 
 from __future__ import annotations
 
@@ -7,10 +7,13 @@ import os
 import shutil
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Any, Mapping, Sequence
 
+from ansible import context
+from ansible.inventory.manager import InventoryManager, split_host_pattern
 from ansible.plugins.action import ActionBase
 from ansible.plugins.loader import module_utils_loader
+from ansible.plugins.lookup import LookupBase
 
 from ...module_utils.model.outcome import Reason, Stop
 
@@ -41,3 +44,18 @@ def pynvml_file() -> Path:
     if not found or not found.origin:
         raise Stop(Reason.STEP_FAILED, "The controller lacks pynvml. Install nvidia-ml-py beside ansible-core.")
     return Path(found.origin)
+
+
+def is_listing_only() -> bool:
+    """Whether ansible-playbook was started with --syntax-check, --list-tasks or --list-tags."""
+    return any(map(context.CLIARGS.get, ("syntax", "listtasks", "listtags")))
+
+
+def matches_a_host(lookup: LookupBase, pattern: str, groups: Mapping[str, Sequence[str]], limit: str | None) -> bool:
+    inventory = InventoryManager(lookup._loader, parse=False)
+    for group, hosts in groups.items():
+        inventory.add_group(group)
+        for host in hosts:
+            inventory.add_host(host, group=group)
+    inventory.subset(limit)
+    return bool(pattern and inventory.get_hosts(split_host_pattern(pattern)))
