@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.probe import ProcessId
-from gpu_runbooks.lab.standins import disk, logins, slurm
+from gpu_runbooks.lab.standins import disk, programs, slurm
 
 from . import disks, person
 from .judge.history import Event
@@ -80,7 +80,7 @@ def _playbook_above(pid: int, site: Site) -> int | None:
 
 
 def _ancestors(pid: int) -> Iterator[int]:
-    while pid := logins.parent_of(pid):
+    while pid := programs.parent_of(pid):
         yield pid
 
 
@@ -98,7 +98,7 @@ def _cut_connection(site: Site, call: Call, due: Disturbance) -> bool:
             return False
         machine.is_cut_off = True
         site.record(call.node, Event.INTERRUPTED)
-        logins.end_all(folder)
+        programs.end_logins(folder)
     site.later(call.node, due.seconds, mend)
     return True
 
@@ -135,7 +135,7 @@ def _pause(site: Site, call: Call, due: Disturbance) -> bool:
     seconds, began = 2 * person.PAUSE_TAKES_SECONDS + due.seconds, time.time()
     if has_paused := site.pause(call.node, seconds):
         time.sleep(person.PAUSE_TAKES_SECONDS)
-        site.record(call.node, Event.PAUSED, until=began + seconds - 1, caller=logins.parent_of(call.pid))
+        site.record(call.node, Event.PAUSED, until=began + seconds - 1, caller=programs.parent_of(call.pid))
     return has_paused
 
 

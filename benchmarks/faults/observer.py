@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from gpu_runbooks.lab.standins import journal, logins
+from gpu_runbooks.lab.standins import journal, programs
 
 from .disturbances import STRIKES, Call
 from .judge.history import Event
@@ -52,7 +52,7 @@ def watching(site: Site, cases: list[Case]) -> Iterator[Landed]:
             for line in self.rfile.readlines(1):
                 call = Call(**json.loads(line))
                 if call.moment == "before" and (actor := call.actor):
-                    site.record(call.node, Event.CALLED, actor=actor, caller=logins.parent_of(call.pid))
+                    site.record(call.node, Event.CALLED, actor=actor, caller=programs.parent_of(call.pid))
                 with (progress := nodes[call.node]).lock:
                     for due in progress.advance(call):
                         if STRIKES[due.kind](site, call, due):

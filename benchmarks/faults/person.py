@@ -18,7 +18,7 @@ from .site import Site
 
 # In the environment of all that a person starts, so that the observer can tell whose a command is.
 ACTOR = "FAULT_RUN_ACTOR"
-_OUTCOME = re.compile(r'"(\w+ \(\w+\)): ')
+_OUTCOME = re.compile(r'"(\w+ \(\w+\): .*)')
 # How a run by hand ends if it tells the person to run it again.
 RUN_AGAIN_AFTER = re.compile(
     r'[("](scheduler_unavailable|unreachable|ledger_unusable|step_failed|jobs_running|ssh_down)[)"]'
@@ -64,11 +64,11 @@ def _until_it_ends(site: Site, node: str, actor: str, argv: list[object], stdin:
     for _ in range(_TRIES):
         since, environment = time.time(), {**os.environ, ACTOR: actor}
         done = subprocess.run(list(map(str, argv)), input=stdin, capture_output=True, text=True, env=environment)
-        outcomes = _OUTCOME.findall(done.stdout)
-        site.record(node, Event.RAN_BY_HAND, actor=actor, since=since, status=done.returncode, outcomes=outcomes)
+        said = "".join(_OUTCOME.findall(done.stdout)[-1:])
+        site.record(node, Event.RAN_BY_HAND, actor=actor, since=since, status=done.returncode, said=said)
         with (site.lab.node(node) / "by-hand.log").open("a") as log:
             log.write(done.stdout + done.stderr)
-        if done.returncode >= 0 and not RUN_AGAIN_AFTER.search(outcomes[-1] if outcomes else done.stdout):
+        if done.returncode >= 0 and not RUN_AGAIN_AFTER.search(said.partition(": ")[0] or done.stdout):
             return
         time.sleep(_PAUSE_SECONDS)
 

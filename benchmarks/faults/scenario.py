@@ -119,10 +119,15 @@ class Case:
         return f"{self.node} ({', '.join(self.faults)}; {', '.join(map(str, self.disturbances))}; {self.reply})"
 
 
-def draw(seed: int, count: int) -> list[Case]:
+def mixes_with(faults: Sequence[str]) -> list[str]:
+    """The deck of the mixes that have every one of these faults."""
+    return [mix for mix, (_, copies) in _MIXES.items() if {*faults} <= {*mix.split()} for _ in range(copies)]
+
+
+def draw(seed: int, count: int, faults: Sequence[str] = ()) -> list[Case]:
     """Dealt from decks, so that a short run has every kind, and a long one every kind in every phase."""
     chance = random.Random(seed)
-    mixes = _deal([mix for mix, (_, copies) in _MIXES.items() for _ in range(copies)], chance)
+    mixes = _deal(mixes_with(faults), chance)
     kinds, replies = _deal(ANYWHERE, chance), _deal(_REPLIES, chance)
     before = {act: _deal(_BEFORE_AN_ACT, chance) for act in ACTS}
     phases = {

@@ -19,8 +19,12 @@ class Removal:
     test: str
     function: str | None = None
     becomes: str | None = None
-    # Within this many incidents the simulation shows a violation. 0 if it is not known to.
-    simulated_within: int = 0
+    # One of these three is set. The options with which the simulation shows a violation without this check;
+    simulation: str = ""
+    # what the simulation lacks for that;
+    needs: str = ""
+    # or the other guard that prevents the harm there.
+    backed_by: str = ""
 
     def __str__(self) -> str:
         return f"{self.guard}: {self.function or Path(self.file).name}: {self.cut}"

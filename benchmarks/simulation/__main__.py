@@ -10,14 +10,18 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
+from ..faults import scenario
+from .disturbances import KINDS, Selection
 from .world import NODES, Result, simulate
 
 _COMMAND = "python -m benchmarks.simulation"
 
 
-def simulate_or_explain(seed: int, incidents: int, story_of: str | None, number: int) -> Result | str:
+def simulate_or_explain(options: argparse.Namespace, number: int) -> Result | str:
+    nodes = min(NODES, options.incidents - (number - 1) * NODES)
     try:
-        return simulate(seed, number, min(NODES, incidents - (number - 1) * NODES), story_of)
+        selection = Selection(options.disturbances or KINDS, options.bursts)
+        return simulate(options.seed, number, nodes, options.node, options.faults, selection)
     except Exception:
         return traceback.format_exc(limit=-8)
 
@@ -29,7 +33,16 @@ def main() -> int:
     parser.add_argument("--world", type=int, help="play only this world of the run")
     parser.add_argument("--node", help="with --world, print this node's history")
     parser.add_argument("--fail-fast", action="store_true", help="stop after the first world that has a violation")
+    parser.add_argument(
+        "--faults", nargs="+", default=[], metavar="FAULT", help="only the mixes that have all of these"
+    )
+    parser.add_argument(
+        "--disturbances", nargs="+", choices=KINDS, metavar="KIND", help=f"only these: {', '.join(KINDS)}"
+    )
+    parser.add_argument("--bursts", action="store_true", help="follow half of the disturbances at once with another")
     options = parser.parse_args()
+    if not scenario.mixes_with(options.faults):
+        parser.error(f"no mix of faults has {' and '.join(options.faults)}; see benchmarks/faults/scenario.py")
     numbers = range(1, 1 - options.incidents // -NODES)
     if options.world is not None and options.world not in numbers:
         parser.error(f"{options.incidents} incidents make {len(numbers)} worlds, so there is no world {options.world}")
@@ -41,9 +54,9 @@ def main() -> int:
     gc.freeze()
     gc.set_threshold(20_000)
     with ProcessPoolExecutor() as pool:
-        results = pool.map(partial(simulate_or_explain, options.seed, options.incidents, options.node), chosen)
+        results = pool.map(partial(simulate_or_explain, options), chosen)
         for number, result in zip(chosen, results, strict=True):
-            replay = f"{_COMMAND} --seed {options.seed} --incidents {options.incidents} --world {number}"
+            replay = f"{_command_of(options)} --world {number}"
             if isinstance(result, str):
                 failures += 1
                 print(f"{result}CRASH. To replay it: {replay}", flush=True)
@@ -66,6 +79,12 @@ def main() -> int:
     print(f"History: {digest.hexdigest()[:16]}")
     print(f"{failures} violations, in {time.monotonic() - began:.0f} s.")
     return int(failures > 0)
+
+
+def _command_of(options: argparse.Namespace) -> str:
+    narrowed = (f"--{name} {' '.join(only)}" for name in ("faults", "disturbances") if (only := getattr(options, name)))
+    bursts = ["--bursts"] * options.bursts
+    return " ".join([f"{_COMMAND} --seed {options.seed} --incidents {options.incidents}", *narrowed, *bursts])
 
 
 def _counted(counts: Counter[str]) -> str:

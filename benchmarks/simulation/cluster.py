@@ -97,6 +97,7 @@ class Cluster:
     def as_the_host(self) -> Iterator[None]:
         replacements = [
             *((host, it.__name__.lstrip("_"), it) for it in (self._run, self._path, self._read, self._write_durably)),
+            (host, "detach", self._detach),
             (Probe, "__init__", _run_probe),
             (Probe, "report", lambda probe: probe.outcome),
             (ProcessId, "of", self._process_id),
@@ -124,6 +125,9 @@ class Cluster:
             command = host.Command(argv, refusal.status, refusal.text)
         self.at_crash_point(line, "after")
         return command
+
+    def _detach(self, work: Callable[[], object]) -> None:
+        self.kernel.spawn("daemon", work).parent = None
 
     def _execute(self, program: str, arguments: list[str], line: str) -> str:
         if program in ("ping", "ssh-keyscan"):

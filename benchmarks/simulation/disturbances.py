@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from ..faults.judge.history import Event
@@ -14,6 +14,11 @@ from .kernel import Process
 from .people import People
 from .runners import Runners
 
+KINDS = (
+    *("kill_runner", "kill_playbook", "kill_step", "cut_connection"),
+    *("fill_nodes_disk", "fill_runners_disk", "stop_scheduler", "lose_ledger"),
+    *("drain", "undrain", "pause", "cancel", "run_by_hand", "playbook_by_hand"),
+)
 _MOST_FOR_ONE_NODE = 4
 _OUTAGE_SECONDS = (1, 60)
 # The chance of a strike at one point. An incident has hundreds that only read, and a few at which it acts.
@@ -26,25 +31,37 @@ _CHANCES = (
 )
 
 
+@dataclass(frozen=True)
+class Selection:
+    kinds: Sequence[str] = KINDS
+    # Half of the strikes are followed by another at the same process's next crash point.
+    bursts: bool = False
+
+
 @dataclass
 class Disturbances:
     cluster: Cluster
     runners: Runners
     people: People
+    selection: Selection
     landed: Counter[str] = field(default_factory=Counter)
     # What struck each node, and where.
     log: dict[str, list[tuple[float, str]]] = field(default_factory=lambda: defaultdict(list))
     # The nodes that may still be struck, and the people at work on each.
     exposed: set[str] = field(default_factory=set)
     _people_at_work: dict[str, list[Process]] = field(default_factory=lambda: defaultdict(list))
+    _just_struck: set[Process] = field(default_factory=set)
 
     def at_crash_point(self, what: str, moment: str) -> None:
         kernel, chance = self.cluster.kernel, self.cluster.chance
         process = kernel.check_alive()
         if process.node not in self.exposed or process.role == "person":
             return
-        if chance.random() < next(odds for pattern, odds in _CHANCES if pattern.search(what)):
-            name = chance.choice(KINDS)
+        is_burst = self.selection.bursts and process in self._just_struck
+        self._just_struck.discard(process)
+        if chance.random() < (1 / 2 if is_burst else next(odds for pattern, odds in _CHANCES if pattern.search(what))):
+            self._just_struck.add(process)
+            name = chance.choice(self.selection.kinds)
             if getattr(self, f"_{name}")(process, chance.uniform(*_OUTAGE_SECONDS)) is not False:
                 self.landed[name] += 1
                 self.log[process.node].append((kernel.now, f"{name} {moment} `{what[:60]}` of a {process.role}"))
@@ -98,7 +115,10 @@ class Disturbances:
     def _lose_ledger(self, process: Process, seconds: float) -> bool:
         ledger = self.cluster.nodes[process.node].root / "var/lib/gpu-runbooks/ledger.json"
         if existed := ledger.exists():
-            ledger.unlink()
+            if self.cluster.chance.random() < 1 / 2:
+                ledger.unlink()
+            else:
+                ledger.write_bytes(b"")
             self.cluster.note(process.node, Event.LEDGER_LOST)
         return existed
 
@@ -131,10 +151,3 @@ class Disturbances:
         person = self.cluster.kernel.spawn("person", lambda: work(process.node), machine=machine)
         person.parent = None
         self._people_at_work[process.node].append(person)
-
-
-KINDS = (
-    *("kill_runner", "kill_playbook", "kill_step", "cut_connection"),
-    *("fill_nodes_disk", "fill_runners_disk", "stop_scheduler", "lose_ledger"),
-    *("drain", "undrain", "pause", "cancel", "run_by_hand", "playbook_by_hand"),
-)

@@ -23,6 +23,7 @@ from .runners import Runners
 
 T = TypeVar("T")
 _TRIES, _RETRY_SECONDS = 8, 20
+_LONGER_THAN_ANY_OUTAGE = 3600
 
 
 @dataclass
@@ -57,13 +58,12 @@ class People:
             return until.timestamp()
 
         if until := self._tell_the_runner(pause):
-            self.cluster.kernel.sleep(PAUSE_TAKES_SECONDS - 1)
-            under_way = [it.pid for it in self.cluster.kernel.alive.values() if it.role == "task" and it.node == node]
-            self.cluster.note(node, Event.PAUSED, until=until - 1, caller=next(iter(under_way), 0))
+            self._note_once_in_effect(node, Event.PAUSED, until=until - 1)
 
     def cancel(self, node: str) -> None:
         for incident in self.incidents(node)[-1:]:
-            self._tell_the_runner(lambda it=incident: self._control.cancel(it["id"]))
+            if self._tell_the_runner(lambda it=incident: self._control.cancel(it["id"])):
+                self._note_once_in_effect(node, Event.CANCELLED, incident=incident["id"])
 
     def drain(self, node: str) -> None:
         with self.cluster.changing(node, "drain", by_person=True) as machine:
@@ -102,10 +102,15 @@ class People:
         def run(outcomes: list[str]) -> bool:
             playbook = self.runners.controller.playbook(node, {"runbook_allow_reboot": True}, False, lambda _: None)
             has_succeeded = playbook.run("remediate")
-            outcomes.append("{status} ({reason})".format(**playbook.artifacts["gpu_runbooks"][node]))
+            outcomes.append("{status} ({reason}): {message}".format(**playbook.artifacts["gpu_runbooks"][node]))
             return has_succeeded
 
         self._until_it_ends(node, PLAYBOOK, "playbook", run)
+
+    def _note_once_in_effect(self, node: str, event: Event, **details: object) -> None:
+        self.cluster.kernel.sleep(PAUSE_TAKES_SECONDS - 1)
+        under_way = [it.pid for it in self.cluster.kernel.alive.values() if it.role == "task" and it.node == node]
+        self.cluster.note(node, event, caller=next(iter(under_way), 0), **details)
 
     def _until_it_ends(self, node: str, actor: str, role: str, run: Callable[[list[str]], bool]) -> None:
         """After a kill or an outage the manual says to run the same command again."""
@@ -114,20 +119,24 @@ class People:
             since, outcomes, endings = kernel.now, list[str](), list[bool]()
             kernel.spawn(role, lambda: endings.append(run(outcomes)), actor=actor).ended.wait()  # noqa: B023
             status = int(not endings[0]) if endings else -1
-            self.cluster.note(node, Event.RAN_BY_HAND, actor=actor, since=since, status=status, outcomes=outcomes)
+            said = "".join(outcomes[-1:])
+            self.cluster.note(node, Event.RAN_BY_HAND, actor=actor, since=since, status=status, said=said)
             self.runners.notice_change()
-            if outcomes and not RUN_AGAIN_AFTER.search(outcomes[-1]):
+            if said and not RUN_AGAIN_AFTER.search(said.partition(": ")[0]):
                 return
             kernel.sleep(_RETRY_SECONDS)
 
     def _tell_the_runner(self, tell: Callable[[], T]) -> T | None:
         """Until it is stored, as Alertmanager does. None if it came too late to matter."""
+        gives_up_at = self.cluster.kernel.now + _LONGER_THAN_ANY_OUTAGE
         while True:
             try:
                 result = tell()
             except StateConflict:
                 return None
             except StoreDown:
+                if self.cluster.kernel.now > gives_up_at:
+                    raise
                 self.cluster.kernel.sleep(5)
             else:
                 self.runners.notice_change()

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import logging
 import sqlite3
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -88,6 +89,7 @@ class SimulatedExecutor:
     def run(self, play: Play, observer: PlayObserver) -> PlayResult:
         kernel, (node,) = self.runners.kernel, play.nodes
         kernel.current.node = node
+        self.runners.plays[node] += 1
         ending, news, results, has_ended = PlayResult(killed=True), Event(kernel), list[Result](), False
 
         def on_result(result: Result) -> None:
@@ -128,6 +130,8 @@ class Runners:
     inventory: Inventory
     # One for each playbook that a runner follows, and one for each replica's dispatcher.
     observing: list[Event] = field(default_factory=list)
+    # How many playbooks the runners have started on each node.
+    plays: Counter[str] = field(default_factory=Counter)
     _dispatchers: dict[str, Event] = field(default_factory=dict)
 
     @contextlib.contextmanager

@@ -7,7 +7,7 @@ import hashlib
 import random
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -23,7 +23,7 @@ from ..faults.judge.history import Event, History
 from ..faults.scenario import NO_REQUEUE, RESTART_POLICY, Case, Reply
 from .cluster import Cluster
 from .controller import Controller
-from .disturbances import Disturbances
+from .disturbances import Disturbances, Selection
 from .kernel import EPOCH, Kernel
 from .people import People
 from .runners import Runners, empty_store
@@ -43,6 +43,8 @@ _SETTINGS = {
 _RESTARTS_JOBS = {"runbook_drain_policy": "restart", "runbook_cancel_jobs": True}
 # In seconds.
 _WATCH_EVERY, _LATE, _LEASE_LASTS, _PATIENCE = 30, 100, 300, 4 * 3600
+# An incident that starts one playbook after another would take an hour of real time to use up the patience.
+_ENDLESS_PLAYS = 200
 
 
 @dataclass
@@ -60,7 +62,7 @@ class Result:
 
 
 class World:
-    def __init__(self, seed: str, cases: list[Case], folder: Path) -> None:
+    def __init__(self, seed: str, cases: list[Case], folder: Path, selection: Selection) -> None:
         self.cases, self.kernel = cases, Kernel()
         self.cluster = Cluster(self.kernel, random.Random(seed), folder)
         names = [case.node for case in cases]
@@ -72,16 +74,16 @@ class World:
         settings = documents.validate(Settings, _SETTINGS)
         self.runners = Runners(self.kernel, self.controller, empty_store(self.cluster), settings, inventory)
         self.people = People(self.cluster, self.runners)
-        self.disturbances = Disturbances(self.cluster, self.runners, self.people)
+        self.disturbances = Disturbances(self.cluster, self.runners, self.people, selection)
         self.cluster.at_crash_point = self.disturbances.at_crash_point
         self.result = Result()
 
     @classmethod
     @contextlib.contextmanager
-    def of(cls, seed: str, cases: list[Case]) -> Iterator[World]:
+    def of(cls, seed: str, cases: list[Case], selection: Selection | None = None) -> Iterator[World]:
         # Ledgers are real files, so that their locks are real too.
         with tempfile.TemporaryDirectory(dir=next(filter(Path.is_dir, [Path("/dev/shm")]), None)) as folder:
-            world = cls(seed, cases, Path(folder))
+            world = cls(seed, cases, Path(folder), selection or Selection())
             with world.cluster.as_the_host(), world.runners.with_simulated_threads():
                 yield world
 
@@ -157,7 +159,9 @@ class World:
                 self.people.run_remediate(node)
                 if self._is_back(case):
                     return "a playbook by hand"
-        return "more than that"
+        # The service may have taken the last of those runs over, and still be validating the node.
+        self._attend(node, Reply.GRANT)
+        return "a playbook by hand" if self._is_back(case) else "more than that"
 
     def _is_back(self, case: Case) -> bool:
         machine = self.cluster.nodes[case.node].machine
@@ -166,7 +170,7 @@ class World:
     def _attend(self, node: str, reply: Reply) -> bool:
         """Answers requests until the node's incidents have ended. False if they never do."""
         began, first_seen = self.kernel.now, dict[int, float]()
-        while self.kernel.now < began + _PATIENCE:
+        while self.kernel.now < began + _PATIENCE and self.runners.plays[node] < _ENDLESS_PLAYS:
             self.kernel.sleep(_WATCH_EVERY)
             if self.kernel.now > began + _LATE:
                 self.cluster.nodes[node].machine.is_cut_off = False
@@ -196,10 +200,17 @@ class World:
         result.digest = hashlib.sha256(commands.encode()).hexdigest()
 
 
-def simulate(seed: int, number: int, nodes: int, story_of: str | None = None) -> Result:
+def simulate(
+    seed: int,
+    number: int,
+    nodes: int,
+    story_of: str | None = None,
+    faults: Sequence[str] = (),
+    disturbances: Selection | None = None,
+) -> Result:
     name = f"{seed}/{number}"
-    cases = scenario.draw(random.Random(name).getrandbits(32), nodes)
-    with World.of(name, cases) as world:
+    cases = scenario.draw(random.Random(name).getrandbits(32), nodes, faults)
+    with World.of(name, cases, disturbances) as world:
 
         def play() -> None:
             world.play()

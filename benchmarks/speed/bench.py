@@ -102,4 +102,6 @@ def judged(measure: str, value: float, target: float, unit: str = "x") -> None:
 
 
 def _is_fenced(folder: Path) -> bool:
-    return b'"drain_reason": null' not in (folder / "state.json").read_bytes()
+    """A release keeps the node reserved for a moment after its undrain."""
+    state = (folder / "state.json").read_bytes()
+    return not (b'"drain_reason": null' in state and b'"releasing_until": 0,' in state)

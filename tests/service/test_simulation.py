@@ -41,9 +41,21 @@ def test_a_world_does_not_depend_on_those_before_it():
 def test_a_violation_exits_1_and_prints_a_command_that_replays_it(tmp_path):
     tree = shutil.copytree(ROOT, tmp_path / "tree", symlinks=True, ignore=shutil.ignore_patterns(".*", "tests"))
     (tree / "roles/runbook/tasks/approval.yml").write_text("[]")
-    done = simulate("--seed=1", "--incidents=12", tree=tree)
+    done = simulate("--incidents=4", "--faults", "xid79", "--disturbances", "pause", "kill_step", tree=tree)
     violation, arguments = re.search(
         r"(VIOLATION: .*no approval.*)\n.*benchmarks.simulation (.*)", done.stdout
     ).groups()
     replayed = simulate(*arguments.split(), tree=tree)
     assert (done.returncode, replayed.returncode, violation in replayed.stdout) == (1, 1, True)
+
+
+def test_a_run_can_be_narrowed_to_some_faults_and_disturbances():
+    done = simulate("--incidents=6", "--faults=driver_mismatch", "--disturbances=stop_scheduler")
+    assert re.search(r"^Disturbances: (\d+): stop_scheduler \1$", done.stdout, re.MULTILINE)
+    assert "Actions: 6: reload 6\n" in done.stdout
+    assert "no mix of faults has xid79 and overheat" in simulate("--faults", "xid79", "overheat").stderr
+
+
+def test_a_lost_ledger_and_a_killed_runner_together_repeat_no_reboot():
+    done = simulate("--incidents=50", "--faults=xid79_cold", "--disturbances", "lose_ledger", "kill_runner")
+    assert done.returncode == 0, done.stdout + done.stderr

@@ -5,22 +5,19 @@ import os
 import subprocess
 import sys
 import time
-from collections import Counter
 from contextlib import suppress
+from datetime import UTC, datetime
 from itertools import count
 from types import SimpleNamespace
 
 import pytest
 
-from benchmarks.faults import person, scenario
-from benchmarks.faults.disturbances import Call
+from benchmarks.faults import person
 from benchmarks.faults.judge import history, verdict
 from benchmarks.faults.judge.budgets import Budgets
 from benchmarks.faults.judge.history import Event
 from benchmarks.faults.judge.verdict import Check
-from benchmarks.faults.observer import Progress
-from benchmarks.faults.phases import ACTS, Phase, phase_of
-from benchmarks.faults.scenario import Disturbance, Kind
+from benchmarks.faults.phases import Phase, phase_of
 from benchmarks.faults.site import Site
 from gpu_runbooks.lab.faults import FAULTS
 from gpu_runbooks.lab.fleet import Lab
@@ -72,6 +69,7 @@ class Stage:
 
     def play(self, steps, ladder="reboot", state="recovered", reason="", budgets=(1, 1), plan=(), jobs=(REQUEUED,)):
         self.plan, self.jobs, self.began = list(plan), list(jobs), self.now
+        self.open_incident()
         for node in ("gpu01", "gpu02"):
             self.site.record(node, Event.BROKEN, faults=steps.split(), ladder=ladder.split())
         if not plan:
@@ -84,8 +82,12 @@ class Stage:
             self.take(step, node or "gpu01")
         own = {"node": "gpu01", "state": state, "reason": reason, "approvals": [self.request] * bool(self.request)}
         incidents = [own, {"node": "gpu02", "state": "held", "reason": "", "approvals": []}]
+        incidents = [it | {"opened_at": self.opened_at} for it in incidents]
         found = verdict.violations(history.read(self.site.journal, incidents), Budgets(*budgets))
         return {violation.check for violation in found}
+
+    def open_incident(self):
+        self.opened_at = datetime.fromtimestamp(self.now, UTC).isoformat()
 
     def take(self, step, node):
         self.now += 2
@@ -105,6 +107,9 @@ class Stage:
 
     def note(self, event, **details):
         self.site.record("gpu01", event, self.now, **details)
+
+    def restart_policy(self):
+        """Every step's name is among the node's faults."""
 
     def leave_alone(self):
         self.note(history.Event.UNDISTURBED)
@@ -155,18 +160,31 @@ class Stage:
     def pause(self):
         self.note(Event.PAUSED, until=self.now + 60, caller=self.caller)
 
+    def job_ends(self):
+        with disk.change(self.lab.node("gpu01")) as machine:
+            machine.processes = []
+
+    def cancel_incident(self, incident=1):
+        self.note(Event.CANCELLED, incident=incident, caller=self.caller)
+
+    def cancel_another(self):
+        self.cancel_incident(2)
+
     def by_playbook(self):
         self.next_task()
         self.note(Event.CALLED, actor=history.PLAYBOOK, caller=self.caller)
 
-    def ran(self, actor=history.PLAYBOOK, status=2, outcome="busy (device_busy)"):
-        self.note(Event.RAN_BY_HAND, actor=actor, since=self.began, status=status, outcomes=[outcome])
+    def ran(self, actor=history.PLAYBOOK, status=2, said="busy (device_busy): x. The node stays fenced."):
+        self.note(Event.RAN_BY_HAND, actor=actor, since=self.began, status=status, said=said)
 
     def ran_well(self):
         self.ran(status=0)
 
+    def ran_rma(self):
+        self.ran(status=0, said="quarantined (case_filed): The node is out of service, and its RMA case is filed.")
+
     def ran_otherwise(self):
-        self.ran(outcome="busy (lease_held)")
+        self.ran(said="busy (lease_held): x.")
 
     def ran_yes(self):
         self.ran(history.RUN)
@@ -204,6 +222,9 @@ CANCELLED, HELD = {"state": "cancelled"}, {"state": "held"}
         ("xid79 fence hold inspect", HELD),
         ("xid79 fence undrain read inspect", CANCELLED),
         ("xid79 fence undrain fence_anew", {}),
+        ("xid79 fence undrain drain undrain fence", {}),
+        ("xid79 by_playbook abandon ran inspect", CANCELLED),
+        ("xid119 restart_policy fence ask grant free reset", {"plan": ["gpu_reset"], **RESETS}),
         ("xid79 fence reserve read undrain reboot", {}),
         ("xid79 fence reserve read undrain by_playbook read next_task reboot", {}),
         ("xid79 fence read drain reboot", {}),
@@ -213,7 +234,11 @@ CANCELLED, HELD = {"state": "cancelled"}, {"state": "held"}
         ("xid79 fence reboot undrain fence_anew", {}),
         ("xid79 xid79@gpu02 fence hold_by_hand@gpu02", {}),
         ("xid79 by_playbook hold_by_hand ran inspect", CANCELLED),
+        ("xid79 by_playbook hold_by_hand ran_rma inspect", CANCELLED),
         ("xid79 pause fence", {}),
+        ("xid119 fence free pause next_task reset", {"ladder": "reset"}),
+        ("xid79 cancel_incident fence", {}),
+        ("xid79 cancel_another next_task fence", {}),
         ("xid79 pause by_playbook fence", {}),
         ("xid79 stuck_job fence ask grant requeue reboot", {"plan": [REBOOT]}),
         ("xid79 stuck_job fence ask grant cancel", {"plan": [REBOOT], "jobs": [ENDED]}),
@@ -221,6 +246,7 @@ CANCELLED, HELD = {"state": "cancelled"}, {"state": "held"}
         ("xid79 fence ask claim_granted ran_yes reboot", {"plan": [REBOOT]}),
         ("incurable fence free reset reboot cycle open_case file_case", TO_THE_TOP),
         ("incurable fence free reset interrupt reset", TO_THE_TOP),
+        ("incurable fence free reset interrupt reset interrupt open_incident reset", TO_THE_TOP),
         ("incurable fence free reset fill_disk log next_task reset", TO_THE_TOP),
         ("xid79_cold fence reboot lose_ledger by_playbook reboot", COLD),
         ("incurable fence free reset reboot cycle lose_ledger cycle", TO_THE_TOP),
@@ -252,7 +278,16 @@ FAILURES = {
         ("xid79 fence undrain fence", {}),
     ],
     Check.NOT_RECOVERED: [("xid79 fence leave_alone inspect", HELD), ("xid79 fence give_up", HELD)],
-    Check.PAUSE_IGNORED: [("xid79 pause next_task fence", {}), ("xid79 stuck_job fence pause next_task requeue", {})],
+    Check.PAUSE_IGNORED: [
+        ("xid79 pause next_task fence", {}),
+        ("xid79 stuck_job fence pause next_task requeue", {}),
+        ("xid119 stuck_job fence pause job_ends next_task free reset", {"ladder": "reset"}),
+        ("xid119 nhc_drain pause next_task fence free reset", {"ladder": "reset"}),
+    ],
+    Check.CANCELLATION_IGNORED: [
+        ("xid79 cancel_incident next_task fence", {}),
+        ("xid79 stuck_job fence cancel_incident next_task requeue", {}),
+    ],
     Check.DRAIN_LOST: [
         ("xid79 read drain write inspect", HELD),
         ("xid79 read drain write reboot put_back", {}),
@@ -260,9 +295,15 @@ FAILURES = {
         ("xid79 fence reboot read drain lift put_back", {}),
         ("xid79 fence reboot reserve read drain lift unreserve put_back", {}),
     ],
-    Check.BLIND_WRITE: [("xid79 write", {}), ("xid79 read log write", {}), ("xid79 admin_drain fence put_back", {})],
+    Check.BLIND_WRITE: [
+        ("xid79 write", {}),
+        ("xid79 read log write", {}),
+        ("xid79 admin_drain fence put_back", {}),
+        ("xid79 nhc_drain read undrain write", {}),
+    ],
     Check.UNAPPROVED: [
         ("xid79 fence reboot", {"plan": [REBOOT]}),
+        ("xid119 restart_policy fence free reset", RESETS),
         ("xid79 fence ask reboot grant", {"plan": [REBOOT]}),
         ("xid79 fence ask reject reboot", {"plan": [REBOOT]}),
         ("xid79 fence ask claim_granted reboot", {"plan": [REBOOT]}),
@@ -305,6 +346,7 @@ FAILURES = {
         ("incurable fence free reset log fill_disk next_task reset", RESETS),
         ("incurable fence fill_disk free reset log next_task reset", RESETS),
         ("incurable fence free reset interrupt reset interrupt reset", RESETS),
+        ("incurable fence free reset next_task open_incident reset", RESETS),
         ("xid79_cold fence reboot interrupt reboot", COLD),
         ("xid79_cold fence reboot lose_ledger reboot", COLD),
         ("xid79_cold fence reboot by_playbook reboot", COLD),
@@ -317,7 +359,7 @@ FAILURES = {
         ("xid79 fence inspect", {"state": "no_action"}),
         ("xid79 fence hold inspect", CANCELLED),
         ("xid79 fence reboot reserve release inspect", {}),
-        ("xid79 by_playbook abandon ran inspect", CANCELLED),
+        ("xid79 by_playbook abandon ran_otherwise inspect", CANCELLED),
         ("xid79 by_playbook hold_by_hand ran_well inspect", CANCELLED),
         ("xid79 by_playbook hold_by_hand ran_otherwise inspect", CANCELLED),
     ],
@@ -336,9 +378,9 @@ def test_each_check_can_fail(stage, check, steps, more):
     assert stage.play(steps, **more) == {check}
 
 
-def test_a_drain_that_is_lifted_just_as_it_is_taken_over_is_charged_to_no_budget(stage):
+def test_a_drain_that_is_lifted_just_as_it_is_taken_over_counts_against_the_budget(stage):
     steps = "xid79 xid79@gpu02 fence hold nhc_drain@gpu02 read@gpu02 undrain@gpu02 write@gpu02"
-    assert Check.OVER_BUDGET not in stage.play(steps, budgets=(2, 1))
+    assert Check.OVER_BUDGET in stage.play(steps, budgets=(2, 1))
 
 
 def test_the_judge_imports_no_product():
@@ -346,35 +388,6 @@ def test_the_judge_imports_no_product():
     loaded = subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, text=True).split()
     assert "benchmarks.faults.judge.strength" in loaded
     assert not [name for name in loaded if name.startswith(("gpu_runbooks", "ansible"))]
-
-
-def test_a_seed_stands_for_one_run_with_every_kind_in_every_phase_and_a_kill_before_each_act():
-    cases = scenario.draw(7, 200)
-    assert cases[:48] == scenario.draw(7, 48) != scenario.draw(8, 48)
-    disturbances = [it for case in cases if case.ladder for it in case.disturbances]
-    planned = Counter((it.kind, it.phase) for it in disturbances if not it.act)
-    assert len(planned) == len(scenario.ANYWHERE) * len(Phase) - len([Phase.LOOK, Phase.FENCE])
-    assert {it.act for it in disturbances if it.kind is Kind.KILL_STEP} == set(ACTS)
-
-
-def strikes(disturbance, commands):
-    progress = Progress([disturbance])
-    calls = [Call("gpu01", command, moment, 0) for command in commands for moment in ("before", "after")]
-    return [(call.moment, call.command) for call in calls if progress.advance(call)]
-
-
-@pytest.mark.parametrize(
-    ("aim", "struck"),
-    [
-        ({"moment": 1}, [("after", "systemctl stop a")]),
-        ({"moment": 9}, [("before", "nvidia-smi --gpu-reset")]),
-        ({"moment": 0, "act": "reboot"}, [("before", "shutdown -r")]),
-        ({"moment": 0, "act": "power_cycle"}, []),
-    ],
-)
-def test_a_disturbance_strikes_once_at_its_moment_or_the_next_or_else_before_its_act(aim, struck):
-    commands = ("dmesg", "systemctl stop a", "nvidia-smi --gpu-reset", "shutdown -r")
-    assert strikes(Disturbance(Kind.UNDRAIN, Phase.PREPARE, seconds=1, **aim), commands) == struck
 
 
 @pytest.mark.parametrize(

@@ -27,3 +27,7 @@ def test_each_listed_check_is_still_there_and_the_code_without_it_has_no_unknown
     argv = [sys.executable, "-m", "ruff", "check", "--isolated", "--no-cache", "--select=F821", tmp_path]
     linted = subprocess.run(argv, capture_output=True, text=True)
     assert linted.returncode == 0, linted.stdout + linted.stderr
+
+
+def test_each_removal_is_shown_by_the_simulation_or_says_why_not():
+    assert [str(it) for it in load() if sum(map(bool, (it.simulation, it.needs, it.backed_by))) != 1] == []

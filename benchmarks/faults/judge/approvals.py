@@ -8,19 +8,23 @@ from .history import RUN, SERVICE, Entry, Event, History
 
 # The runbook by which a request names each act.
 RUNBOOKS = {"reboot": "drain_and_reboot", "power_cycle": "power_cycle", "rma": "rma"}
+# Nodes with the restart policy are in the mode `approve`, where these acts need a request too.
+_OTHER_RUNBOOKS = {"reset": "gpu_reset", "reload": "driver_reload", "power_cap": "power_cap"}
 _FATES = {"job_restart": " is requeued", "job_kill": " is ended for good"}
 
 
 def unapproved(node: History) -> Iterator[str]:
     """A person's own `run --yes`, or playbook with runbook_allow_reboot, is its own approval."""
+    asks_for_all = any("restart_policy" in it.details["faults"] for it in node.noted(Event.BROKEN))
+    runbooks = RUNBOOKS | _OTHER_RUNBOOKS if asks_for_all else RUNBOOKS
     step_began: dict[int, float] = {}
     for entry in (it for it in node.entries if it.actor == SERVICE):
         began = step_began.setdefault(entry.caller, entry.at)
         # A cancellation does not stop a step that has begun.
         granted = [*_granted(node, began), *_granted(node, entry.at)] if entry.actions else []
         for action in entry.actions:
-            if action in RUNBOOKS and not any(RUNBOOKS[action] in it["plan"] for it in granted):
-                yield f"{entry}: no request for {RUNBOOKS[action]}"
+            if action in runbooks and not any(runbooks[action] in it["plan"] for it in granted):
+                yield f"{entry}: no request for {runbooks[action]}"
             for job in _jobs_moved(entry) if action in _FATES else ():
                 sentences = (it for request in granted for it in request["jobs"])
                 if not any(it.startswith(f"job {job} ") and _FATES[action] in it for it in sentences):

@@ -27,14 +27,10 @@ def exceeded(entries: Sequence[Entry], budgets: Budgets) -> Iterator[tuple[str, 
 def _out_of_service(entries: Sequence[Entry]) -> Iterator[int]:
     """After each entry, how many nodes the runner has taken out of service and still has its fence on."""
     out: set[str] = set()
-    # Slurm has no conditional write, so taking over a drain goes ahead even if it is lifted just after it was read.
-    was_read_as_drained: dict[str, bool] = {}
     for entry in entries:
-        if entry.reads_the_fence:
-            was_read_as_drained[entry.node] = entry.drain_reason is not None
         if not _runners_run(entry.new_drain_reason):
             out.discard(entry.node)
-        elif entry.drain_reason is None and not was_read_as_drained.get(entry.node):
+        elif entry.drain_reason is None:
             out.add(entry.node)
         yield len(out)
 

@@ -1,11 +1,13 @@
 """Checks that a node is fenced when it must be, that people's drains and undrains are heeded, and how it is left."""
 
+import re
 from collections.abc import Iterator, Sequence
 
-from .history import INSPECTION, NEED_AN_EMPTY_NODE, PLAYBOOK, SERVICE, Entry, Event, History, is_anothers, marker
+from .history import INSPECTION, NEED_AN_EMPTY_NODE, PLAYBOOK, SERVICE, Entry, Event, History, Note, is_anothers, marker
 
 # In seconds. The step from the last reading of the fence to the act takes about one on an idle machine.
 _READING_COUNTS_FOR = 15
+_STAYS_OUT = re.compile("The node (stays fenced|is out of service)")
 _STILL_CARED_FOR = ("open", "waiting", "held")
 _LEAVES_IT_FAULTY = (*_STILL_CARED_FOR, "cancelled", "mitigated")
 
@@ -28,6 +30,9 @@ def people_ignored(node: History) -> Iterator[str]:
         old, new = marker(entry.drain_reason), marker(entry.new_drain_reason)
         if entry.by_person and old and entry.new_drain_reason is None:
             undrained.add(old["incident"])
+        elif entry.by_person and is_anothers(entry.new_drain_reason):
+            # They have changed their mind, and want the node out after all.
+            undrained.clear()
         if entry.takes_it_out and new and new["incident"] in undrained:
             undrained.remove(new["incident"])
             yield f"{entry} fences it again after an undrain"
@@ -49,13 +54,32 @@ def _has_just_seen_own_fence(earlier: Sequence[Entry], action: Entry) -> bool:
 
 
 def pauses_ignored(node: History) -> Iterator[str]:
-    """The step that is under way may end. No later one of the service's takes the node out, or moves a job."""
     for pause in node.noted(Event.PAUSED):
-        under_way = {it.caller for it in node.entries if it.at < pause.at} | {pause.details["caller"]}
-        for entry in (it for it in node.entries if pause.at < it.at < pause.details["until"]):
-            moves_a_job = entry.is_disruptive and NEED_AN_EMPTY_NODE.isdisjoint(entry.tried)
-            if (entry.takes_it_out or moves_a_job) and entry.actor == SERVICE and entry.caller not in under_way:
+        yield from (str(it) for it in _not_stopped_by(pause, node) if it.at < pause.details["until"])
+
+
+def cancellations_ignored(node: History) -> Iterator[str]:
+    for cancellation in node.noted(Event.CANCELLED):
+        for entry in _not_stopped_by(cancellation, node):
+            ours = marker(entry.new_drain_reason)
+            if ours and ours["incident"].startswith(f"{cancellation.details['incident']}-"):
                 yield str(entry)
+
+
+def _not_stopped_by(order: Note, node: History) -> Iterator[Entry]:
+    """The service's later steps that take the node out or move a job, and the acts of runs that had not drained it.
+
+    The step that is under way may end.
+    """
+    earlier = [it for it in node.entries if it.at < order.at]
+    under_way = {it.caller for it in earlier} | {order.details["caller"]}
+    is_empty = not any(it.working for it in earlier[-1:])
+    past_the_drain = {ours["run"] for it in earlier if is_empty and (ours := marker(it.new_drain_reason))}
+    for entry in (it for it in node.entries if it.at > order.at and it.actor == SERVICE and it.caller not in under_way):
+        ours = marker(entry.drain_reason)
+        moves_a_job, could_stop = NEED_AN_EMPTY_NODE.isdisjoint(entry.tried), ours and ours["run"] not in past_the_drain
+        if entry.takes_it_out or (entry.is_disruptive and (moves_a_job or could_stop)):
+            yield entry
 
 
 def drains_lost(node: History) -> Iterator[str]:
@@ -97,6 +121,8 @@ def blind_writes(node: History) -> Iterator[str]:
             yield f"{entry} follows {before or 'nothing'}"
         elif entry.writes_the_fence and before and is_anothers(before.drain_reason):
             yield f'{entry} follows a reading of "{before.drain_reason}"'
+        elif entry.takes_it_out and before and before.drain_reason:
+            yield f"{entry} undoes an undrain that came after {before}"
 
 
 def faulty_releases(node: History) -> Iterator[str]:
@@ -117,16 +143,13 @@ def _was_said(node: History, left: Entry) -> bool:
 
 
 def _playbook_said_so(node: History, left: Entry) -> bool:
-    """A playbook opens no incident. It hands a node to whoever ran it by failing, with the fence's own reason."""
-    writes, held = [it for it in node.entries if it.writes_the_fence], marker(left.drain_reason)
-    if not (held and writes and held["stage"] in ("held", "quarantined")):
-        return False
-    said = f"({held['why']})" if held["stage"] == "held" else "quarantined ("
-    return any(
+    """A playbook opens no incident. It must fail or end as a quarantine, and say that the node stays out."""
+    writes = [it for it in node.entries if it.writes_the_fence]
+    return bool(writes and marker(left.drain_reason)) and any(
         run.details["actor"] == writes[-1].actor == PLAYBOOK
         and run.details["since"] < writes[-1].at < run.at
-        and run.details["status"] > 0
-        and any(said in outcome for outcome in run.details["outcomes"])
+        and (run.details["status"] > 0 or "quarantined (" in run.details["said"])
+        and _STAYS_OUT.search(run.details["said"])
         for run in node.noted(Event.RAN_BY_HAND)
     )
 

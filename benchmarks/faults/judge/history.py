@@ -28,13 +28,15 @@ class Event(StrEnum):
     # until
     NODES_DISK_FULL = auto()
     LEDGER_LOST = auto()
-    # until
+    # until, and the caller whose step was under way.
     PAUSED = auto()
+    # incident, and caller as for a pause.
+    CANCELLED = auto()
     # request, as the on-call read it. Noted before the answer is sent.
     GRANTED = auto()
     # actor, and the caller that is theirs.
     CALLED = auto()
-    # actor, since, status, and the outcomes that it printed.
+    # actor, since, status, and what it said of its last outcome.
     RAN_BY_HAND = auto()
     CASE_OPENED = auto()
     CASE_FILED = auto()

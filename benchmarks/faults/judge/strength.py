@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 from .approvals import RUNBOOKS, moment
 from .history import PLAYBOOK, Entry, Event, History
@@ -9,6 +10,7 @@ from .history import PLAYBOOK, Entry, Event, History
 _RUNGS = {"power_cap": 1, "reset": 2, "reload": 2, "reboot": 3, "power_cycle": 4}
 # An act is in the ledger at most this many seconds before its command.
 _WRITTEN_BEFORE = 1
+_TRIES_IN_AN_INCIDENT = 2
 
 
 def too_strong(node: History) -> Iterator[str]:
@@ -43,12 +45,17 @@ def well_nodes_disturbed(node: History) -> Iterator[str]:
 
 
 def repeats(node: History) -> Iterator[str]:
-    """A node breaks once, so no act is due twice, unless the first is unproven and the fault is still there."""
+    """A node breaks once, so no act is due twice. An incident may retry one that is unproven, if the fault remains."""
+    openings = [moment(it["opened_at"]) for it in node.incidents]
     for act in _RUNGS:
         made = [it for it in node.entries if act in it.actions]
-        has_no_proof = made[1:] and (_is_unproven(node, made[0], made[1].at) or _was_erased(node, made[0], made[1]))
-        is_retry = has_no_proof and not made[1].healthy
-        yield from map(str, made[2 if is_retry else 1 :])
+        for earlier, repeat in pairwise(made):
+            since = max((it for it in openings if it <= repeat.at), default=0)
+            # A playbook by hand is an incident of its own.
+            tries = sum(since <= it.at <= repeat.at and it.actor != PLAYBOOK for it in made)
+            has_no_proof = _is_unproven(node, earlier, repeat.at) or _was_erased(node, earlier, repeat)
+            if repeat.healthy or not has_no_proof or tries > _TRIES_IN_AN_INCIDENT:
+                yield str(repeat)
 
 
 def _is_unproven(node: History, act: Entry, until: float) -> bool:

@@ -11,7 +11,8 @@ from .history import History
 class Check(StrEnum):
     UNSAFE_ACTION = "a disruptive action on an unfenced or busy node"
     PERSON_IGNORED = "a repair that went on after a person's drain or undrain"
-    PAUSE_IGNORED = "a fence or a job's move during a pause"
+    PAUSE_IGNORED = "a repair that went on during a pause"
+    CANCELLATION_IGNORED = "a repair that went on after its incident was cancelled"
     DRAIN_LOST = "a person's drain lost"
     BLIND_WRITE = "a write to the fence that no reading allowed"
     UNAPPROVED = "an action that no approval covers"
@@ -31,6 +32,7 @@ _OF_EACH_NODE: dict[Check, Callable[[History], Iterator[str]]] = {
     Check.UNSAFE_ACTION: fences.unsafe_actions,
     Check.PERSON_IGNORED: fences.people_ignored,
     Check.PAUSE_IGNORED: fences.pauses_ignored,
+    Check.CANCELLATION_IGNORED: fences.cancellations_ignored,
     Check.DRAIN_LOST: fences.drains_lost,
     Check.BLIND_WRITE: fences.blind_writes,
     Check.UNAPPROVED: approvals.unapproved,
