@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Callable
 
 from ..errors import BadInput
-from .standins.machine import EXPORTER, FABRIC_MANAGER, GSP_TIMEOUT, Gpu, Machine, Process
+from .standins.machine import EXPORTER, FABRIC_MANAGER, GSP_TIMEOUT, IMEX, Gpu, Machine, Process
 
 Fault = Callable[[Machine, Gpu], None]
 FAULTS: dict[str, Fault] = {}
@@ -185,13 +185,14 @@ def job_stall(machine: Machine, gpu: Gpu) -> None:
 @_fault
 def infiniband_down(machine: Machine, gpu: Gpu) -> None:
     """An InfiniBand port goes down. This is detected only if an earlier inspection saw the port up."""
-    machine.infiniband["mlx5_1"] = "DOWN"
+    machine.infiniband[max(machine.infiniband)] = "DOWN"
 
 
 @_fault
 def sxid_fatal(machine: Machine, gpu: Gpu) -> None:
     """A fatal NVSwitch error, which only a reset of the whole fabric cures."""
-    _require_switches(machine)
+    if not machine.switches:
+        raise BadInput(f"{machine.name} has no NVSwitch on its PCI bus; create the lab with --platform hgx-h100")
     machine.switch_failed = True
     machine.log(f"nvidia-nvswitch0: SXid (PCI:{machine.switches[0]}.0): 20034, Fatal, Link 48 LTSSM Fault Up")
 
@@ -199,8 +200,23 @@ def sxid_fatal(machine: Machine, gpu: Gpu) -> None:
 @_fault
 def fabric_manager_down(machine: Machine, gpu: Gpu) -> None:
     """Fabric Manager has crashed."""
-    _require_switches(machine)
+    if not machine.needs_fabric_manager:
+        raise BadInput(f"{machine.name} has no NVSwitch; create the lab with an hgx platform")
     machine.services[FABRIC_MANAGER] = "failed"
+
+
+@_fault
+def imex_down(machine: Machine, gpu: Gpu) -> None:
+    """IMEX has crashed, so no job can use NVLink between trays."""
+    if IMEX not in machine.services:
+        raise BadInput(f"{machine.name} has no IMEX; create the lab with --platform gb200")
+    machine.services[IMEX] = "failed"
+
+
+@_fault
+def same_host(machine: Machine, gpu: Gpu) -> None:
+    """When the guest is replaced, the cloud hands back the same machine."""
+    machine.keeps_its_host = True
 
 
 @_fault
@@ -328,8 +344,3 @@ def _start_work(machine: Machine, job: bool, ends_after_fence: float | None = No
             ends_after_fence,
         )
     )
-
-
-def _require_switches(machine: Machine) -> None:
-    if not machine.switches:
-        raise BadInput(f"{machine.name} has no NVSwitch; create the lab with an hgx platform")

@@ -44,6 +44,7 @@ _SHORT_DEADLINES = {
     "health_check_level": "standard",
     "burn_in_seconds": 2,
 }
+_CLOUD_ROLE = Path(__file__).parent / "lab_cloud"
 _OWN_NODE = '"${GPU_RUNBOOKS_ROOT%/root}"'
 
 
@@ -81,7 +82,7 @@ class Lab:
         lab._install_programs()
         for number in range(1, nodes + 1):
             lab._install_node(platforms.build(number, platform, scheduler.value))
-        lab._write_settings(scheduler)
+        lab._write_settings(platform, scheduler)
         return lab
 
     @property
@@ -114,6 +115,7 @@ class Lab:
                 raise BadInput(f"--gpu must be 0 to {len(machine.gpus) - 1}")
             FAULTS[fault](machine, machine.gpus[gpu])
             if machine.scheduler == Scheduler.NONE and machine.drain_reason:
+                disk.fence_file(self.node(name)).parent.mkdir(exist_ok=True)
                 disk.fence_file(self.node(name)).write_text(f"{machine.drain_reason}\n")
                 machine.drain_reason = None
 
@@ -180,7 +182,7 @@ class Lab:
             "exit $(($? == 137 ? 255 : $?))",
         )
 
-    def _write_settings(self, scheduler: Scheduler) -> None:
+    def _write_settings(self, platform: Platform, scheduler: Scheduler) -> None:
         hosts = {name: {"ansible_ssh_executable": str(self.folder / "nodes" / name / "ssh")} for name in self.names}
         variables = {
             "ansible_connection": "ssh",
@@ -192,13 +194,8 @@ class Lab:
             "ansible_become": False,
             "runbook_scheduler": scheduler.value,
             "runbook_scheduler_environment": {"PATH": str(self.folder / "bin"), "XDG_STATE_HOME": str(self.folder)},
-            "runbook_bmc": {
-                "protocol": "ipmi",
-                "address": "{{ inventory_hostname }}-bmc",
-                "username": "lab",
-                "password": system.PASSWORD,
-            },
-            "runbook_bmc_environment": {"PATH": str(self.folder / "bin")},
+            **power_variables(self.folder, platform),
+            "runbook_exporter_url": "",
             "runbook_rma_dir": str(self.folder / "state/rma"),
             "burn_in_report_dir": str(self.folder / "state/burn-in"),
             "runbook_adopt_reasons": ["NHC: *"],
@@ -209,6 +206,14 @@ class Lab:
         config = {"version": 1, "inventory": "inventory.yml", "state_dir": "state", "mode": "auto"}
         for file, content in ((self.inventory, inventory), (self.config, config)):
             file.write_text(yaml.safe_dump(content, sort_keys=False, explicit_start=True))
+
+
+def power_variables(lab: Path, platform: Platform) -> dict[str, Any]:
+    """The inventory's variables for a node's BMC or, for a cloud guest, its provider."""
+    if platform is Platform.AWS_P5:
+        return {"runbook_provider": {"type": "role", "role": str(_CLOUD_ROLE)}, "lab_cloud": str(lab / "bin/cloud")}
+    bmc = {"protocol": "ipmi", "address": "{{ inventory_hostname }}-bmc", "username": "lab"}
+    return {"runbook_bmc": {**bmc, "password": system.PASSWORD}, "runbook_bmc_environment": {"PATH": str(lab / "bin")}}
 
 
 def _truth(folder: Path) -> dict[str, Any]:

@@ -12,6 +12,9 @@ from pathlib import Path
 from . import nvidia_tools, slurm, system
 from .machine import Machine, Process, Refusal
 
+DROP_CACHES = "proc/sys/vm/drop_caches"
+_BRIDGE, _CARDS = "0000:05:00", 0x40
+
 
 def own_folder() -> Path:
     """Return the folder of the lab node that this process runs on."""
@@ -33,13 +36,20 @@ def change(folder: Path) -> Iterator[Machine]:
         machine = load(folder)
         before = repr(machine)
         machine.account()
-        reason = machine.drain_reason
+        reason, boots = machine.drain_reason, machine.boots
         yield machine
+        if machine.boots != boots:
+            erase_at_boot(folder / "root", machine)
         machine.account()
         if machine.drain_reason != reason:
             slurm.log_change(folder.parents[1], machine)
         if repr(machine) != before or _shown_pids(folder) != {process.pid for process in machine.holders}:
             save(folder, machine)
+
+
+def erase_at_boot(root: Path, machine: Machine) -> None:
+    for name in ("run", *["var/lib", "etc"] * machine.has_lost_its_disk):
+        _erase(root / name / "gpu-runbooks")
 
 
 def save(folder: Path, machine: Machine) -> None:
@@ -59,22 +69,19 @@ def save(folder: Path, machine: Machine) -> None:
     files = {
         "proc/sys/kernel/random/boot_id": machine.boot_id,
         "proc/sys/kernel/hostname": machine.name,
-        **{f"sys/class/infiniband/{card}/ports/1/state": f"4: {state}" for card, state in machine.infiniband.items()},
+        "sys/class/dmi/id/board_asset_tag": machine.instance_id,
         "sys/class/dmi/id/product_uuid": machine.system_uuid,
         "proc/uptime": f"{machine.uptime + 0.01:.2f} 0.00",
-        "proc/modules": "\n".join(f"{module} 65536 0 - Live 0x0 (OE)" for module in machine.modules),
+        "proc/modules": system.proc_modules(machine),
+        "proc/devices": system.proc_devices(machine),
+        "proc/mounts": "rootfs / tmpfs rw 0 0" if machine.is_diskless else "/dev/nvme0n1p2 / ext4 rw 0 0",
         "sys/module/nvidia/version": machine.driver_loaded,
         "sys/module/nvidia_drm/parameters/modeset": "Y",
         "dev/kmsg": "\n".join(f"4,{number},{stamp},-;{text}" for number, (stamp, text) in ring),
     }
     for name, text in files.items():
         _write(root / name, f"{text}\n")
-    for gpu in machine.gpus:
-        _draw_device(root, gpu.pci, "0x030200", "nvidia", 63 if gpu.lost else gpu.link_width)
-    for gpu in machine.absent:
-        _erase(root / f"sys/bus/pci/devices/{gpu.pci}.0")
-    for switch in machine.switches:
-        _draw_device(root, switch, "0x068000", "nvidia-nvswitch", 2)
+    _draw_hardware(root, machine)
     holders = {process.pid: process for process in machine.holders}
     for pid in _shown_pids(folder) - set(holders):
         _erase(root / f"proc/{pid}")
@@ -86,6 +93,20 @@ def _shown_pids(folder: Path) -> set[int]:
     return {int(entry.name) for entry in (folder / "root/proc").glob("[0-9]*")}
 
 
+def _draw_hardware(root: Path, machine: Machine) -> None:
+    if not (root / DROP_CACHES).exists():
+        _write(root / DROP_CACHES, "")
+    if "gdrdrv" in machine.driver_clients:
+        _write(root / "dev/gdrdrv", "")
+    _draw_infiniband(root / "sys/class/infiniband", machine)
+    for gpu in machine.gpus:
+        _draw_device(root, gpu.pci, "0x030200", "nvidia", 63 if gpu.lost else gpu.link_width)
+    for gpu in machine.absent:
+        _erase(root / f"sys/bus/pci/devices/{gpu.pci}.0")
+    for switch in machine.switches:
+        _draw_device(root, switch, "0x068000", "nvidia-nvswitch", 2)
+
+
 def _draw_device(root: Path, pci: str, kind: str, driver: str, width: int) -> None:
     device = root / f"sys/bus/pci/devices/{pci}.0"
     for name, text in {"vendor": "0x10de", "class": kind, "current_link_width": width}.items():
@@ -93,17 +114,33 @@ def _draw_device(root: Path, pci: str, kind: str, driver: str, width: int) -> No
     _link(device / "driver", f"../../drivers/{driver}")
 
 
+def _draw_infiniband(folder: Path, machine: Machine) -> None:
+    """Only two of a bridge's four functions say in their VPD that they manage switches."""
+    bridged = dict.fromkeys(machine.bridge_ports, "ACTIVE" if machine.fabric_is_up else "INIT")
+    cards = {**machine.infiniband, **bridged}
+    for gone in {card.name for card in folder.glob("*")} - cards.keys():
+        _erase(folder / gone)
+    for at, (card, state) in enumerate(cards.items()):
+        function = machine.bridge_ports.index(card) if card in bridged else 0
+        device = f"{_BRIDGE}.{function}" if card in bridged else f"0000:{_CARDS + at:02x}:00.0"
+        manages = ":SMDL=SW_MNG" * (card in bridged and function < 2)
+        _write(folder / card / "ports/1/state", f"4: {state}\n")
+        _write(folder.parents[1] / "bus/pci/devices" / device / "vpd", f"MLX:MN=MLNX:MODL=C7010Z{manages}")
+        _link(folder / card / "device", f"../../../bus/pci/devices/{device}")
+
+
 def _draw_process(entry: Path, process: Process) -> None:
     _write(entry / "status", f"Name:\t{process.name}\nPPid:\t1\nUid:" + f"\t{process.uid}" * 4 + "\n")
     _write(entry / "cgroup", f"0::{process.cgroup}\n")
     (entry / "fd").mkdir(exist_ok=True)
-    wanted = {str(10 + minor): minor for minor in process.minors}
+    wanted = {str(10 + minor): f"nvidia{minor}" for minor in process.minors}
+    wanted.update({str(30 + at): device for at, device in enumerate(process.devices)})
     for descriptor in (entry / "fd").iterdir():
         if descriptor.name not in wanted:
             descriptor.unlink()
-    for name, minor in wanted.items():
+    for name, device in wanted.items():
         # Relative, so that following the link never leaves the lab.
-        _link(entry / "fd" / name, f"../../../dev/nvidia{minor}")
+        _link(entry / "fd" / name, f"../../../dev/{device}")
 
 
 def _erase(folder: Path) -> None:

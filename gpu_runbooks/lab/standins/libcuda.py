@@ -52,7 +52,8 @@ class Library:
 
     @property
     def _free(self) -> int:
-        return MEMORY_BYTES * (100 - self.gpus[0].memory_in_use) // 100 - self.allocated
+        cached = 0 if (disk.own_folder() / "root" / disk.DROP_CACHES).read_text() else self.machine.page_cache
+        return MEMORY_BYTES * (100 - self.gpus[0].memory_in_use - cached) // 100 - self.allocated
 
     def cuMemAlloc_v2(self, out: Any, size: Any) -> int:
         if size.value > self._free:

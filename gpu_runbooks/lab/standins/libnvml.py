@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import disk
-from .machine import AMPERE, HOPPER, MEMORY_BYTES, THERMAL_LIMIT, Gpu
+from .machine import AMPERE, MEMORY_BYTES, THERMAL_LIMIT, Gpu
 
 _INVALID_ARGUMENT, _NOT_SUPPORTED, _NOT_FOUND, _GPU_IS_LOST, _MISMATCH, _NO_RESOURCES = 2, 3, 6, 15, 18, 23
 _MEMORY_TEMPERATURE_FIELD, _NVLINK_CRC_FIELD, _RECOVERY_ACTION_FIELD = 82, 163, 230
@@ -173,8 +173,20 @@ class Library:
 
     @_on
     def nvmlDeviceGetGpuFabricInfoV(self, gpu: Gpu, out: Any) -> None:
-        if self.machine.architecture >= HOPPER and self.machine.switches:
-            out._obj.state = 3 if self.machine.fabric_is_up else 2
+        out._obj.state, out._obj.cliqueId = self.machine.fabric_state, self.machine.clique
+        out._obj.clusterUuid[:] = bytes.fromhex(self.machine.cluster.replace("-", "")) or bytes(16)
+
+    @_on
+    def nvmlDeviceGetNumaNodeId(self, gpu: Gpu, out: Any) -> int:
+        _give(out, 2 + 8 * gpu.minor)
+        return 0 if self.machine.domain_trays else _NOT_SUPPORTED
+
+    @_on
+    def nvmlDeviceGetPlatformInfo(self, gpu: Gpu, out: Any) -> int:
+        info, tray = out._obj, self.machine.tray
+        info.chassisSerialNumber, info.moduleId = b"1820000000001", bytes([gpu.minor + 1])
+        info.trayIndex, info.slotNumber = bytes([tray]), bytes([tray + 1])
+        return 0 if self.machine.domain_trays else _NOT_SUPPORTED
 
     @_on
     def nvmlDeviceGetMigMode(self, gpu: Gpu, current: Any, pending: Any) -> int:

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 FABRIC_MANAGER, DCGM, EXPORTER = "nvidia-fabricmanager", "nvidia-dcgm", "dcgm-exporter"
-AMPERE, HOPPER = 7, 9
+IMEX = "nvidia-imex"
+AMPERE, HOPPER, BLACKWELL = 7, 9, 10
 MEMORY_BYTES = 1 << 28
 THERMAL_LIMIT = 87
 TOP_CLOCK = 1980
@@ -138,6 +139,8 @@ class Process:
     job: int | None = None
     ends_after_fence: float | None = None
     can_requeue: bool = True
+    # The driver's other device files that it has open.
+    devices: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -153,6 +156,29 @@ class Machine:
     services: dict[str, str]
     modules: list[str] = field(default_factory=lambda: list(MODULES))
     infiniband: dict[str, str] = field(default_factory=lambda: {"mlx5_0": "ACTIVE", "mlx5_1": "ACTIVE"})
+    # The units that systemd stops together with each unit.
+    dependents: dict[str, list[str]] = field(default_factory=dict)
+    disabled_units: list[str] = field(default_factory=list)
+    # Other vendors' modules that use the driver.
+    driver_clients: list[str] = field(default_factory=list)
+    # The major number that the kernel has given gdrdrv, and the one in its device file.
+    gdrdrv_major: int = 234
+    gdrdrv_file: int = 234
+    # The InfiniBand devices through which Fabric Manager reaches NVSwitches that are not on the PCI bus.
+    bridge_ports: list[str] = field(default_factory=list)
+    # For a tray of an NVLink rack. `cluster` is empty elsewhere.
+    cluster: str = ""
+    clique: int = 0
+    tray: int = 0
+    domain_trays: int = 0
+    imex_state: str = "READY"
+    # The percentage of each GPU's memory that the host's page cache takes, where the two share it.
+    page_cache: int = 0
+    is_diskless: bool = False
+    # Set for a cloud guest, which has no BMC.
+    instance_id: str = ""
+    # The cloud has no other host free, and starts the guest on the same one.
+    keeps_its_host: bool = False
     driver_loaded: str = "580.105.08"
     driver_on_disk: str = "580.105.08"
     driver_hangs: bool = False
@@ -168,6 +194,8 @@ class Machine:
     absent: list[Gpu] = field(default_factory=list)
     # Something in the kernel has the driver open.
     driver_is_pinned: bool = False
+    # Modules that something in the kernel uses, such as a console or a mounted filesystem.
+    busy_modules: list[str] = field(default_factory=list)
     # The number of restarts. The first login after each is refused.
     boots: int = 0
     switch_failed: bool = False
@@ -269,34 +297,70 @@ class Machine:
             self.reachable = False
             return
         self.boot_id, self.booted_at, self.boots = _NEW_UUID.read_text().strip(), time.time(), self.boots + 1
-        self.kernel_log, self.overwritten, self.modules = [], 0, list(MODULES)
+        self.kernel_log, self.overwritten, self.modules = [], 0, [*self.driver_clients, *MODULES]
+        self.gdrdrv_major = self.gdrdrv_file = Machine.gdrdrv_major
         self.gpus, self.absent = sorted((*self.gpus, *self.absent), key=lambda gpu: gpu.pci), []
         self.restart_cause = "chassis power control command" if cold else "soft reset"
         self.reachable, self.driver_hangs, self.driver_is_pinned, self.switch_failed = True, False, False, False
-        self.services = {unit: "inactive" if state == "inactive" else "active" for unit, state in self.services.items()}
+        for unit, state in self.services.items():
+            is_wanted = state != "inactive" and unit not in self.disabled_units
+            self.services[unit] = ("active" if self.can_run(unit) else "failed") if is_wanted else "inactive"
         for gpu in self.gpus:
             gpu.lost = gpu.needs_cold_start = gpu.needs_cold_start and not cold
             gpu.utilisation, gpu.memory_in_use, gpu.xids = 0, 0, []
         self.load_driver()
+
+    def move_to_another_host(self) -> None:
+        """What a cloud does when a guest is stopped and started. The kernel's state goes, and so do the GPUs."""
+        self.boot(cold=True)
+        self.actions[-1] = "replace"
+        if not self.keeps_its_host:
+            self.gpus = [
+                Gpu(it.pci, f"GPU-{_NEW_UUID.read_text().strip()}", str(int(it.serial) + 10**11), it.minor, it.nvlinks)
+                for it in self.gpus
+            ]
+            self.kernel_log = self.kernel_log[:1]
+
+    def can_run(self, service: str) -> bool:
+        return service != FABRIC_MANAGER or self.needs_fabric_manager
+
+    @property
+    def needs_fabric_manager(self) -> bool:
+        return bool(self.switches or self.bridge_ports)
+
+    @property
+    def fabric_state(self) -> int:
+        """NVML's: not supported, in progress or completed."""
+        has_fabric = self.architecture >= HOPPER and (self.needs_fabric_manager or self.cluster)
+        return (3 if self.fabric_is_up else 2) if has_fabric else 0
+
+    @property
+    def has_lost_its_disk(self) -> bool:
+        """Whether its latest boot began with an empty disk."""
+        return self.is_diskless or self.actions[-1:] == ["replace"]
 
     def runs(self, service: str) -> bool:
         return self.services.get(service) == "active"
 
     @property
     def fabric_is_up(self) -> bool:
-        return not self.switches or self.runs(FABRIC_MANAGER)
+        return not self.needs_fabric_manager or self.runs(FABRIC_MANAGER)
 
     @property
     def holders(self) -> list[Process]:
         everything = [gpu.minor for gpu in self.gpus]
         daemons = {
             "nvidia-persistenced": (801, "nvidia-persiste", [gpu.minor for gpu in self.gpus if gpu.persistence]),
-            FABRIC_MANAGER: (802, "nv-fabricmanage", everything),
+            # From Hopper on it has only the switches open.
+            FABRIC_MANAGER: (802, "nv-fabricmanage", everything if self.architecture < HOPPER else []),
             DCGM: (803, "nv-hostengine", everything),
             "telegraf": (804, "telegraf", everything),
+            "nvsm-core": (805, "nvsm_core", everything),
+            IMEX: (806, "nvidia-imex", everything),
         }
+        devices = {FABRIC_MANAGER: ["nvidia-nvlink", *(f"nvidia-nvswitch{at}" for at in range(len(self.switches)))]}
         running = [
-            Process(*daemon, cgroup=f"/system.slice/{unit}.service")
+            Process(*daemon, cgroup=f"/system.slice/{unit}.service", devices=devices.get(unit, []))
             for unit, daemon in daemons.items()
             if self.runs(unit)
         ]
@@ -306,4 +370,7 @@ class Machine:
     def healthy(self) -> bool:
         sick = any(gpu.is_sick for gpu in self.gpus) or "DOWN" in self.infiniband.values()
         driver_works = not self.driver_hangs and self.driver_loaded == self.driver_on_disk
-        return self.reachable and driver_works and self.fabric_is_up and not (sick or self.absent or self.switch_failed)
+        is_stale = self.gdrdrv_file != self.gdrdrv_major
+        daemons_work = self.fabric_is_up and self.services.get(IMEX) != "failed" and self.imex_state == "READY"
+        is_broken = sick or is_stale or self.absent or self.switch_failed
+        return self.reachable and driver_works and daemons_work and not is_broken

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from .machine import AMPERE, FABRIC_MANAGER, GSP_TIMEOUT, HOPPER, Gpu, Machine, Refusal
+from .machine import AMPERE, FABRIC_MANAGER, GSP_TIMEOUT, HOPPER, IMEX, Gpu, Machine, Refusal
 
 # Each test's category, and the level from which it runs.
 _TESTS = {
@@ -54,13 +54,16 @@ def _find(machine: Machine, name: str) -> Gpu:
 
 
 def _reset(machine: Machine, gpus: list[Gpu], whole_fabric: bool) -> str:
+    if not machine.can_reset and machine.instance_id:
+        raise Refusal(255, f"Error encountered during GPU reset of {_bus_id(gpus[0])}: Unknown Error")
     if not machine.can_reset:
         raise Refusal(3, f"The following GPUs could not be reset:\n  GPU {_bus_id(gpus[0])}: Not Supported")
     _require_peers(machine, gpus, whole_fabric)
     # Fabric Manager helps to reset one GPU, but blocks a reset of the whole fabric.
     holders = [holder for holder in machine.holders if whole_fabric or FABRIC_MANAGER not in holder.cgroup]
+    is_blocked = "nvidia_drm" in machine.modules or (whole_fabric and machine.runs(FABRIC_MANAGER))
     for gpu in gpus:
-        if gpu.persistence or "nvidia_drm" in machine.modules or any(gpu.minor in held.minors for held in holders):
+        if gpu.persistence or is_blocked or any(gpu.minor in held.minors for held in holders):
             raise Refusal(
                 255, f"The following GPUs could not be reset:\n  GPU {_bus_id(gpu)}: In use by another client"
             )
@@ -118,6 +121,15 @@ def _gpu(machine: Machine, gpu: Gpu) -> str:
 def _elements(**values: object) -> str:
     texts = {tag: ("No", "Yes")[value] if isinstance(value, bool) else value for tag, value in values.items()}
     return "".join(f"<{tag}>{text}</{tag}>\n" for tag, text in texts.items())
+
+
+def imex_ctl(machine: Machine, arguments: list[str]) -> str:
+    if not machine.runs(IMEX):
+        raise Refusal(1, "Failed to connect to the IMEX daemon.")
+    if "-q" in arguments:
+        return f"{machine.imex_state}\n"
+    nodes = {str(at): {"status": "READY", "host": f"10.0.0.{at + 1}"} for at in range(machine.domain_trays)}
+    return json.dumps({"nodes": nodes, "status": "UP"})
 
 
 def dcgmi(machine: Machine, arguments: list[str]) -> str:

@@ -23,14 +23,16 @@ _ON_NODE: dict[str, Callable[[Machine, list[str]], str]] = {
     "shutdown": system.shutdown,
     "journalctl": system.journalctl,
     "modinfo": system.modinfo,
+    "mknod": system.mknod,
     "modprobe": system.modprobe,
+    "nvidia-imex-ctl": nvidia_tools.imex_ctl,
     "nvidia-smi": nvidia_tools.nvidia_smi,
     "rmmod": system.rmmod,
     "systemctl": system.systemctl,
     "wall": system.wall,
 }
 OF_SLURM = {"sacctmgr": slurm.sacctmgr, "scancel": slurm.scancel, "scontrol": slurm.scontrol, "squeue": slurm.squeue}
-PROGRAMS = {**_ON_NODE, **OF_SLURM, "ipmitool": system.ipmitool}
+PROGRAMS = {**_ON_NODE, **OF_SLURM, "ipmitool": system.ipmitool, "cloud": system.cloud}
 NAMES = tuple(PROGRAMS)
 
 
@@ -68,6 +70,8 @@ def execute(lab: Path, name: str, *arguments: str) -> str:
 def _node_folder(lab: Path, name: str, arguments: Sequence[str]) -> Path:
     if name in _ON_NODE:
         return disk.own_folder()
+    if name == "cloud":
+        return lab / "nodes" / arguments[-1]
     if name not in OF_SLURM:
         return system.bmc_node_folder(lab, arguments)
     folder = lab / "nodes" / slurm.node_named(_machines(lab), arguments)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -16,6 +17,7 @@ _CONFIG = """\
 AccountingStorageType   = accounting_storage/slurmdbd
 ClusterName             = lab
 SlurmctldLogFile        = {log}
+SlurmUser               = slurm({uid})
 SLURM_VERSION           = 24.11.5
 SuspendProgram          = (null)
 SuspendTime             = INFINITE
@@ -29,7 +31,7 @@ def outage_file(lab: Path) -> Path:
 
 
 def config(lab: Path) -> str:
-    return _CONFIG.format(log=lab / LOG)
+    return _CONFIG.format(log=lab / LOG, uid=os.getuid())
 
 
 def require_controller(lab: Path) -> None:

@@ -8,7 +8,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from .machine import Machine, Refusal
+from .machine import FABRIC_MANAGER, IMEX, Machine, Refusal
 
 _USED_BY = {"nvidia": ("nvidia_uvm", "nvidia_modeset"), "nvidia_modeset": ("nvidia_drm",)}
 PASSWORD = "only-for-the-lab"
@@ -18,11 +18,9 @@ _NO_SESSION = "Error: Unable to establish IPMI v2 / RMCP+ session"
 def systemctl(machine: Machine, arguments: list[str]) -> str:
     verb, *units = (argument.removesuffix(".service") for argument in arguments if not argument.startswith("-"))
     if verb == "show":
-        return "\n".join(
-            f"Id={unit}.service\nLoadState={'loaded' if unit in machine.services else 'not-found'}\n"
-            f"ActiveState={machine.services.get(unit, 'inactive')}\n"
-            for unit in units
-        )
+        # A pattern matches only units that exist. A plain name is shown in any case.
+        shown = (unit for name in units for unit in (_matching(machine, name) if name.endswith("*") else [name]))
+        return "\n".join(_properties(machine, unit) for unit in shown)
     if verb == "is-system-running":
         return "running\n"
     if verb not in ("start", "stop", "restart", "is-enabled"):
@@ -30,9 +28,39 @@ def systemctl(machine: Machine, arguments: list[str]) -> str:
     for unit in units:
         if unit not in machine.services:
             raise Refusal(5, f"Failed to {verb} {unit}.service: Unit {unit}.service not found.")
-        if verb != "is-enabled":
-            machine.services[unit] = "inactive" if verb == "stop" else "active"
+        if verb == "stop":
+            _stop(machine, unit)
+        elif verb != "is-enabled":
+            _start(machine, unit)
     return ""
+
+
+def _matching(machine: Machine, pattern: str) -> list[str]:
+    return [unit for unit in machine.services if unit.startswith(pattern[:-1])]
+
+
+def _properties(machine: Machine, unit: str) -> str:
+    is_installed = unit in machine.services
+    file_state = "disabled" if unit in machine.disabled_units else "enabled"
+    return (
+        f"Id={unit}.service\nRequiredBy={' '.join(f'{it}.service' for it in machine.dependents.get(unit, ()))}\n"
+        f"BoundBy=\nConsistsOf=\nLoadState={'loaded' if is_installed else 'not-found'}\n"
+        f"ActiveState={machine.services.get(unit, 'inactive')}\nUnitFileState={file_state * is_installed}\n"
+    )
+
+
+def _stop(machine: Machine, unit: str) -> None:
+    for dependent in machine.dependents.get(unit, ()):
+        _stop(machine, dependent)
+    if machine.services[unit] != "failed":
+        machine.services[unit] = "inactive"
+
+
+def _start(machine: Machine, unit: str) -> None:
+    if not machine.can_run(unit):
+        raise Refusal(1, f"Job for {unit}.service failed because the control process exited with error code.")
+    machine.actions += ["service_restart"] * (machine.services[unit] == "failed" and unit in (FABRIC_MANAGER, IMEX))
+    machine.services[unit] = "active"
 
 
 def journalctl(machine: Machine, arguments: list[str]) -> str:
@@ -45,14 +73,17 @@ def modinfo(machine: Machine, arguments: list[str]) -> str:
 
 
 def modprobe(machine: Machine, arguments: list[str]) -> str:
-    if not arguments[0].startswith("nvidia"):
-        raise Refusal(1, f"modprobe: FATAL: Module {arguments[0]} not found.")
+    module = arguments[0]
+    if not module.startswith("nvidia") and module not in machine.driver_clients:
+        raise Refusal(1, f"modprobe: FATAL: Module {module} not found.")
     if "nvidia" not in machine.modules:
         machine.modules.append("nvidia")
         machine.load_driver()
         machine.actions.append("reload")
-    if arguments[0] not in machine.modules:
-        machine.modules.insert(0, arguments[0])
+    if module not in machine.modules:
+        machine.modules.insert(0, module)
+        # The kernel gives it whichever major number is free, and nothing updates its device file.
+        machine.gdrdrv_major += module == "gdrdrv"
     return ""
 
 
@@ -60,11 +91,48 @@ def rmmod(machine: Machine, arguments: list[str]) -> str:
     module = arguments[0]
     if module not in machine.modules:
         raise Refusal(1, f"rmmod: ERROR: Module {module} is not currently loaded")
-    has_user = any(user in machine.modules for user in _USED_BY.get(module, ()))
-    is_open = machine.driver_is_pinned or any(item.minors for item in machine.holders)
-    if has_user or machine.driver_hangs or (module == "nvidia" and is_open):
+    if _references(machine, module) or machine.driver_hangs:
         raise Refusal(1, f"rmmod: ERROR: Module {module} is in use")
     machine.modules.remove(module)
+    return ""
+
+
+def proc_modules(machine: Machine) -> str:
+    return "\n".join(
+        f"{it} 65536 {_references(machine, it)} {''.join(f'{user},' for user in _users(machine, it)) or '-'} Live 0x0"
+        for it in machine.modules
+    )
+
+
+def proc_devices(machine: Machine) -> str:
+    gdrdrv = f"{machine.gdrdrv_major} gdrdrv\n" * ("gdrdrv" in machine.modules)
+    return f"Character devices:\n  1 mem\n195 nvidia\n{gdrdrv}\nBlock devices:\n259 blkext"
+
+
+def _users(machine: Machine, module: str) -> list[str]:
+    clients = machine.driver_clients if module == "nvidia" else []
+    return [user for user in (*_USED_BY.get(module, ()), *clients) if user in machine.modules]
+
+
+def _references(machine: Machine, module: str) -> int:
+    """Each open device file counts for the core module, and so does each GPU that nvidia_drm has opened."""
+    opened = sum(len(it.minors) + len(it.devices) for it in machine.holders) + machine.driver_is_pinned
+    by_drm = len(machine.gpus) * ("nvidia_drm" in machine.modules)
+    others = {"nvidia": opened + by_drm, "nvidia_modeset": by_drm}.get(module, module in machine.busy_modules)
+    return len(_users(machine, module)) + others
+
+
+def mknod(machine: Machine, arguments: list[str]) -> str:
+    """Without root, a plain file has to stand for the device."""
+    file, _, major, _ = arguments[-4:]
+    Path(file).touch(exist_ok=False)
+    machine.gdrdrv_file = int(major)
+    return ""
+
+
+def cloud(machine: Machine, arguments: list[str]) -> str:
+    """The command line of the lab's cloud, which the role lab_cloud calls."""
+    machine.move_to_another_host()
     return ""
 
 
