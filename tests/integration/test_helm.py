@@ -2,6 +2,7 @@
 
 import json
 import socket
+import subprocess
 from contextlib import ExitStack, suppress
 from urllib.parse import urlsplit
 
@@ -236,3 +237,16 @@ def test_a_packaged_chart_has_the_rules_and_the_projects_version(tmp_path):
     package = tmp_path / f"gpu-runbooks-{version}.tgz"
     rendered = execute("helm", "template", package, "--values=-", stdin=json.dumps(MINIMAL_VALUES), check=True).stdout
     assert all(it in rendered for it in ("GpuXidFallenOffBus", "gpu-runbooks-fleet.json", f"gpu-runbooks:{version}"))
+
+
+def test_a_service_that_has_lost_its_volume_comes_back_only_to_observe(release, lab):
+    values = release.values_for(lab) | {"settings": {"mode": "auto"}}
+    release.install(values)
+    claim = f"{release.path}/persistentvolumeclaims/gpu-runbooks"
+    release.cluster.api("DELETE", claim)
+    release.cluster.api("PATCH", claim, {"metadata": {"finalizers": None}})
+    with pytest.raises(subprocess.CalledProcessError) as refused:
+        release.install(values)
+    assert "volume with the database is gone" in refused.value.stderr
+    release.install(values | {"settings": {"mode": "observe"}})
+    assert "starts in auto mode" in release.install(values)

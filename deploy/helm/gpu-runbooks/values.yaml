@@ -42,6 +42,8 @@ maintenance: false
 rbac:
   # The rights to cordon nodes and evict pods. Turn it off if the GPU nodes are not in this cluster.
   create: true
+  # For replace_node under Karpenter, which ends a machine when its node is deleted.
+  deleteNodes: false
 
 monitoring:
   # A PrometheusRule and a ServiceMonitor. They need the Prometheus Operator's resource definitions.

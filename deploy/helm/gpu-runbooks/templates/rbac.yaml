@@ -13,7 +13,7 @@ metadata:
   name: {{ $role | quote }}
   labels: {{- include "gpu-runbooks.labels" . | nindent 4 }}
 rules:
-  - { apiGroups: [""], resources: [nodes], verbs: [get, list, patch] }
+  - { apiGroups: [""], resources: [nodes], verbs: [get, list, patch{{ if .Values.rbac.deleteNodes }}, delete{{ end }}] }
   # Only the GPU Operator's pods are deleted. Users' pods are evicted.
   - { apiGroups: [""], resources: [pods], verbs: [list, delete] }
   - { apiGroups: [""], resources: [pods/eviction], verbs: [create] }
