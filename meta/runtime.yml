@@ -19,6 +19,8 @@ plugin_routing:
       action_plugin: gpu.runbooks.step
     reset:
       action_plugin: gpu.runbooks.step
+    service_restart:
+      action_plugin: gpu.runbooks.step
     slurm_check:
       action_plugin: gpu.runbooks.step
     snapshot:

@@ -1,5 +1,5 @@
 ---
-# Checks that Ansible can log in, become root, read the GPUs and ask the scheduler. Changes nothing.
+# Says what would stop a repair on each node. Changes nothing, and sees most on an idle node.
 #
 #   ansible-playbook playbooks/doctor.yml [--limit gpu01]
 - name: Check that repairs could run

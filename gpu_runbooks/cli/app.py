@@ -78,11 +78,11 @@ def doctor(
     nodes: Annotated[list[str] | None, typer.Argument(help="Only these nodes.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Check that Ansible can log in, become root, read the GPUs and ask the scheduler. Changes nothing."""
-    from . import diagnose
+    """Say what would stop a repair on each node. Changes nothing, and sees most on an idle node."""
+    from . import doctor
 
     with terminal_of(context, as_json) as terminal:
-        sys.exit(diagnose.doctor(terminal, nodes or []))
+        sys.exit(doctor.doctor(terminal, nodes or []))
 
 
 @app.command()

@@ -105,7 +105,7 @@ def _natural_key(name: str) -> str:
 def overview(context: Shared, session: SignedIn, start: Start = 0) -> Response:
     settings, inventory = context.settings, context.inventory
     with context.store.reading() as tx:
-        fleet = FleetStatus(inventory, tx.lists.unresolved())
+        fleet = FleetStatus(inventory.with_domains(tx.domains.all()), tx.lists.unresolved())
         fleet_load, *rack_loads = FleetUsage(tx, settings, inventory).loads()
         return render(
             "fleet.html",

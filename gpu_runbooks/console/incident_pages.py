@@ -168,7 +168,7 @@ def incident(context: Shared, session: SignedIn, incident_id: IncidentId) -> Res
             session=session,
             now=tx.now,
             incident=found,
-            rack=context.inventory.racks.get(found.node),
+            rack=context.inventory.with_domains(tx.domains.all()).racks.get(found.node),
             diagnoses=diagnoses,
             was_down=_was_down(found),
             shown_evidence={line for it in findings for line in (it.message, *it.evidence)},

@@ -30,6 +30,7 @@ class FleetUsage:
     """Counts, from the database, how much of each budget and breaker is used in the fleet and in each rack."""
 
     def __init__(self, tx: Transaction, settings: Settings, inventory: Inventory) -> None:
+        inventory = inventory.with_domains(tx.domains.all())
         self._tx, self._now, self._settings, self._inventory = tx, tx.now, settings, inventory
         self._breakers = tx.breakers.all()
         longest = max(settings.fleet.breaker_window, settings.rack.breaker_window)
@@ -130,7 +131,7 @@ class Admission:
         return next((pause for pause in self._pauses if pause.scope in scopes), None)
 
     def stops_repairs_of(self, node: str) -> bool:
-        rack = rack_scope_name(self.inventory.racks.get(node, ""))
+        rack = rack_scope_name(self._racks.get(node, ""))
         return bool(self.pause_of(node) or self.tx.breakers.open().keys() & {FLEET, rack})
 
     def admit_inspection(self, node: str) -> Refusal | None:
@@ -148,7 +149,7 @@ class Admission:
             incident.confirmed_at = self.tx.now
             self.tx.incidents.change(incident.id, confirmed_at=self.tx.now, fault=fault)
         # The rack comes first: once its breaker is open, the fleet counts it as one failure.
-        racks = [*filter(None, [self.inventory.racks.get(node)]), None]
+        racks = [*filter(None, [self._racks.get(node)]), None]
         usage = FleetUsage(self.tx, self.settings, self.inventory)
         for rack in racks:
             load = usage.load(rack)
@@ -165,6 +166,10 @@ class Admission:
         """Whether a repair should wait for the inspection of `other`, because that is about to run."""
         is_abandoned = self.by_command and not other.claimed_until and other.opened_at < self.tx.now - _SIMULTANEOUS
         return other.opened_at <= reported_by and not is_abandoned and not self.pause_of(other.node)
+
+    @cached_property
+    def _racks(self) -> dict[str, str]:
+        return self.inventory.with_domains(self.tx.domains.all()).racks
 
     @cached_property
     def _pauses(self) -> list[Pause]:

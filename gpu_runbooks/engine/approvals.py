@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.runbooks import POWER_CUTS
 
 from ..inventory.hosts import Inventory
 from ..model.approval import Approval, ApprovalStatus, disrupted_job_ids, evidence_of, plan_for
@@ -35,6 +36,11 @@ class ModePolicy:
         )
         return next(matching, self.settings.mode)
 
+    def _needs_approval(self, runbook: str) -> bool:
+        """A replacement also needs it where one of the runbooks that it stands for does."""
+        stands_for = (Runbook.POWER_CYCLE, Runbook.RMA) if runbook == Runbook.REPLACE_NODE else ()
+        return any(name in self.settings.needs_approval for name in (runbook, *stands_for))
+
     def grant(self, incident: Incident, runbook: str, now: datetime, *, says_yes: bool = False) -> Grant:
         node = incident.node
         if runbook == Runbook.INVESTIGATE:
@@ -46,14 +52,14 @@ class ModePolicy:
 
         def is_automatic(name: str) -> bool:
             is_rejected = rejection is not None and name in rejection.plan
-            return self.mode(node, name) is Mode.AUTO and name not in self.settings.needs_approval and not is_rejected
+            return self.mode(node, name) is Mode.AUTO and not self._needs_approval(name) and not is_rejected
 
         def allows(name: str) -> bool:
             return self.mode(node, name) is not Mode.OBSERVE and (says_yes or name in approved or is_automatic(name))
 
         results = [it.reason for it in incident.repairs if it.reason and not reconciler.is_resumable(it)]
         results = [reason for reason in results if reason is not Reason.ACT_UNPROVEN]
-        when_down = says_yes or results[-1:] == [Reason.BOOT_TIMED_OUT] or Runbook.POWER_CYCLE in approved
+        when_down = says_yes or results[-1:] == [Reason.BOOT_TIMED_OUT] or not approved.isdisjoint(POWER_CUTS)
         approved_jobs = [job for it in incident.approvals if it.is_valid_at(now) for job in it.jobs]
         return Grant(
             # Approval of a power cycle for a fault does not cover a node that has merely missed an inspection.

@@ -12,6 +12,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.rules impor
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Diagnosis, Verdict
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason, Status
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Run
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.runbooks import POWER_CUTS
 
 from ..model.incident import Attempt, Incident
 from ..model.signal import Fault, Runbook, Signal
@@ -40,7 +41,7 @@ def for_fault(incident: Incident, latest: Attempt, diagnosis: Diagnosis) -> str 
     failed = {it.tried for it in applicable if it.reason and it.reason.status.climbs}
     failed |= {*latest.run.failed, *refused & {diagnosis.runbook or ""}}
     probation = [name for attempt in incident.attempts if attempt.is_inspection for name in attempt.run.on_probation]
-    chosen = ladder.choose(diagnosis, failed, probation)
+    chosen = ladder.choose(diagnosis, failed, probation, is_guest=_is_guest(incident))
     chosen = _requested(incident, chosen, failed | refused) or chosen
     uncovering = [it for it in incident.repairs if it.runbook == chosen and it.reason is Reason.OTHER_FAULT]
     return None if len(uncovering) >= _RUNS_ALLOWED and not latest.is_inspection else chosen
@@ -75,19 +76,22 @@ def _has_same_suspects(earlier: Run, now: Run) -> bool:
 
 
 def for_unreachable(incident: Incident) -> str | None:
-    """A power cycle, unless quarantine or RMA was requested: a technician may have switched that node off."""
-    has_power_cycle_failed = any(
-        it.tried == Runbook.POWER_CYCLE and it.reason is Reason.BOOT_TIMED_OUT for it in incident.repairs
-    )
+    """A power cycle or a replacement, unless quarantine or RMA was requested: a technician may have switched it off."""
+    has_failed = any(it.tried in POWER_CUTS and it.reason is Reason.BOOT_TIMED_OUT for it in incident.repairs)
     is_wanted_out = any(signal.runbook in (Runbook.QUARANTINE, Runbook.RMA) for signal in incident.signals)
-    return None if has_power_cycle_failed else Runbook.QUARANTINE if is_wanted_out else Runbook.POWER_CYCLE
+    repair = Runbook.REPLACE_NODE if _is_guest(incident) else Runbook.POWER_CYCLE
+    return None if has_failed else Runbook.QUARANTINE if is_wanted_out else repair
+
+
+def _is_guest(incident: Incident) -> bool:
+    return any(it.run.is_guest for it in incident.attempts)
 
 
 def is_only_for_unreachable(incident: Incident, runbook: str) -> bool:
-    """Whether the power cycle was chosen only because the node did not answer, and so is void if it answers now."""
-    before = next((it for it in reversed(incident.attempts) if it.runbook != Runbook.POWER_CYCLE), None)
-    is_asked = any(signal.runbook is Runbook.POWER_CYCLE for signal in incident.signals)
-    return runbook == Runbook.POWER_CYCLE and before is not None and before.found_unreachable and not is_asked
+    """Whether the power cut was chosen only because the node did not answer, and so is void if it answers now."""
+    before = next((it for it in reversed(incident.attempts) if it.runbook != runbook), None)
+    is_asked = any(signal.runbook == runbook for signal in incident.signals)
+    return runbook in POWER_CUTS and before is not None and before.found_unreachable and not is_asked
 
 
 def for_degraded(incident: Incident, diagnosis: Diagnosis) -> str | None:

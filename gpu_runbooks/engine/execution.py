@@ -8,11 +8,13 @@ import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import timedelta
 from typing import Any
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.components.nvidia.node_checks import fewer_than_like_nodes
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Diagnosis, Verdict
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import expand_hostlist
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.marker import is_board_id
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason, Status, Stop, codes
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import FACT, Outcome, Run, Step
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.runbooks import POWER_CYCLE, is_site_runbook
@@ -32,6 +34,8 @@ from ..telemetry import node_history
 from . import escalation, transitions
 from .admission import Admission
 
+# After this long the provider has had time to repair a board.
+_RETURNED_BOARDS_KEPT = timedelta(days=30)
 _HEARTBEAT_SECONDS = 1
 _GPUS_REPORTED = 16
 _XID_OFF_THE_BUS = 79
@@ -156,6 +160,7 @@ class Execution(PlayObserver):
             **({"runbook_drain_wait": drain_wait} if drain_wait else {}),
             **({"runbook_reported_gpus": reported} if reported and self.attempt.is_inspection else {}),
             **({"runbook_system_uuid": uuid} if playbook == POWER_CYCLE and (uuid := self._system_uuid()) else {}),
+            **({"runbook_returned_boards": boards} if (boards := self._returned_boards()) else {}),
             # A site's inventory must not turn an alert into a forced repair.
             "runbook_force": False,
             "runbook_take_over": False,
@@ -164,6 +169,11 @@ class Execution(PlayObserver):
         if is_site_runbook(playbook):
             playbook, variables["runbook_site"] = "site_runbook", playbook
         return Play(playbook, [self.incident.node], variables, grant.is_dry, self._key)
+
+    def _returned_boards(self) -> str:
+        """The faulty GPUs that replacements have given back lately. The cloud may hand one to any other node."""
+        with self.store.reading() as tx:
+            return " ".join(filter(is_board_id, tx.attempts.returned_boards(tx.now - _RETURNED_BOARDS_KEPT)))
 
     def _system_uuid(self) -> str | None:
         """The node's last known UUID. The playbook compares it with the BMC's, so a wrong address cuts no power."""
@@ -225,6 +235,8 @@ class Execution(PlayObserver):
                 earlier = tx.attempts.recent_repairs(incident.node, run.probation_since)
                 run.on_probation += [it for it in escalation.already_tried(earlier, run) if it not in run.on_probation]
             self._compare_with_like_nodes(tx, outcome)
+            if run.domain or self._snapshots.get("snapshot", {}).get("gpus"):
+                tx.domains.set(incident.node, run.domain)
         tx.attempts.end(attempt, outcome.reason, outcome.message, output=output, **self._snapshots)
         has_answered = outcome.reason not in (Reason.INTERRUPTED, Reason.STOPPED)
         examined_at = incident.examined_at or (tx.now if has_answered else None)

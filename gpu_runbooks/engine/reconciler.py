@@ -14,7 +14,7 @@ from ..model.signal import Runbook
 from . import escalation
 
 _END_STATES = {Status.RECOVERED: State.RECOVERED, Status.MITIGATED: State.MITIGATED, Status.CANCELLED: State.CANCELLED}
-_CANNOT_REPAIR = (Reason.DRIVER_BROKEN, Reason.NO_BMC)
+_CANNOT_REPAIR = (Reason.DRIVER_BROKEN, Reason.NO_BMC, Reason.NO_PROVIDER)
 _WAITS = (Status.DRAINING, Status.WAITING, Status.BUSY)
 _INTERRUPTIONS_ALLOWED = 3
 # Requesting one of these requests no repair. A person or a schedule starts deep tests and burn-ins.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import ipaddress
 import json
 import re
@@ -161,6 +162,17 @@ class Inventory:
     @cached_property
     def rack_sizes(self) -> Counter[str]:
         return Counter(self.racks.values())
+
+    def with_domains(self, domains: Mapping[str, tuple[str, int]]) -> Inventory:
+        """This inventory, with each node's NVLink domain and its size as the rack of a node that has none."""
+        learned = {node: it for node, it in domains.items() if node in self._aliases and node not in self.racks}
+        if not learned:
+            return self
+        merged = copy.copy(self)
+        merged.racks = self.racks | {node: name for node, (name, _) in learned.items()}
+        # Only nodes that have been inspected are known, so IMEX's count is the better one.
+        merged.rack_sizes = Counter(merged.racks.values()) | Counter(dict(sorted(learned.values())))
+        return merged
 
     def pattern_of(self, node: str) -> str:
         """A regular expression for the names by which an alert may call this node, and no other."""

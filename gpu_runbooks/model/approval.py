@@ -8,6 +8,7 @@ from enum import StrEnum, auto
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import Fate, Job
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Run
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.runbooks import RESTARTS
 
 from .signal import Runbook
 
@@ -53,6 +54,7 @@ class Approval:
         """The plan as an approver reads it. It marks a fallback power cycle, and jobs that would not be restarted."""
         is_fallback = Runbook.DRAIN_AND_REBOOT in self.plan
         labels: dict[str, str] = {Runbook.POWER_CYCLE: "power_cycle if need be"} if is_fallback else {}
+        labels[Runbook.REPLACE_NODE] = "replace_node (the node's local disks are lost)"
         if any(job.fate is Fate.END for job in self.jobs):
             labels[Runbook.RESTART_JOB] = "end work for good"
         return ", ".join(labels.get(it, it) for it in self.plan)
@@ -69,11 +71,12 @@ def disrupted_job_ids(jobs: list[Job]) -> set[str]:
 
 def plan_for(run: Run) -> list[str]:
     """Every runbook that one approval should cover, so that nobody is paged twice for one node."""
-    restarts = [Runbook.DRAIN_AND_REBOOT, Runbook.POWER_CYCLE]
-    if run.runbook not in restarts:
+    if run.runbook not in RESTARTS:
         return [run.runbook]
     hung_jobs = [Runbook.RESTART_JOB] if run.has_lost_gpu and run.jobs else []
-    return [*hung_jobs, *restarts[restarts.index(Runbook(run.runbook)) :]]
+    # A guest's next rung loses its disks, so that gets a request of its own.
+    fallback = [Runbook.POWER_CYCLE] if run.runbook == Runbook.DRAIN_AND_REBOOT and not run.is_guest else []
+    return [*hung_jobs, run.runbook, *fallback]
 
 
 def evidence_of(run: Run) -> list[str]:
@@ -81,6 +84,7 @@ def evidence_of(run: Run) -> list[str]:
     lines = [
         *["the node does not answer"] * run.node_is_down,
         *run.liveness,
+        *([run.domain.cost] if run.domain else []),
         *(finding.message for finding in findings[:_EVIDENCE_SHOWN]),
         *(line for finding in findings[:1] for line in finding.evidence[:_EVIDENCE_SHOWN]),
         *(f"{name} has failed already" for name in run.failed),

@@ -1,4 +1,4 @@
-"""State that all replicas share: pauses, breakers, the running service's settings and the console's sessions."""
+"""State that all replicas share: pauses, breakers, NVLink domains, the service's settings and console sessions."""
 
 from __future__ import annotations
 
@@ -8,8 +8,10 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import ColumnElement, delete, func, insert, or_, select, update
 
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Domain
+
 from ..settings import Settings
-from .tables import Repository, breakers, build, identity, pauses, sign_ins
+from .tables import Repository, breakers, build, domains, identity, pauses, sign_ins
 
 RENEW_EVERY_SECONDS = 20
 
@@ -86,6 +88,17 @@ class Breakers(Repository):
         self.connection.execute(delete(breakers).where(breakers.c.scope == breaker.scope))
         self.connection.execute(insert(breakers).values(asdict(breaker)))
         return breaker
+
+
+class Domains(Repository):
+    def all(self) -> dict[str, tuple[str, int]]:
+        """By node: its domain's name, and how many nodes that has, or 0."""
+        return {row.node: (row.name, row.nodes) for row in self.connection.execute(select(domains))}
+
+    def set(self, node: str, domain: Domain | None) -> None:
+        self.connection.execute(delete(domains).where(domains.c.node == node))
+        if domain:
+            self.connection.execute(insert(domains).values(node=node, name=domain.name, nodes=domain.nodes))
 
 
 class ServiceHeartbeat(Repository):

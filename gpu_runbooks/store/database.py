@@ -20,13 +20,13 @@ from ..settings.file import DATABASE_VARIABLE
 from . import connections
 from .audit import Audit, Outbox
 from .connections import SQLITE, StateFolder, give_to_owner
-from .controls import Breakers, Pauses, ServiceHeartbeat, SignIns
+from .controls import Breakers, Domains, Pauses, ServiceHeartbeat, SignIns
 from .history import Imported, IncidentHistory
 from .incidents import Approvals, Attempts, Claims, Incidents, Signals
 from .queries import Counts, Faults, Lists
 from .tables import identity, incidents
 
-REVISION = 7
+REVISION = 8
 # More than one signal needs, including SQLite's journal.
 _MIN_FREE_BYTES = 256 * 1024
 _PROBE_EVERY_SECONDS = 5
@@ -46,6 +46,7 @@ class Transaction:
         self.approvals = Approvals(connection, now)
         self.pauses = Pauses(connection, now)
         self.breakers = Breakers(connection, now)
+        self.domains = Domains(connection, now)
         self.heartbeat = ServiceHeartbeat(connection, now)
         self.audit = Audit(connection, now)
         self.outbox = Outbox(connection, now)

@@ -201,9 +201,12 @@ class Attempts(Repository):
         # A PCI address does not identify a GPU, because every node has the same addresses.
         if boards := {it.identity for it in attempt.run.suspects if it.identity != it.pci}:
             self.connection.execute(insert(suspects), [{"board": it, "attempt_id": attempt.id} for it in boards])
-        cured = attempt.run.suspect_names if reason is Reason.REPAIRED else None
-        if cured:
-            rows = [{"board": board, "runbook": attempt.runbook, "at": attempt.started_at} for board in cured]
+        run, runbook = attempt.run, attempt.runbook
+        done = run.suspect_names if reason is Reason.REPAIRED else None
+        if run.returned_boards and (run.has_cut_power or reason is Reason.REPAIRED):
+            done, runbook = run.returned_boards, Runbook.REPLACE_NODE
+        if done:
+            rows = [{"board": board, "runbook": runbook, "at": attempt.started_at} for board in done]
             self.connection.execute(insert(repairs), rows)
 
     def discard(self, attempt: Attempt) -> None:
@@ -249,6 +252,10 @@ class Attempts(Repository):
         """The runbooks that have repaired these GPUs since that time and passed validation, on any node."""
         recent = repairs.c.board.in_(boards), repairs.c.at > datetime.fromtimestamp(since, UTC)
         return list(self.connection.scalars(select(repairs.c.runbook).where(*recent).distinct()))
+
+    def returned_boards(self, since: datetime) -> list[str]:
+        recent = repairs.c.runbook == Runbook.REPLACE_NODE, repairs.c.at > since
+        return sorted(self.connection.scalars(select(repairs.c.board).where(*recent).distinct()))
 
     def recent_repairs(self, node: str, since: float) -> list[Attempt]:
         """The node's repair attempts since that time, whichever incident they belong to."""

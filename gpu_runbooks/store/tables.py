@@ -138,7 +138,7 @@ suspects = Table(
     Column("board", SafeText, primary_key=True),
     Column("attempt_id", ForeignKey("attempts.id"), primary_key=True, index=True),
 )
-# Each repair that passed validation, by the serial number of the repaired GPU.
+# Each repair that passed validation, and each replacement, by the serial number of the repaired GPU.
 repairs = Table(
     "repairs",
     metadata,
@@ -187,6 +187,14 @@ breakers = Table(
     # The number of its latest trip, counted over all breakers, and what tripped it.
     Column("trip", Integer),
     Column("cause", SafeText),
+)
+# The NVLink domain that each node was last seen in, and its size if that is known.
+domains = Table(
+    "domains",
+    metadata,
+    Column("node", String, primary_key=True),
+    Column("name", SafeText, nullable=False),
+    Column("nodes", Integer, nullable=False),
 )
 # A single row about the database itself.
 identity = Table(

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..module_utils.model.outcome import Reason, Stop
 from ..module_utils.model.run import Run
-from ..module_utils.model.runbooks import POWER_CYCLE
+from ..module_utils.model.runbooks import POWER_CUTS
 from ..module_utils.model.settings import Settings
 from .step import ActionModule as StepAction
 from .step import controller
@@ -31,7 +31,9 @@ class ActionModule(StepAction):
             else:
                 state = "is still in its old boot"
         run = Run.from_dict(arguments["run"])
-        if (run.resumed_runbook or run.runbook) == POWER_CYCLE and not (run.acts or run.has_cut_power):
+        runbook = run.resumed_runbook or run.runbook
+        if runbook in POWER_CUTS and not (run.acts or run.has_cut_power):
             problem = f"After {seconds:g} s the node {state}, and nothing shows that its power was ever cut."
-            raise Stop(Reason.ACT_UNPROVEN, f"{problem} Run power_cycle again.")
-        raise Stop(Reason.BOOT_TIMED_OUT, f"After {seconds:g} s the node {state}. It needs a power cycle, or a person.")
+            raise Stop(Reason.ACT_UNPROVEN, f"{problem} Run {runbook} again.")
+        needs = "a replacement" if run.is_guest else "a power cycle"
+        raise Stop(Reason.BOOT_TIMED_OUT, f"After {seconds:g} s the node {state}. It needs {needs}, or a person.")

@@ -72,6 +72,9 @@ options:
         type: list
         elements: str
         description: The command that reboots a node.
+      returned_boards:
+        type: str
+        description: Serials or UUIDs of faulty GPUs that were given back to the cloud provider, with spaces between.
       supersedes:
         type: str
         description: An incident whose earlier run was abandoned. That run's lease is taken over at once.

@@ -15,10 +15,12 @@ from ..module_utils.model.settings import Settings
 from ..module_utils.model.snapshot import Snapshot
 
 
-def new_run(runbook: str, incident: object = None, force: bool = False, change: object = None) -> dict[str, Any]:
+def new_run(
+    runbook: str, incident: object = None, force: bool = False, change: object = None, provider: object = None
+) -> dict[str, Any]:
     run_id = secrets.token_hex(4)
     name = re.sub(r"[^A-Za-z0-9.-]+", "-", str(incident))[:40] if incident else f"manual-{run_id[:4]}"
-    return Run(runbook, run_id, name, force, str(change or "")).to_dict()
+    return Run(runbook, run_id, name, force, str(change or ""), is_guest=bool(provider)).to_dict()
 
 
 def outcome(
@@ -61,10 +63,8 @@ def refusal(run: Mapping[str, Any], snapshot: Mapping[str, Any], services: Seque
     return {}
 
 
-def checkup(
-    ping: Mapping[str, Any], inspected: Mapping[str, Any], scheduler: Mapping[str, Any], bmc: Mapping[str, Any]
-) -> list[dict[str, Any]]:
-    return [check.to_dict() for check in doctor.checks(ping, inspected, scheduler, bmc)]
+def checkup(answers: Mapping[str, Any]) -> list[dict[str, Any]]:
+    return [check.to_dict() for check in doctor.Answers(**answers).checks()]
 
 
 def is_silence(failure: Mapping[str, Any]) -> bool:

@@ -12,6 +12,9 @@ options:
     description: What was done, for the run's summary.
     type: str
     default: restarted
+  backup:
+    description: What M(gpu.runbooks.restart) returned as RV(gpu.runbooks.restart#module:backup).
+    type: dict
   down_for:
     description: Seconds since the node was found down. Set by the controller.
     type: float
@@ -50,17 +53,17 @@ from ..module_utils.model.settings import Settings
 
 def act(run: Run, settings: Settings, parameters: Mapping[str, Any], check_mode: bool) -> dict[str, Any]:
     controller = parameters["controller"] and ProcessId.from_dict(parameters["controller"])
-    return {
-        "changed": False,
-        "booted": check_mode
-        or restart.resume_after_boot(run, settings, controller, parameters["how"], parameters["down_for"]),
-    }
+    backup = restart.Backup.from_dict(parameters["backup"]) if parameters["backup"] else None
+    how, down_for = parameters["how"], parameters["down_for"]
+    booted = check_mode or restart.resume_after_boot(run, settings, controller, how, down_for, backup)
+    return {"changed": False, "booted": booted}
 
 
 STEP = Module(
     "act",
     act,
     how={"type": "str", "default": "restarted"},
+    backup={"type": "dict"},
     down_for={"type": "float", "default": 0},
     controller={"type": "dict"},
 )

@@ -20,7 +20,9 @@ options:
       quarantined: As V(fenced), with a mark that repairs leave alone.
       borrowed: As V(fenced), but only for an idle node. The fence is lifted again if a job has just started.
       restarting: As V(reserved), with a mark that says that the node is about to go down.
-      power_cut: The mark says that the BMC has accepted the power cycle, so that no later run repeats it.
+      power_cut: The mark says that the BMC or the provider has accepted the power cut, so that no later run repeats it.
+      replaceable: Nothing is changed. The scheduler is set up to replace machines.
+      handed_back: Slurm's power saving is starting a new machine, or Kubernetes' autoscaler has removed the node.
       drained: One round of the drain. Call it again while the run's C(drain_started_at) is set.
       reserved: The fence is still ours and no work is left. None starts, even if someone lifts the fence.
       unreserved: That reservation has ended, unless the action may still be running. V(released) ends it too.
@@ -44,6 +46,7 @@ options:
   subject:
     description:
       - The reason for O(state=held) and O(state=unreserved), or the job for O(state=job_chosen).
+      - For O(state=handed_back), the seconds to wait.
       - For O(state=reserved), V(site_tasks) asks for a reservation that outlasts a site's own tasks.
     type: str
     default: ''

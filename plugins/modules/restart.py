@@ -31,6 +31,10 @@ go_on:
   description: Whether the restart is to go ahead.
   returned: success
   type: bool
+backup:
+  description: The node's ledger and fence, for M(gpu.runbooks.boot) to restore if the node loses its disk.
+  returned: for O(state=prepared), if the restart is to go ahead
+  type: dict
 ansible_facts:
   description: The run, as C(gpu_runbook), with this step added to its C(steps).
   returned: success
@@ -42,15 +46,19 @@ from typing import Any, Mapping
 from ..module_utils.actions import restart
 from ..module_utils.lifecycle.step import Module
 from ..module_utils.model.run import Run
+from ..module_utils.model.runbooks import REPLACE_NODE
 from ..module_utils.model.settings import Settings
 
 
 def act(run: Run, settings: Settings, parameters: Mapping[str, Any], check_mode: bool) -> dict[str, Any]:
     if check_mode:
-        run.note("act", "would restart the node, wait for a new boot and restore the GPUs' settings")
+        restarts = "restart the node, wait for a new boot and restore the GPUs' settings"
+        replaces = "have the provider replace the node, which loses its local disks"
+        run.note("act", f"would {replaces if run.runbook == REPLACE_NODE else restarts}")
         return {"changed": True, "go_on": False}
     if parameters["state"] == "prepared":
-        return {"changed": False, "go_on": restart.prepare(run, settings)}
+        go_on = restart.prepare(run, settings)
+        return {"changed": False, "go_on": go_on, **({"backup": restart.Backup.take(run).to_dict()} if go_on else {})}
     restart.issue(run, settings, by_bmc=parameters["state"] == "losing_power")
     return {"changed": True, "go_on": True}
 

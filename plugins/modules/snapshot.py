@@ -42,6 +42,10 @@ diagnosis:
   description: The C(verdict), the C(runbook) that it calls for, the C(confidence) and the ranked C(findings).
   returned: success
   type: dict
+ledger_filesystem:
+  description: The type of the filesystem that holds the node's ledger.
+  returned: success
+  type: str
 ansible_facts:
   description: The run, as C(gpu_runbook), with this step added to its C(steps).
   returned: success
@@ -50,7 +54,7 @@ ansible_facts:
 
 from typing import Any, Mapping
 
-from ..module_utils.lifecycle import inspection
+from ..module_utils.lifecycle import inspection, ledger
 from ..module_utils.lifecycle.step import Module
 from ..module_utils.model.run import Run
 from ..module_utils.model.settings import Settings
@@ -60,7 +64,8 @@ def inspect_node(run: Run, settings: Settings, parameters: Mapping[str, Any], ch
     snapshot = inspection.investigate(
         run, settings, parameters["dead_run"], check_mode, parameters["reported_gpus"].split()
     )
-    return {"changed": False, "snapshot": snapshot.to_dict(), "diagnosis": run.to_dict()["diagnosis"]}
+    found = {"snapshot": snapshot.to_dict(), "diagnosis": run.to_dict()["diagnosis"]}
+    return {"changed": False, **found, "ledger_filesystem": ledger.filesystem()}
 
 
 STEP = Module("investigate", inspect_node, dead_run={"type": "str"}, reported_gpus={"type": "str", "default": ""})

@@ -2,6 +2,7 @@
  * GPU 0 has a distinct value in each field; GPU 1 is old, and lacks most features. */
 #include <nvml.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 struct nvmlDevice_st { int old; const char *uuid; };
@@ -147,7 +148,7 @@ nvmlReturn_t nvmlDeviceGetSramEccErrorStatus(nvmlDevice_t gpu, nvmlEccSramErrorS
 nvmlReturn_t nvmlDeviceGetRemappedRows(nvmlDevice_t gpu, unsigned *corrRows, unsigned *uncRows, unsigned *isPending,
                                        unsigned *failureOccurred) {
     NEW_ONLY;
-    *corrRows = 6, *uncRows = 7, *isPending = 1, *failureOccurred = 0;
+    *corrRows = 6, *uncRows = 7, *isPending = !getenv("REMAP_IS_DONE"), *failureOccurred = 0;
     return NVML_SUCCESS;
 }
 nvmlReturn_t nvmlDeviceGetRetiredPagesPendingStatus(nvmlDevice_t gpu, nvmlEnableState_t *out) {
@@ -173,11 +174,21 @@ nvmlReturn_t nvmlDeviceGetNvLinkRemotePciInfo(nvmlDevice_t gpu, unsigned link, n
 }
 nvmlReturn_t nvmlDeviceGetGpuFabricInfoV(nvmlDevice_t gpu, nvmlGpuFabricInfoV_t *out) {
     NEW_ONLY;
-    VERSION(nvmlGpuFabricInfo_v2);
-    nvmlGpuFabricInfo_v2_t *info = (nvmlGpuFabricInfo_v2_t *)out;
+    VERSION(nvmlGpuFabricInfo_v3);
+    nvmlGpuFabricInfo_v3_t *info = (nvmlGpuFabricInfo_v3_t *)out;
+    info->clusterUuid[1] = 0xab, info->clusterUuid[15] = 1, info->cliqueId = 32766;
+    info->healthSummary = NVML_GPU_FABRIC_HEALTH_SUMMARY_LIMITED_CAPACITY;
     info->state = NVML_GPU_FABRIC_STATE_COMPLETED, info->status = NVML_ERROR_TIMEOUT;
     info->healthMask = NVML_GPU_FABRIC_HEALTH_MASK_ROUTE_UNHEALTHY_TRUE << NVML_GPU_FABRIC_HEALTH_MASK_SHIFT_ROUTE_UNHEALTHY
                      | NVML_GPU_FABRIC_HEALTH_MASK_DEGRADED_BW_FALSE << NVML_GPU_FABRIC_HEALTH_MASK_SHIFT_DEGRADED_BW;
+    return NVML_SUCCESS;
+}
+nvmlReturn_t nvmlDeviceGetNumaNodeId(nvmlDevice_t gpu, unsigned *out) { NEW_ONLY; return GIVE(10); }
+nvmlReturn_t nvmlDeviceGetPlatformInfo(nvmlDevice_t gpu, nvmlPlatformInfo_t *out) {
+    NEW_ONLY;
+    VERSION(nvmlPlatformInfo_v2);
+    snprintf((char *)out->chassisSerialNumber, sizeof out->chassisSerialNumber, "1820000000001");
+    out->slotNumber = 255, out->trayIndex = 0, out->moduleId = 2;
     return NVML_SUCCESS;
 }
 nvmlReturn_t nvmlDeviceGetGpuFabricInfo(nvmlDevice_t gpu, nvmlGpuFabricInfo_t *out) {

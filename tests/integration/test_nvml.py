@@ -31,7 +31,9 @@ def test_every_field():
         rows_remapped=13, banks_without_spares=3, pages_retired=8, temperature=61, memory_temperature=66,
         thermal_margin=-2, utilisation=97, memory_in_use=25, power_mw=310000, min_power_limit_mw=200000, sm_clock=1980,
         clock_events=["sw_power_cap", "hw_thermal_slowdown"], pcie_generation=5, pcie_width=8, pcie_replays=144,
-        nvlink_errors=2**33 + 2, fabric_unhealthy=True, fabric_degraded=False,
+        nvlink_errors=2**33 + 2, fabric_unhealthy=True, fabric_degraded=True, is_coherent=True,
+        domain="00ab0000-0000-0000-0000-000000000001.32766",
+        location="chassis 1820000000001, slot 255, tray 0, module 2",
         sram_threshold_exceeded=True, remap_pending=True, remap_failed=False, repair_pending=True,
         nvlinks=["switch", "0009:ab:00"], fabric_state=3, fabric_status=10,
         mig=Mig(True, False, [MigInstance(9, 4, 4, [11])], ["MIG-one"]),
@@ -44,8 +46,10 @@ def test_every_field():
     )  # fmt: skip
 
 
-def test_a_mig_layout_is_completed_and_then_left_alone():
+def test_a_mig_layout_is_completed_and_then_left_alone(monkeypatch):
     wanted = [MigInstance(9, 0, 4, [11]), MigInstance(9, 4, 4, [11, 11, 11])]
+    assert Probe(lambda: nvml.restore_mig("GPU-new", Mig(True, True, wanted)), 30).report().items == [False]
+    monkeypatch.setenv("REMAP_IS_DONE", "1")
 
     def restore_twice():
         for _ in range(2):

@@ -60,7 +60,9 @@ def test_doctor_finds_each_trouble_and_changes_nothing(lab):
     status, answer = cli(lab.config, "doctor")
     assert status == 1
     assert {node: {check["name"]: check["ok"] for check in checks} for node, checks in answer["nodes"].items()} == {
-        "gpu01": dict.fromkeys(("reach", "sudo", "gpus", "evidence", "scheduler", "bmc"), True),
+        "gpu01": dict.fromkeys(
+            ("reach", "sudo", "gpus", "evidence", "holders", "modules", "storage", "scheduler", "bmc"), True
+        ),
         "gpu02": {"reach": False, "scheduler": False, "bmc": True},
     }
     assert contents(lab.folder) == before

@@ -26,6 +26,7 @@ class Node:
     cured_by: str | None = None
     jobs: list = field(default_factory=list)
     has_lost_gpu: bool = False
+    domain: object = None
     is_fenced: bool = False
     owes_validation: bool = False
     acts: list = field(default_factory=list)
@@ -132,6 +133,7 @@ class Fleet(LocalExecutor):
         (name,), node = play.nodes, self.nodes[play.nodes[0]]
         findings = [Finding("xid", Verdict.FAULTY, f"trouble on {name}", "0000:3b:00", node.needs)] * bool(node.needs)
         run = Run(play.playbook, diagnosis=Diagnosis.of(findings), jobs=node.jobs, has_lost_gpu=node.has_lost_gpu)
+        run.domain = node.domain
 
         def step(phase):
             run.note(phase, f"{phase} by {play.playbook}")

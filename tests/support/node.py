@@ -16,6 +16,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.actions import (
     reload,
     reset,
     restart,
+    service_restart,
 )
 from ansible_collections.gpu.runbooks.plugins.module_utils.base import host
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.probe import Probe, Report
@@ -85,7 +86,7 @@ class Node:
         self.settings = Settings(holder_grace=0, settle_timeout=0, xid_stale_after=0, burn_in_level="quick")
         self.policy = Policy(adopt=["NHC: *"], drain_deadline=0, timeout=5, checkpoint_grace=0)
         self.scheduler = Slurm("gpu01", 30) if self.machine.scheduler == "slurm" else NoScheduler([], 30)
-        self.last_run = None
+        self.last_run = self.backup = None
 
     def _run(self, argv, timeout, **options):
         """Saves starting a process for each stand-in, unless the test is about a slow one."""
@@ -171,6 +172,7 @@ class Node:
 
     def restart(self, run):
         if restart.prepare(run, self.settings):
+            self.backup = restart.Backup.from_dict(restart.Backup.take(run).to_dict())
             self.fence(run).apply("restarting")
             restart.issue(run, self.settings, by_bmc=run.runbook == "power_cycle")
             if run.runbook == "power_cycle":
@@ -178,13 +180,15 @@ class Node:
                     machine.boot(cold=True)
 
     def await_boot(self, run):
-        if not restart.resume_after_boot(run, self.settings, None, "restarted", time.time() - run.down_since):
+        down_for = time.time() - run.down_since
+        if not restart.resume_after_boot(run, self.settings, None, "restarted", down_for, self.backup):
             raise Stop(Reason.BOOT_TIMED_OUT, "It is still in its old boot.")
         self.fence(run).apply()
 
     def act(self, run):
         retire = self.reload if preconditions.needs_reload(run.diagnosis) else self.reset
         acts = {"gpu_reset": self.reset, "driver_reload": self.reload, "page_retirement": retire}
+        acts["service_restart"] = lambda run: service_restart.perform(run, self.settings)
         acts["return_to_service"] = lambda run: external.accept_visit(run, self.settings)
         acts.get(run.runbook, self.restart)(run)
 

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import Job
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Domain
 from gpu_runbooks.engine import inspection, views
 from gpu_runbooks.engine.control import StateConflict
 from gpu_runbooks.executors.executor import PlayResult
@@ -140,6 +141,17 @@ def test_by_default_too_a_failing_rack_leaves_the_rest_of_the_fleet_alone(make_f
         ["The breaker of rack r1 is open"],
         {"n41": [RESET]},
     )
+
+
+@pytest.mark.parametrize(("rack_size", "breaker"), [(None, "abc.7"), (40, "r1")])
+def test_an_nvlink_domain_is_the_rack_of_nodes_that_the_inventory_gives_none(make_fleet, rack_size, breaker):
+    fleet = make_fleet(nodes=400, rack_size=rack_size)
+    fleet.break_and_work(*nodes(1, 4), domain=Domain("abc.7", 18, ""))
+    fleet.break_and_work("n41", domain=Domain("def.7", 18, ""))
+    fleet.work(after=10)
+    assert [it.title for it in fleet.notifications("page")] == [f"The breaker of rack {breaker} is open"]
+    assert fleet.acts["n41"] == [RESET]
+    assert fleet.acts.keys().isdisjoint(nodes(3, 4))
 
 
 def test_false_alarms_trip_nothing_and_the_one_real_fault_is_repaired(make_fleet):

@@ -185,3 +185,10 @@ def test_a_small_report_that_stands_for_very_much_is_refused():
     diagnostic = {"DCGM Diagnostic": {"test_categories": [{"tests": [{"name": "memory", "results": [result]}]}]}}
     assert "more than 10,000 results" in diagnose(dcgm_diag=json.dumps(diagnostic))[1]["error"]
     assert "more than 1,000,000 tags" in diagnose(smi_xml=smi_xml({"fan_speed": "<a/>" * 10**6}))[1]["error"]
+
+
+@pytest.mark.parametrize(("serials", "blamed"), [("0011", "0000:3c:00"), ("1100", None), ("1023", "0000:3c:00")])
+def test_a_serial_that_two_gpus_share_does_not_blame_the_other_one(serials, blamed):
+    gpus = smi_xml(*({"serial": f"165000{digit}"} for digit in serials))
+    _, answer = diagnose(smi_xml=gpus, dcgm_diag=dcgm_4(software=("Fail", 80)))
+    assert (answer["runbook"], answer["findings"][0]["gpu"]) == ("rma", blamed or "1")

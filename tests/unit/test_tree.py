@@ -17,7 +17,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.fence impor
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.load_test import Level
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.settings import Settings as NodeSettings
-from ansible_collections.gpu.runbooks.plugins.module_utils.power import client
+from ansible_collections.gpu.runbooks.plugins.module_utils.power import client, ec2
 from gpu_runbooks.model.incident import BlockReason, EndReason
 from gpu_runbooks.settings import Settings
 from gpu_runbooks.settings.sections import Alertmanager, FleetLimits, Notifications, Prometheus, Report, Service
@@ -86,7 +86,7 @@ def shape(options):
 def test_a_modules_page_matches_its_options(name):
     module = importlib.import_module(f"ansible_collections.gpu.runbooks.plugins.modules.{name}")
     on_the_controller = {"acceptance": acceptance.ARGUMENTS, "bmc": client.ARGUMENTS, "rma_case": rma_case.ARGUMENTS}
-    on_the_controller["liveness"] = liveness.ARGUMENTS
+    on_the_controller |= {"liveness": liveness.ARGUMENTS, "ec2": ec2.ARGUMENTS}
     pages, options = [module.DOCUMENTATION], on_the_controller.get(name)
     if not options:
         with patch.object(step.Module, "serve", autospec=True) as serve:

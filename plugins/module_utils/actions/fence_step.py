@@ -5,6 +5,7 @@ It lives here so that the controller can run it in-process.
 
 from __future__ import annotations
 
+import time
 from dataclasses import replace
 from typing import Any, Callable, Mapping
 
@@ -17,7 +18,7 @@ from ..model.job import Fate, Job
 from ..model.marker import Marker
 from ..model.outcome import Reason, Stop
 from ..model.run import Run
-from ..model.runbooks import HEALTH_CHECK, MAINTAIN, RESTARTS
+from ..model.runbooks import HEALTH_CHECK, MAINTAIN, REPLACE_NODE, RESTARTS
 from ..model.settings import Settings
 from ..schedulers.gpu_operator import GpuOperator
 from ..schedulers.kubernetes import Kubernetes
@@ -27,7 +28,8 @@ from ..schedulers.slurm import Slurm
 
 # Slurm calls such a node idle, while it keeps it for a job or a reservation.
 _RESERVED_STATES = {"PLANNED", "RESERVED"}
-_DRIVER_POD_SECONDS = 900
+# What the GPU Operator's own start-up probe allows.
+_DRIVER_POD_SECONDS = 1260
 # A site's own tasks have no time limit. The run ends the reservation, so it lasts this long only after a kill.
 _SITE_TASK_SECONDS = 24 * 3600
 
@@ -161,7 +163,33 @@ def _announce_restart(fence: Fence, _: str) -> bool:
         raise liveness.not_dead("the scheduler hears from it again")
     if isinstance(fence.scheduler, Kubernetes):
         _operator(fence).require_safe_restart()
+    if fence.run.runbook == REPLACE_NODE:
+        # The node's disk may not survive, so the fence is the record.
+        fence.run.down_since = fence.run.down_since or time.time()
+        fence.run.returned_boards = [it.identity for it in fence.run.suspects if it.identity != it.pci]
     return fence.apply("restarting")
+
+
+def _require_replaceable(fence: Fence) -> Slurm | Kubernetes:
+    if not isinstance(fence.scheduler, (Slurm, Kubernetes)):
+        raise Stop(Reason.NO_PROVIDER, "The type of runbook_provider is scheduler, and the node has no scheduler.")
+    fence.scheduler.require_replaceable()
+    return fence.scheduler
+
+
+def _hand_back(fence: Fence, seconds: float) -> bool:
+    scheduler = _require_replaceable(fence)
+    if fence.check_mode:
+        return True
+    fence.require_owned(scheduler.read())
+    scheduler.hand_back(seconds)
+    if isinstance(scheduler, Kubernetes):
+        # The machine is gone, and its fence and lease with it.
+        fence.run.fenced, fence.run.epoch, fence.run.acted, fence.run.has_cut_power = False, 0, True, True
+        fence.run.note("act", "the autoscaler has removed the node")
+        advice = "A machine that it starts instead is a new node; see docs/runbooks/replace_node.md for its validation."
+        raise Stop(Reason.HANDED_BACK, f"The node was handed back to the autoscaler. {advice}")
+    return True
 
 
 def _record_power_cut(fence: Fence, _: str) -> bool:
@@ -176,6 +204,8 @@ _STATES: dict[str, Callable[[Fence, str], bool]] = {
     "borrowed": lambda fence, _: borrow(fence),
     "restarting": _announce_restart,
     "power_cut": _record_power_cut,
+    "replaceable": lambda fence, _: not _require_replaceable(fence),
+    "handed_back": lambda fence, seconds: _hand_back(fence, float(seconds)),
     "drained": lambda fence, _: Drain(fence).advance(),
     "reserved": _reserve_and_check,
     "unreserved": Fence.unreserve,
@@ -218,6 +248,8 @@ FENCE = Module(
         "released": "release",
         "job_chosen": "precheck",
         "job_restarted": "act",
+        "replaceable": "precheck",
+        "handed_back": "act",
     },
     _run_state,
     state={"type": "str", "required": True, "choices": list(_STATES)},

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Callable, Collection
 
+from ..components.nvidia import fabric
 from ..diagnosis.ladder import rung
 from ..model import runbooks
 from ..model.finding import Diagnosis
 from ..model.outcome import Reason, Stop
 from ..model.run import Run
-from ..model.runbooks import DRIVER_RELOAD, PAGE_RETIREMENT, QUARANTINE, RMA
+from ..model.runbooks import DRIVER_RELOAD, PAGE_RETIREMENT, QUARANTINE, RMA, SERVICE_RESTART
 from ..model.settings import Settings
 from ..model.snapshot import Snapshot
 from . import reset
@@ -41,8 +42,19 @@ def for_reload(run: Run, snapshot: Snapshot, diagnosis: Diagnosis) -> None:
     snapshot.require("device holders", "services", "driver versions", "boot id", what="a reload")
 
 
+def for_service_restart(run: Run, snapshot: Snapshot, diagnosis: Diagnosis) -> None:
+    # A fault that no longer shows needs only the validation.
+    if not all(it.retirable and it.gpu is None for it in diagnosis.faults):
+        _require_among([SERVICE_RESTART], "Restarting a daemon", run, diagnosis)
+    snapshot.require("device holders", "services", "boot id", what="restarting a daemon")
+    has_daemon = any(snapshot.services.get(unit) == "active" for unit in fabric.DAEMONS.values())
+    if not (has_daemon or fabric.crashed(diagnosis)):
+        raise Stop(Reason.WRONG_RUNBOOK, "The node runs neither Fabric Manager nor IMEX as a systemd unit.")
+
+
 def for_restart(run: Run, snapshot: Snapshot, diagnosis: Diagnosis) -> None:
-    curable = [it.runbook for it in diagnosis.faults if rung(it.runbook) is not None and it.runbook != RMA]
+    repairs = [it.runbook for it in diagnosis.faults if rung(it.runbook) is not None]
+    curable = [it for it in repairs if it != RMA or run.runbook == runbooks.REPLACE_NODE]
     _require_among(curable, "A restart", run, diagnosis)
     snapshot.require("device holders", "boot id", what="a restart")
 
@@ -86,6 +98,7 @@ def _require_among(cured: Collection[str | None], what: str, run: Run, diagnosis
 
 
 _CHECKS: dict[str, Callable[[Run, Snapshot, Diagnosis], None]] = {
+    SERVICE_RESTART: for_service_restart,
     DRIVER_RELOAD: for_reload,
     PAGE_RETIREMENT: _for_page_retirement,
     **dict.fromkeys(runbooks.RESTARTS, for_restart),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..base import host
-from ..components.nvidia.driver import MODULES
+from ..components.nvidia import modules
 from ..evidence import services
 from ..lifecycle import attempts, guards, lease, quiesce, rollback
 from ..lifecycle.inspection import Inspection
@@ -21,7 +21,7 @@ def preview(run: Run, settings: Settings) -> None:
     units = quiesce.running((*services.stoppable(settings.services), *services.DRIVERS_OWN), snapshot)
     steps = [
         *([f"stop {', '.join(units)}"] if units else []),
-        "restart the driver's pod" if snapshot.driver.in_container else f"unload {', '.join(_loaded(snapshot))}",
+        "restart the driver's pod" if snapshot.driver.in_container else f"unload {', '.join(snapshot.driver.modules)}",
         f"load driver {snapshot.driver.on_disk} and restore the prior state",
     ]
     run.note("act", f"would {'; '.join(steps)}")
@@ -44,9 +44,6 @@ def prepare(run: Run, settings: Settings) -> Snapshot | None:
             # The rollback runs in reverse: the driver's own daemons, then the GPUs' settings, then the monitors.
             quiesce.stop_services(quiesce.running(services.stoppable(settings.services), snapshot), run, settings)
             quiesce.save_all_gpu_settings(snapshot, history, run, settings)
-            crashed = [unit for unit in services.DRIVERS_OWN if snapshot.services.get(unit) == "failed"]
-            for unit in crashed:
-                rollback.record(RollbackItem(RollbackKind.SERVICE, unit), run, settings)
             quiesce.stop_services(quiesce.running(services.DRIVERS_OWN, snapshot), run, settings)
             if not snapshot.driver.in_container:
                 quiesce.require_released(list, settings)
@@ -61,18 +58,23 @@ def perform(run: Run, snapshot: Snapshot, settings: Settings) -> bool:
             quiesce.require_released(list, settings)
             guards.stop_switch(settings)
             attempts.advance(run, settings, Phase.ISSUED)
-            for module in _loaded(snapshot):
-                _unload(module, snapshot, run, settings)
+            for module in modules.loaded():
+                _require_unloadable(settings)
+                _unload(module.name, snapshot, run, settings)
         attempts.complete(run, settings, f"reloaded the driver, {snapshot.driver.loaded} to {snapshot.driver.on_disk}")
     return True
 
 
-def _loaded(snapshot: Snapshot) -> list[str]:
-    return [module for module in MODULES if module in snapshot.driver.modules]
+def _require_unloadable(settings: Settings) -> None:
+    """Stop as early as the kernel's counts allow: after an upgrade, a module that is unloaded stays so."""
+    pinned = host.poll(lambda: modules.pinned(modules.loaded()), lambda it: not it, settings.holder_grace)
+    if pinned:
+        advice = "Find what uses it, or run drain_and_reboot."
+        raise Stop(Reason.MODULE_IN_USE, f"The kernel module {pinned[0]} is in use. {advice}")
 
 
 def _unload(module: str, snapshot: Snapshot, run: Run, settings: Settings) -> None:
-    options = snapshot.driver.drm_options if module == "nvidia_drm" else []
+    options = snapshot.driver.drm_options if module == modules.DRM else []
     rollback.record(RollbackItem(RollbackKind.MODULE, module, options), run, settings)
     unloaded = host.run(["rmmod", module], settings.command_timeout)
     if unloaded.status is None:

@@ -9,8 +9,9 @@ from typing import Collection, List, Sequence
 from ..base import host
 from ..base.records import Record
 from ..components.nvidia import driver, stress
+from ..components.nvidia.modules import DRM
 from ..evidence import services
-from ..lifecycle import attempts, guards, lease, quiesce, rollback
+from ..lifecycle import attempts, guards, lease, quiesce
 from ..lifecycle.inspection import Inspection
 from ..lifecycle.ledger import Phase, RollbackItem, RollbackKind, load_ledger
 from ..model.finding import Diagnosis, Finding
@@ -20,9 +21,8 @@ from ..model.outcome import Reason, Stop
 from ..model.run import Run
 from ..model.runbooks import QUARANTINE
 from ..model.settings import Settings
-from ..model.snapshot import FABRIC_MANAGER, Architecture, Gpu, Holder, Snapshot
+from ..model.snapshot import FABRIC_MANAGER, IMEX, Architecture, Gpu, Holder, Snapshot
 
-DRM_MODULE = "nvidia_drm"
 _EXIT_UNSUPPORTED = 3
 # Bad argument, no permission, and no such program: nothing was tried on the GPU.
 _EXIT_NOT_TRIED = (2, 4, 127)
@@ -35,8 +35,6 @@ class ResetPlan(Record):
     # Resets the NVSwitches too, which nvidia-smi does only when it is given no GPU.
     whole_fabric: bool = False
     stop_services: List[str] = field(default_factory=list)
-    # Fabric Manager had crashed, and the GPUs are useless until it is started again.
-    revive_fabric_manager: bool = False
     unload_drm: bool = False
     # Faults that may be over already, and need only a test.
     retirable: List[Finding] = field(default_factory=list)
@@ -58,7 +56,7 @@ class ResetPlan(Record):
         return [
             *([f"stop {', '.join(self.stop_services)}"] if self.stop_services else []),
             *([f"turn persistence mode off on GPU {', '.join(persistent)}"] if persistent else []),
-            *([f"unload {DRM_MODULE}"] if self.unload_drm else []),
+            *([f"unload {DRM}"] if self.unload_drm else []),
             f"reset {self.target}",
         ]
 
@@ -88,13 +86,15 @@ def plan_reset(
     gpus = snapshot.gpus if whole_fabric else _with_peers(wanted, snapshot)
     for gpu in gpus:
         _require_resettable(gpu, snapshot)
-    units = [*services.stoppable(site_units), *([FABRIC_MANAGER] if whole_fabric else [])]
+    if whole_fabric and snapshot.fabric_manager_runs and snapshot.services.get(FABRIC_MANAGER) != "active":
+        why = "Resetting the NVSwitches needs Fabric Manager stopped, and it runs in a container."
+        raise Stop(Reason.RESET_UNSUPPORTED, f"{why} Run drain_and_reboot.")
+    units = [*services.stoppable(site_units), IMEX, *([FABRIC_MANAGER] if whole_fabric else [])]
     return ResetPlan(
         gpus,
         whole_fabric,
         stop_services=quiesce.running(units, snapshot),
-        revive_fabric_manager=bool(snapshot.switches) and snapshot.services.get(FABRIC_MANAGER) == "failed",
-        unload_drm=DRM_MODULE in snapshot.driver.modules,
+        unload_drm=DRM in snapshot.driver.modules,
         retirable=[fault for fault in retirable if fault.gpu not in {gpu.pci for gpu in gpus}],
     )
 
@@ -203,8 +203,6 @@ def _plan_with_tests(run: Run, inspected: Inspection, settings: Settings) -> Res
 def _quiesce(run: Run, plan: ResetPlan, snapshot: Snapshot, settings: Settings) -> None:
     """Stop what holds the GPUs. Monitors stop first, so the rollback starts them last."""
     quiesce.stop_services(plan.stop_services, run, settings)
-    if plan.revive_fabric_manager:
-        rollback.record(RollbackItem(RollbackKind.SERVICE, FABRIC_MANAGER), run, settings)
     for gpu in plan.gpus:
         peers_persist = "persistence" in gpu.unread and any(other.persistence for other in snapshot.gpus)
         known = replace(KnownGpu.of(gpu), persistence=gpu.persistence or peers_persist)
@@ -219,17 +217,18 @@ def _quiesce(run: Run, plan: ResetPlan, snapshot: Snapshot, settings: Settings) 
                 )
     if plan.unload_drm:
         # Not modprobe -r, which goes on to unload the modules beneath.
-        item = RollbackItem(RollbackKind.MODULE, DRM_MODULE, snapshot.driver.drm_options)
-        quiesce.require_success(quiesce.change(item, ["rmmod", DRM_MODULE], run, settings))
+        item = RollbackItem(RollbackKind.MODULE, DRM, snapshot.driver.drm_options)
+        quiesce.require_success(quiesce.change(item, ["rmmod", DRM], run, settings))
     quiesce.require_released(partial(_blocking_holders, plan, settings), settings)
 
 
 def _blocking_holders(plan: ResetPlan, settings: Settings, holders: Sequence[Holder]) -> list[Holder]:
     """Users' processes on any GPU, and whatever else still has one of the plan's GPUs open."""
     minors = {gpu.minor for gpu in plan.gpus}
-    daemons = [holder for holder in holders if plan.whole_fabric or not services.serves_fabric(holder)]
     working = services.users(holders, settings.services)
-    return working or [holder for holder in daemons if not minors.isdisjoint(holder.minors)]
+    # Fabric Manager takes part in the reset of a single GPU.
+    daemons = [it for it in holders if not services.is_fabric_manager(it) and not minors.isdisjoint(it.minors)]
+    return working or (list(holders) if plan.whole_fabric else daemons)
 
 
 def _require_success(reset: host.Command, plan: ResetPlan) -> None:

@@ -1,24 +1,64 @@
-"""The node's part in a reboot or a power cycle: before it goes down, and once it is back."""
+"""The node's part in a reboot, a power cycle or a replacement: before it goes down, and once it is back."""
 
 from __future__ import annotations
 
 import contextlib
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Optional
 
 from ..base import host
 from ..base.probe import ProcessId
+from ..base.records import Record
 from ..components import collect
 from ..components.nvidia.node_checks import missing_gpus
+from ..evidence import services
 from ..lifecycle import attempts, guards, lease, quiesce, rollback
-from ..lifecycle.ledger import Attempt, Ledger, LedgerUnwritable, Phase, Repair, load_ledger, state_file
-from ..model.node_history import Watermark
+from ..lifecycle.ledger import (
+    Attempt,
+    Ledger,
+    LedgerUnwritable,
+    Phase,
+    Repair,
+    RollbackItem,
+    RollbackKind,
+    load_ledger,
+    state_file,
+    update_ledger,
+)
+from ..model.node_history import NodeHistory, Watermark
 from ..model.outcome import Reason, Stop
 from ..model.run import Run
-from ..model.runbooks import POWER_CYCLE
+from ..model.runbooks import POWER_CUTS, POWER_CYCLE, REPLACE_NODE
 from ..model.settings import Settings
-from ..model.snapshot import Snapshot
+from ..model.snapshot import IMEX, Snapshot
+from ..schedulers.no_scheduler import MARKER_FILE
 from . import preconditions
+
+
+@dataclass
+class Backup(Record):
+    """What the controller keeps during the restart, for a node that comes back with an empty disk."""
+
+    run: str
+    # None for a replacement, whose ledger starts afresh.
+    ledger: Optional[Ledger]
+    # The fence's reason, where there is no scheduler to keep it.
+    fence: Optional[str]
+
+    @classmethod
+    def take(cls, run: Run) -> Backup:
+        return cls(run.id, None if run.runbook == REPLACE_NODE else load_ledger(), host.read(host.path(MARKER_FILE)))
+
+    def restore(self) -> None:
+        if self.ledger:
+            # The backup was taken just before the restart was issued.
+            self.ledger.attempts[-1].phase, self.ledger.attempts[-1].restarts = Phase.ISSUED, True
+        with update_ledger() as empty:
+            if self.fence:
+                host.write_durably(host.path(MARKER_FILE), f"{self.fence}\n")
+            if self.ledger and not empty.epoch:
+                vars(empty).update(vars(self.ledger))
 
 
 def prepare(run: Run, settings: Settings) -> bool:
@@ -42,6 +82,9 @@ def prepare(run: Run, settings: Settings) -> bool:
         return False
     attempts.record_intent(run, settings, inspected.snapshot, devices)
     quiesce.save_all_gpu_settings(inspected.snapshot, history, run, settings)
+    # With no job left, IMEX is not one that a prolog has started.
+    if inspected.snapshot.imex and not services.users(inspected.snapshot.holders, settings.services):
+        rollback.record(RollbackItem(RollbackKind.SERVICE, IMEX), run, settings)
     return True
 
 
@@ -75,7 +118,12 @@ def _reboot(run: Run, settings: Settings, lock: int) -> None:
 
 
 def resume_after_boot(
-    run: Run, settings: Settings, controller: ProcessId | None, how: str, down_for: float = 0
+    run: Run,
+    settings: Settings,
+    controller: ProcessId | None,
+    how: str,
+    down_for: float = 0,
+    backup: Backup | None = None,
 ) -> bool:
     """Wait for the driver and restore the GPUs' settings. False while the node is still in its old boot."""
     boot_id, issued = host.boot_id(), load_ledger().unvalidated
@@ -89,13 +137,12 @@ def resume_after_boot(
         if run.resumes:
             raise Stop(Reason.UNREACHABLE, "The node answers from its old boot, so its power was never cut. Run again.")
         return False
+    if backup and backup.run == run.id and not load_ledger().epoch:
+        backup.restore()
     # A ledger that was deleted just before the restart has no copy either, since that is in /run.
     if run.node_is_down or not load_ledger().epoch:
         _take_lease(run, settings, controller)
-    ledger = lease.confirm(run, settings)
-    snapshot = host.poll(
-        lambda: collect.take(settings), lambda it: _is_up(it, ledger, settings), settings.settle_timeout
-    )
+    snapshot = _await_driver(run, settings)
     attempt = _record_new_boot(run, snapshot, boot_id, settings)
     restored = rollback.restore(run, settings)
     run.resumes = run.resumes and attempt is not None
@@ -111,7 +158,7 @@ def resume_after_boot(
 def _was_never_rebooted(run: Run, settings: Settings) -> bool:
     """Whether the step died after it recorded the reboot and before it ran the command."""
     issued = load_ledger().unvalidated
-    if not (issued and issued.awaits_boot) or issued.runbook == POWER_CYCLE:
+    if not (issued and issued.awaits_boot) or issued.runbook in POWER_CUTS:
         return False
     # A run that found the node down waits for an earlier run's reboot, and could not review it in its pre-check.
     if issued.run != run.id and not (run.node_is_down and run.resumes):
@@ -132,14 +179,12 @@ def _record_new_boot(run: Run, snapshot: Snapshot, boot_id: str, settings: Setti
     """Record the new boot. Returns the restart attempt that is now to be validated."""
     recorded = {it.down_since for it in load_ledger().attempts}
     is_unrecorded = run.cut_power_while_down and int(run.down_since) not in recorded
+    is_replacement = REPLACE_NODE in (run.resumed_runbook, run.runbook if run.acts else None)
     if is_unrecorded:
-        _log_reason(run, settings, POWER_CYCLE)
+        _log_reason(run, settings, REPLACE_NODE if is_replacement else POWER_CYCLE)
+    record = _record_replacement if is_replacement else _record_power_cut
     with lease.held(run, settings) as ledger:
-        attempt = (
-            _record_power_cut(run, snapshot, ledger)
-            if is_unrecorded
-            else _own_or_earlier_restart(run, snapshot, ledger)
-        )
+        attempt = (record if is_unrecorded else _own_or_earlier_restart)(run, snapshot, ledger)
         if attempt:
             # Every line of the new boot's log is new.
             attempt.phase, attempt.mark = Phase.DONE, Watermark(boot_id, -1)
@@ -156,12 +201,41 @@ def _record_power_cut(run: Run, snapshot: Snapshot, ledger: Ledger) -> Attempt:
     return cut
 
 
+def _record_replacement(run: Run, snapshot: Snapshot, ledger: Ledger) -> Attempt:
+    """The root disk may have moved with the guest. What its ledger says of the old machine then no longer holds."""
+    old, returned = ledger.history, run.returned_boards or []
+    known = {*(it.uuid for it in old.healthy), *old.histories}
+    if known.isdisjoint(gpu.uuid for gpu in snapshot.gpus):
+        ledger.history, ledger.rollback = NodeHistory(scheduler_gpus=old.scheduler_gpus), []
+    ledger.history.returned_boards = sorted({*old.returned_boards, *returned})
+    # This run's own intent, or a reboot after which the node stayed dead.
+    if hung := ledger.unvalidated:
+        hung.result = (Reason.HANDED_BACK if hung.runbook == REPLACE_NODE else Reason.BOOT_TIMED_OUT).value
+    attempt = attempts.intent(run, snapshot, attempts.every_device(snapshot, ledger.history))
+    attempt.runbook, attempt.down_since, attempt.suspects = REPLACE_NODE, int(run.down_since), returned
+    ledger.attempts.append(attempt)
+    return attempt
+
+
 def _own_or_earlier_restart(run: Run, snapshot: Snapshot, ledger: Ledger) -> Attempt | None:
     """None if the restart that the fence announced was never issued, or another run has validated it."""
     if run.acts and not (run.node_is_down or ledger.unvalidated):
         ledger.attempts.append(attempts.intent(run, snapshot, attempts.every_device(snapshot, ledger.history)))
         return ledger.attempts[-1]
     return ledger.unvalidated
+
+
+def _await_driver(run: Run, settings: Settings) -> Snapshot:
+    """A driver that is not on the node's disk comes from a container, which builds it at each boot."""
+
+    def has_driver(snapshot: Snapshot) -> bool:
+        return bool(snapshot.driver.on_disk) or "NVML" not in snapshot.unread
+
+    ledger = lease.confirm(run, replace(settings, lease_time=settings.lease_time + settings.boot_timeout))
+    snapshot = host.poll(lambda: collect.take(settings), has_driver, settings.boot_timeout)
+    if _is_up(snapshot, ledger, settings):
+        return snapshot
+    return host.poll(lambda: collect.take(settings), lambda it: _is_up(it, ledger, settings), settings.settle_timeout)
 
 
 def _is_up(snapshot: Snapshot, ledger: Ledger, settings: Settings) -> bool:

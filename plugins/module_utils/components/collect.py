@@ -9,9 +9,9 @@ from ..base import host
 from ..base.probe import Probe, ProcessId, Report
 from ..evidence import holders, kernel_log, pci, services
 from ..model.settings import Settings
-from ..model.snapshot import Driver, Gpu, KernelLog, Snapshot
+from ..model.snapshot import IMEX, Driver, Gpu, KernelLog, Snapshot
 from . import registry
-from .nvidia import dcgm, driver, nvml, smi
+from .nvidia import dcgm, driver, fabric, nvml, smi
 from .nvidia.smi import Listing
 
 T = TypeVar("T")
@@ -29,6 +29,7 @@ def take(
         hostname=host.read(host.path("/proc/sys/kernel/hostname")),
         system_uuid=host.read(host.path("/sys/class/dmi/id/product_uuid")),
         system_serial=host.read(host.path("/sys/class/dmi/id/product_serial")),
+        asset_tag=host.read(host.path("/sys/class/dmi/id/board_asset_tag")),
         boot_id=host.boot_id(),
         taken_at=time.time(),
         uptime=host.uptime(),
@@ -42,7 +43,7 @@ def take(
     if not quick:
         logs["journal"] = Probe(kernel_log.read_journal, timeout)
     handles = holders.probe(timeout)
-    units = Probe(lambda: services.states(settings.services, timeout), timeout)
+    units = Probe(lambda: services.units(settings.services, timeout), timeout)
     versions = Probe(lambda: driver.read(timeout), timeout)
     bus = Probe(pci.scan, timeout)
     devices = [(component, Probe(component.collect, timeout)) for component in registry.COMPONENTS]
@@ -54,7 +55,11 @@ def take(
         return report.items
 
     snapshot.holders = items("device holders", handles)
-    snapshot.services = dict(items("services", units))
+    _add_units(snapshot, items("services", units))
+    if snapshot.services.get(IMEX) == "active" and not quick:
+        snapshot.imex = next(
+            iter(items("IMEX", Probe(lambda: fabric.read_imex(timeout), timeout), snapshot.gaps)), None
+        )
     snapshot.driver = next(iter(items("driver versions", versions)), Driver())
     snapshot.bus = items("PCI bus", bus)
     _add_log(snapshot, {source: probe.report() for source, probe in logs.items()})
@@ -73,6 +78,12 @@ def take(
     return snapshot
 
 
+def _add_units(snapshot: Snapshot, units: Sequence[services.Unit]) -> None:
+    snapshot.services = {it.name: it.state for it in units}
+    snapshot.enabled_services = [it.name for it in units if it.is_enabled]
+    snapshot.dependents = {it.name: it.dependents for it in units if it.dependents}
+
+
 def _ask_twice(first: Probe[nvml.Library | Gpu], timeout: float) -> Report[nvml.Library | Gpu]:
     """Retries once, because one timeout can be a slow start. A second, or an unkillable child, is a hang."""
     report = first.report()
@@ -85,7 +96,7 @@ def _ask_twice(first: Probe[nvml.Library | Gpu], timeout: float) -> Report[nvml.
 
 def _add_gpus(snapshot: Snapshot, report: Report[nvml.Library | Gpu]) -> None:
     library = next((item for item in report.items if isinstance(item, nvml.Library)), nvml.Library(None))
-    snapshot.gpus = [item for item in report.items if isinstance(item, Gpu)]
+    snapshot.set_gpus([item for item in report.items if isinstance(item, Gpu)])
     snapshot.driver.library = library.version
     snapshot.driver.mismatch = library.mismatch
     snapshot.driver.hung = report.timed_out

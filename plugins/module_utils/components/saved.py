@@ -20,7 +20,7 @@ def add_kernel_log(snapshot: Snapshot, stream: TextIO) -> None:
 
 def add_smi_xml(snapshot: Snapshot, stream: TextIO) -> None:
     listing = smi.parse(_whole(stream))
-    snapshot.gpus = listing.gpus
+    snapshot.set_gpus(listing.gpus)
     snapshot.driver.loaded, snapshot.driver.mismatch = listing.driver, listing.mismatch
     if listing.warnings:
         snapshot.gaps["all that nvidia-smi warns of"] = "; ".join(listing.warnings)
@@ -30,8 +30,7 @@ def add_smi_xml(snapshot: Snapshot, stream: TextIO) -> None:
 
 def add_dcgm_diag(snapshot: Snapshot, stream: TextIO) -> None:
     """After add_smi_xml, whose serials say which GPU each of DCGM's numbers is."""
-    addresses = {gpu.serial: gpu.pci for gpu in snapshot.gpus if gpu.serial and len(gpu.serial) > 3}
-    snapshot.dcgm_diagnostic = dcgm.parse_diag_json(_whole(stream), addresses)
+    snapshot.dcgm_diagnostic = dcgm.parse_diag_json(_whole(stream), {}, snapshot.gpus)
 
 
 def _whole(stream: TextIO) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Collection, Sequence
 
 from ..model.finding import Diagnosis
-from ..model.runbooks import GPU_RESET, HEALTH_CHECK, POWER_CYCLE, QUARANTINE, REBOOT, RMA, spec_of
+from ..model.runbooks import GPU_RESET, HEALTH_CHECK, POWER_CYCLE, QUARANTINE, REBOOT, REPLACE_NODE, RMA, spec_of
 
 # For faults of a GPU or of the whole node. A fault of another device carries its component's ladder.
 _GPU_LADDER = (GPU_RESET, REBOOT, POWER_CYCLE, RMA)
@@ -15,8 +15,17 @@ def rung(runbook: str | None) -> int | None:
     return spec_of(runbook).rung
 
 
-def choose(diagnosis: Diagnosis, failed: Collection[str], on_probation: Collection[str]) -> str | None:
+def choose(
+    diagnosis: Diagnosis, failed: Collection[str], on_probation: Collection[str], *, is_guest: bool = False
+) -> str | None:
     """on_probation lists the repairs that recently seemed to work on the same hardware."""
+    chosen = _climb(diagnosis, failed, on_probation)
+    if not (is_guest and chosen in (POWER_CYCLE, RMA)):
+        return chosen
+    return QUARANTINE if REPLACE_NODE in failed else REPLACE_NODE
+
+
+def _climb(diagnosis: Diagnosis, failed: Collection[str], on_probation: Collection[str]) -> str | None:
     first, lowest = diagnosis.runbook, rung(diagnosis.runbook)
     if lowest is None:
         return first

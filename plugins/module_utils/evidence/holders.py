@@ -1,4 +1,4 @@
-"""Finds the processes that have a GPU open. It reads file descriptors, so containers and idle handles count."""
+"""Finds the processes that have the driver open. It reads file descriptors, so containers and idle handles count."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from ..base import host
 from ..base.probe import Probe, Report
 from ..model.snapshot import Holder
 
-_DEVICE = re.compile(r"/dev/nvidia(\d+)(?: \(deleted\))?$")
+_DEVICE = re.compile(r"/dev/nvidia(?:(\d+)|ctl|-nvlink|-nvswitch\w+|-uvm|-modeset)(?: \(deleted\))?$")
 _STATUS = re.compile(r"^(Name|PPid|Uid):\t([^\t\n]*)", re.MULTILINE)
 # Match only system units, because a user can start a unit of any name in their own slice.
 _UNIT = re.compile(r"^\d+:(?:name=systemd)?:/system\.slice/(?:[^/\n]+\.slice/)*([^/\n]+)\.service(?:/|$)", re.M)
@@ -29,15 +29,15 @@ def scan(own_pid: int) -> Iterator[Holder]:
         if not process.name.isdigit():
             continue
         try:
-            minors = _open_minors(process)
+            devices = _open_devices(process)
         except (FileNotFoundError, ProcessLookupError):
             continue
         except PermissionError:
             closed.append(process)
             continue
-        status = _status(process) if minors else {}
+        status = _status(process) if devices else {}
         if status and str(own_pid) not in (status["PPid"], _status(process.with_name(status["PPid"])).get("PPid")):
-            yield _holder(process, status, minors)
+            yield _holder(process, status, sorted(it for it in devices if it is not None))
     # Even root cannot read pid 1 if it holds a capability that logins lack. It is never a job.
     unseen = [process for process in closed if process.name != "1"]
     if unseen:
@@ -57,14 +57,15 @@ def _status(process: Path) -> dict[str, str]:
     return dict(_STATUS.findall(host.read(process / "status") or ""))
 
 
-def _open_minors(process: Path) -> list[int]:
+def _open_devices(process: Path) -> set[int | None]:
+    """Each GPU's minor number, and None for the driver's other devices."""
     minors = set()
     for descriptor in (process / "fd").iterdir():
         with contextlib.suppress(FileNotFoundError):
             device = _DEVICE.search(os.readlink(descriptor))
             if device:
-                minors.add(int(device[1]))
-    return sorted(minors)
+                minors.add(int(device[1]) if device[1] else None)
+    return minors
 
 
 def current_holders(timeout: float) -> Report[Holder]:

@@ -1,9 +1,10 @@
-"""PCI addresses, and NVIDIA's devices on the bus."""
+"""PCI addresses, and the GPUs and NVSwitches on the bus."""
 
 from __future__ import annotations
 
 import os
 import re
+from pathlib import Path
 
 from ..base import host
 from ..model.snapshot import BusDevice
@@ -41,4 +42,18 @@ def scan() -> list[BusDevice]:
             driver = os.readlink(link).rpartition("/")[2] if link.is_symlink() else ""
             ours = driver if driver.startswith("nvidia") else None
             found.append(BusDevice(pci, kind == _SWITCH_CLASS, ours, link_width(pci), is_unbound=not driver))
+    # Reading a VPD is slow, and no server has both kinds.
+    if found and not any(it.is_switch for it in found):
+        found += [BusDevice(bridge, True, "mlx5_core", None) for bridge in switch_bridges()]
     return found
+
+
+def switch_bridges() -> list[str]:
+    """From B200 on, NVSwitches are behind a ConnectX card. Only the VPD of some of its functions shows that."""
+    cards = host.path("/sys/class/infiniband").glob("*")
+    return sorted({slot_of(it) for it in cards if "SMDL=SW_MNG" in (host.read(it / "device/vpd") or "")})
+
+
+def slot_of(card: Path) -> str:
+    """The PCI address of a device under /sys/class, or an empty string."""
+    return address((card / "device").resolve().name) or ""

@@ -12,7 +12,7 @@ from ..model.job import Fate
 from ..model.marker import Marker
 from ..model.outcome import NO_RESTART, Reason, Status
 from ..model.run import FACT, Outcome, Run
-from ..model.runbooks import HEALTH_CHECK, MITIGATIONS, POWER_CYCLE
+from ..model.runbooks import HEALTH_CHECK, MITIGATIONS, POWER_CUTS
 from ..model.settings import Settings
 from . import inspection, lease, rollback
 from .ledger import Repair, load_ledger
@@ -89,7 +89,7 @@ def finish(run: Run, reason: Reason, settings: Settings) -> None:
         with lease.held(run, settings) as ledger:
             attempt = ledger.attempts[-1]
             # The same boot id proves that the power was not cut, whatever the BMC said.
-            was_not_cut = attempt.runbook == POWER_CYCLE and attempt.mark.boot_id == host.boot_id()
+            was_not_cut = attempt.runbook in POWER_CUTS and attempt.mark.boot_id == host.boot_id()
             attempt.result = (Reason.ACT_UNPROVEN if was_not_cut else reason).value
     if reason is not Reason.ACTION_IN_FLIGHT:
         lease.await_orphan(settings)
@@ -143,7 +143,7 @@ def after_inspection(inspected: Outcome) -> tuple[str | None, Outcome]:
     """The runbook that an inspection calls for, and the outcome to report if there is none."""
     run = inspected.run
     if not run.diagnosis:
-        return runbooks.POWER_CYCLE if inspected.reason is Reason.UNREACHABLE else None, inspected
+        return run.runbook_when_dead if inspected.reason is Reason.UNREACHABLE else None, inspected
     is_conclusive = run.diagnosis.confidence is not finding.Confidence.LOW
     reason = Reason.NO_FAULT if is_conclusive else Reason.COULD_NOT_CHECK
     message = inspected.message + (
@@ -156,9 +156,9 @@ def after_inspection(inspected: Outcome) -> tuple[str | None, Outcome]:
 
 
 def _runbook_started_while_down(run: Run) -> str | None:
-    """Only the power cycle of a dead node can fence it without an entry in the ledger."""
+    """Only a dead node's power cycle, or a replacement, can leave a fence without an entry in the ledger."""
     marker = Marker.parse(run.fence_reason) if run.fenced else None
-    return runbooks.POWER_CYCLE if marker and marker.stage in ("repairing", "restarting", "held") else None
+    return run.runbook_when_dead if marker and marker.stage in ("repairing", "restarting", "held") else None
 
 
 def _next_runbook(run: Run, finisher: str | None) -> str | None:

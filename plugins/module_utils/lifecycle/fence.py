@@ -15,7 +15,7 @@ from ..model.job import Job
 from ..model.marker import Marker
 from ..model.outcome import NO_RESTART, Reason, Stop, codes
 from ..model.run import Run
-from ..model.runbooks import BURN_IN, MAINTAIN, POWER_CYCLE, RETURN_TO_SERVICE, RETURNS, RMA
+from ..model.runbooks import BURN_IN, MAINTAIN, POWER_CUTS, POWER_CYCLE, REPLACE_NODE, RETURN_TO_SERVICE, RETURNS, RMA
 from ..schedulers.scheduler import NodeState, Scheduler, fence_lifted, is_parked
 from . import liveness
 
@@ -26,7 +26,10 @@ _RESTARTING = "restarting"
 _RESULT_UNKNOWN = (Reason.UNREACHABLE, Reason.STEP_FAILED, Reason.LEDGER_UNUSABLE, Reason.SCHEDULER_UNAVAILABLE)
 # Longer than a reset, a reload or the start of a reboot takes.
 _ACT_SECONDS = 600
-_ACT_MAY_GO_ON = (Reason.UNREACHABLE, Reason.STEP_FAILED, Reason.RESET_TIMED_OUT, Reason.BMC_FAILED)
+_ACT_MAY_GO_ON = (
+    *(Reason.UNREACHABLE, Reason.STEP_FAILED, Reason.RESET_TIMED_OUT),
+    *(Reason.BMC_FAILED, Reason.PROVIDER_FAILED),
+)
 
 
 @dataclass
@@ -88,7 +91,9 @@ class Fence:
         reason = f" ({self.run.fence_reason})" if self.run.fence_reason else ""
         self.run.note("scheduler", f"{state.state}{reason}, with {describe_jobs(state.work) or 'no work'}")
         if self.run.runbook == "doctor":
-            _require_fenceable(state)
+            problems = " ".join(filter(None, (state.unfenceable, self.scheduler.missing_permission())))
+            if problems:
+                raise Stop(Reason.BAD_SETTING, problems)
         return False
 
     def apply(self, stage: str = "repairing") -> bool:
@@ -114,14 +119,16 @@ class Fence:
         marker = Marker(self.run.incident, self.run.id, stage, why, earlier.was if earlier else state.reason)
         marker.down_since = self._pending_power_cut(stage, earlier)
         marker.is_cut = self._is_cut(marker, earlier)
+        marker.boards = self._returned_boards(earlier)
         adopted = f'; taken over from "{state.reason}"' if state.fenced and not earlier else ""
+        effect = f"{self.scheduler.effect}{adopted}" + (f"; {self.run.domain.cost}" if self.run.domain else "")
         if is_repeat:
             self.run.fenced = True
             self.run.note("fence", "the node is quarantined already")
             return False
         if self.check_mode:
             if all(step.phase != "fence" for step in self.run.steps):
-                self.run.note("fence", f"would be {self.scheduler.effect}{adopted}")
+                self.run.note("fence", f"would be {effect}")
             return True
         if state.reason == str(marker):
             return False
@@ -129,7 +136,7 @@ class Fence:
         self.scheduler.fence(str(marker))
         self.require_owned(self.scheduler.read())
         if not self.run.fenced:
-            self.run.note("fence", f"{self.scheduler.effect}{adopted}")
+            self.run.note("fence", effect)
         self.run.fenced = True
         return True
 
@@ -227,8 +234,16 @@ class Fence:
         has_booted = not run.node_is_down and run.uptime <= time.time() - earlier.down_since
         if earlier.down_since and is_repair and not run.ledger_error and (may_be_booting or has_booted):
             run.acts, run.resumes, run.awaits_boot = False, True, True
-            run.resumed_runbook, run.down_since, run.boot_id = POWER_CYCLE, earlier.down_since, None
-            run.note("precheck", f"run {earlier.run} started a power cycle, so this one only validates")
+            run.resumed_runbook = POWER_CYCLE if earlier.boards is None else REPLACE_NODE
+            run.down_since, run.boot_id = earlier.down_since, None
+            what = "a power cycle" if earlier.boards is None else "a replacement"
+            run.note("precheck", f"run {earlier.run} started {what}, so this one only validates")
+
+    def _returned_boards(self, earlier: Marker | None) -> list[str] | None:
+        """Adds the faulty GPUs that an earlier run has named, since the node may have lost its ledger."""
+        if earlier and earlier.boards is not None:
+            self.run.returned_boards = sorted({*earlier.boards, *(self.run.returned_boards or ())})
+        return self.run.returned_boards
 
     def _pending_power_cut(self, stage: str, earlier: Marker | None) -> int:
         """When a dead node's power was cut, if that power cycle is not validated yet; otherwise 0."""
@@ -254,8 +269,10 @@ class Fence:
         if earlier and earlier.stage == _RESTARTING:
             self.run.acts, self.run.resumes, self.run.awaits_boot = False, True, True
             return earlier.stage
-        if self.run.runbook != POWER_CYCLE:
-            raise Stop(Reason.UNREACHABLE, "The node cannot be reached. Check it, or run power_cycle.")
+        if self.run.runbook not in POWER_CUTS:
+            raise Stop(
+                Reason.UNREACHABLE, f"The node cannot be reached. Check it, or run {self.run.runbook_when_dead}."
+            )
         return "repairing"
 
     def _require_still_silent(self, state: NodeState) -> None:
@@ -288,7 +305,8 @@ class Fence:
                 Reason.FOREIGN_FENCE, f'The node is {state.state} for another reason: "{state.reason}". {advice}'
             )
         _require_no_obstacle(state)
-        _require_fenceable(state)
+        if state.unfenceable:
+            raise Stop(Reason.BAD_SETTING, state.unfenceable)
         return earlier
 
     def _was_fenced_unnoticed(self) -> bool:
@@ -332,11 +350,6 @@ def _require_no_obstacle(state: NodeState) -> None:
     if state.obstacle:
         advice = "Nothing more was changed; run again when that state has ended."
         raise Stop(Reason.SCHEDULER_STATE, f"The scheduler has the node as {state.state} ({state.obstacle}). {advice}")
-
-
-def _require_fenceable(state: NodeState) -> None:
-    if state.unfenceable:
-        raise Stop(Reason.BAD_SETTING, state.unfenceable)
 
 
 def is_same_machine(hostname: str | None, state: NodeState) -> bool:

@@ -9,7 +9,7 @@ from typing import Sequence
 
 from ..base import host
 from ..components import collect
-from ..components.nvidia import node_checks
+from ..components.nvidia import fabric, node_checks
 from ..components.registry import diagnose, update_baselines
 from ..diagnosis import ladder
 from ..diagnosis.policy import Thresholds
@@ -18,7 +18,7 @@ from ..model.finding import Diagnosis, Verdict
 from ..model.load_test import Trial
 from ..model.node_history import KnownGpu, NodeHistory
 from ..model.outcome import Reason, Stop
-from ..model.run import Arrival, Run
+from ..model.run import Arrival, Domain, Run
 from ..model.runbooks import RETURNS, RMA
 from ..model.settings import Settings
 from ..model.snapshot import Snapshot
@@ -34,6 +34,8 @@ class Inspection:
     snapshot: Snapshot
     diagnosis: Diagnosis
     trials: list[Trial] = field(default_factory=list)
+    # The crashed daemons that validation had to start.
+    started: list[str] = field(default_factory=list)
 
     @classmethod
     def of(cls, ledger: Ledger, settings: Settings, *, dcgm_health: bool = False) -> Inspection:
@@ -47,6 +49,8 @@ class Inspection:
         ledger.history.open(self.diagnosis.faults, self.snapshot)
         busy = Thresholds.of(settings.thresholds).busy_percent
         ledger.history.take_readings(self.snapshot, services.users(self.snapshot.holders, settings.services), busy)
+        if not (ledger.unvalidated or any(it.has_failed for it in ledger.attempts[-1:])):
+            ledger.history.domain = self.snapshot.domain or ledger.history.domain
         if self.diagnosis.verdict in (Verdict.HEALTHY, Verdict.DEGRADED):
             update_baselines(ledger.history, self.snapshot)
 
@@ -148,6 +152,9 @@ def populate_run(run: Run, snapshot: Snapshot, diagnosis: Diagnosis, ledger: Led
     on_bus = sum(not device.is_switch for device in snapshot.bus)
     run.gpu_count = settings.expected_gpus or max(on_bus, len(snapshot.gpus), len(ledger.history.healthy))
     run.mig_gpus = sum(gpu.uses_mig for gpu in snapshot.gpus)
+    if domain := snapshot.domain or ledger.history.domain:
+        cost = fabric.cost_to_domain(snapshot, domain, run.gpu_count)
+        run.domain = Domain(domain, snapshot.imex.nodes if snapshot.imex else 0, cost)
     run.suspects = suspects(diagnosis, snapshot, ledger.history, run.gpu)
     if run.runbook == RMA:
         returnable = [it.device for it in diagnosis.faults if RMA in (it.runbook, *it.ladder)]
@@ -157,7 +164,7 @@ def populate_run(run: Run, snapshot: Snapshot, diagnosis: Diagnosis, ledger: Led
     past = [it for it in ledger.attempts if it.started_at > run.probation_since and _concerned(it, run.suspects)]
     run.failed = [it.runbook for it in past if it.has_failed]
     run.on_probation = [it.runbook for it in past if _worked(it) and it.devices != it.retired]
-    run.next_runbook = ladder.choose(diagnosis, run.failed, run.on_probation)
+    run.next_runbook = ladder.choose(diagnosis, run.failed, run.on_probation, is_guest=run.is_guest)
     run.tested_at, run.arrival = ledger.tested_at, ledger.arrival
     run.hindrance = guards.why_not_idle(snapshot, diagnosis, ledger, settings)
     _find_hung_work(run, snapshot, diagnosis, settings)

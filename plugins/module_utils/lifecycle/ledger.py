@@ -141,6 +141,17 @@ def state_file(name: str) -> Path:
     return host.path(f"{_FOLDER}/{name}")
 
 
+def filesystem() -> str:
+    """The type of the filesystem that holds the ledger."""
+    folder, found = state_file("").resolve(), (0, "")
+    for line in (host.read(host.path("/proc/mounts")) or "").splitlines():
+        _, point, kind, *_ = line.split()
+        # Of two mounts on one point, the later hides the earlier.
+        if host.path(point).resolve() in (folder, *folder.parents) and len(point) >= found[0]:
+            found = (len(point), kind)
+    return found[1]
+
+
 def lock_file(name: str) -> TextIO:
     state_file("").mkdir(parents=True, exist_ok=True, mode=0o750)
     return state_file(name).open("a")

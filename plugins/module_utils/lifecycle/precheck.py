@@ -20,7 +20,7 @@ from ..model.runbooks import (
     MAINTAIN,
     MITIGATIONS,
     POWER_CAP,
-    POWER_CYCLE,
+    POWER_CUTS,
     QUARANTINE,
     RESTART_JOB,
     RETURN_TO_SERVICE,
@@ -171,7 +171,7 @@ def _calls_for(finding: Finding, runbook: str) -> bool:
 
 def _may_be_fenced(run: Run, request: Request, ledger: Ledger, inspected: Inspection) -> bool:
     # The ledger does not know of a fence that was set while the node was down.
-    may_have_been_down = run.runbook == POWER_CYCLE and inspected.diagnosis.verdict is not Verdict.UNKNOWN
+    may_have_been_down = run.runbook in POWER_CUTS and inspected.diagnosis.verdict is not Verdict.UNKNOWN
     return bool(ledger.repair or request.take_over or request.already_fenced or may_have_been_down)
 
 
@@ -208,7 +208,7 @@ def _refuse_repeat(run: Run, request: Request, ledger: Ledger, settings: Setting
 
 
 def _refuse_needless_power_cycle(run: Run, request: Request, inspected: Inspection) -> None:
-    is_needless = run.runbook == POWER_CYCLE and run.next_runbook != POWER_CYCLE
+    is_needless = run.runbook in POWER_CUTS and run.next_runbook != run.runbook
     if is_needless and request.was_silent and not run.force:
         needs = run.next_runbook or "an operator"
         raise Stop(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fnmatch
 from typing import Callable, Iterable, Sequence
 
 from ..base import host
@@ -17,7 +18,15 @@ from .ledger import RollbackItem, RollbackKind
 
 
 def running(units: Iterable[str], snapshot: Snapshot) -> list[str]:
-    return [unit for unit in units if snapshot.services.get(unit) in ("active", "activating", "reloading")]
+    """The units to stop for these names and patterns, in order. Each comes after those that would stop with it."""
+
+    def with_dependents(unit: str, above: Sequence[str] = ()) -> list[str]:
+        dependents = (it for it in snapshot.dependents.get(unit, ()) if it not in above)
+        return [*(name for it in dependents for name in with_dependents(it, (*above, unit))), unit]
+
+    named = (unit for pattern in units for unit in fnmatch.filter(snapshot.services, pattern))
+    ordered = dict.fromkeys(name for unit in named for name in with_dependents(unit))
+    return [unit for unit in ordered if snapshot.services.get(unit) in ("active", "activating", "reloading")]
 
 
 def stop_services(units: Iterable[str], run: Run, settings: Settings) -> None:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Sequence
+from typing import NamedTuple, Sequence
 
 from ..base import host
 from ..base.probe import Probe
-from ..components.nvidia import driver, nvml
+from ..components.nvidia import driver, modules, nvml
 from ..components.nvidia.node_checks import missing_gpus
 from ..model.outcome import Reason
 from ..model.run import Run
@@ -31,6 +31,13 @@ _LABELS = {
 class Restored:
     done: list[str] = field(default_factory=list)
     failed: list[str] = field(default_factory=list)
+
+
+class _Result(NamedTuple):
+    error: str = ""
+    timed_out: bool = False
+    # Restoring it now would hide a fault from validation.
+    is_postponed: bool = False
 
 
 def describe(items: Sequence[RollbackItem]) -> str:
@@ -72,15 +79,15 @@ def restore(run: Run, settings: Settings) -> Restored:
             with contextlib.suppress(LedgerUnwritable):
                 lease.confirm(run, settings)
         if driver_is_stuck and item.kind is not RollbackKind.SERVICE:
-            error, timed_out = "not tried, because the driver is stuck", True
+            result = _Result("not tried, because the driver is stuck", timed_out=True)
         else:
-            error, timed_out = _restore_item(item, settings.command_timeout)
-        driver_is_stuck |= timed_out and item.kind is not RollbackKind.SERVICE
-        if error:
-            restored.failed.append(f"{describe([item])} ({error})")
-            continue
-        restored.done.append(describe([item]))
-        undone.append(item)
+            result = _restore_item(item, settings.command_timeout)
+        driver_is_stuck |= result.timed_out and item.kind is not RollbackKind.SERVICE
+        if result.error:
+            restored.failed.append(f"{describe([item])} ({result.error})")
+        elif not result.is_postponed:
+            restored.done.append(describe([item]))
+            undone.append(item)
     if any(item.mig for item in undone):
         _restart_slurmd(settings.command_timeout)
     if undone and run.epoch:
@@ -96,10 +103,10 @@ def _restart_slurmd(timeout: float) -> None:
         host.run(["systemctl", "restart", "slurmd.service"], timeout)
 
 
-def _restore_item(item: RollbackItem, timeout: float) -> tuple[str, bool]:
+def _restore_item(item: RollbackItem, timeout: float) -> _Result:
     if item.mig:
         report = Probe(partial(nvml.restore_mig, item.target, item.mig), timeout).report()
-        return report.error or "", report.timed_out
+        return _Result(report.error or "", report.timed_out, is_postponed=False in report.items)
     argv = {
         RollbackKind.SERVICE: ["systemctl", "start", f"{item.target}.service"],
         RollbackKind.MODULE: ["modprobe", item.target],
@@ -108,4 +115,6 @@ def _restore_item(item: RollbackItem, timeout: float) -> tuple[str, bool]:
     }[item.kind]
     run = driver.run if argv[0] == "nvidia-smi" else host.run
     command = run([*argv, *item.arguments], timeout)
-    return "" if command.ok else command.complaint, command.status is None
+    if command.ok and item.kind is RollbackKind.MODULE and not item.target.startswith("nvidia"):
+        return _Result(modules.renew_device_file(item.target, timeout))
+    return _Result("" if command.ok else command.complaint, command.status is None)

@@ -10,7 +10,7 @@ from typing import Callable, Iterator, Sequence
 from ..base import host
 from ..base.probe import Report
 from ..components import collect
-from ..components.nvidia import dcgm, load_checks, stress
+from ..components.nvidia import dcgm, fabric, load_checks, stress
 from ..components.nvidia.dcgm import unproven
 from ..components.registry import diagnose, policy_of, unread_components
 from ..evidence import services
@@ -31,7 +31,11 @@ Examine = Callable[[Ledger, Sequence[str], Level, Settings], Inspection]
 
 def examine(ledger: Ledger, repaired: Sequence[str], level: Level, settings: Settings) -> Inspection:
     """Wait for the links to come up, run the load test and DCGM's diagnostic, and diagnose the node again."""
-    idle = host.poll(lambda: Inspection.of(ledger, settings), _has_settled, settings.settle_timeout)
+    idle, started = Inspection.of(ledger, settings), []
+    if any(map(idle.snapshot.gpu, repaired)):
+        started = _start_crashed_daemons(idle, settings)
+    if started or not _has_settled(idle):
+        idle = host.poll(lambda: Inspection.of(ledger, settings), _has_settled, settings.settle_timeout)
     if "NVML" in idle.snapshot.unread:
         return idle
     ledger.history.accept_uncorrected(repaired, idle.snapshot)
@@ -46,10 +50,11 @@ def examine(ledger: Ledger, repaired: Sequence[str], level: Level, settings: Set
     findings = [
         *diagnose(after, ledger.history, settings).findings,
         *map(policy.apply, load_checks.check(trials, idle.snapshot, after, ledger.history, policy.thresholds)),
+        *map(policy.apply, fabric.check_domain_is_back(after, ledger.history)),
     ]
     if after.dcgm_diagnostic is not None:
         findings += unproven(after.dcgm_diagnostic, level.dcgm_level, [gpu.pci for gpu in after.gpus])
-    return Inspection(after, Diagnosis.of(findings), trials)
+    return Inspection(after, Diagnosis.of(findings), trials, started)
 
 
 def level_for(run: Run, ledger: Ledger, settings: Settings) -> Level:
@@ -144,10 +149,19 @@ def describe_checks(inspected: Inspection, level: Level) -> str:
         f"{links} NVLinks up": links,
         "fabric joined": any(gpu.fabric_state for gpu in gpus),
         "Fabric Manager running": snapshot.fabric_manager_runs,
+        f"in NVLink domain {snapshot.domain}": snapshot.domain,
+        "IMEX ready" if snapshot.imex and snapshot.imex.state else "IMEX running": snapshot.imex,
+        f"{' and '.join(inspected.started)} started again": inspected.started,
     }
     return ", ".join(claim for claim, checked in proven.items() if checked) + "".join(
         f"; but {it}" for it in remarks[:2]
     )
+
+
+def _start_crashed_daemons(inspected: Inspection, settings: Settings) -> list[str]:
+    """The repaired GPUs cannot be tested without them. One that does not start is a finding like any other."""
+    units = fabric.crashed(inspected.diagnosis)
+    return [it for it in units if host.run(["systemctl", "start", f"{it}.service"], settings.command_timeout).ok]
 
 
 def _has_settled(inspected: Inspection) -> bool:

@@ -12,7 +12,7 @@ SPARE = "spare"
 _STAGES = f"{FOUND}|{SPARE}|repairing|restarting|held|burning-in|maintaining|quarantined"
 _MARKER = re.compile(
     rf"gpu-runbooks\[([\w.-]+)/(\w+)\] ({_STAGES}): (.*?)"
-    r"(?: ; was: (.*?))?(?: ; down since @(\d+))?( ; power cut)? #\w{4}"
+    r"(?: ; was: (.*?))?(?: ; down since @(\d+))?( ; power cut)?(?: ; replacing \(([\w,-]*)\))? #\w{4}"
 )
 _UNSAFE = re.compile(r"[^\w .,:()/+=@-]+", re.ASCII)
 
@@ -29,6 +29,8 @@ class Marker:
     down_since: int = 0
     # The BMC has accepted the power cycle.
     is_cut: bool = False
+    # Set once a cloud guest's replacement has begun: the faulty GPUs that it gives back. The guest's disk may be lost.
+    boards: list[str] | None = None
 
     @classmethod
     def parse(cls, reason: str) -> Marker | None:
@@ -36,8 +38,9 @@ class Marker:
         match = _MARKER.fullmatch(reason)
         if not match or reason != _with_checksum(reason.rpartition(" #")[0]):
             return None
-        incident, run, stage, why, was, down_since, cut = match.groups(default="")
-        return cls(incident, run, stage, why, was, int(down_since or 0), bool(cut))
+        incident, run, stage, why, was, down_since, cut, listed = match.groups(default="")
+        boards = None if match[8] is None else [it for it in listed.split(",") if it]
+        return cls(incident, run, stage, why, was, int(down_since or 0), bool(cut), boards)
 
     @classmethod
     def for_spare(cls, incident: str, run: str, pool: str, was: str = "") -> Marker:
@@ -47,13 +50,19 @@ class Marker:
         was = f" ; was: {quoted(self.was)}" if self.was else ""
         down = f" ; down since @{self.down_since}" if self.down_since else ""
         cut = " ; power cut" if self.is_cut else ""
+        boards = "" if self.boards is None else f" ; replacing ({','.join(filter(is_board_id, self.boards))})"
         return _with_checksum(
-            f"gpu-runbooks[{self.incident}/{self.run}] {self.stage}: {quoted(self.why)}{was}{down}{cut}"
+            f"gpu-runbooks[{self.incident}/{self.run}] {self.stage}: {quoted(self.why)}{was}{down}{cut}{boards}"
         )
 
 
 def _with_checksum(text: str) -> str:
     return f"{text} #{zlib.crc32(text.encode()) & 0xFFFF:04x}"
+
+
+def is_board_id(text: str) -> bool:
+    """A serial number or a UUID. A node reports it, so nothing else may reach a marker or a variable."""
+    return bool(re.fullmatch(r"[\w-]{1,64}", text, re.ASCII))
 
 
 def quoted(text: str) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Dict, Iterable, List, Mapping, Optional, Sequence
 
 from ..base.records import Record
@@ -72,19 +72,22 @@ class KnownGpu(Record):
     mig: Optional[Mig] = None
     # Set where the suspect of a fault is another part than a GPU. `pci` then holds that part's name.
     device: Optional[Device] = None
+    shares_serial: bool = False
+    location: Optional[str] = None
 
     @classmethod
     def of(cls, gpu: Gpu, link_width: int | None = None) -> KnownGpu:
         power = gpu.power_limit_mw if gpu.power_limit_mw != gpu.default_power_limit_mw else None
         board = (gpu.name, gpu.part_number, gpu.vbios)
-        return cls(
-            gpu.pci, gpu.uuid, gpu.serial, len(gpu.nvlinks or ()), link_width, *board, gpu.persistence, power, gpu.mig
-        )
+        settings = (gpu.persistence, power, gpu.mig)
+        known = cls(gpu.pci, gpu.uuid, gpu.serial, len(gpu.nvlinks or ()), link_width, *board, *settings)
+        return replace(known, shares_serial=gpu.shares_serial, location=gpu.location)
 
     @property
     def identity(self) -> str:
-        """The board's serial number, which follows it to another node. Some boards report none, or zeros."""
-        return self.serial if self.serial and self.serial.strip("0") else self.uuid or self.pci
+        """The board's serial number, which follows it to another node. Some report none, or zeros, or share one."""
+        is_unique = self.serial and self.serial.strip("0") and not self.shares_serial
+        return self.serial if self.serial and is_unique else self.uuid or self.pci
 
 
 @dataclass
@@ -127,6 +130,10 @@ class NodeHistory(Record):
     scheduler_gpus: int = 0
     # The GPU count implied by an alert about a GPU that the node no longer shows.
     alerted_gpus: int = 0
+    # The NVLink domain that the node was in before any repair.
+    domain: Optional[str] = None
+    # The identities of the faulty GPUs that a replacement of this node gave back to the cloud provider.
+    returned_boards: List[str] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
         """InfiniBand's baseline is stored as `ports`, where a Slurm check installed by an older release expects it."""
@@ -143,6 +150,7 @@ class NodeHistory(Record):
 
     def forget_baselines(self) -> None:
         self.healthy, self.baselines, self.alerted_gpus = [], {}, 0
+        self.domain, self.returned_boards = None, []
 
     def devices_repaired_by(self, runbook: str) -> list[str]:
         """The devices, GPUs aside, whose open faults this runbook can fix."""

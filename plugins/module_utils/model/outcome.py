@@ -51,6 +51,7 @@ class Reason(Enum):
     MAINTAINED = "maintained", Status.RECOVERED
     TESTED = "tested", Status.RECOVERED
     ACCEPTED = "accepted", Status.RECOVERED
+    HANDED_BACK = "handed_back", Status.RECOVERED
     POWER_LIMIT_SET = "power_limit_set", Status.MITIGATED
     JOB_RESTARTED = "job_restarted", Status.MITIGATED
     JOB_ENDED = "job_ended", Status.MITIGATED
@@ -94,6 +95,7 @@ class Reason(Enum):
     DRIVER_BROKEN = "driver_broken", Status.BLOCKED
     NO_BMC = "no_bmc", Status.BLOCKED
     WRONG_BMC = "wrong_bmc", Status.BLOCKED
+    NO_PROVIDER = "no_provider", Status.BLOCKED
     CAP_INEFFECTIVE = "cap_ineffective", Status.BLOCKED
     JOB_NOT_RESTARTED = "job_not_restarted", Status.BLOCKED
     FILING_FAILED = "filing_failed", Status.BLOCKED
@@ -107,6 +109,7 @@ class Reason(Enum):
     UNREACHABLE = "unreachable", Status.UNKNOWN
     SCHEDULER_UNAVAILABLE = "scheduler_unavailable", Status.UNKNOWN
     BMC_FAILED = "bmc_failed", Status.UNKNOWN
+    PROVIDER_FAILED = "provider_failed", Status.UNKNOWN
     LEDGER_UNUSABLE = "ledger_unusable", Status.UNKNOWN
     STEP_FAILED = "step_failed", Status.UNKNOWN
     NO_OUTCOME = "no_outcome", Status.UNKNOWN
@@ -114,7 +117,10 @@ class Reason(Enum):
 
 
 # If a run issued a restart and ends with one of these, the node has not reached a new boot.
-NO_RESTART = (Reason.BOOT_TIMED_OUT, Reason.BMC_FAILED, Reason.WRONG_BMC, Reason.ACT_UNPROVEN)
+NO_RESTART = (
+    *(Reason.BOOT_TIMED_OUT, Reason.ACT_UNPROVEN),
+    *(Reason.BMC_FAILED, Reason.WRONG_BMC, Reason.PROVIDER_FAILED, Reason.NO_PROVIDER),
+)
 
 
 def codes(reasons: Iterable[Reason]) -> list[str]:

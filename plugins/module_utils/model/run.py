@@ -11,7 +11,7 @@ from .job import Job
 from .load_test import Soak
 from .node_history import KnownGpu
 from .outcome import Reason, Status
-from .runbooks import POWER_CYCLE
+from .runbooks import POWER_CUTS, POWER_CYCLE, REPLACE_NODE
 
 FACT = "gpu_runbook"
 
@@ -34,6 +34,17 @@ class Arrival(Record):
 
 
 @dataclass
+class Domain(Record):
+    """The NVLink domain that a node shares with others, such as a GB200 rack."""
+
+    name: str
+    # How many nodes it has. 0 if IMEX did not say.
+    nodes: int
+    # What taking this node out does to it, in words.
+    cost: str
+
+
+@dataclass
 class Run(Record):
     runbook: str
     id: str = ""
@@ -41,12 +52,15 @@ class Run(Record):
     force: bool = False
     # For maintain: the name of the change, which is applied to each node only once.
     change: str = ""
+    # The node has a cloud provider, which can replace it.
+    is_guest: bool = False
     # The hostname that the node reports.
     hostname: Optional[str] = None
     boot_id: Optional[str] = None
     uptime: float = 0
     gpu_count: int = 0
     mig_gpus: int = 0
+    domain: Optional[Domain] = None
     # The scheduler's count of whole GPUs on the node. None until it is known.
     scheduler_gpus: Optional[int] = None
     # The PCI address of the GPU that runbook_gpu names.
@@ -99,13 +113,15 @@ class Run(Record):
     hung_work: List[str] = field(default_factory=list)
     ended_work: List[str] = field(default_factory=list)
     node_is_down: bool = False
-    # When the node was found down, by the controller's clock. Reset to 0 once the node is back.
+    # When the node was found down or its replacement began, by the controller's clock. 0 once the node is back.
     down_since: float = 0
     # What the scheduler, the BMC and neighbouring nodes reported about a node that SSH could not reach.
     liveness: List[str] = field(default_factory=list)
     awaits_boot: bool = False
-    # The BMC has accepted the power cycle of this run, or of the one that it resumes.
+    # The BMC or the provider has accepted the power cut of this run, or of the one that it resumes.
     has_cut_power: bool = False
+    # Set once a replacement is announced: the identities of the faulty GPUs that it gives back.
+    returned_boards: Optional[List[str]] = None
     fenced: bool = False
     fenced_by_other: bool = False
     # The node is a parked spare, so it does not count as out of service.
@@ -122,8 +138,12 @@ class Run(Record):
 
     @property
     def cut_power_while_down(self) -> bool:
-        """Whether this run, or the one that it resumes, cuts the power of a node whose ledger is unreachable."""
-        return bool(self.down_since) and (self.acts or self.resumed_runbook == POWER_CYCLE)
+        """Whether this run, or the one that it resumes, cuts the power where no ledger can record that."""
+        return bool(self.down_since) and (self.acts or self.resumed_runbook in POWER_CUTS)
+
+    @property
+    def runbook_when_dead(self) -> str:
+        return REPLACE_NODE if self.is_guest else POWER_CYCLE
 
     @property
     def suspect_names(self) -> list[str] | None:

@@ -19,6 +19,8 @@ class RunbookSpec(NamedTuple):
     # Needing it again soon is normal, so a repeat does not escalate.
     is_routine: bool = False
     restarts_node: bool = False
+    # Something outside the node turns it off, so it also works on a node that is dead.
+    cuts_power: bool = False
     # It leaves the node in service.
     is_mitigation: bool = False
     # It tests a node that has no known fault, and has its own limit on the number of nodes.
@@ -32,15 +34,18 @@ class Runbook(str, Enum):
 
     spec: RunbookSpec
 
-    GPU_RESET = "gpu_reset", RunbookSpec(strength=2, rung=0)
-    DRIVER_RELOAD = "driver_reload", RunbookSpec(strength=4, rung=0, is_routine=True)
-    DRAIN_AND_REBOOT = "drain_and_reboot", RunbookSpec(strength=5, rung=1, is_drastic=True, restarts_node=True)
-    POWER_CYCLE = "power_cycle", RunbookSpec(strength=6, rung=2, is_drastic=True, restarts_node=True)
-    PAGE_RETIREMENT = "page_retirement", RunbookSpec(strength=3, rung=0, is_routine=True)
+    SERVICE_RESTART = "service_restart", RunbookSpec(strength=2, rung=0)
+    GPU_RESET = "gpu_reset", RunbookSpec(strength=3, rung=0)
+    DRIVER_RELOAD = "driver_reload", RunbookSpec(strength=5, rung=0, is_routine=True)
+    DRAIN_AND_REBOOT = "drain_and_reboot", RunbookSpec(strength=6, rung=1, is_drastic=True, restarts_node=True)
+    POWER_CYCLE = "power_cycle", RunbookSpec(strength=7, rung=2, is_drastic=True, restarts_node=True, cuts_power=True)
+    # No finding names it. On a cloud guest the ladder has it in place of the power cycle and the RMA.
+    REPLACE_NODE = "replace_node", RunbookSpec(rung=3, is_drastic=True, restarts_node=True, cuts_power=True)
+    PAGE_RETIREMENT = "page_retirement", RunbookSpec(strength=4, rung=0, is_routine=True)
     POWER_CAP = "power_cap", RunbookSpec(strength=0, is_mitigation=True)
     # Quarantine repairs nothing, so any repair that another finding asks for is stronger.
     QUARANTINE = "quarantine", RunbookSpec(strength=1)
-    RMA = "rma", RunbookSpec(strength=7, rung=3, is_drastic=True)
+    RMA = "rma", RunbookSpec(strength=8, rung=3, is_drastic=True)
     RESTART_JOB = "restart_job", RunbookSpec(is_drastic=True, is_mitigation=True)
     RETURN_TO_SERVICE = "return_to_service", RunbookSpec(is_return=True)
     INVESTIGATE = "investigate", RunbookSpec()
@@ -73,10 +78,12 @@ def _names(matches: Callable[[RunbookSpec], bool]) -> tuple[str, ...]:
 
 
 # The collection uses plain strings, because Ansible templates and serialises them.
+SERVICE_RESTART = str(Runbook.SERVICE_RESTART)
 GPU_RESET = str(Runbook.GPU_RESET)
 DRIVER_RELOAD = str(Runbook.DRIVER_RELOAD)
 REBOOT = str(Runbook.DRAIN_AND_REBOOT)
 POWER_CYCLE = str(Runbook.POWER_CYCLE)
+REPLACE_NODE = str(Runbook.REPLACE_NODE)
 RMA = str(Runbook.RMA)
 QUARANTINE = str(Runbook.QUARANTINE)
 POWER_CAP = str(Runbook.POWER_CAP)
@@ -90,6 +97,7 @@ BURN_IN = str(Runbook.BURN_IN)
 TESTS = _names(lambda spec: spec.is_test)
 RETURNS = _names(lambda spec: spec.is_return)
 RESTARTS = _names(lambda spec: spec.restarts_node)
+POWER_CUTS = _names(lambda spec: spec.cuts_power)
 MITIGATIONS = _names(lambda spec: spec.is_mitigation)
 DRASTIC = _names(lambda spec: spec.is_drastic)
 # The runbooks that a finding can name, weakest first.

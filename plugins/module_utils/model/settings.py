@@ -32,6 +32,7 @@ class Settings(Record):
     boot_timeout: float = 1200
     reboot_command: List[str] = field(default_factory=lambda: ["shutdown", "-r", "now"])
     supersedes: str = ""
+    returned_boards: str = ""
     rules: Dict[str, str] = field(default_factory=dict)
     thresholds: Dict[str, str] = field(default_factory=dict)
 

@@ -24,7 +24,7 @@ CLOCK_EVENTS = {
     "display_clocks_setting": 0x100,
 }
 SOFTWARE = "software"
-FABRIC_MANAGER = "nvidia-fabricmanager"
+FABRIC_MANAGER, IMEX = "nvidia-fabricmanager", "nvidia-imex"
 # What one component has collected: its records, as JSON objects.
 Reading = List[Dict[str, Any]]
 
@@ -87,6 +87,12 @@ class Gpu(Record):
     minor: Optional[int] = None
     name: Optional[str] = None
     serial: Optional[str] = None
+    # Another GPU is on the same board, as on a GB200.
+    shares_serial: bool = False
+    # Its chassis, slot, tray and module, where the platform reports them.
+    location: Optional[str] = None
+    # Its memory is a NUMA node of the host, whose page cache may take part of it.
+    is_coherent: Optional[bool] = None
     part_number: Optional[str] = None
     vbios: Optional[str] = None
     architecture: Optional[int] = None
@@ -133,6 +139,8 @@ class Gpu(Record):
     fabric_status: Optional[int] = None
     fabric_unhealthy: Optional[bool] = None
     fabric_degraded: Optional[bool] = None
+    # "CLUSTER.CLIQUE" for a GPU whose NVLinks reach other nodes.
+    domain: Optional[str] = None
 
     lost: bool = False
     needs_reset: bool = False
@@ -149,6 +157,24 @@ class Gpu(Record):
     @property
     def ecc_uncorrected(self) -> int | None:
         return self.ecc_volatile.uncorrected if self.ecc_volatile else None
+
+
+def domain_name(cluster: str, clique: int | None) -> str | None:
+    """A node with a fabric of its own reports a cluster UUID of zeros."""
+    return f"{cluster.lower()}.{clique or 0}" if cluster.strip("0-") else None
+
+
+def location(chassis: str | None, slot: int | None, tray: int | None, module: int | None) -> str | None:
+    return f"chassis {chassis}, slot {slot}, tray {tray}, module {module}" if chassis else None
+
+
+@dataclass
+class Imex(Record):
+    """What the IMEX daemon says, if its command service is on."""
+
+    state: Optional[str] = None
+    nodes: int = 0
+    nodes_ready: int = 0
 
 
 class DcgmStatus(Enum):
@@ -216,7 +242,7 @@ class KernelLog(Record):
 
 @dataclass
 class Holder(Record):
-    """A process with a GPU's device file open."""
+    """A process with one of the driver's device files open. `minors` is empty if none of them is a GPU's."""
 
     pid: int
     name: str
@@ -240,7 +266,10 @@ class Driver(Record):
     loaded: Optional[str] = None
     on_disk: Optional[str] = None
     library: Optional[str] = None
+    # The driver's modules and all that use them, in unloading order.
     modules: List[str] = field(default_factory=list)
+    # Those that would not unload even with every process gone.
+    pinned: List[str] = field(default_factory=list)
     drm_options: List[str] = field(default_factory=list)
     in_container: bool = False
     mismatch: bool = False
@@ -254,6 +283,8 @@ class Snapshot(Record):
     # The server's DMI identity, used to confirm that a BMC belongs to it.
     system_uuid: Optional[str] = None
     system_serial: Optional[str] = None
+    # On EC2, the instance's id.
+    asset_tag: Optional[str] = None
     # Built from saved files. Anything that they omit was not checked, and does not count as missing.
     is_saved: bool = False
     taken_at: float = 0
@@ -267,6 +298,10 @@ class Snapshot(Record):
     holders: List[Holder] = field(default_factory=list)
     # The systemd active state of each relevant unit that is installed.
     services: Dict[str, str] = field(default_factory=dict)
+    enabled_services: List[str] = field(default_factory=list)
+    # The units that systemd would stop together with each of those.
+    dependents: Dict[str, List[str]] = field(default_factory=dict)
+    imex: Optional[Imex] = None
     # By component name. In JSON each reading is a top-level key, such as `infiniband`.
     readings: Dict[str, Reading] = field(default_factory=dict)
     # None where DCGM was not asked.
@@ -289,6 +324,11 @@ class Snapshot(Record):
         readings = {name: items for name, items in lists.items() if all(isinstance(it, dict) for it in items)}
         return super().from_dict({**data, "readings": readings})
 
+    def set_gpus(self, gpus: list[Gpu]) -> None:
+        self.gpus = gpus
+        for gpu in gpus:
+            gpu.shares_serial = bool(gpu.serial) and sum(it.serial == gpu.serial for it in gpus) > 1
+
     def gpu(self, pci: str | None) -> Gpu | None:
         return next((gpu for gpu in self.gpus if gpu.pci == pci), None)
 
@@ -310,10 +350,16 @@ class Snapshot(Record):
 
     @property
     def switches(self) -> list[str]:
-        """The NVSwitches that this node drives itself."""
+        """The NVSwitches that this node drives itself, or the bridge through which it does."""
         return [device.pci for device in self.bus if device.is_switch and device.driver]
 
     @property
     def fabric_manager_runs(self) -> bool:
-        in_container = any(holder.name == "nv-fabricmanage" for holder in self.holders)
+        in_container = any(it.name == "nv-fabricmanage" and it.uid == 0 for it in self.holders)
         return self.services.get(FABRIC_MANAGER) == "active" or in_container
+
+    @property
+    def domain(self) -> str | None:
+        """The NVLink domain that most of the node's GPUs are in."""
+        domains = [gpu.domain for gpu in self.gpus if gpu.domain]
+        return max(domains, key=domains.count, default=None)

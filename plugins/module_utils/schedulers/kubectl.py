@@ -152,6 +152,21 @@ class Kubectl:
     def node(self) -> Object:
         return self.get("node", self._node, "--show-managed-fields")
 
+    def has_node(self, node: Object) -> bool:
+        """A later machine of the same name is another node."""
+        return uid(node) in map(uid, self.get("nodes", f"--field-selector=metadata.name={self._node}")["items"])
+
+    def delete_node(self, node: Object) -> None:
+        command = self._send(_uid_precondition(node), "delete", f"--raw=/api/v1/nodes/{self._node}", "--filename")
+        if not command.ok and self.has_node(node):
+            raise unavailable(command)
+
+    def may(self, verb: str, *resource: str) -> bool:
+        command = host.run(("kubectl", "auth", "can-i", verb, *resource, "--all-namespaces"), self._timeout)
+        if not command.output.startswith(("yes", "no")):
+            raise unavailable(command)
+        return command.ok
+
     def pods(self) -> list[Object]:
         on_node = f"--field-selector=spec.nodeName={self._node}"
         return list(self.get("pods", "--all-namespaces", on_node, "--show-managed-fields")["items"])

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Callable
 
+from ..base import host
 from ..model.job import Job
 from ..model.outcome import Reason, Stop
 from . import gpu_operator, kubectl
@@ -19,6 +20,7 @@ _PROTECTIONS = {
     "cluster-autoscaler.kubernetes.io/scale-down-disabled": "gpu-runbooks/saved-scale-down-disabled",
     "karpenter.sh/do-not-disrupt": "gpu-runbooks/saved-do-not-disrupt",
 }
+_PERMISSIONS = {"cordon nodes": ("patch", "nodes"), "evict pods": ("create", "pods", "--subresource=eviction")}
 # A saved value gets the prefix, to tell an empty value from an unset one.
 _WAS, _UNSET = "was:", "unset"
 
@@ -57,6 +59,10 @@ def _leftover(node: Object) -> str:
     }
     left = " and ".join(mark for mark, is_there in marks.items() if is_there)
     return f"uncordoned, but a run left it {left}; run return_to_service" if left and not _is_cordoned(node) else ""
+
+
+def _is_karpenters(node: Object) -> bool:
+    return "karpenter.sh/termination" in node["metadata"].get("finalizers", ())
 
 
 def _is_cordoned(node: Object) -> bool:
@@ -176,6 +182,10 @@ class Kubernetes:
         jobs = work.jobs(self._last_read, self._kubectl.pods(), find, every_pod=self._every_pod)
         return replace(parse(self._last_read, self._expected_gpus), work=jobs)
 
+    def missing_permission(self) -> str:
+        denied = [what for what, request in _PERMISSIONS.items() if not self._kubectl.may(*request)]
+        return f"Kubernetes does not let this user {' or '.join(denied)}. Extend its ClusterRole." if denied else ""
+
     def last_reason(self) -> str:
         """An uncordon leaves the annotation."""
         return kubectl.annotations_of(self._kubectl.node()).get(ANNOTATION, "")
@@ -236,6 +246,21 @@ class Kubernetes:
         """Evicts the pod, with its own grace period, if it is still on this node."""
         pods = (pod for pod in self._kubectl.pods() if kubectl.uid(pod) == job.key and not kubectl.is_ending(pod))
         return next(map(self._evict, pods), "")
+
+    def require_replaceable(self) -> None:
+        if _is_karpenters(self._kubectl.node()) and not self._kubectl.may("delete", "nodes"):
+            advice = "Extend its ClusterRole; the Helm chart has rbac.deleteNodes."
+            raise Stop(Reason.NO_PROVIDER, f"Karpenter needs the node deleted, and this user may not. {advice}")
+
+    def hand_back(self, seconds: float) -> None:
+        """Let the autoscaler remove the cordoned node. Karpenter ends the machine when its node is deleted."""
+        self._change(lambda node: {"metadata": {"annotations": _restore_scale_down(node)}})
+        node = self._last_read or self._kubectl.node()
+        if _is_karpenters(node):
+            self._kubectl.delete_node(node)
+        if host.poll(lambda: self._kubectl.has_node(node), lambda is_there: not is_there, seconds):
+            advice = "Check its minimum size and its log, and run replace_node again."
+            raise Stop(Reason.PROVIDER_FAILED, f"The autoscaler has not removed the node after {seconds:g} s. {advice}")
 
     def _change(self, plan: Callable[[Object], Object]) -> None:
         previous = self._last_read or self._kubectl.node()

@@ -12,17 +12,17 @@ from ..model.job import Job
 from ..model.outcome import Reason, Stop
 from .scheduler import NodeState
 
-_MARKER_FILE = "/etc/gpu-runbooks/fence"
+MARKER_FILE = "/etc/gpu-runbooks/fence"
 _WHY_LOST = "no scheduler would start it again"
 
 
 class NoScheduler:
-    effect = f"advisory only, since there is no scheduler: wrote {_MARKER_FILE} and told logged-in users"
+    effect = f"advisory only, since there is no scheduler: wrote {MARKER_FILE} and told logged-in users"
 
     def __init__(self, site_units: Sequence[str], timeout: float) -> None:
         self._site_units = site_units
         self._timeout = timeout
-        self._marker = host.path(_MARKER_FILE)
+        self._marker = host.path(MARKER_FILE)
 
     def read(self) -> NodeState:
         holders = current_holders(self._timeout)
@@ -46,6 +46,9 @@ class NoScheduler:
     def release(self) -> None:
         self._marker.unlink()
         self._notify_users("The work on the GPUs is over, and this node can be used again.")
+
+    def missing_permission(self) -> str:
+        return ""
 
     def last_reason(self) -> str:
         return ""

@@ -98,6 +98,9 @@ class Scheduler(Protocol):
     def release(self) -> None:
         """Lift the fence and end the reservation. Like `fence`, it leaves someone else's change in place."""
 
+    def missing_permission(self) -> str:
+        """Why this user could not fence or drain a node, and what to change. Empty if it could."""
+
     def last_reason(self) -> str:
         """Why the node was last fenced, although it is in service now. Empty where the scheduler does not know."""
 

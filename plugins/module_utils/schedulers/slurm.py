@@ -5,11 +5,14 @@ Slurm has no conditional write, so each write has a read before it and a check a
 
 from __future__ import annotations
 
+import os
+import pwd
 import re
 import time
 from datetime import datetime
-from typing import Sequence
+from typing import Callable, Sequence
 
+from ..base import host
 from ..model.job import Job
 from ..model.marker import Marker
 from ..model.outcome import Reason, Stop
@@ -24,6 +27,7 @@ _NODE_NAME = re.compile(r"(?!all$)\w[\w.-]*", re.IGNORECASE | re.ASCII)
 _RELEASE_SECONDS = 600
 # Slurm's times are whole seconds.
 _ROUNDING_SECONDS = 1
+_GOING_OFF = {"POWERING_DOWN", "POWERED_DOWN"}
 _SET_DOWN = "Someone set it down just as gpu-runbooks drained it. Their reason is in the log of slurmctld"
 
 
@@ -123,6 +127,15 @@ class Slurm:
             raise
         reservations.delete(self._for_release)
 
+    def missing_permission(self) -> str:
+        uid = os.getuid()
+        if uid == 0 or self._client.config.get("SlurmUser", "").endswith(f"({uid})"):
+            return ""
+        user = pwd.getpwuid(uid).pw_name
+        level = self._client.run("sacctmgr", "--noheader", "--parsable2", "show", "user", user, "format=AdminLevel")
+        advice = "Give it AdminLevel=Administrator, or set runbook_scheduler_become."
+        return "" if level.output.startswith("Admin") else f"Slurm does not let the user {user} drain nodes. {advice}"
+
     def last_reason(self) -> str:
         logged = slurm_events.Log(self._client, self._node).last_reason()
         if logged or not slurm_events.is_recorded(self._client):
@@ -149,6 +162,32 @@ class Slurm:
 
     def requeue_on_exit(self, jobs: Sequence[Job], until: float) -> None:
         self._jobs.requeue_on_exit(jobs, until)
+
+    def require_replaceable(self) -> None:
+        if not {"SuspendProgram", "ResumeProgram"} <= self._client.config.keys():
+            raise Stop(Reason.NO_PROVIDER, "Slurm cannot replace the node: it has no SuspendProgram and ResumeProgram.")
+
+    def hand_back(self, seconds: float) -> None:
+        """Have power saving end the fenced machine and start another. Goes on from where a killed run stopped."""
+        ours = NodeState("", fenced=True, reason=(self._last_read or self.read()).reason)
+        reason, deadline = f"Reason={ours.reason}", time.monotonic() + seconds
+
+        def await_flags(what: str, is_reached: Callable[[set[str]], object], *, lifts_drain: bool = False) -> None:
+            """Slurm lifts the drain as it powers a node down, and 22.05 erases the reason as it powers it up."""
+            node = host.poll(self._show, lambda it: is_reached(it.flags), deadline - time.monotonic(), longest_pause=1)
+            if not is_reached(node.flags):
+                advice = "Read the log of slurmctld, and run replace_node again."
+                raise Stop(Reason.PROVIDER_FAILED, f"After {seconds:g} s the node is not {what}. {advice}")
+            if (lifts_drain and not node.fenced) or (node.fenced and not node.reason):
+                self._update("State=DRAIN", reason)
+            _require_unchanged(ours, self._show())
+
+        if self._show().flags.isdisjoint(_GOING_OFF):
+            self._update("State=POWER_DOWN", reason)
+            await_flags("powering down", _GOING_OFF.intersection, lifts_drain=True)
+        await_flags("powered down", lambda flags: flags & _GOING_OFF == {"POWERED_DOWN"})
+        self._update("State=POWER_UP", reason)
+        await_flags("powering up", lambda flags: "POWERED_DOWN" not in flags)
 
     def _replaced_by_fence(self, marker: str, before: Node, *, has_event: bool) -> str:
         """The reason of someone's drain that our fence overwrote, in this run or in one that was killed."""

@@ -13,6 +13,7 @@ from functools import cached_property
 
 from ..base import host
 from ..model import job
+from ..model.marker import Marker
 from ..model.outcome import Reason, Stop
 from .scheduler import NodeState, Tag
 
@@ -45,6 +46,7 @@ _HARMLESS_FLAGS = {
     *("DRAIN", "COMPLETING", "NOT_RESPONDING", "INVALID_REG", "RESERVED", "PLANNED", "BLOCKED"),
     *("CLOUD", "DYNAMIC", "DYNAMIC_NORM", "DYNAMIC_FUTURE"),
 }
+POWER_FLAGS = {"POWER_DOWN", "POWERING_DOWN", "POWERED_DOWN", "POWER_UP", "POWERING_UP"}
 
 
 class Client:
@@ -162,12 +164,15 @@ class Node:
         # A node whose registration slurmctld has refused since it started has no base state.
         known = _BASE_STATES | {"UNKNOWN"} if "INVALID_REG" in flags else _BASE_STATES
         unexpected = {*({self.base} - known), *(flags - _HARMLESS_FLAGS), *["MAINTENANCE"] * bool(maintenance)}
+        marker = Marker.parse(self.reason)
+        if marker and marker.boards is not None:
+            unexpected -= POWER_FLAGS  # Our own replacement.
         return NodeState(
             state=self.shown,
             fenced=self.fenced,
             reason=self.reason,
             obstacle=", ".join(sorted(unexpected)) or None,
-            responding=flags.isdisjoint({"NOT_RESPONDING", "INVALID_REG"}),
+            responding=flags.isdisjoint({"NOT_RESPONDING", "INVALID_REG", "POWERING_UP"}),
             is_heard=flags.isdisjoint({"NOT_RESPONDING", "POWERED_DOWN", "POWERING_DOWN", "POWERING_UP"}),
             names=_NAMES.findall(self.text.partition(" State=")[0]),
             tag=Tag.find(self.comment),

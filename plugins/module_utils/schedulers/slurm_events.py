@@ -17,6 +17,8 @@ from ..model.marker import Marker, quoted
 from .slurm_client import Client
 
 _EVENT = re.compile(r"^(\d{4}-[\dT:-]+)\|(?:(\d{4}-[\dT:-]+)|\w*)\|", re.MULTILINE)
+# Slurm's own events, which are nobody's drain.
+_POWER_SAVING = ("Powered down", "Powered down after SuspendTimeout")
 # The database keeps no more of a reason.
 _LONGEST_REASON = 255
 # slurmctld sends its events from a queue.
@@ -144,7 +146,8 @@ def read(client: Client, node: str, is_current: Callable[[Event], bool] | None =
 def parse(text: str) -> list[Event]:
     _, *parts = _EVENT.split(text)
     rows = zip(parts[::3], parts[1::3], parts[2::3])
-    return sorted(Event(start, end or "", reason.rstrip("\n")) for start, end, reason in rows)
+    events = sorted(Event(start, end or "", reason.rstrip("\n")) for start, end, reason in rows)
+    return [it for it in events if it.reason not in _POWER_SAVING]
 
 
 def replaced(events: Sequence[Event], marker: str, last_written: float) -> str:
@@ -173,7 +176,9 @@ def replaced(events: Sequence[Event], marker: str, last_written: float) -> str:
 
 
 def _adopted(marker: str) -> str:
-    return re.sub(r"( ; down since @\d+)?( ; power cut)? #\w{4}$", "", marker.partition(" ; was: ")[2])
+    return re.sub(
+        r"( ; down since @\d+)?( ; power cut)?( ; replacing \S+)? #\w{4}$", "", marker.partition(" ; was: ")[2]
+    )
 
 
 def _same(adopted: str, reason: str) -> bool:

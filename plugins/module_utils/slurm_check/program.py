@@ -37,8 +37,8 @@ FORMAT = 1
 PROLOG, EPILOG, PERIODIC = "prolog", "epilog", "health_check"
 _INCIDENT = "slurm-check"
 _SLURM_SECONDS = 20
-# Findings that a healthy node has until Fabric Manager has started.
-_STARTUP_RULES = {"fabric_manager", "fabric", "nvlink"}
+# Findings that a healthy node has until Fabric Manager and IMEX have started.
+_STARTUP_RULES = {"fabric_manager", "imex", "fabric", "nvlink"}
 # Python itself exits with 1 and 2, and a broken check must drain nothing.
 UNFIT = 3
 _LOCK_FILE = "/run/gpu-runbooks/slurm-check"

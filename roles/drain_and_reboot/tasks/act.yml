@@ -4,10 +4,10 @@
     run: "{{ runbook_run }}"
     settings: "{{ runbook_settings }}"
     state: prepared
-  register: drain_and_reboot_prepared
+  register: runbook_restart # noqa: var-naming[no-role-prefix] (the life cycle reads it)
 
 - name: Reboot
-  when: drain_and_reboot_prepared.go_on
+  when: runbook_restart.go_on
   block:
     - name: Check the fence, and note the restart in it
       ansible.builtin.import_role:

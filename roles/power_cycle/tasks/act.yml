@@ -4,11 +4,11 @@
     run: "{{ runbook_run }}"
     settings: "{{ runbook_settings }}"
     state: prepared
-  register: power_cycle_prepared
+  register: runbook_restart # noqa: var-naming[no-role-prefix] (the life cycle reads it)
   when: not runbook_run.node_is_down
 
 - name: Cycle the power
-  when: power_cycle_prepared.go_on | default(true)
+  when: runbook_restart.go_on | default(true)
   block:
     - name: Check the fence, and note the restart in it
       ansible.builtin.import_role:
@@ -23,7 +23,7 @@
         run: "{{ runbook_run }}"
         settings: "{{ runbook_settings }}"
         state: losing_power
-      when: power_cycle_prepared is not skipped
+      when: runbook_restart is not skipped
 
     - name: Cut the power and restore it
       ansible.builtin.import_role:

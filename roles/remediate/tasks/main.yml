@@ -13,11 +13,13 @@
     name: "gpu.runbooks.{{ remediate_choice.role }}"
   vars:
     runbook_site: "{{ remediate_choice.runbook }}"
-    runbook_approved: "{{ runbook_allow_reboot | bool or not remediate_choice.is_drastic }}"
+    runbook_approved: "{{ remediate_is_allowed or not remediate_choice.is_drastic }}"
     runbook_was_silent: "{{ remediate_choice.outcome.reason == 'unreachable' }}"
     runbook_already_fenced: "{{ remediate_choice.outcome.run.fenced }}"
     runbook_may_go_on: "{{ runbook_allow_reboot | bool }}"
-    runbook_how_to_approve: Run again with -e runbook_allow_reboot=true to give it.
+    runbook_how_to_approve: Run again with -e runbook_allow_{{ 'replace' if remediate_replaces else 'reboot' }}=true to give it.
+    remediate_replaces: "{{ remediate_choice.runbook == 'replace_node' }}"
+    remediate_is_allowed: "{{ (runbook_allow_replace if remediate_replaces else runbook_allow_reboot) | bool }}"
   when: remediate_choice.runbook is not none
 
 - name: Conclude without a repair

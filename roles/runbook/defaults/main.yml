@@ -38,6 +38,7 @@ runbook_spare: listed
 # The node
 runbook_expected_gpus: 0
 runbook_services: []
+runbook_exporter_url: http://127.0.0.1:9400/metrics
 runbook_probe_timeout: 30
 runbook_command_timeout: 120
 runbook_holder_grace: 10
@@ -56,6 +57,7 @@ runbook_job: null
 runbook_lift: false
 runbook_power_cap_percent: 70
 runbook_allow_reboot: false
+runbook_allow_replace: false
 runbook_tasks: []
 runbook_then: nothing
 runbook_change: null
@@ -84,6 +86,8 @@ runbook_bmc_host: localhost
 runbook_bmc_environment: {}
 runbook_system_serial: null
 runbook_system_uuid: null
+runbook_provider: {}
+runbook_returned_boards: ""
 
 # RMA
 runbook_rma_dir: "{{ lookup('ansible.builtin.env', 'XDG_STATE_HOME') or '~/.local/state' | expanduser }}/gpu-runbooks/rma"

@@ -104,6 +104,9 @@ argument_specs:
       runbook_expected_gpus:
         type: int
         description: How many GPUs the node should have. With 0, the most that its ledger, baseboard or scheduler gives.
+      runbook_exporter_url:
+        type: str
+        description: Where doctor, on the node, reads dcgm-exporter's metrics. Empty to leave that out.
       runbook_services:
         type: list
         elements: str
@@ -154,6 +157,9 @@ argument_specs:
       runbook_allow_reboot:
         type: bool
         description: For remediate, allow a reboot, a power cycle and the filing of an RMA case.
+      runbook_allow_replace:
+        type: bool
+        description: For remediate, allow the replacement of a cloud guest, which loses its local disks.
       runbook_tasks:
         type: list
         elements: str
@@ -205,8 +211,8 @@ argument_specs:
       runbook_was_silent:
         type: bool
         description: >-
-          power_cycle was chosen for a node that did not answer.
-          If it does now, it is cycled only if its fault needs that.
+          power_cycle or replace_node was chosen for a node that did not answer.
+          If it does now, the runbook acts only if its fault needs that.
       runbook_reboot_command:
         type: list
         elements: str
@@ -230,6 +236,12 @@ argument_specs:
       runbook_system_serial:
         type: raw
         description: The server's serial, against which a dead node's BMC is checked.
+      runbook_provider:
+        type: dict
+        description: How a cloud guest is replaced. Its type is ec2, scheduler or role.
+      runbook_returned_boards:
+        type: str
+        description: Serials or UUIDs of faulty GPUs that were given back to the provider, with spaces between. The runner sets it.
       runbook_rma_dir:
         type: str
         description: Where cases are kept on the controller. The runner gives its own.

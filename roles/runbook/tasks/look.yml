@@ -3,6 +3,7 @@
   block:
     - name: Read and diagnose the node
       gpu.runbooks.snapshot:
+        run: "{{ runbook_inspection }}"
         settings: "{{ runbook_settings }}"
         reported_gpus: "{{ runbook_reported_gpus }}"
       register: runbook_found
@@ -31,7 +32,8 @@
     - name: Note why the inspection failed
       ansible.builtin.set_fact:
         runbook_outcome: >-
-          {{ 'investigate' | gpu.runbooks.new_run | gpu.runbooks.outcome(inventory_hostname, ansible_failed_result) }}
+          {{ 'investigate' | gpu.runbooks.new_run(provider=runbook_provider)
+             | gpu.runbooks.outcome(inventory_hostname, ansible_failed_result) }}
 
     - name: Check whether a node that does not answer is dead
       ansible.builtin.include_tasks: steps/no_answer.yml

@@ -21,4 +21,6 @@ runbook_settings: >-
     probation=runbook_probation,
     boot_timeout=runbook_boot_timeout,
     supersedes=runbook_supersedes,
+    returned_boards=runbook_returned_boards | string,
     reboot_command=runbook_reboot_command) }}
+runbook_inspection: "{{ dict(runbook='investigate', is_guest=runbook_provider is truthy) }}"

@@ -243,7 +243,7 @@ class Problem(NamedTuple):
 
 
 class Exercise:
-    def __init__(self, device: Device, problem: Problem) -> None:
+    def __init__(self, device: Device, problem: Problem, share_of_free: float) -> None:
         self._device = device
         self._random = random.Random()
         self._seeds, self._sums = problem.seeds, problem.sums * (device.threads // LANES)
@@ -251,8 +251,7 @@ class Exercise:
         self._sums_at = device.allocate(len(self._sums))
         self._tally_at = device.allocate(len(_NOTHING_WRONG))
         free, self.total_bytes = device.free_and_total()
-        # Leave some memory for the driver, and half for the host if it shares this memory.
-        self._ranges = self._take(free // 2 if device.shares_host_memory else free - free // 128)
+        self._ranges = self._take(int(free * share_of_free))
         self.tested_bytes = sum(len(span) for span in self._ranges)
 
     def catch_planted_word(self) -> None:

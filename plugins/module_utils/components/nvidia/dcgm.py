@@ -22,7 +22,7 @@ from ...diagnosis.rules.rule import could_not_check
 from ...evidence import pci
 from ...evidence.services import ENGINES
 from ...model.finding import Finding, Verdict
-from ...model.snapshot import SOFTWARE, DcgmResult, DcgmStatus, NoEngine, Snapshot
+from ...model.snapshot import SOFTWARE, DcgmResult, DcgmStatus, Gpu, NoEngine, Snapshot
 
 _BINDINGS = ("/usr/share/datacenter-gpu-manager-4/bindings/python3", "/usr/local/dcgm/bindings/python3")
 Answer = Report[List[DcgmResult]]
@@ -142,8 +142,11 @@ def _one_line(text: str) -> str:
     return " ".join(text.split())[:200]
 
 
-def parse_diag_json(text: str, addresses: Mapping[str, str]) -> list[DcgmResult]:
-    """`addresses` maps serials or DCGM's GPU ids to PCI addresses. Raises ValueError if no test is reported."""
+def parse_diag_json(text: str, addresses: Mapping[str, str], gpus: Sequence[Gpu] = ()) -> list[DcgmResult]:
+    """Raises ValueError if no test is reported.
+
+    `addresses` maps DCGM's GPU ids to PCI addresses. An id that it lacks is looked up among `gpus` by its serial.
+    """
     start = _START.search(text)
     if not start:
         raise ValueError("it is not the output of `dcgmi diag -j`")
@@ -155,7 +158,7 @@ def parse_diag_json(text: str, addresses: Mapping[str, str]) -> list[DcgmResult]
         if any(name in text[end:] for name in _ROOTS):
             raise ValueError("it holds several reports; give one at a time")
         results = _bounded(_results(root))
-        known = {number: addresses.get(serial) for number, serial in _serials(document, root).items()}
+        known = {number: _address(number, serial, gpus) for number, serial in _serials(document, root).items()}
     except json.JSONDecodeError as error:
         raise ValueError(f"it is cut off or broken at line {error.lineno}") from None
     except (TypeError, KeyError, AttributeError, RecursionError):
@@ -223,6 +226,12 @@ def _gpus(entry: Any) -> list[str | None]:
         return [None]
     named = next((entry[key] for key in ("entity_id", "gpu_id", "gpu_ids") if key in entry), "")
     return list(re.findall(r"\d+", str(named))) or [None]
+
+
+def _address(number: str, serial: str, gpus: Sequence[Gpu]) -> str | None:
+    """Two GPUs on one board share its serial. DCGM's number then has to be the index of one of them."""
+    on_board = (gpu for gpu in gpus if gpu.serial == serial and len(serial) > 3)
+    return next((gpu.pci for gpu in on_board if not gpu.shares_serial or str(gpu.index) == number), None)
 
 
 def _serials(document: Any, root: Any) -> dict[str, str]:

@@ -8,13 +8,9 @@ from typing import Iterator, Sequence
 
 from ...base import host
 from ...model.snapshot import Driver
+from . import modules
 
 _ROOT = "/run/nvidia/driver"
-# In unloading order: each module comes before those that it depends on.
-MODULES = (
-    *("nvidia_drm", "nvidia_modeset", "nvidia_uvm", "nvidia_peermem", "nv_peer_mem", "nvidia_fs", "nvidia_vgpu_vfio"),
-    *("gdrdrv", "nvidia"),
-)
 _DRM_OPTIONS = ("modeset", "fbdev")
 
 
@@ -38,12 +34,13 @@ def preload(*libraries: str) -> None:
 
 def read(timeout: float) -> Iterator[Driver]:
     on_disk = run(["modinfo", "--field=version", "nvidia"], timeout)
-    modules = [line.split()[0] for line in (host.read(host.path("/proc/modules")) or "").splitlines()]
+    loaded = modules.loaded()
     options = {name: host.read(host.path(f"/sys/module/nvidia_drm/parameters/{name}")) for name in _DRM_OPTIONS}
     yield Driver(
         loaded=host.read(host.path("/sys/module/nvidia/version")),
         on_disk=on_disk.output.strip() if on_disk.ok else None,
-        modules=sorted(name for name in modules if name in MODULES),
+        modules=[it.name for it in loaded],
+        pinned=modules.pinned(loaded, with_processes=True),
         in_container=find_root() is not None,
         drm_options=[f"{name}={int(value == 'Y')}" for name, value in options.items() if value],
     )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import partial
 from statistics import median
 from typing import Iterable, Iterator, NamedTuple, Sequence
@@ -13,8 +12,7 @@ from ...diagnosis.rules.named import fire
 from ...diagnosis.rules.rule import could_not_check
 from ...model.finding import Finding, Verdict
 from ...model.node_history import NodeHistory
-from ...model.runbooks import QUARANTINE
-from ...model.snapshot import FABRIC_COMPLETED, FABRIC_IN_PROGRESS, Gpu, Holder, Snapshot
+from ...model.snapshot import Gpu, Holder, Snapshot
 
 # A field of Gpu, and the rule that fires when it is set.
 _FLAGS = {
@@ -34,6 +32,7 @@ _FLAGS = {
 _ESSENTIAL = {
     *("minor", "mig", "recovery_action", "ecc_volatile", "sram_threshold_exceeded", "remap_pending", "remap_failed"),
     *("retirement_pending", "repair_pending", "temperature", "nvlinks", "fabric_state", "fabric_status"),
+    "domain",
 }
 _CONTAINED_XID = 94
 # Being warmer than its peers is ignored while a GPU is more than this many degrees below the limit.
@@ -58,8 +57,6 @@ def check_symptoms(snapshot: Snapshot, history: NodeHistory, limits: Thresholds)
         if cap and cap.limit_mw == gpu.power_limit_mw:
             yield fire("power_capped", label, gpu.pci, f"{cap.limit_mw / 1000:g} W, was {cap.prior_mw / 1000:g}")
         yield from _pcie(gpu, snapshot, history, limits)
-        if not gpu.uses_mig:  # MIG takes a GPU off NVLink.
-            yield from _nvlink(gpu, snapshot, history)
         if gpu.unread and not (gpu.lost or gpu.needs_reset):
             names = sorted(gpu.unread, key=lambda name: name not in _ESSENTIAL)
             listed = ", ".join(f"{name} ({gpu.unread[name]})" for name in names[:3])
@@ -95,23 +92,6 @@ def _pcie(gpu: Gpu, snapshot: Snapshot, history: NodeHistory, limits: Thresholds
     known, is_busy = history.known(gpu.pci), (gpu.utilisation or 0) >= limits.busy_percent
     if known and known.link_width and gpu.pcie_width and gpu.pcie_width < known.link_width and is_busy:
         yield fire("pcie_narrow", snapshot.label(gpu.pci), gpu.pci, f"x{gpu.pcie_width}, was x{known.link_width}")
-
-
-def _nvlink(gpu: Gpu, snapshot: Snapshot, history: NodeHistory) -> Iterator[Finding]:
-    known, label = history.known(gpu.pci), snapshot.label(gpu.pci)
-    peer_in_mig = any(other.uses_mig for other in snapshot.gpus) and not snapshot.switches
-    # Without a baseline, expect as many links as its peers have to the switches.
-    by_peers = [(peer.nvlinks or []).count("switch") for peer in snapshot.peers(gpu)]
-    expected = known.nvlinks if known else max(by_peers, default=0)
-    if gpu.nvlinks is not None and len(gpu.nvlinks) < expected and not peer_in_mig:
-        down = fire("nvlink", label, gpu.pci, f"{len(gpu.nvlinks)} of {expected} NVLinks are up")
-        # Without Fabric Manager the links stay down whatever is reset.
-        yield replace(down, runbook=QUARANTINE) if snapshot.switches and not snapshot.fabric_manager_runs else down
-    if gpu.fabric_state == FABRIC_IN_PROGRESS:
-        joining = could_not_check(f"{label}: it is still joining the NVLink fabric", gpu.pci)
-        yield replace(joining, check="fabric", may_settle=True)
-    elif gpu.fabric_state and (gpu.fabric_state != FABRIC_COMPLETED or gpu.fabric_status):
-        yield fire("fabric", label, gpu.pci, f"state {gpu.fabric_state}, status {gpu.fabric_status}")
 
 
 class _Pattern(NamedTuple):

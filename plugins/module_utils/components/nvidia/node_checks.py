@@ -1,4 +1,4 @@
-"""Findings about the driver, the number of GPUs, Fabric Manager and the kernel log's Xids."""
+"""Findings about the driver, the number of GPUs and the kernel log's Xids."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from ...diagnosis.rules.named import RULES, fire
 from ...diagnosis.rules.rule import Rule, could_not_check, harmless
 from ...evidence import pci, services
 from ...model.finding import Confidence, Diagnosis, Finding, Verdict
-from ...model.node_history import NodeHistory
+from ...model.node_history import KnownGpu, NodeHistory
 from ...model.settings import Settings
-from ...model.snapshot import FABRIC_MANAGER, KernelEvent, Snapshot
-from . import dcgm, gpu_checks
+from ...model.snapshot import KernelEvent, Snapshot
+from . import dcgm, fabric, gpu_checks
 
 # An NVSwitch baseboard has eight GPUs, and a server one or two of them. A guest is given 1, 2, 4, 8 or 16.
 _BASEBOARD = 8
@@ -30,6 +30,10 @@ def check_all(snapshot: Snapshot, history: NodeHistory, settings: Settings, limi
     """Every NVIDIA check that needs only a snapshot."""
     yield from check_node(snapshot, history, settings.expected_gpus)
     yield from gpu_checks.check_symptoms(snapshot, history, limits)
+    returned = {*history.returned_boards, *settings.returned_boards.split()}
+    for gpu in (it for it in snapshot.gpus if KnownGpu.of(it).identity in returned):
+        yield fire("board_returned", snapshot.label(gpu.pci), gpu.pci)
+    yield from fabric.check(snapshot, history)
     yield from gpu_checks.check_patterns(snapshot, history, limits, services.users(snapshot.holders, settings.services))
     yield from check_kernel_log(snapshot, history)
     yield from dcgm.check(snapshot)
@@ -41,10 +45,6 @@ def check_node(snapshot: Snapshot, history: NodeHistory, expected_gpus: int) -> 
     if "NVML" not in snapshot.unread and not snapshot.is_saved:
         missing = list(missing_gpus(snapshot, history, expected_gpus))
         yield from missing or _suspicious_gpu_count(snapshot, history, expected_gpus)
-    if snapshot.switches and FABRIC_MANAGER in snapshot.services and not snapshot.fabric_manager_runs:
-        state = snapshot.services[FABRIC_MANAGER]
-        starting = replace(could_not_check("Fabric Manager is still starting"), check="fabric_manager", may_settle=True)
-        yield starting if state == "activating" else fire("fabric_manager", "", None, f"its unit is {state}")
 
 
 def missing_gpus(snapshot: Snapshot, history: NodeHistory, expected_gpus: int) -> Iterator[Finding]:

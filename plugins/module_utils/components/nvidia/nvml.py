@@ -8,16 +8,17 @@ from ctypes import byref, c_uint
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Callable, Iterator, Sequence, TypeVar
+from uuid import UUID
 
 from ...base import host
 from ...evidence import pci
-from ...model.snapshot import CLOCK_EVENTS, Ecc, Gpu, Mig, MigInstance
+from ...model.snapshot import CLOCK_EVENTS, Ecc, Gpu, Mig, MigInstance, domain_name, location
 from . import driver
 
 T = TypeVar("T")
 # The members of a field's value, by NVML's number for its type.
 _MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
-_TRUE, _TWO_BITS = 1, 0b11
+_TRUE, _TWO_BITS, _FOUR_BITS = 1, 0b11, 0b1111
 
 
 pynvml: Any
@@ -150,17 +151,48 @@ def _errors(handle: Any) -> int | None:
 
 
 def _fabric(handle: Any) -> Any:
-    """Falls back to the deprecated call, which is the only one before driver 550."""
-    newer, older = pynvml.c_nvmlGpuFabricInfoV_t(), pynvml.c_nvmlGpuFabricInfo_t()
-    if optional(pynvml.nvmlDeviceGetGpuFabricInfoV, handle, byref(newer)) is not None:
-        return newer
+    """The newest form that the driver knows. The deprecated call is the only one before driver 550."""
+    for newer in (pynvml.c_nvmlGpuFabricInfo_v3_t(), pynvml.c_nvmlGpuFabricInfo_v2_t()):
+        if numbered(pynvml.nvmlDeviceGetGpuFabricInfoV, handle, byref(newer)) is not None:
+            return newer
+    older = pynvml.c_nvmlGpuFabricInfo_t()
     pynvml.nvmlDeviceGetGpuFabricInfo(handle, byref(older))
     return older
 
 
-def _fabric_flag(handle: Any, shift: int) -> bool | None:
-    flag: int = getattr(_fabric(handle), "healthMask", 0) >> shift & _TWO_BITS
-    return flag == _TRUE if flag else None
+def _fabric_flag(handle: Any, shift: int, summary: int) -> bool | None:
+    """Whether the mask has this flag, or the driver sums the fabric's health up as `summary`."""
+    info = _fabric(handle)
+    flag, said = getattr(info, "healthMask", 0) >> shift & _TWO_BITS, getattr(info, "healthSummary", 0)
+    return bool(flag == _TRUE or said == summary) if flag or said else None
+
+
+def _fabric_unhealthy(handle: Any) -> bool | None:
+    mask = getattr(_fabric(handle), "healthMask", 0)
+    configuration = mask >> pynvml.NVML_GPU_FABRIC_HEALTH_MASK_SHIFT_INCORRECT_CONFIGURATION & _FOUR_BITS
+    return configuration > pynvml.NVML_GPU_FABRIC_HEALTH_MASK_INCORRECT_CONFIGURATION_NONE or _fabric_flag(
+        handle,
+        pynvml.NVML_GPU_FABRIC_HEALTH_MASK_SHIFT_ROUTE_UNHEALTHY,
+        pynvml.NVML_GPU_FABRIC_HEALTH_SUMMARY_UNHEALTHY,
+    )
+
+
+def _domain(handle: Any) -> str | None:
+    info = _fabric(handle)
+    return domain_name(str(UUID(bytes=_raw(info, "clusterUuid"))), info.cliqueId)
+
+
+def _location(handle: Any) -> str | None:
+    info = pynvml.c_nvmlPlatformInfo_v2_t()
+    pynvml.nvmlDeviceGetPlatformInfo(handle, byref(info))
+    numbers = (ord(_raw(info, name)) for name in ("slotNumber", "trayIndex", "moduleId"))
+    return location(_raw(info, "chassisSerialNumber").strip(b"\0").decode("ascii", "ignore"), *numbers)
+
+
+def _raw(structure: Any, name: str) -> bytes:
+    """A member's bytes. The bindings would cut them at a zero, and decode them as text."""
+    member = getattr(type(structure), name)
+    return bytes(structure)[member.offset : member.offset + member.size]
 
 
 _LINK_READERS: dict[str, Callable[[Any], object]] = {
@@ -171,8 +203,13 @@ _LINK_READERS: dict[str, Callable[[Any], object]] = {
     "nvlink_errors": _errors,
     "fabric_state": lambda gpu: _fabric(gpu).state or None,
     "fabric_status": lambda gpu: _fabric(gpu).status,
-    "fabric_unhealthy": lambda gpu: _fabric_flag(gpu, pynvml.NVML_GPU_FABRIC_HEALTH_MASK_SHIFT_ROUTE_UNHEALTHY),
-    "fabric_degraded": lambda gpu: _fabric_flag(gpu, pynvml.NVML_GPU_FABRIC_HEALTH_MASK_SHIFT_DEGRADED_BW),
+    "fabric_unhealthy": _fabric_unhealthy,
+    "fabric_degraded": lambda gpu: _fabric_flag(
+        gpu,
+        pynvml.NVML_GPU_FABRIC_HEALTH_MASK_SHIFT_DEGRADED_BW,
+        pynvml.NVML_GPU_FABRIC_HEALTH_SUMMARY_LIMITED_CAPACITY,
+    ),
+    "domain": _domain,
 }
 
 
@@ -235,10 +272,17 @@ def read_mig(handle: Any) -> Mig:
     return layout
 
 
-def restore_mig(uuid: str, wanted: Mig) -> Iterator[None]:
-    """Create what is missing and destroy nothing, so that it can be repeated after a kill."""
+def restore_mig(uuid: str, wanted: Mig) -> Iterator[bool]:
+    """Create what is missing and destroy nothing, so that it can be repeated after a kill.
+
+    Yields False, and creates nothing, while a row remap is pending or has failed: MIG instances would hide that.
+    """
     start()
     handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
+    if any((optional(pynvml.nvmlDeviceGetRemappedRows, handle) or ())[2:]):
+        pynvml.nvmlShutdown()
+        yield False
+        return
     # From Hopper on, MIG mode is lost when the driver releases the GPU.
     if not pynvml.nvmlDeviceGetMigMode(handle)[0]:
         activation = pynvml.nvmlDeviceSetMigMode(handle, pynvml.NVML_DEVICE_MIG_ENABLE)
@@ -257,7 +301,7 @@ def restore_mig(uuid: str, wanted: Mig) -> Iterator[None]:
         for profile in missing:
             pynvml.nvmlGpuInstanceCreateComputeInstance(instance, profile)
     pynvml.nvmlShutdown()
-    yield None
+    yield True
 
 
 def _instances(handle: Any) -> Iterator[tuple[Any, MigInstance]]:
@@ -337,6 +381,8 @@ _READERS: dict[str, Callable[[Any], object]] = {
     "minor": pynvml.nvmlDeviceGetMinorNumber,
     "name": pynvml.nvmlDeviceGetName,
     "serial": pynvml.nvmlDeviceGetSerial,
+    "location": _location,
+    "is_coherent": lambda gpu: pynvml.nvmlDeviceGetNumaNodeId(gpu) >= 0,
     "part_number": pynvml.nvmlDeviceGetBoardPartNumber,
     "vbios": pynvml.nvmlDeviceGetVbiosVersion,
     "architecture": _architecture,

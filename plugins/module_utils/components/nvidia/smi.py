@@ -20,6 +20,8 @@ from ...model.snapshot import (
     Ecc,
     Gpu,
     Mig,
+    domain_name,
+    location,
 )
 from . import driver
 
@@ -41,6 +43,8 @@ _RECOVERY_ACTIONS = {
     "drain p2p": 3,
     "drain and reset": 4,
     "recover imex domain": 5,
+    "bus reset": 6,
+    "system reboot": 7,
 }
 _FABRIC_STATES = {"not started": FABRIC_NOT_STARTED, "in progress": FABRIC_IN_PROGRESS, "completed": FABRIC_COMPLETED}
 _NVML_ERROR_UNKNOWN = 999
@@ -247,6 +251,10 @@ _READERS: dict[str, Callable[[Element], object]] = {
     "minor": lambda gpu: _number(gpu, "minor_number"),
     "name": lambda gpu: _text(gpu, "product_name"),
     "serial": lambda gpu: _text(gpu, "serial"),
+    "location": lambda gpu: location(
+        _text(gpu, "platformInfo/chassis_serial_number"),
+        *(_number(gpu, f"platformInfo/{name}") for name in ("slot_number", "tray_index", "module_id")),
+    ),
     "part_number": lambda gpu: _text(gpu, "board_part_number"),
     "vbios": lambda gpu: _text(gpu, "vbios_version"),
     "architecture": _architecture,
@@ -284,6 +292,7 @@ _READERS: dict[str, Callable[[Element], object]] = {
     "pcie_replays": lambda gpu: _number(gpu, "pci/replay_counter"),
     "fabric_state": lambda gpu: _choice(gpu, _FABRIC_STATES, "fabric/state"),
     "fabric_status": _fabric_status,
+    "domain": lambda gpu: domain_name(_text(gpu, "fabric/clusterUuid") or "", _number(gpu, "fabric/cliqueId")),
     "fabric_unhealthy": lambda gpu: (
         _is(gpu, "fabric/health/summary", "unhealthy")
         or _is(gpu, "fabric/health/incorrect_configuration", "none") is False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import mmap
 import os
 import re
@@ -90,6 +91,10 @@ def _start(gpus: Sequence[Gpu], load: _Load, timeout: float) -> list[tuple[str, 
     if not gpus:
         return []
     problem = Problem.draw()
+    if any(gpu.is_coherent for gpu in gpus):
+        # The host's page cache may fill these GPUs' memory. Dropping it loses no data.
+        with contextlib.suppress(OSError):
+            host.path("/proc/sys/vm/drop_caches").write_text("1")
     return [
         (gpu.pci, Probe(partial(_try, gpu, uuid, load, problem), load.seconds + timeout))
         for gpu in gpus
@@ -113,7 +118,7 @@ def _try(gpu: Gpu, device_uuid: str, load: _Load, problem: Problem) -> Iterator[
     trial, started = Trial(gpu.pci), time.monotonic()
     start()
     try:
-        _work(trial, load, problem, pynvml.nvmlDeviceGetHandleByUUID(gpu.uuid))
+        _work(trial, load, problem, gpu)
     except WrongAnswer as wrong:
         trial.failure = str(wrong)
     except CudaError as error:
@@ -127,11 +132,16 @@ def _try(gpu: Gpu, device_uuid: str, load: _Load, problem: Problem) -> Iterator[
     yield trial
 
 
-def _work(trial: Trial, load: _Load, problem: Problem, handle: Any) -> None:
-    device = Device(PTX, "fill", "verify", "calculate")
-    exercise = Exercise(device, problem)
+def _work(trial: Trial, load: _Load, problem: Problem, gpu: Gpu) -> None:
+    handle, device = pynvml.nvmlDeviceGetHandleByUUID(gpu.uuid), Device(PTX, "fill", "verify", "calculate")
+    # Leave some memory for the driver, and more for the host if it may need this memory too.
+    exercise = Exercise(
+        device, problem, 1 / 2 if device.shares_host_memory else 7 / 8 if gpu.is_coherent else 127 / 128
+    )
     trial.tested_bytes, trial.total_bytes = exercise.tested_bytes, exercise.total_bytes
-    if not trial.tested_bytes or (trial.share < _MIN_MEMORY_SHARE and not device.shares_host_memory):
+    if not trial.tested_bytes or (
+        trial.share < _MIN_MEMORY_SHARE and not (device.shares_host_memory or gpu.is_coherent)
+    ):
         trial.obstacle = f"only {trial.share:.0%} of its memory is free; something else is using it"
         return
     exercise.catch_planted_word()

@@ -15,6 +15,8 @@ BY_CODE: dict[int, str | None] = {
         (3, 9, 13, 52, 58, 70, 79, 86, 87, 95, 98, 102, 104, 105, 107, 111, *range(113, 117), 119, 121, 132),
         "dcgm_hardware",
     ),
+    **dict.fromkeys((112, 123), "dcgm_fabric"),
+    122: "dcgm_imex",
     **dict.fromkeys((30, 31, 45, 46, 50, 62, 63, 110), "dcgm_performance"),
     **dict.fromkeys((5, 10, 11, 12, 16, 40, 41, 42, 43, 131), "dcgm_warning"),
     **dict.fromkeys((25, 28, 29, 55, 60, 61, 72, 74), "dcgm_setup"),

@@ -5,7 +5,16 @@ from __future__ import annotations
 from typing import Sequence
 
 from ...model.finding import Finding
-from ...model.runbooks import DRIVER_RELOAD, GPU_RESET, PAGE_RETIREMENT, POWER_CAP, QUARANTINE, REBOOT, RMA
+from ...model.runbooks import (
+    DRIVER_RELOAD,
+    GPU_RESET,
+    PAGE_RETIREMENT,
+    POWER_CAP,
+    QUARANTINE,
+    REBOOT,
+    RMA,
+    SERVICE_RESTART,
+)
 from .rule import HIGH, LOW, MEDIUM, Rule, fault, unexplained, watch
 
 _INSPECT = "Inspect the GPU's heat sink, airflow and inlet temperature."
@@ -28,6 +37,7 @@ RULES: dict[str, Rule] = {
     "recovery_action": fault(GPU_RESET, "the driver asks for a recovery"),
     # Memory.
     "remap_failure": fault(RMA, "a row remap has failed"),
+    "board_returned": fault(RMA, "it was given back to the cloud provider as faulty, and is here again"),
     "sram_threshold": fault(RMA, "its SRAM errors are past NVIDIA's threshold"),
     "memory_unrepairable": fault(RMA, "the driver calls its memory beyond repair"),
     "retired_pages": fault(RMA, "too many pages are retired", confidence=MEDIUM),
@@ -67,8 +77,13 @@ RULES: dict[str, Rule] = {
     "fabric": fault(QUARANTINE, "it has not joined the NVLink fabric")._replace(may_settle=True),
     "fabric_unhealthy": fault(QUARANTINE, "the fabric's routes to it are unhealthy", "Check the NVLink switches."),
     "fabric_degraded": watch("it has less than the fabric's full bandwidth"),
-    "fabric_manager": fault(QUARANTINE, "Fabric Manager does not run", "Start it, at the driver's version.")._replace(
-        may_settle=True
+    "fabric_manager": fault(SERVICE_RESTART, "Fabric Manager does not run")._replace(may_settle=True),
+    "imex": fault(SERVICE_RESTART, "IMEX does not run")._replace(may_settle=True),
+    "imex_of_a_job": watch("IMEX has failed, and is not enabled", "If no prolog starts it again, start it."),
+    "nvlink_domain": fault(
+        QUARANTINE,
+        "it is back in another NVLink domain",
+        "If that is intended, run return_to_service with runbook_force=true.",
     ),
     "pcie_narrow": watch("its PCIe link is narrower than it used to be, although it is busy"),
     # The load test.
@@ -90,6 +105,10 @@ RULES: dict[str, Rule] = {
     ),
     "dcgm_reset": fault(GPU_RESET, "DCGM found an error that a reset clears"),
     "dcgm_hardware": fault(QUARANTINE, "DCGM found a hardware error", "Run NVIDIA's field diagnostic."),
+    "dcgm_fabric": unexplained("DCGM finds the NVLink fabric not ready", "Read Fabric Manager's log."),
+    "dcgm_imex": watch(
+        "DCGM finds the IMEX domain unhealthy", "The cause may be another node: see nvidia-imex-ctl -N."
+    ),
     "dcgm_performance": unexplained("it fell short of DCGM's target", "Check its power limit, clocks and cooling."),
     "dcgm_failed": unexplained("a DCGM test failed", "Read DCGM's message."),
 }

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple, Sequence
 
 from ...model.runbooks import GPU_RESET, QUARANTINE, REBOOT, RMA
-from .rule import HIGH, MEDIUM, Rule, fault, harmless, person, watch
+from .rule import HIGH, MEDIUM, Rule, fault, harmless, person, unexplained, watch
 
 _NVLINK5_XIDS = range(144, 151)
 _RESET = fault(GPU_RESET, "an NVLink error that needs a reset")
@@ -94,6 +94,10 @@ _RECOVERY_ACTIONS = {
     2: fault(REBOOT, "the driver asks for a reboot"),
     3: fault(GPU_RESET, "the driver asks for peer traffic to be drained"),
     4: fault(GPU_RESET, "the driver asks for a drain and a reset"),
+    5: unexplained(
+        "the driver asks for its IMEX domain to be recovered", "This concerns all of its nodes: see nvidia-imex-ctl -N."
+    ),
+    6: fault(REBOOT, "the driver asks for a reset of its PCI bus", confidence=MEDIUM),
     7: fault(REBOOT, "the driver asks for a system reboot"),
 }
 # Bits of an Xid 74's first register.

@@ -2,7 +2,7 @@
 - name: Start the run
   ansible.builtin.set_fact:
     runbook_started: >-
-      {{ runbook_name | gpu.runbooks.new_run(runbook_incident, runbook_forced, runbook_its_change)
+      {{ runbook_name | gpu.runbooks.new_run(runbook_incident, runbook_forced, runbook_its_change, runbook_provider)
          | combine(runbook_terms | default({})) }}
   vars:
     runbook_forced: "{{ runbook_force | bool or runbook_always_acts | default(false) | bool }}"

@@ -4,6 +4,7 @@
     run: "{{ runbook_run }}"
     settings: "{{ runbook_settings }}"
     how: "{{ runbook_restarted_by | default('restarted') }}"
+    backup: "{{ runbook_restart.backup | default({}) }}"
 
 - name: Find out whether a killed run's power cycle happened
   ansible.builtin.include_tasks: explain_boot.yml

@@ -10,4 +10,10 @@
   ansible.builtin.import_tasks: ../bmc.yml
   vars:
     runbook_bmc_state: checked
-  when: runbook_run.acts
+  when: runbook_run.acts and runbook_name != 'replace_node'
+
+- name: Check that the provider can replace the dead node
+  ansible.builtin.import_tasks: ../provider.yml
+  vars:
+    runbook_provider_state: checked
+  when: runbook_run.acts and runbook_name == 'replace_node'
