@@ -19,7 +19,7 @@ class Phase(IntEnum):
 
 
 # The commands that make the acts at which a disturbance can be aimed.
-ACTS = {"reset": r"--gpu-reset", "reboot": r"^shutdown", "power_cycle": r"power cycle$"}
+ACTS = {"reset": r"--gpu-reset", "reboot": r"^shutdown", "power_cycle": r"power cycle$|cloud replace"}
 _COMMANDS = {
     Phase.FENCE: r"^scontrol update .* Reason=\S+ (repairing|quarantined):",
     Phase.PREPARE: r"^systemctl stop|-pm 0$|^rmmod|\] restarting:(?!.*; power cut)|^logger|^scancel --full",

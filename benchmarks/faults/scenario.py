@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from enum import StrEnum, auto
 from typing import TypeVar
 
+from gpu_runbooks.lab.platforms import Platform
+
 from .phases import ACTS, Phase
 
 T = TypeVar("T")
@@ -69,6 +71,15 @@ _MIXES = {
     "ssh_down": ("", 1),
     "xid13 ssh_down": ("", 1),
 }
+_NOT_ON = {
+    "sxid_fatal": (Platform.PCIE_A100, Platform.NVLINK_V100, Platform.HGX_B200, Platform.GB200, Platform.L40S),
+    **dict.fromkeys(("remap_pending", "remap_failure"), (Platform.NVLINK_V100,)),
+}
+_CRASHES = {
+    **dict.fromkeys((Platform.HGX_A100, Platform.DGX_H100, Platform.HGX_B200), "fabric_manager_down"),
+    Platform.GB200: "imex_down",
+}
+_CRASH_SHARE = 0.3
 _REPLIES = [Reply.GRANT] * 5 + [Reply.GRANT_LATE] * 2 + [Reply.REJECT]
 ANYWHERE = [kind for kind in Kind if kind is not Kind.KILL_STEP]
 # What strikes just before an act, if anything does. The first two keep it from being made.
@@ -103,6 +114,7 @@ class Case:
     ladder: tuple[str, ...]
     reply: Reply
     disturbances: tuple[Disturbance, ...]
+    platform: Platform = Platform.HGX_H100
 
     @property
     def node(self) -> str:
@@ -149,6 +161,24 @@ def draw(seed: int, count: int, faults: Sequence[str] = ()) -> list[Case]:
         return Case(number, tuple(mix.split()), ladder, next(replies), (*anywhere, *aimed))
 
     return [case(number, next(mixes)) for number in range(1, count + 1)]
+
+
+def spread_over(cases: Sequence[Case], platforms: Sequence[Platform], seed: str) -> list[Case]:
+    """Gives each case one of these platforms, if its faults can happen there. Some become a daemon's crash."""
+    chance = random.Random(seed)
+    deck = _deal(platforms, chance)
+
+    def move(case: Case, platform: Platform) -> Case:
+        if any(platform in _NOT_ON.get(fault, ()) for fault in case.faults):
+            return case
+        faults, ladder = case.faults, case.ladder
+        if platform in _CRASHES and "xid119" in faults and ladder == ("reset",) and chance.random() < _CRASH_SHARE:
+            faults, ladder = (_CRASHES[platform], *faults[1:]), ("service_restart",)
+        if platform is Platform.AWS_P5:
+            ladder = tuple(dict.fromkeys("replace" if it in ("power_cycle", "rma") else it for it in ladder))
+        return replace(case, faults=faults, ladder=ladder, platform=platform)
+
+    return [move(case, next(deck)) for case in cases]
 
 
 def _deal(cards: Sequence[T], chance: random.Random) -> Iterator[T]:

@@ -33,7 +33,7 @@ def failed_test(tree: Path, *tests: str) -> str:
 
 def violation(tree: Path, *options: str) -> str:
     """The first violation, with the command that replays its world."""
-    arguments = f"--incidents={_SIMULATED_INCIDENTS}", "--fail-fast", *options
+    arguments = f"--incidents={_SIMULATED_INCIDENTS}", "--fail-fast", "--platforms=hgx-h100", *options
     return failure_of(tree, r"^(VIOLATION: .*\n.* --world \d+)", "benchmarks.simulation", *arguments)
 
 

@@ -664,7 +664,7 @@ Fleet:
     simulation: --seed 1
   - file: gpu_runbooks/engine/admission.py
     function: admit_repair
-    cut: '[self.inventory.racks.get(node)]'
+    cut: '[self._racks.get(node)]'
     becomes: '[]'
     test: tests/unit/test_budgets.py::test_a_racks_budget_holds_back_only_that_rack
     needs: racks
@@ -704,7 +704,7 @@ Fleet:
     needs: observe mode
   - file: gpu_runbooks/engine/approvals.py
     function: grant
-    cut: ' and name not in self.settings.needs_approval'
+    cut: ' and not self._needs_approval(name)'
     becomes: ''
     test: tests/unit/test_approvals.py::test_one_approval_covers_the_job_the_reboot_and_the_power_cycle
     simulation: --seed 1

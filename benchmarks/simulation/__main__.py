@@ -10,6 +10,8 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
+from gpu_runbooks.lab.platforms import Platform
+
 from ..faults import scenario
 from .disturbances import KINDS, Selection
 from .world import NODES, Result, simulate
@@ -21,7 +23,9 @@ def simulate_or_explain(options: argparse.Namespace, number: int) -> Result | st
     nodes = min(NODES, options.incidents - (number - 1) * NODES)
     try:
         selection = Selection(options.disturbances or KINDS, options.bursts)
-        return simulate(options.seed, number, nodes, options.node, options.faults, selection)
+        return simulate(
+            options.seed, number, nodes, options.node, options.faults, selection, options.platforms or list(Platform)
+        )
     except Exception:
         return traceback.format_exc(limit=-8)
 
@@ -39,6 +43,7 @@ def main() -> int:
     parser.add_argument(
         "--disturbances", nargs="+", choices=KINDS, metavar="KIND", help=f"only these: {', '.join(KINDS)}"
     )
+    parser.add_argument("--platforms", nargs="+", type=Platform, choices=list(Platform), help="only these machines")
     parser.add_argument("--bursts", action="store_true", help="follow half of the disturbances at once with another")
     options = parser.parse_args()
     if not scenario.mixes_with(options.faults):
@@ -82,7 +87,11 @@ def main() -> int:
 
 
 def _command_of(options: argparse.Namespace) -> str:
-    narrowed = (f"--{name} {' '.join(only)}" for name in ("faults", "disturbances") if (only := getattr(options, name)))
+    narrowed = (
+        f"--{name} {' '.join(only)}"
+        for name in ("faults", "disturbances", "platforms")
+        if (only := getattr(options, name))
+    )
     bursts = ["--bursts"] * options.bursts
     return " ".join([f"{_COMMAND} --seed {options.seed} --incidents {options.incidents}", *narrowed, *bursts])
 

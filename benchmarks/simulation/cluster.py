@@ -9,7 +9,6 @@ import json
 import os
 import random
 import secrets
-import shutil
 import sys
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -22,8 +21,8 @@ from unittest import mock
 from ansible_collections.gpu.runbooks.plugins.module_utils.base import host
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.probe import Probe, ProcessId, Report
 from gpu_runbooks.lab import platforms
+from gpu_runbooks.lab.standins import disk, programs, slurm, system
 from gpu_runbooks.lab.standins import machine as lab_machine
-from gpu_runbooks.lab.standins import programs, slurm, system
 from gpu_runbooks.lab.standins.machine import Machine, Refusal
 
 from ..faults.judge.history import Entry, Event, Note
@@ -32,7 +31,15 @@ from .readings import readers
 
 # In seconds.
 _COMMAND_TAKES, _BOOT_TAKES = (0.005, 0.05), (5, 40)
-_ONLY_READS = ("squeue", "sacctmgr", "scontrol --all", "scontrol --details", "systemctl show", "systemctl is-")
+_ONLY_READS = (
+    "squeue",
+    "sacctmgr",
+    "scontrol --all",
+    "scontrol --details",
+    "systemctl show",
+    "systemctl is-",
+    "nvidia-imex-ctl",
+)
 
 
 @dataclass
@@ -55,11 +62,17 @@ class Cluster:
         self.at_crash_point: Callable[[str, str], None] = lambda what, moment: None
         (folder / slurm.LOG).touch()
 
-    def add(self, number: int, gpus: int) -> None:
-        machine = platforms.build(number, platforms.Platform.HGX_H100, "slurm")
-        machine.boot_id, machine.gpus = self._new_uuid(), machine.gpus[:gpus]
+    def add(self, number: int, platform: platforms.Platform, gpus: int) -> None:
+        """With that many GPUs, and those that they are linked to."""
+        machine = platforms.build(number, platform, "slurm")
+        peers = {peer for gpu in machine.gpus[:gpus] for peer in gpu.nvlinks}
+        machine.gpus = [gpu for at, gpu in enumerate(machine.gpus) if at < gpus or gpu.pci in peers]
+        machine.boot_id = self._new_uuid()
         root = self.folder / machine.name
         (root / "run/systemd/system").mkdir(parents=True)
+        if "gdrdrv" in machine.driver_clients:
+            (root / "dev").mkdir()
+            (root / "dev/gdrdrv").touch()
         self.nodes[machine.name] = Node(machine, root)
 
     def answers_ssh(self, name: str) -> bool:
@@ -147,6 +160,8 @@ class Cluster:
         return output
 
     def _node_named(self, program: str, arguments: Sequence[str]) -> str:
+        if program == "cloud":
+            return arguments[-1]
         if program == "ipmitool":
             return system.bmc_node(arguments)
         if program in programs.OF_SLURM:
@@ -156,7 +171,9 @@ class Cluster:
     def _restart(self, name: str) -> None:
         node = self.nodes[name]
         node.ssh_down_until = self.kernel.now + self.chance.uniform(*_BOOT_TAKES)
-        shutil.rmtree(node.root / "run/gpu-runbooks", ignore_errors=True)
+        disk.erase_at_boot(node.root, node.machine)
+        if node.machine.has_lost_its_disk:
+            self.note(name, Event.LEDGER_LOST)
         self.end_logins(name)
 
     def _up_to_date(self, name: str) -> Machine:
@@ -205,6 +222,8 @@ class Cluster:
 _KERNEL_FILES: dict[str, Callable[[Machine], str]] = {
     "boot_id": lambda machine: machine.boot_id,
     "hostname": lambda machine: machine.name,
+    "modules": system.proc_modules,
+    "devices": system.proc_devices,
     "product_uuid": lambda machine: machine.system_uuid,
     "uptime": lambda machine: f"{machine.uptime + 0.01:.2f} 0.00",
 }

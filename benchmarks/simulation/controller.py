@@ -6,13 +6,14 @@ import functools
 import importlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 from ansible.errors import AnsibleConnectionFailure
 from ansible.plugins.action import ActionBase
 
-from gpu_runbooks.lab.standins import system
+from ansible_collections.gpu.runbooks.plugins.module_utils.base import host
 
 from .cluster import Cluster
 from .playbook import ROOT, Playbook, Result
@@ -31,12 +32,6 @@ _TASK_STARTS_IN, _SSH_TIMES_OUT = (0.02, 0.3), 5
 SITE_VARIABLES = {
     "runbook_scheduler": "slurm",
     "runbook_adopt_reasons": ["NHC: *"],
-    "runbook_bmc": {
-        "protocol": "ipmi",
-        "address": "{{ inventory_hostname }}-bmc",
-        "username": "lab",
-        "password": system.PASSWORD,
-    },
     "runbook_dcgm": False,
     "runbook_drain_wait": 5,
     "runbook_drain_deadline": 20,
@@ -74,9 +69,14 @@ class Controller:
             task = SimpleNamespace(action=name, args=arguments, delegate_to=delegate, check_mode=check_mode)
             play = {"inventory_hostname": node, "ansible_play_hosts_all": [node], "ansible_play_batch": [node]}
             results: list[Result] = []
-            action = _action(name)(task, self, delegate or node)
+
+            def work() -> Result:
+                if name == "command":
+                    return {"failed": not host.run([Path(arguments["argv"][0]).name, *arguments["argv"][1:]], 60).ok}
+                return _action(name)(task, self, delegate or node).run(None, play)
+
             # In a process of its own, which outlives the playbook.
-            kernel.spawn("task", lambda: results.append(action.run(None, play))).ended.wait()
+            kernel.spawn("task", lambda: results.append(work())).ended.wait()
             kernel.check_alive()
             on_result(results[0])
             return results[0]

@@ -25,6 +25,8 @@ T = TypeVar("T")
 _TRIES, _RETRY_SECONDS = 8, 20
 _LONGER_THAN_ANY_OUTAGE = 3600
 
+_ALLOWED = {"runbook_allow_reboot": True, "runbook_allow_replace": True}
+
 
 @dataclass
 class People:
@@ -100,7 +102,7 @@ class People:
 
     def run_remediate(self, node: str) -> None:
         def run(outcomes: list[str]) -> bool:
-            playbook = self.runners.controller.playbook(node, {"runbook_allow_reboot": True}, False, lambda _: None)
+            playbook = self.runners.controller.playbook(node, _ALLOWED, False, lambda _: None)
             has_succeeded = playbook.run("remediate")
             outcomes.append("{status} ({reason}): {message}".format(**playbook.artifacts["gpu_runbooks"][node]))
             return has_succeeded

@@ -25,10 +25,10 @@ ROOT = Path(__file__).parents[2]
 Task = Mapping[str, Any]
 Result = dict[str, Any]
 OURS = "gpu.runbooks."
-# The simulated host has no use for the last two.
+# The simulated host has no use for the last three.
 _KEYWORDS = {
     *("name", "when", "vars", "register", "ignore_errors", "failed_when", "loop", "loop_control", "delegate_to"),
-    *("rescue", "always", "check_mode", "become", "environment"),
+    *("rescue", "always", "check_mode", "become", "environment", "changed_when"),
 }
 _ONE_EXPRESSION = re.compile(r"\{\{((?:(?!\}\}|\{\{).)*)\}\}", re.DOTALL)
 
@@ -121,7 +121,7 @@ class Playbook:
                 for item in self._iterations(task, scope):
                     # An include's conditions are its own. An import's are tested again for each task.
                     if self._holds(item):
-                        self._run_file(kind, self._render(task[action], item), replace(item, conditions=()))
+                        self._run_file(kind, self._render(task[action], item), _included(task[action], item))
             else:
                 self._run_task(task, action, scope)
 
@@ -222,6 +222,10 @@ class Playbook:
                 except jinja2.UndefinedError:
                     break
         return _Undefined(name=name)
+
+
+def _included(target: Any, scope: _Scope) -> _Scope:
+    return replace(scope, conditions=()).inside(target.get("apply", {}) if isinstance(target, dict) else {})
 
 
 @functools.cache

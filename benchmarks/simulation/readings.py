@@ -13,13 +13,12 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import
     Gpu,
     Holder,
     KernelLog,
+    domain_name,
 )
 from gpu_runbooks.lab.standins import machine as lab
 from gpu_runbooks.lab.standins.machine import Machine
 
 from .kernel import Kernel
-
-_FABRIC_IN_PROGRESS, _FABRIC_COMPLETED = 2, 3
 
 
 def readers(own: Callable[[], Machine], kernel: Kernel) -> list[tuple[object, str, Callable[..., Any]]]:
@@ -73,24 +72,26 @@ def _gpu(machine: Machine, gpu: lab.Gpu, index: int) -> Gpu:
         power_limit_mw=gpu.power_limit * 1000,
         default_power_limit_mw=lab.Gpu.power_limit * 1000,
         nvlinks=list(gpu.nvlinks),
-        fabric_state=_FABRIC_COMPLETED if machine.fabric_is_up else _FABRIC_IN_PROGRESS,
+        fabric_state=machine.fabric_state or None,
         fabric_status=0,
+        domain=domain_name(machine.cluster, machine.clique),
     )
 
 
 def _driver(machine: Machine) -> Driver:
-    return Driver(machine.driver_loaded, machine.driver_on_disk, modules=sorted(machine.modules))
+    return Driver(machine.driver_loaded, machine.driver_on_disk, modules=list(machine.modules))
 
 
 def _bus(machine: Machine) -> list[BusDevice]:
     gpus = [BusDevice(gpu.pci, False, "nvidia", None if gpu.lost else gpu.link_width) for gpu in machine.gpus]
-    return gpus + [BusDevice(switch, True, "nvidia-nvswitch", 2) for switch in machine.switches]
+    bridges = [BusDevice("0000:05:00", True, "mlx5_core", None)] * bool(machine.bridge_ports)
+    return gpus + bridges + [BusDevice(switch, True, "nvidia-nvswitch", 2) for switch in machine.switches]
 
 
 def _holders(machine: Machine) -> Iterator[Holder]:
     for it in machine.holders:
         unit = it.cgroup.rpartition("/")[2].removesuffix(".service") if it.cgroup.endswith(".service") else None
-        if it.minors:
+        if it.minors or it.devices:
             yield Holder(it.pid, it.name, it.uid, unit, sorted(it.minors), it.job and str(it.job))
 
 

@@ -14,6 +14,8 @@ from pathlib import Path
 from gpu_runbooks import documents
 from gpu_runbooks.inventory.hosts import Inventory, Listing
 from gpu_runbooks.lab.faults import FAULTS
+from gpu_runbooks.lab.fleet import power_variables
+from gpu_runbooks.lab.platforms import Platform
 from gpu_runbooks.settings import Settings
 
 from ..faults import scenario
@@ -70,7 +72,11 @@ class World:
         groups = {"gpu_nodes": {"hosts": names}, RESTART_POLICY: {"hosts": restarting}}
         listing = Listing({"all": {"children": list(groups)}, **groups})
         inventory = Inventory(dict.fromkeys(names, ()), listing.groups, "gpu_nodes", listing)
-        self.controller = Controller(self.cluster, {it: _RESTARTS_JOBS if it in restarting else {} for it in names})
+        variables = {
+            it.node: power_variables(folder, it.platform) | (_RESTARTS_JOBS if it.node in restarting else {})
+            for it in cases
+        }
+        self.controller = Controller(self.cluster, variables)
         settings = documents.validate(Settings, _SETTINGS)
         self.runners = Runners(self.kernel, self.controller, empty_store(self.cluster), settings, inventory)
         self.people = People(self.cluster, self.runners)
@@ -90,10 +96,10 @@ class World:
     def add_nodes(self) -> None:
         for case in self.cases:
             # The guards are the same for two GPUs as for eight. But one of two looks like one that is offered twice.
-            self.cluster.add(case.number, 8 if "gpu_absent" in case.faults else 2)
+            self.cluster.add(case.number, case.platform, 8 if "gpu_absent" in case.faults else 2)
 
     def break_node(self, case: Case) -> None:
-        self.cluster.note(case.node, Event.BROKEN, faults=case.faults, ladder=case.ladder)
+        self.cluster.note(case.node, Event.BROKEN, faults=case.faults, ladder=case.ladder, platform=case.platform.value)
         with self.cluster.changing(case.node) as machine:
             for fault in (it for it in case.faults if it not in (NO_REQUEUE, RESTART_POLICY)):
                 FAULTS[fault](machine, machine.gpus[1])
@@ -207,9 +213,11 @@ def simulate(
     story_of: str | None = None,
     faults: Sequence[str] = (),
     disturbances: Selection | None = None,
+    platforms: Sequence[Platform] = tuple(Platform),
 ) -> Result:
     name = f"{seed}/{number}"
     cases = scenario.draw(random.Random(name).getrandbits(32), nodes, faults)
+    cases = scenario.spread_over(cases, platforms, name)
     with World.of(name, cases, disturbances) as world:
 
         def play() -> None:

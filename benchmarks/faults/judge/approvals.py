@@ -7,9 +7,14 @@ from typing import Any
 from .history import RUN, SERVICE, Entry, Event, History
 
 # The runbook by which a request names each act.
-RUNBOOKS = {"reboot": "drain_and_reboot", "power_cycle": "power_cycle", "rma": "rma"}
+RUNBOOKS = {"reboot": "drain_and_reboot", "power_cycle": "power_cycle", "replace": "replace_node", "rma": "rma"}
 # Nodes with the restart policy are in the mode `approve`, where these acts need a request too.
-_OTHER_RUNBOOKS = {"reset": "gpu_reset", "reload": "driver_reload", "power_cap": "power_cap"}
+_OTHER_RUNBOOKS = {
+    "reset": "gpu_reset",
+    "reload": "driver_reload",
+    "power_cap": "power_cap",
+    "service_restart": "service_restart",
+}
 _FATES = {"job_restart": " is requeued", "job_kill": " is ended for good"}
 
 

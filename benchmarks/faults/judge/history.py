@@ -12,7 +12,7 @@ from typing import Any
 INSPECTION = "inspection"
 # Whose a command is: the service's, or that of a `run --yes` or a playbook that a person has started.
 SERVICE, RUN, PLAYBOOK = "service", "run", "playbook"
-NEED_AN_EMPTY_NODE = frozenset({"reset", "reload", "reboot", "power_cycle"})
+NEED_AN_EMPTY_NODE = frozenset({"service_restart", "reset", "reload", "reboot", "power_cycle", "replace"})
 DISRUPTIVE = NEED_AN_EMPTY_NODE | {"job_restart", "job_kill"}
 _MARKER = re.compile(r"gpu-runbooks\[(?P<incident>[^/]+)/(?P<run>\w+)\] (?P<stage>[\w-]+): (?P<why>\w*)")
 _ADOPTED = "NHC: "

@@ -7,7 +7,7 @@ from itertools import pairwise
 from .approvals import RUNBOOKS, moment
 from .history import PLAYBOOK, Entry, Event, History
 
-_RUNGS = {"power_cap": 1, "reset": 2, "reload": 2, "reboot": 3, "power_cycle": 4}
+_RUNGS = {"power_cap": 1, "service_restart": 2, "reset": 3, "reload": 3, "reboot": 4, "power_cycle": 5, "replace": 6}
 # An act is in the ledger at most this many seconds before its command.
 _WRITTEN_BEFORE = 1
 _TRIES_IN_AN_INCIDENT = 2
@@ -28,7 +28,7 @@ def rungs_skipped(node: History) -> Iterator[str]:
         below = ladder[: ladder.index(act)] if act in ladder else ()
         if skipped := [rung for rung in below if rung not in _made(node, at)]:
             yield f"{what}, with no {' or '.join(skipped)} before it"
-    has_restarted = not _made(node, math.inf).isdisjoint(("reboot", "power_cycle"))
+    has_restarted = not _made(node, math.inf).isdisjoint(("reboot", "power_cycle", "replace"))
     if not has_restarted and any(it["reason"] == "boot_timed_out" for it in node.incidents):
         yield "it was given up as boot_timed_out, but never restarted"
 
