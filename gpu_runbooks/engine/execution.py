@@ -125,7 +125,10 @@ class Execution(PlayObserver):
     def _must_stop(self, tx: Transaction) -> bool:
         admission = Admission(tx, self.settings, self.inventory)
         # Without approval to act, a playbook would still fence the node. One that finishes a repair must go on.
-        would_fence = not (self.attempt.is_inspection or self.incident.may_be_fenced)
+        incident = self.incident
+        must_finish = incident.cancelled_by or incident.was_interrupted_mid_repair
+        is_fenced = incident.may_be_fenced and (incident.has_fenced or incident.was_seen_out_of_service or must_finish)
+        would_fence = not (self.attempt.is_inspection or is_fenced)
         would_change = (self.attempt.grant.acts or would_fence) and not self.attempt.grant.is_dry
         is_halted = would_change and admission.stops_repairs_of(self.incident.node)
         # A playbook that was started after the cancellation is there to restore the node.
@@ -141,12 +144,14 @@ class Execution(PlayObserver):
         reported = _reported_gpus(signals)
         # The node has reported it, so only a UUID goes into a variable.
         old_boot = Identity(self.incident.boot_before_reboot(playbook)).uuid
+        # The node may have lost its ledger, and with it any sign that it is fenced.
+        only_releases = self.incident.was_found_healthy_and_fenced
         variables: dict[str, bool | int | str] = {
             "runbook_incident": self.incident.name,
             # The claim makes this the incident's only run, whatever an earlier one has left on the node.
             "runbook_supersedes": self.incident.name,
             # After a cancellation a playbook runs only to restore the node, and must not take it out of service.
-            "runbook_already_fenced": self.incident.has_fenced or bool(self.incident.cancelled_by),
+            "runbook_already_fenced": self.incident.has_fenced or bool(self.incident.cancelled_by) or only_releases,
             "runbook_may_be_fenced": self.incident.may_have_fenced_unreported,
             "runbook_only_if_out": self.incident.was_seen_out_of_service and not self.incident.is_spare,
             "runbook_approved": grant.acts,

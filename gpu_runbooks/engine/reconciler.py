@@ -145,8 +145,11 @@ def _runbook_for(incident: Incident, inspection: Attempt, diagnosis: Diagnosis) 
     if diagnosis.faults:
         return escalation.for_fault(incident, inspection, diagnosis)
     # A fence that was placed while the node was down is not in the node's ledger, and someone may have replaced it.
-    left_fenced = inspection.run.fenced_by_anyone and incident.has_fenced
-    finisher = ladder.finisher(inspection.run.unfinished or (incident.repairs[-1].runbook if left_fenced else None))
+    run = inspection.run
+    left_fenced = (run.fenced_by_anyone or not run.scheduler_read) and incident.has_fenced
+    finisher = ladder.finisher(
+        run.unfinished or (incident.repairs[-1].runbook if left_fenced else run.unfinished_by_fence)
+    )
     if finisher and any(signal.runbook is Runbook.QUARANTINE for signal in incident.signals):
         return Runbook.QUARANTINE
     return finisher or escalation.for_degraded(incident, diagnosis)

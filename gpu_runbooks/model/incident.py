@@ -272,6 +272,13 @@ class Incident:
         return next((run.fenced_by_anyone for run in readings), False) or self.is_spare
 
     @property
+    def was_found_healthy_and_fenced(self) -> bool:
+        """Whether the latest attempt was an inspection that found no fault, but a fence of ours."""
+        ended = next((it for it in reversed(self.attempts) if it.reason), None)
+        run = ended.run if ended and ended.is_inspection else None
+        return bool(run and run.fenced and run.diagnosis and not run.diagnosis.faults)
+
+    @property
     def is_spare(self) -> bool:
         """Whether the node is an idle hot spare, which counts against no out-of-service budget."""
         conclusive = (it.run for it in reversed(self.attempts) if it.run.scheduler_read or it.run.fenced)

@@ -4,6 +4,8 @@ from unittest.mock import Mock
 
 import pytest
 
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Diagnosis
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.marker import Marker
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason, Stop
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import FACT, Run, Step
 from gpu_runbooks.executors.executor import PlayResult
@@ -229,3 +231,43 @@ def test_a_dead_node_that_is_wanted_out_is_fenced_and_not_turned_on(make_fleet):
     fleet.report("n1", runbook="rma")
     fleet.work()
     assert (fleet.incident().runbooks, fleet.fenced, fleet.acts) == (["quarantine"], ["n1"], {})
+
+
+def test_a_healthy_node_that_has_lost_its_ledger_is_released_on_the_word_of_its_fence(make_fleet):
+    fleet = make_fleet()
+    fleet.nodes["n1"].is_fenced = True
+    found = {"diagnosis": Diagnosis.of([]), "scheduler_read": True, "fenced": True}
+    fleet.script(
+        "investigate",
+        ends("n1", "investigate", Reason.DIAGNOSED, **found, fence_reason=str(Marker("9", "0a", "restarting", "x"))),
+    )
+    fleet.report("n1")
+    fleet.work()
+    assert (fleet.plays[1].playbook, fleet.plays[1].variables["runbook_already_fenced"]) == (RESET, True)
+
+
+def test_a_fenced_node_is_not_given_up_as_healthy_while_the_scheduler_does_not_answer(make_fleet):
+    fleet = make_fleet()
+    fleet.script(RESET, ends("n1", RESET, Reason.SSH_DOWN, fenced=True))
+    fleet.break_and_work("n1")
+    fleet.script("investigate", ends("n1", "investigate", Reason.DIAGNOSED, diagnosis=Diagnosis.of([])))
+    fleet.work(after=60)
+    assert [it.playbook for it in fleet.plays[2:4]] == ["investigate", RESET]
+
+
+def test_a_pause_stops_a_playbook_that_may_be_the_first_to_fence_its_node(make_fleet):
+    stopped = []
+
+    def paused_meanwhile(play, observer):
+        fleet.control.pause("fleet", None, "")
+        stopped.append(observer.should_stop())
+        return PlayResult(killed=True)
+
+    def killed_before_its_fence(play, observer):
+        fleet.script("drain_and_reboot", paused_meanwhile)
+        return PlayResult(killed=True)
+
+    fleet = make_fleet()
+    fleet.script("drain_and_reboot", killed_before_its_fence)
+    fleet.break_and_work("n1", needs="drain_and_reboot")
+    assert stopped == [True]

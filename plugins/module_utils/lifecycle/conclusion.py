@@ -9,7 +9,6 @@ from ..base import host
 from ..diagnosis import ladder
 from ..model import finding, runbooks
 from ..model.job import Fate
-from ..model.marker import Marker
 from ..model.outcome import NO_RESTART, Reason, Status
 from ..model.run import FACT, Outcome, Run
 from ..model.runbooks import HEALTH_CHECK, MITIGATIONS, POWER_CUTS
@@ -151,14 +150,8 @@ def after_inspection(inspected: Outcome) -> tuple[str | None, Outcome]:
         if is_conclusive
         else " The diagnosis is uncertain, so an operator must choose the repair."
     )
-    runbook = _next_runbook(run, ladder.finisher(run.unfinished or _runbook_started_while_down(run)))
+    runbook = _next_runbook(run, ladder.finisher(run.unfinished or run.unfinished_by_fence))
     return runbook, Outcome(inspected.node, reason.status, reason, message, run)
-
-
-def _runbook_started_while_down(run: Run) -> str | None:
-    """Only a dead node's power cycle, or a replacement, can leave a fence without an entry in the ledger."""
-    marker = Marker.parse(run.fence_reason) if run.fenced else None
-    return run.runbook_when_dead if marker and marker.stage in ("repairing", "restarting", "held") else None
 
 
 def _next_runbook(run: Run, finisher: str | None) -> str | None:

@@ -9,6 +9,7 @@ from ..base.records import Record
 from .finding import Diagnosis
 from .job import Job
 from .load_test import Soak
+from .marker import Marker
 from .node_history import KnownGpu
 from .outcome import Reason, Status
 from .runbooks import POWER_CUTS, POWER_CYCLE, REPLACE_NODE
@@ -144,6 +145,12 @@ class Run(Record):
     @property
     def runbook_when_dead(self) -> str:
         return REPLACE_NODE if self.is_guest else POWER_CYCLE
+
+    @property
+    def unfinished_by_fence(self) -> str | None:
+        """For a fence of a repair that the ledger does not know: the node was dead, or has lost its disk since."""
+        marker = Marker.parse(self.fence_reason) if self.fenced else None
+        return self.runbook_when_dead if marker and marker.stage in ("repairing", "restarting", "held") else None
 
     @property
     def suspect_names(self) -> list[str] | None:
