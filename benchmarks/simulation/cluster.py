@@ -39,6 +39,7 @@ _ONLY_READS = (
     "systemctl show",
     "systemctl is-",
     "nvidia-imex-ctl",
+    "modinfo",
 )
 
 

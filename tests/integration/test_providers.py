@@ -149,7 +149,12 @@ def test_slurms_power_saving_replaces_a_node_that_stays_drained_until_its_releas
     ) as slurm:
         slurm.use(monkeypatch)
         steps = Steps("slurm")
-        assert steps("replaceable", "fenced", "restarting", "handed_back", "power_cut") is None
+        assert steps("replaceable", "fenced", "restarting") is None
+        if newer:
+            # A run that ends at once leaves the node to Slurm, which lifts the drain. The next one goes on.
+            assert steps("handed_back", seconds=0)[0] == "provider_failed"
+            until(lambda: "POWERED_DOWN" in slurm.shown("State"))
+        assert steps("handed_back", "power_cut") is None
         until(lambda: (tmp_path / "calls").read_text() == "suspend gpu01\nresume gpu01\n")
         slurm.feign_reboot()
         assert Marker.parse(slurm.node()[1]).boards == []

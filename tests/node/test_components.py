@@ -211,7 +211,8 @@ def test_the_report_shows_every_component(node, pumps):
     document = report.document()
     assert report.device_summaries == ["InfiniBand 2/2 up", "2 pumps"]
     assert document["pumps"][0] == {"slot": "a", "state": "stuck"}
-    assert document["infiniband"][0] == {"name": "mlx5_0/1", "state": "ACTIVE", "rate": None, "times_down": None}
+    port = {"name": "mlx5_0/1", "state": "ACTIVE", "rate": None, "times_down": None}
+    assert document["infiniband"][0] == {**port, "slot": "0000:40:00", "is_bridge": False}
     assert document["findings"][0]["device"] == {"kind": "pump", "id": "a"}
 
 

@@ -9,8 +9,10 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.base import host
 from ansible_collections.gpu.runbooks.plugins.module_utils.components import collect
 from ansible_collections.gpu.runbooks.plugins.module_utils.components.nvidia import driver
 from ansible_collections.gpu.runbooks.plugins.module_utils.components.registry import diagnose
-from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.ledger import load_ledger
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle import conclusion
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.ledger import load_ledger, update_ledger
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Verdict
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.marker import Marker
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.node_history import NodeHistory
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.settings import Settings
@@ -76,6 +78,16 @@ def test_a_daemon_that_does_not_start_leads_to_a_reboot_and_binds_no_later_run(n
     assert node.repair(runbook="drain_and_reboot") is Reason.REPAIRED, node.message
 
 
+def test_a_daemon_has_its_own_ladder_whatever_else_was_repaired(node):
+    node.inject("gpu_absent")
+    assert node.repair(runbook="drain_and_reboot") is Reason.REPAIRED
+    for runbook in ("service_restart", "quarantine"):
+        node.inject("fabric_manager_down")
+        node.inspect()
+        assert node.last_run.next_runbook == runbook
+        node.repair(runbook="service_restart")
+
+
 @pytest.mark.parametrize(("platform", "fault"), [("hgx-b200", "fabric_manager_down"), ("gb200", "imex_down")])
 def test_a_reset_starts_a_daemon_that_had_crashed_too(make_node, platform, fault):
     node = make_node(platform)
@@ -106,6 +118,21 @@ def test_a_card_that_has_vanished_is_a_fault_and_one_that_was_renamed_is_not(nod
     assert node.inspect().verdict is verdict
 
 
+def test_a_virtual_function_in_an_older_baseline_is_not_missed(node):
+    node.inspect()
+    with update_ledger() as ledger:
+        ledger.history.baselines["infiniband"] = ["mlx5_0/1", "mlx5_1/1", "mlx5_8/1"]
+    assert node.inspect().verdict is Verdict.HEALTHY
+
+
+def test_a_board_that_only_the_fence_names_is_not_released(node):
+    """The provider failed halfway, and a person has started the guest on its old host."""
+    with node.change() as machine:
+        machine.drain_reason = str(Marker("7", "0a", "held", "provider_failed", boards=[machine.gpus[2].serial]))
+    assert node.repair(runbook="replace_node") is Reason.OTHER_FAULT
+    assert "is here again" in node.message
+
+
 class TestGb200:
     @pytest.fixture
     def node(self, make_node):
@@ -124,6 +151,26 @@ class TestGb200:
             machine.disabled_units = [IMEX]
         node.inject("xid79")
         assert (node.repair(runbook="drain_and_reboot"), node.machine.services[IMEX]) == (Reason.REPAIRED, "active")
+
+    def test_imex_that_is_enabled_runs_at_the_release(self, node):
+        with node.change() as machine:
+            machine.services[IMEX] = "inactive"
+        node.inject("xid119")
+        assert (node.repair(), node.machine.services[IMEX]) == (Reason.REPAIRED, "active")
+
+    def test_a_tray_that_comes_back_from_a_technician_in_another_clique_stays_out(self, node):
+        run = node.fenced(node.new_run(runbook="quarantine", force=True))
+        conclusion.finish(run, Reason.QUARANTINED, node.settings)
+        with node.change() as machine:
+            machine.clique = 4
+        node.inspect()
+        assert node.repair(runbook="return_to_service") is Reason.OTHER_FAULT
+
+    def test_a_gpu_whose_memory_is_mostly_the_hosts_is_not_proven(self, node):
+        node.inject("xid119")
+        with node.change() as machine:
+            machine.gpus[0].memory_in_use = 60
+        assert node.repair() is Reason.COULD_NOT_CHECK
 
     def test_a_tray_is_not_released_before_imex_is_ready(self, node):
         node.inject("xid119")
@@ -204,6 +251,12 @@ class TestOtherVendorsModules:
     def test_a_network_cards_driver_is_never_unloaded(self, node):
         (node.root / "sys/module/efa_nv_peermem/drivers/pci:efa").mkdir(parents=True)
         assert (node.repair(runbook="driver_reload"), node.truth["actions"]) == (Reason.MODULE_IN_USE, [])
+
+    def test_one_that_could_not_be_loaded_again_stays(self, node):
+        with node.change() as machine:
+            machine.refusals["modinfo --field=filename gdrdrv"] = (1, "modinfo: ERROR: Module gdrdrv not found.")
+        assert (node.repair(runbook="driver_reload"), node.snapshot.driver.pinned) == (Reason.MODULE_IN_USE, ["gdrdrv"])
+        assert [it for it in node.machine.commands if it.startswith("rmmod")] == []
 
     def test_nvidia_uvm_stays_if_the_core_would_not_unload(self, node):
         node.inject("module_in_use")

@@ -23,6 +23,10 @@ def after_reset(node):
     return run
 
 
+def break_fabric_manager(machine):
+    machine.services["nvidia-fabricmanager"], machine.refusals["systemctl start"] = "failed", (1, "Job failed.")
+
+
 @pytest.mark.parametrize(
     ("harm", "reason", "saying"),
     [
@@ -40,7 +44,7 @@ def after_reset(node):
         (lambda it: it.gpus[3].nvlinks.pop(), Reason.FAULT_PERSISTS, "17 of 18 NVLinks"),
         (lambda it: setattr(it.gpus[3], "link_width", 8), Reason.OTHER_FAULT, "x8"),
         (lambda it: setattr(it.gpus[6], "miscalculates", True), Reason.OTHER_FAULT, "GPU 6"),
-        (lambda it: it.services.update({"nvidia-fabricmanager": "failed"}), Reason.OTHER_FAULT, "Fabric Manager"),
+        (break_fabric_manager, Reason.OTHER_FAULT, "Fabric Manager"),
         (lambda it: it.log_xid(it.gpus[6], 199, "something new"), Reason.COULD_NOT_CHECK, "Xid 199"),
         (lambda it: it.refusals.update({"systemctl show": (1, "no bus")}), Reason.COULD_NOT_CHECK, "services"),
     ],

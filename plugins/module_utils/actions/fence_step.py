@@ -181,6 +181,8 @@ def _hand_back(fence: Fence, seconds: float) -> bool:
     scheduler = _require_replaceable(fence)
     if fence.check_mode:
         return True
+    # If this run is killed, Slurm may have lifted the drain. Only the reservation then keeps jobs off.
+    fence.reserve(_SITE_TASK_SECONDS)
     fence.require_owned(scheduler.read())
     scheduler.hand_back(seconds)
     if isinstance(scheduler, Kubernetes):

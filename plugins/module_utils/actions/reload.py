@@ -57,6 +57,11 @@ def perform(run: Run, snapshot: Snapshot, settings: Settings) -> bool:
         with attempts.restoring_on_failure(run, settings):
             quiesce.require_released(list, settings)
             guards.stop_switch(settings)
+            for name in modules.not_on_disk(modules.loaded(), settings.probe_timeout):
+                advice = "Unload it yourself, or run drain_and_reboot."
+                raise Stop(
+                    Reason.MODULE_IN_USE, f"{name} uses the driver, and modprobe could not load it again. {advice}"
+                )
             attempts.advance(run, settings, Phase.ISSUED)
             for module in modules.loaded():
                 _require_unloadable(settings)

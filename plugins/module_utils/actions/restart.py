@@ -12,7 +12,6 @@ from ..base.probe import ProcessId
 from ..base.records import Record
 from ..components import collect
 from ..components.nvidia.node_checks import missing_gpus
-from ..evidence import services
 from ..lifecycle import attempts, guards, lease, quiesce, rollback
 from ..lifecycle.ledger import (
     Attempt,
@@ -20,8 +19,6 @@ from ..lifecycle.ledger import (
     LedgerUnwritable,
     Phase,
     Repair,
-    RollbackItem,
-    RollbackKind,
     load_ledger,
     state_file,
     update_ledger,
@@ -31,7 +28,7 @@ from ..model.outcome import Reason, Stop
 from ..model.run import Run
 from ..model.runbooks import POWER_CUTS, POWER_CYCLE, REPLACE_NODE
 from ..model.settings import Settings
-from ..model.snapshot import IMEX, Snapshot
+from ..model.snapshot import Snapshot
 from ..schedulers.no_scheduler import MARKER_FILE
 from . import preconditions
 
@@ -82,9 +79,6 @@ def prepare(run: Run, settings: Settings) -> bool:
         return False
     attempts.record_intent(run, settings, inspected.snapshot, devices)
     quiesce.save_all_gpu_settings(inspected.snapshot, history, run, settings)
-    # With no job left, IMEX is not one that a prolog has started.
-    if inspected.snapshot.imex and not services.users(inspected.snapshot.holders, settings.services):
-        rollback.record(RollbackItem(RollbackKind.SERVICE, IMEX), run, settings)
     return True
 
 

@@ -57,9 +57,8 @@ def take(
     snapshot.holders = items("device holders", handles)
     _add_units(snapshot, items("services", units))
     if snapshot.services.get(IMEX) == "active" and not quick:
-        snapshot.imex = next(
-            iter(items("IMEX", Probe(lambda: fabric.read_imex(timeout), timeout), snapshot.gaps)), None
-        )
+        answers = items("IMEX", Probe(lambda: fabric.read_imex(timeout), timeout), snapshot.gaps)
+        snapshot.imex = answers[-1] if answers else None
     snapshot.driver = next(iter(items("driver versions", versions)), Driver())
     snapshot.bus = items("PCI bus", bus)
     _add_log(snapshot, {source: probe.report() for source, probe in logs.items()})

@@ -23,6 +23,8 @@ class Port(Record):
     state: str
     rate: Optional[str] = None
     times_down: Optional[int] = None
+    # Its card's PCI address. Empty for a virtual function, which comes and goes with the container that uses it.
+    slot: str = ""
     # It leads to the node's own NVSwitches, not to the network.
     is_bridge: bool = False
 
@@ -39,32 +41,35 @@ class Infiniband:
     ladder: Sequence[str] = ()
 
     def collect(self) -> Iterator[Port]:
-        """Without virtual functions, which come and go with the containers that use them."""
         ports = sorted(host.path("/sys/class/infiniband").glob("*/ports/*"))
         bridges = {device.pci for device in pci.scan() if device.is_switch} if ports else ()
-        for port in (it for it in ports if not (it.parents[1] / "device/physfn").is_symlink()):
+        for port in ports:
             # The file reads like "4: ACTIVE".
             card, state = port.parents[1], (host.read(port / "state") or "unreadable").rpartition(" ")[2]
             downs = host.read(port / "counters/link_downed") or ""
             rate, times_down = host.read(port / "rate"), int(downs) if downs.isdigit() else None
-            yield Port(f"{card.name}/{port.name}", state, rate, times_down, pci.slot_of(card) in bridges)
+            slot = "" if (card / "device/physfn").is_symlink() else pci.slot_of(card)
+            yield Port(f"{card.name}/{port.name}", state, rate, times_down, slot, slot in bridges)
         # A card that is in a container's network namespace leaves an empty folder behind.
         for folder in host.path("/sys/bus/pci/devices").glob("*/infiniband"):
             if not (any(folder.iterdir()) or folder.with_name("physfn").is_symlink()):
-                yield Port(folder.parent.name, _IN_A_CONTAINER)
+                yield Port(folder.parent.name, _IN_A_CONTAINER, slot=pci.address(folder.parent.name) or "")
 
     def baseline(self, reading: Reading, previous: list[str] | None) -> list[str]:
-        """The ports that have been up. A port that never was may have no cable."""
-        return [port.name for port in map(Port.from_dict, reading) if port.is_up or port.name in (previous or ())]
+        """The names of the ports that have been up, and their cards' slots. A port that never was may have no cable."""
+        ports = [port for port in map(Port.from_dict, reading) if port.is_up or port.name in (previous or ())]
+        return [*(port.name for port in ports), *sorted({port.slot for port in ports if port.slot})]
 
     def check(self, reading: Reading, baseline: list[str] | None, snapshot: Snapshot) -> Iterator[Finding]:
-        ports, known = {port.name: port for port in map(Port.from_dict, reading)}, baseline or []
-        # A new driver may rename a card, so one is gone only if no new name has come in its place.
-        renamed = sum(it.state in ("ACTIVE", _IN_A_CONTAINER) for name, it in ports.items() if name not in known)
-        gone = [Port(name, "gone") for name in known if name not in ports][renamed:]
-        for port in (it for it in (*ports.values(), *gone) if it.name in known and not it.is_up):
+        ports, known = list(map(Port.from_dict, reading)), baseline or []
+        for port in (it for it in ports if it.name in known and not it.is_up):
             rule = "nvlink_bridge" if port.is_bridge else "infiniband"
             yield self.rules[rule].fire_on(rule, Device("network", port.name), f"{port.name} is {port.state}")
+        # New firmware can renumber the bus, so a card is gone only if none has come up in another slot.
+        moved = {it.slot for it in ports if it.slot and it.slot not in known and it.is_up}
+        gone = sorted(set(filter(pci.address, known)) - {it.slot for it in ports})
+        for slot in gone[len(moved) :]:
+            yield self.rules["infiniband"].fire_on("infiniband", Device("network", slot), f"the card at {slot} is gone")
 
     def summary(self, reading: Reading) -> str:
         ports = [port for port in map(Port.from_dict, reading) if port.state != _IN_A_CONTAINER]

@@ -5,7 +5,17 @@ from __future__ import annotations
 from typing import Collection, Sequence
 
 from ..model.finding import Diagnosis
-from ..model.runbooks import GPU_RESET, HEALTH_CHECK, POWER_CYCLE, QUARANTINE, REBOOT, REPLACE_NODE, RMA, spec_of
+from ..model.runbooks import (
+    GPU_RESET,
+    HEALTH_CHECK,
+    POWER_CYCLE,
+    QUARANTINE,
+    REBOOT,
+    REPLACE_NODE,
+    RMA,
+    SERVICE_RESTART,
+    spec_of,
+)
 
 # For faults of a GPU or of the whole node. A fault of another device carries its component's ladder.
 _GPU_LADDER = (GPU_RESET, REBOOT, POWER_CYCLE, RMA)
@@ -19,7 +29,11 @@ def choose(
     diagnosis: Diagnosis, failed: Collection[str], on_probation: Collection[str], *, is_guest: bool = False
 ) -> str | None:
     """on_probation lists the repairs that recently seemed to work on the same hardware."""
-    chosen = _climb(diagnosis, failed, on_probation)
+    tried = {*failed, *on_probation}
+    if diagnosis.runbook == SERVICE_RESTART:
+        # A daemon's trouble is on the disk, which neither a power cut nor another host changes.
+        return next((name for name in (SERVICE_RESTART, REBOOT) if name not in tried), QUARANTINE)
+    chosen = _climb(diagnosis, {*failed} - {SERVICE_RESTART}, {*on_probation} - {SERVICE_RESTART})
     if not (is_guest and chosen in (POWER_CYCLE, RMA)):
         return chosen
     return QUARANTINE if REPLACE_NODE in failed else REPLACE_NODE

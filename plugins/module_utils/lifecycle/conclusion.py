@@ -105,7 +105,9 @@ def finish(run: Run, reason: Reason, settings: Settings) -> None:
             and _repair_is_over(ledger.repair, run, reason)
             and not ledger.rollback
         ):
-            ledger.repair = None
+            ledger.repair, ledger.history.needs_imex = None, False
+        if reason.status in (Status.QUARANTINED, Status.RECOVERED, Status.CANCELLED):
+            ledger.is_quarantined = reason.status is Status.QUARANTINED
         ledger.lease = None
 
 

@@ -114,7 +114,7 @@ def _modules(snapshot: Snapshot) -> Check:
     pinned = snapshot.driver.pinned
     if not pinned:
         return Check("modules", True, "no kernel module is seen to be in use")
-    detail = f"the kernel would not unload {', '.join(pinned)}, so a repair would need a reboot"
+    detail = f"{', '.join(pinned)} could not be unloaded and loaded again, so a repair would need a reboot"
     return Check("modules", True, detail, [*[GPU_RESET] * (modules.DRM in pinned), DRIVER_RELOAD], warning=True)
 
 

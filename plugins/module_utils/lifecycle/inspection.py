@@ -49,7 +49,7 @@ class Inspection:
         ledger.history.open(self.diagnosis.faults, self.snapshot)
         busy = Thresholds.of(settings.thresholds).busy_percent
         ledger.history.take_readings(self.snapshot, services.users(self.snapshot.holders, settings.services), busy)
-        if not (ledger.unvalidated or any(it.has_failed for it in ledger.attempts[-1:])):
+        if not (ledger.is_out and ledger.history.domain):
             ledger.history.domain = self.snapshot.domain or ledger.history.domain
         if self.diagnosis.verdict in (Verdict.HEALTHY, Verdict.DEGRADED):
             update_baselines(ledger.history, self.snapshot)

@@ -16,6 +16,7 @@ from ..base.records import STORED_AS, Record
 from ..model.node_history import NodeHistory, Watermark
 from ..model.outcome import Reason, Stop
 from ..model.run import Arrival
+from ..model.runbooks import RETURNS
 from ..model.snapshot import Mig
 
 FORMAT = 1
@@ -124,6 +125,12 @@ class Ledger(Record):
     # When the node last had a deep test or a burn-in, whatever the result.
     tested_at: Optional[float] = None
     arrival: Optional[Arrival] = None
+    is_quarantined: bool = False
+
+    @property
+    def is_out(self) -> bool:
+        """Whether the node has still to be validated, as far as the ledger can tell."""
+        return bool(self.repair or self.is_quarantined or (self.lease and self.lease.runbook in RETURNS))
 
     @property
     def unvalidated(self) -> Attempt | None:

@@ -8,6 +8,7 @@ from typing import Optional
 
 from ..base.probe import ProcessId
 from ..base.records import Record
+from ..components.nvidia import fabric
 from ..components.registry import policy_of
 from ..diagnosis.ladder import rung
 from ..model.finding import Finding, Verdict
@@ -108,6 +109,8 @@ def _acquire_and_decide(run: Run, request: Request, settings: Settings) -> Snaps
         _open_repair(
             run, ledger, Watermark(inspected.snapshot.boot_id, inspected.snapshot.log.position), request.take_over
         )
+        if rung(run.runbook) is not None or run.runbook == RETURN_TO_SERVICE:
+            ledger.history.needs_imex |= fabric.expects_imex(inspected.snapshot, settings.services)
         if run.runbook == BURN_IN:
             run.arrival = inspection.begin_burn_in(ledger)
     return inspected.snapshot

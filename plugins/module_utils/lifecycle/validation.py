@@ -19,7 +19,7 @@ from ..model.load_test import Level, Trial
 from ..model.node_history import KnownGpu, Watermark
 from ..model.outcome import Reason, Stop
 from ..model.run import Run
-from ..model.runbooks import HEALTH_CHECK, QUARANTINE, RETURNS, TESTS
+from ..model.runbooks import HEALTH_CHECK, QUARANTINE, RETURNS, SERVICE_RESTART, TESTS
 from ..model.settings import Settings
 from ..model.snapshot import DcgmStatus, Snapshot
 from . import attempts, guards, lease, quiesce, rollback
@@ -101,7 +101,9 @@ def validate(run: Run, settings: Settings, *, final: bool = True, examine: Exami
         return inspected
 
     on_target = [found for found in problems.findings if found.target in (None, *(attempt.devices if attempt else ()))]
-    persisting = Diagnosis.of(found for found in on_target if repaired and found.target in {None, *repaired})
+    # A daemon that will not start says nothing against a GPU's repair, and must not lead to its RMA.
+    relevant = [it for it in on_target if it.runbook != SERVICE_RESTART or (attempt and attempt.runbook == it.runbook)]
+    persisting = Diagnosis.of(found for found in relevant if repaired and found.target in {None, *repaired})
     stop = _failure(run, attempt, problems, persisting) if problems.findings else None
     with lease.held(run, settings) as ledger:
         if run.runbook in TESTS:
@@ -113,7 +115,7 @@ def validate(run: Run, settings: Settings, *, final: bool = True, examine: Exami
                 dict.fromkeys(attempt.retired if attempt else (), inspected.snapshot.taken_at)
             )
         # After "could not check" the attempt keeps no result, so the next run validates again and does not act.
-        if attempt and (cured or _has_remedy(Diagnosis.of(on_target))):
+        if attempt and (cured or _has_remedy(Diagnosis.of(relevant))):
             at_fault = suspects(persisting, inspected.snapshot, ledger.history)
             _record_result(ledger.attempts[-1], stop.reason if stop and on_target else Reason.REPAIRED, at_fault)
         inspected.record(ledger, settings)
@@ -204,6 +206,9 @@ def _assume_cured(ledger: Ledger, attempt: Attempt | None, run: Run) -> Ledger:
     assumed_cured = copy.deepcopy(ledger)
     devices, mark = (attempt.devices, attempt.mark) if attempt else ([], Watermark(None, 0))
     assumed_cured.history.close(devices, mark, forced=run.force or run.runbook in RETURNS)
+    if not (run.force and run.runbook in RETURNS):
+        # If a replacement failed halfway, only the fence names these.
+        assumed_cured.history.returned_boards = sorted({*ledger.history.returned_boards, *(run.returned_boards or ())})
     return assumed_cured
 
 

@@ -132,6 +132,8 @@ class NodeHistory(Record):
     alerted_gpus: int = 0
     # The NVLink domain that the node was in before any repair.
     domain: Optional[str] = None
+    # Set for the length of a repair: IMEX has to run before the node is released.
+    needs_imex: bool = False
     # The identities of the faulty GPUs that a replacement of this node gave back to the cloud provider.
     returned_boards: List[str] = field(default_factory=list)
 
@@ -150,7 +152,7 @@ class NodeHistory(Record):
 
     def forget_baselines(self) -> None:
         self.healthy, self.baselines, self.alerted_gpus = [], {}, 0
-        self.domain, self.returned_boards = None, []
+        self.domain, self.needs_imex, self.returned_boards = None, False, []
 
     def devices_repaired_by(self, runbook: str) -> list[str]:
         """The devices, GPUs aside, whose open faults this runbook can fix."""

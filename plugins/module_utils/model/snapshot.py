@@ -268,7 +268,7 @@ class Driver(Record):
     library: Optional[str] = None
     # The driver's modules and all that use them, in unloading order.
     modules: List[str] = field(default_factory=list)
-    # Those that would not unload even with every process gone.
+    # Those that would not unload even with every process gone, or could not be loaded again.
     pinned: List[str] = field(default_factory=list)
     drm_options: List[str] = field(default_factory=list)
     in_container: bool = False

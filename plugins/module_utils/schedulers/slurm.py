@@ -18,7 +18,7 @@ from ..model.marker import Marker
 from ..model.outcome import Reason, Stop
 from . import slurm_events
 from .scheduler import NodeState, Tag, fence_lifted
-from .slurm_client import Client, Node, Reservations
+from .slurm_client import GOING_OFF, Client, Node, Reservations
 from .slurm_jobs import Jobs
 
 # One node: scontrol would expand a list, a range or ALL.
@@ -27,7 +27,6 @@ _NODE_NAME = re.compile(r"(?!all$)\w[\w.-]*", re.IGNORECASE | re.ASCII)
 _RELEASE_SECONDS = 600
 # Slurm's times are whole seconds.
 _ROUNDING_SECONDS = 1
-_GOING_OFF = {"POWERING_DOWN", "POWERED_DOWN"}
 _SET_DOWN = "Someone set it down just as gpu-runbooks drained it. Their reason is in the log of slurmctld"
 
 
@@ -172,20 +171,20 @@ class Slurm:
         ours = NodeState("", fenced=True, reason=(self._last_read or self.read()).reason)
         reason, deadline = f"Reason={ours.reason}", time.monotonic() + seconds
 
-        def await_flags(what: str, is_reached: Callable[[set[str]], object], *, lifts_drain: bool = False) -> None:
+        def await_flags(what: str, is_reached: Callable[[set[str]], object]) -> None:
             """Slurm lifts the drain as it powers a node down, and 22.05 erases the reason as it powers it up."""
             node = host.poll(self._show, lambda it: is_reached(it.flags), deadline - time.monotonic(), longest_pause=1)
             if not is_reached(node.flags):
                 advice = "Read the log of slurmctld, and run replace_node again."
                 raise Stop(Reason.PROVIDER_FAILED, f"After {seconds:g} s the node is not {what}. {advice}")
-            if (lifts_drain and not node.fenced) or (node.fenced and not node.reason):
+            if node.fenced and not (node.reason and "DRAIN" in node.flags):
                 self._update("State=DRAIN", reason)
             _require_unchanged(ours, self._show())
 
-        if self._show().flags.isdisjoint(_GOING_OFF):
+        if self._show().flags.isdisjoint(GOING_OFF):
             self._update("State=POWER_DOWN", reason)
-            await_flags("powering down", _GOING_OFF.intersection, lifts_drain=True)
-        await_flags("powered down", lambda flags: flags & _GOING_OFF == {"POWERED_DOWN"})
+            await_flags("powering down", GOING_OFF.intersection)
+        await_flags("powered down", lambda flags: flags & GOING_OFF == {"POWERED_DOWN"})
         self._update("State=POWER_UP", reason)
         await_flags("powering up", lambda flags: "POWERED_DOWN" not in flags)
 

@@ -46,7 +46,8 @@ _HARMLESS_FLAGS = {
     *("DRAIN", "COMPLETING", "NOT_RESPONDING", "INVALID_REG", "RESERVED", "PLANNED", "BLOCKED"),
     *("CLOUD", "DYNAMIC", "DYNAMIC_NORM", "DYNAMIC_FUTURE"),
 }
-POWER_FLAGS = {"POWER_DOWN", "POWERING_DOWN", "POWERED_DOWN", "POWER_UP", "POWERING_UP"}
+GOING_OFF = {"POWERING_DOWN", "POWERED_DOWN"}
+_POWER_FLAGS = {"POWER_DOWN", *GOING_OFF, "POWER_UP", "POWERING_UP"}
 
 
 class Client:
@@ -123,10 +124,14 @@ class Node:
         base, *rest = self.shown.split("+")
         self.flags = {*rest, *(_SUFFIXES[mark] for mark in base if mark in _SUFFIXES)}
         self.base = base.rstrip("".join(_SUFFIXES))
-        self.fenced = self.base == "DOWN" or not self.flags.isdisjoint({"DRAIN", "FAIL"})
+        reason = _REASON.search(self.text)
+        marker = Marker.parse(reason[1]) if reason else None
+        self.is_being_replaced = marker is not None and marker.boards is not None
+        # Slurm lifts the drain as it powers a node down, and keeps the reason.
+        is_handed_back = self.is_being_replaced and not self.flags.isdisjoint(GOING_OFF)
+        self.fenced = self.base == "DOWN" or not self.flags.isdisjoint({"DRAIN", "FAIL"}) or is_handed_back
         # Some releases go on showing the reason after a resume.
-        reason = _REASON.search(self.text) if self.fenced else None
-        self.reason, self.reason_set_at = reason.groups(default="") if reason else ("", "")
+        self.reason, self.reason_set_at = reason.groups(default="") if reason and self.fenced else ("", "")
 
     @classmethod
     def each(cls, text: str) -> dict[str, Node]:
@@ -164,9 +169,8 @@ class Node:
         # A node whose registration slurmctld has refused since it started has no base state.
         known = _BASE_STATES | {"UNKNOWN"} if "INVALID_REG" in flags else _BASE_STATES
         unexpected = {*({self.base} - known), *(flags - _HARMLESS_FLAGS), *["MAINTENANCE"] * bool(maintenance)}
-        marker = Marker.parse(self.reason)
-        if marker and marker.boards is not None:
-            unexpected -= POWER_FLAGS  # Our own replacement.
+        if self.fenced and self.is_being_replaced:
+            unexpected -= _POWER_FLAGS
         return NodeState(
             state=self.shown,
             fenced=self.fenced,

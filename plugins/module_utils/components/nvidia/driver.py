@@ -40,7 +40,8 @@ def read(timeout: float) -> Iterator[Driver]:
         loaded=host.read(host.path("/sys/module/nvidia/version")),
         on_disk=on_disk.output.strip() if on_disk.ok else None,
         modules=[it.name for it in loaded],
-        pinned=modules.pinned(loaded, with_processes=True),
+        pinned=modules.pinned(loaded, with_processes=True)
+        + ([] if find_root() else modules.not_on_disk(loaded, timeout)),
         in_container=find_root() is not None,
         drm_options=[f"{name}={int(value == 'Y')}" for name, value in options.items() if value],
     )

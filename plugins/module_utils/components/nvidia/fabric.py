@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import json
 from dataclasses import replace
-from typing import Iterator
+from typing import Iterator, Sequence
 
 from ...diagnosis.rules.named import fire
 from ...diagnosis.rules.rule import could_not_check
+from ...evidence import services
 from ...model.finding import Diagnosis, Finding
 from ...model.node_history import NodeHistory
 from ...model.runbooks import DRIVER_RELOAD, QUARANTINE, SERVICE_RESTART
@@ -30,15 +31,18 @@ _IMEX_NOT_READY = ("WAITING_FOR_RECOVERY", "INIT_GPU", "SHUTTING_DOWN")
 
 
 def read_imex(timeout: float) -> Iterator[Imex]:
-    """Its command service is off by default. The unit's state is then all that can be known."""
+    """Its command service is off by default. The unit's state is then all that can be known.
+
+    Yields the state first, since the listing may wait for other nodes.
+    """
     answer = driver.run(["nvidia-imex-ctl", "-q"], timeout).output.strip()
     imex = Imex(answer if answer in ("READY", *_IMEX_NOT_READY) else None)
+    yield imex
     if imex.state:
         listing = driver.run(["nvidia-imex-ctl", "-N", "-j"], timeout).output
         with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
             states = [node["status"] for node in json.loads(listing[listing.index("{") :])["nodes"].values()]
-            imex.nodes, imex.nodes_ready = len(states), states.count("READY")
-    yield imex
+            yield Imex(imex.state, len(states), states.count("READY"))
 
 
 def check(snapshot: Snapshot, history: NodeHistory) -> Iterator[Finding]:
@@ -46,7 +50,7 @@ def check(snapshot: Snapshot, history: NodeHistory) -> Iterator[Finding]:
     daemon = _fabric_manager(snapshot)
     yield from [daemon] if daemon else (it for gpu in snapshot.gpus for it in _links(gpu, snapshot, history))
     if snapshot.domain or history.domain:
-        yield from _imex(snapshot)
+        yield from _imex(snapshot, history)
 
 
 def crashed(diagnosis: Diagnosis) -> list[str]:
@@ -58,19 +62,31 @@ def _fabric_manager(snapshot: Snapshot) -> Finding | None:
     """Only NVSwitches need it. Elsewhere it fails at each start, and that does no harm."""
     if not snapshot.switches or snapshot.fabric_manager_runs:
         return None
-    if snapshot.driver.in_container and "device holders" not in snapshot.unread:
+    # Behind a bridge it may have no device open, so there the fabric's own state has to agree.
+    has_handles = any(it.is_switch and it.driver == "nvidia-nvswitch" for it in snapshot.bus)
+    is_missed = has_handles or any(gpu.fabric_state != FABRIC_COMPLETED for gpu in snapshot.gpus)
+    if snapshot.driver.in_container and is_missed and "device holders" not in snapshot.unread:
         return replace(fire("fabric_manager", "", None, "it is not in the driver's pod"), runbook=DRIVER_RELOAD)
     state = snapshot.services.get(FABRIC_MANAGER)
     if state == "activating":
         return _settling("fabric_manager", "Fabric Manager is still starting")
-    return fire("fabric_manager", "", None, f"its unit is {state}") if state else None
+    return (
+        fire("fabric_manager", "", None, f"its unit is {state}") if state and not snapshot.driver.in_container else None
+    )
 
 
-def _imex(snapshot: Snapshot) -> Iterator[Finding]:
-    """A site may start it for each job. Its unit is then not enabled, and inactive between jobs."""
+def expects_imex(snapshot: Snapshot, site_units: Sequence[str]) -> bool:
+    """Whether IMEX is enabled, or runs although no job does."""
+    is_idle = not services.users(snapshot.holders, site_units)
+    return IMEX in snapshot.enabled_services or (snapshot.services.get(IMEX) == "active" and is_idle)
+
+
+def _imex(snapshot: Snapshot, history: NodeHistory) -> Iterator[Finding]:
+    """A site may start it for each job, so a node in service is not faulty just because it is inactive."""
     state = snapshot.services.get(IMEX)
-    if state == "failed":
-        yield fire("imex" if IMEX in snapshot.enabled_services else "imex_of_a_job", "", None, "its unit is failed")
+    if state == "failed" or (state == "inactive" and history.needs_imex):
+        is_needed = history.needs_imex or IMEX in snapshot.enabled_services
+        yield fire("imex" if is_needed else "imex_of_a_job", "", None, f"its unit is {state}")
     elif state == "activating":
         yield _settling("imex", "IMEX is still starting")
     elif snapshot.imex and snapshot.imex.state in _IMEX_NOT_READY:

@@ -50,6 +50,12 @@ def pinned(modules: Sequence[Module], *, with_processes: bool = False) -> list[s
     ]
 
 
+def not_on_disk(modules: Sequence[Module], timeout: float) -> list[str]:
+    """Other vendors' modules that modprobe could not load again, such as one that insmod has loaded."""
+    others = (it.name for it in modules if it.name not in (DRM, _MODESET, _UVM, _CORE))
+    return [name for name in others if not host.run(["modinfo", "--field=filename", name], timeout).ok]
+
+
 def _drives_other_hardware(name: str) -> bool:
     """A network card's driver has no reference while it works, and unloading it would cut the node off."""
     return not name.startswith(_CORE) and any(host.path(f"/sys/module/{name}/drivers").glob("pci:*"))

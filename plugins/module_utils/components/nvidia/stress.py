@@ -38,7 +38,7 @@ _SOFTWARE_ERRORS = {
 }
 # Uncorrectable ECC and NVLink errors, and a launch that timed out or failed.
 _HARDWARE_ERRORS = (214, 220, 702, 719)
-_MIN_MEMORY_SHARE = 0.8
+_MIN_MEMORY_SHARE, _MIN_COHERENT_SHARE = 0.8, 0.5
 # Use large messages, to measure bandwidth rather than latency, and check every result.
 _OPTIONS = ("-b", "256M", "-e", "1G", "-f", "2", "-c", "1")
 # The table's columns differ between releases, and NCCL's log lands in its rows. These last lines have never changed.
@@ -139,9 +139,8 @@ def _work(trial: Trial, load: _Load, problem: Problem, gpu: Gpu) -> None:
         device, problem, 1 / 2 if device.shares_host_memory else 7 / 8 if gpu.is_coherent else 127 / 128
     )
     trial.tested_bytes, trial.total_bytes = exercise.tested_bytes, exercise.total_bytes
-    if not trial.tested_bytes or (
-        trial.share < _MIN_MEMORY_SHARE and not (device.shares_host_memory or gpu.is_coherent)
-    ):
+    needed = 0 if device.shares_host_memory else _MIN_COHERENT_SHARE if gpu.is_coherent else _MIN_MEMORY_SHARE
+    if not trial.tested_bytes or trial.share < needed:
         trial.obstacle = f"only {trial.share:.0%} of its memory is free; something else is using it"
         return
     exercise.catch_planted_word()
