@@ -40,6 +40,8 @@ _SETTINGS = {
     # Otherwise the policy alone would allow a reset's drain to move jobs, and no request would name them.
     "modes": [{"groups": [RESTART_POLICY], "mode": "approve"}],
     "fleet": {**BUDGETS._asdict(), "breaker": 10_000},
+    # The trays of a GB200 are a rack.
+    "rack": {"breaker": 10_000},
     "service": {"takeover_after": 90, "review_every": 120, "drain_wait": 5, "workers": 2},
 }
 _RESTARTS_JOBS = {"runbook_drain_policy": "restart", "runbook_cancel_jobs": True}
