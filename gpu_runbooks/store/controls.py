@@ -6,12 +6,12 @@ from collections.abc import Collection
 from dataclasses import asdict, dataclass, field
 from datetime import datetime, timedelta
 
-from sqlalchemy import ColumnElement, delete, func, insert, or_, select, update
+from sqlalchemy import delete, func, insert, or_, select, update
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Domain
 
 from ..settings import Settings
-from .tables import Repository, breakers, build, domains, identity, pauses, sign_ins
+from .tables import NOW, Repository, breakers, build, domains, identity, pauses, sign_ins
 
 RENEW_EVERY_SECONDS = 20
 
@@ -43,11 +43,12 @@ class Breaker:
 class Pauses(Repository):
     """Each actor has at most one pause in a scope. Ended pauses are kept, so that a repeated resume lifts no other."""
 
+    _IS_ACTIVE = ~pauses.c.is_lifted & or_(pauses.c.until.is_(None), pauses.c.until > NOW)
+    _ACTIVE = select(pauses).where(_IS_ACTIVE).order_by("scope", pauses.c.until.desc().nulls_first(), "id")
+
     def active(self) -> list[Pause]:
         """The pauses in force, by scope and then longest first."""
-        order = "scope", pauses.c.until.desc().nulls_first(), "id"
-        query = select(pauses).where(self._is_active).order_by(*order)
-        return [build(Pause, row) for row in self.connection.execute(query).mappings()]
+        return [build(Pause, row) for row in self.connection.execute(self._ACTIVE, {"now": self.now}).mappings()]
 
     def add(self, scope: str, actor: str, until: datetime | None, comment: str) -> Pause:
         """Adds a pause, replacing the actor's earlier one in that scope."""
@@ -60,12 +61,8 @@ class Pauses(Repository):
 
     def has_ended_pause(self, scope: str, actor: str) -> bool:
         """Whether the actor's latest pause of that scope has expired or been lifted."""
-        query = select(pauses.c.id).where(pauses.c.scope == scope, pauses.c.actor == actor, ~self._is_active)
-        return self.connection.scalar(query.limit(1)) is not None
-
-    @property
-    def _is_active(self) -> ColumnElement[bool]:
-        return ~pauses.c.is_lifted & or_(pauses.c.until.is_(None), pauses.c.until > self.now)
+        query = select(pauses.c.id).where(pauses.c.scope == scope, pauses.c.actor == actor, ~self._IS_ACTIVE)
+        return self.connection.scalar(query.limit(1), {"now": self.now}) is not None
 
 
 class Breakers(Repository):

@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, and_, delete, insert, null, or_, select, update
+from sqlalchemy import ColumnElement, Select, bindparam, delete, insert, null, or_, select, update
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.probe import ProcessId
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import Job
@@ -23,7 +23,20 @@ from ..model.incident import SUCCESS_STATES, Attempt, Grant, Incident, State
 from ..model.signal import Runbook, Signal
 from ..model.telemetry import History
 from .queries import Counts
-from .tables import MAX_ID, Repository, approvals, attempts, build, incidents, peers, repairs, signals, suspects
+from .tables import (
+    MAX_ID,
+    NOW,
+    ROW,
+    Repository,
+    approvals,
+    attempts,
+    build,
+    incidents,
+    peers,
+    repairs,
+    signals,
+    suspects,
+)
 
 LIGHT_COLUMNS = [column for column in attempts.c if column.name not in ("snapshot", "snapshot_after", "output")]
 _NO_ARTIFACTS = {"snapshot": null(), "snapshot_after": null(), "output": None}
@@ -32,7 +45,7 @@ _ATTEMPTS_SEARCHED = 10
 # Well under either database's limit on parameters.
 _BATCH_SIZE = 500
 _UNCLAIMED = {"claim": None, "claimant": None, "claimed_until": None}
-_IS_NEW = incidents.c.examined_at.is_(None)
+_UPDATE_INCIDENT = update(incidents).where(incidents.c.id == ROW)
 
 
 class NoSuchIncident(BadInput):
@@ -47,9 +60,19 @@ class Mute(NamedTuple):
     until: datetime
 
 
+def _parts_in(*columns: Any) -> Select[Any]:
+    query = select(*columns)
+    return query.where(query.selected_columns.incident_id.in_(bindparam("ids", expanding=True))).order_by("id")
+
+
 class Incidents(Repository):
+    _NEWEST_FIRST = select(incidents).order_by(incidents.c.id.desc())
+    _BY_ID = select(incidents).where(incidents.c.id == ROW)
+    _SIGNALS, _ATTEMPTS, _APPROVALS = _parts_in(signals), _parts_in(*LIGHT_COLUMNS), _parts_in(approvals)
+    _CHANGE = _UPDATE_INCIDENT.values(version=incidents.c.version + 1)
+
     def get(self, incident_id: int) -> Incident:
-        found = self._read(incidents.c.id == incident_id) if 0 < incident_id <= MAX_ID else []
+        found = self._read(self._BY_ID, row=incident_id) if 0 < incident_id <= MAX_ID else []
         if not found:
             raise NoSuchIncident(f"there is no incident {incident_id}")
         return found[0]
@@ -59,11 +82,13 @@ class Incidents(Repository):
     ) -> list[Incident]:
         """The newest `count` incidents, oldest first."""
         wanted = [column == value for column, value in ((incidents.c.node, node), (incidents.c.state, state)) if value]
-        return self._read(*wanted, *([incidents.c.id < before] if before else []), count=count)
+        return self._read(
+            self._NEWEST_FIRST.where(*wanted, *([incidents.c.id < before] if before else [])).limit(count)
+        )
 
     def awaiting_approval(self) -> list[Incident]:
         pending = select(approvals.c.incident_id).where(approvals.c.status == "pending")
-        return self._read(incidents.c.id.in_(pending))
+        return self._read(self._NEWEST_FIRST.where(incidents.c.id.in_(pending)))
 
     def open(self, node: str, at: datetime | None = None) -> int:
         blank = {"state": State.OPEN, "version": 1, "reason": "", "message": ""}
@@ -83,8 +108,7 @@ class Incidents(Repository):
         return (row.id, State(row.state)) if row and row.state in SUCCESS_STATES and row.ended_at > since else None
 
     def change(self, incident_id: int, **values: Any) -> None:
-        changed = update(incidents).where(incidents.c.id == incident_id)
-        self.connection.execute(changed.values(version=incidents.c.version + 1, **values))
+        self.connection.execute(self._CHANGE, {"row": incident_id, **values})
 
     def wake(self, reasons: Collection[str] | None = None) -> None:
         """Makes sleeping incidents due now: those that wait for one of `reasons`, or else all."""
@@ -108,24 +132,23 @@ class Incidents(Repository):
         )
         row = self.connection.execute(query.order_by(incidents.c.reviewed_at).limit(1)).first()
         if row:
-            self.connection.execute(update(incidents).where(incidents.c.id == row.id).values(reviewed_at=self.now))
+            self.connection.execute(_UPDATE_INCIDENT, {"row": row.id, "reviewed_at": self.now})
         return self.get(row.id) if row else None
 
-    def _read(self, *conditions: ColumnElement[bool], count: int | None = None) -> list[Incident]:
-        chosen = select(incidents).where(*conditions).order_by(incidents.c.id.desc()).limit(count)
-        ids = chosen.with_only_columns(incidents.c.id)
-        rows = self.connection.execute(chosen).mappings()
+    def _read(self, newest_first: Select[Any], **parameters: Any) -> list[Incident]:
+        rows = self.connection.execute(newest_first, parameters).mappings()
         found = {row["id"]: build(Incident, row, state=State(row["state"])) for row in rows}
 
-        def parts(query: Any) -> Any:
-            return self.connection.execute(query.where(query.selected_columns.incident_id.in_(ids)).order_by("id"))
+        def parts(query: Select[Any]) -> Iterator[Mapping[Any, Any]]:
+            for ids in _batches(list(found)):
+                yield from self.connection.execute(query, {"ids": ids}).mappings()
 
-        for row in parts(select(signals)):
-            incident = found[row.incident_id]
-            (incident.related if row.is_related else incident.signals).append(Signal.model_validate(row.body))
-        for row in parts(select(*LIGHT_COLUMNS)).mappings():
+        for row in parts(self._SIGNALS):
+            incident = found[row["incident_id"]]
+            (incident.related if row["is_related"] else incident.signals).append(Signal.model_validate(row["body"]))
+        for row in parts(self._ATTEMPTS):
             found[row["incident_id"]].attempts.append(attempt_of(row))
-        for row in parts(select(approvals)).mappings():
+        for row in parts(self._APPROVALS):
             found[row["incident_id"]].approvals.append(approval_of(row))
         return list(reversed(found.values()))
 
@@ -186,13 +209,15 @@ class Signals(Repository):
 
 
 class Attempts(Repository):
+    _SAVE = update(attempts).where(attempts.c.id == ROW)
+
     def start(self, incident: Incident, runbook: str, grant: Grant, owner: ProcessId) -> Attempt:
         attempt = Attempt(0, runbook, self.now, len(incident.signals), Run(runbook), grant)
         attempt.id = self._add(attempts, incident_id=incident.id, owner=owner.to_dict(), **_attempt_columns(attempt))
         return attempt
 
     def save(self, attempt: Attempt, **artifacts: Any) -> None:
-        self._update(attempts.c.id == attempt.id, **_attempt_columns(attempt), **artifacts)
+        self.connection.execute(self._SAVE, {"row": attempt.id, **_attempt_columns(attempt), **artifacts})
 
     def end(self, attempt: Attempt, reason: Reason, message: str, **artifacts: Any) -> None:
         attempt.reason, attempt.message, attempt.ended_at = reason, message, self.now
@@ -333,6 +358,16 @@ class Claim:
 class Claims(Repository):
     """Renewable leases that say which process works on which incident."""
 
+    _RENEW = update(incidents).where(incidents.c.claim == bindparam("token")).returning(incidents.c.id)
+    _HELD = select(*incidents.c["id", "claim", "claimant", "claimed_until"]).where(incidents.c.claim.is_not(None))
+    _DUE = (
+        select(incidents.c.id)
+        .where(incidents.c.claim.is_(None), or_(incidents.c.state == State.OPEN, incidents.c.wake_at <= NOW))
+        .order_by(incidents.c.is_out.desc(), incidents.c.id)
+        .limit(bindparam("count"))
+    )
+    _BEGUN, _NEW = _DUE.where(incidents.c.examined_at.is_not(None)), _DUE.where(incidents.c.examined_at.is_(None))
+
     def take(self, incident_id: int, claim: Claim) -> bool:
         """Claims the incident. False if another process holds it."""
         is_free = or_(incidents.c.claim.is_(None), incidents.c.claim == claim.token)
@@ -342,9 +377,8 @@ class Claims(Repository):
 
     def renew(self, incident_id: int, claim: Claim) -> bool:
         """Renews the claim on all of its incidents, and returns whether it still holds this one."""
-        self._update(incidents.c.claim == claim.token, claimed_until=self.now + timedelta(seconds=claim.seconds))
-        holder = self.connection.scalar(select(incidents.c.claim).where(incidents.c.id == incident_id))
-        return bool(holder == claim.token)
+        renewal = {"token": claim.token, "claimed_until": self.now + timedelta(seconds=claim.seconds)}
+        return incident_id in self.connection.scalars(self._RENEW, renewal).all()
 
     def release(self, claim: Claim, incident_id: int | None = None) -> None:
         only = [] if incident_id is None else [incidents.c.id == incident_id]
@@ -352,10 +386,9 @@ class Claims(Repository):
 
     def expired(self, live_tokens: Collection[str] = ()) -> list[int]:
         """The incidents whose holder has died or has not renewed its claim, except those held by `live_tokens`."""
-        columns = incidents.c.id, incidents.c.claim, incidents.c.claimant, incidents.c.claimed_until
         return [
             row.id
-            for row in self.connection.execute(select(*columns).where(incidents.c.claim.is_not(None)))
+            for row in self.connection.execute(self._HELD)
             if row.claim not in live_tokens
             and (row.claimed_until < self.now or ProcessId.from_dict(row.claimant).is_dead())
         ]
@@ -366,14 +399,10 @@ class Claims(Repository):
 
     def due(self, count: int, new_allowed: int) -> list[int]:
         """The unclaimed incidents to work on. Begun ones come first, so an alert storm cannot delay a node's return."""
-        is_due = and_(
-            incidents.c.claim.is_(None), or_(incidents.c.state == State.OPEN, incidents.c.wake_at <= self.now)
-        )
-        query = select(incidents.c.id).where(is_due).order_by(incidents.c.is_out.desc(), incidents.c.id)
-        begun = list(self.connection.scalars(query.where(~_IS_NEW).limit(count)))
+        begun = self.connection.scalars(self._BEGUN, {"now": self.now, "count": count}).all()
         inspecting = Counts(self.connection, self.now).inspections_running()
         room = max(0, min(count - len(begun), new_allowed - inspecting))
-        return [*begun, *self.connection.scalars(query.where(_IS_NEW).limit(room))]
+        return [*begun, *self.connection.scalars(self._NEW, {"now": self.now, "count": room})]
 
     def _update(self, *conditions: ColumnElement[bool], **values: Any) -> bool:
         return bool(self.connection.execute(update(incidents).where(*conditions).values(**values)).rowcount)

@@ -16,7 +16,7 @@ from ..model.approval import ApprovalStatus
 from ..model.incident import Activity, PastIncident, State
 from ..model.signal import Runbook
 from ..model.telemetry import History
-from .tables import Repository, approvals, attempts, audit, build, imported, incidents, notices, suspects
+from .tables import NOW, Repository, approvals, attempts, audit, build, imported, incidents, notices, suspects
 
 _IS_UNRESOLVED = or_(incidents.c.listens_to.is_not(None), incidents.c.is_out)
 
@@ -40,6 +40,9 @@ class IncidentRow:
 
 class Counts(Repository):
     """Queries for the fleet guards, the metrics, the silences and the digest."""
+
+    _ROWS = select(*(incidents.c[name] for name in IncidentRow.__annotations__)).order_by("id")
+    _INSPECTIONS = select(func.count()).where(incidents.c.activity == Activity.INSPECT, incidents.c.claimed_until > NOW)
 
     def current(self, since: datetime) -> list[IncidentRow]:
         """The incidents that can count against a budget, or against a breaker whose window began at `since`."""
@@ -68,8 +71,7 @@ class Counts(Repository):
         return self._rows(_IS_UNRESOLVED)
 
     def inspections_running(self) -> int:
-        inspecting = incidents.c.activity == Activity.INSPECT, incidents.c.claimed_until > self.now
-        return self.connection.scalar(select(func.count()).where(*inspecting)) or 0
+        return self.connection.scalar(self._INSPECTIONS, {"now": self.now}) or 0
 
     def incidents_by_state(self) -> Counter[str]:
         return self._counts(incidents.c.state)
@@ -89,8 +91,7 @@ class Counts(Repository):
         return self.connection.scalar(select(func.count()).where(notices.c.send_at.is_not(None))) or 0
 
     def _rows(self, *conditions: ColumnElement[bool]) -> list[IncidentRow]:
-        query = select(*(incidents.c[name] for name in IncidentRow.__annotations__)).where(*conditions).order_by("id")
-        return [build(IncidentRow, row) for row in self.connection.execute(query).mappings()]
+        return [IncidentRow(*row) for row in self.connection.execute(self._ROWS.where(*conditions))]
 
     def _counts(self, column: Column[str], *conditions: ColumnElement[bool]) -> Counter[str]:
         rows = self.connection.execute(select(column, func.count()).where(*conditions).group_by(column))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from datetime import UTC, datetime
+from functools import cache
 from typing import Any, TypeVar
 
 from sqlalchemy import (
@@ -15,6 +16,7 @@ from sqlalchemy import (
     DateTime,
     Dialect,
     ForeignKey,
+    Insert,
     Integer,
     LargeBinary,
     MetaData,
@@ -22,6 +24,7 @@ from sqlalchemy import (
     Table,
     Text,
     TypeDecorator,
+    bindparam,
     false,
     insert,
 )
@@ -251,13 +254,23 @@ sign_ins = Table(
 )
 
 
+# Building a statement costs several times as much as running it. So those that run for every step of every repair
+# are built once, with these parameters.
+NOW, ROW = bindparam("now", type_=UtcTime), bindparam("row", type_=Integer)
+
+
 @dataclass
 class Repository:
     connection: Connection
     now: datetime
 
     def _add(self, table: Table, **values: Any) -> int:
-        return int(self.connection.execute(insert(table).values(**values).returning(table.c.id)).scalar_one())
+        return int(self.connection.execute(_insert_into(table), values).scalar_one())
+
+
+@cache
+def _insert_into(table: Table) -> Insert:
+    return insert(table).returning(table.c.id)
 
 
 def build(kind: type[Row], row: Mapping[Any, Any], **converted: Any) -> Row:
