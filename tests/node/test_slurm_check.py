@@ -40,6 +40,8 @@ def test_someone_elses_reason_stays(node):
 
 def test_a_drain_that_comes_between_its_reading_and_its_write_stays(node, monkeypatch):
     node.inject("xid119")
+    # Where Slurm keeps no record of it, an overwritten drain could not be put back.
+    monkeypatch.setattr(Slurm, "_update", lambda *_: pytest.fail("their drain was overwritten"))
     read = Slurm.read
     monkeypatch.setattr(Slurm, "read", lambda self: (read(self), node.inject("admin_drain"))[0])
     assert run(node).is_drained
