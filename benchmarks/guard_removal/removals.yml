@@ -335,7 +335,7 @@
     becomes: 'runbook_fence_state: query'
     test: tests/playbooks/test_last_fence_check.py -k drain_and_reboot
     simulation: --faults xid79 --disturbances drain undrain
-  - file: roles/power_cycle/tasks/act.yml
+  - file: roles/runbook/tasks/cut_power.yml
     cut: 'runbook_fence_state: restarting'
     becomes: 'runbook_fence_state: query'
     test: tests/playbooks/test_last_fence_check.py -k power_cycle

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from typing import Any, Iterator
+from typing import Any, Callable, Iterator, Mapping
 
 from ansible.errors import AnsibleConnectionFailure, AnsibleError
 from ansible.plugins.action import ActionBase
@@ -74,6 +74,18 @@ class ActionModule(ActionBase):
         if fast_module.applies(self, variables):
             return fast_module.execute(self, arguments, variables)
         return internals.execute_module(self, arguments, variables)
+
+
+class InProcessAction(ActionModule):
+    """Runs its module's function in Ansible's worker process, if the task is local."""
+
+    argument_spec: Mapping[str, Any]
+    answer: Callable[[Mapping[str, Any], bool], dict[str, Any]]
+
+    def _execute(self, arguments: dict[str, Any], variables: dict[str, Any]) -> dict[str, Any]:
+        if not self._runs_here():
+            return super()._execute(arguments, variables)
+        return type(self).answer(self.validate_argument_spec(self.argument_spec)[1], self._task.check_mode)
 
 
 def controller() -> dict[str, Any]:
