@@ -43,7 +43,7 @@ class NodeReport:
     def device_summaries(self) -> list[str]:
         """A few words from each component that found a device."""
         readings = self.snapshot.readings
-        return [it.summary(readings[it.name]) for it in registry.COMPONENTS if readings.get(it.name)]
+        return [it.summary(readings[it.name], self.snapshot) for it in registry.COMPONENTS if readings.get(it.name)]
 
     def when(self, event: KernelEvent) -> str:
         if self.snapshot.is_saved:

@@ -57,7 +57,7 @@ class Pumps:
             if state != "ok":
                 yield self.rules[f"pump_{state}"].fire_on(f"pump_{state}", Device("pump", slot), f"slot {slot}")
 
-    def summary(self, reading):
+    def summary(self, reading, snapshot):
         return f"{len(reading)} pumps"
 
 
@@ -212,7 +212,7 @@ def test_the_report_shows_every_component(node, pumps):
     assert report.device_summaries == ["InfiniBand 2/2 up", "2 pumps"]
     assert document["pumps"][0] == {"slot": "a", "state": "stuck"}
     port = {"name": "mlx5_0/1", "state": "ACTIVE", "rate": None, "times_down": None}
-    assert document["infiniband"][0] == {**port, "slot": "0000:40:00", "is_bridge": False}
+    assert document["infiniband"][0] == {**port, "slot": "0000:40:00"}
     assert document["findings"][0]["device"] == {"kind": "pump", "id": "a"}
 
 

@@ -25,8 +25,6 @@ class Port(Record):
     times_down: Optional[int] = None
     # Its card's PCI address. Empty for a virtual function, which comes and goes with the container that uses it.
     slot: str = ""
-    # It leads to the node's own NVSwitches, not to the network.
-    is_bridge: bool = False
 
     @property
     def is_up(self) -> bool:
@@ -41,15 +39,13 @@ class Infiniband:
     ladder: Sequence[str] = ()
 
     def collect(self) -> Iterator[Port]:
-        ports = sorted(host.path("/sys/class/infiniband").glob("*/ports/*"))
-        bridges = {device.pci for device in pci.scan() if device.is_switch} if ports else ()
-        for port in ports:
+        for port in sorted(host.path("/sys/class/infiniband").glob("*/ports/*")):
             # The file reads like "4: ACTIVE".
             card, state = port.parents[1], (host.read(port / "state") or "unreadable").rpartition(" ")[2]
             downs = host.read(port / "counters/link_downed") or ""
             rate, times_down = host.read(port / "rate"), int(downs) if downs.isdigit() else None
             slot = "" if (card / "device/physfn").is_symlink() else pci.slot_of(card)
-            yield Port(f"{card.name}/{port.name}", state, rate, times_down, slot, slot in bridges)
+            yield Port(f"{card.name}/{port.name}", state, rate, times_down, slot)
         # A card that is in a container's network namespace leaves an empty folder behind.
         for folder in host.path("/sys/bus/pci/devices").glob("*/infiniband"):
             if not (any(folder.iterdir()) or folder.with_name("physfn").is_symlink()):
@@ -63,7 +59,8 @@ class Infiniband:
     def check(self, reading: Reading, baseline: list[str] | None, snapshot: Snapshot) -> Iterator[Finding]:
         ports, known = list(map(Port.from_dict, reading)), baseline or []
         for port in (it for it in ports if it.name in known and not it.is_up):
-            rule = "nvlink_bridge" if port.is_bridge else "infiniband"
+            # A bridge leads to the node's own NVSwitches, not to the network.
+            rule = "nvlink_bridge" if port.slot in snapshot.switches else "infiniband"
             yield self.rules[rule].fire_on(rule, Device("network", port.name), f"{port.name} is {port.state}")
         # New firmware can renumber the bus, so a card is gone only if none has come up in another slot.
         moved = {it.slot for it in ports if it.slot and it.slot not in known and it.is_up}
@@ -71,10 +68,10 @@ class Infiniband:
         for slot in gone[len(moved) :]:
             yield self.rules["infiniband"].fire_on("infiniband", Device("network", slot), f"the card at {slot} is gone")
 
-    def summary(self, reading: Reading) -> str:
+    def summary(self, reading: Reading, snapshot: Snapshot) -> str:
         ports = [port for port in map(Port.from_dict, reading) if port.state != _IN_A_CONTAINER]
         groups = {
-            self.title: [it for it in ports if not it.is_bridge],
-            "NVSwitch bridge": [it for it in ports if it.is_bridge],
+            self.title: [it for it in ports if it.slot not in snapshot.switches],
+            "NVSwitch bridge": [it for it in ports if it.slot in snapshot.switches],
         }
         return ", ".join(f"{name} {sum(it.is_up for it in its)}/{len(its)} up" for name, its in groups.items() if its)

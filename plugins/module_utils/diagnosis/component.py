@@ -42,5 +42,5 @@ class Component(Protocol):
     def check(self, reading: Reading, baseline: Any, snapshot: Snapshot) -> Iterable[Finding]:
         """The snapshot has the shared sources, such as the kernel log and the PCI bus."""
 
-    def summary(self, reading: Reading) -> str:
+    def summary(self, reading: Reading, snapshot: Snapshot) -> str:
         """A few words for the heading of `diagnose`."""
