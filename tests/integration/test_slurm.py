@@ -1,6 +1,10 @@
 """The fence against a real slurmctld and slurmd."""
 
+import functools
 import getpass
+import multiprocessing
+import os
+import pwd
 import time
 
 import pytest
@@ -9,7 +13,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.fence impor
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Run
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.slurm import Slurm
-from tests.support.commands import break_node, machine, playbook, set_variables, until
+from tests.support.commands import break_node, execute, machine, playbook, set_variables, until
 from tests.support.node import drain, stops
 
 
@@ -193,3 +197,29 @@ def test_the_fence_outlasts_a_reboot_that_slurm_did_not_order(slurm, fence):
     assert "] restarting: " in slurm.node()[1]
     fence.release()
     assert slurm.node()[0] == "idle"
+
+
+def as_nobody():
+    """What doctor says of this user, and whether Slurm then lets it drain the node."""
+    os.setuid(pwd.getpwnam("nobody").pw_uid)
+    problem = Slurm("gpu01", 20).missing_permission()
+    return problem, execute("scontrol", "update", "NodeName=gpu01", "State=DRAIN", "Reason=test").returncode == 0
+
+
+def test_doctor_knows_which_users_may_drain(accounted_slurm, shared_slurms, monkeypatch):
+    def may_drain(slurm):
+        slurm.folder.chmod(0o755)
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            problem, has_drained = pool.apply(as_nobody)
+        assert has_drained != ("does not let the user nobody drain" in problem), problem
+        return has_drained
+
+    manage = functools.partial(accounted_slurm.run, "sacctmgr", "--immediate")
+    assert not may_drain(accounted_slurm)
+    manage("add", "user", "nobody", "Account=root", "AdminLevel=Operator")
+    assert not may_drain(accounted_slurm)
+    manage("modify", "user", "nobody", "set", "AdminLevel=Administrator")
+    assert may_drain(accounted_slurm)
+    monkeypatch.undo()
+    shared_slurms(False).use(monkeypatch)
+    assert not may_drain(shared_slurms(False))
