@@ -2,15 +2,19 @@
 
 import json
 import re
+import textwrap
 from dataclasses import dataclass, field
 
 import pytest
+import yaml
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.rules.xid import for_xid
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Verdict
+from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.kubectl import STARTUP
+from tests.support.commands import ROOT, execute
 from tests.support.dashboards import DASHBOARDS
 from tests.support.exporter import RENAMED, renamed
-from tests.support.prometheus import RULES
+from tests.support.prometheus import RECEIVER, RULES
 from tests.support.promtool import expect, passes, shipped_groups
 
 # Each exporter's host label, and whether it has the names of 4.9.
@@ -310,3 +314,22 @@ def test_each_xid_raises_one_alert_whose_tier_agrees_with_the_diagnosis(tmp_path
     series = {f'{XID_COUNT}{{UUID="{code}",xid="{code}"}}': "1" for code in tiers}
     expected = ({"xid": code, "tier": tier or "hour"} for code, tier in tiers.items())
     passes(tmp_path, "10s", series, [expect("count by (xid, tier) (ALERTS)", "10s", *expected)])
+
+
+def test_the_manuals_rule_for_new_nodes_fires_once_a_tainted_node_offers_gpus(tmp_path):
+    page = (ROOT / "docs/runbooks/replace_node.md").read_text().partition("## New nodes")[2]
+    rule, route = (yaml.safe_load(textwrap.dedent(it)) for it in re.findall(r"```yaml\n(.*?) *```", page, re.DOTALL))
+    series = {}
+    for node, taint, gpus in (("new", STARTUP, "0 0 8x9"), ("starting", STARTUP, "0x11"), ("old", "site", "8x11")):
+        series[f'kube_node_spec_taint{{node="{node}",key="{taint}",effect="NoSchedule"}}'] = "1x11"
+        series[f'kube_node_status_allocatable{{node="{node}",resource="nvidia_com_gpu"}}'] = gpus
+        series[f'kube_node_status_allocatable{{node="{node}",resource="cpu"}}'] = "64x11"
+    expected = [expect("ALERTS", "1m"), expect("group by (node) (ALERTS)", "2m", {"node": "new"})]
+    passes(tmp_path, "1m", series, expected, groups=[{"name": "new", "rules": [rule]}])
+    config = yaml.safe_load(RECEIVER.read_text())
+    config["route"]["routes"].insert(0, route)
+    (tmp_path / "routes.yml").write_text(json.dumps(config))
+    routed = execute(
+        "amtool", "config", "routes", "test", f"--config.file={tmp_path}/routes.yml", f"alertname={rule['alert']}"
+    )
+    assert routed.stdout.split() == ["gpu-runbooks"], routed.stderr

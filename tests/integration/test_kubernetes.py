@@ -10,7 +10,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.fence impor
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Run
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.gpu_operator import PAUSED, GpuOperator
-from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.kubectl import RESERVATION, Kubectl
+from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.kubectl import RESERVATION, STARTUP, Kubectl
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.kubernetes import ANNOTATION, Kubernetes
 from tests.support.commands import until
 from tests.support.kubernetes import BUDGETS, DRIVER, JOBS, NODE, container
@@ -395,3 +395,37 @@ def test_a_driver_pod_that_would_uncordon_the_node_is_not_restarted(kubernetes, 
     with stops(Reason.SCHEDULER_STATE, "drain-required"):
         operator.restart_driver(0)
     assert kubernetes.terminating() == []
+
+
+def test_an_uncordon_cancels_the_validation_of_a_new_node_and_leaves_its_startup_taint(kubernetes, client, fence):
+    kubernetes.taint(f"{STARTUP}:NoSchedule")
+    new = client.read()
+    fence.apply()
+    kubernetes.run("kubectl", "uncordon", "gpu01")
+    with stops(Reason.FENCE_LIFTED):
+        fence.release()
+    assert STARTUP in client.read().leftover
+    client.unreserve()
+    assert (new.fenced, client.read().reason, kubernetes.taints()) == (True, new.reason, [STARTUP])
+
+
+def test_a_new_node_that_a_person_has_cordoned_is_left_to_them(kubernetes, fence):
+    kubernetes.taint(f"{STARTUP}:NoSchedule")
+    kubernetes.run("kubectl", "cordon", "gpu01")
+    with stops(Reason.FOREIGN_FENCE):
+        fence.apply()
+
+
+@pytest.mark.parametrize(("rules", "denied"), [([], "cordon nodes or evict pods"), (["nodes"], "evict pods")])
+def test_doctor_names_what_the_user_may_not_do(kubernetes, client, monkeypatch, tmp_path, rules, denied):
+    name = f"reader{len(rules)}"
+    kubernetes.run(
+        "kubectl", "create", "clusterrole", name, "--verb=get,list,patch", f"--resource={','.join(['pods', *rules])}"
+    )
+    kubernetes.run("kubectl", "create", "clusterrolebinding", name, f"--clusterrole={name}", f"--user={name}")
+    config = json.loads((kubernetes.folder / "admin").read_text())
+    config["users"][0]["user"]["as"] = name
+    (tmp_path / "config").write_text(json.dumps(config))
+    assert client.missing_permission() == ""
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "config"))
+    until(lambda: f"does not let this user {denied}." in client.missing_permission(), seconds=10)

@@ -21,6 +21,7 @@ from ..model.run import Run
 from ..model.runbooks import HEALTH_CHECK, MAINTAIN, REPLACE_NODE, RESTARTS
 from ..model.settings import Settings
 from ..schedulers.gpu_operator import GpuOperator
+from ..schedulers.kubectl import STARTUP
 from ..schedulers.kubernetes import Kubernetes
 from ..schedulers.no_scheduler import NoScheduler
 from ..schedulers.scheduler import NodeState, Scheduler
@@ -189,7 +190,7 @@ def _hand_back(fence: Fence, seconds: float) -> bool:
         # The machine is gone, and its fence and lease with it.
         fence.run.fenced, fence.run.epoch, fence.run.acted, fence.run.has_cut_power = False, 0, True, True
         fence.run.note("act", "the autoscaler has removed the node")
-        advice = "A machine that it starts instead is a new node; see docs/runbooks/replace_node.md for its validation."
+        advice = f"The machine that it starts instead is validated as a new node, if it has the taint {STARTUP}."
         raise Stop(Reason.HANDED_BACK, f"The node was handed back to the autoscaler. {advice}")
     return True
 

@@ -8,6 +8,7 @@ from typing import Sequence
 from ..base import host
 from ..model.outcome import Reason, Stop
 from .kubectl import (
+    RESERVATION,
     Kubectl,
     Object,
     annotations_of,
@@ -19,7 +20,7 @@ from .kubectl import (
     is_reserved,
     labels_of,
     uid,
-    without_reservation,
+    without_taints,
 )
 
 PAUSED = "paused-by-gpu-runbooks"
@@ -155,7 +156,9 @@ class GpuOperator:
             return is_reserved(node)
         if old_boot:
             node = host.poll(self._kubectl.node, lambda it: not is_still_up(it), self._timeout)
-        self._kubectl.patch_node(node, lambda it: {"spec": without_reservation(it)} if is_reserved(it) else None)
+        self._kubectl.patch_node(
+            node, lambda it: {"spec": without_taints(it, RESERVATION)} if is_reserved(it) else None
+        )
         return True
 
     def resume(self, check_mode: bool = False) -> bool:

@@ -22,6 +22,8 @@ CORDON = "node.kubernetes.io/unschedulable"
 # DaemonSets do not tolerate it. None can be chosen that they do: the GPU Operator's tolerate only nvidia.com/gpu,
 # as GPU work does, and Kubernetes removes those that it lets every DaemonSet tolerate.
 RESERVATION = "gpu-runbooks/reserved"
+# A site has new nodes register with it. The prefix tells the cluster autoscaler that it will be removed.
+STARTUP = "startup-taint.cluster-autoscaler.kubernetes.io/gpu-runbooks"
 _OBSTACLES = {
     "ToBeDeletedByClusterAutoscaler": "the cluster autoscaler is deleting it",
     "karpenter.sh/disrupted": "Karpenter is deleting it",
@@ -92,8 +94,12 @@ def _taints(node: Object) -> list[Object]:
     return list(node.get("spec", {}).get("taints", ()))
 
 
+def has_taint(node: Object, key: str) -> bool:
+    return any(it["key"] == key for it in _taints(node))
+
+
 def is_reserved(node: Object) -> bool:
-    return any(it["key"] == RESERVATION for it in _taints(node))
+    return has_taint(node, RESERVATION)
 
 
 def with_reservation(node: Object) -> Object:
@@ -101,8 +107,9 @@ def with_reservation(node: Object) -> Object:
     return {} if is_reserved(node) else {"taints": [*_taints(node), {"key": RESERVATION, "effect": "NoSchedule"}]}
 
 
-def without_reservation(node: Object) -> Object:
-    return {"taints": [it for it in _taints(node) if it["key"] != RESERVATION]} if is_reserved(node) else {}
+def without_taints(node: Object, *keys: str) -> Object:
+    kept = [it for it in _taints(node) if it["key"] not in keys]
+    return {"taints": kept} if kept != _taints(node) else {}
 
 
 def taint_obstacle(node: Object) -> str | None:

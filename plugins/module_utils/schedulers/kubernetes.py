@@ -1,4 +1,7 @@
-"""The Kubernetes scheduler client. The fence is a cordon, and its reason is an annotation."""
+"""The Kubernetes scheduler client. The fence is a cordon, and its reason is an annotation.
+
+A new node's startup taint counts as a fence of ours, so the node is released only after validation.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +11,7 @@ from typing import Callable
 
 from ..base import host
 from ..model.job import Job
+from ..model.marker import Marker
 from ..model.outcome import Reason, Stop
 from . import gpu_operator, kubectl
 from . import kubernetes_work as work
@@ -23,16 +27,17 @@ _PROTECTIONS = {
 _PERMISSIONS = {"cordon nodes": ("patch", "nodes"), "evict pods": ("create", "pods", "--subresource=eviction")}
 # A saved value gets the prefix, to tell an empty value from an unset one.
 _WAS, _UNSET = "was:", "unset"
+_NEW_NODE = str(Marker("new", "0", "repairing", "a new machine that has not been validated"))
 
 
 def parse(node: Object, expected_gpus: int = 0) -> NodeState:
     """The node's state, without its pods."""
-    fenced, ready = _is_cordoned(node), kubectl.is_ready(node)
+    ready = kubectl.is_ready(node)
     addresses = (it["address"] for it in node.get("status", {}).get("addresses", ()) if it["type"] == "Hostname")
     names = (node["metadata"]["name"], kubectl.labels_of(node).get("kubernetes.io/hostname"), *addresses)
     return NodeState(
-        state=("Ready" if ready else "NotReady") + (",SchedulingDisabled" if fenced else ""),
-        fenced=fenced,
+        state=("Ready" if ready else "NotReady") + (",SchedulingDisabled" if _is_cordoned(node) else ""),
+        fenced=_is_cordoned(node) or _is_new(node),
         reason=_reason(node),
         obstacle=_obstacle(node),
         responding=ready,
@@ -47,6 +52,11 @@ def parse(node: Object, expected_gpus: int = 0) -> NodeState:
     )
 
 
+def _is_new(node: Object) -> bool:
+    """A node that a run has cordoned keeps its annotation, so a person's uncordon still cancels that run."""
+    return kubectl.has_taint(node, kubectl.STARTUP) and ANNOTATION not in annotations_of(node)
+
+
 def _obstacle(node: Object) -> str | None:
     return kubectl.taint_obstacle(node) or gpu_operator.driver_upgrade(node)
 
@@ -55,6 +65,7 @@ def _leftover(node: Object) -> str:
     """Describe a taint or paused pods that a run left on an uncordoned node. Neither expires by itself."""
     marks = {
         f"tainted {kubectl.RESERVATION}": kubectl.is_reserved(node),
+        f"tainted {kubectl.STARTUP}": kubectl.has_taint(node, kubectl.STARTUP) and not _is_new(node),
         "with the GPU Operator's pods paused": gpu_operator.is_paused(node),
     }
     left = " and ".join(mark for mark, is_there in marks.items() if is_there)
@@ -90,7 +101,7 @@ def _own_reason(node: Object) -> str:
 
 def _reason(node: Object) -> str:
     if not _is_cordoned(node):
-        return ""
+        return _NEW_NODE if _is_new(node) else ""
     others = ", ".join(name for name in _cordoned_by(node) if name != FIELD_MANAGER)
     return _own_reason(node) or "cordoned by someone else" + (f" ({others})" if others else "")
 
@@ -137,11 +148,11 @@ def _restore_scale_down(node: Object) -> dict[str, str | None]:
     return changes
 
 
-def _cleanup_patch(node: Object) -> Object:
+def _cleanup_patch(node: Object, *more_taints: str) -> Object:
     """The patch that takes away all that came with our cordon."""
     annotations = {**_restore_scale_down(node), ANNOTATION: None}
     metadata = {"annotations": annotations, "labels": gpu_operator.unpaused(node)}
-    return {"metadata": metadata, "spec": kubectl.without_reservation(node)}
+    return {"metadata": metadata, "spec": kubectl.without_taints(node, kubectl.RESERVATION, *more_taints)}
 
 
 def _require_unchanged(previous: Object, node: Object) -> None:
@@ -212,7 +223,7 @@ class Kubernetes:
         def uncordon(node: Object) -> Object:
             if _is_cordoned(node) and not _own_reason(node):
                 raise Stop(Reason.FOREIGN_FENCE, f"The node is {_reason(node)}, so it stays cordoned. Ask them.")
-            patch = _cleanup_patch(node)
+            patch = _cleanup_patch(node, kubectl.STARTUP)
             patch["spec"]["unschedulable"] = None
             return patch
 
@@ -233,7 +244,7 @@ class Kubernetes:
         def untaint(node: Object) -> Object | None:
             if not _is_cordoned(node) and (_leftover(node) or _restore_scale_down(node)):
                 return _cleanup_patch(node)
-            return {"spec": kubectl.without_reservation(node)} if kubectl.is_reserved(node) else None
+            return {"spec": kubectl.without_taints(node, kubectl.RESERVATION)} if kubectl.is_reserved(node) else None
 
         node = self._kubectl.node()
         self._kubectl.patch_node(node, untaint)
