@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import takewhile
 
@@ -74,10 +75,19 @@ def is_resumable(last: Attempt) -> bool:
 
 def only_releases(incident: Incident, runbook: str) -> bool:
     """Whether the node is out of service with no fault left, so that the runbook would only validate and release it."""
-    last = incident.attempts[-1]
-    has_no_fault = last.run.diagnosis is not None and not last.run.diagnosis.faults
+    *cut_short, last = _since_inspection(incident)
+    seen = [last.run.diagnosis, *(it for attempt in cut_short for it in (attempt.run.diagnosis, attempt.run.remaining))]
+    has_no_fault = last.run.diagnosis is not None and not any(it.faults for it in seen if it)
     is_finisher = last.is_inspection and runbook == ladder.finisher(runbook)
     return is_finisher and has_no_fault and incident.was_seen_out_of_service
+
+
+def _since_inspection(incident: Incident) -> Iterator[Attempt]:
+    """Newest first: the runs that were cut short, and then the attempt before them."""
+    for attempt in reversed(incident.attempts):
+        yield attempt
+        if attempt.is_inspection or not (attempt.hit_outage or attempt.reason in (Reason.INTERRUPTED, Reason.STOPPED)):
+            return
 
 
 def _resume(incident: Incident, last: Attempt) -> Start:

@@ -273,8 +273,8 @@ class Incident:
 
     @property
     def was_found_healthy_and_fenced(self) -> bool:
-        """Whether the latest attempt was an inspection that found no fault, but a fence of ours."""
-        ended = next((it for it in reversed(self.attempts) if it.reason), None)
+        """Whether the latest attempt that got anywhere was an inspection that found no fault, but a fence of ours."""
+        ended = next((it for it in reversed(self.attempts) if it.reason and (it.is_inspection or it.run.steps)), None)
         run = ended.run if ended and ended.is_inspection else None
         return bool(run and run.fenced and run.diagnosis and not run.diagnosis.faults)
 

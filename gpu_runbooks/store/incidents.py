@@ -228,7 +228,9 @@ class Attempts(Repository):
             self.connection.execute(insert(suspects), [{"board": it, "attempt_id": attempt.id} for it in boards])
         run, runbook = attempt.run, attempt.runbook
         done = run.suspect_names if reason is Reason.REPAIRED else None
-        if run.returned_boards and (run.has_cut_power or reason is Reason.REPAIRED):
+        # An autoscaler may remove the node, and with it the fence that names the boards, after the run has ended.
+        may_be_gone = reason in (Reason.REPAIRED, Reason.PROVIDER_FAILED, Reason.INTERRUPTED)
+        if run.returned_boards and (run.has_cut_power or may_be_gone):
             done, runbook = run.returned_boards, Runbook.REPLACE_NODE
         if done:
             rows = [{"board": board, "runbook": runbook, "at": attempt.started_at} for board in done]

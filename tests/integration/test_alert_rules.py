@@ -318,18 +318,20 @@ def test_each_xid_raises_one_alert_whose_tier_agrees_with_the_diagnosis(tmp_path
 
 def test_the_manuals_rule_for_new_nodes_fires_once_a_tainted_node_offers_gpus(tmp_path):
     page = (ROOT / "docs/runbooks/replace_node.md").read_text().partition("## New nodes")[2]
-    rule, route = (yaml.safe_load(textwrap.dedent(it)) for it in re.findall(r"```yaml\n(.*?) *```", page, re.DOTALL))
+    rules, route = (yaml.safe_load(textwrap.dedent(it)) for it in re.findall(r"```yaml\n(.*?) *```", page, re.DOTALL))
     series = {}
-    for node, taint, gpus in (("new", STARTUP, "0 0 8x9"), ("starting", STARTUP, "0x11"), ("old", "site", "8x11")):
-        series[f'kube_node_spec_taint{{node="{node}",key="{taint}",effect="NoSchedule"}}'] = "1x11"
+    for node, taint, gpus in (("new", STARTUP, "0 0 8x40"), ("starting", STARTUP, "0x40"), ("old", "site", "8x40")):
+        series[f'kube_node_spec_taint{{node="{node}",key="{taint}",effect="NoSchedule"}}'] = "1x40"
         series[f'kube_node_status_allocatable{{node="{node}",resource="nvidia_com_gpu"}}'] = gpus
-        series[f'kube_node_status_allocatable{{node="{node}",resource="cpu"}}'] = "64x11"
-    expected = [expect("ALERTS", "1m"), expect("group by (node) (ALERTS)", "2m", {"node": "new"})]
-    passes(tmp_path, "1m", series, expected, groups=[{"name": "new", "rules": [rule]}])
+        series[f'kube_node_status_allocatable{{node="{node}",resource="cpu"}}'] = "64x40"
+    firing, stuck = 'group by (node) (ALERTS{alertstate="firing"})', ({"node": "new"}, {"node": "starting"})
+    expected = [expect(firing, "1m"), expect(firing, "2m", {"node": "new"})]
+    expected.append(expect('group by (node) (ALERTS{alertstate="firing", tier="hour"})', "31m", *stuck))
+    passes(tmp_path, "1m", series, expected, groups=[{"name": "new", "rules": rules}])
     config = yaml.safe_load(RECEIVER.read_text())
     config["route"]["routes"].insert(0, route)
     (tmp_path / "routes.yml").write_text(json.dumps(config))
     routed = execute(
-        "amtool", "config", "routes", "test", f"--config.file={tmp_path}/routes.yml", f"alertname={rule['alert']}"
+        "amtool", "config", "routes", "test", f"--config.file={tmp_path}/routes.yml", f"alertname={rules[0]['alert']}"
     )
     assert routed.stdout.split() == ["gpu-runbooks"], routed.stderr

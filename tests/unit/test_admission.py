@@ -7,6 +7,7 @@ import pytest
 from gpu_runbooks import documents
 from gpu_runbooks.engine.budgets import FLEET, Scope, ScopeUsage, rack_scope_name, refusal
 from gpu_runbooks.errors import BadInput
+from gpu_runbooks.executors.executor import PlayResult
 from gpu_runbooks.model.incident import BlockReason
 from gpu_runbooks.settings.sections import FleetLimits, RackLimits, nodes_in
 
@@ -83,3 +84,14 @@ def test_a_limit_in_nodes(written, nodes, expected):
 def test_a_bad_limit_is_refused_by_name(written):
     with pytest.raises(BadInput, match=r"^breaker"):
         documents.validate(FleetLimits, {"breaker": written})
+
+
+def test_a_validation_that_is_killed_and_resumed_is_no_failure_of_the_node(make_fleet):
+    fleet = make_fleet(mode="auto", fleet={"breaker": 2})
+    for name in ("n1", "n2", "n3"):
+        fleet.fail(name, needs=None, is_fenced=True, owes_validation=True)
+        fleet.script("gpu_reset", PlayResult(killed=True))
+        fleet.report(name)
+        fleet.work()
+        assert fleet.plays[-1].variables["runbook_already_fenced"], "the node's ledger may not know of the fence"
+    assert (fleet.fenced, fleet.notifications("page")) == ([], [])

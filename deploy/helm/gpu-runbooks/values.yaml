@@ -19,6 +19,8 @@ approvers: []
 settings: {}
 # The text of an Ansible inventory in YAML. It is text because Helm drops empty values, such as a host with no variables.
 inventory: ""
+# An inventory plugin may need another ending, such as aws_ec2.yml. Its collection must be in the image.
+inventoryFile: inventory.yml
 # The nodes' SSH host keys, as in a known_hosts file.
 knownHosts: ""
 

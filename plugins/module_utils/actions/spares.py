@@ -110,9 +110,10 @@ class Pool:
             raise Stop(Reason.BAD_SETTING, f"A spare's inventory name cannot be {inventory_name!r}.")
         if state.tag.covers or (state.tag.pool and state.fenced):
             return self._note(f"{self.node} is in the pool {self.name} already: {condition(state)}")
-        if state.fenced or state.obstacle:
+        if state.fenced or state.obstacle or state.leftover:
             raise Stop(
-                Reason.FOREIGN_FENCE, f"{self.node} is {condition(state)}. Only a node in service can be parked."
+                Reason.FOREIGN_FENCE,
+                f"{self.node} is {state.leftover or condition(state)}. Only a node in service can be parked.",
             )
         if state.unfenceable:
             raise Stop(Reason.BAD_SETTING, state.unfenceable)
