@@ -619,6 +619,135 @@ spec:
               utilisation
             runbook_url: docs/diagnosis.md#a-job-that-has-slowed
 
+    # From node_exporter's default collectors. Its `instance` or `node` must name the node.
+    - name: gpu-runbooks.node
+      interval: 30s
+      rules:
+        - alert: GpuNodePortDown
+          expr: node_infiniband_state_id != 4 and max_over_time(node_infiniband_state_id[1d]) == 4
+          for: 1m
+          labels: { tier: page, fault: network }
+          annotations:
+            summary: "{{ $labels.instance }}: port {{ $labels.device }}/{{ $labels.port }} was up, and is down"
+            runbook_url: docs/components.md
+
+        - alert: GpuNodePortGone
+          expr: |
+            (max_over_time(node_infiniband_state_id[1h]) == 4 unless node_infiniband_state_id)
+            and on (instance) node_scrape_collector_success{collector="infiniband"}
+          for: 5m
+          labels: { tier: hour, fault: network }
+          annotations:
+            summary: "{{ $labels.instance }}: port {{ $labels.device }}/{{ $labels.port }} is gone"
+            runbook_url: docs/components.md
+
+        # Not increase(), which would extrapolate one event to more.
+        - alert: GpuNodePortFlapping
+          expr: node_infiniband_link_downed_total - min_over_time(node_infiniband_link_downed_total[6h]) >= 2
+          labels: { tier: hour, fault: network }
+          annotations:
+            summary: "{{ $labels.instance }}: port {{ $labels.device }}/{{ $labels.port }} keeps going down"
+            runbook_url: docs/components.md
+
+        - alert: GpuNodePortSlow
+          expr: |
+            node_infiniband_rate_bytes_per_second < max_over_time(node_infiniband_rate_bytes_per_second[1d])
+            and node_infiniband_state_id == 4
+          for: 2m
+          labels: { tier: hour, fault: network }
+          annotations:
+            summary: "{{ $labels.instance }}: port {{ $labels.device }}/{{ $labels.port }} has become slower"
+            runbook_url: docs/components.md
+
+        - alert: GpuNodePortErrors
+          expr: |
+            increase(node_infiniband_symbol_error_total[1h]) + increase(node_infiniband_port_errors_received_total[1h])
+            >= 120
+          labels: { tier: hour, fault: network }
+          annotations:
+            summary: "{{ $labels.instance }}: port {{ $labels.device }}/{{ $labels.port }} has link errors"
+            runbook_url: docs/components.md
+
+        - alert: GpuNodeDriveLost
+          expr: |
+            (group by (instance, node, serial) (
+              max_over_time(node_nvme_info{model!~"Amazon Elastic Block Store|nvme_card-pd|MSFT NVMe.*|Linux"}[1h]))
+            unless on (instance, serial) node_nvme_info{state="live"})
+            and on (instance) node_scrape_collector_success{collector="nvme"}
+          for: 2m
+          labels: { tier: page, fault: disk }
+          annotations:
+            summary: "{{ $labels.instance }}: the drive {{ $labels.serial }} has failed"
+            runbook_url: docs/components.md
+
+        - alert: GpuNodeArrayDegraded
+          expr: node_md_disks{state="active"} < ignoring (state) node_md_disks_required
+          for: 2m
+          labels: { tier: hour, fault: disk }
+          annotations:
+            summary: "{{ $labels.instance }}: the array {{ $labels.device }} has lost a member"
+            runbook_url: docs/components.md
+
+        - alert: GpuNodeDiskReadOnly
+          expr: |
+            node_filesystem_readonly{fstype=~"ext4|xfs|btrfs"} == 1 and min_over_time(node_filesystem_readonly[1d]) == 0
+          for: 1m
+          labels: { tier: page, fault: disk }
+          annotations:
+            summary: "{{ $labels.instance }}: {{ $labels.mountpoint }} has become read-only"
+            runbook_url: docs/components.md
+
+        - alert: GpuNodeDiskFull
+          expr: |
+            node_filesystem_avail_bytes{fstype=~"ext4|xfs|btrfs"} < 2 ^ 30 < 0.01 * node_filesystem_size_bytes
+            and node_filesystem_readonly == 0
+          for: 10m
+          labels: { tier: digest, fault: disk }
+          annotations:
+            summary: "{{ $labels.instance }}: {{ $labels.mountpoint }} is full"
+            runbook_url: docs/components.md
+
+        - alert: GpuNodeMemoryUncorrected
+          expr: node_edac_uncorrectable_errors_total - min_over_time(node_edac_uncorrectable_errors_total[1h]) > 0
+          labels: { tier: page, fault: memory }
+          annotations:
+            summary: "{{ $labels.instance }}: an uncorrected error in the host's memory"
+            runbook_url: docs/components.md
+
+        - alert: GpuNodeMemoryErrors
+          expr: node_edac_correctable_errors_total - min_over_time(node_edac_correctable_errors_total[1d]) >= 50
+          labels: { tier: hour, fault: memory }
+          annotations:
+            summary: "{{ $labels.instance }}: corrected errors in the host's memory are rising"
+            runbook_url: docs/components.md
+
+        - alert: GpuNodeMemoryMissing
+          expr: node_memory_MemTotal_bytes < 0.975 * max_over_time(node_memory_MemTotal_bytes[1d])
+          for: 10m
+          labels: { tier: hour, fault: memory }
+          annotations:
+            summary: "{{ $labels.instance }}: the host has less memory than before"
+            runbook_url: docs/components.md
+
+        - alert: GpuNodeMountFails
+          expr: |
+            node_filesystem_device_error{fstype=~"nfs4?|lustre|gpfs|beegfs|ceph|cifs|wekafs"} == 1
+            and on (instance, mountpoint) min_over_time(node_filesystem_device_error[1d]) == 0
+          for: 2m
+          labels: { tier: hour, fault: filesystem }
+          annotations:
+            summary: "{{ $labels.instance }}: {{ $labels.mountpoint }} does not answer"
+            runbook_url: docs/components.md
+
+        # The inspection looks for crash dumps. It waits, so that the driver has started.
+        - alert: GpuNodeRebooted
+          expr: node_boot_time_seconds - min_over_time(node_boot_time_seconds[30m]) > 60
+          for: 10m
+          labels: { tier: digest, fault: host }
+          annotations:
+            summary: "{{ $labels.instance }}: it has rebooted"
+            runbook_url: docs/components.md
+
     # These are for people: the route keeps them from the service.
     - name: gpu-runbooks.service
       interval: 30s

@@ -80,6 +80,13 @@ _CRASHES = {
     Platform.GB200: "imex_down",
 }
 _CRASH_SHARE = 0.3
+# On these platforms a mix's first fault may be another part's, which has the same ladder.
+_HAVE_OTHER_PARTS = (Platform.HGX_A100, Platform.DGX_H100, Platform.L40S, Platform.AWS_P5, Platform.DISKLESS_H100)
+_OTHER_PARTS = {
+    ("remap_failure",): ("infiniband_down", "infiniband_flapping", "nvme_failed", "dimm_uncorrected"),
+    ("xid79",): ("adapter_hung", "aer_fatal"),
+    ("xid13",): ("dimm_corrected", "infiniband_uncabled"),
+}
 _REPLIES = [Reply.GRANT] * 5 + [Reply.GRANT_LATE] * 2 + [Reply.REJECT]
 ANYWHERE = [kind for kind in Kind if kind is not Kind.KILL_STEP]
 # What strikes just before an act, if anything does. The first two keep it from being made.
@@ -164,7 +171,7 @@ def draw(seed: int, count: int, faults: Sequence[str] = ()) -> list[Case]:
 
 
 def spread_over(cases: Sequence[Case], platforms: Sequence[Platform], seed: str) -> list[Case]:
-    """Gives each case one of these platforms, if its faults can happen there. Some become a daemon's crash."""
+    """Gives each case one of these platforms, if its faults can happen there. Some get a daemon's or a part's fault."""
     chance = random.Random(seed)
     deck = _deal(platforms, chance)
 
@@ -174,6 +181,8 @@ def spread_over(cases: Sequence[Case], platforms: Sequence[Platform], seed: str)
         faults, ladder = case.faults, case.ladder
         if platform in _CRASHES and "xid119" in faults and ladder == ("reset",) and chance.random() < _CRASH_SHARE:
             faults, ladder = (_CRASHES[platform], *faults[1:]), ("service_restart",)
+        if platform in _HAVE_OTHER_PARTS and faults in _OTHER_PARTS:
+            faults = (chance.choice((*faults, *_OTHER_PARTS[faults])),)
         if platform is Platform.AWS_P5:
             ladder = tuple(dict.fromkeys("replace" if it in ("power_cycle", "rma") else it for it in ladder))
         return replace(case, faults=faults, ladder=ladder, platform=platform)

@@ -3,9 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from ansible_collections.gpu.runbooks.plugins.module_utils.components import disks, infiniband, memory, mounts, pcie
+from ansible_collections.gpu.runbooks.plugins.module_utils.components import kernel as kernel_component
 from ansible_collections.gpu.runbooks.plugins.module_utils.components.nvidia import driver, nvml, smi, stress
 from ansible_collections.gpu.runbooks.plugins.module_utils.evidence import holders, kernel_log, pci
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.load_test import Level, Trial
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.log_format import LogFormat
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import (
     BusDevice,
     Driver,
@@ -35,8 +38,11 @@ def readers(own: Callable[[], Machine], kernel: Kernel) -> list[tuple[object, st
         (driver, "find_root", lambda: None),
         (pci, "scan", lambda: _bus(own())),
         (holders, "scan", lambda _: _holders(own())),
-        (kernel_log, "read_ring", lambda: [_log(own())]),
-        (kernel_log, "read_journal", list),
+        (kernel_log, "read_ring", lambda formats=(): [_log(own(), formats)]),
+        (kernel_log, "read_journal", lambda formats=(): []),
+        (infiniband.Infiniband, "collect", lambda *_: _ports(own())),
+        *((it, "collect", lambda *_: []) for it in (disks.Disks, kernel_component.Kernel, mounts.Mounts, pcie.Pcie)),
+        (memory.Memory, "collect", lambda *_: [memory.Host(2015, 112)]),
         (stress, "run", load_test),
     ]
 
@@ -95,8 +101,15 @@ def _holders(machine: Machine) -> Iterator[Holder]:
             yield Holder(it.pid, it.name, it.uid, unit, sorted(it.minors), it.job and str(it.job))
 
 
-def _log(machine: Machine) -> KernelLog:
-    return kernel_log.fold(kernel_log.Message(*line) for line in machine.kernel_log)
+def _log(machine: Machine, formats: Sequence[LogFormat]) -> KernelLog:
+    whole = " ".join(text for _, text in machine.kernel_log)
+    messages = (kernel_log.Message(*line) for line in machine.kernel_log)
+    return kernel_log.fold(messages, [it for it in formats if it.keyword in whole])
+
+
+def _ports(machine: Machine) -> Iterator[infiniband.Port]:
+    for card, state in machine.infiniband.items():
+        yield infiniband.Port(f"{card}/1", state, None, machine.port_downs.get(card, 0), machine.slot_of(card))
 
 
 def _trial(gpu: lab.Gpu) -> Trial:

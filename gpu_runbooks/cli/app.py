@@ -88,16 +88,22 @@ def doctor(
 @app.command()
 def diagnose(
     context: typer.Context,
-    node: Annotated[str | None, typer.Argument(help="The node to inspect, or whose rules apply to files.")] = None,
+    node: Annotated[
+        str | None,
+        typer.Argument(help="The node to inspect, or whose rules apply to files; or several, as in gpu[01-04,07]."),
+    ] = None,
     kernel_log: Annotated[str | None, _saved_file_option("dmesg, the journal or syslog")] = None,
     smi_xml: Annotated[str | None, _saved_file_option("nvidia-smi -q -x")] = None,
-    dcgm_diag: Annotated[str | None, _saved_file_option("dcgmi diag -j")] = None,
+    smi_text: Annotated[str | None, _saved_file_option("nvidia-smi -q")] = None,
+    dcgm_diag: Annotated[str | None, _saved_file_option("dcgmi diag, with or without -j")] = None,
+    bug_report: Annotated[str | None, _saved_file_option("nvidia-bug-report.sh")] = None,
     as_json: Json = False,
 ) -> None:
-    """Diagnose a live node or saved files. Does not disturb the node or its jobs."""
+    """Diagnose live nodes or saved files, which may be gzipped. Does not disturb the node or its jobs."""
     from . import diagnose
 
-    files = {"--kernel-log": kernel_log, "--smi-xml": smi_xml, "--dcgm-diag": dcgm_diag}
+    files = {"kernel-log": kernel_log, "bug-report": bug_report}
+    files |= {"smi-xml": smi_xml, "smi-text": smi_text, "dcgm-diag": dcgm_diag}
     with terminal_of(context, as_json) as terminal:
         sys.exit(diagnose.diagnose(terminal, node, files))
 

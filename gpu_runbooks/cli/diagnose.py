@@ -1,231 +1,117 @@
-"""The diagnose command, and its result on one screen."""
+"""The diagnose command: live nodes, or the files that a ticket holds."""
 
 from __future__ import annotations
 
+import gzip
 import io
 import json
 import sys
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import zlib
+from collections.abc import Mapping
+from itertools import islice
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
-from rich.console import Group, RenderableType
-from rich.padding import Padding
-from rich.text import Text
-
-from ansible_collections.gpu.runbooks.plugins.module_utils.components import saved
 from ansible_collections.gpu.runbooks.plugins.module_utils.components.registry import diagnose as diagnose_snapshot
-from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Confidence, Finding, Verdict
+from ansible_collections.gpu.runbooks.plugins.module_utils.components.saved import SavedFiles
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Verdict
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import expand_hostlist
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.node_history import NodeHistory
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.settings import Settings as NodeSettings
-from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import Gpu, KernelEvent, Snapshot
 
 from ..errors import BadInput
-from ..model.node_report import NodeReport
-from .terminal import Exit, Terminal, more, table, text
+from ..model.node_report import NodeReport, document_of_log, document_of_nodes
+from .node_screen import render, render_many
+from .terminal import Exit, Terminal
 
-# The files must be read in this order.
-_READERS: dict[str, Callable[[Snapshot, TextIO], None]] = {
-    "--kernel-log": saved.add_kernel_log,
-    "--smi-xml": saved.add_smi_xml,
-    "--dcgm-diag": saved.add_dcgm_diag,
-}
-_COLOURS = {Verdict.HEALTHY: "green", Verdict.DEGRADED: "yellow", Verdict.UNKNOWN: "magenta", Verdict.FAULTY: "red"}
-_EVENTS_SHOWN, _FINDINGS_SHOWN, _JOBS_SHOWN, _TRENDS_SHOWN = 8, 5, 4, 8
+_MAX_NODES, _MAX_UNPACKED_MIB = 10_000, 512
+_GZIP = b"\x1f\x8b"
+# By their first bytes.
+_OTHER_PACKINGS = {b"PK\x03\x04": "zip", b"\xfd7zX": "xz", b"\x28\xb5\x2f\xfd": "zstd", b"BZh9": "bzip2"}
 
 
 def diagnose(terminal: Terminal, node: str | None, files: Mapping[str, str | None]) -> Exit:
-    given = {option: file for option, file in files.items() if file is not None}
+    given = {kind: file for kind, file in files.items() if file is not None}
     if not node and not given:
-        raise BadInput(f"name a node, or give a file with {', '.join(_READERS)}")
+        raise BadInput(f"name a node, or give a file with {', '.join(f'--{kind}' for kind in files)}")
     if list(given.values()).count("-") > 1:
         raise BadInput("only one file can come from standard input")
-    report = _diagnose_node(terminal, node, given) if node else _diagnose_files(given, NodeSettings())
-    terminal.emit(report.document(), render(report))
-    return Exit.OK if report.diagnosis.verdict in (Verdict.HEALTHY, Verdict.DEGRADED) else Exit.NEEDS_ATTENTION
+    is_hostlist = bool(node) and any(sign in str(node) for sign in "[,")
+    if is_hostlist and given:
+        raise BadInput("files go with one node, or with none; a log of several hosts gives a verdict for each")
+    reports = _diagnose_nodes(terminal, node, given) if node else _diagnose_files(given, NodeSettings())
+    if is_hostlist:
+        terminal.emit(document_of_nodes(reports), render_many(reports))
+    elif reports[1:]:
+        terminal.emit(document_of_log(reports), render_many(reports))
+    else:
+        terminal.emit(reports[0].document(), render(reports[0]))
+    are_usable = all(it.diagnosis.verdict in (Verdict.HEALTHY, Verdict.DEGRADED) for it in reports)
+    return Exit.OK if are_usable else Exit.NEEDS_ATTENTION
 
 
-def _diagnose_node(terminal: Terminal, name: str, files: Mapping[str, str]) -> NodeReport:
+def _diagnose_nodes(terminal: Terminal, hostlist: str, files: Mapping[str, str]) -> list[NodeReport]:
     # Imported here: these take most of a second, and diagnosing saved files needs none of them.
-    from ..engine.inspection import inspect_node
+    from ..engine.inspection import inspect_nodes
     from ..executors.local import executor_of
     from ..inventory.hosts import Inventory
     from ..settings import load
 
     settings = load(terminal.config)
     inventory = Inventory.load(settings)
-    node = inventory.resolve(name)
+    nodes = list(dict.fromkeys(map(inventory.resolve, _names_in(hostlist))))
     if files:
-        return _diagnose_files(files, inventory.diagnosis_settings(node), node)
-    with terminal.console.status(f"Reading {node}"):
-        return inspect_node(executor_of(settings), settings, inventory, node)
+        return _diagnose_files(files, inventory.diagnosis_settings(nodes[0]), nodes[0])
+    with terminal.console.status(f"Reading {hostlist}"):
+        return inspect_nodes(executor_of(settings), settings, inventory, nodes)
 
 
-def _diagnose_files(files: Mapping[str, str], settings: NodeSettings, node: str | None = None) -> NodeReport:
-    snapshot = Snapshot(is_saved=True)
-    for option in filter(files.__contains__, _READERS):
-        file = files[option]
+def _names_in(hostlist: str) -> list[str]:
+    try:
+        names = list(islice(expand_hostlist(hostlist), _MAX_NODES + 1))
+    except ValueError:
+        names = []
+    if not names or hostlist.count("[") != hostlist.count("]"):
+        raise BadInput(f"{hostlist[:200]!r} is not a list of nodes such as gpu[01-04,07]")
+    if len(names) > _MAX_NODES:
+        raise BadInput(f"{hostlist[:200]} has more than {_MAX_NODES:,} nodes")
+    return names
+
+
+def _diagnose_files(files: Mapping[str, str], settings: NodeSettings, node: str | None = None) -> list[NodeReport]:
+    saved = SavedFiles()
+    for kind, file in files.items():
         try:
             with _as_text(file) as stream:
-                _READERS[option](snapshot, stream)
+                saved.add(kind, stream)
+        except (EOFError, zlib.error, gzip.BadGzipFile):
+            raise BadInput(f"--{kind} {file[:200]}: its gzip data is cut off or damaged") from None
         except OSError as error:
-            raise BadInput(f"{option} {file[:200]} cannot be read: {error.strerror}") from None
+            raise BadInput(f"--{kind} {file[:200]} cannot be read: {error.strerror}") from None
         except ValueError as error:
-            raise BadInput(f"{option} {file[:200]}: {error}") from None
-    return NodeReport(node, snapshot, diagnose_snapshot(snapshot, NodeHistory(), settings))
+            raise BadInput(f"--{kind} {file[:200]}: {error}") from None
+    try:
+        snapshots = saved.snapshots(node)
+    except ValueError as error:
+        raise BadInput(str(error)) from None
+    return [
+        NodeReport(node or host, snapshot, diagnose_snapshot(snapshot, NodeHistory(), settings), log_host=host)
+        for host, snapshot in snapshots.items()
+    ]
+
+
+class _Unpacked(gzip.GzipFile):
+    def readinto(self, buffer: Any) -> int:
+        if self.tell() > _MAX_UNPACKED_MIB * 1024**2:
+            raise ValueError(f"it unpacks to more than {_MAX_UNPACKED_MIB} MiB")
+        return super().readinto(buffer)
 
 
 def _as_text(file: str) -> TextIO:
-    stream = io.BufferedReader(io.FileIO(sys.stdin.fileno() if file == "-" else Path(file)))
-    return io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)[:4]), errors="replace")
-
-
-def render(report: NodeReport) -> RenderableType:
-    sections = (section(report) for section in (_gpus, _dcgm, _timeline, _history, _jobs, _findings, _verdict))
-    parts = [part for section in map(list, sections) if section for part in (Text(), *section)]
-    return Group(*parts[1:])
-
-
-def _joined(separator: str, *values: object) -> str | None:
-    return separator.join(str(value) for value in values if value is not None) or None
-
-
-def _remap_status(gpu: Gpu) -> str | None:
-    state = "failed" if gpu.remap_failed else "pending" if gpu.remap_pending or gpu.retirement_pending else None
-    return state or _joined("", gpu.rows_remapped if gpu.pages_retired is None else gpu.pages_retired)
-
-
-# A column that no GPU has a value for is left out.
-_COLUMNS: dict[str, Callable[[Gpu], object]] = {
-    "GPU": lambda gpu: f"{gpu.index}{' MIG' * gpu.uses_mig}",
-    "PCI": lambda gpu: gpu.pci,
-    "°C": lambda gpu: _joined("/", gpu.temperature, gpu.memory_temperature),
-    "Fan%": lambda gpu: gpu.fan,
-    "Watts": lambda gpu: _joined("/", *(power and power // 1000 for power in (gpu.power_mw, gpu.power_limit_mw))),
-    "Use%": lambda gpu: gpu.utilisation,
-    "ECC": lambda gpu: _joined("/", gpu.ecc_corrected, gpu.ecc_uncorrected),
-    "Remap": _remap_status,
-    "PCIe": lambda gpu: _joined("x", gpu.pcie_generation, gpu.pcie_width),
-    "NVL": lambda gpu: len(gpu.nvlinks) if gpu.nvlinks else None,
-}
-
-
-def _gpus(report: NodeReport) -> Iterator[RenderableType]:
-    snapshot = report.snapshot
-    if not snapshot.gpus:
-        return
-    models = ", ".join(dict.fromkeys(gpu.name for gpu in snapshot.gpus if gpu.name)) or "GPU"
-    facts = (
-        f"{len(snapshot.gpus)} x {models}",
-        snapshot.driver.loaded and f"driver {snapshot.driver.loaded}",
-        *report.device_summaries,
-    )
-    yield text(_joined(": ", report.node, _joined(", ", *facts)), "bold")
-    columns = {heading: read for heading, read in _COLUMNS.items() if any(read(it) is not None for it in snapshot.gpus)}
-    rows = [[*(read(gpu) for read in columns.values()), _state(report, gpu.pci)] for gpu in snapshot.gpus]
-    listed = {gpu.pci for gpu in snapshot.gpus}
-    for pci in sorted({it.gpu for it in report.diagnosis.findings if it.gpu and it.rule == "gpu_lost"} - listed):
-        rows.append([None, pci, *[None] * (len(columns) - 2), text("lost", "red")])
-    yield table((*columns, "State"), rows, tight=True)
-    yield text("°C is core/memory; ECC is corrected/uncorrected since the last reset.", "dim")
-
-
-def _state(report: NodeReport, pci: str) -> Text:
-    verdict = next((it.verdict for it in report.diagnosis.findings if it.gpu == pci), Verdict.HEALTHY)
-    return text("ok" if verdict is Verdict.HEALTHY else verdict.value, _COLOURS[verdict])
-
-
-def _dcgm(report: NodeReport) -> Iterator[RenderableType]:
-    results = report.snapshot.dcgm_diagnostic or []
-    counts = {
-        test: Counter(it.status.value for it in results if it.test == test)
-        for test in dict.fromkeys(it.test for it in results)
-    }
-    if counts:
-        yield text("DCGM diagnostic", "bold")
-        rows = ((test, ", ".join(f"{count} {status}" for status, count in it.items())) for test, it in counts.items())
-        yield _indented(table(("", ""), rows))
-
-
-def _timeline(report: NodeReport) -> Iterator[RenderableType]:
-    events = report.timeline
-    if not events:
-        return
-    ranks = {it.key: rank for rank, it in enumerate(report.diagnosis.findings)}
-    relevant = sorted(events, key=lambda it: ranks.get((it.kind, it.pci, it.code), len(ranks)))[:_EVENTS_SHOWN]
-    yield text("Timeline", "bold")
-    rows = (
-        (report.when(it), report.snapshot.label(it.pci), _event_name(it), f"x{it.count}" if it.count > 1 else "")
-        for it in sorted(relevant, key=lambda it: it.first)
-    )
-    yield _indented(table(("",) * 4, rows))
-    yield from _more(events, _EVENTS_SHOWN)
-
-
-def _event_name(event: KernelEvent) -> str:
-    return {"xid": f"Xid {event.code}", "sxid": f"SXid {event.code}"}.get(event.kind, event.kind.replace("_", " "))
-
-
-def _history(report: NodeReport) -> Iterator[RenderableType]:
-    if history := report.history:
-        steady = [trend.summary for trend in history.trends if not trend.since and (trend.now or trend.usual)]
-        lines = [*map(text, history.highlights), *(text(line, "dim") for line in steady)]
-        yield text("History", "bold")
-        yield from map(_indented, lines[:_TRENDS_SHOWN] or [text("nothing unusual")])
-        yield from _more(lines, _TRENDS_SHOWN)
-
-
-def _jobs(report: NodeReport) -> Iterator[RenderableType]:
-    if report.jobs:
-        others = {node for job in report.jobs for node in report.other_nodes(job)}
-        yield text("Jobs" + (f", which also run on {len(others)} other nodes" if others else ""), "bold")
-        for job in report.jobs[:_JOBS_SHOWN]:
-            yield _indented(text(job.label + (f", {job.gpus} GPUs" if job.gpus else "")))
-        yield from _more(report.jobs, _JOBS_SHOWN)
-
-
-def _findings(report: NodeReport) -> Iterator[RenderableType]:
-    findings = report.diagnosis.findings
-    if findings:
-        yield text("Findings", "bold")
-        rows = (
-            (text(it.verdict.value, _COLOURS[it.verdict]), _finding_text(it, in_full=it is findings[0]))
-            for it in findings[:_FINDINGS_SHOWN]
-        )
-        yield _indented(table(("", ""), rows))
-        yield from _more(findings, _FINDINGS_SHOWN)
-
-
-def _finding_text(finding: Finding, in_full: bool) -> Text:
-    rule = f" [rule {finding.rule}]" if finding.rule else ""
-    evidence = (f"\n{line[:160]}" for line in finding.evidence if in_full and line not in finding.message)
-    return text(finding.message) + text(rule + "".join(evidence), "dim")
-
-
-def _verdict(report: NodeReport) -> Iterator[RenderableType]:
-    diagnosis = report.diagnosis
-    scope = ", as far as the files show" if report.snapshot.is_saved and diagnosis.verdict is Verdict.HEALTHY else ""
-    yield (
-        text("Verdict: ", "bold")
-        + text(diagnosis.verdict.value, f"bold {_COLOURS[diagnosis.verdict]}")
-        + text(f"{scope}, with {diagnosis.confidence.value} confidence")
-    )
-    if diagnosis.runbook:
-        action = f"Run {diagnosis.runbook}."
-    else:
-        action = (
-            "The evidence is inconclusive, so an operator should decide."
-            if diagnosis.confidence is Confidence.LOW
-            else "No repair is needed."
-        )
-    advice = diagnosis.findings[0].advice if diagnosis.findings else ""
-    yield text("Next: ", "bold") + text(f"{action} {advice}".strip())
-
-
-def _more(items: Sequence[object], shown: int) -> Iterator[RenderableType]:
-    return map(_indented, more(items, shown))
-
-
-def _indented(part: RenderableType) -> RenderableType:
-    return Padding(part, (0, 0, 0, 2), expand=False)
+    stream: io.BufferedReader[Any] = io.BufferedReader(io.FileIO(sys.stdin.fileno() if file == "-" else Path(file)))
+    if stream.peek(2).startswith(_GZIP):
+        stream = io.BufferedReader(_Unpacked(fileobj=stream), 1 << 16)
+    first = stream.peek(4)[:4]
+    if packing := _OTHER_PACKINGS.get(first):
+        raise ValueError(f"it is packed with {packing}; unpack it first")
+    return io.TextIOWrapper(stream, json.detect_encoding(first), errors="replace")

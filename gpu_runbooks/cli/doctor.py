@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import groupby
 from typing import Any
 
 from rich.console import RenderableType
@@ -18,7 +17,7 @@ from ..executors.local import executor_of
 from ..inventory import ansible
 from ..inventory.hosts import Inventory
 from ..settings import load
-from .terminal import Exit, Terminal, table, text
+from .terminal import Exit, Terminal, hostlist, table, text
 
 Check = Mapping[str, Any]
 _PROBLEMS_SHOWN, _HOSTLIST_WIDTH, _DETAIL_WIDTH = 8, 60, 220
@@ -62,26 +61,6 @@ def by_problem(checks: Mapping[str, Sequence[Check]]) -> Iterator[RenderableType
     if hidden := ranked[_PROBLEMS_SHOWN:]:
         names = ", ".join(dict.fromkeys(name for _, name, _ in hidden))
         yield text(f"And {len(hidden)} more ({names}). --json has them all, and `doctor NODE` shows one node.")
-
-
-def hostlist(nodes: Sequence[str]) -> str:
-    """The names as Slurm writes them, such as gpu[01-04,07]."""
-    numbers: dict[tuple[str, str], list[str]] = defaultdict(list)
-    others = []
-    for node in nodes:
-        if match := re.fullmatch(r"([^.]*?)(\d+)(\.\D.*)?", node, re.ASCII):
-            numbers[match[1], match[3] or ""].append(match[2])
-        else:
-            others.append(node)
-    return ",".join([*(prefix + _ranges(its) + domain for (prefix, domain), its in numbers.items()), *others])
-
-
-def _ranges(numbers: list[str]) -> str:
-    if len(numbers) == 1:
-        return numbers[0]
-    runs = groupby(enumerate(sorted(numbers, key=int)), lambda it: int(it[1]) - it[0])
-    ends = ([number for _, number in run] for _, run in runs)
-    return f"[{','.join(f'{it[0]}-{it[-1]}' if it[1:] else it[0] for it in ends)}]"
 
 
 def _grade(check: Check) -> Text:

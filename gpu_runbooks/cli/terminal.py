@@ -5,10 +5,13 @@ from __future__ import annotations
 import getpass
 import json
 import os
+import re
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from enum import IntEnum
+from itertools import groupby
 from pathlib import Path
 from typing import Annotated, BinaryIO, TypeVar
 
@@ -111,3 +114,23 @@ def terminal_of(context: typer.Context, as_json: bool) -> Iterator[Terminal]:
     except (BadInput, Stop) as error:
         terminal.emit_error(str(error))
         raise typer.Exit(Exit.BAD_INPUT) from None
+
+
+def hostlist(nodes: Sequence[str]) -> str:
+    """The names as Slurm writes them, such as gpu[01-04,07]."""
+    numbers: dict[tuple[str, str], list[str]] = defaultdict(list)
+    others = []
+    for node in nodes:
+        if match := re.fullmatch(r"([^.]*?)(\d+)(\.\D.*)?", node, re.ASCII):
+            numbers[match[1], match[3] or ""].append(match[2])
+        else:
+            others.append(node)
+    return ",".join([*(prefix + _ranges(its) + domain for (prefix, domain), its in numbers.items()), *others])
+
+
+def _ranges(numbers: list[str]) -> str:
+    if len(numbers) == 1:
+        return numbers[0]
+    runs = groupby(enumerate(sorted(numbers, key=int)), lambda it: int(it[1]) - it[0])
+    ends = ([number for _, number in run] for _, run in runs)
+    return f"[{','.join(f'{it[0]}-{it[-1]}' if it[1:] else it[0] for it in ends)}]"

@@ -13,6 +13,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, HTTPException, Query, Response
 from fastapi.responses import FileResponse, RedirectResponse
 
+from ansible_collections.gpu.runbooks.plugins.module_utils.components import registry
 from ansible_collections.gpu.runbooks.plugins.plugin_utils.rma.cases import Case, CaseError, CaseStore
 
 from ..documents import storable
@@ -194,7 +195,8 @@ def node(context: Shared, session: SignedIn, name: str, before: Before = None) -
             lines=lines,
             size=PAGE_SIZE,
             imported=imported[::-1],
-            snapshot=tx.attempts.latest_snapshot(name),
+            snapshot=(snapshot := tx.attempts.latest_snapshot(name)),
+            other_parts=registry.summaries(snapshot) if snapshot else [],
             **_case_table(context, lambda case: case.node == name),
         )
 

@@ -12,7 +12,7 @@ from datetime import timedelta
 from typing import Any
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.components.nvidia.node_checks import fewer_than_like_nodes
-from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Diagnosis, Verdict
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Verdict
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import expand_hostlist
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.marker import is_board_id
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason, Status, Stop, codes
@@ -265,7 +265,7 @@ class Execution(PlayObserver):
         model = gpus[0].get("name") or ""
         counts = tx.attempts.gpu_counts(model) | {node: run.gpu_count}
         if fewer := fewer_than_like_nodes(model, run.gpu_count, Counter(counts.values())):
-            run.diagnosis = Diagnosis.of([*run.diagnosis.findings, fewer])
+            run.diagnosis = run.diagnosis.adding([fewer])
             outcome.message = f"The verdict is {fewer.verdict.value}: {run.diagnosis.summary}."
 
     def _peers(self) -> set[str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -29,24 +29,34 @@ from .execution import outcome_of
 
 class _SnapshotObserver(PlayObserver):
     def __init__(self) -> None:
-        self.snapshot: dict[str, Any] = {}
+        self.snapshots: dict[str, Mapping[str, Any]] = {}
 
-    def on_result(self, result: Mapping[str, Any]) -> None:
-        self.snapshot.update(result.get("snapshot", {}))
+    def on_result_of(self, node: str, result: Mapping[str, Any]) -> None:
+        if "snapshot" in result:
+            self.snapshots[node] = result["snapshot"]
 
 
-def inspect_node(executor: Executor, settings: Settings, inventory: Inventory, node: str) -> NodeReport:
+def inspect_nodes(
+    executor: Executor, settings: Settings, inventory: Inventory, nodes: Sequence[str]
+) -> list[NodeReport]:
+    """All in one playbook."""
     observer = _SnapshotObserver()
-    result = executor.run(Play(Runbook.INVESTIGATE, [node]), observer)
-    outcome = outcome_of(result, node, Run(Runbook.INVESTIGATE))
-    if outcome.reason is Reason.BAD_SETTING:
-        raise BadInput(outcome.message)
-    run = outcome.run
-    diagnosis = run.diagnosis or Diagnosis.of([could_not_check(outcome.message)])
-    names = {name for full in (node, run.hostname or node) for name in (full, full.partition(".")[0])}
-    snapshot, source = Snapshot.from_dict(observer.snapshot), settings.prometheus
-    history = node_history.fetch(source, inventory, node, run, snapshot, datetime.now(UTC)) if source else None
-    return NodeReport(node, snapshot, diagnosis, run.jobs if run.scheduler_read else None, names, history)
+    result = executor.run(Play(Runbook.INVESTIGATE, nodes), observer)
+
+    def report(node: str) -> NodeReport:
+        outcome = outcome_of(result, node, Run(Runbook.INVESTIGATE))
+        if outcome.reason is Reason.BAD_SETTING:
+            raise BadInput(outcome.message)
+        run = outcome.run
+        diagnosis = run.diagnosis or Diagnosis.of([could_not_check(outcome.message)])
+        names = {name for full in (node, run.hostname or node) for name in (full, full.partition(".")[0])}
+        snapshot = Snapshot.from_dict(observer.snapshots.get(node, {}))
+        # The history takes many queries, and only one node's screen shows it.
+        source = None if nodes[1:] else settings.prometheus
+        history = node_history.fetch(source, inventory, node, run, snapshot, datetime.now(UTC)) if source else None
+        return NodeReport(node, snapshot, diagnosis, run.jobs if run.scheduler_read else None, names, history)
+
+    return list(map(report, nodes))
 
 
 def resync_all(store: Store, settings: Settings, inventory: Inventory, executor: Executor) -> None:

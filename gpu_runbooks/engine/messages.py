@@ -39,6 +39,8 @@ _SSH_DOWN_PAGES_AFTER = timedelta(minutes=15)
 
 def for_incident(incident: Incident, now: datetime) -> Notification | None:
     """The notification for the incident's current state, or None if that state notifies nobody."""
+    if incident.reason == EndReason.DEGRADED:
+        return _file_server(incident, now)
     tier = _tier(incident)
     if tier is None:
         return None
@@ -57,6 +59,17 @@ def for_incident(incident: Incident, now: datetime) -> Notification | None:
         needed += f" The request expires at {moment(request.expires_at)}."
     title = f"{incident.node}: {ending(incident.state, incident.reason)}, incident {incident.id}"
     return Notification(key, tier, title, body("; ".join(happened) or "a fault was reported", _done(incident), needed))
+
+
+def _file_server(incident: Incident, now: datetime) -> Notification | None:
+    """Every node that has the mount ends this way, so there is one page a day for all of them."""
+    diagnosis = incident.attempts[-1].run.diagnosis
+    shared = next((it for it in diagnosis.findings if it.rule == "file_server"), None) if diagnosis else None
+    if shared is None:
+        return None
+    title = f"A shared file system fails on {incident.node} and other nodes, incident {incident.id}"
+    text = body(shared.message, "Nothing. No node is fenced for it.", shared.advice)
+    return Notification(f"{shared.target} {now:%F}", Tier.PAGE, title, text)
 
 
 def incident_of(notification: Notification) -> str | None:

@@ -176,6 +176,11 @@ def _without_runbook(incident: Incident, diagnosis: Diagnosis) -> Transition:
         return Transition(State.HELD, EndReason.NEEDS_A_PERSON, message.strip())
     if incident.ended_at:
         return Transition(State.HELD, incident.reason, incident.message)
+    # "Could not check" has no rule, and confirms nothing.
+    confirmed = [it for it in diagnosis.findings if it.verdict is Verdict.DEGRADED and it.rule]
+    if confirmed and not incident.repairs:
+        message = f"The node stays in service, but {confirmed[0].message}. {confirmed[0].advice}"
+        return Transition(State.NO_ACTION, EndReason.DEGRADED, message.strip())
     return _healthy(incident, f"The node needs no repair: {diagnosis.summary}.")
 
 

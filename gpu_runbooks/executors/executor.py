@@ -39,7 +39,7 @@ class PlayResult:
             case "runner_on_ok" | "runner_on_failed":
                 result = data.get("res") or {}
                 self.bad_settings += result.get("argument_errors", [])
-                observer.on_result(result)
+                observer.on_result_of(data.get("host", ""), result)
             case "runner_on_unreachable":
                 self.unreachable = True
             case "playbook_on_stats":
@@ -50,6 +50,10 @@ class PlayObserver:
     """Receives each task's result, and can stop the play. This base class does neither."""
 
     def on_result(self, result: Mapping[str, Any]) -> None: ...
+
+    def on_result_of(self, node: str, result: Mapping[str, Any]) -> None:
+        """For an observer of a play on several nodes."""
+        self.on_result(result)
 
     def should_stop(self) -> bool:
         """Executors must call this about once a second: the runner also renews its claim here."""

@@ -87,7 +87,7 @@ class Alert(BaseModel):
 
     def _fault(self, xid: int | None) -> Fault:
         letters = re.sub(r"[^a-z]", "", f"{self.name}{self.labels.get('condition', '')[:200]}".lower())
-        of_devices = [(name, Fault(fault)) for it in registry.COMPONENTS for name, fault in it.alerts.items()]
+        of_devices = [(it.alerts, Fault(it.kind)) for it in registry.COMPONENTS if it.alerts]
         named = entry.fault([*of_devices, *_NAMES], letters)
         return Fault.XID if xid and named is not Fault.SXID else named
 

@@ -16,13 +16,17 @@ from . import entry
 from .entry import NodeResolver, ParsedSignal
 
 _GPU_PREFIX = "accelerator-nvidia-"
-# These have the prefix, but watch the network or the node's set-up.
-_NOT_THE_GPU = ("infiniband", "peermem", "nccl", "bad-envs", "gsp-firmware", "persistence-mode")
+# The other components that watch what an inspection can confirm.
+_OF_THE_NODE = {"disk": Fault.DISK, "memory": Fault.MEMORY, "nfs": Fault.FILESYSTEM, "pci": Fault.PCIE}
+_OF_THE_NODE |= dict.fromkeys(("cpu", "os"), Fault.HOST)
+# These have the prefix, but watch the node's set-up.
+_SET_UP = ("peermem", "nccl", "bad-envs", "gsp-firmware", "persistence-mode")
 _NO_ACTION = "IGNORE_NO_ACTION_REQUIRED"
 _UUID = re.compile(r"GPU-[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _PCI = re.compile(r"\b[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\b", re.IGNORECASE | re.ASCII)
 # Matched against "component: reason". Any component can be the one to find a GPU gone, or fail to read it.
 _FAULTS = (
+    (r"^infiniband:", Fault.NETWORK),
     (r"^error-sxid:", Fault.SXID),
     (r"^error-xid:", Fault.XID),
     (r"GPU lost|gpu count mismatch \(", Fault.GPU_LOST),
@@ -63,8 +67,9 @@ class State(BaseModel):
 
     @property
     def reason_to_ignore(self) -> str | None:
-        if not self.component.startswith(_GPU_PREFIX) or self.component.removeprefix(_GPU_PREFIX) in _NOT_THE_GPU:
-            return f"{self.component} is not about a GPU's health"
+        is_nvidias = self.component.startswith(_GPU_PREFIX) and self.component.removeprefix(_GPU_PREFIX) not in _SET_UP
+        if not (is_nvidias or self.component in _OF_THE_NODE):
+            return f"{self.component} is not about the hardware's health"
         if self.health == "Healthy" or (self.healthy and not self.health):
             return f"{self.component} is healthy"
         if self.health == "Degraded" and not self.advice:
@@ -75,13 +80,14 @@ class State(BaseModel):
         return None
 
     def parse(self, nodes: NodeResolver) -> ParsedSignal:
-        fault = entry.fault(_FAULTS, f"{self.component.removeprefix(_GPU_PREFIX)}: {self.text}")
+        said = f"{self.component.removeprefix(_GPU_PREFIX)}: {self.text}"
+        fault = _OF_THE_NODE.get(self.component) or entry.fault(_FAULTS, said)
+        is_of_a_gpu = fault not in (Fault.SXID, Fault.NETWORK) and self.component not in _OF_THE_NODE
         devices = sorted(set(_UUID.findall(self.text)) or {pci.address(it) or it for it in _PCI.findall(self.text)})
         code = re.match(r"S?XID \d+", self.text)
         signal = Signal(
             node=nodes.named(None, "node"),
-            # An SXid's address is the switch's.
-            gpu=devices[0] if len(devices) == 1 and fault is not Fault.SXID else None,
+            gpu=devices[0] if len(devices) == 1 and is_of_a_gpu else None,
             fault=fault,
             xid=entry.xid((), self.text) if fault is Fault.XID else None,
             detail=entry.detail(f"gpud {self.component}", self.text, self.advice),

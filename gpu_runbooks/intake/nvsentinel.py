@@ -18,6 +18,7 @@ _CLOUD_EVENT_TYPE = "com.nvidia.nvsentinel.health.v1"
 # nodeName is not among them, so that a mistyped `node` in our own payload stays an error.
 _DISTINCTIVE_FIELDS = {"specversion", "healthEvent", "checkName", "check_name"}
 _GPU_CLASSES = ("GPU", "NVSWITCH")
+_OTHER_CLASSES = {"NIC": Fault.NETWORK, "MEMORY": Fault.MEMORY, "CPU": Fault.MEMORY, "DISK": Fault.DISK}
 _ACTIONS = {
     "0": "NONE",
     "2": "COMPONENT_RESET",
@@ -103,8 +104,8 @@ class HealthEvent(_Message):
         check, strategy = self.check_name[:200], _STRATEGIES.get(self.processing_strategy, self.processing_strategy)
         if self.is_healthy:
             return f"{check} is healthy, which never releases a node or stops a repair"
-        if self.component_class.upper() not in _GPU_CLASSES:
-            return f"{check} is about {self.component_class[:60]}, not a GPU"
+        if self.component_class.upper() not in (*_GPU_CLASSES, *_OTHER_CLASSES):
+            return f"{check} is about {self.component_class[:60]}, not a part that is inspected"
         if strategy not in ("UNSPECIFIED", "EXECUTE_REMEDIATION"):
             return f"{check} is marked {strategy[:60]}, not for remediation"
         if self.quarantine_overrides.skip:
@@ -124,12 +125,13 @@ class HealthEvent(_Message):
 
     def signal(self, nodes: NodeResolver) -> Signal:
         title = " ".join((self.check_name, *self.error_code))
-        fault = entry.fault(_FAULTS, title)
+        other = _OTHER_CLASSES.get(self.component_class.upper())
+        fault = other or entry.fault(_FAULTS, title)
         # NVLink's Xids have a part after a dot.
         codes = (code.partition(".")[0] for code in self.error_code)
         return Signal(
             node=nodes.named(self.node_name, "nodeName"),
-            gpu=self._gpu(),
+            gpu=None if other else self._gpu(),
             fault=fault,
             xid=entry.xid(codes, self.message) if fault in (Fault.XID, Fault.GPU_LOST) else None,
             started_at=self.generated_timestamp,

@@ -7,10 +7,12 @@ import uuid
 from collections.abc import Callable
 
 from ..errors import BadInput
+from .standins.disk import DIMM
 from .standins.machine import EXPORTER, FABRIC_MANAGER, GSP_TIMEOUT, IMEX, Gpu, Machine, Process
 
 Fault = Callable[[Machine, Gpu], None]
 FAULTS: dict[str, Fault] = {}
+_HOME = "/home"
 # Utilisation, °C and MHz of eight healthy GPUs in one job. Half of them get air that the others have warmed.
 _AT_WORK = (
     *((97, 57, 1965), (99, 66, 1890), (95, 55, 1980), (98, 68, 1875)),
@@ -184,8 +186,97 @@ def job_stall(machine: Machine, gpu: Gpu) -> None:
 
 @_fault
 def infiniband_down(machine: Machine, gpu: Gpu) -> None:
-    """An InfiniBand port goes down. This is detected only if an earlier inspection saw the port up."""
+    """A network port has gone down since the boot, and stays down until its cable is replaced."""
+    card = max(machine.infiniband)
+    machine.infiniband[card], machine.port_downs[card], machine.bad_cables = "DOWN", 1, [card]
+
+
+@_fault
+def infiniband_flapping(machine: Machine, gpu: Gpu) -> None:
+    """A network port is up, and has gone down five times in the past hour."""
+    card = max(machine.infiniband)
+    machine.port_downs[card], machine.bad_cables = machine.port_downs.get(card, 0) + 5, [card]
+    span = min(3000, machine.uptime / 2)
+    for flap in range(5, 0, -1):
+        for later, state in ((0, "DOWN"), (span / 300, "ACTIVE")):
+            line = f"mlx5_core {machine.slot_of(card)}.0 {card}: Port: 1 Link {state}"
+            machine.log_earlier(flap * span / 5 - later, line)
+
+
+@_fault
+def infiniband_uncabled(machine: Machine, gpu: Gpu) -> None:
+    """No fault: a network port has never had a cable."""
     machine.infiniband[max(machine.infiniband)] = "DOWN"
+
+
+@_fault
+def adapter_hung(machine: Machine, gpu: Gpu) -> None:
+    """A network adapter's firmware hangs, and its port is down, until a reboot."""
+    card = min(machine.infiniband)
+    machine.infiniband[card], machine.port_downs[card], machine.hung_cards = "DOWN", 1, [card]
+    said = "poll_health:803:(pid 0): device's health compromised - reached miss count"
+    machine.log(f"mlx5_core {machine.slot_of(card)}.0: {said}")
+
+
+@_fault
+def nvme_failed(machine: Machine, gpu: Gpu) -> None:
+    """A drive's controller is gone for good."""
+    machine.drives["nvme1"] = ""
+    machine.log("nvme nvme1: I/O 24 QID 3 timeout, reset controller")
+    machine.log("nvme nvme1: Device not ready; aborting reset, CSTS=0x1")
+    machine.log("nvme nvme1: Removing after probe failure status: -19")
+
+
+@_fault
+def dimm_uncorrected(machine: Machine, gpu: Gpu) -> None:
+    """An uncorrected error in the host's memory."""
+    machine.dimm_errors[1], machine.has_bad_dimm = machine.dimm_errors[1] + 1, True
+    machine.log(f"EDAC MC0: 1 UE memory read error on {DIMM} (channel:2 slot:0 page:0x51c3d27 offset:0x440 grain:32)")
+    machine.log("Memory failure: 0x51c3d27: recovery action for dirty LRU page: Recovered")
+
+
+@_fault
+def dimm_corrected(machine: Machine, gpu: Gpu) -> None:
+    """One corrected error in the host's memory, which is harmless."""
+    machine.dimm_errors[0] += 1
+    where = "channel:2 slot:0 page:0x5b17c4 offset:0x0 grain:32 syndrome:0x0"
+    machine.log(f"EDAC MC0: 1 CE memory scrubbing error on {DIMM} ({where})")
+
+
+@_fault
+def aer_fatal(machine: Machine, gpu: Gpu) -> None:
+    """A PCIe port has a fatal error, with no Xid. A reboot cures it."""
+    machine.has_fatal_aer = True
+    port = "pcieport 0000:3a:02.0"
+    machine.log(f"{port}: AER: Uncorrected (Fatal) error received: 0000:3a:02.0")
+    machine.log(f"{port}: PCIe Bus Error: severity=Uncorrected (Fatal), type=Transaction Layer, (Receiver ID)")
+    machine.log(f"{port}: AER: device recovery failed")
+
+
+@_fault
+def parts_replaced(machine: Machine, gpu: Gpu) -> None:
+    """A technician has replaced every bad cable, drive and DIMM."""
+    machine.replace_parts()
+
+
+@_fault
+def mount_hung(machine: Machine, gpu: Gpu) -> None:
+    """A shared mount hangs on this node alone, until a reboot."""
+    machine.mounts[_HOME] = "hung"
+
+
+@_fault
+def file_server_down(machine: Machine, gpu: Gpu) -> None:
+    """A shared mount hangs on every node of the lab."""
+    machine.mounts[_HOME] = "server_down"
+
+
+def on_other_nodes(fault: str) -> Callable[[Machine], object] | None:
+    """What a fault does to the rest of the lab."""
+    return {
+        "mount_hung": lambda machine: machine.mounts.setdefault(_HOME, "ok"),
+        "file_server_down": lambda machine: machine.mounts.update({_HOME: "server_down"}),
+    }.get(fault)
 
 
 @_fault

@@ -15,7 +15,7 @@ import yaml
 
 from ..errors import BadInput
 from . import platforms
-from .faults import FAULTS
+from .faults import FAULTS, on_other_nodes
 from .platforms import Platform
 from .standins import disk, journal, programs, slurm, system
 from .standins.machine import Machine
@@ -118,6 +118,10 @@ class Lab:
                 disk.fence_file(self.node(name)).parent.mkdir(exist_ok=True)
                 disk.fence_file(self.node(name)).write_text(f"{machine.drain_reason}\n")
                 machine.drain_reason = None
+        if spread := on_other_nodes(fault):
+            for other in (it for it in self.names if it != name):
+                with disk.change(self.node(other)) as machine:
+                    spread(machine)
 
     def show(self) -> dict[str, dict[str, Any]]:
         return {name: _truth(self.folder / "nodes" / name) for name in self.names}

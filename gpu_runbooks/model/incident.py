@@ -57,6 +57,7 @@ class EndReason(StrEnum):
     ONLY_INVESTIGATED = auto()
     NEEDS_A_PERSON = auto()
     JOB_SLOWED = auto()
+    DEGRADED = auto()
     APPROVAL_REJECTED = auto()
     APPROVAL_EXPIRED = auto()
     CANCELLED = auto()

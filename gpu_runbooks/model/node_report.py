@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.components import registry
-from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Diagnosis
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Diagnosis, Verdict
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import Job, expand_hostlist
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import KernelEvent, Snapshot
 
@@ -28,6 +30,8 @@ class NodeReport:
     # What the scheduler calls the node.
     own_names: set[str] = field(default_factory=set)
     history: History | None = None
+    # The host that a saved log names.
+    log_host: str | None = None
 
     @property
     def timeline(self) -> list[KernelEvent]:
@@ -41,9 +45,21 @@ class NodeReport:
 
     @property
     def device_summaries(self) -> list[str]:
-        """A few words from each component that found a device."""
-        readings = self.snapshot.readings
-        return [it.summary(readings[it.name], self.snapshot) for it in registry.COMPONENTS if readings.get(it.name)]
+        return registry.summaries(self.snapshot)
+
+    @property
+    def make_up(self) -> dict[str, str]:
+        """What should be the same on like nodes."""
+        snapshot = self.snapshot
+        facts = {
+            "GPUs": ", ".join(f"{n} x {name}" for name, n in Counter(it.name for it in snapshot.gpus).most_common()),
+            "Driver": snapshot.driver.loaded or "",
+            "VBIOS": ", ".join(sorted({it.vbios for it in snapshot.gpus if it.vbios})),
+            "NVLinks": str(sum(len(it.nvlinks or ()) for it in snapshot.gpus)),
+            "Power limit": ", ".join(sorted({f"{(it.power_limit_mw or 0) // 1000} W" for it in snapshot.gpus})),
+        }
+        readings = ((it, snapshot.readings.get(it.name)) for it in registry.COMPONENTS)
+        return facts | {it.name: it.summary(reading, snapshot) if reading else "" for it, reading in readings}
 
     def when(self, event: KernelEvent) -> str:
         if self.snapshot.is_saved:
@@ -62,7 +78,11 @@ class NodeReport:
             "verdict": diagnosis["verdict"],
             "runbook": diagnosis["runbook"],
             "confidence": diagnosis["confidence"],
-            "findings": [{key: finding[key] for key in _FINDING_KEYS} for finding in diagnosis["findings"]],
+            "components": diagnosis["components"],
+            "findings": [
+                {**{key: finding[key] for key in _FINDING_KEYS}, "component": it.component}
+                for it, finding in zip(self.diagnosis.findings, diagnosis["findings"], strict=True)
+            ],
             "gpus": [gpu.to_dict() for gpu in self.snapshot.gpus],
             "events": [
                 {
@@ -72,6 +92,7 @@ class NodeReport:
                     "count": it.count,
                     "when": self.when(it),
                     "text": it.text,
+                    "host": self.log_host if self.snapshot.is_saved else self.node,
                 }
                 for it in self.timeline
             ],
@@ -80,3 +101,25 @@ class NodeReport:
             "driver": self.snapshot.driver.to_dict(),
             **{it.name: self.snapshot.readings.get(it.name, []) for it in registry.COMPONENTS},
         }
+
+
+def differences(reports: Sequence[NodeReport]) -> dict[str, dict[str, list[str]]]:
+    """For each fact that is not the same on all nodes that were read: the nodes by its value, the most common first."""
+    found: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for report in (it for it in reports if it.snapshot.boot_id):
+        for name, value in report.make_up.items():
+            found[name][value or "none"].append(report.node or "")
+    return {name: dict(sorted(it.items(), key=lambda it: -len(it[1]))) for name, it in found.items() if len(it) > 1}
+
+
+def document_of_nodes(reports: Sequence[NodeReport]) -> dict[str, Any]:
+    return {"nodes": [it.document() for it in reports], "differences": differences(reports)}
+
+
+def document_of_log(reports: Sequence[NodeReport]) -> dict[str, Any]:
+    """A log of several hosts also has the keys of one node: the worst host's verdict, and every finding and event."""
+    ranked = sorted(reports, key=lambda it: list(Verdict).index(it.diagnosis.verdict), reverse=True)
+    nodes = [it.document() for it in ranked]
+    findings = [{**finding, "host": node["node"]} for node in nodes for finding in node["findings"]]
+    events = [event for node in nodes for event in node["events"]]
+    return {**nodes[0], "node": None, "findings": findings, "events": events, "nodes": nodes}

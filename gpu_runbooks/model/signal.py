@@ -46,6 +46,10 @@ class Fault(StrEnum):
     FABRIC = auto()
     JOB_STALL = auto()
     NETWORK = auto()
+    DISK = auto()
+    MEMORY = auto()
+    FILESYSTEM = auto()
+    HOST = auto()
     UNKNOWN = auto()
 
 

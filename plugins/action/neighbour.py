@@ -1,4 +1,4 @@
-"""Runs a probe on a neighbour of an unreachable node. Drops the probe's run, which would replace the node's own."""
+"""Runs a probe on a node's neighbour. Drops the probe's run, which would replace the node's own."""
 
 from __future__ import annotations
 

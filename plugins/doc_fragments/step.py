@@ -20,6 +20,21 @@ options:
       expected_gpus:
         description: How many GPUs the node should have. With 0, the most that its ledger, baseboard or scheduler gives.
         type: int
+      expected_parts:
+        description: The counts of C(ports), C(drives) and C(cores), and C(memory_gib). One that is left out is learned.
+        type: dict
+      partition_keys:
+        description: The InfiniBand partition keys that each port must have, such as V(0x8001).
+        type: list
+        elements: str
+      mounts:
+        description: Mount points that the node must have, besides the shared ones in fstab.
+        type: list
+        elements: str
+      checks:
+        description: The site's own checks, each with a C(name), a C(command) or C(nhc), and a C(runbook).
+        type: list
+        elements: dict
       services:
         description: More systemd units that may be stopped for a repair.
         type: list

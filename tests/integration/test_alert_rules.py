@@ -1,21 +1,25 @@
 """Each rule in promtool: series that raise it, and near misses that must not. Every case is a node of its own."""
 
 import json
+import os
 import re
 import textwrap
 from dataclasses import dataclass, field
+from pathlib import Path
 
+import httpx
 import pytest
 import yaml
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.rules.xid import for_xid
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Verdict
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.kubectl import STARTUP
-from tests.support.commands import ROOT, execute
+from tests.support.commands import ROOT, execute, until
 from tests.support.dashboards import DASHBOARDS
 from tests.support.exporter import RENAMED, renamed
 from tests.support.prometheus import RECEIVER, RULES
 from tests.support.promtool import expect, passes, shipped_groups
+from tests.support.servers import Daemons, free_port, listens
 
 # Each exporter's host label, and whether it has the names of 4.9.
 EXPORTERS = {"old": ("Hostname", False), "4.8": ("hostname", False), "4.9": ("hostname", True)}
@@ -186,6 +190,58 @@ IN_MINUTES = {
         ],
     ),
 }
+STATE, LIVE, MOUNT = "node_infiniband_state_id", 'node_nvme_info serial="S1" state="live"', ' fstype="ext4"'
+SCRAPED, NFS = 'node_scrape_collector_success collector="{}"', 'node_filesystem_device_error fstype="nfs4"'
+DOWNS, RATE = "node_infiniband_link_downed_total", "node_infiniband_rate_bytes_per_second"
+PORT_ERRORS = "node_infiniband_symbol_error_total", "node_infiniband_port_errors_received_total"
+FREE, SIZE, READ_ONLY = (f"node_filesystem_{it}{MOUNT}" for it in ("avail_bytes", "size_bytes", "readonly"))
+MEMBERS, REQUIRED = 'node_md_disks state="active"', "node_md_disks_required"
+
+
+def host(*pairs):
+    return Node(dict(zip(pairs[::2], pairs[1::2], strict=True)), gpus=1)
+
+
+IN_MINUTES |= {
+    "GpuNodePortDown": ([host(STATE, "4x5 1x60")], [host(STATE, 1), host(STATE, "4x5 1 4x60")]),
+    "GpuNodePortGone": (
+        [host(STATE, "4x15 stale", SCRAPED.format("infiniband"), 1)],
+        [host(STATE, "4x15 stale"), host(STATE, "1x15 stale", SCRAPED.format("infiniband"), 1)],
+    ),
+    "GpuNodePortFlapping": ([host(DOWNS, "7x5 8x5 9x60")], [host(DOWNS, "7 8x60"), host(DOWNS, "7x5 0x60")]),
+    "GpuNodePortSlow": (
+        [host(RATE, "50x5 25x60", STATE, 4)],
+        [host(RATE, 25, STATE, 4), host(RATE, "50 1x60", STATE, 1)],
+    ),
+    "GpuNodePortErrors": (
+        [host(PORT_ERRORS[0], "0+3x60", PORT_ERRORS[1], 0)],
+        [host(PORT_ERRORS[0], 65535, PORT_ERRORS[1], "0+1x60")],
+    ),
+    "GpuNodeDriveLost": (
+        [host(LIVE, "1x15 stale", SCRAPED.format("nvme"), 1)],
+        [host(LIVE, "1x15 stale"), host(LIVE, "1x15 stale 1x60", SCRAPED.format("nvme"), 1)],
+    ),
+    "GpuNodeArrayDegraded": ([host(MEMBERS, 1, REQUIRED, 2)], [host(MEMBERS, 2, REQUIRED, 2)]),
+    "GpuNodeDiskReadOnly": ([host(READ_ONLY, "0x5 1x60")], [host(READ_ONLY, 1)]),
+    "GpuNodeDiskFull": (
+        [host(FREE, 10**8, SIZE, 10**12, READ_ONLY, 0)],
+        [host(FREE, 10**8, SIZE, 10**9, READ_ONLY, 0), host(FREE, 10**10, SIZE, 10**13, READ_ONLY, 0)],
+    ),
+    "GpuNodeMemoryUncorrected": (
+        [host("node_edac_uncorrectable_errors_total", "0x15 1x60")],
+        [host("node_edac_uncorrectable_errors_total", "1x15 0x60")],
+    ),
+    "GpuNodeMemoryErrors": (
+        [host("node_edac_correctable_errors_total", "0+1x60")],
+        [host("node_edac_correctable_errors_total", "900 901x60")],
+    ),
+    "GpuNodeMemoryMissing": (
+        [host("node_memory_MemTotal_bytes", "2048x5 1984x60")],
+        [host("node_memory_MemTotal_bytes", "2048x5 2047x60")],
+    ),
+    "GpuNodeMountFails": ([host(NFS, "0x5 1x60")], [host(NFS, 1), host(NFS, "0x5 1 0x60")]),
+    "GpuNodeRebooted": ([host("node_boot_time_seconds", "5x39 900x30")], [host("node_boot_time_seconds", "5 6x60")]),
+}
 IN_HALF_HOURS = {
     "GpuEccCreeping": (
         [Node({SBE: "7+1x60"}, at="3h")],
@@ -216,7 +272,7 @@ def series_of(name, node, exporter):
             if metric.startswith("service_"):
                 metric = metric.replace("service_up", "up").replace("service_", "gpu_runbooks_")
                 labels["job"] = f"gpu-runbooks {name}"
-            elif metric != "up":
+            elif metric != "up" and not metric.startswith("node_"):
                 metric = metric if metric.startswith("DCGM_") else f"DCGM_FI_DEV_{metric}"
                 labels |= {spelling: name, "gpu": index, "UUID": f"GPU-{name}-{index}"}
             labels |= dict(re.findall(r'(\w+)="(.*?)"', more.replace("NODE", name)))
@@ -244,8 +300,9 @@ def test_each_rule_fires_and_stays_quiet(tmp_path, table, step, end):
             if number >= len(raising):
                 expected.append(expect(f"max_over_time({firing}[2d])", end))
             else:
-                host = {} if is_ours or "up" in node.gpu else {EXPORTERS[exporter][0]: name}
-                expected.append(expect(f"group by (Hostname, hostname) ({firing})", node.at or end, host))
+                has_no_host = is_ours or "up" in node.gpu or alert.startswith("GpuNode")
+                labels = {} if has_no_host else {EXPORTERS[exporter][0]: name}
+                expected.append(expect(f"group by (Hostname, hostname) ({firing})", node.at or end, labels))
     passes(tmp_path, step, series, expected)
 
 
@@ -335,3 +392,25 @@ def test_the_manuals_rule_for_new_nodes_fires_once_a_tainted_node_offers_gpus(tm
         "amtool", "config", "routes", "test", f"--config.file={tmp_path}/routes.yml", f"alertname={rules[0]['alert']}"
     )
     assert routed.stdout.split() == ["gpu-runbooks"], routed.stderr
+
+
+def test_the_real_node_exporter_has_the_metrics_that_the_rules_read(lab, tmp_path):
+    root, port = lab.node("gpu01") / "root", free_port()
+    for counter in ("symbol_error", "port_rcv_errors"):
+        (root / f"sys/class/infiniband/mlx5_0/ports/1/counters/{counter}").write_text("3\n")
+    (root / "proc/mdstat").write_text("md0 : active raid1 b[1](F) a[0]\n      1024 blocks super 1.2 [2/1] [U_]\n\n\n")
+    for name in ("meminfo", "stat"):
+        (root / "proc" / name).write_text(Path("/proc", name).read_text())
+    lab.inject("gpu01", "infiniband_down")
+    exporter = Daemons(tmp_path, os.environ)
+    try:
+        paths = (f"--path.sysfs={root}/sys", f"--path.procfs={root}/proc")
+        exporter.spawn("prometheus-node-exporter", f"--web.listen-address=127.0.0.1:{port}", *paths)
+        until(lambda: listens(port))
+        page = httpx.get(f"http://127.0.0.1:{port}/metrics").text
+    finally:
+        exporter.stop()
+    read = set(re.findall(r"\bnode_[a-z]+_\w+", RULES.read_text()))
+    assert len(read) > 15
+    assert read - set(re.findall(r"^\w+", page, re.MULTILINE)) == set()
+    assert 'node_infiniband_state_id{device="mlx5_1",port="1"} 1' in page

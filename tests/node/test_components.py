@@ -10,11 +10,12 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.base import host
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.records import Record
 from ansible_collections.gpu.runbooks.plugins.module_utils.components import registry
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis import ladder
+from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.component import Component
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.rules.named import RULES
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.rules.rule import fault
 from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle import conclusion, validation
 from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.ledger import load_ledger
-from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Device, Verdict
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Verdict
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.node_history import NodeHistory
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import Snapshot
@@ -31,13 +32,11 @@ class Pump(Record):
     state: str
 
 
-class Pumps:
-    name = "pumps"
-    title = "Pumps"
+class Pumps(Component):
+    name, title, kind = "pumps", "Pumps", "pump"
     ladder = ("drain_and_reboot",)
 
     def __init__(self):
-        self.alerts = {"pump": "thermal"}
         self.rules = {
             "pump_stuck": fault("drain_and_reboot", "a pump is stuck"),
             "pump_priming": fault("quarantine", "a pump is priming")._replace(may_settle=True),
@@ -45,17 +44,17 @@ class Pumps:
             "pump_cracked": fault("rma", "a pump is cracked"),
         }
 
-    def collect(self):
+    def collect(self, request):
         return [Pump(*it) for it in json.loads(host.path("/pumps").read_text()).items()]
 
-    def baseline(self, reading, previous):
-        return [it["slot"] for it in reading]
+    def baseline(self, seen):
+        return [it.slot for it in seen.records(Pump)]
 
-    def check(self, reading, baseline, snapshot):
-        states = dict.fromkeys(baseline or (), "gone") | {it["slot"]: it["state"] for it in reading}
-        for slot, state in states.items():
+    def check(self, seen):
+        states = dict.fromkeys(seen.baseline or (), "gone") | {it.slot: it.state for it in seen.records(Pump)}
+        for slot, state in states.items() if seen.reading is not None else ():
             if state != "ok":
-                yield self.rules[f"pump_{state}"].fire_on(f"pump_{state}", Device("pump", slot), f"slot {slot}")
+                yield self.fire(f"pump_{state}", self.device(slot), f"slot {slot}")
 
     def summary(self, reading, snapshot):
         return f"{len(reading)} pumps"
@@ -173,7 +172,7 @@ def test_validation_waits_for_a_device_that_may_settle(node, pumps, monkeypatch)
     node.inject("xid119")
     run = node.fenced()
     node.reset(run)
-    monkeypatch.setattr(Pumps, "collect", lambda _: [Pump("a", next(states, "ok")), Pump("b", "ok")])
+    monkeypatch.setattr(Pumps, "collect", lambda *_: [Pump("a", next(states, "ok")), Pump("b", "ok")])
     states = iter(["priming", "priming"])
     validation.validate(run, replace(node.settings, settle_timeout=30))
     assert run.validated
@@ -209,15 +208,26 @@ def test_the_report_shows_every_component(node, pumps):
     diagnosis = node.inspect()
     report = NodeReport("gpu01", Snapshot.from_dict(node.snapshot.to_dict()), diagnosis)
     document = report.document()
-    assert report.device_summaries == ["InfiniBand 2/2 up", "2 pumps"]
+    assert report.device_summaries == ["InfiniBand 2/2 up", "NVMe 2/2 up", "2015 GiB, 112 cores", "2 pumps"]
     assert document["pumps"][0] == {"slot": "a", "state": "stuck"}
-    port = {"name": "mlx5_0/1", "state": "ACTIVE", "rate": None, "times_down": None}
-    assert document["infiniband"][0] == {**port, "slot": "0000:40:00"}
+    port = {"name": "mlx5_0/1", "state": "ACTIVE", "rate": "400 Gb/sec (4X NDR)", "times_down": 0, "slot": "0000:40:00"}
+    assert document["infiniband"][0].items() > port.items()
+    assert document["components"] == ["gpu", "network", "disk", "memory", "pcie", "filesystem", "host", "pump"]
     assert document["findings"][0]["device"] == {"kind": "pump", "id": "a"}
 
 
-@pytest.mark.parametrize(("name", "expected"), [("PumpStalled", "thermal"), ("InfinibandRateMismatch", "network")])
-def test_a_component_names_its_alerts(pumps, name, expected):
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("InfinibandRateMismatch", "network"),
+        ("HostRaidDiskFailure", "disk"),
+        ("HostEdacUncorrectableErrors", "memory"),
+        ("NfsMountStale", "filesystem"),
+        ("GpuMemoryHot", "unknown"),
+        ("GpuDriverMismatch", "driver_mismatch"),
+    ],
+)
+def test_a_component_names_its_alerts(name, expected):
     class Nodes:
         def labelled(self, labels):
             return "gpu01"
@@ -227,11 +237,11 @@ def test_a_component_names_its_alerts(pumps, name, expected):
 
 def test_a_released_ledgers_ports_are_infinibands_baseline():
     stored = read(RELEASED / "ledger.json")["memory"]
-    assert NodeHistory.from_dict(stored).baselines == {"infiniband": stored["ports"]}
+    assert NodeHistory.from_dict(stored).baselines == {"infiniband": {"ports": stored["ports"]}}
 
 
 def test_every_component_has_names_of_its_own_and_known_faults():
     names = [*(it.name for it in fields(Snapshot)), *(it.name for it in registry.COMPONENTS)]
     rules = [*RULES, *(name for it in registry.COMPONENTS for name in it.rules)]
     assert (len(names), len(rules)) == (len(set(names)), len(set(rules)))
-    assert {fault for it in registry.COMPONENTS for fault in it.alerts.values()} <= set(Fault)
+    assert {it.kind for it in registry.COMPONENTS if it.alerts} <= set(Fault)

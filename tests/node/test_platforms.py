@@ -121,7 +121,7 @@ def test_a_card_that_has_vanished_is_a_fault_and_one_that_was_renamed_is_not(nod
 def test_a_virtual_function_in_an_older_baseline_is_not_missed(node):
     node.inspect()
     with update_ledger() as ledger:
-        ledger.history.baselines["infiniband"] = ["mlx5_0/1", "mlx5_1/1", "mlx5_8/1"]
+        ledger.history.baselines["infiniband"] = {"ports": ["mlx5_0/1", "mlx5_1/1", "mlx5_8/1"]}
     assert node.inspect().verdict is Verdict.HEALTHY
 
 

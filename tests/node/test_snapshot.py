@@ -102,7 +102,6 @@ def test_no_log_at_all_is_not_health(node):
         ("overheat", ("degraded", "power_cap", "cooling", "medium")),
         ("memory_subsystem", ("faulty", "quarantine", "memory_subsystem", "medium")),
         ("job_stall", ("degraded", None, "software_stall", "low")),
-        ("infiniband_down", ("faulty", None, "infiniband", "low")),
     ],
 )
 def test_signals_are_read_together(node, fault, expected):
@@ -116,8 +115,8 @@ def test_signals_are_read_together(node, fault, expected):
 
 
 def test_a_port_that_was_never_up_is_no_fault(node):
-    node.inject("infiniband_down")
-    assert [node.inspect().findings for _ in range(2)] == [[], []]
+    node.inject("infiniband_uncabled")
+    assert [node.inspect().verdict.value for _ in range(2)] == ["healthy", "healthy"]
 
 
 def test_nvidia_smi_adds_what_nvml_does_not_have(node):

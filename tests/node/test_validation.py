@@ -35,7 +35,7 @@ def break_fabric_manager(machine):
         (lambda it: setattr(it.gpus[3], "bad_word", True), Reason.FAULT_PERSISTS, "1 wrong word"),
         (lambda it: setattr(it.gpus[3], "memory_speed", 900), Reason.OTHER_FAULT, "900 GB/s, peers 2800"),
         (lambda it: setattr(it.gpus[3], "memory_in_use", 40), Reason.COULD_NOT_CHECK, "59% of its memory is free"),
-        (lambda it: it.infiniband.update(mlx5_1="DOWN"), Reason.OTHER_FAULT, "mlx5_1/1 is DOWN"),
+        (lambda it: it.infiniband.update(mlx5_1="DOWN"), Reason.OTHER_FAULT, "mlx5_1/1 at 0000:41:00 is DOWN"),
         (lambda it: it.gpus[3].dcgm_errors.update(software=4), Reason.FAULT_PERSISTS, "DCGM found"),
         (lambda it: it.gpus[3].dcgm_errors.update(software=48), Reason.COULD_NOT_CHECK, "skipped its software"),
         (lambda it: it.refusals.update({"dcgmi diag": (217, "already running")}), Reason.COULD_NOT_CHECK, "217"),

@@ -71,3 +71,21 @@ def test_a_real_clusters_node_lists():
     rows = [line.split("|#") for line in shared_data("slurm/gcm-squeue.txt").read_text().splitlines()]
     running = [row for row in rows if row[9] == "RUNNING"]
     assert [(int(row[12]), len(list(job.expand_hostlist(row[15])))) for row in running] == [(1, 1), (1, 1), (32, 32)]
+
+
+def test_every_fault_of_the_whole_node():
+    for sample in map(json.loads, shared_data("node-faults.jsonl").read_text().splitlines()):
+        _, answer = diagnose(kernel_log=sample["text"])
+        is_faulty, component = sample["expect"]["node_at_fault"], sample["expect"]["component"]
+        assert answer["verdict"] in (["faulty"] if is_faulty else ["healthy", "degraded"]), sample["id"]
+        assert component in (answer["findings"][0]["component"], "none"), sample["id"]
+
+
+@pytest.mark.parametrize(
+    ("name", "verdict", "rules"),
+    [("h100-one-throttled", "faulty", ["power_brake", "thermal_slowdown"]), ("rtx4090-unknown-error", "healthy", [])],
+)
+def test_the_text_of_nvidia_smi(name, verdict, rules):
+    _, answer = diagnose(smi_text=shared_data(f"smi-text/{name}.txt"))
+    assert (answer["verdict"], [it["rule"] for it in answer["findings"]], len(answer["gpus"])) == (verdict, rules, 8)
+    assert all(it["temperature"] and it["power_mw"] and it["pcie_width"] and not it["unread"] for it in answer["gpus"])

@@ -4,6 +4,8 @@ import pytest
 
 from gpu_runbooks.lab.fleet import Lab
 from gpu_runbooks.lab.platforms import Platform
+from gpu_runbooks.settings import load
+from gpu_runbooks.store.database import Store
 from tests.support.commands import break_node, cli, playbook
 
 ROWS = [
@@ -26,6 +28,12 @@ ROWS = [
     (["incurable"], ["reset", "reboot", "power_cycle"], "held", False),
     (["overheat"], ["power_cap"], "mitigated", True),
     (["gpu_absent"], ["reboot"], "recovered", True),
+    (["infiniband_down"], [], "held", False),
+    (["infiniband_flapping"], [], "held", False),
+    (["nvme_failed"], [], "held", False),
+    (["dimm_uncorrected"], [], "held", False),
+    (["dimm_corrected"], [], "no_action", True),
+    (["mount_hung"], ["reboot"], "recovered", True),
     (["xid79", "reboot_hangs"], ["reboot", "power_cycle"], "recovered", True),
     (["xid119", "overheat"], ["reset", "power_cap"], "mitigated", True),
     (["unreachable", "admin_drain"], [], "held", False),
@@ -41,7 +49,7 @@ def test_row(lab, faults, actions, state, in_service):
     truth = lab.show()["gpu01"]
     assert [incident["state"] for incident in answer["incidents"]] == [state], answer
     assert (status, truth["actions"], truth["in_service"]) == (int(state == "held"), actions, in_service)
-    assert ("rma" in answer["incidents"][0]["runbooks"]) is (faults in (["remap_failure"], ["incurable"]))
+    assert ("rma" in answer["incidents"][0]["runbooks"]) is (state == "held" and len(faults) == 1)
     assert "admin_drain" not in faults or truth["drain_reason"] == reason_before
 
     _, again = cli(lab.config, "run", "-", "--yes", payload={"node": "gpu01"})
@@ -55,3 +63,30 @@ def test_a_gpu_that_only_slurms_record_knows_of_is_missed(tmp_path):
     assert "the driver sees 7 of 8" in playbook(lab, "drain_and_reboot", "--check").stdout
     _, answer = cli(lab.config, "run", "-", "--yes", payload={"node": "gpu01"})
     assert (answer["incidents"][0]["state"], lab.show()["gpu01"]["actions"]) == ("recovered", ["reboot"])
+
+
+def test_a_file_servers_outage_gives_one_page_and_no_fence(lab):
+    lab.inject("gpu01", "file_server_down")
+    status, answer = cli(lab.config, "run", "-", "--yes", payload=[{"node": it} for it in lab.names])
+    assert (status, [it["reason"] for it in answer["incidents"]]) == (0, ["degraded"] * 2), answer
+    assert [(it["in_service"], it["actions"]) for it in lab.show().values()] == [(True, [])] * 2
+    with Store.for_reading(load(lab.config)).reading() as tx:
+        (page,) = tx.outbox.due(10)
+    assert (page.tier, "/home from files01:/home is hung" in page.body) == ("page", True)
+
+
+def test_several_nodes_are_diagnosed_at_once_with_what_differs(lab):
+    break_node(lab, "nvme_failed", "slow_clock", node="gpu02")
+    status, answer = cli(lab.config, "diagnose", "gpu[01-02]")
+    assert (status, [(it["node"], it["verdict"]) for it in answer["nodes"]]) == (
+        1,
+        [("gpu01", "healthy"), ("gpu02", "faulty")],
+    )
+    assert {(it["component"], it["rule"]) for it in answer["nodes"][1]["findings"]} > {
+        ("disk", "drive_lost"),
+        ("gpu", "slow_clock"),
+    }
+    assert answer["differences"] == {"disks": {"NVMe 2/2 up": ["gpu01"], "NVMe 1/1 up": ["gpu02"]}}
+    assert [cli(lab.config, "diagnose", it)[0] for it in ("gpu[01-03]", "gpu[01-", "gpu[2-1]", "gpu[1-99999999]")] == [
+        2
+    ] * 4

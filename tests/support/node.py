@@ -106,9 +106,9 @@ class Node:
         machine = self.machine
         return machine.delays or machine.driver_hangs
 
-    def _read_journal(self):
+    def _read_journal(self, formats=()):
         entries = programs.execute(self.lab.folder, "journalctl").splitlines()
-        yield kernel_log.fold(kernel_log.journal_message(json.loads(entry)) for entry in entries)
+        yield kernel_log.fold((kernel_log.journal_message(json.loads(entry)) for entry in entries), formats)
 
     @property
     def machine(self):

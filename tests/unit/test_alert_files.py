@@ -48,6 +48,9 @@ def test_the_counters_file_has_every_metric_that_a_rule_reads():
     ("alert", "threshold"),
     [
         ("GpuHot", "hot_celsius"),
+        ("GpuNodePortFlapping", "port_flaps"),
+        ("GpuNodePortErrors", "port_errors_per_hour"),
+        ("GpuNodeMemoryErrors", "dimm_errors_per_day"),
         ("GpuMemoryHot", "hot_memory_celsius"),
         ("GpuEccRising", "ecc_per_hour"),
         ("GpuNvlinkErrors", "nvlink_errors_per_hour"),

@@ -63,6 +63,7 @@ def verdict(snapshot, memory=None, **settings):
         (node(ecc_aggregate=Ecc(9000, 7), pages_retired=4, rows_remapped=9), ("healthy", None)),
         (node(pages_retired=63), ("faulty", "rma")),
         (node(clock_events=["gpu_idle", "sw_power_cap", "sw_thermal_slowdown"], temperature=40), ("healthy", None)),
+        (node(clock_events=["sw_thermal_slowdown"], temperature=80), ("degraded", None)),
         (node(clock_events=["hw_slowdown", "hw_thermal_slowdown"]), ("degraded", "power_cap")),
         (node(clock_events=["hw_slowdown", "hw_power_brake_slowdown"]), ("faulty", None)),
         (node(pcie_generation=1, pcie_width=8), ("healthy", None)),

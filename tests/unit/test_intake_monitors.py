@@ -96,6 +96,20 @@ def test_what_an_event_says(check, code, impacted, expected):
     assert (signal.fault, signal.xid, signal.gpu) == expected
 
 
+@pytest.mark.parametrize(
+    ("document", "fault"),
+    [
+        (event(componentClass="NIC", checkName="InfiniBandStateCheck"), "network"),
+        (unhealthy("infiniband", "the port of 0000:41:00 is down"), "network"),
+        (unhealthy("", "nvme 0000:c1:00 has failed") | {"component": "disk"}, "disk"),
+        (unhealthy("", "uncorrected error") | {"component": "memory"}, "memory"),
+    ],
+)
+def test_another_parts_address_is_not_taken_for_a_gpu(document, fault):
+    (signal,) = take([document], node="gpu1").signals
+    assert (signal.fault, signal.gpu, signal.xid) == (fault, None, None)
+
+
 @pytest.mark.parametrize("changes", [{"isFatal": False}, {"recommendedAction": "NONE"}, {"recommendedAction": 1234}])
 def test_an_event_that_is_fatal_or_recommends_something_is_taken(changes):
     assert len(take(event(**changes)).signals) == 1
@@ -108,15 +122,15 @@ def test_an_event_that_is_fatal_or_recommends_something_is_taken(changes):
         *((event(isFatal=False, recommendedAction=it), "recommends nothing") for it in ("NONE", 0, None)),
         *((event(processingStrategy=it), "not for remediation") for it in ("STORE_ONLY", 2, "STORE_AND_ANALYSE", 3)),
         (event(quarantineOverrides={"skip": True}), "left in service"),
-        (event(componentClass="NIC", nodeName="storage1"), "not a GPU"),
+        (event(componentClass="EC2", nodeName="storage1"), "not a part that is inspected"),
         (component("ecc", health="Healthy", reason="no issue"), "is healthy"),
         (component("ecc", healthy=True, reason="no issue"), "is healthy"),
         (component("error-xid", time=None), "no result yet"),
         (component("error-xid", time=None, reason="starting"), "no result yet"),
         (unhealthy("ecc", "starting", health="Initializing"), "no result yet"),
         (unhealthy("temperature", "margin threshold exceeded", health="Degraded"), "recommends nothing"),
-        (unhealthy("infiniband", "a port is down"), "not about a GPU"),
-        (unhealthy("", "full") | {"component": "disk"}, "not about a GPU"),
+        (unhealthy("peermem", "not loaded"), "not about the hardware"),
+        (unhealthy("", "stopped") | {"component": "docker"}, "not about the hardware"),
     ],
 )
 def test_what_calls_for_nothing_is_skipped_with_a_reason(document, saying):

@@ -27,6 +27,8 @@ def events(*messages):
         ),
         ("nvidia-nvswitch0: SXid (PCI:0000:c1:00.0): 11001, Fatal, Link 1", ("sxid", 11001, "0000:c1:00", "fatal")),
         ("NVRM: GPU 0000:3b:00.0: GPU has fallen off the bus.", ("fallen_off_bus", None, "0000:3b:00", "")),
+        ("NVRM: GPU at 0000:01:00.0 has fallen off the bus.", ("fallen_off_bus", None, "0000:01:00", "")),
+        ("NVRM: Xid (PCI:0009:01:00): 149, NETIR_INT  Fatal   XC0 i0 Link -1", ("xid", 149, "0009:01:00", "fatal")),
         ("NVRM: GPU 0000:3b:00.0: RmInitAdapter failed! (0x1:0x2:3)", ("init_failed", None, "0000:3b:00", "")),
     ],
 )
@@ -42,6 +44,15 @@ def test_the_three_line_form_whole_or_in_parts():
     ]
     assert events(*lines) == events("\n".join(lines)) == [("fallen_off_bus", None, "0000:3b:00", "")]
     assert events(lines[0], "NVRM: (PCI ID: 10de:0ff2) installed in this system is not supported") == []
+
+
+@pytest.mark.parametrize("lines", [(0, 1, 0, 1), (0, 0), (1, 1), (1, 0, 1)])
+def test_a_failed_start_counts_once_although_it_has_two_lines(lines):
+    texts = ("RmInitAdapter failed! (0x25:0x40:1470)", "rm_init_adapter failed, device minor number 6")
+    (event,) = kernel_log.fold(
+        Message(at, f"NVRM: GPU 0000:b5:00.0: {texts[it]}") for at, it in enumerate(lines)
+    ).events
+    assert event.count == 2
 
 
 def test_repeats_fold_into_one_event():

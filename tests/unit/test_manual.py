@@ -45,6 +45,7 @@ def test_every_page_is_listed(index, pages):
 
 def test_the_list_of_rule_names_is_the_codes():
     section = PAGES[ROOT / "docs/diagnosis.md"].partition("### Rule names")[2].partition("\n#")[0]
+    section += PAGES[ROOT / "docs/components.md"]
     listed = re.findall(r"^\| `(\w+)` \| .+ \| (\w+) \| (?:`(\w+)` )?\|$", section, re.MULTILINE)
     rules = RULES | {name: rule for component in COMPONENTS for name, rule in component.rules.items()}
     assert sorted(listed) == sorted((name, it.verdict.value, it.runbook or "") for name, it in rules.items())

@@ -78,3 +78,11 @@ def test_errors_are_judged_by_their_rise_and_not_by_their_sum():
     assert rules(at(2.1, 5000), at(2, 5000)) == ["ecc_rate"]
     assert rules(at(4, 5000), at(2, 5000)) == []
     assert rules(at(900.5, 400), at(900, 5000)) == ["ecc_rate"]
+
+
+@pytest.mark.parametrize(
+    ("counts", "expected"), [((5, 11, 12), ["ecc_creeping"]), ((5, 11, 11), []), ((5, 5, 11), []), ((5, 11), [])]
+)
+def test_a_few_errors_matter_only_if_they_keep_coming(counts, expected):
+    *earlier, now = (node({"ecc_volatile": Ecc(count)}, 900 + hour) for hour, count in enumerate(counts))
+    assert rules(now, *earlier) == expected

@@ -132,7 +132,7 @@ def test_a_report_as_people_save_it(option, text, encoding):
         ({"smi_xml": smi_xml()}, "lists no GPU"),
         ({"smi_xml": smi_xml({"serial": "&bomb;"})}, "broken near line"),
         ({"smi_xml": " " * (16 << 20) + smi_xml({})}, "larger than 16 MiB"),
-        ({"dcgm_diag": smi_xml({})}, "not the output of `dcgmi diag -j`"),
+        ({"dcgm_diag": "Usage: dcgmi"}, "not the output of `dcgmi diag -j`"),
         ({"dcgm_diag": dcgm_4(software="Pass")[:-1]}, "cut off"),
         ({"dcgm_diag": dcgm_4(software="Pass") + dcgm_4(software="Fail")}, "several reports"),
         ({"dcgm_diag": '{"a":' * 100_000}, "shape"),

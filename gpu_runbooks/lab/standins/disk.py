@@ -6,14 +6,16 @@ import contextlib
 import fcntl
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from . import nvidia_tools, slurm, system
 from .machine import Machine, Process, Refusal
 
 DROP_CACHES = "proc/sys/vm/drop_caches"
-_BRIDGE, _CARDS = "0000:05:00", 0x40
+_BRIDGE = "0000:05:00"
+_PORT_STATES = {"DOWN": 1, "INIT": 2, "ACTIVE": 4}
+DIMM = "CPU_SrcID#0_MC#1_Chan#2_DIMM#0"
 
 
 def own_folder() -> Path:
@@ -74,13 +76,12 @@ def save(folder: Path, machine: Machine) -> None:
         "proc/uptime": f"{machine.uptime + 0.01:.2f} 0.00",
         "proc/modules": system.proc_modules(machine),
         "proc/devices": system.proc_devices(machine),
-        "proc/mounts": "rootfs / tmpfs rw 0 0" if machine.is_diskless else "/dev/nvme0n1p2 / ext4 rw 0 0",
+        "proc/mounts": system.proc_mounts(machine),
         "sys/module/nvidia/version": machine.driver_loaded,
         "sys/module/nvidia_drm/parameters/modeset": "Y",
         "dev/kmsg": "\n".join(f"4,{number},{stamp},-;{text}" for number, (stamp, text) in ring),
     }
-    for name, text in files.items():
-        _write(root / name, f"{text}\n")
+    _draw(root, files)
     _draw_hardware(root, machine)
     holders = {process.pid: process for process in machine.holders}
     for pid in _shown_pids(folder) - set(holders):
@@ -99,6 +100,8 @@ def _draw_hardware(root: Path, machine: Machine) -> None:
     if "gdrdrv" in machine.driver_clients:
         _write(root / "dev/gdrdrv", "")
     _draw_infiniband(root / "sys/class/infiniband", machine)
+    _draw_drives(root / "sys/class/nvme", machine)
+    _draw_memory(root / "sys/devices/system", machine)
     for gpu in machine.gpus:
         _draw_device(root, gpu.pci, "0x030200", "nvidia", 63 if gpu.lost else gpu.link_width)
     for gpu in machine.absent:
@@ -109,8 +112,7 @@ def _draw_hardware(root: Path, machine: Machine) -> None:
 
 def _draw_device(root: Path, pci: str, kind: str, driver: str, width: int) -> None:
     device = root / f"sys/bus/pci/devices/{pci}.0"
-    for name, text in {"vendor": "0x10de", "class": kind, "current_link_width": width}.items():
-        _write(device / name, f"{text}\n")
+    _draw(device, {"vendor": "0x10de", "class": kind, "current_link_width": width})
     _link(device / "driver", f"../../drivers/{driver}")
 
 
@@ -120,13 +122,44 @@ def _draw_infiniband(folder: Path, machine: Machine) -> None:
     cards = {**machine.infiniband, **bridged}
     for gone in {card.name for card in folder.glob("*")} - cards.keys():
         _erase(folder / gone)
-    for at, (card, state) in enumerate(cards.items()):
+    for card, state in cards.items():
         function = machine.bridge_ports.index(card) if card in bridged else 0
-        device = f"{_BRIDGE}.{function}" if card in bridged else f"0000:{_CARDS + at:02x}:00.0"
+        device = f"{_BRIDGE}.{function}" if card in bridged else f"{machine.slot_of(card)}.0"
         manages = ":SMDL=SW_MNG" * (card in bridged and function < 2)
-        _write(folder / card / "ports/1/state", f"4: {state}\n")
+        port = {
+            "state": f"{_PORT_STATES[state]}: {state}",
+            "phys_state": "2: Polling" if state == "DOWN" else "5: LinkUp",
+            "rate": "10 Gb/sec (4X SDR)" if state == "DOWN" else "400 Gb/sec (4X NDR)",
+            "counters/link_downed": machine.port_downs.get(card, 0),
+        }
+        _draw(folder / card, {"board_id": "MT_0000000838", "fw_ver": "28.43.1014", "hca_type": "MT4129"})
+        _draw(folder / card / "ports/1", port)
         _write(folder.parents[1] / "bus/pci/devices" / device / "vpd", f"MLX:MN=MLNX:MODL=C7010Z{manages}")
         _link(folder / card / "device", f"../../../bus/pci/devices/{device}")
+
+
+def _draw_drives(folder: Path, machine: Machine) -> None:
+    for at, (name, serial) in enumerate(machine.drives.items()):
+        drive = {"serial": serial, "model": "SAMSUNG MZWLO3T8HCLS", "firmware_rev": "OPPA3B5Q", "state": "live"}
+        if serial:
+            _draw(folder / name, {**drive, "transport": "pcie", "address": f"0000:c{at}:00.0"})
+        else:
+            _erase(folder / name)
+
+
+def _draw_memory(folder: Path, machine: Machine) -> None:
+    corrected, uncorrected = machine.dimm_errors
+    _draw(folder, {"node/has_cpu": 0, "node/node0/meminfo": "Node 0 MemTotal: 2113379328 kB", "cpu/online": "0-111"})
+    _draw(
+        folder / "edac/mc/mc0",
+        {"ce_count": corrected, "ue_count": uncorrected, "ce_noinfo_count": 0, "ue_noinfo_count": 0},
+    )
+    _draw(folder / "edac/mc/mc0/dimm0", {"dimm_label": DIMM, "dimm_ce_count": corrected, "dimm_ue_count": uncorrected})
+
+
+def _draw(folder: Path, files: Mapping[str, object]) -> None:
+    for name, value in files.items():
+        _write(folder / name, f"{value}\n")
 
 
 def _draw_process(entry: Path, process: Process) -> None:

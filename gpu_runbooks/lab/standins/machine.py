@@ -156,6 +156,19 @@ class Machine:
     services: dict[str, str]
     modules: list[str] = field(default_factory=lambda: list(MODULES))
     infiniband: dict[str, str] = field(default_factory=lambda: {"mlx5_0": "ACTIVE", "mlx5_1": "ACTIVE"})
+    # By card: how often its port has gone down in this boot. A port that is down and has no count has no cable.
+    port_downs: dict[str, int] = field(default_factory=dict)
+    # The cards whose cable is bad, and those whose firmware hangs until a reboot.
+    bad_cables: list[str] = field(default_factory=list)
+    hung_cards: list[str] = field(default_factory=list)
+    # Each NVMe controller's serial number, which is empty once the drive has failed.
+    drives: dict[str, str] = field(default_factory=lambda: {"nvme0": "S6CK0001", "nvme1": "S6CK0002"})
+    # One DIMM's corrected and uncorrected errors in this boot. A bad one stays bad.
+    dimm_errors: list[int] = field(default_factory=lambda: [0, 0])
+    has_bad_dimm: bool = False
+    has_fatal_aer: bool = False
+    # Each shared mount's state: "ok", "hung" until a reboot, or "server_down".
+    mounts: dict[str, str] = field(default_factory=dict)
     # The units that systemd stops together with each unit.
     dependents: dict[str, list[str]] = field(default_factory=dict)
     disabled_units: list[str] = field(default_factory=list)
@@ -270,6 +283,13 @@ class Machine:
     def uptime(self) -> float:
         return time.time() - self.booted_at
 
+    def log_earlier(self, seconds_ago: float, message: str) -> None:
+        self.kernel_log.append((int((self.uptime - seconds_ago) * 1e6), message))
+        self.kernel_log.sort(key=lambda line: line[0])
+
+    def slot_of(self, card: str) -> str:
+        return f"0000:{0x40 + list(self.infiniband).index(card):02x}:00"
+
     def log(self, message: str) -> None:
         after = self.kernel_log[-1][0] + 1 if self.kernel_log else 0
         self.kernel_log.append((max(int(self.uptime * 1e6), after), message))
@@ -308,13 +328,22 @@ class Machine:
         for gpu in self.gpus:
             gpu.lost = gpu.needs_cold_start = gpu.needs_cold_start and not cold
             gpu.utilisation, gpu.memory_in_use, gpu.xids = 0, 0, []
+        self.infiniband.update(dict.fromkeys(self.hung_cards, "ACTIVE"))
+        self.port_downs, self.hung_cards, self.dimm_errors, self.has_fatal_aer = {}, [], [0, 0], False
+        self.mounts = {point: state.replace("hung", "ok") for point, state in self.mounts.items()}
         self.load_driver()
+
+    def replace_parts(self) -> None:
+        self.infiniband.update(dict.fromkeys(self.bad_cables, "ACTIVE"))
+        self.drives = {name: serial or f"S6CK{self.boots:02}{name[-1]}9" for name, serial in self.drives.items()}
+        self.bad_cables, self.has_bad_dimm = [], False
 
     def move_to_another_host(self) -> None:
         """What a cloud does when a guest is stopped and started. The kernel's state goes, and so do the GPUs."""
         self.boot(cold=True)
         self.actions[-1] = "replace"
         if not self.keeps_its_host:
+            self.replace_parts()
             self.gpus = [
                 Gpu(it.pci, f"GPU-{_NEW_UUID.read_text().strip()}", str(int(it.serial) + 10**11), it.minor, it.nvlinks)
                 for it in self.gpus
@@ -368,9 +397,10 @@ class Machine:
 
     @property
     def healthy(self) -> bool:
-        sick = any(gpu.is_sick for gpu in self.gpus) or "DOWN" in self.infiniband.values()
+        bad_parts = (self.bad_cables, self.hung_cards, self.has_bad_dimm, self.has_fatal_aer)
+        sick = any(gpu.is_sick for gpu in self.gpus) or any(bad_parts) or not all(self.drives.values())
         driver_works = not self.driver_hangs and self.driver_loaded == self.driver_on_disk
         is_stale = self.gdrdrv_file != self.gdrdrv_major
         daemons_work = self.fabric_is_up and self.services.get(IMEX) != "failed" and self.imex_state == "READY"
-        is_broken = sick or is_stale or self.absent or self.switch_failed
+        is_broken = sick or is_stale or self.absent or self.switch_failed or "hung" in self.mounts.values()
         return self.reachable and driver_works and daemons_work and not is_broken

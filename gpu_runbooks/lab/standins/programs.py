@@ -28,6 +28,7 @@ _ON_NODE: dict[str, Callable[[Machine, list[str]], str]] = {
     "nvidia-imex-ctl": nvidia_tools.imex_ctl,
     "nvidia-smi": nvidia_tools.nvidia_smi,
     "rmmod": system.rmmod,
+    "stat": system.stat,
     "systemctl": system.systemctl,
     "wall": system.wall,
 }
@@ -86,7 +87,8 @@ def _machines(lab: Path) -> Iterator[Machine]:
 
 
 def _misbehave(machine: Machine, line: str) -> None:
-    if machine.driver_hangs and line.startswith("nvidia-smi"):
+    is_mount_hung = line.startswith("stat ") and machine.mounts.get(line.rpartition(" ")[2], "ok") != "ok"
+    if is_mount_hung or (machine.driver_hangs and line.startswith("nvidia-smi")):
         time.sleep(3600)
     time.sleep(sum(seconds for start, seconds in machine.delays.items() if line.startswith(start)))
     for start, (status, text) in machine.refusals.items():

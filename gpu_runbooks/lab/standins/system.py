@@ -104,6 +104,15 @@ def proc_modules(machine: Machine) -> str:
     )
 
 
+def proc_mounts(machine: Machine) -> str:
+    root = "rootfs / tmpfs rw 0 0" if machine.is_diskless else "/dev/nvme0n1p2 / ext4 rw 0 0"
+    return "\n".join((root, *(f"files01:{point} {point} nfs4 rw,hard 0 0" for point in machine.mounts)))
+
+
+def stat(machine: Machine, arguments: list[str]) -> str:
+    return "26214400\n"
+
+
 def proc_devices(machine: Machine) -> str:
     gdrdrv = f"{machine.gdrdrv_major} gdrdrv\n" * ("gdrdrv" in machine.modules)
     return f"Character devices:\n  1 mem\n195 nvidia\n{gdrdrv}\nBlock devices:\n259 blkext"

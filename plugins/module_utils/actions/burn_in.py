@@ -10,7 +10,7 @@ from typing import Iterable, Iterator, Sequence
 from ..base.records import Record
 from ..components import collect
 from ..components.nvidia import load_checks, stress
-from ..components.registry import diagnose, policy_of
+from ..components.registry import COMPONENTS, diagnose, policy_of
 from ..diagnosis.rules.named import fire
 from ..diagnosis.rules.rule import could_not_check
 from ..evidence import services
@@ -32,6 +32,7 @@ _COUNTERS = ("ecc_corrected", "ecc_uncorrected", "nvlink_errors", "pcie_replays"
 _NOT_ACCEPTED = {
     *("hot", "cooling", "hw_slowdown", "ecc_rate", "ecc_contained", "spares_exhausted"),
     *("nvlink_errors", "fabric_degraded", "pcie_replays", "pcie_narrow", "load_slow_copies", "load_slow_clock"),
+    *(rule for component in COMPONENTS for rule in component.not_accepted),
 }
 
 

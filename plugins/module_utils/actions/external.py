@@ -6,7 +6,7 @@ from ..lifecycle import attempts, lease, quiesce
 from ..lifecycle.ledger import Phase, load_ledger
 from ..model.outcome import Reason, Stop
 from ..model.run import Run
-from ..model.runbooks import BURN_IN, RETURN_TO_SERVICE, RMA
+from ..model.runbooks import BURN_IN, RETURN_TO_SERVICE
 from ..model.settings import Settings
 from ..model.snapshot import Snapshot
 
@@ -39,13 +39,13 @@ def accept_visit(run: Run, settings: Settings) -> None:
     """Record a technician's visit as the repair of every open fault. Validation must then confirm it."""
     quiesce.require_no_users(run, settings)
     inspected = attempts.inspect_again(run, settings, "after-visit")
-    if run.runbook == BURN_IN and inspected.diagnosis.runbook == RMA:
-        raise Stop(Reason.TEST_FAILED, f"A GPU needs replacement: {inspected.diagnosis.summary}. Run the rma playbook.")
+    if run.runbook == BURN_IN and (board := inspected.diagnosis.for_gpu_rma):
+        raise Stop(Reason.TEST_FAILED, f"A GPU needs replacement: {board.message}. Run the rma playbook.")
     snapshot = inspected.snapshot
     with lease.held(run, settings) as ledger:
         # The node may have been rebuilt with fewer GPUs, links or ports.
         if run.force and run.runbook == RETURN_TO_SERVICE:
-            ledger.history.forget_baselines()
+            ledger.history.forget_baselines(snapshot.boot_id)
     attempts.record_intent(run, settings, snapshot, attempts.every_device(snapshot, ledger.history))
     attempts.advance(run, settings, Phase.DONE)
     run.note("act", describe_boards(snapshot))

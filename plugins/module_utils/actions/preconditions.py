@@ -85,9 +85,11 @@ def _for_rma(run: Run, snapshot: Snapshot, diagnosis: Diagnosis) -> None:
 
 
 def _for_return(run: Run, snapshot: Snapshot, diagnosis: Diagnosis) -> None:
-    if diagnosis.runbook == RMA and not run.force:
+    if diagnosis.for_gpu_rma and not run.force:
         advice = "If the vendor has cleared it, add -e runbook_force=true."
-        raise Stop(Reason.OTHER_FAULT, f"The board that needs an RMA is still there: {diagnosis.summary}. {advice}")
+        raise Stop(
+            Reason.OTHER_FAULT, f"The board that needs an RMA is still there: {diagnosis.for_gpu_rma.message}. {advice}"
+        )
 
 
 def _require_among(cured: Collection[str | None], what: str, run: Run, diagnosis: Diagnosis) -> None:

@@ -74,7 +74,8 @@ def plan_reset(
     curable = [fault for fault in faults if fault.yields_to_reset]
     retirable = [fault for fault in curable if fault.retirable and not run.force and fault.gpu not in failed_test]
     wanted = {fault.gpu for fault in curable if fault.gpu and fault not in retirable} | set(failed_test)
-    if run.force and not wanted:
+    is_gpu_unnamed = any(fault.rule == "reset_requested" and fault not in retirable for fault in curable)
+    if (run.force or is_gpu_unnamed) and not wanted:
         wanted = {run.gpu} if run.gpu else {gpu.pci for gpu in snapshot.gpus}
     if not wanted:
         return ResetPlan(retirable=retirable)

@@ -9,7 +9,7 @@ import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Callable, Sequence, TypeVar
+from typing import Callable, NamedTuple, Sequence, TypeVar
 
 T = TypeVar("T")
 
@@ -17,6 +17,13 @@ T = TypeVar("T")
 CHILD_PAUSE = 0.003
 _SLURM_OPTIONS = ("SQUEUE_", "SCANCEL_", "SCONTROL_", "SACCTMGR_", "SLURM_TIME_FORMAT", "SLURM_JSON", "SLURM_YAML")
 _BOOT_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+
+
+class Mount(NamedTuple):
+    source: str
+    point: str
+    kind: str
+    options: list[str]
 
 
 def path(absolute: str) -> Path:
@@ -30,6 +37,21 @@ def read(file: Path) -> str | None:
         return file.read_text(errors="replace").strip()
     except OSError:
         return None
+
+
+def number(file: Path) -> int | None:
+    text = read(file) or ""
+    return int(text) if text.isdecimal() else None
+
+
+def mounts(table: str = "/proc/mounts") -> list[Mount]:
+    """The lines of /proc/mounts, or of a table like it."""
+    rows = (line.split() for line in (read(path(table)) or "").splitlines() if not line.lstrip().startswith("#"))
+    return [Mount(_unescaped(it[0]), _unescaped(it[1]), it[2], it[3].split(",")) for it in rows if it[3:]]
+
+
+def _unescaped(text: str) -> str:
+    return re.sub(r"\\([0-3][0-7]{2})", lambda code: chr(int(code[1], 8)), text) if "\\" in text else text
 
 
 def boot_id() -> str | None:

@@ -75,7 +75,7 @@ def _loaders(kind: type) -> list[tuple[str, str, Callable[[Any], Any]]]:
 def _loader(hint: Any) -> Callable[[Any], Any]:
     """Build the function that converts a JSON value to this type."""
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
-    if hint is Any:
+    if hint is Any or hint is dict:
         return lambda value: value
     if origin is Union:
         load = _loader(arguments[0])

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import time
+from functools import partial
 from typing import Sequence, TypeVar
 
 from ..base import host
 from ..base.probe import Probe, ProcessId, Report
+from ..base.records import Record
+from ..diagnosis.component import Component, Request
 from ..evidence import holders, kernel_log, pci, services
 from ..model.settings import Settings
 from ..model.snapshot import IMEX, Driver, Gpu, KernelLog, Snapshot
@@ -22,7 +25,7 @@ def take(
 ) -> Snapshot:
     """Reads the live node. It does not call the driver while an earlier probe is still stuck in it.
 
-    With `quick` it skips the two slow, redundant sources: nvidia-smi and the journal.
+    With `quick` it skips nvidia-smi and the journal, which are redundant, and the components skip what is slow.
     """
     timeout = settings.probe_timeout
     snapshot = Snapshot(
@@ -39,14 +42,16 @@ def take(
     # Wait a little past nvidia-smi's own deadline, so that the probe can report the timeout.
     second = Probe(lambda: smi.read(timeout), timeout + 2) if gpus and not quick else None
     health = dcgm.ask_health(timeout) if gpus and dcgm_health else None
-    logs = {"/dev/kmsg": Probe(kernel_log.read_ring, timeout)}
+    formats = registry.log_formats()
+    logs = {"/dev/kmsg": Probe(lambda: kernel_log.read_ring(formats), timeout)}
     if not quick:
-        logs["journal"] = Probe(kernel_log.read_journal, timeout)
+        logs["journal"] = Probe(lambda: kernel_log.read_journal(formats), timeout)
     handles = holders.probe(timeout)
     units = Probe(lambda: services.units(settings.services, timeout), timeout)
     versions = Probe(lambda: driver.read(timeout), timeout)
     bus = Probe(pci.scan, timeout)
-    devices = [(component, Probe(component.collect, timeout)) for component in registry.COMPONENTS]
+    request = Request(settings, quick, snapshot)
+    devices = {it: Probe(partial(it.collect, request), timeout) for it in registry.COMPONENTS if it.may_hang(request)}
 
     def items(source: str, probe: Probe[T], errors: dict[str, str] = snapshot.unread) -> list[T]:
         report = probe.report()
@@ -62,8 +67,10 @@ def take(
     snapshot.driver = next(iter(items("driver versions", versions)), Driver())
     snapshot.bus = items("PCI bus", bus)
     _add_log(snapshot, {source: probe.report() for source, probe in logs.items()})
-    for component, reader in devices:
-        snapshot.readings[component.name] = [it.to_dict() for it in items(component.title, reader, snapshot.gaps)]
+    for component in registry.COMPONENTS:
+        _add_reading(
+            snapshot, component, devices[component].report() if component in devices else _read(component, request)
+        )
     if gpus:
         _add_gpus(snapshot, _ask_twice(gpus, timeout))
         _add_second_opinion(snapshot, items("nvidia-smi", second, snapshot.gaps) if second else [])
@@ -75,6 +82,19 @@ def take(
     if not snapshot.boot_id:
         snapshot.unread["boot id"] = "missing or malformed"
     return snapshot
+
+
+def _read(component: Component, request: Request) -> Report[Record]:
+    try:
+        return Report(list(component.collect(request)))
+    except (OSError, ValueError) as error:
+        return Report([], str(error))
+
+
+def _add_reading(snapshot: Snapshot, component: Component, report: Report[Record]) -> None:
+    snapshot.readings[component.name] = [it.to_dict() for it in report.items]
+    if report.error:
+        snapshot.gaps[component.title] = report.error
 
 
 def _add_units(snapshot: Snapshot, units: Sequence[services.Unit]) -> None:

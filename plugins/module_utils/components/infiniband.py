@@ -1,20 +1,32 @@
-"""InfiniBand and RoCE ports. A port that has been up and is now down or gone is a fault."""
+"""InfiniBand, RoCE and EFA: the ports that jobs use, and their adapters' firmware."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Iterator, Mapping, Optional, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Iterator, List, Mapping, Optional, Sequence
 
 from ..base import host
 from ..base.records import Record
-from ..diagnosis.rules.rule import Rule, unexplained, watch
+from ..diagnosis.component import HOUR, Component, Evidence, Request
+from ..diagnosis.rules.rule import Rule, fault, harmless, unexplained, watch
 from ..evidence import pci
 from ..model.finding import Device, Finding
-from ..model.snapshot import Reading, Snapshot
+from ..model.log_format import PCI, LogFormat
+from ..model.node_history import Watermark
+from ..model.runbooks import QUARANTINE, REBOOT, RMA
+from ..model.snapshot import DeviceEvent, Reading, Snapshot
 
 _IN_A_CONTAINER = "in a container"
-_PORT_DOWN = unexplained("an InfiniBand port that used to be up is down", "Check the port's cable and switch.")
-_BRIDGE_DOWN = watch("a port that manages the NVSwitches is down", "It has no cable. Read the log of nvlsm.")
+_FLAPS_WITHIN = 6 * HOUR
+_ERRORS = ("symbol_error", "port_rcv_errors", "local_link_integrity_errors", "link_error_recovery")
+_CABLE = "Check the port's cable and switch."
+_IFF_UP = 1
+_MEMBERSHIP_BIT = 0x8000
+# A virtual function's interface ends like "v3".
+_INTERFACE = r"(?P<name>(?![\w.]*\dv\d+:)[\w.]+)"
+_MLX5 = rf"mlx5_core {PCI}: (?:[\w:]+:\(pid \d+\): )?"
+_EFA = rf"efa {PCI}(?: \w+)?: "
 
 
 @dataclass
@@ -25,53 +37,238 @@ class Port(Record):
     times_down: Optional[int] = None
     # Its card's PCI address. Empty for a virtual function, which comes and goes with the container that uses it.
     slot: str = ""
+    # Its card's board id and its link layer. Ports that share it should be alike.
+    model: str = ""
+    interfaces: List[str] = field(default_factory=list)
+    # An Ethernet port that has the default route, or whose interfaces someone has switched off.
+    is_management: bool = False
+    # The Slurm check reads neither of these.
+    errors: Optional[int] = None
+    partition_keys: Optional[List[str]] = None
 
     @property
     def is_up(self) -> bool:
         return self.state == "ACTIVE"
 
+    @property
+    def speed(self) -> float:
+        """In Gb/s. The rate reads like "400 Gb/sec (4X NDR)"."""
+        number = (self.rate or "").partition(" ")[0]
+        return float(number) if number.replace(".", "", 1).isdecimal() else 0
 
-class Infiniband:
-    name = "infiniband"
-    title = "InfiniBand"
-    rules: Mapping[str, Rule] = {"infiniband": _PORT_DOWN._replace(may_settle=True), "nvlink_bridge": _BRIDGE_DOWN}
-    alerts: Mapping[str, str] = {r"infiniband": "network"}
-    ladder: Sequence[str] = ()
+    def __str__(self) -> str:
+        return f"{self.name} at {self.slot}" if self.slot else self.name
 
-    def collect(self) -> Iterator[Port]:
-        for port in sorted(host.path("/sys/class/infiniband").glob("*/ports/*")):
-            # The file reads like "4: ACTIVE".
-            card, state = port.parents[1], (host.read(port / "state") or "unreadable").rpartition(" ")[2]
-            downs = host.read(port / "counters/link_downed") or ""
-            rate, times_down = host.read(port / "rate"), int(downs) if downs.isdigit() else None
-            slot = "" if (card / "device/physfn").is_symlink() else pci.slot_of(card)
-            yield Port(f"{card.name}/{port.name}", state, rate, times_down, slot)
+
+class Infiniband(Component):
+    name, title, kind = "infiniband", "InfiniBand", "network"
+    rules: ClassVar[Mapping[str, Rule]] = {
+        "infiniband": fault(RMA, "a port that has been up is down", _CABLE)._replace(may_settle=True, may_clear=True),
+        "port_inactive": unexplained("a port has a link, but is not active", "Check the subnet manager.")._replace(
+            may_settle=True
+        ),
+        "port_count": fault(QUARANTINE, "too few ports are up", _CABLE)._replace(may_settle=True, may_clear=True),
+        "port_unused": harmless("a port is down, and may have no cable", "If so, set ports in runbook_expected_parts."),
+        "port_flapping": fault(RMA, "a port goes down again and again", _CABLE),
+        "port_flapped": watch("a port has gone down several times since the boot", _CABLE),
+        "ports_flapping": watch("many ports have gone down several times", "Check the switches."),
+        "port_errors": fault(RMA, "a port's link errors are rising", _CABLE),
+        "port_slow": fault(RMA, "a port has become slower than its like", _CABLE)._replace(may_clear=True),
+        "port_slower": watch("a port is slower than its like", _CABLE),
+        "partition_key": fault(QUARANTINE, "a port lacks a partition key", "Check the subnet manager.")._replace(
+            may_settle=True, may_clear=True
+        ),
+        "partition_key_differs": watch("a port lacks a partition key that its like have", "Check the subnet manager."),
+        "adapter_hung": fault(REBOOT, "a network adapter's firmware has stopped answering"),
+        "adapter_recovered": watch("a network adapter's firmware failed, and its driver has recovered it"),
+        "cable_error": watch("a network adapter reports a bad cable or transceiver", _CABLE),
+        "nvlink_bridge": watch("a port that manages the NVSwitches is down", "It has no cable. Read the log of nvlsm."),
+    }
+    alerts = "infiniband|rdma|nodeport"
+    ladder = (REBOOT, RMA)
+    not_accepted = ("port_unused", "port_slower", "partition_key_differs", "adapter_recovered", "cable_error")
+    # One loss of a link may be logged in all three ways, so each has its own detail.
+    log_formats = (
+        LogFormat("link_down", ": Lost carrier", r"(?P<name>ib[\w.]*\d[\w.]*): Lost (?P<detail>carrier)"),
+        LogFormat("link_down", ": Link down", rf"mlx5_core {PCI} {_INTERFACE}: Link (?P<detail>down)"),
+        LogFormat("link_down", " Link DOWN", rf"\w+ {PCI} {_INTERFACE}: Port: (?P<detail>\d+) Link DOWN"),
+        LogFormat("adapter_hung", "health compromised", rf"{_MLX5}device's health compromised"),
+        LogFormat("adapter_hung", "Fatal error ", rf"{_MLX5}Fatal error \d+ detected"),
+        LogFormat("adapter_hung", "health recovery ", rf"{_MLX5}health recovery (?:failed|flow aborted)"),
+        LogFormat("adapter_hung", "leak of a command resource", rf"{_MLX5}.{{0,90}} timeout\. Will cause a leak"),
+        LogFormat("adapter_hung", "send any completion for admin", rf"{_EFA}The device didn't send any completion"),
+        LogFormat("adapter_recovered", "health recovery ", rf"{_MLX5}health recovery succe+ded"),
+        LogFormat("cable_error", "Port module event[error]", rf"{_MLX5}Port module event\[error\]"),
+    )
+
+    def may_hang(self, request: Request) -> bool:
+        """The files are answered by the adapter's firmware."""
+        return True
+
+    def collect(self, request: Request) -> Iterator[Port]:
+        routes = (line.split() for line in (host.read(host.path("/proc/net/route")) or "").splitlines())
+        gateways = {it[0] for it in routes if it[1:2] == it[7:8] == ["00000000"]}
+        for folder in sorted(host.path("/sys/class/infiniband").glob("*/ports/*")):
+            yield _read_port(folder, gateways, quick=request.quick)
         # A card that is in a container's network namespace leaves an empty folder behind.
         for folder in host.path("/sys/bus/pci/devices").glob("*/infiniband"):
             if not (any(folder.iterdir()) or folder.with_name("physfn").is_symlink()):
                 yield Port(folder.parent.name, _IN_A_CONTAINER, slot=pci.address(folder.parent.name) or "")
 
-    def baseline(self, reading: Reading, previous: list[str] | None) -> list[str]:
-        """The names of the ports that have been up, and their cards' slots. A port that never was may have no cable."""
-        ports = [port for port in map(Port.from_dict, reading) if port.is_up or port.name in (previous or ())]
-        return [*(port.name for port in ports), *sorted({port.slot for port in ports if port.slot})]
+    def counters(self, seen: Evidence) -> Iterator[tuple[Device, str, int]]:
+        for port in _for_jobs(seen):
+            values = {"downs": port.times_down, "errors": port.errors}
+            yield from ((self.device(port.name), name, it) for name, it in values.items() if it is not None)
 
-    def check(self, reading: Reading, baseline: list[str] | None, snapshot: Snapshot) -> Iterator[Finding]:
-        ports, known = list(map(Port.from_dict, reading)), baseline or []
-        for port in (it for it in ports if it.name in known and not it.is_up):
-            # A bridge leads to the node's own NVSwitches, not to the network.
-            rule = "nvlink_bridge" if port.slot in snapshot.switches else "infiniband"
-            yield self.rules[rule].fire_on(rule, Device("network", port.name), f"{port.name} is {port.state}")
-        # New firmware can renumber the bus, so a card is gone only if none has come up in another slot.
-        moved = {it.slot for it in ports if it.slot and it.slot not in known and it.is_up}
-        gone = sorted(set(filter(pci.address, known)) - {it.slot for it in ports})
-        for slot in gone[len(moved) :]:
-            yield self.rules["infiniband"].fire_on("infiniband", Device("network", slot), f"the card at {slot} is gone")
+    def baseline(self, seen: Evidence) -> dict[str, Any]:
+        """`ports` has the ports that have been up, and their cards' slots. A port that never was may have no cable."""
+        before = seen.baseline or {}
+        ports = [it for it in seen.records(Port) if not it.is_management]
+        used = [it for it in ports if it.is_up or it.name in before.get("ports", ())]
+        return {
+            "ports": [*(it.name for it in used), *sorted({it.slot for it in used if it.slot})],
+            "speeds": {it.name: it.speed for it in used if it.speed},
+        }
+
+    def check(self, seen: Evidence) -> Iterator[Finding]:
+        of_adapters = list(self._adapters(seen))
+        yield from of_adapters
+        # A reboot may cure an adapter, and with it all that its ports show.
+        hung = {it.device.id for it in of_adapters if it.device and it.rule == "adapter_hung"}
+        ports = [it for it in _for_jobs(seen) if it.slot not in hung]
+        yield from self._flapping(seen, ports)
+        if seen.reading is None:
+            return
+        yield from self._states(seen, ports, hung)
+        up = [it for it in ports if it.is_up]
+        for port in up:
+            yield from self._link(seen, port, [it for it in up if it.model == port.model and it is not port])
 
     def summary(self, reading: Reading, snapshot: Snapshot) -> str:
-        ports = [port for port in map(Port.from_dict, reading) if port.state != _IN_A_CONTAINER]
+        ports = [it for it in map(Port.from_dict, reading) if it.state != _IN_A_CONTAINER and not it.is_management]
         groups = {
             self.title: [it for it in ports if it.slot not in snapshot.switches],
             "NVSwitch bridge": [it for it in ports if it.slot in snapshot.switches],
         }
         return ", ".join(f"{name} {sum(it.is_up for it in its)}/{len(its)} up" for name, its in groups.items() if its)
+
+    def _adapters(self, seen: Evidence) -> Iterator[Finding]:
+        recovered = {it.name: it.last for it in seen.events("adapter_recovered")}
+        for event in seen.events("adapter_hung", "cable_error"):
+            device = self.device(event.name)
+            has_recovered = event.kind == "adapter_hung" and recovered.get(event.name, -1) > event.last
+            if event.last > seen.history.watermark(str(device), seen.snapshot.boot_id):
+                rule = "adapter_recovered" if has_recovered else event.kind
+                yield self.fire(rule, device, f"the card at {event.name}", event)
+
+    def _states(self, seen: Evidence, ports: Sequence[Port], hung: set[str]) -> Iterator[Finding]:
+        known, every = (seen.baseline or {}).get("ports", []), seen.records(Port)
+        down = [it for it in ports if not it.is_up and it.state != _IN_A_CONTAINER]
+        failed = [it for it in down if it.name in known or self._has_been_up(seen, it)]
+        for port in failed:
+            rule = "port_inactive" if port.state in ("INIT", "ARMED") else "infiniband"
+            yield self.fire(rule, self.device(port.name), f"{port} is {port.state}")
+        for port in (it for it in every if it.slot in seen.snapshot.switches and it.name in known and not it.is_up):
+            yield self.fire("nvlink_bridge", self.device(port.name), f"{port} is {port.state}")
+        # New firmware can renumber the bus, so a card is gone only if none has come up in another slot.
+        moved = {it.slot for it in ports if it.slot not in known and it.is_up}
+        gone = sorted(set(filter(pci.address, known)) - {it.slot for it in every} - hung)[len(moved) :]
+        for slot in gone:
+            yield self.fire("infiniband", self.device(slot), f"the card at {slot} is gone")
+        expected, working = seen.settings.expected("ports"), len(ports) - len(down)
+        if working < expected and not (failed or gone or hung):
+            yield self.fire("port_count", self.device("ports"), f"{working} of {expected}")
+        elif not expected and (unused := [it.name for it in down if it not in failed]):
+            yield self.fire("port_unused", self.device("ports"), ", ".join(unused))
+
+    def _has_been_up(self, seen: Evidence, port: Port) -> bool:
+        """For a port that no baseline has. Its counter shows it in this boot, and a repair of it after a reboot."""
+        boot_id = seen.snapshot.boot_id
+        was_repaired = seen.history.watermarks.get(str(self.device(port.name)), Watermark(None, 0)).boot_id == boot_id
+        return bool(port.times_down or was_repaired) and seen.history.accepted_in != boot_id
+
+    def _flapping(self, seen: Evidence, ports: Sequence[Port]) -> Iterator[Finding]:
+        counts: dict[str, tuple[float, DeviceEvent | None]] = {}
+        for port in ports:
+            counts[port.name] = (
+                seen.increase(self.device(port.name), "downs", port.times_down or 0, _FLAPS_WITHIN),
+                None,
+            )
+        for event in seen.events("link_down"):
+            named = (it.name for it in ports if event.name in (it.name.partition("/")[0], *it.interfaces))
+            if name := next(named, event.name * seen.snapshot.is_saved):
+                logged = seen.repeats(event, self.device(name), _FLAPS_WITHIN), event
+                counts[name] = max(logged, counts.get(name, logged), key=lambda it: it[0])
+        flapping = {name: it for name, it in counts.items() if it[0] >= seen.limits.port_flaps}
+        # A switch that restarts takes all of them down.
+        if len(flapping) > 2 or (len(flapping) == sum(it.is_up for it in ports) > 1):
+            yield self.fire("ports_flapping", self.device("ports"), ", ".join(flapping))
+            return
+        for name, (count, last) in flapping.items():
+            yield self.fire("port_flapping", self.device(name), f"{name}, {count:.0f} times in six hours", last)
+        for port in (it for it in ports if it.name not in flapping and it.is_up):
+            counter = seen.counter(self.device(port.name), "downs")
+            # With no earlier sample, nothing says when that was.
+            if not counter.samples and counter.total(port.times_down or 0) > seen.limits.port_flaps:
+                yield self.fire("port_flapped", self.device(port.name), f"{port}, {port.times_down} times")
+
+    def _link(self, seen: Evidence, port: Port, alike: Sequence[Port]) -> Iterator[Finding]:
+        device = self.device(port.name)
+        errors = seen.increase(device, "errors", port.errors or 0, HOUR)
+        if errors >= seen.limits.port_errors_per_hour:
+            yield self.fire("port_errors", device, f"{port}, {errors:.0f} in an hour")
+        faster = [it.speed for it in alike if it.speed > port.speed > 0]
+        if 2 * len(faster) > len(alike):
+            has_dropped = (seen.baseline or {}).get("speeds", {}).get(port.name, 0) > port.speed
+            speeds = f"{port} has {port.speed:g} Gb/s, its like {max(faster):g}"
+            yield self.fire("port_slow" if has_dropped else "port_slower", device, speeds)
+        if port.partition_keys is not None:
+            wanted = {_partition(it) for it in seen.settings.partition_keys}
+            usual = set.intersection(*[set(it.partition_keys or ()) for it in alike]) if alike else set()
+            if missing := sorted((wanted or usual) - set(port.partition_keys)):
+                rule = "partition_key" if wanted else "partition_key_differs"
+                yield self.fire(rule, device, f"{port} lacks {', '.join(missing)}")
+
+
+def _for_jobs(seen: Evidence) -> list[Port]:
+    """Without virtual functions, management ports and the bridges to the node's own NVSwitches."""
+    ports = seen.records(Port)
+    # A guest's ports are virtual functions too, but it cannot tell.
+    return [it for it in ports if it.slot and it.slot not in seen.snapshot.switches and not it.is_management]
+
+
+def _read_port(folder: Path, gateways: set[str], *, quick: bool) -> Port:
+    card, layer = folder.parents[1], host.read(folder / "link_layer") or ""
+    interfaces = sorted(card.glob("device/net/*"))
+    # The file reads like "4: ACTIVE".
+    port = Port(f"{card.name}/{folder.name}", (host.read(folder / "state") or "unreadable").rpartition(" ")[2])
+    port.rate, port.times_down = host.read(folder / "rate"), host.number(folder / "counters/link_downed")
+    port.slot = "" if (card / "device/physfn").is_symlink() else pci.slot_of(card)
+    port.model, port.interfaces = (
+        f"{host.read(card / 'board_id') or ''} {layer}".strip(),
+        [it.name for it in interfaces],
+    )
+    if layer == "Ethernet" and interfaces:
+        is_off = not any(int(host.read(it / "flags") or "1", 16) & _IFF_UP for it in interfaces)
+        port.is_management = is_off or any(_reaches(it, gateways) for it in interfaces)
+    if port.is_up and not quick:
+        port.errors = sum(host.number(folder / "counters" / name) or 0 for name in _ERRORS)
+        port.partition_keys = sorted(set(_partition_keys(folder))) if layer == "InfiniBand" else None
+    return port
+
+
+def _reaches(interface: Path, gateways: set[str]) -> bool:
+    """Whether it has the default route, or a bond, bridge or VLAN on top of it does."""
+    return interface.resolve().name in gateways or any(_reaches(it, gateways) for it in interface.glob("upper_*"))
+
+
+def _partition_keys(port: Path) -> Iterator[str]:
+    """The table has 128 entries or more, and a subnet manager fills it from the start."""
+    index = empty = 0
+    while empty < 8 and (key := host.read(port / f"pkeys/{index}")):
+        index, empty = index + 1, 0 if int(key, 16) else empty + 1
+        yield from [_partition(key)] * (not empty)
+
+
+def _partition(key: str) -> str:
+    return f"0x{int(key, 16) & ~_MEMBERSHIP_BIT:04x}"

@@ -9,14 +9,24 @@ from ..diagnosis.component import Component
 from ..diagnosis.policy import Policy
 from ..diagnosis.rules.rule import could_not_check
 from ..model.finding import Diagnosis, Finding
+from ..model.log_format import LogFormat
 from ..model.node_history import NodeHistory
 from ..model.settings import Settings
 from ..model.snapshot import Snapshot
-from . import infiniband
-from .nvidia import node_checks
+from . import disks, infiniband, kernel, memory, mounts, pcie, site_checks
+from .nvidia import driver_messages, node_checks
 
 # Listed by hand, because Ansible ships only statically imported modules to a node.
-COMPONENTS: tuple[Component, ...] = (infiniband.Infiniband(),)
+COMPONENTS: tuple[Component, ...] = (
+    driver_messages.DriverMessages(),
+    infiniband.Infiniband(),
+    disks.Disks(),
+    memory.Memory(),
+    pcie.Pcie(),
+    mounts.Mounts(),
+    kernel.Kernel(),
+    site_checks.SiteChecks(),
+)
 
 
 def diagnose(snapshot: Snapshot, history: NodeHistory, settings: Settings) -> Diagnosis:
@@ -24,7 +34,19 @@ def diagnose(snapshot: Snapshot, history: NodeHistory, settings: Settings) -> Di
 
 
 def policy_of(settings: Settings) -> Policy:
-    return Policy.of(settings, COMPONENTS)
+    """Raises Stop for a bad rule, threshold or check."""
+    site_checks.parse(settings)
+    return Policy.of(settings, (name for it in COMPONENTS for name in it.rules))
+
+
+def log_formats() -> list[LogFormat]:
+    return [it for component in COMPONENTS for it in component.log_formats]
+
+
+def summaries(snapshot: Snapshot) -> list[str]:
+    """A few words from each component that found a device."""
+    read = ((it, snapshot.readings.get(it.name)) for it in COMPONENTS)
+    return list(filter(None, (component.summary(reading, snapshot) for component, reading in read if reading)))
 
 
 def unread_components(snapshot: Snapshot) -> Iterator[Finding]:
@@ -33,10 +55,15 @@ def unread_components(snapshot: Snapshot) -> Iterator[Finding]:
         yield could_not_check(f"could not check {title}: {snapshot.gaps[title]}")
 
 
-def update_baselines(history: NodeHistory, snapshot: Snapshot) -> None:
+def note_counters(history: NodeHistory, snapshot: Snapshot, settings: Settings) -> None:
+    counters = (it.counters(verdict.evidence_for(it, snapshot, history, settings)) for it in COMPONENTS)
+    history.note_counters({f"{device} {name}": value for its in counters for device, name, value in its}, snapshot)
+
+
+def update_baselines(history: NodeHistory, snapshot: Snapshot, settings: Settings) -> None:
     """Records a node that has no fault. A component that could not be read keeps its old baseline."""
     history.remember_healthy(snapshot)
     for component in COMPONENTS:
-        if component.name in snapshot.readings and component.title not in snapshot.gaps:
-            previous = history.baselines.get(component.name)
-            history.baselines[component.name] = component.baseline(snapshot.readings[component.name], previous)
+        seen = verdict.evidence_for(component, snapshot, history, settings)
+        if seen.reading is not None and (baseline := component.baseline(seen)) is not None:
+            history.baselines[component.name] = baseline

@@ -48,9 +48,10 @@ def _climb(diagnosis: Diagnosis, failed: Collection[str], on_probation: Collecti
         name for name in on_probation if is_confirmed and not (spec_of(first).is_routine or spec_of(name).is_routine)
     ]
     reached = max((it for it in map(rung, (*failed, *relapses)) if it is not None), default=-1)
-    leading = next(iter(diagnosis.faults), None)
-    if leading and leading.device:
-        return first if reached < lowest or first == RMA else _above(reached, leading.ladder)
+    leading = [it for it in diagnosis.faults if it.runbook == first]
+    # A GPU that has left the bus keeps its own ladder, although its PCIe port reports an error too.
+    if leading and all(it.device for it in leading):
+        return first if reached < lowest or first == RMA else _above(reached, leading[0].ladder)
     chosen = first if reached < lowest else _above(reached, _GPU_LADDER)
     # A fault of the whole node, such as the driver's, leaves no part to send to the vendor.
     return QUARANTINE if chosen == RMA and not any(fault.gpu for fault in diagnosis.faults) else chosen

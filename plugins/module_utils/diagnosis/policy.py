@@ -12,7 +12,6 @@ from ..model.finding import Confidence, Finding, Verdict
 from ..model.outcome import Reason, Stop
 from ..model.runbooks import POWER_CAP, STRENGTH, is_site_runbook
 from ..model.settings import Settings
-from .component import Component
 from .rules.named import RULES
 
 _CODE_RULE = re.compile(r"s?xid_(0|[1-9]\d{0,5})", re.ASCII)
@@ -42,6 +41,13 @@ class Thresholds:
     busy_percent: float = 50
     idle_percent: float = 5
     slow_percent: float = 70
+    peer_margin_percent: float = 10
+    port_flaps: float = 2
+    port_errors_per_hour: float = 120
+    drive_resets_per_day: float = 2
+    dimm_errors_per_day: float = 50
+    aer_errors_per_hour: float = 100
+    crashes_per_week: float = 2
 
     @classmethod
     def of(cls, thresholds: Mapping[Any, object]) -> Thresholds:
@@ -54,9 +60,9 @@ class Policy:
     thresholds: Thresholds = field(default_factory=Thresholds)
 
     @classmethod
-    def of(cls, settings: Settings, components: Iterable[Component]) -> Policy:
+    def of(cls, settings: Settings, component_rules: Iterable[str]) -> Policy:
         """Raises Stop for an unknown name or value, because a mistyped override would be ignored silently."""
-        known = [*RULES, *(name for component in components for name in component.rules)]
+        known = [*RULES, *component_rules]
         overrides = dict(_override(str(name), str(action), known) for name, action in settings.rules.items())
         return cls(overrides, Thresholds.of(settings.thresholds))
 
@@ -71,6 +77,7 @@ class Policy:
             confidence=Confidence.LOW if action == "person" else Confidence.HIGH,
             evidence=[*finding.evidence, f"the site's runbook_rules say {finding.rule}: {action}"],
             advice="",
+            may_settle=finding.may_settle and action not in ("ignore", "watch"),
         )
 
 

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Callable, Iterable, Iterator, Sequence
+from typing import Callable, Iterable, Sequence
 
 from ..model.finding import Confidence, Diagnosis, Finding, Verdict
 from ..model.node_history import NodeHistory, OpenFault
 from ..model.runbooks import GPU_RESET, RMA, spec_of
 from ..model.settings import Settings
 from ..model.snapshot import Snapshot
-from .component import Component
+from .component import DAY, Component, Evidence
 from .policy import Policy, Thresholds
+from .rules.rule import could_not_check
 
 # A fault that returns this soon after a load test closed it gets a real repair.
 _RECURRENCE_SECONDS = 7 * 24 * 3600
@@ -21,12 +22,21 @@ GpuChecks = Callable[[Snapshot, NodeHistory, Settings, Thresholds], Iterable[Fin
 def diagnose(
     snapshot: Snapshot, history: NodeHistory, settings: Settings, components: Sequence[Component], check_gpus: GpuChecks
 ) -> Diagnosis:
-    policy = Policy.of(settings, components)
-    found = (
-        *check_gpus(snapshot, history, settings, policy.thresholds),
-        *_check_devices(snapshot, history, components),
+    policy = Policy.of(settings, (name for component in components for name in component.rules))
+    titles = {component.title for component in components}
+    for_gpus = replace(
+        snapshot, gaps={source: error for source, error in snapshot.gaps.items() if source not in titles}
     )
-    present = [policy.apply(finding) for finding in found]
+    of_gpus = [policy.apply(it) for it in check_gpus(for_gpus, history, settings, policy.thresholds)]
+    has_gpu_fault = any(it.gpu and it.verdict is Verdict.FAULTY for it in of_gpus)
+    present: list[Finding] = []
+    for component in components:
+        seen = replace(evidence_for(component, snapshot, history, settings), has_gpu_fault=has_gpu_fault)
+        present += _current(map(policy.apply, component.check(seen)), snapshot, history)
+        if error := snapshot.gaps.get(component.title):
+            gap = could_not_check(f"could not check {component.title}: {error}", verdict=Verdict.DEGRADED)
+            present.append(replace(gap, device=component.device(component.name)))
+    present += of_gpus
     keys = {finding.key for finding in present if finding.verdict is Verdict.FAULTY}
     remembered = [
         _recall(entry, snapshot)
@@ -41,19 +51,35 @@ def diagnose(
     if any(finding.verdict is Verdict.FAULTY for finding in findings):
         findings = [finding for finding in findings if finding.rule != "software_stall"]
     diagnosis = Diagnosis.of(findings)
+    diagnosis.components = _looked_at(snapshot, components)
     if snapshot.is_saved and diagnosis.verdict is Verdict.HEALTHY:
         diagnosis.confidence = Confidence.MEDIUM  # Files show only a part of the node.
     return diagnosis
 
 
-def _check_devices(snapshot: Snapshot, history: NodeHistory, components: Sequence[Component]) -> Iterator[Finding]:
-    for component in components:
-        # A saved file or a failed read must not make every device look missing.
-        if component.name not in snapshot.readings or component.title in snapshot.gaps:
-            continue
-        reading, baseline = snapshot.readings[component.name], history.baselines.get(component.name)
-        for finding in component.check(reading, baseline, snapshot):
-            yield replace(finding, ladder=list(component.ladder))
+def evidence_for(component: Component, snapshot: Snapshot, history: NodeHistory, settings: Settings) -> Evidence:
+    reading = None if component.title in snapshot.gaps else snapshot.readings.get(component.name)
+    limits = Thresholds.of(settings.thresholds)
+    return Evidence(snapshot, history, settings, limits, reading, history.baselines.get(component.name))
+
+
+def _current(findings: Iterable[Finding], snapshot: Snapshot, history: NodeHistory) -> Iterable[Finding]:
+    """Each finding once, without what was logged before its device's repair, or is no fault and over a day old."""
+    kept: dict[object, Finding] = {}
+    for it in findings:
+        if it.logged_at is not None and not snapshot.is_saved:
+            is_old = it.verdict is not Verdict.FAULTY and snapshot.uptime - it.logged_at / 1e6 > DAY
+            if is_old or it.logged_at <= history.watermark(it.target or "", snapshot.boot_id):
+                continue
+        kept.setdefault(it.key, it)
+    return kept.values()
+
+
+def _looked_at(snapshot: Snapshot, components: Sequence[Component]) -> list[str]:
+    has_log = snapshot.is_saved and snapshot.log.position > 0
+    read = (it for it in components if it.name in snapshot.readings and it.title not in snapshot.gaps)
+    logged = (it for it in components if has_log and it.log_formats)
+    return list(dict.fromkeys(["gpu", *(it.kind for it in (*read, *logged))]))
 
 
 def _recall(entry: OpenFault, snapshot: Snapshot) -> Finding:

@@ -1,21 +1,21 @@
-"""GPU events in a kernel log: the ring buffer, the journal, or a file that someone has saved."""
+"""The events in a kernel log, and the live node's two sources of it: the ring buffer and the journal."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import json
 import os
 import re
 import shutil
 import subprocess
-from functools import partial
-from typing import Any, Callable, Iterable, Iterator, Mapping, NamedTuple, Optional, TextIO, Tuple
+from typing import Any, Callable, Iterable, Iterator, Mapping, NamedTuple, Optional, Sequence, Tuple
 
 from ..base import host
 from ..base.probe import Probe
-from ..model.snapshot import KernelEvent, KernelLog
+from ..model.log_format import LogFormat
+from ..model.snapshot import DeviceEvent, KernelEvent, KernelLog
 from . import pci
+from .device_log import DeviceLog
 
 # Kind, code, address, qualifier and registers.
 _Identity = Tuple[str, Optional[int], str, str, Tuple[int, ...]]
@@ -29,98 +29,103 @@ _PATTERNS = {
     "sxid": re.compile(rf"nvidia-nvswitch\d+: SXid \(PCI:{_PCI}\): (?P<code>\d{{1,6}}),(?P<rest>.*)"),
     "fallen_off_bus": re.compile(
         rf"NVRM: (?:GPU (?:at )?|The NVIDIA GPU ){_PCI}"
-        r"(?:: GPU has| NVRM: \(PCI ID: [\w:]+\) installed in this system has NVRM:) fallen off the bus"
+        r"(?:: GPU has| has| NVRM: \(PCI ID: [\w:]+\) installed in this system has NVRM:) fallen off the bus"
     ),
     "init_failed": re.compile(rf"NVRM: GPU {_PCI}: (?:RmInitAdapter|rm_init_adapter) failed"),
 }
 _THREE_LINE_OPENING = re.compile(rf"NVRM: The NVIDIA GPU {_PCI}(?: NVRM: \(PCI ID.* has)?")
 _SXID_SEVERITY = re.compile(r" (Fatal|Non-fatal),")
 # Anchored on what follows the word, which is too long to fit in a process name.
-_NVLINK5_SEVERITY = re.compile(r" (Fatal|Nonfatal) XC ?\d i\d Link -?\d+ \(0x")
+_NVLINK5_SEVERITY = re.compile(r" (Fatal|Nonfatal) XC ?\d i\d Link -?\d+(?: \(0x|$)")
 _REGISTERS = re.compile(r"\((0x[0-9a-fA-F]{1,8}(?:,? 0x[0-9a-fA-F]{1,8}){1,7})\)$")
 # For each Xid with registers, how many of them identify the kind of error.
 _IDENTIFYING_REGISTERS = {74: 7, **dict.fromkeys(range(144, 151), 2)}
 _RECOVERY_ACTION = re.compile(r"recovery action changed from 0x\w+ \([^)]*\) to 0x([0-9a-f]{1,8}) ")
 _KMSG_RECORD = re.compile(r"^\d+,\d+,(\d+),[^;\n]*;(.*)$", re.MULTILINE)
-_LONGEST_LINE = 8192
-_LONGEST_PREFIX = 300
-_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
-_DRIVER = re.compile(r"NVRM: |nvidia-nvswitch\d+: ")
-_BRACKET = r"\[[^\[\]]{1,60}\]"
-_ISO_TIME = r"\d{4}-\d\d-\d\d[T ][\d:.,]+(?:Z|[+-][\d:]+)?"
-# Everything that may precede the driver's message. Any other prefix marks another program's line, and
-# such a line may quote a process or file name that a user chose.
-_PREFIX = re.compile(
-    rf"""
-    [\s>|*+`"'-]*                                             # quoted in a ticket
-    (?:[\w./-]+:(?:\d+:)?\s?|\d+[:\t-]\s*|\S+\ login:\ |MESSAGE=)??   # grep, pdsh, a console, the journal
-    (?:<\d+>|\d+,\d+,(?P<microseconds>\d+),[^;]*;)?           # raw, or /dev/kmsg
-    (?:[a-z]+\ *:\ ?[a-z]+\ *:\ )?                            # dmesg --decode
-    (?P<syslog>(?:\S*[^\s:]\s+){{0,7}}kernel(?::|\ -\ -\ -)\s+)?   # a date and a host
-    (?:message\ repeated\ \d+\ times:\ \[\ )?
-    (?P<stamp>{_BRACKET}|{_ISO_TIME})?:?\s*(?:{_BRACKET}\s*){{0,2}}
-    """,
-    re.VERBOSE,
-)
-# Marks a line as another program's: it has a quote, a process id or its own syslog tag.
-_OTHER_PROGRAM = re.compile(r"""["'=(]|\w\[\d+\]|\d:\d\d\S* \S+ (?!kernel)\S+: |audit|process""")
-_LOADED = "NVRM: loading NVIDIA"
-# Signs of trouble in a line that is not an event: an unknown format, a truncated line or an error with no rule.
-_TROUBLE = re.compile(
-    r"Xid \((?!PCI:\[\d)|: S?X(?:i|id)?$|GPU has|The NVIDIA GPU|fallen|: RmI|rm_init|GPU_IS_LOST|power cables"
-    r"|API mismatch|non-zero usage count|probe routine|needs to be reset|in a bad state"
-)
+# The lines of one report, such as a stack trace, are logged within this many microseconds.
+_REPORT_LASTS = 2_000_000
 
 
 class Message(NamedTuple):
     position: int
     text: str
-    stamp: str = ""
 
 
-def fold(messages: Iterable[Message], on_other: Callable[[str], None] = lambda text: None) -> KernelLog:
-    """Merges repeats into one event per distinct fault. on_other receives the driver's other lines."""
-    events: dict[_Identity | None, KernelEvent] = {}
-    latest, opening = 0, ""
-    for position, message, stamp in messages:
-        latest = max(latest, position)
-        if not message.lstrip().startswith(("NVRM: ", "nvidia-nvswitch")):
-            continue
+class GpuLog:
+    """Merges the driver's repeats into one event per distinct fault. on_other receives its other lines."""
+
+    def __init__(self, on_other: Callable[[str], None] = lambda text: None) -> None:
+        self._events: dict[_Identity | None, KernelEvent] = {}
+        self._on_other, self._opening = on_other, ""
+        # A failed start of a GPU is logged twice. These have had the first line, and not yet the second.
+        self._half_logged: set[_Identity] = set()
+
+    def add(self, position: int, message: str, stamp: str = "") -> None:
         text = " ".join(message.split())
         # The three-line form arrives as one message or as three.
-        if opening and text.startswith(("NVRM: (PCI ID", "NVRM: fallen off")):
-            text = f"{opening} {text}"
-        elif opening:
-            on_other(opening)
-        opening = text if _THREE_LINE_OPENING.fullmatch(text) else ""
+        if self._opening and text.startswith(("NVRM: (PCI ID", "NVRM: fallen off")):
+            text = f"{self._opening} {text}"
+        elif self._opening:
+            self._on_other(self._opening)
+        self._opening = text if _THREE_LINE_OPENING.fullmatch(text) else ""
         identity = _parse(text)
-        if identity in events:
-            known = events[identity]
+        if identity and identity[0] == "init_failed" and self._is_second_line(identity, text):
+            return
+        if identity in self._events:
+            known = self._events[identity]
             known.count, known.last = known.count + 1, max(known.last, position)
         elif identity:
             kind, code, where, qualifier, registers = identity
-            events[identity] = KernelEvent(
+            self._events[identity] = KernelEvent(
                 kind, code, where, qualifier, text[:300], position, position, 1, list(registers), stamp
             )
-            if len(events) > _MAX_EVENTS:
+            if len(self._events) > _MAX_EVENTS:
                 raise ValueError(f"it has more than {_MAX_EVENTS:,} different events")
-        elif not opening:
-            on_other(text)
-    on_other(opening)
-    return KernelLog(latest, list(events.values()))
+        elif not self._opening:
+            self._on_other(text)
+
+    def finish(self) -> list[KernelEvent]:
+        self._on_other(self._opening)
+        return list(self._events.values())
+
+    def _is_second_line(self, identity: _Identity, text: str) -> bool:
+        is_second = "rm_init_adapter" in text and identity in self._half_logged
+        (self._half_logged.discard if "rm_init_adapter" in text else self._half_logged.add)(identity)
+        return is_second
+
+
+def fold(messages: Iterable[Message], formats: Sequence[LogFormat] = ()) -> KernelLog:
+    """The events of a live log, whose positions are microseconds since the boot."""
+    gpus, devices, latest = GpuLog(), DeviceLog(formats, _REPORT_LASTS), 0
+    has_keyword = re.compile("|".join({re.escape(it.keyword) for it in formats}) or "(?!)").search
+    for position, message in messages:
+        latest = max(latest, position)
+        if message.lstrip().startswith(("NVRM: ", "nvidia-nvswitch")):
+            gpus.add(position, message)
+        if has_keyword(message):
+            devices.add(position, message.strip())
+    return KernelLog(latest, gpus.finish(), [], devices.finish(lambda position, _: (position / 1e6,) * 2))
 
 
 def merge(logs: Iterable[KernelLog]) -> KernelLog:
     """Combines the sources. They overlap, and each may have lost lines that the other kept."""
     events: dict[_Identity, KernelEvent] = {}
+    of_devices: dict[tuple[str, str, str], DeviceEvent] = {}
     position = 0
     for log in logs:
         position = max(position, log.position)
         for event in log.events:
-            known = events.setdefault(_identity(event), event)
-            known.first, known.last = min(known.first, event.first), max(known.last, event.last)
-            known.count = max(known.count, event.count)
-    return KernelLog(position, sorted(events.values(), key=lambda event: event.first))
+            _widen(events.setdefault(_identity(event), event), event)
+        for it in log.device_events:
+            known = of_devices.setdefault((it.kind, it.name, it.detail), it)
+            known.times = max(known.times, it.times, key=lambda times: (len(times), times[-1:]))
+            _widen(known, it)
+    return KernelLog(position, sorted(events.values(), key=lambda it: it.first), [], list(of_devices.values()))
+
+
+def _widen(known: KernelEvent | DeviceEvent, event: KernelEvent | DeviceEvent) -> None:
+    known.first, known.last = min(known.first, event.first), max(known.last, event.last)
+    known.count = max(known.count, event.count)
 
 
 def _identity(event: KernelEvent) -> _Identity:
@@ -164,7 +169,7 @@ def _registers(code: int, text: str) -> tuple[int, ...]:
     )
 
 
-def read_ring() -> Iterator[KernelLog]:
+def read_ring(formats: Sequence[LogFormat] = ()) -> Iterator[KernelLog]:
     chunks: list[bytes] = []
     ring = os.open(host.path("/dev/kmsg"), os.O_RDONLY | os.O_NONBLOCK)
     try:
@@ -177,11 +182,12 @@ def read_ring() -> Iterator[KernelLog]:
                 break
     finally:
         os.close(ring)
-    records = _KMSG_RECORD.findall(b"".join(chunks).decode(errors="replace"))
-    yield fold(Message(int(stamp), text.replace("\\x0a", " ")) for stamp, text in records)
+    whole = b"".join(chunks).decode(errors="replace")
+    messages = (Message(int(stamp), text.replace("\\x0a", " ")) for stamp, text in _KMSG_RECORD.findall(whole))
+    yield fold(messages, [it for it in formats if it.keyword in whole])
 
 
-def read_journal() -> Iterator[KernelLog]:
+def read_journal(formats: Sequence[LogFormat] = ()) -> Iterator[KernelLog]:
     """Yields nothing if there is no journal, or if it keeps no kernel messages."""
     if not shutil.which("journalctl"):
         return
@@ -190,7 +196,7 @@ def read_journal() -> Iterator[KernelLog]:
         *("--output=json", "--output-fields=MESSAGE,_SOURCE_MONOTONIC_TIMESTAMP"),
     ]
     with subprocess.Popen(argv, stdout=subprocess.PIPE) as journal:
-        log = fold(journal_message(json.loads(line)) for line in journal.stdout or ())
+        log = fold((journal_message(json.loads(line)) for line in journal.stdout or ()), formats)
     if journal.returncode:
         raise OSError(f"journalctl exited {journal.returncode}")
     if log.position:
@@ -208,70 +214,3 @@ def log_position(timeout: float) -> int:
     """The position of the end of the kernel log, or 0 if it cannot be read."""
     reports = (Probe(read, timeout).report() for read in (read_ring, read_journal))
     return next((log.position for report in reports for log in report.items), 0)
-
-
-class SavedLog:
-    def __init__(self, stream: TextIO) -> None:
-        self._has_load_line, self._doubt = False, ""
-        self.log: KernelLog = fold(self._messages(stream), self._note_other_line)
-        for event in self.log.events:
-            event.stamp = _stamp(event.stamp)
-
-    @property
-    def objection(self) -> str | None:
-        """Why this file cannot prove that the GPUs are healthy, even if it shows no fault."""
-        if self._doubt:
-            return f"a line is cut off, in an unknown form, or tells of trouble that has no rule: {self._doubt[:160]}"
-        if not (self.log.events or self._has_load_line):
-            return "it has no Xid, and does not go back to when the NVIDIA driver was loaded"
-        return None
-
-    def _note_other_line(self, text: str) -> None:
-        self._has_load_line |= text.startswith(_LOADED)
-        if not self._doubt and _TROUBLE.search(text):
-            self._doubt = text.strip()
-
-    def _messages(self, stream: TextIO) -> Iterator[Message]:
-        in_other_program = False
-        for number, line in enumerate(_lines(stream), 1):
-            driver = _DRIVER.search(line, 0, _LONGEST_PREFIX)
-            prefix = driver and _PREFIX.fullmatch(line, 0, driver.start())
-            # dmesg indents the later lines of one message, which may be a file's name.
-            continues = in_other_program and line.startswith(" ") and not line.lstrip().startswith("[")
-            if driver and prefix and not continues:
-                yield Message(number, line[driver.start() :].replace("\\x0a", " ").replace("#012", " "), prefix[0])
-            elif driver and not _OTHER_PROGRAM.search(line, 0, driver.start()):
-                self._note_other_line(line)
-            in_other_program = continues or (line.startswith("[") and not prefix)
-
-
-def _lines(stream: TextIO) -> Iterator[str]:
-    """Yields each line, truncated to _LONGEST_LINE."""
-    begins = True
-    for piece in iter(partial(stream.readline, _LONGEST_LINE), ""):
-        if begins and piece.startswith("{"):
-            yield from _journal_entry(piece)
-        elif begins:
-            yield (_COLOUR.sub("", piece) if "\x1b" in piece else piece).replace("\xa0", " ")
-        begins = piece.endswith("\n")
-
-
-def _journal_entry(line: str) -> list[str]:
-    with contextlib.suppress(ValueError, TypeError, RecursionError):
-        entry = json.loads(line)
-        if entry.get("_TRANSPORT", "kernel") == "kernel":
-            return [" ".join(journal_message(entry).text.splitlines())]
-        return [""]
-    # Broken JSON. Any driver text in it is passed on as an unparsed line, which can make the verdict unknown.
-    return [f"? ? {line[found.start() :]}" if (found := _DRIVER.search(line)) else ""]
-
-
-def _stamp(before_message: str) -> str:
-    prefix = _PREFIX.fullmatch(before_message)
-    if not prefix:
-        return ""
-    date = " ".join((prefix["syslog"] or "").split()[:-2])
-    microseconds = prefix["microseconds"]
-    return (date or prefix["stamp"] or (f"{microseconds[:-6]}.{microseconds[-6:]}" if microseconds else "")).strip(
-        "[ ]"
-    )

@@ -5,12 +5,12 @@ from __future__ import annotations
 import json
 import time
 from dataclasses import dataclass, field
-from typing import Sequence
+from typing import Mapping, Sequence
 
 from ..base import host
-from ..components import collect
+from ..components import collect, mounts
 from ..components.nvidia import fabric, node_checks
-from ..components.registry import diagnose, update_baselines
+from ..components.registry import diagnose, note_counters, summaries, update_baselines
 from ..diagnosis import ladder
 from ..diagnosis.policy import Thresholds
 from ..evidence import services
@@ -49,10 +49,11 @@ class Inspection:
         ledger.history.open(self.diagnosis.faults, self.snapshot)
         busy = Thresholds.of(settings.thresholds).busy_percent
         ledger.history.take_readings(self.snapshot, services.users(self.snapshot.holders, settings.services), busy)
+        note_counters(ledger.history, self.snapshot, settings)
         if not (ledger.is_out and ledger.history.domain):
             ledger.history.domain = self.snapshot.domain or ledger.history.domain
         if self.diagnosis.verdict in (Verdict.HEALTHY, Verdict.DEGRADED):
-            update_baselines(ledger.history, self.snapshot)
+            update_baselines(ledger.history, self.snapshot, settings)
 
     def save_evidence(self, run: Run, moment: str) -> None:
         stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(self.snapshot.taken_at))
@@ -72,10 +73,16 @@ class Inspection:
 
 
 def investigate(
-    run: Run, settings: Settings, dead_run: str | None, check_mode: bool, reported_gpus: Sequence[str] = ()
+    run: Run,
+    settings: Settings,
+    dead_run: str | None,
+    check_mode: bool,
+    reported_gpus: Sequence[str] = (),
+    neighbours: Sequence[Mapping[str, str]] = (),
 ) -> Snapshot:
+    """`neighbours` has the states of shared mounts on other nodes."""
     try:
-        snapshot = _investigate(run, settings, dead_run, check_mode, reported_gpus)
+        snapshot = _investigate(run, settings, dead_run, check_mode, reported_gpus, neighbours)
     except Stop as stop:
         if stop.reason is not Reason.LEDGER_UNUSABLE:
             raise
@@ -108,7 +115,12 @@ def without_ledger(
 
 
 def _investigate(
-    run: Run, settings: Settings, dead_run: str | None, check_mode: bool, reported_gpus: Sequence[str]
+    run: Run,
+    settings: Settings,
+    dead_run: str | None,
+    check_mode: bool,
+    reported_gpus: Sequence[str],
+    neighbours: Sequence[Mapping[str, str]],
 ) -> Snapshot:
     """Refuses a node under repair, because a probe that has a GPU open would make the reset fail."""
     ledger = load_ledger()
@@ -119,12 +131,15 @@ def _investigate(
     ledger.history.expect(run.scheduler_gpus)
     # Only an investigation runs DCGM's health check, which adds detail and never decides a repair.
     inspected = Inspection.of(ledger, settings, dcgm_health=settings.dcgm)
+    if neighbours:
+        mounts.compare(inspected.snapshot, neighbours)
+        inspected.diagnosis = diagnose(inspected.snapshot, ledger.history, settings)
     implied = node_checks.count_implied_by_alerts(reported_gpus, inspected.snapshot, ledger.history)
     if implied and not settings.expected_gpus:
         ledger.history.alerted_gpus = implied
         inspected.diagnosis = diagnose(inspected.snapshot, ledger.history, settings)
     missing = node_checks.unaccounted_for(reported_gpus, inspected.snapshot, ledger.history, settings.expected_gpus)
-    inspected.diagnosis = Diagnosis.of([*inspected.diagnosis.findings, *missing])
+    inspected.diagnosis = inspected.diagnosis.adding(missing)
     if not check_mode:
         with update_ledger() as current:
             # The inspection is stale if a repair has started meanwhile.
@@ -142,7 +157,7 @@ def _investigate(
 def _describe(snapshot: Snapshot) -> str:
     models = ", ".join(sorted({gpu.name or "unnamed" for gpu in snapshot.gpus}))
     gpus = f"{len(snapshot.gpus)} GPUs ({models})" if snapshot.gpus else "no GPU"
-    return f"read {gpus}, driver {snapshot.driver.loaded or 'not loaded'}"
+    return ", ".join((f"read {gpus}, driver {snapshot.driver.loaded or 'not loaded'}", *summaries(snapshot)))
 
 
 def populate_run(run: Run, snapshot: Snapshot, diagnosis: Diagnosis, ledger: Ledger, settings: Settings) -> None:

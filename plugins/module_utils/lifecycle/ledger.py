@@ -150,11 +150,12 @@ def state_file(name: str) -> Path:
 
 def filesystem() -> str:
     """The type of the filesystem that holds the ledger."""
-    folder, found = state_file("").resolve(), (0, "")
-    for line in (host.read(host.path("/proc/mounts")) or "").splitlines():
-        _, point, kind, *_ = line.split()
+    root = host.path("/")
+    # A mount point is never resolved: that would hang with a dead file server.
+    folder, found = root / state_file("").resolve().relative_to(root.resolve()), (0, "")
+    for _, point, kind, _ in host.mounts():
         # Of two mounts on one point, the later hides the earlier.
-        if host.path(point).resolve() in (folder, *folder.parents) and len(point) >= found[0]:
+        if host.path(point) in (folder, *folder.parents) and len(point) >= found[0]:
             found = (len(point), kind)
     return found[1]
 

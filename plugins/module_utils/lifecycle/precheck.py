@@ -94,6 +94,8 @@ def _acquire_and_decide(run: Run, request: Request, settings: Settings) -> Snaps
         was_interrupted = attempts.review_interrupted(ledger, inspected, settings)
         ledger.history.expect(run.scheduler_gpus)
         inspected.record(ledger, settings)
+        if run.runbook == RMA:
+            ledger.history.open(inspected.diagnosis.faults, inspected.snapshot, for_a_case=True)
         rollback.forget_replaced_gpus(ledger, inspected.snapshot, settings)
     if was_interrupted:
         run.note(

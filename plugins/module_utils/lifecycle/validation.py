@@ -12,7 +12,7 @@ from ..base.probe import Report
 from ..components import collect
 from ..components.nvidia import dcgm, fabric, load_checks, stress
 from ..components.nvidia.dcgm import unproven
-from ..components.registry import diagnose, policy_of, unread_components
+from ..components.registry import diagnose, policy_of, summaries, unread_components
 from ..evidence import services
 from ..model.finding import Diagnosis, Finding, Verdict
 from ..model.load_test import Level, Trial
@@ -128,7 +128,7 @@ def validate(run: Run, settings: Settings, *, final: bool = True, examine: Exami
 
 
 def blocks_release(finding: Finding) -> bool:
-    return finding.verdict in (Verdict.FAULTY, Verdict.UNKNOWN)
+    return finding.verdict in (Verdict.FAULTY, Verdict.UNKNOWN) or finding.may_settle
 
 
 def describe_checks(inspected: Inspection, level: Level) -> str:
@@ -153,6 +153,7 @@ def describe_checks(inspected: Inspection, level: Level) -> str:
         "Fabric Manager running": snapshot.fabric_manager_runs,
         f"in NVLink domain {snapshot.domain}": snapshot.domain,
         "IMEX ready" if snapshot.imex and snapshot.imex.state else "IMEX running": snapshot.imex,
+        **dict.fromkeys(summaries(snapshot), True),
         f"{' and '.join(inspected.started)} started again": inspected.started,
     }
     return ", ".join(claim for claim, checked in proven.items() if checked) + "".join(
@@ -192,7 +193,7 @@ def _load_summary(trials: Sequence[Trial]) -> str:
 def _require_readings(inspected: Inspection, closing: Sequence[Finding]) -> None:
     """A device's fault must not close while a component cannot be read."""
     if any(fault.device for fault in closing):
-        inspected.diagnosis = Diagnosis.of([*inspected.diagnosis.findings, *unread_components(inspected.snapshot)])
+        inspected.diagnosis = inspected.diagnosis.adding(unread_components(inspected.snapshot))
 
 
 def _record_result(attempt: Attempt, result: Reason, at_fault: Sequence[KnownGpu]) -> None:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Iterable, List, Optional
 
 from ..base.records import Record
-from .runbooks import GPU_RESET, PAGE_RETIREMENT, is_site_runbook, spec_of
+from .runbooks import GPU_RESET, PAGE_RETIREMENT, RMA, is_site_runbook, spec_of
 
 
 class Verdict(Enum):
@@ -31,7 +31,7 @@ class Confidence(Enum):
 class Device(Record):
     """A part of the node other than a GPU or an NVSwitch."""
 
-    # Such as "network", "disk" or "memory".
+    # Its component: network, disk, memory, pcie, filesystem or host.
     kind: str
     # It must stay the same across reboots: a serial number, a slot or a port.
     id: str
@@ -67,6 +67,12 @@ class Finding(Record):
     ladder: List[str] = field(default_factory=list)
     # It is normal for a while after a repair, so validation waits for it to clear.
     may_settle: bool = False
+    # Its cause may be outside the node, such as a switch, so it ends with its symptom unless a case was opened.
+    may_clear: bool = False
+
+    @property
+    def component(self) -> str:
+        return self.device.kind if self.device else "gpu"
 
     @property
     def target(self) -> str | None:
@@ -93,6 +99,8 @@ class Diagnosis(Record):
     runbook: Optional[str] = None
     findings: List[Finding] = field(default_factory=list)
     confidence: Confidence = Confidence.HIGH
+    # The components that were looked at.
+    components: List[str] = field(default_factory=list)
 
     @classmethod
     def of(cls, findings: Iterable[Finding]) -> Diagnosis:
@@ -104,9 +112,17 @@ class Diagnosis(Record):
         agreeing = [it.confidence for it in ranked if first.runbook and it.runbook == first.runbook]
         return cls(first.verdict, first.runbook, ranked, max([first.confidence, *agreeing], key=list(Confidence).index))
 
+    def adding(self, findings: Iterable[Finding]) -> Diagnosis:
+        return replace(Diagnosis.of([*self.findings, *findings]), components=self.components)
+
     @property
     def faults(self) -> list[Finding]:
         return [finding for finding in self.findings if finding.verdict is Verdict.FAULTY]
+
+    @property
+    def for_gpu_rma(self) -> Finding | None:
+        """Only a GPU can show that it is a new one. Of other parts, the technician's word and validation must do."""
+        return next((it for it in self.faults if it.runbook == RMA and not it.device), None)
 
     @property
     def summary(self) -> str:

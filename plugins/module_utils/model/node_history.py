@@ -11,6 +11,7 @@ from .runbooks import QUARANTINE, RETURNS
 from .snapshot import Gpu, Holder, Mig, Snapshot
 
 _HOUR = 3600
+_SAMPLES_KEPT = 24
 _COUNTERS = ("ecc_corrected", "nvlink_errors", "pcie_replays")
 
 
@@ -39,6 +40,11 @@ class GpuHistory(Record):
         if (gpu.ecc_uncorrected or 0) < self.accepted_uncorrected:
             self.accepted_uncorrected = 0
 
+    def keeps_rising(self, counter: str, gpu: Gpu) -> bool:
+        """Whether it rose between the two samples, which are an hour or more apart, and again since."""
+        values = [*(it.counters.get(counter) for it in self.readings), getattr(gpu, counter)]
+        return len(values) == 3 and None not in values and values == sorted(set(values))
+
     def per_hour(self, counter: str, gpu: Gpu, snapshot: Snapshot) -> float | None:
         """The counter's rate. A span under an hour counts as an hour, so a short burst is not inflated."""
         now: int | None = getattr(gpu, counter)
@@ -54,6 +60,36 @@ class GpuHistory(Record):
             / max(snapshot.uptime - start.uptime, _HOUR)
             for start in starts
         )
+
+
+@dataclass
+class Counter(Record):
+    """An error counter of a device other than a GPU, during one boot."""
+
+    # Pairs of an uptime and a value, at least an hour apart, oldest first.
+    samples: List[List[float]] = field(default_factory=list)
+    # Its value when the device was last repaired. None from that repair until the next reading.
+    accepted: Optional[int] = 0
+
+    def note(self, value: int, uptime: float) -> None:
+        if self.accepted is None or value < self.accepted:
+            self.accepted = value if self.accepted is None else 0
+        if not self.samples or uptime - self.samples[-1][0] >= _HOUR:
+            changes = [it for it in self.samples[-_SAMPLES_KEPT:] if it[1] != value]
+            self.samples = [*changes, [uptime, value]]
+
+    def total(self, value: int) -> int:
+        """The increase since the boot or the last repair."""
+        return 0 if self.accepted is None else value - self.accepted if value >= self.accepted else value
+
+    def increase(self, value: int, uptime: float, seconds: float, *, since_boot: bool) -> float:
+        """The increase in that many seconds. One over a longer time is spread evenly over it.
+
+        Without `since_boot` only our own samples count: a link makes errors as it comes up.
+        """
+        starts = [*[[0.0, 0.0]] * since_boot, *self.samples]
+        spread = ((value - then) * seconds / max(uptime - at, seconds) for at, then in starts)
+        return min(max((0, *spread)), self.total(value))
 
 
 @dataclass
@@ -123,6 +159,11 @@ class NodeHistory(Record):
     retired_at: Dict[str, float] = field(default_factory=dict)
     # By component name: what each component remembers of the node when it had no fault.
     baselines: Dict[str, Any] = field(default_factory=dict)
+    # By a device's name and, after a space, the counter's. They are of the boot `counted_in`.
+    counters: Dict[str, Counter] = field(default_factory=dict)
+    counted_in: Optional[str] = None
+    # The boot in which an operator has said that the node has all the parts that it should.
+    accepted_in: Optional[str] = None
     # Both by GPU UUID.
     histories: Dict[str, GpuHistory] = field(default_factory=dict)
     caps: Dict[str, Cap] = field(default_factory=dict)
@@ -138,20 +179,20 @@ class NodeHistory(Record):
     returned_boards: List[str] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
-        """InfiniBand's baseline is stored as `ports`, where a Slurm check installed by an older release expects it."""
+        """InfiniBand's ports are stored as `ports`, where a Slurm check installed by an older release expects them."""
         data = super().to_dict()
-        data["ports"] = data["baselines"].pop("infiniband", [])
+        data["ports"] = data["baselines"].get("infiniband", {}).pop("ports", [])
         return data
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> NodeHistory:
         history = super().from_dict(data)
         if data.get("ports"):
-            history.baselines["infiniband"] = list(data["ports"])
+            history.baselines["infiniband"] = {**history.baselines.get("infiniband", {}), "ports": list(data["ports"])}
         return history
 
-    def forget_baselines(self) -> None:
-        self.healthy, self.baselines, self.alerted_gpus = [], {}, 0
+    def forget_baselines(self, boot_id: str | None) -> None:
+        self.healthy, self.baselines, self.alerted_gpus, self.accepted_in = [], {}, 0, boot_id
         self.domain, self.needs_imex, self.returned_boards = None, False, []
 
     def devices_repaired_by(self, runbook: str) -> list[str]:
@@ -180,6 +221,15 @@ class NodeHistory(Record):
                 history.busy_with = [holder.pid for holder in users if gpu.minor in holder.minors]
         self.histories = {uuid: it for uuid, it in self.histories.items() if it.boot_id == snapshot.boot_id}
 
+    def counter(self, name: str, boot_id: str | None) -> Counter:
+        return self.counters.get(name, Counter()) if self.counted_in == boot_id else Counter()
+
+    def note_counters(self, values: Mapping[str, int], snapshot: Snapshot) -> None:
+        if self.counted_in != snapshot.boot_id:
+            self.counters, self.counted_in = {}, snapshot.boot_id
+        for name, value in values.items():
+            self.counters.setdefault(name, Counter()).note(value, snapshot.uptime)
+
     def accept_uncorrected(self, devices: Iterable[str], snapshot: Snapshot) -> None:
         """A repair may not clear the uncorrected error counter. The old errors must not trigger it again."""
         for gpu in filter(None, map(snapshot.gpu, devices)):
@@ -191,9 +241,9 @@ class NodeHistory(Record):
         mark = self.watermarks.get(pci)
         return mark.position if mark and mark.boot_id == boot_id else -1
 
-    def open(self, faults: Iterable[Finding], snapshot: Snapshot) -> None:
+    def open(self, faults: Iterable[Finding], snapshot: Snapshot, *, for_a_case: bool = False) -> None:
         entries = {entry.finding.key: entry for entry in self.faults}
-        for fault in faults:
+        for fault in (it for it in faults if for_a_case or not it.may_clear):
             if fault.runbook and (fault.key not in entries or not fault.retirable):
                 gpu = snapshot.gpu(fault.gpu) or self.known(fault.gpu)
                 entries[fault.key] = OpenFault(fault, snapshot.boot_id, snapshot.taken_at, gpu.uuid if gpu else None)
@@ -209,6 +259,7 @@ class NodeHistory(Record):
         closed = set(devices)
         self.faults = [it for it in self.faults if it.finding.target not in {None, *closed} or needs_technician(it)]
         self.watermarks.update(dict.fromkeys(closed, mark))
+        self.counters.update({it: Counter(accepted=None) for it in self.counters if it.rpartition(" ")[0] in closed})
 
     def remember_healthy(self, snapshot: Snapshot) -> None:
         """Keeps each board's best link state, because PCIe narrows at idle and NVLinks go down under MIG."""

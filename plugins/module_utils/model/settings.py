@@ -9,6 +9,8 @@ from typing import Dict, List
 from ..base.records import Record
 from .outcome import Reason, Stop
 
+_PARTS = ("ports", "drives", "memory_gib", "cores")
+_PARTITION_KEY = re.compile(r"0x[0-9a-fA-F]{1,4}")
 _UNIT_NAME = re.compile(r"\w[\w@:.\\-]*")
 
 
@@ -17,6 +19,10 @@ class Settings(Record):
     """Times are in seconds. The role's argument specification describes each field."""
 
     expected_gpus: int = 0
+    expected_parts: Dict[str, str] = field(default_factory=dict)
+    partition_keys: List[str] = field(default_factory=list)
+    mounts: List[str] = field(default_factory=list)
+    checks: List[dict] = field(default_factory=list)  # type: ignore[type-arg]
     services: List[str] = field(default_factory=list)
     stop: bool = False
     probe_timeout: float = 30
@@ -43,8 +49,25 @@ class Settings(Record):
         for name in ("expected_gpus", "holder_grace", "settle_timeout", "xid_stale_after", "probation"):
             if not getattr(self, name) >= 0:
                 raise Stop(Reason.BAD_SETTING, f"runbook_{name} must not be negative.")
+        self._check_parts()
         if not self.reboot_command:
             raise Stop(Reason.BAD_SETTING, "runbook_reboot_command must not be empty.")
         for unit in self.services:
             if not _UNIT_NAME.fullmatch(unit):
                 raise Stop(Reason.BAD_SETTING, f"runbook_services: {unit!r} is not the name of one systemd unit.")
+
+    def _check_parts(self) -> None:
+        for part, count in self.expected_parts.items():
+            if part not in _PARTS or not count.isdecimal():
+                advice = f"Its keys are {', '.join(_PARTS)}, each with a count."
+                raise Stop(Reason.BAD_SETTING, f"runbook_expected_parts has {part}: {count}. {advice}")
+        for key in self.partition_keys:
+            if not _PARTITION_KEY.fullmatch(key):
+                raise Stop(Reason.BAD_SETTING, f"runbook_partition_keys: {key!r} must be quoted, and like '0x8001'.")
+        for point in self.mounts:
+            if not point.startswith("/"):
+                raise Stop(Reason.BAD_SETTING, f"runbook_mounts: {point!r} is not an absolute path.")
+
+    def expected(self, part: str) -> int:
+        """How many the inventory says that the node has. 0 if it does not say."""
+        return int(self.expected_parts.get(part, 0))

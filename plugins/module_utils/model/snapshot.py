@@ -231,6 +231,25 @@ class KernelEvent(Record):
     registers: List[int] = field(default_factory=list)
     # The timestamp of the first occurrence, as the saved log wrote it.
     stamp: str = ""
+    # A bug report has it only in the journal of a boot that has ended.
+    is_of_earlier_boot: bool = False
+
+
+@dataclass
+class DeviceEvent(Record):
+    """A kernel message that a component has a format for, and its repeats. Positions are as in a KernelEvent."""
+
+    kind: str
+    # The device, as the message names it.
+    name: str
+    detail: str
+    text: str
+    first: int
+    last: int
+    count: int = 1
+    stamp: str = ""
+    # In seconds on the log's own clock: the latest repeats, without those that came while the node was booting.
+    times: List[float] = field(default_factory=list)
 
 
 @dataclass
@@ -238,6 +257,7 @@ class KernelLog(Record):
     position: int = 0
     events: List[KernelEvent] = field(default_factory=list)
     gaps: List[str] = field(default_factory=list)
+    device_events: List[DeviceEvent] = field(default_factory=list)
 
 
 @dataclass

@@ -37,6 +37,9 @@ runbook_spare: listed
 
 # The node
 runbook_expected_gpus: 0
+runbook_expected_parts: {}
+runbook_partition_keys: []
+runbook_mounts: []
 runbook_services: []
 runbook_exporter_url: http://127.0.0.1:9400/metrics
 runbook_probe_timeout: 30
@@ -49,6 +52,7 @@ runbook_xid_stale_after: 600
 # Diagnosis and validation
 runbook_rules: {}
 runbook_thresholds: {}
+runbook_checks: []
 runbook_dcgm: true
 runbook_validation_level: quick
 

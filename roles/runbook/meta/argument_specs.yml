@@ -104,6 +104,21 @@ argument_specs:
       runbook_expected_gpus:
         type: int
         description: How many GPUs the node should have. With 0, the most that its ledger, baseboard or scheduler gives.
+      runbook_expected_parts:
+        type: dict
+        description: The counts of ports, drives and cores, and memory_gib. One that is left out is learned.
+      runbook_partition_keys:
+        type: list
+        elements: str
+        description: The InfiniBand partition keys that each port must have, such as 0x8001.
+      runbook_mounts:
+        type: list
+        elements: str
+        description: Mount points that the node must have, besides the shared ones in fstab.
+      runbook_checks:
+        type: list
+        elements: dict
+        description: The site's own checks, each with a name, a command or nhc, and a runbook.
       runbook_exporter_url:
         type: str
         description: Where doctor, on the node, reads dcgm-exporter's metrics. Empty to leave that out.

@@ -8,6 +8,10 @@
         reported_gpus: "{{ runbook_reported_gpus }}"
       register: runbook_found
 
+    - name: Find out whether a shared file system fails on other nodes too
+      ansible.builtin.include_tasks: steps/mounts.yml
+      when: runbook_found.failed_mounts | length > 0
+
     - name: Ask the scheduler
       when: runbook_scheduler != 'unset'
       block:

@@ -5,6 +5,10 @@ runbook_run: "{{ ansible_facts.gpu_runbook }}"
 runbook_settings: >-
   {{ dict(
     expected_gpus=runbook_expected_gpus,
+    expected_parts=runbook_expected_parts,
+    partition_keys=runbook_partition_keys,
+    mounts=runbook_mounts,
+    checks=runbook_checks,
     services=runbook_services,
     stop=runbook_stop,
     probe_timeout=runbook_probe_timeout,

@@ -12,6 +12,8 @@
     drain_unchecked: "{{ slurm_check_drain_unchecked }}"
     settings:
       expected_gpus: "{{ runbook_expected_gpus | default(omit) }}"
+      expected_parts: "{{ runbook_expected_parts | default(omit) }}"
+      checks: "{{ runbook_checks | default(omit) }}"
       services: "{{ runbook_services | default(omit) }}"
       probe_timeout: "{{ runbook_probe_timeout | default(omit) }}"
       rules: "{{ runbook_rules | default(omit) }}"

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from functools import partial
-from statistics import median
-from typing import Iterable, Iterator, NamedTuple, Sequence
+from statistics import median, quantiles
+from typing import Collection, Iterable, Iterator, NamedTuple, Sequence
 
 from ...diagnosis.policy import Thresholds
 from ...diagnosis.rules import xid
@@ -38,6 +38,7 @@ _CONTAINED_XID = 94
 # Being warmer than its peers is ignored while a GPU is more than this many degrees below the limit.
 _PEER_RANGE = 10
 _OCCUPIED_PERCENT = 10
+_STEADY_PERCENT = 80
 # A saved report does not say how long its counters have run.
 _HOURS_IN_A_REPORT = 10
 
@@ -123,6 +124,32 @@ def check_patterns(
             if unexplained.issuperset(pattern.needs) and present.keys().isdisjoint(pattern.lacks):
                 unexplained -= set(pattern.needs)
                 yield fire(pattern.rule, snapshot.label(gpu.pci), gpu.pci, *(present[it] for it in pattern.needs))
+        for rule, evidence in _milder_signs(_Signals(gpu, snapshot, history, limits, users), present):
+            yield fire(rule, snapshot.label(gpu.pci), gpu.pci, evidence)
+
+
+def _milder_signs(signals: _Signals, present: Collection[str]) -> Iterator[tuple[str, str]]:
+    """What the alert rules see below the patterns' limits, so that the node can confirm each alert."""
+    gpu, snapshot, margin = signals.gpu, signals.snapshot, signals.limits.peer_margin_percent / 100
+    peers = signals.busy_peers()
+    heat = _thirds(it.temperature for it in (gpu, *peers))[1]
+    clock = _thirds(it.sm_clock for it in (gpu, *peers))[0]
+    lanes = _median(it.pcie_width for it in peers)
+    # Some drivers report that slowdown for an idle GPU, however cool.
+    events = gpu.clock_events or ()
+    if "hot" not in present and "sw_thermal_slowdown" in events and "gpu_idle" not in events:
+        yield "thermal_slowdown", f"{gpu.temperature} C"
+    elif "hot" not in present and heat and (gpu.temperature or 0) > heat * (1 + margin):
+        yield "hotter_than_peers", f"{gpu.temperature} C, peers {heat:.0f} C"
+    # A lower power limit, such as power_cap sets, explains a lower clock.
+    is_capped = any((it.power_limit_mw or 0) > (gpu.power_limit_mw or 0) for it in peers)
+    if clock and gpu.sm_clock and gpu.sm_clock < clock * (1 - margin) and not is_capped:
+        yield "slow_clock", f"{gpu.sm_clock} MHz, peers {clock:.0f}"
+    known = signals.history.known(gpu.pci)
+    if lanes and gpu.pcie_width and gpu.pcie_width < lanes and not (known and (known.link_width or 0) > gpu.pcie_width):
+        yield "pcie_narrow", f"x{gpu.pcie_width}, peers x{lanes:.0f}"
+    if "ecc" not in present and signals.history.gpu_history(gpu, snapshot).keeps_rising("ecc_corrected", gpu):
+        yield "ecc_creeping", f"{gpu.ecc_corrected} so far"
 
 
 class _Signals(NamedTuple):
@@ -147,6 +174,16 @@ class _Signals(NamedTuple):
             "mostly_sram": "errors on the chip" if ecc and ecc.sram_corrected > ecc.dram_corrected else None,
         }
         return {name: evidence for name, evidence in signals.items() if evidence}
+
+    def busy_peers(self) -> list[Gpu]:
+        """The other GPUs that are as busy as this one, with the same jobs, if there are two or more."""
+
+        def work(gpu: Gpu) -> set[str | None] | None:
+            jobs = {it.job for it in self.users if gpu.minor in it.minors}
+            return jobs if (gpu.utilisation or 0) >= _STEADY_PERCENT else None
+
+        peers = [it for it in self.snapshot.peers(self.gpu) if work(it) == work(self.gpu) is not None]
+        return peers if len(peers) > 1 else []
 
     def _hot(self) -> str | None:
         gpu, limits = self.gpu, self.limits
@@ -203,3 +240,9 @@ class _Signals(NamedTuple):
 def _median(values: Iterable[float | None]) -> float | None:
     known = [value for value in values if value is not None]
     return median(known) if known else None
+
+
+def _thirds(values: Iterable[float | None]) -> list[float]:
+    """The quantiles 1/3 and 2/3 as Prometheus computes them, or zeros for too few values."""
+    known = [value for value in values if value is not None]
+    return quantiles(known, n=3, method="inclusive") if len(known) > 2 else [0, 0]

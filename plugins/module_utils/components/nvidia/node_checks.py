@@ -13,6 +13,7 @@ from ...diagnosis.rules.rule import Rule, could_not_check, harmless
 from ...evidence import pci, services
 from ...model.finding import Confidence, Diagnosis, Finding, Verdict
 from ...model.node_history import KnownGpu, NodeHistory
+from ...model.runbooks import RMA
 from ...model.settings import Settings
 from ...model.snapshot import KernelEvent, Snapshot
 from . import dcgm, fabric, gpu_checks
@@ -205,6 +206,9 @@ def _finding(event: KernelEvent, count: int, snapshot: Snapshot) -> Finding:
     title = {"xid": f"Xid {event.code}", "sxid": f"SXid {event.code}"}.get(event.kind, "Kernel message")
     finding = _rule(event, snapshot).fire(name, f"{title} on {snapshot.label(event.pci)}", event.pci, [event.text])
     repeats = f", {count} times" if count > 1 else ""
+    if event.is_of_earlier_boot and finding.verdict is not Verdict.HEALTHY and finding.runbook != RMA:
+        finding = replace(finding, verdict=Verdict.DEGRADED, runbook=None, confidence=Confidence.MEDIUM, advice="")
+        repeats += ", before the last reboot"
     return replace(finding, check=event.kind, message=finding.message + repeats, code=event.code, logged_at=event.last)
 
 

@@ -81,11 +81,9 @@ def parse(text: str) -> Listing:
     body, closing, after = rest.rpartition(_CLOSING)
     body = _without_processes(body)
     said = f"{before}{body}{after if closing else ''}"
-    lost = dict.fromkeys(filter(None, map(pci.address, _NO_HANDLE.findall(said))))
-    if len(lost) + body.count("<gpu ") > _MAX_GPUS:
-        raise ValueError(f"it names more than {_MAX_GPUS} GPUs")
-    if not closing and (lost or "Driver/library version mismatch" in before):
-        return Listing([Gpu(address, "", index, lost=True) for index, address in enumerate(lost)], mismatch=not lost)
+    require_few(said, body.count("<gpu "))
+    if not closing and (failure := failure_in(said)):
+        return failure
     if not opening:
         raise ValueError("it is not the output of `nvidia-smi -q -x`")
     if not closing:
@@ -96,9 +94,22 @@ def parse(text: str) -> Listing:
         root = ElementTree.fromstring(f"{_OPENING}{body}{_CLOSING}")
     except ElementTree.ParseError as error:
         raise ValueError(f"its XML is broken near line {error.position[0] + before.count(chr(10))}") from None
-    listing = _listing(root, list(lost))
-    listing.warnings = _WARNING.findall(said)[:8]
-    return listing
+    return listing_of(root, said)
+
+
+def require_few(said: str, gpus: int) -> None:
+    if len(_lost(said)) + gpus > _MAX_GPUS:
+        raise ValueError(f"it names more than {_MAX_GPUS} GPUs")
+
+
+def failure_in(said: str) -> Listing | None:
+    """What nvidia-smi's own error message shows, where it gave no report."""
+    gpus = [Gpu(address, "", index, lost=True) for index, address in enumerate(_lost(said))]
+    return Listing(gpus, mismatch=not gpus) if gpus or "Driver/library version mismatch" in said else None
+
+
+def _lost(said: str) -> list[str]:
+    return list(dict.fromkeys(filter(None, map(pci.address, _NO_HANDLE.findall(said)))))
 
 
 def _without_processes(body: str) -> str:
@@ -107,19 +118,21 @@ def _without_processes(body: str) -> str:
     return "<gpu ".join(kept + "</gpu>" * bool(cut) for kept, cut, _ in sections)
 
 
-def _listing(root: Element, lost: list[str]) -> Listing:
+def listing_of(root: Element, said: str) -> Listing:
+    """`said` is the whole output, which may have errors and warnings between the GPUs."""
     gpus = [_gpu(element, index) for index, element in enumerate(root.findall("gpu"))]
     listed = {gpu.pci for gpu in gpus}
     if len(listed) < len(gpus):
         raise ValueError("it lists one GPU twice")
-    for address in lost:
+    for address in _lost(said):
         if address not in listed:
             gpus.append(Gpu(address, "", len(gpus)))
         next(gpu for gpu in gpus if gpu.pci == address).lost = True
     if not gpus:
         raise ValueError("it lists no GPU")
     attached = root.findtext("attached_gpus", "").strip()
-    return Listing(gpus, root.findtext("driver_version"), int(attached[:4]) if attached.isdecimal() else len(gpus))
+    count = int(attached[:4]) if attached.isdecimal() else len(gpus)
+    return Listing(gpus, root.findtext("driver_version"), count, warnings=_WARNING.findall(said)[:8])
 
 
 def _gpu(element: Element, index: int) -> Gpu:

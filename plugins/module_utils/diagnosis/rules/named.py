@@ -67,6 +67,10 @@ RULES: dict[str, Rule] = {
     # One signal alone.
     "power_capped": watch("its power is capped", "Once it is inspected, run power_cap with runbook_lift=true.", HIGH),
     "hot": watch("it runs hot"),
+    "hotter_than_peers": watch("it is hotter than its busy peers", _INSPECT),
+    "slow_clock": watch("its clock is below its busy peers'", "Run health_check on the node once it is idle."),
+    "thermal_slowdown": watch("heat has slowed its clocks", _INSPECT),
+    "ecc_creeping": watch("corrected memory errors keep coming, a few an hour"),
     "ecc_rate": watch("corrected memory errors are rising"),
     "nvlink_errors": watch("NVLink errors are rising"),
     "pcie_replays": watch("PCIe replays are rising", "Reseat the board if this continues."),
@@ -85,7 +89,7 @@ RULES: dict[str, Rule] = {
         "it is back in another NVLink domain",
         "If that is intended, run return_to_service with runbook_force=true.",
     ),
-    "pcie_narrow": watch("its PCIe link is narrower than it used to be, although it is busy"),
+    "pcie_narrow": watch("its PCIe link is narrower than it used to be or than its peers', although it is busy"),
     # The load test.
     "load_failed": fault(GPU_RESET, "it failed the load test"),
     "load_ecc": fault(GPU_RESET, "it had uncorrected memory errors under load"),

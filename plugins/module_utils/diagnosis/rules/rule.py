@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import NamedTuple, Sequence
 
-from ...model.finding import Confidence, Device, Finding, Verdict
+from ...model.finding import Confidence, Finding, Verdict
 
 HIGH, MEDIUM, LOW = Confidence.HIGH, Confidence.MEDIUM, Confidence.LOW
 
@@ -18,6 +17,7 @@ class Rule(NamedTuple):
     advice: str = ""
     needs_deep_proof: bool = False
     may_settle: bool = False
+    may_clear: bool = False
 
     def fire(self, name: str, subject: str, gpu: str | None, evidence: Sequence[str] = ()) -> Finding:
         return Finding(
@@ -32,11 +32,8 @@ class Rule(NamedTuple):
             advice=self.advice,
             needs_deep_proof=self.needs_deep_proof,
             may_settle=self.may_settle,
+            may_clear=self.may_clear,
         )
-
-    def fire_on(self, name: str, device: Device, evidence: str) -> Finding:
-        """For a device other than a GPU. The evidence should name the device."""
-        return replace(self.fire(name, "", None, [evidence]), device=device, message=f"{self.meaning} ({evidence})")
 
 
 def harmless(meaning: str, advice: str = "") -> Rule:

@@ -1,0 +1,110 @@
+"""Reads nvidia-bug-report.log, or any text that has both a kernel log and the output of `nvidia-smi -q`.
+
+A report has most kernel messages several times: from the log files, the journal of three boots, and dmesg.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from typing import Iterable, Sequence
+
+from ...evidence import kernel_log
+from ...evidence.saved_log import HostLog, SavedLog
+from ...model.log_format import LogFormat
+from ...model.snapshot import KernelEvent
+from . import smi_text
+
+BEGINNING, _END = "Start of NVIDIA bug report log file", "End of NVIDIA bug report log file"
+_SEPARATOR = "_" * 20
+_SOURCE = re.compile(r" {1,4}(?:journalctl -b (-?\d)|\S*/var/log/\S+):\s*")
+# The installer's log quotes the kernel log of its own day.
+_NO_LOG = re.compile(r"nvidia-(?:un)?install(?:er)?\.log|make\.log|/Xorg|_COMM=")
+_SMI_BEGINS = re.compile(rf"=*{smi_text.HEADING}|Unable to determine the device handle|Failed to initialize NVML")
+_SMI_GOES_ON = re.compile(r"\s+(?![\s\[]|NVRM)|\s*$|[A-Z][\w ]+ : |GPU [0-9A-Fa-f]{4,8}:|WARNING: |Unable to det")
+_MAX_SMI_LINES, _MAX_SOURCES, _BATCH = 100_000, 100, 500
+
+
+@dataclass
+class BugReport:
+    log: HostLog
+    # The output of `nvidia-smi --query`. Empty after --safe-mode.
+    smi: str
+    hostname: str | None
+    is_cut_off: bool
+
+
+@dataclass
+class _Reader:
+    formats: Sequence[LogFormat]
+    # What each source has shown, and whether it is an earlier boot, this one, or a file that may have any.
+    logs: list[tuple[HostLog, str]] = field(default_factory=list)
+    smi: list[str] = field(default_factory=list)
+    hostname: str | None = None
+    has_begun: bool = False
+    has_ended: bool = False
+    _title: str | None = None
+    _is_smi: bool = False
+    _batch: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._log, self._boot = SavedLog(self.formats), "this"
+
+    def add(self, line: str) -> None:
+        source = _SOURCE.fullmatch(line) if line.startswith(" ") else None
+        if source or line.startswith(_SEPARATOR):
+            self.end_source()
+            self._title, self._is_smi = line if source else None, False
+            self._boot = "this" if not source or source[1] in ("0", "-0") else "earlier" if source[1] else "any"
+        elif self._title is None and line.strip():
+            self._title = line
+            self._boot = "none" if _NO_LOG.search(line) else "any" if "/var/log/" in line else "this"
+        self._is_smi = bool((_SMI_GOES_ON if self._is_smi else _SMI_BEGINS).match(line))
+        if self._is_smi and len(self.smi) <= _MAX_SMI_LINES:
+            self.smi.append(line)
+        if line.startswith(("uname: ", BEGINNING, _END)):
+            self.has_begun |= line.startswith(BEGINNING)
+            self.has_ended |= line.startswith(_END)
+            self.hostname = self.hostname or "".join(line.split()[2:3] * line.startswith("uname")) or None
+        self._batch.append("\n" if self._is_smi or self._boot == "none" else line)
+        if len(self._batch) >= _BATCH:
+            self._flush()
+
+    def end_source(self) -> None:
+        self._flush()
+        shown = [it for it in self._log.finish().values() if it.log.events or it.objection != HostLog().objection]
+        self.logs += [(it, self._boot) for it in shown]
+        if len(self.logs) > _MAX_SOURCES:
+            raise ValueError(f"it has more than {_MAX_SOURCES} kernel logs")
+        self._log = SavedLog(self.formats, lines_before=self._log.lines)
+
+    def _flush(self) -> None:
+        self._log.add("".join(self._batch))
+        self._batch.clear()
+
+
+def read(blocks: Iterable[str], formats: Sequence[LogFormat]) -> BugReport:
+    reader = _Reader(formats)
+    for block in blocks:
+        if BEGINNING in block and (reader.has_begun or block.count(BEGINNING) > 1):
+            raise ValueError("it holds several reports; give one at a time")
+        for line in block.split("\n")[:-1]:
+            reader.add(f"{line}\n")
+    reader.end_source()
+    return BugReport(_merged(reader.logs), "".join(reader.smi), reader.hostname, reader.has_begun > reader.has_ended)
+
+
+def _merged(logs: Sequence[tuple[HostLog, str]]) -> HostLog:
+    def faults_of(boot: str) -> set[tuple[str, int | None, str]]:
+        return {_fault(event) for it, its_boot in logs if its_boot == boot for event in it.log.events}
+
+    past, current = faults_of("earlier") - faults_of("this"), [it for it, boot in logs if boot != "earlier"]
+    log = kernel_log.merge(it.log for it, _ in logs)
+    for event in log.events:
+        event.is_of_earlier_boot = _fault(event) in past
+    doubts = (it.doubt for it, boot in logs if it.doubt and boot == "this")
+    return HostLog(log, any(it.has_load_line for it in current), next(doubts, ""))
+
+
+def _fault(event: KernelEvent) -> tuple[str, int | None, str]:
+    return event.kind, event.code, event.pci

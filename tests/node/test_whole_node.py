@@ -1,0 +1,387 @@
+"""The network, disks, memory, PCIe, mounts, kernel and the site's checks on a lab node, each beside a look-alike."""
+
+import json
+import os
+import time
+from dataclasses import replace
+
+import pytest
+
+from ansible_collections.gpu.runbooks.plugins.module_utils.actions import burn_in, external
+from ansible_collections.gpu.runbooks.plugins.module_utils.base import host
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle import conclusion, inspection
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Run
+from ansible_collections.gpu.runbooks.plugins.module_utils.slurm_check import program
+from tests.support.node import stops
+
+CARD = "sys/class/infiniband/mlx5_1"
+PORT, NIC = f"{CARD}/ports/1", "sys/bus/pci/devices/0000:41:00.0"
+DOWN = {f"{PORT}/state": "1: DOWN", f"{PORT}/counters/link_downed": 1}
+ETHERNET = {f"{PORT}/link_layer": "Ethernet", f"{NIC}/net/eth1/flags": "0x1003"}
+ROUTE = "Iface Destination Gateway Flags RefCnt Use Metric Mask\n{} 00000000 0100000A 0003 0 0 0 00000000"
+DIMM, AER = "sys/devices/system/edac/mc/mc0", "sys/bus/pci/devices/0000:18:00.0/aer_dev_"
+MEMINFO, ARRAY = "sys/devices/system/node/node0/meminfo", "sys/block/md0/md"
+READ_ONLY = {"proc/mounts": "/dev/md0 / ext4 ro 0 0"}
+CPUS = "sys/devices/system/cpu"
+
+
+def write(node, files):
+    for name, text in files.items():
+        (node.root / name).parent.mkdir(parents=True, exist_ok=True)
+        (node.root / name).write_text(f"{text}\n")
+
+
+def pass_time(node, seconds):
+    write(node, {"proc/uptime": f"{host.uptime() + seconds} 0"})
+
+
+def rules(node):
+    return [it.rule or it.check for it in node.inspect().findings]
+
+
+def keys(card, *values):
+    port = f"sys/class/infiniband/{card}/ports/1"
+    return {f"{port}/link_layer": "InfiniBand", **{f"{port}/pkeys/{at}": it for at, it in enumerate(values)}}
+
+
+def errors(name, count):
+    return {f"{AER}correctable": "TOTAL_ERR_COR 0", f"{AER}{name}": f"RxErr {count}\nTOTAL_ERR_COR {count}"}
+
+
+def corrected(count):
+    return {f"{DIMM}/ce_count": count, f"{DIMM}/dimm0/dimm_ce_count": count}
+
+
+# The files at the first inspection, the files ten minutes later, and the rules that then fire.
+CASES = {
+    "a port goes down": ({}, {f"{PORT}/state": "1: DOWN"}, ["infiniband"]),
+    "a port went down before the first inspection": (DOWN, {}, ["infiniband"]),
+    "a port has no cable": ({f"{PORT}/state": "1: DOWN"}, {}, ["port_unused"]),
+    "a port waits for the subnet manager": ({}, {f"{PORT}/state": "2: INIT"}, ["port_inactive"]),
+    "a RoCE port goes down": (ETHERNET, DOWN, ["infiniband"]),
+    "a management port goes down": ({**ETHERNET, "proc/net/route": ROUTE.format("eth1")}, DOWN, []),
+    "a member of the management bond goes down": (
+        {**ETHERNET, f"{NIC}/net/eth1/upper_bond0/flags": "", "proc/net/route": ROUTE.format("upper_bond0")},
+        DOWN,
+        [],
+    ),
+    "someone switches a port off": (ETHERNET, {**DOWN, f"{NIC}/net/eth1/flags": "0x1002"}, []),
+    "a port flaps": ({}, {f"{PORT}/counters/link_downed": 2}, ["port_flapping"]),
+    "a port went down once": ({}, {f"{PORT}/counters/link_downed": 1}, []),
+    "a port flapped long ago": ({f"{PORT}/counters/link_downed": 40}, {}, []),
+    "a switch restarts twice": (
+        {},
+        {f"{it}/counters/link_downed": 2 for it in (PORT, PORT.replace("_1", "_0"))},
+        ["ports_flapping"],
+    ),
+    "link errors rise": ({}, {f"{PORT}/counters/symbol_error": 500}, ["port_errors"]),
+    "link errors are old": ({f"{PORT}/counters/symbol_error": 65000}, {f"{PORT}/counters/symbol_error": 65010}, []),
+    "a port slows": ({}, {f"{PORT}/rate": "200 Gb/sec (2X NDR)"}, ["port_slow"]),
+    "a port was always slower": ({f"{PORT}/rate": "200 Gb/sec (2X NDR)"}, {}, ["port_slower"]),
+    "another kind of card is slower": ({f"{PORT}/rate": "200 Gb/sec (4X HDR)", f"{CARD}/board_id": "MT_2"}, {}, []),
+    "a port lacks its like's key": (
+        {**keys("mlx5_0", "0xffff", "0x0000", "0x8005"), **keys("mlx5_1", "0x7fff")},
+        {},
+        ["partition_key_differs"],
+    ),
+    "a drive dies": ({}, {"sys/class/nvme/nvme1/state": "dead"}, ["drive_lost"]),
+    "a drive is being reset": ({}, {"sys/class/nvme/nvme1/state": "resetting"}, []),
+    "a drive vanishes": ({}, {"sys/class/nvme/nvme1/transport": ""}, ["drive_lost"]),
+    "a drive is exchanged": ({}, {"sys/class/nvme/nvme1/serial": "NEW"}, []),
+    "a cloud's volume is detached": (
+        {"sys/class/nvme/nvme1/model": "Amazon Elastic Block Store"},
+        {"sys/class/nvme/nvme1/transport": ""},
+        [],
+    ),
+    "an array is degraded": ({}, {f"{ARRAY}/degraded": 1, f"{ARRAY}/dev-sdb/state": "faulty"}, ["array_degraded"]),
+    "an array is rebuilt": ({}, {f"{ARRAY}/degraded": 1, f"{ARRAY}/sync_action": "recover"}, ["array_rebuilding"]),
+    "an array is checked": ({}, {f"{ARRAY}/degraded": 0, f"{ARRAY}/sync_action": "check"}, []),
+    "read-only after errors": ({}, {**READ_ONLY, "sys/fs/ext4/md0/errors_count": 3}, ["filesystem_failed"]),
+    "read-only on purpose": ({}, READ_ONLY, []),
+    "corrected errors rise": (corrected(1), corrected(60), ["dimm_error_rate"]),
+    "corrected errors are few": (corrected(60), corrected(61), []),
+    "the log has lost an uncorrected error": (
+        {},
+        {f"{DIMM}/ue_count": 1, f"{DIMM}/dimm0/dimm_ue_count": 1},
+        ["dimm_uncorrected"],
+    ),
+    "a DIMM is gone": ({}, {MEMINFO: "Node 0 MemTotal: 2046270464 kB"}, ["memory_missing"]),
+    "a crash kernel takes more": ({}, {MEMINFO: "Node 0 MemTotal: 2110000000 kB"}, []),
+    "a socket is gone": ({}, {f"{CPUS}/online": "0-55"}, ["cores_missing"]),
+    "SMT is switched off": (
+        {f"{CPUS}/cpu0/topology/thread_siblings_list": "0,56"},
+        {f"{CPUS}/online": "0-55", f"{CPUS}/cpu0/topology/thread_siblings_list": "0"},
+        [],
+    ),
+    "PCIe errors rise": (errors("correctable", 5), errors("correctable", 900), ["aer_error_rate"]),
+    "PCIe errors are from the boot": (errors("correctable", 900), {}, []),
+    "the log has lost a fatal PCIe error": ({}, errors("fatal", 1), ["aer_fatal"]),
+    "a mount of fstab is missing": ({"etc/fstab": "files:/data /data/ nfs4 defaults 0 0"}, {}, ["mount"]),
+    "a mount is made on demand": ({"etc/fstab": "files:/data /data nfs4 noauto 0 0\n# files:/old /old nfs rw"}, {}, []),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_what_the_nodes_files_show(node, name):
+    first, later, expected = CASES[name]
+    write(node, first)
+    node.inspect()
+    pass_time(node, 600)
+    write(node, later)
+    assert rules(node) == expected
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"expected_parts": {"ports": "2", "drives": "2", "memory_gib": "2048", "cores": "112"}}, []),
+        ({"expected_parts": {"ports": "3"}}, ["port_count"]),
+        ({"expected_parts": {"drives": "3"}}, ["drive_count"]),
+        ({"expected_parts": {"memory_gib": "4096"}}, ["memory_missing"]),
+        ({"partition_keys": ["0x8005"]}, ["partition_key"]),
+        ({"mounts": ["/data"]}, ["mount_lost"]),
+    ],
+)
+def test_the_inventory_shows_at_the_first_inspection_what_is_missing(node, settings, expected):
+    write(node, keys("mlx5_1", "0xffff"))
+    node.settings = replace(node.settings, **settings)
+    assert rules(node) == expected
+
+
+@pytest.mark.parametrize(("warning", "expected"), [(0, []), (2, ["drive_hot"]), ({"value": 9}, ["drive_warning"])])
+def test_a_drives_smart_log(node, monkeypatch, warning, expected):
+    (node.lab.folder / "bin/nvme").touch(0o755)
+    run, answer = host.run, json.dumps({"critical_warning": warning})
+
+    def with_nvme(argv, *more, **options):
+        if argv[0] == "nvme":
+            return host.Command(argv, 0, answer if "/dev/nvme1" in argv else '{"critical_warning": 0}')
+        return run(argv, *more, **options)
+
+    monkeypatch.setattr(host, "run", with_nvme)
+    assert rules(node) == expected
+
+
+def test_a_full_disk_only_degrades_the_node(node, monkeypatch):
+    monkeypatch.setattr(os, "statvfs", lambda _: os.statvfs_result((4096, 4096, 10**8, 10, 0, 0, 0, 0, 0, 255)))
+    assert (rules(node), node.inspect().verdict.value) == (["disk_full"], "degraded")
+
+
+@pytest.mark.parametrize(
+    ("fault", "part"),
+    [
+        ("infiniband_down", "network mlx5_1/1"),
+        ("infiniband_flapping", "network mlx5_1/1"),
+        ("nvme_failed", "disk nvme1"),
+        ("dimm_uncorrected", "memory CPU_SrcID#0_MC#1_Chan#2_DIMM#0"),
+    ],
+)
+def test_a_bad_part_is_drained_named_and_returned_once_it_is_replaced(node, fault, part):
+    node.inject(fault)
+    assert program.check("prolog", "gpu01", program.Options(settings=node.settings)).is_drained
+    run = node.begin(node.new_run(runbook="rma"))
+    assert (run.next_runbook, run.suspect_names) == ("rma", [part])
+    conclusion.finish(run, Reason.CASE_FILED, node.settings)
+    node.inject("parts_replaced")
+    assert node.inspect().runbook == "rma", "only validation closes it"
+    assert node.repair(runbook="return_to_service") is Reason.RETURNED
+    assert (node.inspect().verdict.value, node.truth["actions"]) == ("healthy", [])
+
+
+def test_a_port_that_is_still_down_after_a_reboot_is_not_returned(node):
+    node.inject("infiniband_down")
+    conclusion.finish(node.fenced(node.new_run(runbook="rma")), Reason.CASE_FILED, node.settings)
+    with node.change() as machine:
+        machine.boot(cold=True)
+    assert node.repair(runbook="return_to_service") is Reason.FAULT_PERSISTS
+    assert node.repair(runbook="return_to_service", force=True) is Reason.RETURNED
+    assert rules(node) == ["port_unused"]
+
+
+def test_a_port_that_comes_back_with_its_switch_needs_no_technician(node):
+    node.inject("infiniband_down")
+    assert program.check("prolog", "gpu01", program.Options(settings=node.settings)).is_drained
+    node.inject("parts_replaced")
+    assert (node.repair(), node.truth["in_service"], node.truth["actions"]) == (Reason.VALIDATED, True, [])
+
+
+@pytest.mark.parametrize(("fault", "then"), [("adapter_hung", "rma"), ("aer_fatal", "quarantine")])
+def test_a_reboot_cures_it_and_a_second_fault_holds_the_node(node, fault, then):
+    node.inject(fault)
+    assert node.repair(runbook=node.inspect().runbook) is Reason.REPAIRED
+    assert (node.truth["actions"], node.truth["healthy"], rules(node)) == (["reboot"], True, [])
+    node.inject(fault)
+    node.inspect()
+    assert node.last_run.next_runbook == then
+
+
+def test_a_lost_gpu_keeps_its_own_ladder_beside_its_ports_error(node):
+    node.inject("xid79_cold", "aer_fatal")
+    assert node.repair(runbook="drain_and_reboot") is Reason.FAULT_PERSISTS
+    node.inject("aer_fatal")
+    node.inspect()
+    assert node.last_run.next_runbook == "power_cycle"
+
+
+@pytest.mark.parametrize("ports", [None, "1"])
+def test_a_burn_in_refuses_a_port_that_is_down_unless_the_inventory_allows_it(node, ports):
+    node.inject("infiniband_uncabled")
+    node.settings = replace(node.settings, expected_parts={"ports": ports} if ports else {})
+    run = node.fenced(node.new_run(runbook="burn_in"))
+    external.accept_visit(run, node.settings)
+    if ports:
+        assert burn_in.soak(run, burn_in.Plan(seconds=0.2), node.settings).gpus
+    else:
+        with stops(Reason.TEST_FAILED, "mlx5_1/1"):
+            burn_in.soak(run, burn_in.Plan(seconds=0.2), node.settings)
+
+
+def log(node, *lines, ago=0):
+    with node.change() as machine:
+        for line in lines:
+            machine.log_earlier(ago, line)
+
+
+@pytest.mark.parametrize(("state", "expected"), [("D", ["driver_stuck"]), ("S", ["driver_was_stuck"])])
+def test_a_blocked_task_counts_only_while_it_waits(node, monkeypatch, state, expected):
+    log(node, "INFO: task python:77 blocked for more than 120 seconds.", " uvm_ioctl+0x1/0x2 [nvidia_uvm]", ago=3600)
+    read = host.read
+    monkeypatch.setattr(host, "read", lambda it: f"77 (a) D b) {state} 1" if "/proc/77/" in str(it) else read(it))
+    assert rules(node) == expected
+
+
+@pytest.mark.parametrize(("ago", "actions"), [(5, ["reset"]), (3600, [])])
+def test_a_request_for_a_reset_that_names_no_gpu(node, ago, actions):
+    log(node, "NVRM: Assertion failed: Reset required [NV_ERR_RESET_REQUIRED] (0x00000062) returned from x", ago=ago)
+    node.repair()
+    assert (node.truth["actions"], node.truth["in_service"], rules(node)) == (actions, True, [])
+
+
+def crash(node, name, ago):
+    write(node, {f"var/crash/{name}/vmcore-dmesg.txt": "", f"var/crash/{name}/vmcore": ""})
+    for file in (node.root / "var/crash" / name).iterdir():
+        os.utime(file, (time.time() - ago,) * 2)
+
+
+def test_a_reboot_is_noted_and_only_repeated_crashes_fence(node):
+    crash(node, "last-month", 30 * 86400)
+    assert rules(node) == []
+    node.reboot()
+    assert (rules(node), rules(node), node.inspect().verdict.value) == (["rebooted"], ["rebooted"], "healthy")
+    crash(node, "first", 7200)
+    assert (rules(node), node.inspect().verdict.value) == (["crash"], "degraded")
+    crash(node, "second", 100)
+    assert node.inspect().runbook == "quarantine"
+    conclusion.finish(node.fenced(node.new_run(runbook="quarantine")), Reason.QUARANTINED, node.settings)
+    assert node.repair(runbook="return_to_service") is Reason.RETURNED
+    node.reboot()
+    assert rules(node) == ["rebooted"]
+
+
+@pytest.mark.parametrize(
+    ("neighbours", "rule"),
+    [([{"/home": "ok"}, {}], "mount_failed"), ([{"/home": "ok"}, {"/home": "hung"}], "file_server"), ([{}], "mount")],
+)
+def test_a_hung_mount_is_the_nodes_fault_only_if_it_works_elsewhere(node, neighbours, rule):
+    node.inject("mount_hung")
+    with node.change() as machine:
+        machine.delays["nothing"] = 0
+    node.settings, run = replace(node.settings, probe_timeout=1.5), Run("investigate")
+    inspection.investigate(run, node.settings, None, False, neighbours=neighbours)
+    assert [it.rule for it in run.diagnosis.findings if it.component == "filesystem"] == [rule]
+
+
+def test_the_slurm_check_never_waits_for_a_mount(node):
+    node.inject("file_server_down")
+    assert program.check("prolog", "gpu01", program.Options(settings=node.settings)).is_healthy
+
+
+def test_a_node_is_not_released_without_a_mount_that_it_had(node):
+    write(node, {"etc/fstab": "files01:/home /home nfs4 defaults 0 0"})
+    with node.change() as machine:
+        machine.mounts["/home"] = "ok"
+    assert rules(node) == []
+    with node.change() as machine:
+        machine.mounts = {}
+    node.inject("xid119")
+    assert (node.repair(), node.truth["in_service"]) == (Reason.COULD_NOT_CHECK, False)
+
+
+@pytest.fixture
+def checking(node):
+    """Sets the site's checks, which then run as real programs."""
+    with node.change() as machine:
+        machine.delays["nothing"] = 0
+    return lambda *checks: setattr(node, "settings", replace(node.settings, checks=list(checks)))
+
+
+@pytest.mark.parametrize(
+    ("check", "verdict", "runbook"),
+    [
+        ({"command": ["true"]}, "healthy", None),
+        ({"command": "echo fan 3 has stopped; exit 1 # s3cret"}, "faulty", "quarantine"),
+        ({"command": ["false"], "runbook": "drain_and_reboot"}, "faulty", "drain_and_reboot"),
+        ({"command": ["false"], "runbook": "watch"}, "degraded", None),
+        ({"command": ["no-such-program"]}, "degraded", None),
+        ({"nhc": "check_fs_mount_rw -f '/scratch'"}, "faulty", "quarantine"),
+    ],
+)
+def test_the_sites_own_check(node, checking, check, verdict, runbook):
+    nhc = node.lab.folder / "bin/nhc"
+    nhc.write_text("""#!/bin/sh\n[ "$4 $5" != "check_fs_mount_rw -f '/scratch' MARK_OFFLINE=0" ]\n""")
+    nhc.chmod(0o755)
+    checking({"name": "fans", **check})
+    diagnosis = node.inspect()
+    assert (diagnosis.verdict.value, diagnosis.runbook, "s3cret" in str(diagnosis)) == (verdict, runbook, False)
+
+
+@pytest.mark.parametrize("is_in", [False, True])
+def test_the_slurm_check_runs_only_the_checks_that_ask_for_it(node, checking, is_in):
+    checking({"name": "fans", "command": ["false"], "in_slurm_check": is_in})
+    assert program.check("", "", program.Options(settings=node.settings)).is_unfit is is_in
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        {"command": "true"},
+        {"name": "a"},
+        {"name": "a", "command": 1},
+        {"name": "a", "command": "true", "runbok": "rma"},
+        {"name": "a", "command": "true", "runbook": "gpu_reset"},
+    ],
+)
+def test_a_check_that_is_wrong_is_refused(node, check):
+    node.settings = replace(node.settings, checks=[check])
+    with stops(Reason.BAD_SETTING, "runbook_checks"):
+        node.inspect()
+
+
+@pytest.mark.parametrize(
+    ("fault", "expected"),
+    [
+        ("busy", []),
+        ("slow_clock", ["slow_clock"]),
+        ("hot_gpu", ["hot"]),
+    ],
+)
+def test_the_node_confirms_what_the_alerts_see_in_one_gpu(node, fault, expected):
+    node.inject(fault)
+    assert rules(node) == expected
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        ({"heat_at_work": 75}, ["hotter_than_peers"]),
+        ({"link_width": 8}, ["pcie_narrow"]),
+        ({"clock_at_work": 1275, "power_limit": 490}, []),
+        ({"clock_at_work": 1275, "utilisation": 30}, []),
+    ],
+)
+def test_a_busy_gpu_is_compared_with_its_peers_unless_it_is_capped(node, change, expected):
+    node.inject("busy")
+    with node.change() as machine:
+        vars(machine.gpus[3]).update(change)
+    assert rules(node) == expected
