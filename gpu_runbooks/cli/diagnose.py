@@ -112,6 +112,6 @@ def _as_text(file: str) -> TextIO:
     if stream.peek(2).startswith(_GZIP):
         stream = io.BufferedReader(_Unpacked(fileobj=stream), 1 << 16)
     first = stream.peek(4)[:4]
-    if packing := _OTHER_PACKINGS.get(first):
+    if packing := "tar" if stream.peek(262)[257:262] == b"ustar" else _OTHER_PACKINGS.get(first):
         raise ValueError(f"it is packed with {packing}; unpack it first")
     return io.TextIOWrapper(stream, json.detect_encoding(first), errors="replace")

@@ -20,6 +20,7 @@ PORT, NIC = f"{CARD}/ports/1", "sys/bus/pci/devices/0000:41:00.0"
 DOWN = {f"{PORT}/state": "1: DOWN", f"{PORT}/counters/link_downed": 1}
 ETHERNET = {f"{PORT}/link_layer": "Ethernet", f"{NIC}/net/eth1/flags": "0x1003"}
 ROUTE = "Iface Destination Gateway Flags RefCnt Use Metric Mask\n{} 00000000 0100000A 0003 0 0 0 00000000"
+RAIL = "\n{} 00000000 0100000A 0003 0 0 1000 00000000"
 DIMM, AER = "sys/devices/system/edac/mc/mc0", "sys/bus/pci/devices/0000:18:00.0/aer_dev_"
 MEMINFO, ARRAY = "sys/devices/system/node/node0/meminfo", "sys/block/md0/md"
 READ_ONLY = {"proc/mounts": "/dev/md0 / ext4 ro 0 0"}
@@ -66,6 +67,21 @@ CASES = {
         DOWN,
         [],
     ),
+    "a management port goes down and loses its route": (
+        {**ETHERNET, "proc/net/route": ROUTE.format("eth1")},
+        {**DOWN, "proc/net/route": ROUTE.format("eth0")},
+        [],
+    ),
+    "a rail with a default route goes down": (
+        {**ETHERNET, "proc/net/route": ROUTE.format("eth0") + "".join(RAIL.format(it) for it in ("eth1", "eth2"))},
+        DOWN,
+        ["infiniband"],
+    ),
+    "all ports slow": (
+        {},
+        {f"{it}/rate": "100 Gb/sec (1X NDR)" for it in (PORT, PORT.replace("_1", "_0"))},
+        ["port_slower"] * 2,
+    ),
     "someone switches a port off": (ETHERNET, {**DOWN, f"{NIC}/net/eth1/flags": "0x1002"}, []),
     "a port flaps": ({}, {f"{PORT}/counters/link_downed": 2}, ["port_flapping"]),
     "a port went down once": ({}, {f"{PORT}/counters/link_downed": 1}, []),
@@ -105,6 +121,16 @@ CASES = {
         {},
         {f"{DIMM}/ue_count": 1, f"{DIMM}/dimm0/dimm_ue_count": 1},
         ["dimm_uncorrected"],
+    ),
+    "an uncorrected error has no place": (
+        {},
+        {f"{DIMM}/ue_count": 1, f"{DIMM}/ue_noinfo_count": 1},
+        ["dimm_uncorrected"],
+    ),
+    "one thread is switched off": (
+        {f"{CPUS}/cpu0/topology/thread_siblings_list": "0,56"},
+        {f"{CPUS}/online": "0-110"},
+        [],
     ),
     "a DIMM is gone": ({}, {MEMINFO: "Node 0 MemTotal: 2046270464 kB"}, ["memory_missing"]),
     "a crash kernel takes more": ({}, {MEMINFO: "Node 0 MemTotal: 2110000000 kB"}, []),
@@ -248,6 +274,27 @@ def test_a_blocked_task_counts_only_while_it_waits(node, monkeypatch, state, exp
     log(node, "INFO: task python:77 blocked for more than 120 seconds.", " uvm_ioctl+0x1/0x2 [nvidia_uvm]", ago=3600)
     read = host.read
     monkeypatch.setattr(host, "read", lambda it: f"77 (a) D b) {state} 1" if "/proc/77/" in str(it) else read(it))
+    assert rules(node) == expected
+
+
+TIMEOUT = "mlx5_core 0000:41:00.0: ACCESS_REG(0x805) timeout. Will cause a leak of a command resource"
+
+
+@pytest.mark.parametrize(
+    ("line", "ago", "expected"),
+    [
+        (TIMEOUT, 5, ["adapter_hung"]),
+        (TIMEOUT, 3600, ["adapter_recovered"]),
+        ("mlx5_core 0000:41:01.4: poll_health:971:(pid 0): Fatal error 3 detected", 5, []),
+        ("nvme nvme1: controller is down; will reset: CSTS=0x3", 5, ["drive_timeout"]),
+        ("nvme nvme9: Device not ready; aborting reset", 5, []),
+        ("critical medium error, dev sdz, sector 8", 5, []),
+        ("critical medium error, dev sda, sector 8", 5, ["drive_unreadable"]),
+    ],
+)
+def test_a_message_is_read_with_what_the_node_shows_now(node, line, ago, expected):
+    log(node, line, ago=ago)
+    write(node, {"sys/class/nvme/nvme9/transport": "tcp", "sys/block/sdz/removable": 1, "sys/block/sda/removable": 0})
     assert rules(node) == expected
 
 

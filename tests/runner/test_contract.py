@@ -6,6 +6,7 @@ from gpu_runbooks.lab.fleet import Lab
 from gpu_runbooks.lab.platforms import Platform
 from gpu_runbooks.settings import load
 from gpu_runbooks.store.database import Store
+from gpu_runbooks.store.tables import notices
 from tests.support.commands import break_node, cli, playbook
 
 ROWS = [
@@ -71,7 +72,7 @@ def test_a_file_servers_outage_gives_one_page_and_no_fence(lab):
     assert (status, [it["reason"] for it in answer["incidents"]]) == (0, ["degraded"] * 2), answer
     assert [(it["in_service"], it["actions"]) for it in lab.show().values()] == [(True, [])] * 2
     with Store.for_reading(load(lab.config)).reading() as tx:
-        (page,) = tx.outbox.due(10)
+        (page,) = tx.outbox.connection.execute(notices.select()).all()
     assert (page.tier, "/home from files01:/home is hung" in page.body) == ("page", True)
 
 
@@ -82,7 +83,7 @@ def test_several_nodes_are_diagnosed_at_once_with_what_differs(lab):
         1,
         [("gpu01", "healthy"), ("gpu02", "faulty")],
     )
-    assert {(it["component"], it["rule"]) for it in answer["nodes"][1]["findings"]} > {
+    assert {(it["component"], it["rule"]) for it in answer["nodes"][1]["findings"]} == {
         ("disk", "drive_lost"),
         ("gpu", "slow_clock"),
     }

@@ -172,9 +172,52 @@ FAULTS = {
     ),
     "crashes": ([[PANIC, PANIC]], [[PANIC, f"---[ end {PANIC} ]---"]]),
 }
+DOWN = f"{MLX5} ens3np0: Link down"
+UNREACHABLE = "nvme 0000:c1:00.0: Unable to change power state from D3cold to D0, device inaccessible"
+# Further logs, and the one rule that each fires.
+MORE = [
+    ("port_flapping", [*every(600, DOWN, 5), (200_000, DOWN)]),
+    (
+        "adapter_hung",
+        [f"{MLX5}: print_health_info:441:(pid 0): Health issue observed, firmware internal error, severity(3)"],
+    ),
+    (
+        "adapter_hung",
+        [f"{MLX5}: mlx5_function_setup:9:(pid 7): Firmware over 120000 MS in pre-initializing state, aborting"],
+    ),
+    ("adapter_hung", [f"{MLX5}: PCI slot is unavailable"]),
+    ("adapter_hung", ["efa 0000:4f:00.0 rdmap79s0: Admin queue is closed"]),
+    ("drive_lost", [f"{NVME} I/O 8 QID 0 timeout, disable controller"]),
+    ("drive_lost", [UNREACHABLE]),
+    ("drive_lost", [UNREACHABLE, f"{NVME} Disabling device after reset failure: -19"]),
+    ("array_degraded", ["md/raid1:md0: active with 1 out of 2 mirrors"]),
+    ("array_degraded", ["md/raid:md127: raid level 5 active with 3 out of 4 devices, algorithm 2"]),
+    ("array_degraded", ["md: md0: raid0 array has a missing/failed member"]),
+    ("dimm_uncorrected", [f"EDAC MC0: 1 UE Multi-bit ECC on P1-DIMMA1 ({'node:0 card:0 ' * 12}page:0x1 offset:0x0)"]),
+    ("dimm_uncorrected", ["MCE: Killing python:1234 due to hardware memory corruption fault at 7f00"]),
+    ("machine_check", ["Kernel panic - not syncing: Fatal machine check"]),
+    ("aer_fatal", [f"{PORT} DPC: containment event, status:0x1f05, ERR_FATAL received from 0000:98:00.0"]),
+    ("aer_fatal", [f"{PORT} AER: Uncorrected (Fatal) error received: id=0018"]),
+    ("amdgpu", [f"{AMD}device lost from bus!"]),
+    ("amdgpu", ["[drm] uncorrectable hardware error(ERREVENT_ATHUB_INTERRUPT) detected!"]),
+    ("driver_stuck", ["rcu: INFO: rcu_sched self-detected stall on CPU", f"RIP: 0010:{IN_DRIVER.strip()}"]),
+]
 # These are named, and disrupt nothing.
 NOTES = [
     ("healthy", "out_of_memory", ["Out of memory: Killed process 4711 (python3) total-vm:1kB"]),
+    ("healthy", "out_of_memory", ["Out of memory: Kill process 4711 (python3) score 900 or sacrifice child"]),
+    ("degraded", "port_went_down", [DOWN]),
+    ("healthy", None, [DOWN, DOWN.replace("down", "up")]),
+    ("healthy", None, every(900, f"{MLX5} net1: Link down", 3)),
+    (
+        "degraded",
+        "drive_timeout",
+        [f"{NVME} controller is down; will reset", f"{NVME} 64/0/0 default/read/poll queues"],
+    ),
+    ("healthy", None, ["md/raid1:md0: Disk failure on sdb, disabling device.", "md: md0: recovery done."]),
+    ("degraded", "old_machine_check", [(1, MCE.format("ee"))]),
+    ("degraded", "kernel_error", ["XFS (md0): Unmount and run xfs_repair"]),
+    ("degraded", "kernel_error", [HUNG, (9000, IN_DRIVER)]),
     ("healthy", "dimm_corrected", [EDAC.format("1 CE")]),
     ("healthy", "aer_corrected", [AER.format("Corrected")]),
     ("degraded", "mount", ["nfs: server files01 not responding, still trying"]),
@@ -231,3 +274,32 @@ def test_one_failed_drive_gets_the_case_and_not_what_was_on_it():
 def test_an_xid_that_names_the_gpu_explains_a_request_for_a_reset():
     answer = read([*FAULTS["reset_requested"][0][0], "NVRM: Xid (PCI:0000:3b:00): 119, pid=7, name=python, Timeout"])
     assert [it["gpu"] for it in answer["findings"]] == ["0000:3b:00"]
+
+
+@pytest.mark.parametrize(("rule", "lines"), MORE)
+def test_other_forms_of_a_fault(rule, lines):
+    assert [it["rule"] for it in read(lines)["findings"] if it["verdict"] == "faulty"] == [rule]
+
+
+@pytest.mark.parametrize(
+    ("lines", "verdict"),
+    [
+        (
+            [f"Mar 05 10:00:{at}0 gpu07 kernel: {it}" for at, it in enumerate(["Linux version 6.8", DOWN, DOWN])],
+            "healthy",
+        ),
+        (
+            [f"Mar 05 1{at}:00:00 gpu07 kernel: {it}" for at, it in enumerate(["Linux version 6.8", DOWN, DOWN])],
+            "faulty",
+        ),
+        ([f"[Mar 5 10:00] {DOWN}", f"[Mar25 10:00] {DOWN}", f"[  +9.000001] {DOWN}"], "degraded"),
+        ([f"[Mar25 10:00] {DOWN}", f"[Mar25 10:20] {DOWN}"], "faulty"),
+        ([f"{month} 05 10:00:00 gpu07 kernel: {DOWN}" for month in ("avril", "juin")], "degraded"),
+    ],
+)
+def test_a_rate_goes_by_the_dates_where_a_log_has_no_uptime(lines, verdict):
+    assert diagnose(kernel_log=LOADED + "\n".join(lines))[1]["verdict"] == verdict
+
+
+def test_a_routine_message_does_not_vouch_for_the_node():
+    assert diagnose(kernel_log="[ 9.0] nfs: server files01 OK\n")[1]["verdict"] == "unknown"

@@ -147,8 +147,13 @@ def test_a_text_that_is_cut_off_is_never_healthy():
         (smi_xml({"remapped_rows/remapped_row_failure": "Yes"}), "rma"),
         (dcgm_4(memory=("Fail", 80)), "rma"),
         (table(("Deployment", ""), ("Inforom", "Fail")), "quarantine"),
+        (f"[ 9.0] {XID_79}\n{table(('Hardware', ''), ('memory', 'Pass'))}", "drain_and_reboot"),
+        (f"{smi_xml({})}\n[ 9.0] {XID_79}\n", "drain_and_reboot"),
+        (LOADED * 4000 + table(("Deployment", ""), ("Inforom", "Fail")), "quarantine"),
+        (f"{LOADED}{dcgm_4(memory=('Fail', 80))}", "rma"),
+        (smi_text() + table(("Deployment", ""), ("Inforom", "Fail")), "quarantine"),
     ],
-    ids=["gzip", "bug report", "text", "log and text", "text and log", "xml", "json", "table"],
+    ids=range(13),
 )
 def test_a_file_is_read_as_what_it_is_under_any_option(option, content, runbook):
     assert outcome(**{option: content}) == ("faulty", runbook)
@@ -181,6 +186,9 @@ def test_a_fault_before_the_last_reboot_asks_for_no_second_reboot(code, expected
     [
         ({"smi": ""}, ("healthy", None)),
         ({"smi": "", "end": ""}, ("unknown", None)),
+        ({"smi": "No devices were found\n"}, ("unknown", None)),
+        ({"files": f"[ 9.0] {XID_79}\n{LOADED}"}, ("degraded", None)),
+        ({"earlier": "[ 9.0] pcieport 0000:97:01.0: DPC: unmasked uncorrectable error detected\n"}, ("degraded", None)),
         (
             {"smi": "Unable to determine the device handle for GPU0000:5D:00.0: Unknown Error\n"},
             ("faulty", "drain_and_reboot"),
@@ -218,7 +226,7 @@ VERSION = (("Metadata", ""), ("DCGM Version", "4.2.3"))
             ],
             [("remap_failure", "3")],
         ),
-        ([("Hardware", ""), ("memory", "Skip"), ("", "GPU0: Skip")], [("", None)]),
+        ([("Hardware", ""), ("memory", "Skip"), ("", "GPU0: Not Run")], [("", None)]),
     ],
 )
 def test_the_table_of_dcgmi(rows, expected):
@@ -235,8 +243,10 @@ def test_the_table_of_dcgmi(rows, expected):
         (bz2.compress(LOADED.encode()), "bzip2"),
         (gzip.compress(b"\n" * 3 * 1024**2, mtime=0), "more than 2 MiB"),
         (bug_report() * 2, "several reports"),
+        (LOADED + smi_text().replace("\n", "\ngpu01: "), "a host's name before each line"),
+        (gzip.compress(b"dmesg.txt".ljust(257, b"\0") + b"ustar", mtime=0), "packed with tar"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_a_damaged_or_huge_file_is_refused(monkeypatch, content, error):
     monkeypatch.setattr(command, "_MAX_UNPACKED_MIB", 2)
@@ -287,3 +297,8 @@ def test_one_host_under_two_names_is_one(first):
 def test_a_report_of_one_node_is_not_mixed_into_a_log_of_several():
     log = "".join(f"{HOST_FORMS['pdsh'](*it)}\n" for it in LINES)
     assert "several hosts" in diagnose(kernel_log=log, smi_text=smi_text())[1]["error"]
+
+
+def test_a_host_that_pdsh_could_not_reach_is_unknown():
+    _, answer = diagnose(kernel_log=f"4u-01: {LOADED}4u-02: ssh: connect to host 4u-02 port 22: No route to host\n")
+    assert {it["node"]: it["verdict"] for it in answer["nodes"]} == {"4u-01": "healthy", "4u-02": "unknown"}

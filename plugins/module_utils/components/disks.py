@@ -16,11 +16,12 @@ from ..base.records import Record
 from ..diagnosis.component import DAY, Component, Evidence, Request
 from ..diagnosis.rules.rule import Rule, fault, watch
 from ..model.finding import Device, Finding
-from ..model.log_format import LogFormat
+from ..model.log_format import PCI, LogFormat
 from ..model.runbooks import QUARANTINE, RMA
 from ..model.snapshot import DeviceEvent, Reading, Snapshot
 
-DRIVE, ARRAY, FILESYSTEM = "drive", "array", "filesystem"
+# FOREIGN is a device that is no part of the node: a fabric's controller, a cloud's volume, or removable media.
+DRIVE, ARRAY, FILESYSTEM, FOREIGN = "drive", "array", "filesystem", "foreign"
 # A cloud attaches and detaches these at will.
 _NETWORK_VOLUMES = ("Amazon Elastic Block Store", "nvme_card-pd", "MSFT NVMe Accelerator")
 _LOCAL = re.compile(r"/dev/(?!loop|nbd|rbd|zram|sr\d)")
@@ -29,6 +30,7 @@ _WARNINGS = ("spare blocks are low", "hot", "unreliable", "read-only", "its powe
 _FULL_BELOW = (0.01, 1 << 30)
 _NVME = r"nvme (?P<name>nvme\d+): "
 _BLOCK = r"(?P<name>(?:nvme|sd|vd|xvd|md|dm-)\w+)"
+_ARRAY = r"md/raid\d*:?(?P<name>md\w+): "
 _REPLACE = "Replace the drive, then run return_to_service."
 
 
@@ -67,15 +69,21 @@ class Disks(Component):
     ladder = (RMA,)
     not_accepted = ("drive_timeout", "drive_hot")
     log_formats = (
-        LogFormat("drive_lost", "Removing after probe failure", rf"{_NVME}Removing after probe failure"),
+        LogFormat(
+            "drive_lost", "Removing after probe failure", rf"(?:{_NVME}|nvme {PCI}: )Removing after probe failure"
+        ),
+        LogFormat("drive_lost", "device inaccessible", rf"nvme {PCI}: .{{1,80}} to D0, device inaccessible"),
         LogFormat("drive_lost", "Disabling device after reset", rf"{_NVME}Disabling device after reset failure"),
         LogFormat("drive_lost", "Device not ready; aborting", rf"{_NVME}Device not ready; aborting (?:reset|init)"),
-        LogFormat("drive_lost", "controller is down; will reset", rf"{_NVME}controller is down; will reset"),
-        LogFormat("drive_timeout", " timeout, ", rf"{_NVME}I/O .{{1,80}} timeout, (?P<detail>reset|disable|abort)"),
+        LogFormat("drive_down", "controller is down", rf"{_NVME}controller is down; will (?P<detail>reset)"),
+        LogFormat("drive_down", " timeout, ", rf"{_NVME}I/O .{{1,80}} timeout, disable controller"),
+        LogFormat("drive_back", "default/read/poll", rf"{_NVME}[\d/]+ default/read/poll queues", is_routine=True),
+        LogFormat("drive_timeout", " timeout, ", rf"{_NVME}I/O .{{1,80}} timeout, (?P<detail>reset|abort)"),
         LogFormat("drive_unreadable", "medium error, dev ", rf"(?:\w+: )?critical medium error, dev {_BLOCK}"),
-        LogFormat(
-            "array_degraded", ": Disk failure on ", r"md/raid\d*:?(?P<name>md\w+): Disk failure on (?P<detail>\w+)"
-        ),
+        LogFormat("array_degraded", ": Disk failure on ", rf"{_ARRAY}Disk failure on (?P<detail>\w+)"),
+        LogFormat("array_degraded", "active with ", rf"{_ARRAY}.*active with (?P<up>\d+) out of (?!(?P=up) )"),
+        LogFormat("array_degraded", "missing/failed", r"md: (?P<name>md\w+): \w+ array has a missing/failed member"),
+        LogFormat("array_rebuilt", ": recovery done", r"md: (?P<name>md\w+): recovery done", is_routine=True),
         LogFormat(
             "filesystem_failed", "Remounting filesystem", rf"EXT4-fs \({_BLOCK}\): Remounting filesystem read-only"
         ),
@@ -99,6 +107,10 @@ class Disks(Component):
                 warning = _smart_warning(folder.name, request) if asks_smart and state == "live" else 0
                 detail = f"{model} at {host.read(folder / 'address')}"
                 yield Disk(DRIVE, folder.name, state, host.read(folder / "serial") or "", detail, warning)
+            else:
+                yield Disk(FOREIGN, folder.name, "ok")
+        for file in host.path("/sys/block").glob("sd*/removable"):
+            yield from [Disk(FOREIGN, file.parent.name, "ok")] * bool(host.number(file))
         yield from map(_read_array, sorted(host.path("/sys/block").glob("md*/md")))
         mounted = {it.source: it for it in reversed(host.mounts()) if _LOCAL.match(it.source)}
         yield from map(_read_filesystem, mounted.values())
@@ -125,11 +137,16 @@ class Disks(Component):
         # The kernel's names change between boots, so the baseline may name only a drive that is missing.
         by_name = {it.name: it for it in (*gone, *drives)}
         lost = [*(it for it in drives if it.state.startswith(("dead", "deleting"))), *gone[: len(known) - len(drives)]]
-        for event in seen.events("drive_lost", "drive_timeout", "drive_unreadable"):
-            name = re.sub(r"(?<=\d)[cn]\d.*", "", event.name)
-            # A controller of a fabric, or a cloud's volume, is not among the drives.
-            if name in by_name or event.kind == "drive_lost" or seen.reading is None or not name.startswith("nvme"):
-                yield self._logged(seen, event, by_name.get(name, Disk(DRIVE, name, "")))
+        working = {it.name for it in drives if it not in lost}
+        foreign = {it.name for it in seen.records(Disk) if it.kind == FOREIGN}
+        is_named = any(it.name.startswith("nvme") for it in seen.events("drive_lost", "drive_down"))
+        for event in seen.events("drive_lost", "drive_down", "drive_timeout", "drive_unreadable"):
+            name = re.sub(r"^(nvme\d+)[cn]\d.*", r"\1", event.name)
+            is_gone = seen.reading is not None and name.startswith("nvme") and name not in by_name
+            # Some messages have only the PCI address of a drive that others name.
+            is_repeated = ":" in name and (is_named or lost)
+            if not (name in foreign or is_repeated or (is_gone and event.kind not in ("drive_lost", "drive_down"))):
+                yield self._logged(seen, event, by_name.get(name, Disk(DRIVE, name, "")), is_up=name in working)
         yield from (self.fire("drive_lost", self._device_of(it), str(it)) for it in lost)
         for drive in (it for it in drives if it.warning):
             said = [text for bit, text in enumerate(_WARNINGS) if drive.warning >> bit & 1] or [hex(drive.warning)]
@@ -139,13 +156,15 @@ class Disks(Component):
         if seen.reading is not None and len(drives) < expected and not (lost or seen.events("drive_lost")):
             yield self.fire("drive_count", self.device("drives"), f"{len(drives)} of {expected}")
 
-    def _logged(self, seen: Evidence, event: DeviceEvent, drive: Disk) -> Finding:
-        device = self._device_of(drive)
+    def _logged(self, seen: Evidence, event: DeviceEvent, drive: Disk, *, is_up: bool) -> Finding:
+        device, rule = self._device_of(drive), event.kind
+        if rule == "drive_down":
+            rule = "drive_timeout" if is_up or seen.has_ended(event, "drive_back") else "drive_lost"
         # One stall aborts a command on each queue, so only the resets that follow are counted.
         resets = seen.repeats(event, device, DAY) * (event.detail == "reset")
-        if resets >= seen.limits.drive_resets_per_day:
+        if rule == "drive_timeout" and resets >= seen.limits.drive_resets_per_day:
             return self.fire("drive_resets", device, f"{drive}: {resets} resets in a day", event)
-        return self.fire(event.kind, device, str(drive), event)
+        return self.fire(rule, device, str(drive), event)
 
     def _volumes(self, seen: Evidence, volumes: Sequence[Disk]) -> Iterator[Finding]:
         rules = {"degraded": "array_degraded", "rebuilding": "array_rebuilding", "read-only": "filesystem_failed"}
@@ -154,7 +173,9 @@ class Disks(Component):
         in_use = {it.name for it in volumes if it.kind == FILESYSTEM}
         for event in seen.events("array_degraded", "filesystem_failed"):
             # A live array says itself how it is now. A volume that was detached took its errors with it.
-            if seen.reading is None or (event.kind == "filesystem_failed" and event.name in in_use):
+            is_rebuilt = event.kind == "array_degraded" and seen.has_ended(event, "array_rebuilt")
+            is_current = event.kind == "filesystem_failed" and event.name in in_use
+            if is_current or (seen.reading is None and not is_rebuilt):
                 said = ", ".join(filter(None, (event.name, event.detail)))
                 yield self.fire(event.kind, self.device(event.name), said, event)
 

@@ -23,8 +23,11 @@ _ERRORS = ("symbol_error", "port_rcv_errors", "local_link_integrity_errors", "li
 _CABLE = "Check the port's cable and switch."
 _IFF_UP = 1
 _MEMBERSHIP_BIT = 0x8000
-# A virtual function's interface ends like "v3".
-_INTERFACE = r"(?P<name>(?![\w.]*\dv\d+:)[\w.]+)"
+# A virtual function's interface ends like "v3", or is a pod's "net1".
+_INTERFACE = r"(?P<name>(?![\w.]*\dv\d+:|net\d+:)[\w.]+)"
+# Firmware that has hung fails each command, and monitoring sends some all the time.
+_ERROR_LASTS = 600
+_FIRMWARE_ERROR = r"(?:Health issue observed, firmware internal error, severity\([0-3]\)|synd 0x1: firmware internal)"
 _MLX5 = rf"mlx5_core {PCI}: (?:[\w:]+:\(pid \d+\): )?"
 _EFA = rf"efa {PCI}(?: \w+)?: "
 
@@ -71,10 +74,11 @@ class Infiniband(Component):
         "port_unused": harmless("a port is down, and may have no cable", "If so, set ports in runbook_expected_parts."),
         "port_flapping": fault(RMA, "a port goes down again and again", _CABLE),
         "port_flapped": watch("a port has gone down several times since the boot", _CABLE),
+        "port_went_down": watch("a port went down, and the log does not show it coming back", _CABLE),
         "ports_flapping": watch("many ports have gone down several times", "Check the switches."),
         "port_errors": fault(RMA, "a port's link errors are rising", _CABLE),
         "port_slow": fault(RMA, "a port has become slower than its like", _CABLE)._replace(may_clear=True),
-        "port_slower": watch("a port is slower than its like", _CABLE),
+        "port_slower": watch("a port is slower than its like, or than it was", _CABLE),
         "partition_key": fault(QUARANTINE, "a port lacks a partition key", "Check the subnet manager.")._replace(
             may_settle=True, may_clear=True
         ),
@@ -92,10 +96,17 @@ class Infiniband(Component):
         LogFormat("link_down", ": Lost carrier", r"(?P<name>ib[\w.]*\d[\w.]*): Lost (?P<detail>carrier)"),
         LogFormat("link_down", ": Link down", rf"mlx5_core {PCI} {_INTERFACE}: Link (?P<detail>down)"),
         LogFormat("link_down", " Link DOWN", rf"\w+ {PCI} {_INTERFACE}: Port: (?P<detail>\d+) Link DOWN"),
+        LogFormat("link_up", ": Gained carrier", r"(?P<name>ib[\w.]*\d[\w.]*): Gained carrier", is_routine=True),
+        LogFormat("link_up", ": Link up", rf"mlx5_core {PCI} {_INTERFACE}: Link up", is_routine=True),
+        LogFormat("link_up", " Link ACTIVE", rf"\w+ {PCI} {_INTERFACE}: Port: \d+ Link ACTIVE", is_routine=True),
         LogFormat("adapter_hung", "health compromised", rf"{_MLX5}device's health compromised"),
         LogFormat("adapter_hung", "Fatal error ", rf"{_MLX5}Fatal error \d+ detected"),
         LogFormat("adapter_hung", "health recovery ", rf"{_MLX5}health recovery (?:failed|flow aborted)"),
-        LogFormat("adapter_hung", "leak of a command resource", rf"{_MLX5}.{{0,90}} timeout\. Will cause a leak"),
+        LogFormat("adapter_hung", "PCI slot is unavailable", rf"{_MLX5}PCI slot is unavailable"),
+        LogFormat("adapter_hung", "initializing state, abort", rf"{_MLX5}Firmware over \d+ MS in [\w-]+ state, abort"),
+        LogFormat("adapter_hung", "Admin queue is closed", rf"{_EFA}Admin queue is closed"),
+        LogFormat("adapter_error", "firmware internal", rf"{_MLX5}{_FIRMWARE_ERROR}"),
+        LogFormat("adapter_error", "leak of a command resource", rf"{_MLX5}.{{0,90}} timeout\. Will cause a leak"),
         LogFormat("adapter_hung", "send any completion for admin", rf"{_EFA}The device didn't send any completion"),
         LogFormat("adapter_recovered", "health recovery ", rf"{_MLX5}health recovery succe+ded"),
         LogFormat("cable_error", "Port module event[error]", rf"{_MLX5}Port module event\[error\]"),
@@ -106,8 +117,7 @@ class Infiniband(Component):
         return True
 
     def collect(self, request: Request) -> Iterator[Port]:
-        routes = (line.split() for line in (host.read(host.path("/proc/net/route")) or "").splitlines())
-        gateways = {it[0] for it in routes if it[1:2] == it[7:8] == ["00000000"]}
+        gateways = _gateways()
         for folder in sorted(host.path("/sys/class/infiniband").glob("*/ports/*")):
             yield _read_port(folder, gateways, quick=request.quick)
         # A card that is in a container's network namespace leaves an empty folder behind.
@@ -123,11 +133,12 @@ class Infiniband(Component):
     def baseline(self, seen: Evidence) -> dict[str, Any]:
         """`ports` has the ports that have been up, and their cards' slots. A port that never was may have no cable."""
         before = seen.baseline or {}
-        ports = [it for it in seen.records(Port) if not it.is_management]
+        ports = [it for it in seen.records(Port) if not _is_management(it, seen)]
         used = [it for it in ports if it.is_up or it.name in before.get("ports", ())]
         return {
             "ports": [*(it.name for it in used), *sorted({it.slot for it in used if it.slot})],
-            "speeds": {it.name: it.speed for it in used if it.speed},
+            "speeds": {it.name: max(it.speed, before.get("speeds", {}).get(it.name, 0)) for it in used if it.speed},
+            "management": [it.name for it in seen.records(Port) if _is_management(it, seen)],
         }
 
     def check(self, seen: Evidence) -> Iterator[Finding]:
@@ -153,13 +164,20 @@ class Infiniband(Component):
         return ", ".join(f"{name} {sum(it.is_up for it in its)}/{len(its)} up" for name, its in groups.items() if its)
 
     def _adapters(self, seen: Evidence) -> Iterator[Finding]:
-        recovered = {it.name: it.last for it in seen.events("adapter_recovered")}
-        for event in seen.events("adapter_hung", "cable_error"):
-            device = self.device(event.name)
-            has_recovered = event.kind == "adapter_hung" and recovered.get(event.name, -1) > event.last
-            if event.last > seen.history.watermark(str(device), seen.snapshot.boot_id):
-                rule = "adapter_recovered" if has_recovered else event.kind
-                yield self.fire(rule, device, f"the card at {event.name}", event)
+        ports = seen.records(Port)
+        slots = {*(it.slot for it in ports), *(seen.baseline or {}).get("ports", ())}
+        for event in seen.events("adapter_hung", "adapter_error", "cable_error"):
+            device, its = self.device(event.name), [it for it in ports if it.slot == event.name]
+            # A card is the first device on its bus, and its virtual functions follow.
+            is_virtual = seen.reading is not None and event.name not in slots and not event.name.endswith(":00")
+            has_passed = (
+                event.kind == "adapter_error" and seen.age(event) > _ERROR_LASTS and any(it.is_up for it in its)
+            )
+            rule = "adapter_recovered" if has_passed or seen.has_ended(event, "adapter_recovered") else "adapter_hung"
+            if not is_virtual and event.last > seen.history.watermark(str(device), seen.snapshot.boot_id):
+                yield self.fire(
+                    event.kind if event.kind == "cable_error" else rule, device, f"the card at {event.name}", event
+                )
 
     def _states(self, seen: Evidence, ports: Sequence[Port], hung: set[str]) -> Iterator[Finding]:
         known, every = (seen.baseline or {}).get("ports", []), seen.records(Port)
@@ -206,6 +224,9 @@ class Infiniband(Component):
             return
         for name, (count, last) in flapping.items():
             yield self.fire("port_flapping", self.device(name), f"{name}, {count:.0f} times in six hours", last)
+        for name, (_, last) in counts.items() if seen.snapshot.is_saved else ():
+            if last and last.times and name not in flapping and not seen.has_ended(last, "link_up"):
+                yield self.fire("port_went_down", self.device(name), name, last)
         for port in (it for it in ports if it.name not in flapping and it.is_up):
             counter = seen.counter(self.device(port.name), "downs")
             # With no earlier sample, nothing says when that was.
@@ -218,10 +239,12 @@ class Infiniband(Component):
         if errors >= seen.limits.port_errors_per_hour:
             yield self.fire("port_errors", device, f"{port}, {errors:.0f} in an hour")
         faster = [it.speed for it in alike if it.speed > port.speed > 0]
+        before = (seen.baseline or {}).get("speeds", {}).get(port.name, 0)
         if 2 * len(faster) > len(alike):
-            has_dropped = (seen.baseline or {}).get("speeds", {}).get(port.name, 0) > port.speed
             speeds = f"{port} has {port.speed:g} Gb/s, its like {max(faster):g}"
-            yield self.fire("port_slow" if has_dropped else "port_slower", device, speeds)
+            yield self.fire("port_slow" if before > port.speed else "port_slower", device, speeds)
+        elif before > port.speed > 0:
+            yield self.fire("port_slower", device, f"{port} has {port.speed:g} Gb/s, and had {before:g}")
         if port.partition_keys is not None:
             wanted = {_partition(it) for it in seen.settings.partition_keys}
             usual = set.intersection(*[set(it.partition_keys or ()) for it in alike]) if alike else set()
@@ -234,7 +257,19 @@ def _for_jobs(seen: Evidence) -> list[Port]:
     """Without virtual functions, management ports and the bridges to the node's own NVSwitches."""
     ports = seen.records(Port)
     # A guest's ports are virtual functions too, but it cannot tell.
-    return [it for it in ports if it.slot and it.slot not in seen.snapshot.switches and not it.is_management]
+    return [it for it in ports if it.slot and it.slot not in seen.snapshot.switches and not _is_management(it, seen)]
+
+
+def _is_management(port: Port, seen: Evidence) -> bool:
+    """One that goes down loses its route."""
+    return port.is_management or (not port.is_up and port.name in (seen.baseline or {}).get("management", ()))
+
+
+def _gateways() -> set[str]:
+    """The interfaces with a default route. Where DHCP gives one to every rail, only the preferred ones count."""
+    routes = (line.split() for line in (host.read(host.path("/proc/net/route")) or "").splitlines())
+    metrics = {it[0]: int(it[6]) for it in routes if it[1:2] == it[7:8] == ["00000000"]}
+    return {name for name, metric in metrics.items() if len(metrics) <= 2 or metric == min(metrics.values())}
 
 
 def _read_port(folder: Path, gateways: set[str], *, quick: bool) -> Port:

@@ -26,6 +26,8 @@ _DUMPS = {
 _ONE_CRASH = 900
 _WEEK = 7 * DAY
 _FRAME = r"(?:RIP: \w+:|pc : )?(?:\[<\w+>\] +){0,2}[\w.]+\+0x\w+/0x\w+ \[(?P<name>\w+)[\] ]"
+_HARD_LOCKUP = r"(?:NMI watchdog: |watchdog: (?:CPU\d+: )?)Watchdog detected (?P<detail>hard)"
+_RCU_STALL = r"(?:rcu: )?INFO: rcu_\w+ self-detected (?P<detail>stall) on CPU"
 _READ = "Read the kernel log, and the BMC's event log."
 
 
@@ -75,11 +77,15 @@ class Kernel(Component):
             "trace",
             Role.OPENS,
         ),
+        LogFormat("task_stuck", "hard LOCKUP on cpu", _HARD_LOCKUP, "trace", Role.OPENS),
+        LogFormat("task_stuck", "self-detected stall", _RCU_STALL, "trace", Role.OPENS),
         LogFormat("", "</TASK>", "</TASK>", "trace", Role.CLOSES),
         LogFormat("", "WARNING: CPU", r"WARNING: CPU: \d+", "trace", Role.CLOSES),
         # Only the innermost frame in a module says where a task is. Those marked "?" are leftovers on the stack.
         LogFormat("in_module", "+0x", _FRAME, "trace", Role.CLOSES),
-        LogFormat("kernel_error", "hard LOCKUP on cpu", r"(?:NMI watchdog: |watchdog: (?:CPU\d+: )?)Watchdog detected"),
+        LogFormat(
+            "kernel_error", "Unmount and run xfs_repair", r"XFS \((?P<name>(?:nvme|sd|vd|md|dm-)\w+)\): .*Unmount"
+        ),
         LogFormat("kernel_error", "I/O error, dev ", r"(?:\w+: )?I/O error, dev (?P<name>(?:nvme|sd|md|dm-)\w+), sec"),
         LogFormat("kernel_error", "EXT4-fs error", r"EXT4-fs error \(device (?P<name>(?:nvme|sd|vd|md|dm-)\w+)\)"),
         LogFormat("hardware_error", APEI, rf"{APEI_LINE}event severity: (?:fatal|recoverable)"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from dataclasses import dataclass, field
 from typing import ClassVar, Iterator, List, Mapping
@@ -9,7 +10,7 @@ from typing import ClassVar, Iterator, List, Mapping
 from ..base import host
 from ..base.records import Record
 from ..diagnosis.component import DAY, Component, Evidence, Request
-from ..diagnosis.rules.rule import Rule, fault, harmless
+from ..diagnosis.rules.rule import Rule, fault, harmless, watch
 from ..model.finding import Device, Finding
 from ..model.log_format import LogFormat, Role
 from ..model.runbooks import RMA
@@ -20,7 +21,7 @@ _MAY_LOSE_SHARE, _MAY_LOSE_GIB = 0.025, 4
 _REPLACE = "Replace the part, then run return_to_service."
 # The firmware's report (APEI) has a section for each error.
 APEI, APEI_LINE = "[Hardware Error]: ", r"(?:\{\d+\})?\[Hardware Error\]: +"
-_EDAC = r"EDAC MC\d+: (?P<count>\d{{1,9}}) {} [A-Za-z -]{{0,60}}?on (?P<name>[^()]{{1,90}}) \([^()]{{0,90}}page:0x"
+_EDAC = r"EDAC MC\d+: (?P<count>\d{{1,9}}) {} [A-Za-z -]{{0,60}}?on (?P<name>[^()]{{1,250}}) \([^()]{{0,400}}page:0x"
 # The first digit of a machine check's status has the bits "valid" and "uncorrected".
 _MCE = rf"(?:mce: )?{APEI_LINE}CPU (?P<name>\d+): Machine Check(?: Exception| Event)?: \w+ Bank \d+: [abef]\w{{15}}"
 # From the source that names the DIMM best. One error is often logged by several.
@@ -50,6 +51,7 @@ class Memory(Component):
         "dimm_error_rate": fault(RMA, "corrected errors in the host's memory are rising", _REPLACE),
         "dimm_corrected": harmless("an error in the host's memory was corrected"),
         "machine_check": fault(RMA, "a processor has reported an uncorrected error", "Read the BMC's event log."),
+        "old_machine_check": watch("a processor's record of an error is from before the boot", "Read the BMC's log."),
         "memory_missing": fault(RMA, "the host has lost memory", "The BMC's event log names the DIMM."),
         "cores_missing": fault(RMA, "the host has lost cores", "Read the BMC's event log."),
         "out_of_memory": harmless("the kernel has ended a process for lack of memory", "The job needs more memory."),
@@ -67,7 +69,13 @@ class Memory(Component):
         LogFormat("machine_check", APEI, rf"{APEI_LINE}(?:Uncorrected, software|System Fatal error|Deferred error)"),
         LogFormat("memory_error", "Uncorrected hardware memory", r"mce: Uncorrected hardware memory error in user"),
         LogFormat("memory_error", "recovery action for", r"(?:Memory failure:|MCE) 0x[0-9a-f]+: recovery action for"),
-        LogFormat("out_of_memory", "Killed process", r"(?:Memory cgroup out|Out) of memory[^:]{0,40}: Killed process"),
+        LogFormat(
+            "memory_error", "memory corruption", r"(?:MCE: Killing|Memory failure: 0x\w+: (?:Send|Kill)ing) .* due"
+        ),
+        LogFormat("machine_check", "Kernel panic - ", r"Kernel panic - not syncing: Fatal (?:local )?machine check"),
+        LogFormat(
+            "out_of_memory", "ut of memory", r"(?:Memory cgroup out|Out) of memory[^:]{0,40}: Kill(?:ed)? process"
+        ),
     )
 
     def collect(self, request: Request) -> Iterator[Host]:
@@ -75,12 +83,14 @@ class Memory(Component):
         for node in _listed(host.read(system / "node/has_cpu")):
             kib += sum(map(int, re.findall(r"MemTotal: +(\d+)", host.read(system / f"node/node{node}/meminfo") or "")))
         threads = len(_listed(host.read(system / "cpu/cpu0/topology/thread_siblings_list"))) or 1
-        found = Host(round(kib / 1024**2), len(_listed(host.read(system / "cpu/online"))) // threads)
+        found = Host(round(kib / 1024**2), math.ceil(len(_listed(host.read(system / "cpu/online"))) / threads))
         for controller in sorted(system.glob("edac/mc/mc*")):
             if host.number(controller / "ce_count") or host.number(controller / "ue_count"):
                 for label in sorted(controller.glob("*/dimm_label")):
                     counts = [host.number(label.with_name(f"dimm_{kind}_count")) or 0 for kind in ("ce", "ue")]
                     found.dimms += [Dimm(host.read(label) or label.parent.name, *counts)] * any(counts)
+                if unplaced := host.number(controller / "ue_noinfo_count"):
+                    found.dimms.append(Dimm(f"a DIMM of {controller.name}", 0, unplaced))
         yield found
 
     def counters(self, seen: Evidence) -> Iterator[tuple[Device, str, int]]:
@@ -121,7 +131,11 @@ class Memory(Component):
         for event in seen.events("machine_check", "apei_processor"):
             if not _is_corrected(event) and (newest is None or event.last > newest + _same_error_within(seen)):
                 name = f"CPU {event.name}" if event.name.isdecimal() else event.name or "the part is not named"
-                yield self.fire("machine_check", self.device("processors"), name, event)
+                # Firmware leaves records behind that the kernel prints at every boot.
+                is_old = not (event.times or "Exception" in event.text or "panic" in event.text)
+                yield self.fire(
+                    "old_machine_check" if is_old else "machine_check", self.device("processors"), name, event
+                )
 
     def _corrected(self, seen: Evidence) -> Iterator[Finding]:
         limit = seen.limits.dimm_errors_per_day

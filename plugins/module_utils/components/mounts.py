@@ -60,10 +60,10 @@ class Mounts(Component):
     not_accepted = ("file_server", "mount", "mount_lost")
     log_formats = (
         LogFormat("server_lost", "nfs: server ", r"nfs: server (?P<name>\S+) not responding"),
-        LogFormat("server_back", "nfs: server ", r"nfs: server (?P<name>\S+) OK"),
+        LogFormat("server_back", "nfs: server ", r"nfs: server (?P<name>\S+) OK", is_routine=True),
         LogFormat("server_lost", "was lost; in progress", rf"{_LUSTRE}Connection to .{{1,90}} was lost"),
         LogFormat("server_lost", "client was evicted by", rf"{_LUSTRE}This client was evicted by"),
-        LogFormat("server_back", "Connection restored to", rf"{_LUSTRE}Connection restored to"),
+        LogFormat("server_back", "Connection restored to", rf"{_LUSTRE}Connection restored to", is_routine=True),
     )
 
     def collect(self, request: Request) -> list[Mount]:

@@ -19,6 +19,7 @@ from .memory import APEI, APEI_LINE
 _DEVICE = rf"[\w-]+ {PCI}: (?:AER: +|DPC: +)?"
 # Linux 6.8 changed "Corrected" to "Correctable".
 _SEVERITY = r"(?:Uncorrect\w+ \((?P<detail>Fatal|Non-Fatal)\)|Correct(?:ed|able))"
+_CONTAINED = r"(?:unmasked )?(?P<detail>ERR_\w+|uncorrectable)(?: error)? (?:detected|received)"
 _FATAL, _NOT_FATAL = ("Fatal", "fatal", "ERR_FATAL"), ("Non-Fatal", "recoverable", "ERR_NONFATAL", "uncorrectable")
 _RESEAT = "If it returns after a reboot, reseat the card or its riser."
 
@@ -49,10 +50,11 @@ class Pcie(Component):
             "(Fatal) error ",
             rf"[\w-]+ [0-9a-f:.]+: AER: +(?:Multiple )?Uncorrect\w+ \((?P<detail>Fatal)\) error [a-z ]+:? {PCI}",
         ),
-        # Downstream Port Containment has taken the link down.
         LogFormat(
-            "aer", "DPC: ", rf"{_DEVICE}(?:unmasked )?(?P<detail>ERR_\w+|uncorrectable)(?: error)? (?:detec|recei)"
+            "aer", "(Fatal) error ", rf"{_DEVICE}(?:Multiple )?Uncorrected \((?P<detail>Fatal)\) error received: id"
         ),
+        # Downstream Port Containment has taken the link down.
+        LogFormat("aer", "DPC: ", rf"{_DEVICE}(?:containment event, status:\w+[,:] )?{_CONTAINED}"),
         LogFormat("apei_pcie", APEI, rf"{APEI_LINE}device_id: (?P<name>[0-9a-f:]+)\.[0-7]", "apei"),
     )
 

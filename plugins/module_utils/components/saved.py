@@ -5,10 +5,13 @@ A file is read as what it is, whichever option gave it.
 
 from __future__ import annotations
 
+import io
 import re
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Iterable, TextIO
+from functools import partial
+from itertools import chain
+from typing import Iterable, Iterator, TextIO
 
 from ..evidence import kernel_log, saved_log
 from ..evidence.saved_log import HostLog, SavedLog
@@ -19,14 +22,21 @@ from .nvidia import bug_report, dcgm, dcgm_table, smi, smi_text
 KERNEL_LOG, BUG_REPORT, SMI_XML, SMI_TEXT, DCGM_DIAG = "kernel-log", "bug-report", "smi-xml", "smi-text", "dcgm-diag"
 _MAX_REPORT_MIB = 16
 _LOG_LINE = re.compile(r"^\S*:? ?\[ *\d+\.\d+\] | kernel: |NVRM: ", re.MULTILINE)
-# The first that the beginning of a file matches says what it is.
 _SIGNS = {
     BUG_REPORT: re.compile(f"^{bug_report.BEGINNING}", re.MULTILINE),
     SMI_XML: re.compile(r"^[ \t]*<nvidia_smi_log>", re.MULTILINE),
-    SMI_TEXT: re.compile(rf"^[> ]*(?:=+{smi_text.HEADING}|GPU \w+:\w\w:\w\w\.0\s*\n[> ]*\s+\w)", re.MULTILINE),
+    SMI_TEXT: re.compile(
+        rf"^[> ]*(?:=+{smi_text.HEADING}|GPU \w+:\w\w:\w\w\.0\s{{0,9}}\n[>\s]{{1,40}}\w)", re.MULTILINE
+    ),
     DCGM_DIAG: re.compile(rf'^[> ]*{dcgm_table.HEADING.pattern}|^[ \t{{]*"DCGM (?:GPU )?Diagnostic"', re.MULTILINE),
 }
 _SMI_ERROR = re.compile(r"^(?:Unable to determine the device handle|Failed to initialize NVML)", re.MULTILINE)
+# As pdsh prints a report.
+_OF_HOSTS = re.compile(
+    rf"^[\w.-]+: (?:=+{smi_text.HEADING}=|{dcgm_table.HEADING.pattern}|<nvidia_smi_log>)", re.MULTILINE
+)
+# Searched for first, since a pattern is too slow for every block of a log.
+_REPORT_KEYWORDS = (smi_text.HEADING, "<nvidia_smi_log>", "Diagnostic")
 
 
 @dataclass
@@ -34,21 +44,23 @@ class SavedFiles:
     _logs: dict[str, list[HostLog]] = field(default_factory=dict)
     _listing: smi.Listing | None = None
     _dcgm: str | None = None
-    _is_cut_off: bool = False
+    _smi_error: str = ""
 
     def add(self, given_as: str, stream: TextIO) -> None:
         """Raises ValueError for a file that cannot be read as anything."""
         first = stream.read(4 * saved_log.BLOCK)
-        kind = next((kind for kind, sign in _SIGNS.items() if sign.search(first)), "")
-        has_log, has_smi = _LOG_LINE.search(first), kind == SMI_TEXT or _SMI_ERROR.search(first)
-        if kind == BUG_REPORT or (has_log and has_smi) or (given_as == BUG_REPORT and not kind):
-            self._add_bug_report(saved_log.blocks(stream, first))
-        elif not (kind or has_smi) and (has_log or given_as == KERNEL_LOG):
-            self._add_log(saved_log.blocks(stream, first))
-        elif has_log and kind and given_as == KERNEL_LOG:
-            raise ValueError(f"it has more than a kernel log; save the other part by itself, for --{kind}")
-        else:
-            self._add_report(kind or (SMI_TEXT if has_smi else given_as), first + _rest(stream))
+        kinds, has_smi = _kinds_in(first), bool(_SMI_ERROR.search(first))
+        has_log = _LOG_LINE.search(_without_xml(first))
+        if not (BUG_REPORT in kinds or has_log or (given_as in (KERNEL_LOG, BUG_REPORT) and not (kinds or has_smi))):
+            first = _whole(first, iter(partial(stream.read, saved_log.BLOCK), ""))
+            kinds = _kinds_in(first)
+            if len(kinds) < 2 and not _LOG_LINE.search(_without_xml(first)):
+                self._add_report("".join(kinds) or (SMI_TEXT if has_smi else given_as), first)
+                return
+            first, stream = "", io.StringIO(first)
+        blocks = self._without_reports(saved_log.blocks(stream, first))
+        is_mixed = kinds or has_smi or given_as == BUG_REPORT
+        (self._add_bug_report if is_mixed else self._add_log)(blocks)
 
     def snapshots(self, node: str | None = None) -> dict[str | None, Snapshot]:
         """By host, which is None where the log names none. Of a log of several hosts, `node` chooses one."""
@@ -65,13 +77,13 @@ class SavedFiles:
         snapshot = Snapshot(is_saved=True)
         if logs:
             snapshot.log = kernel_log.merge(it.log for it in logs)
-            whole = HostLog(snapshot.log, any(it.has_load_line for it in logs), max(it.doubt for it in logs))
+            whole = HostLog(snapshot.log, any(it.is_conclusive for it in logs), doubt=max(it.doubt for it in logs))
             if whole.objection:
                 snapshot.unread["kernel log"] = whole.objection
         if self._listing:
             _add_listing(snapshot, self._listing)
-        elif self._is_cut_off:
-            snapshot.unread["nvidia-smi"] = "the bug report is cut off before its output"
+        elif self._smi_error:
+            snapshot.unread["nvidia-smi"] = self._smi_error
         if self._dcgm:
             is_table = dcgm_table.HEADING.search(self._dcgm)
             # nvidia-smi's serials say which GPU each of DCGM's numbers is.
@@ -92,14 +104,26 @@ class SavedFiles:
         report = bug_report.read(blocks, registry.log_formats())
         if report.smi:
             self._add_report(SMI_TEXT, report.smi)
-        # With nvidia-smi's word on the GPUs, a log that does not go back to the boot leaves no doubt.
-        report.log.has_load_line |= bool(report.smi)
+        # With a report on the GPUs, a log that does not go back to the boot leaves no doubt.
+        report.log.is_conclusive |= bool(self._listing or self._dcgm)
         self._logs.setdefault(report.hostname or "", []).append(report.log)
-        self._is_cut_off |= report.is_cut_off
+        self._smi_error = self._smi_error or report.smi_error
+
+    def _without_reports(self, blocks: Iterator[str]) -> Iterator[str]:
+        """Reads the XML and DCGM's output that follow a log in the same file, and passes on the rest."""
+        for block in blocks:
+            kinds = _kinds_in(block) if any(it in block for it in _REPORT_KEYWORDS) else []
+            if SMI_XML not in kinds and DCGM_DIAG not in kinds:
+                yield block
+                continue
+            text = _whole(block, blocks)
+            for kind in {SMI_XML, DCGM_DIAG}.intersection(_kinds_in(text)):
+                self._add_report(kind, text if kind == SMI_XML else _without_xml(text))
+            yield from saved_log.blocks(io.StringIO(_without_xml(text)))
 
     def _add_report(self, kind: str, text: str) -> None:
         if self._dcgm if kind == DCGM_DIAG else self._listing:
-            raise ValueError("another file has the same program's output; give only one")
+            raise ValueError("the same program's output is given twice; give only one")
         if kind != DCGM_DIAG:
             self._listing = (smi.parse if kind == SMI_XML else smi_text.parse)(text)
             return
@@ -134,9 +158,23 @@ def _add_listing(snapshot: Snapshot, listing: smi.Listing) -> None:
         snapshot.gaps["every GPU"] = f"the report lists {len(listing.gpus)} of {listing.attached}"
 
 
-def _rest(stream: TextIO) -> str:
-    most = _MAX_REPORT_MIB * 1024**2 - 4 * saved_log.BLOCK
-    text = stream.read(most + 1)
-    if len(text) > most:
-        raise ValueError(f"it is larger than {_MAX_REPORT_MIB} MiB")
-    return text
+def _kinds_in(text: str) -> list[str]:
+    if _OF_HOSTS.search(text):
+        raise ValueError("it has a report with a host's name before each line; give one host's, without the names")
+    return [kind for kind, sign in _SIGNS.items() if sign.search(text)]
+
+
+def _without_xml(text: str) -> str:
+    """It has the names of users' processes, which could pass for lines of a log."""
+    before, opening, rest = text.partition("<nvidia_smi_log>")
+    _, closing, after = rest.rpartition("</nvidia_smi_log>")
+    return before + after * bool(closing) if opening else text
+
+
+def _whole(first: str, rest: Iterable[str]) -> str:
+    text = io.StringIO()
+    for block in chain([first], rest):
+        text.write(block)
+        if text.tell() > _MAX_REPORT_MIB * 1024**2:
+            raise ValueError(f"it is larger than {_MAX_REPORT_MIB} MiB, which only a log may be")
+    return text.getvalue()

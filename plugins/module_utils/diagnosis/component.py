@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Collection, Iterable, Mapping, Sequence, TypeVar
 
 from ..base.records import Record
-from ..model.finding import Device, Finding
+from ..model.finding import Device, Finding, Verdict
 from ..model.log_format import LogFormat
 from ..model.node_history import Counter, NodeHistory
+from ..model.runbooks import GPU_RESET, REBOOT
 from ..model.settings import Settings
 from ..model.snapshot import DeviceEvent, Reading, Snapshot
 from .policy import Thresholds
@@ -49,14 +50,18 @@ class Evidence:
     def events(self, *kinds: str) -> list[DeviceEvent]:
         return [it for it in self.snapshot.log.device_events if it.kind in kinds]
 
+    def has_ended(self, event: DeviceEvent, kind: str) -> bool:
+        """Whether the same device has since logged an event of that kind."""
+        return any(it.name == event.name and it.last > event.last for it in self.events(kind))
+
     def age(self, event: DeviceEvent) -> float:
         """Seconds since it was last logged. In a saved log every event counts as new."""
         return 0 if self.snapshot.is_saved else self.snapshot.uptime - event.last / 1e6
 
     def repeats(self, event: DeviceEvent, device: Device, seconds: float) -> int:
-        """How often it was logged in that time, and since the device's repair. A saved log's time ends with it."""
+        """How often it was logged in that time, and since the device's repair. In a saved log, its worst such time."""
         if self.snapshot.is_saved:
-            return sum(0 <= event.times[-1] - at <= seconds for at in event.times)
+            return max((sum(0 <= end - at <= seconds for at in event.times) for end in event.times), default=0)
         repaired_at = self.history.watermark(str(device), self.snapshot.boot_id) / 1e6
         return sum(at > max(self.snapshot.uptime - seconds, repaired_at) for at in event.times)
 
@@ -115,4 +120,7 @@ class Component:
         """The evidence should name the device."""
         found = self.rules[rule].fire(rule, "", None, [evidence, *([event.text] if event else [])])
         message, logged_at = f"{found.message} ({evidence})", event.last if event else None
+        if event and event.is_of_earlier_boot and found.runbook in (GPU_RESET, REBOOT):
+            found = replace(found, verdict=Verdict.DEGRADED, runbook=None, advice="")
+            message += ", before the last reboot"
         return replace(found, device=device, message=message, logged_at=logged_at, ladder=list(self.ladder))

@@ -15,16 +15,20 @@ Clock = Callable[[int, str], Tuple[float, Optional[float]]]
 # Links go up and down, and make errors, while a node starts.
 _BOOT_SECONDS = 300
 _TIMES_KEPT = 200
+# A serial console is slow.
+_REPORT_SECONDS = 60
 # Of each kind. More add nothing to a verdict.
 _MAX_EVENTS = 256
 compiled = functools.lru_cache(maxsize=None)(re.compile)
 
 
 class DeviceLog:
-    def __init__(self, formats: Sequence[LogFormat], report_lasts: int) -> None:
+    def __init__(self, formats: Sequence[LogFormat], report_lasts: int, clock: Clock) -> None:
         """The lines of one report have positions at most `report_lasts` after its first."""
-        self._formats, self._report_lasts = formats, report_lasts
-        self._reports: dict[str, tuple[int, dict[str, str]]] = {}
+        self._formats, self._report_lasts, self._clock = formats, report_lasts, clock
+        self.has_news = False
+        # The position and time of each open report's first line, and its groups so far.
+        self._reports: dict[str, tuple[int, float, dict[str, str]]] = {}
         self._events: dict[str, dict[tuple[str, str], tuple[DeviceEvent, deque[tuple[int, str]]]]] = {}
 
     def add(self, position: int, message: str) -> None:
@@ -37,13 +41,10 @@ class DeviceLog:
     def add_match(self, position: int, form: LogFormat, match: re.Match[str], stamp: str = "") -> None:
         groups = {name: text.strip() for name, text in match.groupdict().items() if text}
         if form.report:
-            began, earlier = (position, {}) if form.role is Role.OPENS else self._reports.get(form.report, (-1, {}))
-            if began < 0 or position - began > self._report_lasts:
-                return
-            groups = {**earlier, **groups}
-            self._reports[form.report] = (-1 if form.role is Role.CLOSES else began, groups)
-        if not form.kind:
+            groups = self._join_report(position, form, groups, stamp)
+        if not form.kind or (form.report and not groups):
             return
+        self.has_news |= not form.is_routine
         of_kind = self._events.setdefault(form.kind, {})
         key = groups.get("name") or groups.get("slot", ""), groups.get("detail", "")
         if key not in of_kind and len(of_kind) < _MAX_EVENTS:
@@ -54,9 +55,21 @@ class DeviceLog:
             event.count, event.last = event.count + count, max(event.last, position)
             lines.extend([(position, stamp)] * min(count, _TIMES_KEPT))
 
-    def finish(self, clock: Clock) -> list[DeviceEvent]:
+    def finish(self) -> list[DeviceEvent]:
         found = [it for of_kind in self._events.values() for it in of_kind.values()]
         for event, lines in found:
-            moments = (clock(*line) for line in lines)
+            moments = (self._clock(*line) for line in lines)
             event.times = [round(at, 3) for at, uptime in moments if uptime is None or uptime > _BOOT_SECONDS]
         return sorted((event for event, _ in found), key=lambda event: event.first)
+
+    def _join_report(self, position: int, form: LogFormat, groups: dict[str, str], stamp: str) -> dict[str, str]:
+        """The report's groups with this line's, or none if the line belongs to no open report."""
+        if form.role is not Role.OPENS and form.report not in self._reports:
+            return {}
+        now = self._clock(position, stamp)[0]
+        began, at, earlier = (position, now, {}) if form.role is Role.OPENS else self._reports.pop(form.report)
+        if position - began > self._report_lasts or abs(now - at) > _REPORT_SECONDS:
+            return {}
+        if form.role is not Role.CLOSES:
+            self._reports[form.report] = began, at, {**earlier, **groups}
+        return {**earlier, **groups}

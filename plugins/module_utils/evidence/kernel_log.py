@@ -96,7 +96,8 @@ class GpuLog:
 
 def fold(messages: Iterable[Message], formats: Sequence[LogFormat] = ()) -> KernelLog:
     """The events of a live log, whose positions are microseconds since the boot."""
-    gpus, devices, latest = GpuLog(), DeviceLog(formats, _REPORT_LASTS), 0
+    gpus, latest = GpuLog(), 0
+    devices = DeviceLog(formats, _REPORT_LASTS, lambda position, _: (position / 1e6,) * 2)
     has_keyword = re.compile("|".join({re.escape(it.keyword) for it in formats}) or "(?!)").search
     for position, message in messages:
         latest = max(latest, position)
@@ -104,7 +105,7 @@ def fold(messages: Iterable[Message], formats: Sequence[LogFormat] = ()) -> Kern
             gpus.add(position, message)
         if has_keyword(message):
             devices.add(position, message.strip())
-    return KernelLog(latest, gpus.finish(), [], devices.finish(lambda position, _: (position / 1e6,) * 2))
+    return KernelLog(latest, gpus.finish(), [], devices.finish())
 
 
 def merge(logs: Iterable[KernelLog]) -> KernelLog:

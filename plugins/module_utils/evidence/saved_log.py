@@ -7,7 +7,10 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import re
+import zlib
+from bisect import bisect
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, islice
@@ -20,23 +23,24 @@ from .device_log import DeviceLog, compiled
 from .kernel_log import GpuLog, journal_message
 
 BLOCK, _LONGEST_LINE, _LONGEST_PREFIX, _LONGEST_MESSAGE = 32_768, 8192, 300, 900
-_MAX_HOSTS = 10_000
+_MAX_HOSTS, _MAX_BOOTS = 10_000, 1000
 # The lines of one report, such as a stack trace, with those of other hosts between them.
 _REPORT_LINES = 200
 # dshbak and `clush -b` put a host's name between two such lines.
 _RULE = "-" * 15
+_BOOT = LogFormat("", "Linux version ", r"Linux version \d")
 _KEYWORDS = ("NVRM: ", "nvidia-nvswitch", _RULE, '"MESSAGE":[', '"MESSAGE": [')
-_HOST = r"[A-Za-z][\w.-]*|\d+\.\d+\.\d+\.\d+"
+_HOST = r"\d*[A-Za-z][\w.-]*|\d+\.\d+\.\d+\.\d+"
 _HOST_HEADING = re.compile(rf"{_RULE}-?\n(\S*\d\S*)(?: \(\d+\))?\n{_RULE}-?\n")
 _SYSLOG_HOST = re.compile(rf"(?<!\S)({_HOST}) (?:kernel|systemd-networkd)[:\[ ]")
 _SHELL_HOST = re.compile(rf"({_HOST}): ")
-_SHELL_HOSTS = re.compile(rf"\n({_HOST}): (?=\[ *\d|\[\w\w\w )")
-_NO_HOST = re.compile(r"localhost(\..*)?|kernel|dmesg|syslog|messages|std(out|err)|.*\.(log|txt|out)")
+_SHELL_HOSTS = re.compile(rf"\n({_HOST}): (?=\[ *\d|\[\w\w\w |(?:ssh|sudo|dmesg|journalctl): )")
+_NO_HOST = re.compile(r"localhost(\..*)?|kernel|bash|sh|dmesg|syslog|messages|std(out|err)|.*\.(log|txt|out)")
 # dmesg indents the later lines of one message, which may be a file's name.
 _FIRST_LINE = re.compile(r"^(?! +[^ \[]).+", re.MULTILINE)
 _UPTIME = re.compile(r"\[ *(\d{1,9}\.\d+) *[\]<]|(?<!\S)\d+,\d+,(\d+)\d{6},")
-_DATE = re.compile(r"(?:-(\d\d)-|(?:([A-Z][a-z]{2}) +)?)(?<!\d)(\d\d?)[ T](\d\d):(\d\d):(\d\d)")
-_MONTHS = "JanFebMarAprMayJunJulAugSepOctNovDec"
+_DATE = re.compile(r"(?:-(\d\d)-|(?<!\w)([^\W\d]+)\.? *|(?<!\w))(\d\d?)[ T](\d\d):(\d\d)(?::(\d\d))?")
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _DAYS_BEFORE = (0, 0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334)
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 _DRIVER = re.compile(r"NVRM: |nvidia-nvswitch\d+: ")
@@ -86,7 +90,10 @@ def _rest_of_line(stream: TextIO) -> str:
 @dataclass
 class HostLog:
     log: KernelLog = field(default_factory=KernelLog)
-    has_load_line: bool = False
+    # It goes back to when the driver was loaded, or shows what the reporter has seen.
+    is_conclusive: bool = False
+    # The line at which the driver was last loaded.
+    loaded_at: int = 0
     # The first line that tells of trouble, and is no event.
     doubt: str = ""
 
@@ -95,7 +102,7 @@ class HostLog:
         """Why this log cannot prove that the GPUs are healthy, even if it shows no fault."""
         if self.doubt:
             return f"a line is cut off, in an unknown form, or tells of trouble that has no rule: {self.doubt[:160]}"
-        if not (self.log.events or self.log.device_events or self.has_load_line):
+        if not (self.log.events or self.is_conclusive):
             return "it has no Xid, and does not go back to when the NVIDIA driver was loaded"
         return None
 
@@ -103,26 +110,35 @@ class HostLog:
 class _Host:
     def __init__(self, formats: Sequence[LogFormat]) -> None:
         self.found = HostLog()
-        self.gpus, self.devices = GpuLog(self.note_other_line), DeviceLog(formats, _REPORT_LINES)
+        self.gpus, self.devices = GpuLog(self.note_other_line), DeviceLog(formats, _REPORT_LINES, self._clock)
+        # The line and the time at which each boot began.
+        self.boots: list[tuple[int, float]] = []
 
     def note_other_line(self, text: str) -> None:
-        self.found.has_load_line |= text.startswith(_LOADED)
+        self.found.is_conclusive |= text.startswith(_LOADED)
         if not self.found.doubt and _TROUBLE.search(text):
             self.found.doubt = text.strip()
 
     def finish(self, lines: int) -> HostLog:
-        log = self.found.log = KernelLog(lines, self.gpus.finish(), [], self.devices.finish(lambda _, it: _moment(it)))
+        log = self.found.log = KernelLog(lines, self.gpus.finish(), [], self.devices.finish())
+        self.found.is_conclusive |= self.devices.has_news
         for event in log.events:
             event.stamp = _stamp(event.stamp)
         for it in log.device_events:
             it.stamp = _stamp(it.stamp)
         return self.found
 
+    def _clock(self, line: int, prefix: str) -> tuple[float, float | None]:
+        (at, uptime), boots_before = _moment(prefix), bisect(self.boots, (line, 0))
+        if uptime is None and at and boots_before:
+            uptime = abs(at - self.boots[boots_before - 1][1])
+        return at, uptime
+
 
 class SavedLog:
     def __init__(self, formats: Sequence[LogFormat] = (), *, lines_before: int = 0) -> None:
-        self._formats, self.lines = formats, lines_before
-        self._keywords = {*_KEYWORDS, *(it.keyword for it in formats)}
+        self._formats, self.lines = [*formats, _BOOT], lines_before
+        self._keywords = {*_KEYWORDS, *(it.keyword for it in self._formats)}
         self._hosts: dict[str, _Host] = {}
         self._heading = self._first_line = ""
 
@@ -162,13 +178,20 @@ class SavedLog:
         prefix = _PREFIX.fullmatch(line, 0, driver.start()) if driver and not is_quoted else None
         if driver and prefix:
             message = line[driver.start() : _LONGEST_LINE].replace("\\x0a", " ").replace("#012", " ")
-            self._host(host or _host_in(prefix[0])).gpus.add(number, message, prefix[0])
+            its = self._host(host or _host_in(prefix[0]))
+            its.gpus.add(number, message, prefix[0])
+            if message.startswith(_LOADED):
+                its.found.loaded_at = number
         elif driver and not _OTHER_PROGRAM.search(line, 0, driver.start()):
             self._host(host or _host_in(line[: driver.start()])).note_other_line(line[:_LONGEST_LINE])
         for form in () if is_quoted else formats:
             match = _search(form, line)
             if match and (prefix := _PREFIX.fullmatch(line, 0, match.start())):
-                self._host(host or _host_in(prefix[0])).devices.add_match(number, form, match, prefix[0])
+                its = self._host(host or _host_in(prefix[0]))
+                if form is not _BOOT:
+                    its.devices.add_match(number, form, match, prefix[0])
+                elif len(its.boots) < _MAX_BOOTS:
+                    its.boots.append((number, _moment(prefix[0])[0]))
                 return
 
     def _host(self, name: str) -> _Host:
@@ -244,10 +267,18 @@ def _moment(prefix: str) -> tuple[float, float | None]:
     up, date = _UPTIME.search(prefix), _DATE.search(prefix)
     uptime = float(up[1] or up[2]) if up else None
     if not date:
-        return uptime or 0, uptime
-    month = int(date[1] or 0) or _MONTHS.find(date[2] or "Jan") // 3 + 1
-    day, hour, minute, second = map(int, date.groups()[2:])
-    return ((_DAYS_BEFORE[month % 13] + day) * 24 + hour) * 3600 + minute * 60 + second, uptime
+        # Most lines of `dmesg -H` have only the time since the line before, and count towards no rate.
+        return (math.nan, 0) if "  +" in prefix else (uptime or 0, uptime)
+    day, hour, minute, second = (int(it or 0) for it in date.groups()[2:])
+    return ((_days_before(date[1] or date[2] or "1") + day) * 24 + hour) * 3600 + minute * 60 + second, uptime
+
+
+def _days_before(month: str) -> int:
+    name = month[:3].lower()
+    if month.isdecimal() or name in _MONTHS:
+        return _DAYS_BEFORE[int(month) % 13 if month.isdecimal() else _MONTHS.index(name) + 1]
+    # In another language: far from every other month.
+    return 400 * (1 + zlib.crc32(month.encode()) % 1000)
 
 
 def _stamp(before_message: str) -> str:

@@ -28,3 +28,5 @@ class LogFormat(NamedTuple):
     # The lines of one report share their groups.
     report: str = ""
     role: Role = Role.CONTINUES
+    # It only ends another event, so a log that has nothing else says nothing of the node.
+    is_routine: bool = False

@@ -42,7 +42,7 @@ class GpuHistory(Record):
 
     def keeps_rising(self, counter: str, gpu: Gpu) -> bool:
         """Whether it rose between the two samples, which are an hour or more apart, and again since."""
-        values = [*(it.counters.get(counter) for it in self.readings), getattr(gpu, counter)]
+        values: list[Any] = [*(it.counters.get(counter) for it in self.readings), getattr(gpu, counter)]
         return len(values) == 3 and None not in values and values == sorted(set(values))
 
     def per_hour(self, counter: str, gpu: Gpu, snapshot: Snapshot) -> float | None:

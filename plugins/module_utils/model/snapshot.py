@@ -250,6 +250,7 @@ class DeviceEvent(Record):
     stamp: str = ""
     # In seconds on the log's own clock: the latest repeats, without those that came while the node was booting.
     times: List[float] = field(default_factory=list)
+    is_of_earlier_boot: bool = False
 
 
 @dataclass

@@ -12,7 +12,7 @@ from typing import Iterable, Sequence
 from ...evidence import kernel_log
 from ...evidence.saved_log import HostLog, SavedLog
 from ...model.log_format import LogFormat
-from ...model.snapshot import KernelEvent
+from ...model.snapshot import DeviceEvent, KernelEvent, KernelLog
 from . import smi_text
 
 BEGINNING, _END = "Start of NVIDIA bug report log file", "End of NVIDIA bug report log file"
@@ -22,6 +22,7 @@ _SOURCE = re.compile(r" {1,4}(?:journalctl -b (-?\d)|\S*/var/log/\S+):\s*")
 _NO_LOG = re.compile(r"nvidia-(?:un)?install(?:er)?\.log|make\.log|/Xorg|_COMM=")
 _SMI_BEGINS = re.compile(rf"=*{smi_text.HEADING}|Unable to determine the device handle|Failed to initialize NVML")
 _SMI_GOES_ON = re.compile(r"\s+(?![\s\[]|NVRM)|\s*$|[A-Z][\w ]+ : |GPU [0-9A-Fa-f]{4,8}:|WARNING: |Unable to det")
+_SMI_FAILS = ("No devices were found", "NVIDIA-SMI has failed", "NVIDIA-SMI couldn't find")
 _MAX_SMI_LINES, _MAX_SOURCES, _BATCH = 100_000, 100, 500
 
 
@@ -31,7 +32,8 @@ class BugReport:
     # The output of `nvidia-smi --query`. Empty after --safe-mode.
     smi: str
     hostname: str | None
-    is_cut_off: bool
+    # Why that output is missing, if it should be there.
+    smi_error: str
 
 
 @dataclass
@@ -41,6 +43,7 @@ class _Reader:
     logs: list[tuple[HostLog, str]] = field(default_factory=list)
     smi: list[str] = field(default_factory=list)
     hostname: str | None = None
+    smi_error: str = ""
     has_begun: bool = False
     has_ended: bool = False
     _title: str | None = None
@@ -62,6 +65,8 @@ class _Reader:
         self._is_smi = bool((_SMI_GOES_ON if self._is_smi else _SMI_BEGINS).match(line))
         if self._is_smi and len(self.smi) <= _MAX_SMI_LINES:
             self.smi.append(line)
+        if line.startswith(_SMI_FAILS):
+            self.smi_error = line.strip()[:200]
         if line.startswith(("uname: ", BEGINNING, _END)):
             self.has_begun |= line.startswith(BEGINNING)
             self.has_ended |= line.startswith(_END)
@@ -72,7 +77,8 @@ class _Reader:
 
     def end_source(self) -> None:
         self._flush()
-        shown = [it for it in self._log.finish().values() if it.log.events or it.objection != HostLog().objection]
+        logs = self._log.finish().values()
+        shown = [it for it in logs if it.log.events or it.log.device_events or it.is_conclusive or it.doubt]
         self.logs += [(it, self._boot) for it in shown]
         if len(self.logs) > _MAX_SOURCES:
             raise ValueError(f"it has more than {_MAX_SOURCES} kernel logs")
@@ -91,20 +97,35 @@ def read(blocks: Iterable[str], formats: Sequence[LogFormat]) -> BugReport:
         for line in block.split("\n")[:-1]:
             reader.add(f"{line}\n")
     reader.end_source()
-    return BugReport(_merged(reader.logs), "".join(reader.smi), reader.hostname, reader.has_begun > reader.has_ended)
+    error = reader.smi_error or "the bug report is cut off before its output" * (reader.has_begun > reader.has_ended)
+    smi = "".join(reader.smi)
+    # `nvidia-smi --query --unit` prints its heading even then.
+    if reader.smi_error and "GPU" not in smi.replace("Attached GPUs", ""):
+        smi = ""
+    return BugReport(_merged(reader.logs), smi, reader.hostname, error)
 
 
 def _merged(logs: Sequence[tuple[HostLog, str]]) -> HostLog:
-    def faults_of(boot: str) -> set[tuple[str, int | None, str]]:
-        return {_fault(event) for it, its_boot in logs if its_boot == boot for event in it.log.events}
-
-    past, current = faults_of("earlier") - faults_of("this"), [it for it, boot in logs if boot != "earlier"]
+    past, present = set(), set()
+    for it, boot in logs:
+        for event in _events(it.log):
+            # A log file shows a reboot by the driver's loading.
+            if boot == "earlier" or (boot == "any" and event.last < it.loaded_at):
+                past.add(_fault(event))
+            elif boot == "this" or it.loaded_at:
+                present.add(_fault(event))
     log = kernel_log.merge(it.log for it, _ in logs)
-    for event in log.events:
-        event.is_of_earlier_boot = _fault(event) in past
+    for event in _events(log):
+        event.is_of_earlier_boot = _fault(event) in past and _fault(event) not in present
     doubts = (it.doubt for it, boot in logs if it.doubt and boot == "this")
-    return HostLog(log, any(it.has_load_line for it in current), next(doubts, ""))
+    return HostLog(log, any(it.is_conclusive for it, boot in logs if boot != "earlier"), doubt=next(doubts, ""))
 
 
-def _fault(event: KernelEvent) -> tuple[str, int | None, str]:
-    return event.kind, event.code, event.pci
+def _events(log: KernelLog) -> list[KernelEvent | DeviceEvent]:
+    return [*log.events, *log.device_events]
+
+
+def _fault(event: KernelEvent | DeviceEvent) -> tuple[object, ...]:
+    if isinstance(event, KernelEvent):
+        return event.kind, event.code, event.pci
+    return event.kind, event.name, event.detail

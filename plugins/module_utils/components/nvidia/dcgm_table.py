@@ -12,7 +12,9 @@ HEADING = re.compile(r"\| *Diagnostic +\| *Result +\|")
 _ROW = re.compile(r"^[ >]*\| ([^|\n]*)\| (.*?) ?\|? *$|^[ >]*[+|]-+ +(\w+) +-", re.MULTILINE)
 _END = re.compile(r"\+-+\+-+\+\s*(?:\n|$)")
 # Such as "Pass", "Fail - GPUs: 1, 3" and, from DCGM 4 on, "GPU3: Fail".
-_STATUS = re.compile(r"(?:(?P<entity>[A-Za-z]+) ?(?P<id>\d+): )?(?P<status>Pass|Fail|Warn|Skip)(?: - (?P<ids>.*))?")
+_STATUS = re.compile(
+    r"(?:(?P<entity>[A-Za-z]+) ?(?P<id>\d+): )?(?P<status>Pass|Fail|Warn|Skip|Not Run)(?: - (?P<ids>.*))?"
+)
 _REMARK = re.compile(r"(Warning|Error|Info)(?:: GPU ?(\d+)|:.*)?")
 _NAMED_GPU = re.compile(r"\bGPU (\d+)\b")
 # dcgmi cuts a message after this many characters, even inside a word.
@@ -78,8 +80,9 @@ def _results(test: DcgmResult, rows: list[list[str]]) -> Iterator[DcgmResult]:
         row = _STATUS.fullmatch(cell)
         if not row:
             raise ValueError(f"it has the unknown status {cell[:40]!r}")
+        status = row["status"].lower().replace("not run", "skip")
         gpus = [row["id"]] if row["entity"] == "GPU" else re.findall(r"\d+", row["ids"] or "")
-        statuses.update(dict.fromkeys(gpus or [None] * (None not in statuses), DcgmStatus(row["status"].lower())))
+        statuses.update(dict.fromkeys(gpus or [None] * (None not in statuses), DcgmStatus(status)))
     # DCGM 4's first row sums up those of the GPUs.
     if statuses.get(None) in [status for gpu, status in statuses.items() if gpu]:
         del statuses[None]

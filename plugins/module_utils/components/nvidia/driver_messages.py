@@ -19,6 +19,9 @@ _MODULES = ("nvidia", "nvidia_uvm", "nvidia_modeset", "nvidia_drm")
 # The watchdog repeats a soft lockup about every 25 s, and the driver its request with each use of the GPU.
 _LOCKUP_LASTS, _REQUEST_LASTS = 60, 600
 _AMDGPU = rf"amdgpu {PCI}: (?:amdgpu: )?(?:\{{\d+\}}|socket: \d+, die: \d+, )?"
+_AMDGPU_FAILED = (
+    r"GPU reset\(\d+\) failed|Fatal error during GPU init|device lost from bus|(?:ASIC reset|GPU Recovery) [Ff]ailed"
+)
 
 
 @dataclass
@@ -43,8 +46,8 @@ class DriverMessages(Component):
         LogFormat(
             "amdgpu", "ncorrectable hardware", rf"{_AMDGPU}(?:[1-9]\d* )?(?:new )?[Uu]ncorrectable hardware error"
         ),
-        LogFormat("amdgpu", "GPU reset(", rf"{_AMDGPU}GPU reset\(\d+\) failed"),
-        LogFormat("amdgpu", "Fatal error ", rf"{_AMDGPU}Fatal error during GPU init"),
+        LogFormat("amdgpu", "ncorrectable hardware", r"\[drm\] uncorrectable hardware error\(ERREVENT"),
+        LogFormat("amdgpu", "amdgpu ", rf"{_AMDGPU}(?:{_AMDGPU_FAILED})"),
     )
 
     def collect(self, request: Request) -> Iterator[BlockedTask]:
@@ -56,9 +59,10 @@ class DriverMessages(Component):
     def check(self, seen: Evidence) -> Iterator[Finding]:
         blocked, is_saved = {it.pid for it in seen.records(BlockedTask)}, seen.snapshot.is_saved
         for event in filter(is_in_the_driver, seen.events("in_module")):
-            how = "a CPU spins" if event.detail == "soft" else f"process {event.detail} waits"
-            goes_on = seen.age(event) < _LOCKUP_LASTS if event.detail == "soft" else event.detail in blocked
-            if event.detail != "soft" and not event.detail.isdecimal():
+            spins = event.detail in ("soft", "hard", "stall")
+            how = "a CPU spins" if spins else f"process {event.detail} waits"
+            goes_on = seen.age(event) < _LOCKUP_LASTS if spins else event.detail in blocked
+            if not (spins or event.detail.isdecimal()):
                 yield self.fire("driver_crashed", None, f"in {event.name}", event)
             elif goes_on or is_saved:
                 found = self.fire("driver_stuck", None, f"{how} in {event.name}", event)
@@ -70,7 +74,7 @@ class DriverMessages(Component):
             if _is_still_requested(event, seen):
                 yield self.fire("reset_requested", None, "it names no GPU", event)
         for event in seen.events("amdgpu"):
-            yield replace(self.fire("amdgpu", None, f"at {event.name}", event), gpu=event.name)
+            yield replace(self.fire("amdgpu", None, event.name or "it is not named", event), gpu=event.name or None)
 
 
 def is_in_the_driver(event: DeviceEvent) -> bool:
