@@ -138,13 +138,15 @@ class _Host:
 class SavedLog:
     def __init__(self, formats: Sequence[LogFormat] = (), *, lines_before: int = 0) -> None:
         self._formats, self.lines = [*formats, _BOOT], lines_before
-        self._keywords = {*_KEYWORDS, *(it.keyword for it in self._formats)}
+        self._keywords = {it: _shapes(it) for it in (*_KEYWORDS, *(form.keyword for form in self._formats))}
         self._hosts: dict[str, _Host] = {}
         self._heading = self._first_line = ""
 
     def add(self, block: str) -> None:
-        present = {it for it in self._keywords if it in block}
-        formats = [it for it in self._formats if it.keyword in present or '"MESSAGE"' in block]
+        shapes = _shapes(block)
+        present = {keyword for keyword, shape in self._keywords.items() if shape in shapes and keyword in block}
+        # JSON can hide a keyword in a list of bytes.
+        formats = self._formats if '"MESSAGE"' in block else [it for it in self._formats if it.keyword in present]
         self._note_quiet_hosts(block)
         counted = scanned = 0
         for start in _lines_with(present, block):
@@ -213,6 +215,11 @@ class SavedLog:
         for name in sorted(set(_SHELL_HOSTS.findall(f"\n{block}")) - self._hosts.keys()):
             if not _NO_HOST.fullmatch(name):
                 self._host(name)
+
+
+def _shapes(text: str) -> bytes:
+    """The distinct lines, once hexadecimal digits are left out. A log repeats itself, so this is quick to search."""
+    return b"\n".join(set(text.encode(errors="replace").translate(None, b"0123456789abcdef").split(b"\n")))
 
 
 def _lines_with(keywords: set[str], block: str) -> list[int]:
