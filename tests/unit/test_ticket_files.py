@@ -297,6 +297,7 @@ def test_one_host_under_two_names_is_one(first):
 def test_a_report_of_one_node_is_not_mixed_into_a_log_of_several():
     log = "".join(f"{HOST_FORMS['pdsh'](*it)}\n" for it in LINES)
     assert "several hosts" in diagnose(kernel_log=log, smi_text=smi_text())[1]["error"]
+    assert "with --kernel-log" in diagnose(bug_report=log)[1]["error"]
 
 
 def test_a_host_that_pdsh_could_not_reach_is_unknown():

@@ -77,7 +77,11 @@ class _Reader:
 
     def end_source(self) -> None:
         self._flush()
-        logs = self._log.finish().values()
+        by_host = self._log.finish()
+        # A real report is of one machine, whatever names it has had.
+        if not self.has_begun and len({name.partition(".")[0] for name in by_host if name}) > 1:
+            raise ValueError("it has a log of several hosts; give that by itself, with --kernel-log")
+        logs = by_host.values()
         shown = [it for it in logs if it.log.events or it.log.device_events or it.is_conclusive or it.doubt]
         self.logs += [(it, self._boot) for it in shown]
         if len(self.logs) > _MAX_SOURCES:
