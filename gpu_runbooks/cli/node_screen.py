@@ -21,16 +21,15 @@ _EVENTS_SHOWN, _FINDINGS_SHOWN, _JOBS_SHOWN, _TRENDS_SHOWN, _GROUPS_SHOWN = 8, 5
 
 def render_many(reports: Sequence[NodeReport]) -> RenderableType:
     """Nodes with the same verdict and finding share a row, the worst first."""
-    groups: dict[tuple[int, str | None, str], list[str]] = defaultdict(list)
+    groups: dict[tuple[Verdict, str | None, str], list[str]] = defaultdict(list)
     for report in reports:
         found = report.diagnosis
         summary = "no fault" if found.verdict is Verdict.HEALTHY else found.summary
-        groups[-list(Verdict).index(found.verdict), found.runbook, summary].append(report.node or "(no host)")
-    ranked = sorted(groups.items(), key=lambda it: (it[0][0], -len(it[1])))
-    verdicts = [list(Verdict)[-rank] for (rank, _, _), _ in ranked]
+        groups[found.verdict, found.runbook, summary].append(report.node or "(no host)")
+    ranked = sorted(groups.items(), key=lambda it: (-list(Verdict).index(it[0][0]), -len(it[1])))
     rows = [
         (hostlist(nodes), text(verdict.value, _COLOURS[verdict]), runbook, summary)
-        for verdict, ((_, runbook, summary), nodes) in zip(verdicts, ranked, strict=True)
+        for (verdict, runbook, summary), nodes in ranked
     ]
     parts: list[RenderableType] = [
         table(("Nodes", "Verdict", "Runbook", "Finding"), rows[:_GROUPS_SHOWN]),

@@ -85,9 +85,8 @@ class Mounts(Component):
             else:
                 is_needed = mount.state == MISSING and mount.point in (*(seen.baseline or ()), *seen.settings.mounts)
                 yield self.fire("mount_lost" if is_needed else "mount", device, str(mount))
-        back = {it.name: it.last for it in seen.events("server_back")}
         for event in seen.events("server_lost") if seen.snapshot.is_saved else ():
-            if back.get(event.name, -1) < event.last:
+            if not seen.has_ended(event, "server_back"):
                 yield self.fire("mount", self.device(event.name), f"{event.name} does not answer", event)
 
     def summary(self, reading: Reading, snapshot: Snapshot) -> str:
