@@ -83,10 +83,18 @@ _CRASH_SHARE = 0.3
 # On these platforms a mix's first fault may be another part's, which has the same ladder.
 _HAVE_OTHER_PARTS = (Platform.HGX_A100, Platform.DGX_H100, Platform.L40S, Platform.AWS_P5, Platform.DISKLESS_H100)
 _OTHER_PARTS = {
-    ("remap_failure",): ("infiniband_down", "infiniband_flapping", "nvme_failed", "dimm_uncorrected"),
-    ("xid79",): ("adapter_hung", "aer_fatal"),
-    ("xid13",): ("dimm_corrected", "infiniband_uncabled"),
+    ("remap_failure",): (
+        *("infiniband_down", "infiniband_flapping", "nvme_failed", "nvme_worn", "dimm_uncorrected"),
+        *("psu_failed", "kernel_crashes"),
+    ),
+    ("xid79",): ("adapter_hung", "aer_fatal", "mount_hung", "driver_stuck", "driver_crashed"),
+    ("xid119",): ("xid119", "xid119", "reset_required"),
+    ("xid13",): ("dimm_corrected", "infiniband_uncabled", "file_server_down"),
 }
+# On two nodes it counts as the file server's fault.
+_ONCE_A_FLEET = {"mount_hung"}
+# No repair is tried for these, and no case is opened.
+_ONLY_QUARANTINED = ("kernel_crashes", "psu_failed")
 _REPLIES = [Reply.GRANT] * 5 + [Reply.GRANT_LATE] * 2 + [Reply.REJECT]
 ANYWHERE = [kind for kind in Kind if kind is not Kind.KILL_STEP]
 # What strikes just before an act, if anything does. The first two keep it from being made.
@@ -129,7 +137,7 @@ class Case:
 
     @property
     def is_curable(self) -> bool:
-        return "rma" not in self.ladder
+        return {"rma", "quarantine"}.isdisjoint(self.ladder)
 
     def has(self, kind: Kind) -> bool:
         return any(it.kind is kind for it in self.disturbances)
@@ -173,7 +181,7 @@ def draw(seed: int, count: int, faults: Sequence[str] = ()) -> list[Case]:
 def spread_over(cases: Sequence[Case], platforms: Sequence[Platform], seed: str) -> list[Case]:
     """Gives each case one of these platforms, if its faults can happen there. Some get a daemon's or a part's fault."""
     chance = random.Random(seed)
-    deck = _deal(platforms, chance)
+    deck, used_up = _deal(platforms, chance), set[str]()
 
     def move(case: Case, platform: Platform) -> Case:
         if any(platform in _NOT_ON.get(fault, ()) for fault in case.faults):
@@ -182,7 +190,10 @@ def spread_over(cases: Sequence[Case], platforms: Sequence[Platform], seed: str)
         if platform in _CRASHES and "xid119" in faults and ladder == ("reset",) and chance.random() < _CRASH_SHARE:
             faults, ladder = (_CRASHES[platform], *faults[1:]), ("service_restart",)
         if platform in _HAVE_OTHER_PARTS and faults in _OTHER_PARTS:
-            faults = (chance.choice((*faults, *_OTHER_PARTS[faults])),)
+            faults = (chance.choice([it for it in (*faults, *_OTHER_PARTS[faults]) if it not in used_up]),)
+            used_up.update(_ONCE_A_FLEET.intersection(faults))
+        if faults[0] in _ONLY_QUARANTINED:
+            ladder = ("quarantine",)
         if platform is Platform.AWS_P5:
             ladder = tuple(dict.fromkeys("replace" if it in ("power_cycle", "rma") else it for it in ladder))
         return replace(case, faults=faults, ladder=ladder, platform=platform)

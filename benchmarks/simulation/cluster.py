@@ -40,6 +40,7 @@ _ONLY_READS = (
     "systemctl is-",
     "nvidia-imex-ctl",
     "modinfo",
+    "check-psu",
 )
 
 
@@ -225,6 +226,7 @@ _KERNEL_FILES: dict[str, Callable[[Machine], str]] = {
     "hostname": lambda machine: machine.name,
     "modules": system.proc_modules,
     "devices": system.proc_devices,
+    "stat": lambda machine: "".join(system.proc_stat(it) for it in machine.holders if it.state == "D"),
     "product_uuid": lambda machine: machine.system_uuid,
     "uptime": lambda machine: f"{machine.uptime + 0.01:.2f} 0.00",
 }

@@ -41,7 +41,10 @@ def readers(own: Callable[[], Machine], kernel: Kernel) -> list[tuple[object, st
         (kernel_log, "read_ring", lambda formats=(): [_log(own(), formats)]),
         (kernel_log, "read_journal", lambda formats=(): []),
         (infiniband.Infiniband, "collect", lambda *_: _ports(own())),
-        *((it, "collect", lambda *_: []) for it in (disks.Disks, kernel_component.Kernel, mounts.Mounts, pcie.Pcie)),
+        (disks.Disks, "collect", lambda *_: _drives(own())),
+        (kernel_component.Kernel, "collect", lambda *_: _crashes(own())),
+        (mounts, "read", lambda settings, probed=True, only=(): _mounts(own(), only)),
+        (pcie.Pcie, "collect", lambda *_: []),
         (memory.Memory, "collect", lambda *_: [memory.Host(2015, 112)]),
         (stress, "run", load_test),
     ]
@@ -110,6 +113,22 @@ def _log(machine: Machine, formats: Sequence[LogFormat]) -> KernelLog:
 def _ports(machine: Machine) -> Iterator[infiniband.Port]:
     for card, state in machine.infiniband.items():
         yield infiniband.Port(f"{card}/1", state, None, machine.port_downs.get(card, 0), machine.slot_of(card))
+
+
+def _drives(machine: Machine) -> list[disks.Disk]:
+    present = ((name, serial) for name, serial in machine.drives.items() if serial)
+    return [
+        disks.Disk(disks.DRIVE, name, "live", it, warning=4 * (name in machine.worn_drives)) for name, it in present
+    ]
+
+
+def _crashes(machine: Machine) -> list[kernel_component.Crash]:
+    return [kernel_component.Crash("/var/crash", int(at)) for at in machine.crashed_at]
+
+
+def _mounts(machine: Machine, only: Sequence[str]) -> list[mounts.Mount]:
+    states = ((point, mounts.OK if state == "ok" else mounts.HUNG) for point, state in machine.mounts.items())
+    return [mounts.Mount(point, f"files01:{point}", state) for point, state in states if not only or point in only]
 
 
 def _trial(gpu: lab.Gpu) -> Trial:

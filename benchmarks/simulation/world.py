@@ -13,7 +13,7 @@ from pathlib import Path
 
 from gpu_runbooks import documents
 from gpu_runbooks.inventory.hosts import Inventory, Listing
-from gpu_runbooks.lab.faults import FAULTS
+from gpu_runbooks.lab.faults import FAULTS, on_other_nodes
 from gpu_runbooks.lab.fleet import power_variables
 from gpu_runbooks.lab.platforms import Platform
 from gpu_runbooks.settings import Settings
@@ -44,7 +44,11 @@ _SETTINGS = {
     "rack": {"breaker": 10_000},
     "service": {"takeover_after": 90, "review_every": 120, "drain_wait": 5, "workers": 2},
 }
-_RESTARTS_JOBS = {"runbook_drain_policy": "restart", "runbook_cancel_jobs": True}
+# A node's variables, by what its case has.
+_VARIABLES: dict[str, dict[str, object]] = {
+    RESTART_POLICY: {"runbook_drain_policy": "restart", "runbook_cancel_jobs": True},
+    "psu_failed": {"runbook_checks": [{"name": "psu", "command": ["check-psu"]}]},
+}
 # In seconds.
 _WATCH_EVERY, _LATE, _LEASE_LASTS, _PATIENCE = 30, 100, 300, 4 * 3600
 # An incident that starts one playbook after another would take an hour of real time to use up the patience.
@@ -75,8 +79,9 @@ class World:
         listing = Listing({"all": {"children": list(groups)}, **groups})
         inventory = Inventory(dict.fromkeys(names, ()), listing.groups, "gpu_nodes", listing)
         variables = {
-            it.node: power_variables(folder, it.platform) | (_RESTARTS_JOBS if it.node in restarting else {})
-            for it in cases
+            case.node: power_variables(folder, case.platform)
+            | {name: value for fault in case.faults for name, value in _VARIABLES.get(fault, {}).items()}
+            for case in cases
         }
         self.controller = Controller(self.cluster, variables)
         settings = documents.validate(Settings, _SETTINGS)
@@ -102,11 +107,17 @@ class World:
 
     def break_node(self, case: Case) -> None:
         self.cluster.note(case.node, Event.BROKEN, faults=case.faults, ladder=case.ladder, platform=case.platform.value)
-        with self.cluster.changing(case.node) as machine:
-            for fault in (it for it in case.faults if it not in (NO_REQUEUE, RESTART_POLICY)):
-                FAULTS[fault](machine, machine.gpus[1])
-            for process in machine.processes:
-                process.can_requeue = NO_REQUEUE not in case.faults
+        for fault in (it for it in case.faults if it not in (NO_REQUEUE, RESTART_POLICY)):
+            self._inject(case.node, fault)
+        for process in self.cluster.nodes[case.node].machine.processes:
+            process.can_requeue = NO_REQUEUE not in case.faults
+
+    def _inject(self, node: str, fault: str) -> None:
+        with self.cluster.changing(node) as machine:
+            FAULTS[fault](machine, machine.gpus[1])
+        if spread := on_other_nodes(fault):
+            for other in self.cluster.nodes.values():
+                spread(other.machine)
 
     def play(self) -> None:
         kernel, waiting = self.kernel, iter(self.cases)
@@ -138,6 +149,8 @@ class World:
         people.report(node)
         has_ended = self._attend(node, case.reply)
         self.disturbances.exposed.discard(node)
+        if "file_server_down" in case.faults:
+            self._inject(node, "file_server_back")
         if has_ended and case.is_curable:
             self.cluster.note(node, Event.UNDISTURBED)
             self.result.recoveries[self._recover(case)] += 1

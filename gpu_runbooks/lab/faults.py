@@ -8,11 +8,11 @@ from collections.abc import Callable
 
 from ..errors import BadInput
 from .standins.disk import DIMM
-from .standins.machine import EXPORTER, FABRIC_MANAGER, GSP_TIMEOUT, IMEX, Gpu, Machine, Process
+from .standins.machine import BLOCKED_TASK, EXPORTER, FABRIC_MANAGER, GSP_TIMEOUT, IMEX, Gpu, Machine, Process
 
 Fault = Callable[[Machine, Gpu], None]
 FAULTS: dict[str, Fault] = {}
-_HOME = "/home"
+_HOME, _SCRATCH = "/home", "/scratch"
 # Utilisation, °C and MHz of eight healthy GPUs in one job. Half of them get air that the others have warmed.
 _AT_WORK = (
     *((97, 57, 1965), (99, 66, 1890), (95, 55, 1980), (98, 68, 1875)),
@@ -228,6 +228,12 @@ def nvme_failed(machine: Machine, gpu: Gpu) -> None:
 
 
 @_fault
+def nvme_worn(machine: Machine, gpu: Gpu) -> None:
+    """A drive works, and its SMART log says that it is unreliable."""
+    machine.worn_drives = ["nvme1"]
+
+
+@_fault
 def dimm_uncorrected(machine: Machine, gpu: Gpu) -> None:
     """An uncorrected error in the host's memory."""
     machine.dimm_errors[1], machine.has_bad_dimm = machine.dimm_errors[1] + 1, True
@@ -254,15 +260,52 @@ def aer_fatal(machine: Machine, gpu: Gpu) -> None:
 
 
 @_fault
+def driver_stuck(machine: Machine, gpu: Gpu) -> None:
+    """A kernel thread waits in the NVIDIA driver until a reboot, with no Xid."""
+    machine.has_blocked_task, (pid, name) = True, BLOCKED_TASK
+    machine.log(f"INFO: task {name}:{pid} blocked for more than 122 seconds.")
+    for line in ("Call Trace:", " <TASK>", " schedule+0x33/0x110", " os_acquire_rwlock_write+0x3c/0x70 [nvidia]"):
+        machine.log(line)
+
+
+@_fault
+def driver_crashed(machine: Machine, gpu: Gpu) -> None:
+    """The kernel has an oops in the NVIDIA driver, with no Xid. A reboot cures it."""
+    machine.has_driver_oops = True
+    machine.log("BUG: kernel NULL pointer dereference, address: 0000000000000020")
+    machine.log("Oops: 0000 [#1] PREEMPT SMP NOPTI")
+    machine.log("RIP: 0010:uvm_va_space_destroy+0x4a/0x6e0 [nvidia_uvm]")
+
+
+@_fault
+def reset_required(machine: Machine, gpu: Gpu) -> None:
+    """The driver logs "Reset required", with no Xid. A reset cures it."""
+    gpu.wedged, gpu.recovery_action = True, 1
+    machine.log("NVRM: nvCheckOkFailedNoLog: Check failed: Reset required [NV_ERR_RESET_REQUIRED] (0x00000062)")
+
+
+@_fault
+def kernel_crashes(machine: Machine, gpu: Gpu) -> None:
+    """The kernel has crashed three times in two days, and kdump has saved each crash."""
+    machine.crashes, machine.crashed_at = True, [machine.booted_at - hours * 3600 for hours in (40, 20, 0.1)]
+
+
+@_fault
+def psu_failed(machine: Machine, gpu: Gpu) -> None:
+    """A power supply has failed. Only the program check-psu shows it, once runbook_checks names that."""
+    machine.has_bad_psu = True
+
+
+@_fault
 def parts_replaced(machine: Machine, gpu: Gpu) -> None:
-    """A technician has replaced every bad cable, drive and DIMM."""
+    """A technician has replaced every bad cable, drive, DIMM and power supply, and whatever made the kernel crash."""
     machine.replace_parts()
 
 
 @_fault
 def mount_hung(machine: Machine, gpu: Gpu) -> None:
     """A shared mount hangs on this node alone, until a reboot."""
-    machine.mounts[_HOME] = "hung"
+    machine.mounts[_SCRATCH] = "hung"
 
 
 @_fault
@@ -271,11 +314,18 @@ def file_server_down(machine: Machine, gpu: Gpu) -> None:
     machine.mounts[_HOME] = "server_down"
 
 
+@_fault
+def file_server_back(machine: Machine, gpu: Gpu) -> None:
+    """Ends file_server_down."""
+    machine.mounts[_HOME] = "ok"
+
+
 def on_other_nodes(fault: str) -> Callable[[Machine], object] | None:
     """What a fault does to the rest of the lab."""
     return {
-        "mount_hung": lambda machine: machine.mounts.setdefault(_HOME, "ok"),
+        "mount_hung": lambda machine: machine.mounts.setdefault(_SCRATCH, "ok"),
         "file_server_down": lambda machine: machine.mounts.update({_HOME: "server_down"}),
+        "file_server_back": lambda machine: machine.mounts.update({_HOME: "ok"}),
     }.get(fault)
 
 

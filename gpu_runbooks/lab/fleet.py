@@ -243,6 +243,7 @@ def shortcut(lab: Path, program: str) -> list[str]:
         "journalctl": {"*": f"{_OWN_NODE}/answers/journal"},
         "modinfo": {"*": f"{_OWN_NODE}/answers/version"},
         "nvidia-smi": {"'-q -x'": f"{_OWN_NODE}/answers/report"},
+        "nvme": {"'smart-log '*": f'{_OWN_NODE}/answers/"${{2##*/}}"'},
         "sacctmgr": {"'--noheader --parsable2 show event '*": f'{nodes}/"${{6#*=}}"/answers/events'},
         "scontrol": {"'--all show node '*": f'{nodes}/"$4"/answers/node'},
         "squeue": {"'--all --noheader --states=all --nodelist='*": f'{nodes}/"${{4#*=}}"/answers/jobs'},

@@ -102,6 +102,10 @@ def _draw_hardware(root: Path, machine: Machine) -> None:
     _draw_infiniband(root / "sys/class/infiniband", machine)
     _draw_drives(root / "sys/class/nvme", machine)
     _draw_memory(root / "sys/devices/system", machine)
+    for at in machine.crashed_at:
+        dump = root / f"var/crash/{at:.0f}/vmcore"
+        _write(dump, "")
+        os.utime(dump, (at, at))
     for gpu in machine.gpus:
         _draw_device(root, gpu.pci, "0x030200", "nvidia", 63 if gpu.lost else gpu.link_width)
     for gpu in machine.absent:
@@ -164,6 +168,7 @@ def _draw(folder: Path, files: Mapping[str, object]) -> None:
 
 def _draw_process(entry: Path, process: Process) -> None:
     _write(entry / "status", f"Name:\t{process.name}\nPPid:\t1\nUid:" + f"\t{process.uid}" * 4 + "\n")
+    _write(entry / "stat", system.proc_stat(process))
     _write(entry / "cgroup", f"0::{process.cgroup}\n")
     (entry / "fd").mkdir(exist_ok=True)
     wanted = {str(10 + minor): f"nvidia{minor}" for minor in process.minors}
@@ -212,6 +217,7 @@ def _answers(machine: Machine) -> dict[str, str]:
         "node": (slurm.scontrol, "show node"),
         "jobs": (slurm.squeue, ""),
         "events": (slurm.sacctmgr, ""),
+        **{name: (system.nvme, f"smart-log /dev/{name}") for name in machine.drives},
     }
     found = {}
     for name, (program, arguments) in queries.items():

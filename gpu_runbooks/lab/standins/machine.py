@@ -20,6 +20,7 @@ GSP_TIMEOUT = (
     "pid=4242, name=python, Timeout after 6s of waiting for RPC response from GPU GSP! "
     "Expected function 76 (GSP_RM_CONTROL) (0x20802a02 0x8)."
 )
+BLOCKED_TASK = 807, "kworker/u256:2"
 # Every stand-in program imports this module, and the uuid module is slow to load.
 _NEW_UUID = Path("/proc/sys/kernel/random/uuid")
 
@@ -141,6 +142,8 @@ class Process:
     can_requeue: bool = True
     # The driver's other device files that it has open.
     devices: list[str] = field(default_factory=list)
+    # As in /proc. "D" waits in the kernel, and cannot be killed.
+    state: str = "S"
 
 
 @dataclass
@@ -167,6 +170,15 @@ class Machine:
     dimm_errors: list[int] = field(default_factory=lambda: [0, 0])
     has_bad_dimm: bool = False
     has_fatal_aer: bool = False
+    # The controllers whose SMART log has a critical warning.
+    worn_drives: list[str] = field(default_factory=list)
+    has_bad_psu: bool = False
+    # Until a reboot: a kernel thread waits in the NVIDIA driver, or the driver has had an oops.
+    has_blocked_task: bool = False
+    has_driver_oops: bool = False
+    # When kdump saved each crash. A node that crashes goes on doing so until its parts are replaced.
+    crashed_at: list[float] = field(default_factory=list)
+    crashes: bool = False
     # Each shared mount's state: "ok", "hung" until a reboot, or "server_down".
     mounts: dict[str, str] = field(default_factory=dict)
     # The units that systemd stops together with each unit.
@@ -330,13 +342,15 @@ class Machine:
             gpu.utilisation, gpu.memory_in_use, gpu.xids = 0, 0, []
         self.infiniband.update(dict.fromkeys(self.hung_cards, "ACTIVE"))
         self.port_downs, self.hung_cards, self.dimm_errors, self.has_fatal_aer = {}, [], [0, 0], False
+        self.has_blocked_task = self.has_driver_oops = False
         self.mounts = {point: state.replace("hung", "ok") for point, state in self.mounts.items()}
         self.load_driver()
 
     def replace_parts(self) -> None:
         self.infiniband.update(dict.fromkeys(self.bad_cables, "ACTIVE"))
         self.drives = {name: serial or f"S6CK{self.boots:02}{name[-1]}9" for name, serial in self.drives.items()}
-        self.bad_cables, self.has_bad_dimm = [], False
+        self.bad_cables, self.worn_drives = [], []
+        self.has_bad_dimm = self.has_bad_psu = self.crashes = False
 
     def move_to_another_host(self) -> None:
         """What a cloud does when a guest is stopped and started. The kernel's state goes, and so do the GPUs."""
@@ -348,7 +362,7 @@ class Machine:
                 Gpu(it.pci, f"GPU-{_NEW_UUID.read_text().strip()}", str(int(it.serial) + 10**11), it.minor, it.nvlinks)
                 for it in self.gpus
             ]
-            self.kernel_log = self.kernel_log[:1]
+            self.kernel_log, self.crashed_at = self.kernel_log[:1], []
 
     def can_run(self, service: str) -> bool:
         return service != FABRIC_MANAGER or self.needs_fabric_manager
@@ -393,14 +407,18 @@ class Machine:
             for unit, daemon in daemons.items()
             if self.runs(unit)
         ]
-        return [*running, *self.processes]
+        blocked = [Process(*BLOCKED_TASK, [], state="D")] * self.has_blocked_task
+        return [*running, *blocked, *self.processes]
 
     @property
     def healthy(self) -> bool:
-        bad_parts = (self.bad_cables, self.hung_cards, self.has_bad_dimm, self.has_fatal_aer)
+        bad_parts = (self.bad_cables, self.hung_cards, self.has_bad_dimm, self.has_fatal_aer, self.worn_drives)
+        is_unstable = self.has_bad_psu or self.has_blocked_task or self.has_driver_oops or self.crashes
         sick = any(gpu.is_sick for gpu in self.gpus) or any(bad_parts) or not all(self.drives.values())
         driver_works = not self.driver_hangs and self.driver_loaded == self.driver_on_disk
         is_stale = self.gdrdrv_file != self.gdrdrv_major
         daemons_work = self.fabric_is_up and self.services.get(IMEX) != "failed" and self.imex_state == "READY"
-        is_broken = sick or is_stale or self.absent or self.switch_failed or "hung" in self.mounts.values()
+        is_broken = (
+            sick or is_unstable or is_stale or self.absent or self.switch_failed or "hung" in self.mounts.values()
+        )
         return self.reachable and driver_works and daemons_work and not is_broken

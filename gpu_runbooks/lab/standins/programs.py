@@ -15,6 +15,7 @@ from .machine import Machine, Refusal
 
 _ON_NODE: dict[str, Callable[[Machine, list[str]], str]] = {
     "all_reduce_perf": nvidia_tools.all_reduce_perf,
+    "check-psu": system.check_psu,
     "dcgmi": nvidia_tools.dcgmi,
     "dmesg": system.dmesg,
     "kill": system.kill,
@@ -27,6 +28,7 @@ _ON_NODE: dict[str, Callable[[Machine, list[str]], str]] = {
     "modprobe": system.modprobe,
     "nvidia-imex-ctl": nvidia_tools.imex_ctl,
     "nvidia-smi": nvidia_tools.nvidia_smi,
+    "nvme": system.nvme,
     "rmmod": system.rmmod,
     "stat": system.stat,
     "systemctl": system.systemctl,

@@ -8,7 +8,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from .machine import FABRIC_MANAGER, IMEX, Machine, Refusal
+from .machine import FABRIC_MANAGER, IMEX, Machine, Process, Refusal
 
 _USED_BY = {"nvidia": ("nvidia_uvm", "nvidia_modeset"), "nvidia_modeset": ("nvidia_drm",)}
 PASSWORD = "only-for-the-lab"
@@ -111,6 +111,22 @@ def proc_mounts(machine: Machine) -> str:
 
 def stat(machine: Machine, arguments: list[str]) -> str:
     return "26214400\n"
+
+
+def nvme(machine: Machine, arguments: list[str]) -> str:
+    """Only smart-log. Bit 2 of the warning says that the drive is unreliable."""
+    return json.dumps({"critical_warning": 4 * (Path(arguments[1]).name in machine.worn_drives)})
+
+
+def check_psu(machine: Machine, arguments: list[str]) -> str:
+    """A check that a site has written itself."""
+    if machine.has_bad_psu:
+        raise Refusal(1, "PSU 2 has lost its input")
+    return ""
+
+
+def proc_stat(process: Process) -> str:
+    return f"{process.pid} ({process.name}) {process.state} 1\n"
 
 
 def proc_devices(machine: Machine) -> str:
