@@ -1,5 +1,6 @@
 import io
 import json
+import random
 import tracemalloc
 
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.components import registry
 from ansible_collections.gpu.runbooks.plugins.module_utils.evidence import kernel_log, saved_log
+from ansible_collections.gpu.runbooks.plugins.module_utils.evidence.saved_log import SavedLog
 from tests.support.saved import LOADED, XID_119, diagnose, outcome
 
 PREFIXES = [
@@ -144,3 +146,43 @@ def test_an_xid_74_is_read_by_its_bits(registers, expected):
 )
 def test_a_fault_that_cannot_be_read_or_trusted_is_unknown(lines):
     assert outcome(kernel_log=f"{LOADED}{lines}\n") == ("unknown", None)
+
+
+FLOODS = (
+    "pcieport 0000:{0:02x}:01.0: PCIe Bus Error: severity=Corrected, type=Data Link Layer, (Receiver ID)",
+    "EDAC MC0: {0} CE memory read error on DIMM_{0} (channel:2 slot:0 page:0x{1:x} offset:0x0 grain:32)",
+    "EDAC MC0: 1 CE memory read error on a line that is cut",
+    "nvme nvme{0}: I/O {1} QID 3 timeout, reset controller",
+    "python[7]: nvme nvme9: I/O 1 QID 3 timeout, reset controller",
+    "NVRM: Xid (PCI:0000:3b:00): 13, pid={1}, name=python, Graphics Exception",
+)
+
+
+@pytest.mark.parametrize(
+    "prefix",
+    [
+        "",
+        "[{1:5}.000000] ",
+        "Dec  9 10:{2} gpu0{0} kernel: ",
+        "2026-12-09T10:{2}+0100 gpu0{0} kernel: [{1}.5] ",
+        "n{0}: ",
+    ],
+)
+def test_a_flood_gives_the_same_events_as_its_lines_one_by_one(prefix):
+    chance = random.Random(1)
+    lines = [
+        (prefix + chance.choice(FLOODS)).format(chance.randint(1, 2), at, "{:02}:{:02}".format(*divmod(at, 60))) + "\n"
+        for at in range(600, 1200)
+    ]
+
+    def events(blocks):
+        log = SavedLog(registry.log_formats())
+        for block in blocks:
+            log.add(block)
+        found = {host: it.log for host, it in log.finish().items()}
+        for event in (it for log in found.values() for it in log.device_events):
+            event.times.sort()
+        return found
+
+    for kept in (lines, [it for it in lines if "is cut" not in it]):
+        assert events(["".join(kept)]) == events(kept)

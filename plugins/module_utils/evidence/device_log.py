@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from collections import deque
-from typing import Callable, Optional, Sequence, Tuple
+from typing import Callable, Mapping, Optional, Sequence, Tuple
 
 from ..model.log_format import LogFormat, Role
 from ..model.snapshot import DeviceEvent
@@ -42,18 +42,22 @@ class DeviceLog:
         groups = {name: text.strip() for name, text in match.groupdict().items() if text}
         if form.report:
             groups = self._join_report(position, form, groups, stamp)
-        if not form.kind or (form.report and not groups):
-            return
+        if form.kind and (groups or not form.report):
+            self.add_lines(form, groups, match.string[match.start() :], [(position, stamp)])
+
+    def add_lines(self, form: LogFormat, groups: Mapping[str, str], text: str, new: Sequence[tuple[int, str]]) -> None:
+        """Messages with the same groups: the first one's text, and each one's position and what precedes it."""
         self.has_news |= not form.is_routine
         of_kind = self._events.setdefault(form.kind, {})
         key = groups.get("name") or groups.get("slot", ""), groups.get("detail", "")
         if key not in of_kind and len(of_kind) < _MAX_EVENTS:
-            text = " ".join(match.string[match.start() :].split())[:300]
-            of_kind[key] = DeviceEvent(form.kind, *key, text, position, position, 0, stamp), deque(maxlen=_TIMES_KEPT)
+            (first, stamp), text = new[0], " ".join(text.split())[:300]
+            of_kind[key] = DeviceEvent(form.kind, *key, text, first, first, 0, stamp), deque(maxlen=_TIMES_KEPT)
         if key in of_kind:
             (event, lines), count = of_kind[key], int(groups.get("count", 1))
-            event.count, event.last = event.count + count, max(event.last, position)
-            lines.extend([(position, stamp)] * min(count, _TIMES_KEPT))
+            event.count += count * len(new)
+            event.first, event.last = min(event.first, new[0][0]), max(event.last, new[-1][0])
+            lines.extend(new if count == 1 else (it for it in new[-_TIMES_KEPT:] for _ in range(count)[:_TIMES_KEPT]))
 
     def finish(self) -> list[DeviceEvent]:
         found = [it for of_kind in self._events.values() for it in of_kind.values()]

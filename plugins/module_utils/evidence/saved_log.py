@@ -11,9 +11,10 @@ import math
 import re
 import zlib
 from bisect import bisect
+from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain, islice
+from itertools import accumulate, chain, islice, repeat
 from typing import Iterator, Sequence, TextIO
 
 from ..model.job import expand_hostlist
@@ -62,6 +63,11 @@ _PREFIX = re.compile(
 )
 # Marks a line as another program's: it has a quote, a process id or its own syslog tag.
 _OTHER_PROGRAM = re.compile(r"""["'=(]|\w\[\d+\]|\d:\d\d\S* \S+ (?!kernel)\S+: |audit|process""")
+# A block with this many lines of one format is a flood. They are taken out together if their prefix is a usual one:
+# a date and a host as syslog and the journal write them, dmesg's time, or both.
+_FLOOD = 32
+_SYSLOG_TIME = r"\w{3} [ \d]\d [\d:.]{8,15}|[\d-]{10}T[\d:.+-]{8,21}"
+_USUAL_PREFIX = rf"(?:(?:{_SYSLOG_TIME}) ([\w.-]+) kernel: )?(?:\[[\w :.]{{1,30}}\] )?"
 _LOADED = "NVRM: loading NVIDIA"
 # Signs of trouble in a line that is not an event: an unknown format, a truncated line or an error with no rule.
 _TROUBLE = re.compile(
@@ -148,6 +154,11 @@ class SavedLog:
         # JSON can hide a keyword in a list of bytes.
         formats = self._formats if '"MESSAGE"' in block else [it for it in self._formats if it.keyword in present]
         self._note_quiet_hosts(block)
+        # Where no line depends on the one before.
+        if "\n " not in block and not block.startswith(" ") and _RULE not in present:
+            self._scan(block, max(len(block) - _LONGEST_MESSAGE, 0), len(block))
+            for form in (it for it in formats if it.kind and not it.report and not _DRIVER.search(it.pattern)):
+                block = self._without_flood(form, block) if block.count(form.keyword) >= _FLOOD else block
         counted = scanned = 0
         for start in _lines_with(present, block):
             self.lines, counted = self.lines + block.count("\n", counted, start), start
@@ -170,6 +181,25 @@ class SavedLog:
         logs = {name: it.finish(self.lines) for name, it in self._hosts.items()}
         expanded = ((host, log) for name, log in logs.items() for host in ([*_expanded(name)] or [""]))
         return dict(expanded) or {"": HostLog(KernelLog(self.lines))}
+
+    def _without_flood(self, form: LogFormat, block: str) -> str:
+        """Adds the format's lines with one search of the block, which is six times quicker, and leaves them empty."""
+        pattern = compiled(rf"(?am)^({_USUAL_PREFIX})((?:{form.pattern}).*)")
+        parts, step = pattern.split(block), pattern.groups + 1
+        rest = "".join(parts[::step])
+        if rest.count("\n") != block.count("\n"):
+            return block
+        numbers = islice(accumulate(map(str.count, parts[::step], repeat("\n")), initial=self.lines + 1), 1, None)
+        names = list(pattern.groupindex)
+        keys = list(zip(parts[2::step], *(parts[pattern.groupindex[name] :: step] for name in names)))
+        alike: dict[tuple[str, ...], list[tuple[int, str]]] = defaultdict(list)
+        for key, line in zip(keys, zip(numbers, parts[1::step])):
+            alike[key].append(line)
+        for key, lines in alike.items():
+            groups = {name: text.strip() for name, text in zip(names, key[1:]) if text}
+            text = parts[keys.index(key) * step + 3]
+            self._host(_host_in(lines[0][1])).devices.add_lines(form, groups, text, lines)
+        return rest
 
     def _scan(self, block: str, start: int, end: int) -> int:
         self._first_line = "".join(_FIRST_LINE.findall(block, start, end)[-1:]) or self._first_line
