@@ -196,6 +196,8 @@ DOWNS, RATE = "node_infiniband_link_downed_total", "node_infiniband_rate_bytes_p
 PORT_ERRORS = "node_infiniband_symbol_error_total", "node_infiniband_port_errors_received_total"
 FREE, SIZE, READ_ONLY = (f"node_filesystem_{it}{MOUNT}" for it in ("avail_bytes", "size_bytes", "readonly"))
 MEMBERS, REQUIRED = 'node_md_disks state="active"', "node_md_disks_required"
+WIDTH, CLASS = "node_pcidevice_current_link_width", 'node_pcidevice_info class_id="{}"'
+HUNG = "node_kernel_hung_tasks_total"
 
 
 def host(*pairs):
@@ -240,6 +242,15 @@ IN_MINUTES |= {
         [host("node_memory_MemTotal_bytes", "2048x5 2047x60")],
     ),
     "GpuNodeMountFails": ([host(NFS, "0x5 1x60")], [host(NFS, 1), host(NFS, "0x5 1 0x60")]),
+    "GpuNodePcieLinkDown": (
+        [host(WIDTH, f"16x44 {down}x30", CLASS.format("0x020700"), 1) for down in (0, 63)],
+        [
+            host(WIDTH, 0, CLASS.format("0x020700"), 1),
+            host(WIDTH, "16x44 0 16x30", CLASS.format("0x030200"), 1),
+            host(WIDTH, "16x44 0x30", CLASS.format("0x060400"), 1),
+        ],
+    ),
+    "GpuNodeTaskHung": ([host(HUNG, "3x54 4x30")], [host(HUNG, 3), host(HUNG, "3x54 0x30")]),
     "GpuNodeRebooted": ([host("node_boot_time_seconds", "5x39 900x30")], [host("node_boot_time_seconds", "5 6x60")]),
 }
 IN_HALF_HOURS = {
@@ -394,7 +405,8 @@ def test_the_manuals_rule_for_new_nodes_fires_once_a_tainted_node_offers_gpus(tm
     assert routed.stdout.split() == ["gpu-runbooks"], routed.stderr
 
 
-def test_the_real_node_exporter_has_the_metrics_that_the_rules_read(lab, tmp_path):
+@pytest.mark.parametrize("is_newer", [False, True])
+def test_the_real_node_exporter_has_the_metrics_that_the_rules_read(lab, tmp_path, is_newer):
     root, port = lab.node("gpu01") / "root", free_port()
     for counter in ("symbol_error", "port_rcv_errors"):
         (root / f"sys/class/infiniband/mlx5_0/ports/1/counters/{counter}").write_text("3\n")
@@ -402,15 +414,30 @@ def test_the_real_node_exporter_has_the_metrics_that_the_rules_read(lab, tmp_pat
     for name in ("meminfo", "stat"):
         (root / "proc" / name).write_text(Path("/proc", name).read_text())
     lab.inject("gpu01", "infiniband_down")
-    exporter = Daemons(tmp_path, os.environ)
+    (root / "proc/sys/kernel/hung_task_detect_count").write_text("0\n")
+    # The kernel has the devices under their bridges, and links to them.
+    (root / "sys/devices/pci0000:00").mkdir()
+    for link in list((root / "sys/bus/pci/devices").iterdir()):
+        device = link.rename(root / "sys/devices/pci0000:00" / link.name)
+        link.symlink_to(f"../../../devices/pci0000:00/{link.name}")
+        files = dict.fromkeys(
+            ("class", "vendor", "device", "subsystem_vendor", "subsystem_device", "revision"), "0x030200"
+        )
+        files |= {"max_link_width": "16", **dict.fromkeys(("max_link_speed", "current_link_speed"), "32.0 GT/s PCIe")}
+        for name, text in files.items():
+            (device / name).write_text(f"{text}\n")
+    newer = [Path(os.environ["NEWER_PROMTOOL"]).with_name("prometheus-node-exporter"), "--collector.pcidevice"]
+    program, exporter = newer if is_newer else ["prometheus-node-exporter"], Daemons(tmp_path, os.environ)
     try:
-        paths = (f"--path.sysfs={root}/sys", f"--path.procfs={root}/proc")
-        exporter.spawn("prometheus-node-exporter", f"--web.listen-address=127.0.0.1:{port}", *paths)
+        paths = (f"--path.sysfs={root}/sys", f"--path.procfs={root}/proc", "--no-collector.cpu")
+        exporter.spawn(*program, f"--web.listen-address=127.0.0.1:{port}", *paths)
         until(lambda: listens(port))
         page = httpx.get(f"http://127.0.0.1:{port}/metrics").text
     finally:
         exporter.stop()
     read = set(re.findall(r"\bnode_[a-z]+_\w+", RULES.read_text()))
     assert len(read) > 15
-    assert read - set(re.findall(r"^\w+", page, re.MULTILINE)) == set()
+    missing = read - set(re.findall(r"^\w+", page, re.MULTILINE))
+    assert missing == (set() if is_newer else {WIDTH, "node_pcidevice_info", HUNG})
+    assert not is_newer or 'class_id="0x030200"' in page
     assert 'node_infiniband_state_id{device="mlx5_1",port="1"} 1' in page

@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.components import collect
+from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.component import Depth
 from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.ledger import load_ledger, state_file
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.slurm import Slurm
@@ -135,3 +136,26 @@ def test_a_hung_driver_holds_no_job_up_and_is_drained_afterwards(lab, tmp_path):
     done = slurm_check.call(folder / "check/prolog")
     assert (done.returncode, "no verdict within 0.1 s" in done.stdout) == (0, True), done
     assert "] found: " in until(lambda: lab.show()["gpu01"]["drain_reason"], pause=0.2)
+
+
+@pytest.mark.parametrize(("fault", "found"), [("nvme_worn", "SMART"), ("kernel_crashes", "crashed again")])
+def test_the_periodic_check_reads_the_slow_sources_after_its_verdict(lab, tmp_path, fault, found):
+    folder = tmp_path / "slurm"
+    folder.mkdir()
+    (folder / "slurm.conf").touch()
+    slurm_check.share(lab, folder)
+    slurm_check.install(lab, folder, ["prolog", "health_check"], options={"wait": 50})
+    lab.inject("gpu01", fault)
+    for hook in ("prolog", "health_check"):
+        assert lab.show()["gpu01"]["in_service"]
+        assert "healthy" in slurm_check.call(folder / "check" / hook).stdout
+    assert found in until(lambda: lab.show()["gpu01"]["drain_reason"], pause=0.2)
+
+
+def test_the_periodic_check_names_a_hung_mount_and_drains_nothing_for_it(node):
+    node.inject("file_server_down")
+    with node.change() as machine:
+        machine.delays["nothing"] = 0
+    node.settings.probe_timeout = 1.5
+    result = program.check("health_check", "gpu01", program.Options(settings=node.settings), Depth.BACKGROUND)
+    assert ("/home from files01:/home is hung" in result.message, node.truth["in_service"]) == (True, True)

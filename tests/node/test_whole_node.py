@@ -9,11 +9,12 @@ import pytest
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.actions import burn_in, external
 from ansible_collections.gpu.runbooks.plugins.module_utils.base import host
+from ansible_collections.gpu.runbooks.plugins.module_utils.components import mounts
 from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle import conclusion, inspection
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Run
 from ansible_collections.gpu.runbooks.plugins.module_utils.slurm_check import program
-from tests.support.node import stops
+from tests.support.node import pass_time, stops, write
 
 CARD = "sys/class/infiniband/mlx5_1"
 PORT, NIC = f"{CARD}/ports/1", "sys/bus/pci/devices/0000:41:00.0"
@@ -25,16 +26,6 @@ DIMM, AER = "sys/devices/system/edac/mc/mc0", "sys/bus/pci/devices/0000:18:00.0/
 MEMINFO, ARRAY = "sys/devices/system/node/node0/meminfo", "sys/block/md0/md"
 READ_ONLY = {"proc/mounts": "/dev/md0 / ext4 ro 0 0"}
 CPUS = "sys/devices/system/cpu"
-
-
-def write(node, files):
-    for name, text in files.items():
-        (node.root / name).parent.mkdir(parents=True, exist_ok=True)
-        (node.root / name).write_text(f"{text}\n")
-
-
-def pass_time(node, seconds):
-    write(node, {"proc/uptime": f"{host.uptime() + seconds} 0"})
 
 
 def rules(node):
@@ -177,7 +168,6 @@ def test_the_inventory_shows_at_the_first_inspection_what_is_missing(node, setti
 
 @pytest.mark.parametrize(("warning", "expected"), [(0, []), (2, ["drive_hot"]), ({"value": 9}, ["drive_warning"])])
 def test_a_drives_smart_log(node, monkeypatch, warning, expected):
-    (node.lab.folder / "bin/nvme").touch(0o755)
     run, answer = host.run, json.dumps({"critical_warning": warning})
 
     def with_nvme(argv, *more, **options):
@@ -328,7 +318,11 @@ def test_a_reboot_is_noted_and_only_repeated_crashes_fence(node):
 
 @pytest.mark.parametrize(
     ("neighbours", "rule"),
-    [([{"/home": "ok"}, {}], "mount_failed"), ([{"/home": "ok"}, {"/home": "hung"}], "file_server"), ([{}], "mount")],
+    [
+        ([{"/scratch": "ok"}, {}], "mount_failed"),
+        ([{"/scratch": "ok"}, {"/scratch": "hung"}], "file_server"),
+        ([{}], "mount"),
+    ],
 )
 def test_a_hung_mount_is_the_nodes_fault_only_if_it_works_elsewhere(node, neighbours, rule):
     node.inject("mount_hung")
@@ -337,6 +331,28 @@ def test_a_hung_mount_is_the_nodes_fault_only_if_it_works_elsewhere(node, neighb
     node.settings, run = replace(node.settings, probe_timeout=1.5), Run("investigate")
     inspection.investigate(run, node.settings, None, False, neighbours=neighbours)
     assert [it.rule for it in run.diagnosis.findings if it.component == "filesystem"] == [rule]
+
+
+def test_a_mount_that_hangs_again_after_its_reboot_keeps_the_node_fenced(node, monkeypatch):
+    monkeypatch.setattr(mounts, "read", lambda *_, **__: [mounts.Mount("/scratch", "files01:/scratch", mounts.HUNG)])
+    inspection.investigate(Run("investigate"), node.settings, None, False, neighbours=[{"/scratch": "ok"}])
+    assert node.repair(runbook="drain_and_reboot") is Reason.COULD_NOT_CHECK
+    assert (node.truth["actions"], node.truth["in_service"]) == (["reboot"], False)
+
+
+@pytest.mark.parametrize(
+    ("fault", "runbook", "actions"),
+    [
+        ("driver_stuck", "drain_and_reboot", ["reboot"]),
+        ("driver_crashed", "drain_and_reboot", ["reboot"]),
+        ("reset_required", "gpu_reset", ["reset"]),
+    ],
+)
+def test_a_drivers_fault_with_no_xid_is_drained_and_repaired(node, fault, runbook, actions):
+    node.inject(fault)
+    assert program.check("prolog", "gpu01", program.Options(settings=node.settings)).is_drained
+    assert (node.inspect().runbook, node.repair(runbook=runbook)) == (runbook, Reason.REPAIRED)
+    assert (node.truth["actions"], node.truth["healthy"], rules(node)) == (actions, True, [])
 
 
 def test_the_slurm_check_never_waits_for_a_mount(node):

@@ -59,6 +59,16 @@ def restart_job(fence, job_id=""):
         fence_step.restart_job(fence)
 
 
+def write(node, files):
+    for name, text in files.items():
+        (node.root / name).parent.mkdir(parents=True, exist_ok=True)
+        (node.root / name).write_text(f"{text}\n")
+
+
+def pass_time(node, seconds):
+    write(node, {"proc/uptime": f"{host.uptime() + seconds} 0"})
+
+
 class FinishedProbe:
     def __init__(self, work):
         self._report = Report([])
@@ -74,7 +84,7 @@ class FinishedProbe:
 class Node:
     def __init__(self, lab, monkeypatch):
         self.lab, self.folder = lab, lab.node("gpu01")
-        self.root = self.folder / "root"
+        self.root, self.patch = self.folder / "root", monkeypatch
         monkeypatch.setenv("GPU_RUNBOOKS_ROOT", str(self.root))
         monkeypatch.setenv("PATH", str(lab.folder / "bin"))
         monkeypatch.setattr(ctypes, "CDLL", loader.load)

@@ -9,7 +9,7 @@ from typing import Sequence, TypeVar
 from ..base import host
 from ..base.probe import Probe, ProcessId, Report
 from ..base.records import Record
-from ..diagnosis.component import Component, Request
+from ..diagnosis.component import Component, Depth, Request
 from ..evidence import holders, kernel_log, pci, services
 from ..model.settings import Settings
 from ..model.snapshot import IMEX, Driver, Gpu, KernelLog, Snapshot
@@ -21,13 +21,10 @@ T = TypeVar("T")
 
 
 def take(
-    settings: Settings, stuck_probes: Sequence[ProcessId] = (), *, dcgm_health: bool = False, quick: bool = False
+    settings: Settings, stuck_probes: Sequence[ProcessId] = (), *, dcgm_health: bool = False, depth: Depth = Depth.FULL
 ) -> Snapshot:
-    """Reads the live node. It does not call the driver while an earlier probe is still stuck in it.
-
-    With `quick` it skips nvidia-smi and the journal, which are redundant, and the components skip what is slow.
-    """
-    timeout = settings.probe_timeout
+    """Reads the live node. It does not call the driver while an earlier probe is still stuck in it."""
+    timeout, is_full = settings.probe_timeout, depth is Depth.FULL
     snapshot = Snapshot(
         hostname=host.read(host.path("/proc/sys/kernel/hostname")),
         system_uuid=host.read(host.path("/sys/class/dmi/id/product_uuid")),
@@ -40,17 +37,17 @@ def take(
     )
     gpus = None if snapshot.stuck_probes else Probe(nvml.read_gpus, timeout)
     # Wait a little past nvidia-smi's own deadline, so that the probe can report the timeout.
-    second = Probe(lambda: smi.read(timeout), timeout + 2) if gpus and not quick else None
+    second = Probe(lambda: smi.read(timeout), timeout + 2) if gpus and is_full else None
     health = dcgm.ask_health(timeout) if gpus and dcgm_health else None
     formats = registry.log_formats()
     logs = {"/dev/kmsg": Probe(lambda: kernel_log.read_ring(formats), timeout)}
-    if not quick:
+    if is_full:
         logs["journal"] = Probe(lambda: kernel_log.read_journal(formats), timeout)
     handles = holders.probe(timeout)
     units = Probe(lambda: services.units(settings.services, timeout), timeout)
     versions = Probe(lambda: driver.read(timeout), timeout)
     bus = Probe(pci.scan, timeout)
-    request = Request(settings, quick, snapshot)
+    request = Request(settings, depth, snapshot)
     devices = {it: Probe(partial(it.collect, request), timeout) for it in registry.COMPONENTS if it.may_hang(request)}
 
     def items(source: str, probe: Probe[T], errors: dict[str, str] = snapshot.unread) -> list[T]:
@@ -61,7 +58,7 @@ def take(
 
     snapshot.holders = items("device holders", handles)
     _add_units(snapshot, items("services", units))
-    if snapshot.services.get(IMEX) == "active" and not quick:
+    if snapshot.services.get(IMEX) == "active" and is_full:
         answers = items("IMEX", Probe(lambda: fabric.read_imex(timeout), timeout), snapshot.gaps)
         snapshot.imex = answers[-1] if answers else None
     snapshot.driver = next(iter(items("driver versions", versions)), Driver())

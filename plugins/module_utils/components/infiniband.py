@@ -13,7 +13,6 @@ from ..diagnosis.rules.rule import Rule, fault, harmless, unexplained, watch
 from ..evidence import pci
 from ..model.finding import Device, Finding
 from ..model.log_format import PCI, LogFormat
-from ..model.node_history import Watermark
 from ..model.runbooks import QUARANTINE, REBOOT, RMA
 from ..model.snapshot import DeviceEvent, Reading, Snapshot
 
@@ -45,7 +44,7 @@ class Port(Record):
     interfaces: List[str] = field(default_factory=list)
     # An Ethernet port that has the default route, or whose interfaces someone has switched off.
     is_management: bool = False
-    # The Slurm check reads neither of these.
+    # The quick check reads neither of these.
     errors: Optional[int] = None
     partition_keys: Optional[List[str]] = None
 
@@ -77,6 +76,7 @@ class Infiniband(Component):
         "port_went_down": watch("a port went down, and the log does not show it coming back", _CABLE),
         "ports_flapping": watch("many ports have gone down several times", "Check the switches."),
         "port_errors": fault(RMA, "a port's link errors are rising", _CABLE),
+        "port_had_errors": watch("a port has had link errors since the boot", _CABLE),
         "port_slow": fault(RMA, "a port has become slower than its like", _CABLE)._replace(may_clear=True),
         "port_slower": watch("a port is slower than its like, or than it was", _CABLE),
         "partition_key": fault(QUARANTINE, "a port lacks a partition key", "Check the subnet manager.")._replace(
@@ -201,9 +201,8 @@ class Infiniband(Component):
 
     def _has_been_up(self, seen: Evidence, port: Port) -> bool:
         """For a port that no baseline has. Its counter shows it in this boot, and a repair of it after a reboot."""
-        boot_id = seen.snapshot.boot_id
-        was_repaired = seen.history.watermarks.get(str(self.device(port.name)), Watermark(None, 0)).boot_id == boot_id
-        return bool(port.times_down or was_repaired) and seen.history.accepted_in != boot_id
+        is_accepted = seen.history.accepted_in == seen.snapshot.boot_id
+        return bool(port.times_down or seen.was_repaired(self.device(port.name))) and not is_accepted
 
     def _flapping(self, seen: Evidence, ports: Sequence[Port]) -> Iterator[Finding]:
         counts: dict[str, tuple[float, DeviceEvent | None]] = {}
@@ -230,14 +229,17 @@ class Infiniband(Component):
         for port in (it for it in ports if it.name not in flapping and it.is_up):
             counter = seen.counter(self.device(port.name), "downs")
             # With no earlier sample, nothing says when that was.
-            if not counter.samples and counter.total(port.times_down or 0) > seen.limits.port_flaps:
+            if not counter.samples and counter.total(port.times_down or 0) >= seen.limits.port_flaps:
                 yield self.fire("port_flapped", self.device(port.name), f"{port}, {port.times_down} times")
 
     def _link(self, seen: Evidence, port: Port, alike: Sequence[Port]) -> Iterator[Finding]:
         device = self.device(port.name)
         errors = seen.increase(device, "errors", port.errors or 0, HOUR)
-        if errors >= seen.limits.port_errors_per_hour:
+        counter, limit = seen.counter(device, "errors"), seen.limits.port_errors_per_hour
+        if errors >= limit:
             yield self.fire("port_errors", device, f"{port}, {errors:.0f} in an hour")
+        elif not counter.samples and counter.total(port.errors or 0) >= limit:
+            yield self.fire("port_had_errors", device, f"{port}, {port.errors} in all")
         faster = [it.speed for it in alike if it.speed > port.speed > 0]
         before = (seen.baseline or {}).get("speeds", {}).get(port.name, 0)
         if 2 * len(faster) > len(alike):

@@ -26,6 +26,7 @@ _DUMPS = {
 _ONE_CRASH = 900
 _WEEK = 7 * DAY
 _FRAME = r"(?:RIP: \w+:|pc : )?(?:\[<\w+>\] +){0,2}[\w.]+\+0x\w+/0x\w+ \[(?P<name>\w+)[\] ]"
+_HUNG_TASK = r"INFO: task .{1,32}:(?P<detail>\d+) (?:blocked|blocked in I/O wait|can't die) for more"
 _HARD_LOCKUP = r"(?:NMI watchdog: |watchdog: (?:CPU\d+: )?)Watchdog detected (?P<detail>hard)"
 _RCU_STALL = r"(?:rcu: )?INFO: rcu_\w+ self-detected (?P<detail>stall) on CPU"
 _READ = "Read the kernel log, and the BMC's event log."
@@ -45,7 +46,7 @@ class Kernel(Component):
         "rebooted": harmless("the node has rebooted, and no runbook did that"),
         "kernel_error": watch("the kernel has logged a serious error that no other rule explains", _READ),
     }
-    alerts = "nodereboot|kernel"
+    alerts = "nodereboot|kernel|taskhung"
     not_accepted = ("kernel_error",)
     log_formats = (
         LogFormat("panic", "Kernel panic - ", r"Kernel panic - not syncing: "),
@@ -67,9 +68,7 @@ class Kernel(Component):
             "trace",
             Role.OPENS,
         ),
-        LogFormat(
-            "task_stuck", "blocked for more", r"INFO: task .{1,32}:(?P<detail>\d+) blocked for", "trace", Role.OPENS
-        ),
+        LogFormat("task_stuck", " for more than ", _HUNG_TASK, "trace", Role.OPENS),
         LogFormat(
             "task_stuck",
             "soft lockup - CPU",
@@ -88,6 +87,8 @@ class Kernel(Component):
         ),
         LogFormat("kernel_error", "I/O error, dev ", r"(?:\w+: )?I/O error, dev (?P<name>(?:nvme|sd|md|dm-)\w+), sec"),
         LogFormat("kernel_error", "EXT4-fs error", r"EXT4-fs error \(device (?P<name>(?:nvme|sd|vd|md|dm-)\w+)\)"),
+        LogFormat("kernel_error", "LBUG", r"LustreError: \d+:\d+:\([\w.:()]+\) LBUG"),
+        LogFormat("kernel_error", "reset failed", r"(?P<name>ata\d+)(?:\.\d+)?: reset failed, giving up"),
         LogFormat("hardware_error", APEI, rf"{APEI_LINE}event severity: (?:fatal|recoverable)"),
     )
 
@@ -128,10 +129,9 @@ class Kernel(Component):
 
     def _counted_since(self, seen: Evidence) -> float:
         """A return to service forgives the crashes before it."""
-        mark = seen.history.watermarks.get(str(self.device("crashes")))
         booted_at = seen.snapshot.taken_at - seen.snapshot.uptime
         since: float = (seen.baseline or {}).get("since", 0)
-        is_new = mark and mark.boot_id == seen.snapshot.boot_id and since < booted_at
+        is_new = seen.was_repaired(self.device("crashes")) and since < booted_at
         return seen.snapshot.taken_at if is_new else since
 
 

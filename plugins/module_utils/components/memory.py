@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, Iterator, List, Mapping
 
 from ..base import host
@@ -18,6 +18,8 @@ from ..model.snapshot import DeviceEvent, Reading, Snapshot
 
 # Firmware and a crash kernel take a little, and may take more after an update. One of 32 DIMMs is 3%.
 _MAY_LOSE_SHARE, _MAY_LOSE_GIB = 0.025, 4
+# The counter of the DIMMs that have no errors yet. It says since when a DIMM that has its first ones had none.
+_OTHERS = "other DIMMs"
 _REPLACE = "Replace the part, then run return_to_service."
 # The firmware's report (APEI) has a section for each error.
 APEI, APEI_LINE = "[Hardware Error]: ", r"(?:\{\d+\})?\[Hardware Error\]: +"
@@ -94,6 +96,7 @@ class Memory(Component):
         yield found
 
     def counters(self, seen: Evidence) -> Iterator[tuple[Device, str, int]]:
+        yield self.device(_OTHERS), "corrected", 0
         for dimm in (it for found in seen.records(Host) for it in found.dimms):
             yield self.device(dimm.label), "corrected", dimm.corrected
             yield self.device(dimm.label), "uncorrected", dimm.uncorrected
@@ -140,7 +143,9 @@ class Memory(Component):
     def _corrected(self, seen: Evidence) -> Iterator[Finding]:
         limit = seen.limits.dimm_errors_per_day
         for dimm in (it for found in seen.records(Host) for it in found.dimms):
-            count = seen.increase(self.device(dimm.label), "corrected", dimm.corrected, DAY, since_boot=True)
+            own, others = (seen.counter(self.device(it), "corrected") for it in (dimm.label, _OTHERS))
+            counter = replace(own, samples=own.samples or others.samples)
+            count = counter.increase(dimm.corrected, seen.snapshot.uptime, DAY, since_boot=True)
             if count >= limit:
                 yield self.fire("dimm_error_rate", self.device(dimm.label), f"{dimm.label}, {count:.0f} in a day")
         for event in _best_named([it for it in seen.events(*_SOURCES) if _is_corrected(it)]):

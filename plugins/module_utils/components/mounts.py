@@ -53,7 +53,9 @@ class Mounts(Component):
         "mount_failed": fault(REBOOT, "a shared file system fails here, and works on other nodes"),
         "file_server": watch("a shared file system fails on several nodes", _SERVER),
         "mount": watch("a shared file system fails", _SERVER),
-        "mount_lost": watch("a shared file system is no longer mounted", _SERVER)._replace(may_settle=True),
+        "mount_lost": watch("a shared file system that the node needs has not come back", _SERVER)._replace(
+            may_settle=True
+        ),
     }
     alerts = "nodemount|nfs|lustre"
     ladder = (REBOOT,)
@@ -84,6 +86,7 @@ class Mounts(Component):
                 yield self.fire("file_server", device, str(mount))
             else:
                 is_needed = mount.state == MISSING and mount.point in (*(seen.baseline or ()), *seen.settings.mounts)
+                is_needed |= seen.was_repaired(device)
                 yield self.fire("mount_lost" if is_needed else "mount", device, str(mount))
         for event in seen.events("server_lost") if seen.snapshot.is_saved else ():
             if not seen.has_ended(event, "server_back"):

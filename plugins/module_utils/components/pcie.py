@@ -59,7 +59,7 @@ class Pcie(Component):
     )
 
     def collect(self, request: Request) -> Iterator[Link]:
-        """A server has hundreds of devices, so the Slurm check goes by the kernel log alone."""
+        """A server has hundreds of devices, so the quick check goes by the kernel log alone."""
         for file in () if request.quick else sorted(host.path("/sys/bus/pci/devices").glob("*/aer_dev_correctable")):
             totals = (
                 re.search(r"TOTAL_\w+ (\d+)", host.read(it) or "") for it in (file, file.with_name("aer_dev_fatal"))

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Iterator, Mapping, NamedTuple, Optional, Seque
 from ..base import host
 from ..base.probe import Probe
 from ..base.records import Record
-from ..diagnosis.component import Component, Evidence, Request
+from ..diagnosis.component import Component, Depth, Evidence, Request
 from ..diagnosis.rules.rule import Rule, could_not_check, fault
 from ..model.finding import Finding, Verdict
 from ..model.outcome import Reason, Stop
@@ -51,7 +51,8 @@ class SiteChecks(Component):
 
     def collect(self, request: Request) -> Iterator[Result]:
         timeout = request.settings.probe_timeout
-        checks = [it for it in parse(request.settings) if it.in_slurm_check or not request.quick]
+        every = parse(request.settings)
+        checks = [it for it in every if request.depth is Depth.FULL or (request.quick and it.in_slurm_check)]
         for check, probe in [(it, Probe(partial(_run, it, timeout), timeout + 2)) for it in checks]:
             report = probe.report()
             yield next(iter(report.items), Result(check.name, None, report.error or ""))

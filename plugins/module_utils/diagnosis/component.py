@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from typing import Any, ClassVar, Collection, Iterable, Mapping, Sequence, TypeVar
 
 from ..base.records import Record
@@ -19,15 +20,29 @@ R = TypeVar("R", bound=Record)
 HOUR, DAY = 3600, 24 * 3600
 
 
+class Depth(Enum):
+    """How much of a node is read."""
+
+    # The Slurm check, for which a job waits.
+    QUICK = auto()
+    # What the periodic Slurm check goes on with once Slurm has its verdict. It adds the components' slow sources.
+    BACKGROUND = auto()
+    # Also nvidia-smi, the journal, IMEX and all of the site's checks.
+    FULL = auto()
+
+
 @dataclass
 class Request:
     """What a component is given to read a live node."""
 
     settings: Settings
-    # The Slurm check, for which a job waits.
-    quick: bool
+    depth: Depth
     # It has the kernel log, unless the component may hang and so reads beside the other sources.
     snapshot: Snapshot
+
+    @property
+    def quick(self) -> bool:
+        return self.depth is Depth.QUICK
 
 
 @dataclass
@@ -65,11 +80,16 @@ class Evidence:
         repaired_at = self.history.watermark(str(device), self.snapshot.boot_id) / 1e6
         return sum(at > max(self.snapshot.uptime - seconds, repaired_at) for at in event.times)
 
+    def was_repaired(self, device: Device) -> bool:
+        """Whether a repair of it has ended in this boot, or is being validated."""
+        mark = self.history.watermarks.get(str(device))
+        return bool(mark and mark.boot_id == self.snapshot.boot_id)
+
     def counter(self, device: Device, name: str) -> Counter:
         return self.history.counter(f"{device} {name}", self.snapshot.boot_id)
 
-    def increase(self, device: Device, name: str, value: int, seconds: float, *, since_boot: bool = False) -> float:
-        return self.counter(device, name).increase(value, self.snapshot.uptime, seconds, since_boot=since_boot)
+    def increase(self, device: Device, name: str, value: int, seconds: float) -> float:
+        return self.counter(device, name).increase(value, self.snapshot.uptime, seconds, since_boot=False)
 
 
 class Component:

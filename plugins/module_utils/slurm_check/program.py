@@ -22,6 +22,7 @@ from ..base import host
 from ..base.records import Record
 from ..components import collect
 from ..components.registry import diagnose
+from ..diagnosis.component import Depth
 from ..lifecycle import guards, lease
 from ..lifecycle.inspection import Inspection
 from ..lifecycle.ledger import Ledger, Repair, load_ledger, update_ledger
@@ -41,7 +42,7 @@ _SLURM_SECONDS = 20
 _STARTUP_RULES = {"fabric_manager", "imex", "fabric", "nvlink"}
 # Python itself exits with 1 and 2, and a broken check must drain nothing.
 UNFIT = 3
-_LOCK_FILE = "/run/gpu-runbooks/slurm-check"
+_LOCK_FILES = {Depth.QUICK: "/run/gpu-runbooks/slurm-check", Depth.BACKGROUND: "/run/gpu-runbooks/slurm-check-slow"}
 _USAGE = f"usage: check [{PROLOG}|{EPILOG}|{PERIODIC}]. With none of these it only reports, and drains nothing."
 
 
@@ -63,9 +64,10 @@ class Result(Record):
     # No job should start here.
     is_unfit: bool = False
     is_drained: bool = False
+    was_checked: bool = False
 
 
-def check(hook: str, node: str, options: Options) -> Result:
+def check(hook: str, node: str, options: Options, depth: Depth = Depth.QUICK) -> Result:
     """Check the node. Without a node name, it records nothing and drains nothing."""
     # slurmd runs it as it starts, which may be before the driver and Fabric Manager have.
     has_just_booted = host.uptime() < options.boot_grace
@@ -80,7 +82,7 @@ def check(hook: str, node: str, options: Options) -> Result:
         if stop.reason is Reason.LEDGER_UNUSABLE:
             return _run_without_ledger(node, options, stop.message, has_just_booted=has_just_booted)
         return Result(f"not checked: {stop.message}")
-    snapshot = collect.take(options.settings, ledger.stuck_probes, quick=True)
+    snapshot = collect.take(options.settings, ledger.stuck_probes, depth=depth)
     inspected = Inspection(snapshot, diagnose(snapshot, ledger.history, options.settings))
     verdict = inspected.diagnosis.verdict
     if _never_had_gpus(inspected, ledger, options.settings):
@@ -89,6 +91,7 @@ def check(hook: str, node: str, options: Options) -> Result:
         return Result(f"not checked: the node has only just booted, and {inspected.diagnosis.summary}")
     is_unfit = verdict is Verdict.FAULTY or (verdict is Verdict.UNKNOWN and options.drain_unchecked)
     result = Result(f"{verdict.value}: {inspected.diagnosis.summary}", verdict is Verdict.HEALTHY, is_unfit)
+    result.was_checked = verdict is not Verdict.UNKNOWN
     if not node:
         return result
     if not _record(inspected, ledger, options.settings):
@@ -103,7 +106,7 @@ def _run_without_ledger(node: str, options: Options, ledger_error: str, *, has_j
         if node and Slurm(node, _SLURM_SECONDS).read().fenced:
             return Result(f"not checked: {ledger_error}")
     ledger = Ledger()
-    snapshot = collect.take(options.settings, ledger.stuck_probes, quick=True)
+    snapshot = collect.take(options.settings, ledger.stuck_probes, depth=Depth.QUICK)
     inspected = Inspection(snapshot, diagnose(snapshot, ledger.history, options.settings))
     if all(fault.retirable for fault in inspected.diagnosis.faults) or (
         has_just_booted and _may_be_starting(inspected)
@@ -202,21 +205,29 @@ def _check_in_child(hook: str, node: str, options: Options, pipe: int) -> NoRetu
         devnull = os.open(os.devnull, os.O_RDWR)
         for stream in (0, 1, 2):
             os.dup2(devnull, stream)
-        try:
-            result = _check_with_lock(hook, node, options)
-        except Exception as error:
-            result = Result(f"not checked: {error!r}")
+        result = _check_or_explain(hook, node, options, Depth.QUICK)
         with contextlib.suppress(BrokenPipeError):
             os.write(pipe, json.dumps(result.to_dict()).encode())
-        if not result.is_healthy:
-            host.run(["logger", "--tag", "gpu-runbooks", "--", f"{hook}: {result.message}"], options.wait)
+        results = [result]
+        if hook == PERIODIC and result.was_checked and not result.is_unfit:
+            # Nothing waits for this, and it has its own lock, so a hung mount holds up no prolog.
+            results.append(_check_or_explain(hook, node, options, Depth.BACKGROUND))
+        for message in dict.fromkeys(it.message for it in results if not it.is_healthy):
+            host.run(["logger", "--tag", "gpu-runbooks", "--", f"{hook}: {message}"], options.wait)
     finally:
         os._exit(0)
 
 
-def _check_with_lock(hook: str, node: str, options: Options) -> Result:
+def _check_or_explain(hook: str, node: str, options: Options, depth: Depth) -> Result:
+    try:
+        return _check_with_lock(hook, node, options, depth)
+    except Exception as error:
+        return Result(f"not checked: {error!r}")
+
+
+def _check_with_lock(hook: str, node: str, options: Options, depth: Depth = Depth.QUICK) -> Result:
     """One check at a time. Jobs that start together share the verdict of the one that they waited for."""
-    began, file = time.monotonic(), host.path(_LOCK_FILE)
+    began, file = time.monotonic(), host.path(_LOCK_FILES[depth])
     file.parent.mkdir(parents=True, exist_ok=True)
     # Whoever may read it could hold a lock on it, and so switch the check off.
     with os.fdopen(os.open(file, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600), "a+") as lock:
@@ -227,7 +238,7 @@ def _check_with_lock(hook: str, node: str, options: Options) -> Result:
             last = json.load(lock)
             if began < last["ended"] <= time.monotonic():
                 return Result.from_dict(last)
-        result = check(hook, node, options)
+        result = check(hook, node, options, depth)
         lock.truncate(0)
         if result.is_healthy or result.is_unfit:
             json.dump({**result.to_dict(), "ended": time.monotonic()}, lock)

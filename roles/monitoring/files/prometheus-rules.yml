@@ -612,7 +612,7 @@ groups:
             utilisation
           runbook_url: docs/diagnosis.md#a-job-that-has-slowed
 
-  # From node_exporter's default collectors. Its `instance` or `node` must name the node.
+  # From node_exporter's default collectors, unless a rule names another. Its `instance` or `node` must name the node.
   - name: gpu-runbooks.node
     interval: 30s
     rules:
@@ -730,6 +730,28 @@ groups:
         labels: { tier: hour, fault: filesystem }
         annotations:
           summary: "{{ $labels.instance }}: {{ $labels.mountpoint }} does not answer"
+          runbook_url: docs/components.md
+
+      # node_exporter has no count of PCIe errors. With --collector.pcidevice it shows a link that a fatal one has left
+      # down, whose width reads as 0 or 63. The classes are NVMe, network, InfiniBand, GPU and NVSwitch.
+      - alert: GpuNodePcieLinkDown
+        expr: |
+          (node_pcidevice_current_link_width == 0 or node_pcidevice_current_link_width == 63)
+          and (node_pcidevice_current_link_width offset 30m) >= 1 <= 32
+          and on (instance, segment, bus, device, function)
+          node_pcidevice_info{class_id=~"0x(0108|0200|0207|0302|0680).."}
+        for: 2m
+        labels: { tier: page, fault: pcie }
+        annotations:
+          summary: "{{ $labels.instance }}: the PCIe link of {{ $labels.bus }}:{{ $labels.device }} is down"
+          runbook_url: docs/components.md
+
+      # It needs node_exporter 1.11 and Linux 6.13. The inspection tells the NVIDIA driver from other causes.
+      - alert: GpuNodeTaskHung
+        expr: node_kernel_hung_tasks_total - min_over_time(node_kernel_hung_tasks_total[15m]) > 0
+        labels: { tier: hour, fault: host }
+        annotations:
+          summary: "{{ $labels.instance }}: a task is hung in the kernel"
           runbook_url: docs/components.md
 
       # The inspection looks for crash dumps. It waits, so that the driver has started.

@@ -13,6 +13,8 @@
     settings:
       expected_gpus: "{{ runbook_expected_gpus | default(omit) }}"
       expected_parts: "{{ runbook_expected_parts | default(omit) }}"
+      partition_keys: "{{ runbook_partition_keys | default(omit) }}"
+      mounts: "{{ runbook_mounts | default(omit) }}"
       checks: "{{ runbook_checks | default(omit) }}"
       services: "{{ runbook_services | default(omit) }}"
       probe_timeout: "{{ runbook_probe_timeout | default(omit) }}"
