@@ -83,6 +83,21 @@ CASES = {
         ["ports_flapping"],
     ),
     "link errors rise": ({}, {f"{PORT}/counters/symbol_error": 500}, ["port_errors"]),
+    "a link drops with a burst of errors": (
+        {},
+        {f"{PORT}/counters/symbol_error": 65535, f"{PORT}/counters/link_downed": 1},
+        ["port_had_errors"],
+    ),
+    "all links have errors": (
+        {},
+        {f"{it}/counters/symbol_error": 500 for it in (PORT, PORT.replace("_1", "_0"))},
+        ["ports_erring"],
+    ),
+    "a network volume is read-only after errors": (
+        {"sys/class/nvme/nvme1/model": "Amazon Elastic Block Store"},
+        {"proc/mounts": "/dev/nvme1n1 /data ext4 ro 0 0", "sys/fs/ext4/nvme1n1/errors_count": 1},
+        [],
+    ),
     "link errors are old": ({f"{PORT}/counters/symbol_error": 65000}, {f"{PORT}/counters/symbol_error": 65010}, []),
     "a port slows": ({}, {f"{PORT}/rate": "200 Gb/sec (2X NDR)"}, ["port_slow"]),
     "a port was always slower": ({f"{PORT}/rate": "200 Gb/sec (2X NDR)"}, {}, ["port_slower"]),
@@ -177,6 +192,14 @@ def test_a_drives_smart_log(node, monkeypatch, warning, expected):
 
     monkeypatch.setattr(host, "run", with_nvme)
     assert rules(node) == expected
+
+
+def test_a_slow_smart_log_hides_no_other_fault(node):
+    with node.change() as machine:
+        machine.delays["nvme"] = 60
+    write(node, {f"{ARRAY}/degraded": 1})
+    node.settings.probe_timeout = 6
+    assert "array_degraded" in rules(node)
 
 
 def test_a_full_disk_only_degrades_the_node(node, monkeypatch):
@@ -279,6 +302,7 @@ TIMEOUT = "mlx5_core 0000:41:00.0: ACCESS_REG(0x805) timeout. Will cause a leak 
         ("nvme nvme1: controller is down; will reset: CSTS=0x3", 5, ["drive_timeout"]),
         ("nvme nvme9: Device not ready; aborting reset", 5, []),
         ("critical medium error, dev sdz, sector 8", 5, []),
+        ("critical medium error, dev sdq, sector 8", 5, []),
         ("critical medium error, dev sda, sector 8", 5, ["drive_unreadable"]),
     ],
 )
@@ -299,6 +323,18 @@ def crash(node, name, ago):
     write(node, {f"var/crash/{name}/vmcore-dmesg.txt": "", f"var/crash/{name}/vmcore": ""})
     for file in (node.root / "var/crash" / name).iterdir():
         os.utime(file, (time.time() - ago,) * 2)
+
+
+def test_one_crash_counts_once_and_other_nodes_crashes_not_at_all(node):
+    crash(node, "10.0.0.17-first", 7200)
+    os.utime(node.root / "var/crash/10.0.0.17-first/vmcore")
+    write(node, {"var/lib/systemd/pstore/7451/dmesg.txt": ""})
+    assert rules(node) == ["crash"]
+    crash(node, "10.0.0.44-second", 100)
+    write(node, {"proc/mounts": "files01:/crash /var/crash nfs4 rw 0 0"})
+    assert rules(node) == ["crash"]
+    (node.root / "var/lib/systemd/pstore/7451/dmesg.txt").unlink()
+    assert rules(node) == []
 
 
 def test_a_reboot_is_noted_and_only_repeated_crashes_fence(node):

@@ -303,3 +303,43 @@ def test_a_rate_goes_by_the_dates_where_a_log_has_no_uptime(lines, verdict):
 
 def test_a_routine_message_does_not_vouch_for_the_node():
     assert diagnose(kernel_log="[ 9.0] nfs: server files01 OK\n")[1]["verdict"] == "unknown"
+
+
+def stamped(lines):
+    return [f"[{at:.6f}] {line}" for at, line in lines]
+
+
+CORRECTED, IB = AER.format("Corrected"), "systemd-networkd[9]: ib0: {} carrier"
+REBOOTS = ((5, IB.format("Lost")), (10, "kernel: Linux version 6.8"), (11, IB.format("Gained")))
+
+
+@pytest.mark.parametrize(
+    ("lines", "rule"),
+    [
+        (["Dec 09 10:00:00 gpu01 kernel: critical medium error, dev nvme0n1, sector 123"], "drive_unreadable"),
+        (["Dec 09 10:00:00 gpu01 kernel: I/O error, dev sdb, sector 8"], "kernel_error"),
+        ([f"[999.0] {MLX5}: print_health_info:509:(pid 0): synd 0x8: unrecoverable hardware error"], "adapter_hung"),
+        ([f"[999.0] {MLX5}: Unable to change power state from D3cold to D0, device inaccessible"], "adapter_hung"),
+        (["[999.0] divide error: 0000 [#1] SMP", "[999.0] RIP: 0010:_nv02rm+0x8b/0x2a0 [nvidia]"], "driver_crashed"),
+        (["[999.0] sd 0:0:1:0: Device offlined - not ready after error recovery"], "kernel_error"),
+        ([f"[999.0] {it}" for it in (HUNG, " io_schedule+0x46/0x80", IN_DRIVER)], "kernel_error"),
+        (
+            [f"[1.1] {it}" for it in apei("fatal", "section_type: PCIe error", "device_id: 0000:54:01.0")],
+            "aer_uncorrected",
+        ),
+        (stamped([*every(1, CORRECTED, 900), *((9000 + 60 * at, CORRECTED) for at in range(450))]), "aer_error_rate"),
+        ([f"{1733738400 + 86400 * day}.5 gpu01 kernel: {EDAC.format('1 CE')}" for day in range(60)], "dimm_corrected"),
+        ([f"Dec 09 {hour}:{at:02}:00 gpu01 {it}" for hour in (10, 11) for at, it in REBOOTS], None),
+    ],
+)
+def test_a_message_is_judged_by_what_surrounds_it(lines, rule):
+    _, answer = diagnose(kernel_log=LOADED + "\n".join(lines))
+    assert [it["rule"] for it in answer["findings"]] == [rule] * bool(rule)
+
+
+@pytest.mark.parametrize(
+    "prefix", ["{t} {h} kern.warning kernel:", "{t} {h}/{h} kernel:", "{h}: {t} localhost kernel:"]
+)
+def test_other_ways_to_name_a_host(prefix):
+    lines = (f"{prefix.format(t='Dec 09 10:00:00', h=it)} {EDAC.format('1 UE')}\n" for it in ("gpu01", "gpu02"))
+    assert [it["node"] for it in diagnose(kernel_log="".join(lines))[1]["nodes"]] == ["gpu01", "gpu02"]

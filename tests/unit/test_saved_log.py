@@ -179,10 +179,7 @@ def test_a_flood_gives_the_same_events_as_its_lines_one_by_one(prefix):
         log = SavedLog(registry.log_formats())
         for block in blocks:
             log.add(block)
-        found = {host: it.log for host, it in log.finish().items()}
-        for event in (it for log in found.values() for it in log.device_events):
-            event.times.sort()
-        return found
+        return {host: it.log for host, it in log.finish().items()}
 
     for kept in (lines, [it for it in lines if "is cut" not in it]):
         assert events(["".join(kept)]) == events(kept)

@@ -209,6 +209,10 @@ VERSION = (("Metadata", ""), ("DCGM Version", "4.2.3"))
     [
         ([("Deployment", ""), ("Denylist", "Pass"), ("Hardware", ""), ("GPU Memory", "Pass - All")], []),
         ([("Deployment", ""), ("Persistence Mode", "Fail"), ("Error", "It is off")], [("dcgm_setup", None)]),
+        (
+            [("Stress", ""), ("Targeted Power", "Fail - GPU: 0"), ("Warning", "Enforced power limit on GPU 0 is low")],
+            [("dcgm_setup", "0")],
+        ),
         ([("Integration", ""), ("PCIe", "Pass - GPUs: 0, 2"), ("", "Fail - GPU: 1")], [("dcgm_failed", "1")]),
         (
             [("Deployment", ""), ("Page Retirement/Row Remap", "Fail"), ("Error", FAILED[:45]), ("", FAILED[45:])],

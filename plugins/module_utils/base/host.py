@@ -16,6 +16,7 @@ T = TypeVar("T")
 # Seconds between checks on a child process. A repair runs dozens, and Popen.wait sleeps up to 50 ms.
 CHILD_PAUSE = 0.003
 _SLURM_OPTIONS = ("SQUEUE_", "SCANCEL_", "SCONTROL_", "SACCTMGR_", "SLURM_TIME_FORMAT", "SLURM_JSON", "SLURM_YAML")
+_LOCAL = {"ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "tmpfs", "overlay", "rootfs", "sysfs", "pstore"}
 _BOOT_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
@@ -48,6 +49,18 @@ def mounts(table: str = "/proc/mounts") -> list[Mount]:
     """The lines of /proc/mounts, or of a table like it."""
     rows = (line.split() for line in (read(path(table)) or "").splitlines() if not line.lstrip().startswith("#"))
     return [Mount(_unescaped(it[0]), _unescaped(it[1]), it[2], it[3].split(",")) for it in rows if it[3:]]
+
+
+def is_local(absolute: str, table: Sequence[Mount]) -> bool:
+    """Whether only this node sees that path. A file system of any unknown kind may be shared."""
+    above = [it for it in table if f"{absolute}/".startswith(f"{it.point.rstrip('/')}/")]
+    return not above or max(reversed(above), key=lambda it: len(it.point)).kind in _LOCAL
+
+
+def addresses() -> list[str]:
+    """The node's IPv4 addresses, without loopback."""
+    table = read(path("/proc/net/fib_trie")) or ""
+    return sorted({it for it in re.findall(r"([\d.]+)\n +/32 host LOCAL", table) if not it.startswith("127.")})
 
 
 def _unescaped(text: str) -> str:

@@ -8,10 +8,12 @@ import os
 import re
 import shutil
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import ClassVar, Iterator, Mapping, Sequence
 
 from ..base import host
+from ..base.probe import Probe
 from ..base.records import Record
 from ..diagnosis.component import DAY, Component, Evidence, Request
 from ..diagnosis.rules.rule import Rule, fault, watch
@@ -20,16 +22,18 @@ from ..model.log_format import PCI, LogFormat
 from ..model.runbooks import QUARANTINE, RMA
 from ..model.snapshot import DeviceEvent, Reading, Snapshot
 
-# FOREIGN is a device that is no part of the node: a fabric's controller, a cloud's volume, or removable media.
-DRIVE, ARRAY, FILESYSTEM, FOREIGN = "drive", "array", "filesystem", "foreign"
+# FOREIGN is a device that is no part of the node: a fabric's controller, a network volume, or removable media.
+DRIVE, SCSI, ARRAY, FILESYSTEM, FOREIGN = "drive", "scsi", "array", "filesystem", "foreign"
 # A cloud attaches and detaches these at will.
 _NETWORK_VOLUMES = ("Amazon Elastic Block Store", "nvme_card-pd", "MSFT NVMe Accelerator")
 _LOCAL = re.compile(r"/dev/(?!loop|nbd|rbd|zram|sr\d)")
+_OF_PODS = "/var/lib/kubelet/"
 # The bits of a drive's critical warning.
 _WARNINGS = ("spare blocks are low", "hot", "unreliable", "read-only", "its power-loss protection has failed")
 _FULL_BELOW = (0.01, 1 << 30)
 _NVME = r"nvme (?P<name>nvme\d+): "
 _BLOCK = r"(?P<name>(?:nvme|sd|vd|xvd|md|dm-)\w+)"
+BLOCK_LAYER = r"(?:blk_update_request: |print_req_error: |end_request: )?"
 _ARRAY = r"md/raid\d*:?(?P<name>md\w+): "
 _REPLACE = "Replace the drive, then run return_to_service."
 
@@ -79,7 +83,7 @@ class Disks(Component):
         LogFormat("drive_down", " timeout, ", rf"{_NVME}I/O .{{1,80}} timeout, disable controller"),
         LogFormat("drive_back", "default/read/poll", rf"{_NVME}[\d/]+ default/read/poll queues", is_routine=True),
         LogFormat("drive_timeout", " timeout, ", rf"{_NVME}I/O .{{1,80}} timeout, (?P<detail>reset|abort)"),
-        LogFormat("drive_unreadable", "medium error, dev ", rf"(?:\w+: )?critical medium error, dev {_BLOCK}"),
+        LogFormat("drive_unreadable", "medium error, dev ", rf"{BLOCK_LAYER}critical medium error, dev {_BLOCK}"),
         LogFormat("array_degraded", ": Disk failure on ", rf"{_ARRAY}Disk failure on (?P<detail>\w+)"),
         LogFormat("array_degraded", "active with ", rf"{_ARRAY}.*active with (?P<up>\d+) out of (?!(?P=up) )"),
         LogFormat("array_degraded", "missing/failed", r"md: (?P<name>md\w+): \w+ array has a missing/failed member"),
@@ -100,20 +104,21 @@ class Disks(Component):
         return not request.quick
 
     def collect(self, request: Request) -> Iterator[Disk]:
-        asks_smart = not request.quick and shutil.which("nvme")
-        for folder in sorted(host.path("/sys/class/nvme").glob("nvme*")):
-            model, state = host.read(folder / "model") or "", host.read(folder / "state") or "live"
-            if host.read(folder / "transport") == "pcie" and model not in _NETWORK_VOLUMES:
-                warning = _smart_warning(folder.name, request) if asks_smart and state == "live" else 0
-                detail = f"{model} at {host.read(folder / 'address')}"
-                yield Disk(DRIVE, folder.name, state, host.read(folder / "serial") or "", detail, warning)
-            else:
-                yield Disk(FOREIGN, folder.name, "ok")
-        for file in host.path("/sys/block").glob("sd*/removable"):
-            yield from [Disk(FOREIGN, file.parent.name, "ok")] * bool(host.number(file))
+        devices = [
+            *map(_read_controller, sorted(host.path("/sys/class/nvme").glob("nvme*"))),
+            *map(_read_scsi, sorted(host.path("/sys/block").glob("sd*"))),
+        ]
+        # Side by side and well within the deadline, so that one slow drive hides nothing else.
+        timeout, asks_smart = request.settings.probe_timeout / 3, not request.quick and shutil.which("nvme")
+        asked = (it for it in devices if asks_smart and (it.kind, it.state) == (DRIVE, "live"))
+        for drive, probe in [(it, Probe(partial(_smart_warning, it.name, timeout), 2 * timeout)) for it in asked]:
+            drive.warning = sum(probe.report().items)
+        yield from devices
         yield from map(_read_array, sorted(host.path("/sys/block").glob("md*/md")))
-        mounted = {it.source: it for it in reversed(host.mounts()) if _LOCAL.match(it.source)}
-        yield from map(_read_filesystem, mounted.values())
+        foreign = {it.name for it in devices if it.kind == FOREIGN}
+        mounts = (it for it in reversed(host.mounts()) if _LOCAL.match(it.source) and not it.point.startswith(_OF_PODS))
+        filesystems = map(_read_filesystem, {it.source: it for it in mounts}.values())
+        yield from (it for it in filesystems if it.state != "read-only" or _whole_device(it.name) not in foreign)
 
     def baseline(self, seen: Evidence) -> list[dict[str, object]]:
         return [replace(it, state="live", warning=0).to_dict() for it in seen.records(Disk) if it.kind == DRIVE]
@@ -138,11 +143,11 @@ class Disks(Component):
         by_name = {it.name: it for it in (*gone, *drives)}
         lost = [*(it for it in drives if it.state.startswith(("dead", "deleting"))), *gone[: len(known) - len(drives)]]
         working = {it.name for it in drives if it not in lost}
-        foreign = {it.name for it in seen.records(Disk) if it.kind == FOREIGN}
+        foreign, scsi = ({it.name for it in seen.records(Disk) if it.kind == kind} for kind in (FOREIGN, SCSI))
         is_named = any(it.name.startswith("nvme") for it in seen.events("drive_lost", "drive_down"))
         for event in seen.events("drive_lost", "drive_down", "drive_timeout", "drive_unreadable"):
-            name = re.sub(r"^(nvme\d+)[cn]\d.*", r"\1", event.name)
-            is_gone = seen.reading is not None and name.startswith("nvme") and name not in by_name
+            name = _whole_device(event.name)
+            is_gone = not seen.snapshot.is_saved and ":" not in name and name not in (*by_name, *scsi)
             # Some messages have only the PCI address of a drive that others name.
             is_repeated = ":" in name and (is_named or lost)
             if not (name in foreign or is_repeated or (is_gone and event.kind not in ("drive_lost", "drive_down"))):
@@ -170,12 +175,13 @@ class Disks(Component):
         rules = {"degraded": "array_degraded", "rebuilding": "array_rebuilding", "read-only": "filesystem_failed"}
         for volume in (it for it in volumes if it.state != "ok"):
             yield self.fire(rules.get(volume.state, "disk_full"), self.device(volume.name), str(volume))
-        in_use = {it.name for it in volumes if it.kind == FILESYSTEM}
+        foreign = {it.name for it in volumes if it.kind == FOREIGN}
+        in_use = {it.name for it in volumes if it.kind == FILESYSTEM and _whole_device(it.name) not in foreign}
         for event in seen.events("array_degraded", "filesystem_failed"):
             # A live array says itself how it is now. A volume that was detached took its errors with it.
             is_rebuilt = event.kind == "array_degraded" and seen.has_ended(event, "array_rebuilt")
             is_current = event.kind == "filesystem_failed" and event.name in in_use
-            if is_current or (seen.reading is None and not is_rebuilt):
+            if is_current or (seen.snapshot.is_saved and not is_rebuilt):
                 said = ", ".join(filter(None, (event.name, event.detail)))
                 yield self.fire(event.kind, self.device(event.name), said, event)
 
@@ -183,14 +189,31 @@ class Disks(Component):
         return self.device(drive.serial or drive.name)
 
 
-def _smart_warning(controller: str, request: Request) -> int:
-    timeout = request.settings.probe_timeout
+def _read_controller(folder: Path) -> Disk:
+    model, state = host.read(folder / "model") or "", host.read(folder / "state") or "live"
+    if host.read(folder / "transport") != "pcie" or model in _NETWORK_VOLUMES:
+        return Disk(FOREIGN, folder.name, "ok")
+    detail = f"{model} at {host.read(folder / 'address')}"
+    return Disk(DRIVE, folder.name, state, host.read(folder / "serial") or "", detail)
+
+
+def _read_scsi(folder: Path) -> Disk:
+    """The path of an iSCSI or Fibre Channel disk goes through its session or remote port."""
+    is_remote = re.search(r"/(?:session\d|rport-)", str(folder.resolve()))
+    return Disk(FOREIGN if is_remote or host.number(folder / "removable") else SCSI, folder.name, "ok")
+
+
+def _whole_device(name: str) -> str:
+    """The controller of an NVMe namespace, or the disk of a partition."""
+    return re.sub(r"^(nvme\d+)[cn]\d.*|^(sd[a-z]+)\d+$", r"\1\2", name)
+
+
+def _smart_warning(controller: str, timeout: float) -> Iterator[int]:
     log = host.run(["nvme", "smart-log", f"/dev/{controller}", "--output-format=json"], timeout)
     # A virtual drive may have no such log.
     with contextlib.suppress(ValueError, KeyError):
         warning = json.loads(log.output)["critical_warning"]
-        return int(warning["value"] if isinstance(warning, dict) else warning)
-    return 0
+        yield int(warning["value"] if isinstance(warning, dict) else warning)
 
 
 def _read_array(folder: Path) -> Disk:

@@ -26,7 +26,7 @@ _MEMBERSHIP_BIT = 0x8000
 _INTERFACE = r"(?P<name>(?![\w.]*\dv\d+:|net\d+:)[\w.]+)"
 # Firmware that has hung fails each command, and monitoring sends some all the time.
 _ERROR_LASTS = 600
-_FIRMWARE_ERROR = r"(?:Health issue observed, firmware internal error, severity\([0-3]\)|synd 0x1: firmware internal)"
+_FIRMWARE_ERROR = r"(?:Health issue observed, [\w ,-]+, severity\([0-3]\)|synd 0x[178]: (?:firmware|irisc|unrecov))"
 _MLX5 = rf"mlx5_core {PCI}: (?:[\w:]+:\(pid \d+\): )?"
 _EFA = rf"efa {PCI}(?: \w+)?: "
 
@@ -58,6 +58,11 @@ class Port(Record):
         number = (self.rate or "").partition(" ")[0]
         return float(number) if number.replace(".", "", 1).isdecimal() else 0
 
+    @property
+    def errors_counter(self) -> str:
+        """A link that drops makes a burst of errors, so they are counted afresh after each drop."""
+        return f"errors-{self.times_down or 0}"
+
     def __str__(self) -> str:
         return f"{self.name} at {self.slot}" if self.slot else self.name
 
@@ -76,9 +81,12 @@ class Infiniband(Component):
         "port_went_down": watch("a port went down, and the log does not show it coming back", _CABLE),
         "ports_flapping": watch("many ports have gone down several times", "Check the switches."),
         "port_errors": fault(RMA, "a port's link errors are rising", _CABLE),
+        "ports_erring": watch("many ports' link errors are rising", "Check the switches."),
         "port_had_errors": watch("a port has had link errors since the boot", _CABLE),
         "port_slow": fault(RMA, "a port has become slower than its like", _CABLE)._replace(may_clear=True),
         "port_slower": watch("a port is slower than its like, or than it was", _CABLE),
+        "port_slows_job": fault(QUARANTINE, "a port is far slower than the others of its job", _CABLE),
+        "pair_test": fault(QUARANTINE, "the node failed the network test with two other nodes", _CABLE),
         "partition_key": fault(QUARANTINE, "a port lacks a partition key", "Check the subnet manager.")._replace(
             may_settle=True, may_clear=True
         ),
@@ -105,7 +113,8 @@ class Infiniband(Component):
         LogFormat("adapter_hung", "PCI slot is unavailable", rf"{_MLX5}PCI slot is unavailable"),
         LogFormat("adapter_hung", "initializing state, abort", rf"{_MLX5}Firmware over \d+ MS in [\w-]+ state, abort"),
         LogFormat("adapter_hung", "Admin queue is closed", rf"{_EFA}Admin queue is closed"),
-        LogFormat("adapter_error", "firmware internal", rf"{_MLX5}{_FIRMWARE_ERROR}"),
+        LogFormat("adapter_hung", "device inaccessible", rf"{_MLX5}.{{1,80}} to D0, device inaccessible"),
+        *(LogFormat("adapter_error", it, rf"{_MLX5}{_FIRMWARE_ERROR}") for it in ("Health issue observed", "synd 0x")),
         LogFormat("adapter_error", "leak of a command resource", rf"{_MLX5}.{{0,90}} timeout\. Will cause a leak"),
         LogFormat("adapter_hung", "send any completion for admin", rf"{_EFA}The device didn't send any completion"),
         LogFormat("adapter_recovered", "health recovery ", rf"{_MLX5}health recovery succe+ded"),
@@ -127,7 +136,7 @@ class Infiniband(Component):
 
     def counters(self, seen: Evidence) -> Iterator[tuple[Device, str, int]]:
         for port in _for_jobs(seen):
-            values = {"downs": port.times_down, "errors": port.errors}
+            values = {"downs": port.times_down, port.errors_counter: port.errors}
             yield from ((self.device(port.name), name, it) for name, it in values.items() if it is not None)
 
     def baseline(self, seen: Evidence) -> dict[str, Any]:
@@ -152,8 +161,13 @@ class Infiniband(Component):
             return
         yield from self._states(seen, ports, hung)
         up = [it for it in ports if it.is_up]
-        for port in up:
-            yield from self._link(seen, port, [it for it in up if it.model == port.model and it is not port])
+        alike = ((port, [it for it in up if it.model == port.model and it is not port]) for port in up)
+        of_links = [it for port, others in alike for it in self._link(seen, port, others)]
+        erring = [it for it in of_links if it.rule == "port_errors"]
+        if _are_many(len(erring), len(up)):
+            of_links = [it for it in of_links if it not in erring]
+            yield self.fire("ports_erring", self.device("ports"), f"{len(erring)} of {len(up)}")
+        yield from of_links
 
     def summary(self, reading: Reading, snapshot: Snapshot) -> str:
         ports = [it for it in map(Port.from_dict, reading) if it.state != _IN_A_CONTAINER and not it.is_management]
@@ -214,11 +228,13 @@ class Infiniband(Component):
         for event in seen.events("link_down"):
             named = (it.name for it in ports if event.name in (it.name.partition("/")[0], *it.interfaces))
             if name := next(named, event.name * seen.snapshot.is_saved):
-                logged = seen.repeats(event, self.device(name), _FLAPS_WITHIN), event
+                downs = seen.repeats(event, self.device(name), _FLAPS_WITHIN)
+                # Between two flaps it came back, and not by a boot. A saved log may have been cut down to the downs.
+                ups = [len(it.times) for it in seen.events("link_up") if it.name == event.name]
+                logged = min(downs, sum(ups) + 1) if ups or not seen.snapshot.is_saved else downs, event
                 counts[name] = max(logged, counts.get(name, logged), key=lambda it: it[0])
         flapping = {name: it for name, it in counts.items() if it[0] >= seen.limits.port_flaps}
-        # A switch that restarts takes all of them down.
-        if len(flapping) > 2 or (len(flapping) == sum(it.is_up for it in ports) > 1):
+        if _are_many(len(flapping), sum(it.is_up for it in ports)):
             yield self.fire("ports_flapping", self.device("ports"), ", ".join(flapping))
             return
         for name, (count, last) in flapping.items():
@@ -234,8 +250,10 @@ class Infiniband(Component):
 
     def _link(self, seen: Evidence, port: Port, alike: Sequence[Port]) -> Iterator[Finding]:
         device = self.device(port.name)
-        errors = seen.increase(device, "errors", port.errors or 0, HOUR)
-        counter, limit = seen.counter(device, "errors"), seen.limits.port_errors_per_hour
+        errors = seen.increase(device, port.errors_counter, port.errors or 0, HOUR)
+        if seen.settings.slows_its_job(port.name, port.speed):
+            yield self.fire("port_slows_job", device, f"{port}, {port.rate}")
+        counter, limit = seen.counter(device, port.errors_counter), seen.limits.port_errors_per_hour
         if errors >= limit:
             yield self.fire("port_errors", device, f"{port}, {errors:.0f} in an hour")
         elif not counter.samples and counter.total(port.errors or 0) >= limit:
@@ -253,6 +271,11 @@ class Infiniband(Component):
             if missing := sorted((wanted or usual) - set(port.partition_keys)):
                 rule = "partition_key" if wanted else "partition_key_differs"
                 yield self.fire(rule, device, f"{port} lacks {', '.join(missing)}")
+
+
+def _are_many(ports: int, of: int) -> bool:
+    """Then their switch is the likelier cause."""
+    return ports > 2 or ports == of > 1
 
 
 def _for_jobs(seen: Evidence) -> list[Port]:

@@ -4,29 +4,29 @@ from __future__ import annotations
 
 import time
 from dataclasses import dataclass
-from typing import Any, ClassVar, Iterator, Mapping
+from pathlib import Path
+from typing import Any, ClassVar, Iterator, Mapping, Sequence
 
 from ..base import host
 from ..base.records import Record
 from ..diagnosis.component import DAY, Component, Evidence, Request
 from ..diagnosis.rules.rule import Rule, fault, harmless, watch
 from ..model.finding import Finding
-from ..model.log_format import LogFormat, Role
+from ..model.log_format import PCI, LogFormat, Role
 from ..model.runbooks import QUARANTINE
+from .disks import BLOCK_LAYER
 from .memory import APEI, APEI_LINE
 from .nvidia.driver_messages import is_in_the_driver
 
-# What kdump and pstore leave of a crash, and where systemd moves the latter.
-_DUMPS = {
-    "/var/crash": ("*/vmcore*", "*/dump.*", "*/dmesg.*"),
-    "/var/lib/systemd/pstore": ("*/dmesg.txt", "*/*/dmesg.txt"),
-    "/sys/fs/pstore": ("dmesg-*",),
-}
-# The files of one crash are written within this many seconds, some of them in the next boot.
+# What kdump leaves of a crash; and what pstore does, before and after systemd has moved it.
+_KDUMP = ("/var/crash/*/vmcore*", "/var/crash/*/dump.*", "/var/crash/*/dmesg.*")
+_PSTORE = ("/sys/fs/pstore/dmesg-*", "/var/lib/systemd/pstore/*/dmesg.txt", "/var/lib/systemd/pstore/*/*/dmesg.txt")
+# The records of one crash are written within this many seconds, some of them in the next boot.
 _ONE_CRASH = 900
 _WEEK = 7 * DAY
 _FRAME = r"(?:RIP: \w+:|pc : )?(?:\[<\w+>\] +){0,2}[\w.]+\+0x\w+/0x\w+ \[(?P<name>\w+)[\] ]"
 _HUNG_TASK = r"INFO: task .{1,32}:(?P<detail>\d+) (?:blocked|blocked in I/O wait|can't die) for more"
+_TRAP = r"(?P<detail>divide error|stack segment|invalid opcode|double fault): 0000 \[#\d+\]"
 _HARD_LOCKUP = r"(?:NMI watchdog: |watchdog: (?:CPU\d+: )?)Watchdog detected (?P<detail>hard)"
 _RCU_STALL = r"(?:rcu: )?INFO: rcu_\w+ self-detected (?P<detail>stall) on CPU"
 _READ = "Read the kernel log, and the BMC's event log."
@@ -68,6 +68,7 @@ class Kernel(Component):
             "trace",
             Role.OPENS,
         ),
+        LogFormat("kernel_error", ": 0000 [#", _TRAP, "trace", Role.OPENS),
         LogFormat("task_stuck", " for more than ", _HUNG_TASK, "trace", Role.OPENS),
         LogFormat(
             "task_stuck",
@@ -80,13 +81,19 @@ class Kernel(Component):
         LogFormat("task_stuck", "self-detected stall", _RCU_STALL, "trace", Role.OPENS),
         LogFormat("", "</TASK>", "</TASK>", "trace", Role.CLOSES),
         LogFormat("", "WARNING: CPU", r"WARNING: CPU: \d+", "trace", Role.CLOSES),
+        # The task waits for storage, whichever module has asked for the page.
+        LogFormat("", "io_schedule", r"(?:\[<\w+>\] +){0,2}io_schedule\w*\+0x", "trace", Role.CLOSES),
         # Only the innermost frame in a module says where a task is. Those marked "?" are leftovers on the stack.
         LogFormat("in_module", "+0x", _FRAME, "trace", Role.CLOSES),
         LogFormat(
             "kernel_error", "Unmount and run xfs_repair", r"XFS \((?P<name>(?:nvme|sd|vd|md|dm-)\w+)\): .*Unmount"
         ),
-        LogFormat("kernel_error", "I/O error, dev ", r"(?:\w+: )?I/O error, dev (?P<name>(?:nvme|sd|md|dm-)\w+), sec"),
+        LogFormat(
+            "kernel_error", "I/O error, dev ", rf"{BLOCK_LAYER}I/O error, dev (?P<name>(?:nvme|sd|md|dm-)\w+), sec"
+        ),
         LogFormat("kernel_error", "EXT4-fs error", r"EXT4-fs error \(device (?P<name>(?:nvme|sd|vd|md|dm-)\w+)\)"),
+        LogFormat("kernel_error", "device inaccessible", rf"nvidia {PCI}: .{{1,80}} to D0, device inaccessible"),
+        LogFormat("kernel_error", "Device offlined", r"sd (?P<name>[\d:]+): Device offlined - not ready"),
         LogFormat("kernel_error", "LBUG", r"LustreError: \d+:\d+:\([\w.:()]+\) LBUG"),
         LogFormat("kernel_error", "reset failed", r"(?P<name>ata\d+)(?:\.\d+)?: reset failed, giving up"),
         LogFormat("hardware_error", APEI, rf"{APEI_LINE}event severity: (?:fatal|recoverable)"),
@@ -96,14 +103,16 @@ class Kernel(Component):
         """A site may keep its dumps on a file server."""
         return not request.quick
 
-    def collect(self, request: Request) -> Iterator[Crash]:
-        folders = {} if request.quick else _DUMPS
-        files = (it for folder, patterns in folders.items() for name in patterns for it in host.path(folder).glob(name))
-        latest = time.time() - _WEEK
-        for at, file in sorted((int(it.stat().st_mtime), str(it.parent)) for it in files):
-            if at > latest + _ONE_CRASH:
-                yield Crash(file, at)
-                latest = at
+    def collect(self, request: Request) -> list[Crash]:
+        """kdump and pstore may both record one crash, so only the one that has more counts."""
+        if request.quick:
+            return []
+        dumps = _folders(_KDUMP)
+        if not host.is_local("/var/crash", host.mounts()):
+            # kdump begins a folder's name with the node's address.
+            ours = tuple(f"{it}-" for it in (*host.addresses(), request.snapshot.hostname))
+            dumps = {folder: at for folder, at in dumps.items() if folder.name.startswith(ours)}
+        return max(_crashes(dumps), _crashes(_folders(_PSTORE)), key=len)
 
     def baseline(self, seen: Evidence) -> dict[str, Any]:
         return {"boot": seen.snapshot.boot_id, "is_unplanned": _is_unplanned(seen), "since": self._counted_since(seen)}
@@ -133,6 +142,21 @@ class Kernel(Component):
         since: float = (seen.baseline or {}).get("since", 0)
         is_new = seen.was_repaired(self.device("crashes")) and since < booted_at
         return seen.snapshot.taken_at if is_new else since
+
+
+def _folders(patterns: Sequence[str]) -> dict[Path, int]:
+    """When each folder's first such file was written. A large dump takes many minutes."""
+    files = (it for pattern in patterns for it in host.path("/").glob(pattern.lstrip("/")))
+    return {file.parent: at for at, file in sorted(((int(it.stat().st_mtime), it) for it in files), reverse=True)}
+
+
+def _crashes(folders: Mapping[Path, int]) -> list[Crash]:
+    found, latest = [], time.time() - _WEEK
+    for at, folder in sorted((at, str(folder)) for folder, at in folders.items()):
+        if at > latest + _ONE_CRASH:
+            found.append(Crash(folder, at))
+            latest = at
+    return found
 
 
 def _is_unplanned(seen: Evidence) -> bool:

@@ -38,7 +38,7 @@ class Pcie(Component):
     rules: ClassVar[Mapping[str, Rule]] = {
         "aer_fatal": fault(REBOOT, "a PCIe link has had a fatal error", _RESEAT),
         "aer_error_rate": fault(REBOOT, "corrected errors on a PCIe link are rising", _RESEAT),
-        "aer_uncorrected": watch("a PCIe request has failed, and its link has stayed up"),
+        "aer_uncorrected": watch("a PCIe link has had an uncorrected error, and is up"),
         "aer_corrected": harmless("a PCIe link has corrected an error"),
     }
     ladder = (REBOOT,)
@@ -78,7 +78,9 @@ class Pcie(Component):
         for event in seen.events("aer", "apei_pcie"):
             device, where = self.device(event.name), f"at {event.name}"
             if event.detail in (*_FATAL, *_NOT_FATAL):
-                is_down = event.detail in _FATAL or "DPC: " in event.text
+                # The firmware hands the last boot's errors to the next one.
+                is_old = event.kind == "apei_pcie" and not event.times
+                is_down = (event.detail in _FATAL or "DPC: " in event.text) and not is_old
                 yield self.fire("aer_fatal" if is_down else "aer_uncorrected", device, where, event)
             elif (count := seen.repeats(event, device, HOUR)) >= limit:
                 yield self.fire("aer_error_rate", device, f"{where}, {count} or more in an hour", event)

@@ -208,7 +208,7 @@ def journal_message(entry: Mapping[str, Any]) -> Message:
     message = entry.get("MESSAGE") or ""
     # The journal gives a message with unprintable bytes as a list of numbers.
     text = bytes(message).decode(errors="replace") if isinstance(message, list) else str(message)
-    return Message(int(entry.get("_SOURCE_MONOTONIC_TIMESTAMP", 0)), text)
+    return Message(int(entry.get("_SOURCE_MONOTONIC_TIMESTAMP") or entry.get("__MONOTONIC_TIMESTAMP") or 0), text)
 
 
 def log_position(timeout: float) -> int:

@@ -33,13 +33,14 @@ _BOOT = LogFormat("", "Linux version ", r"Linux version \d")
 _KEYWORDS = ("NVRM: ", "nvidia-nvswitch", _RULE, '"MESSAGE":[', '"MESSAGE": [')
 _HOST = r"\d*[A-Za-z][\w.-]*|\d+\.\d+\.\d+\.\d+"
 _HOST_HEADING = re.compile(rf"{_RULE}-?\n(\S*\d\S*)(?: \(\d+\))?\n{_RULE}-?\n")
-_SYSLOG_HOST = re.compile(rf"(?<!\S)({_HOST}) (?:kernel|systemd-networkd)[:\[ ]")
+_SYSLOG_HOST = re.compile(rf"(?<!\S)({_HOST})(?:/[\w.-]+)? (?:kern\.\w+ )?(?:kernel|systemd-networkd)[:\[ ]")
 _SHELL_HOST = re.compile(rf"({_HOST}): ")
 _SHELL_HOSTS = re.compile(rf"\n({_HOST}): (?=\[ *\d|\[\w\w\w |(?:ssh|sudo|dmesg|journalctl): )")
 _NO_HOST = re.compile(r"localhost(\..*)?|kernel|bash|sh|dmesg|syslog|messages|std(out|err)|.*\.(log|txt|out)")
 # dmesg indents the later lines of one message, which may be a file's name.
 _FIRST_LINE = re.compile(r"^(?! +[^ \[]).+", re.MULTILINE)
 _UPTIME = re.compile(r"\[ *(\d{1,9}\.\d+) *[\]<]|(?<!\S)\d+,\d+,(\d+)\d{6},")
+_EPOCH = re.compile(r"\d{10}\.\d+(?= )")
 _DATE = re.compile(r"(?:-(\d\d)-|(?<!\w)([^\W\d]+)\.? *|(?<!\w))(\d\d?)[ T](\d\d):(\d\d)(?::(\d\d))?")
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _DAYS_BEFORE = (0, 0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334)
@@ -276,8 +277,8 @@ def _is_another_programs(line: str) -> bool:
 def _host_in(prefix: str) -> str:
     if prefix.startswith("[") and prefix.count("]") == 1 and prefix.endswith("] "):
         return ""
-    found = _SYSLOG_HOST.search(prefix) or _SHELL_HOST.match(prefix)
-    return found[1] if found and not _NO_HOST.fullmatch(found[1]) else ""
+    names = (it[1] for it in (_SYSLOG_HOST.search(prefix), _SHELL_HOST.match(prefix)) if it)
+    return next((it for it in names if not _NO_HOST.fullmatch(it)), "")
 
 
 def _expanded(name: str) -> list[str]:
@@ -303,6 +304,8 @@ def _moment(prefix: str) -> tuple[float, float | None]:
     """Good enough to tell how far apart two lines are. Lines with no time count as simultaneous."""
     up, date = _UPTIME.search(prefix), _DATE.search(prefix)
     uptime = float(up[1] or up[2]) if up else None
+    if epoch := _EPOCH.match(prefix):
+        return float(epoch[0]), uptime
     if not date:
         # Most lines of `dmesg -H` have only the time since the line before, and count towards no rate.
         return (math.nan, 0) if "  +" in prefix else (uptime or 0, uptime)

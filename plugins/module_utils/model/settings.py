@@ -11,6 +11,7 @@ from .outcome import Reason, Stop
 
 _PARTS = ("ports", "drives", "memory_gib", "cores")
 _PARTITION_KEY = re.compile(r"0x[0-9a-fA-F]{1,4}")
+_SLOW_PART = re.compile(r"([\w:/.-]+)<([0-9]{1,6})")
 _UNIT_NAME = re.compile(r"\w[\w@:.\\-]*")
 
 
@@ -39,6 +40,7 @@ class Settings(Record):
     reboot_command: List[str] = field(default_factory=lambda: ["shutdown", "-r", "now"])
     supersedes: str = ""
     returned_boards: str = ""
+    slow_parts: str = ""
     rules: Dict[str, str] = field(default_factory=dict)
     thresholds: Dict[str, str] = field(default_factory=dict)
 
@@ -67,6 +69,10 @@ class Settings(Record):
         for point in self.mounts:
             if not point.startswith("/"):
                 raise Stop(Reason.BAD_SETTING, f"runbook_mounts: {point!r} is not an absolute path.")
+
+    def slows_its_job(self, part: str, speed: float | None) -> bool:
+        """Whether a GPU's clock or a port's rate is below what the others of its job have."""
+        return any(name == part and 0 < (speed or 0) < int(it) for name, it in _SLOW_PART.findall(self.slow_parts))
 
     def expected(self, part: str) -> int:
         """How many the inventory says that the node has. 0 if it does not say."""
