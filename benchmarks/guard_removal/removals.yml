@@ -135,9 +135,10 @@
     needs: check mode during another run's repair
   - file: plugins/module_utils/lifecycle/lease.py
     function: held
-    cut: if not ledger.lease
+    cut: "if not ledger.lease or (ledger.lease.run, ledger.epoch) != (run.id, run.epoch):"
+    becomes: "if not ledger.lease:\n            ledger.lease = Lease(run.id, run.runbook, 0)\n        if False:"
     test: tests/node/test_guards.py::test_a_replaced_run_can_change_nothing
-    simulation: --disturbances kill_playbook kill_runner
+    simulation: --faults xid119 --disturbances stall_step
   - file: plugins/module_utils/lifecycle/lease.py
     function: acquire
     cut: ledger.epoch += 1

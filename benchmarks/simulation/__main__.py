@@ -13,7 +13,7 @@ from functools import partial
 from gpu_runbooks.lab.platforms import Platform
 
 from ..faults import scenario
-from .disturbances import KINDS, Selection
+from .disturbances import KINDS, RARE_KINDS, Selection
 from .world import NODES, Result, simulate
 
 _COMMAND = "python -m benchmarks.simulation"
@@ -41,7 +41,11 @@ def main() -> int:
         "--faults", nargs="+", default=[], metavar="FAULT", help="only the mixes that have all of these"
     )
     parser.add_argument(
-        "--disturbances", nargs="+", choices=KINDS, metavar="KIND", help=f"only these: {', '.join(KINDS)}"
+        "--disturbances",
+        nargs="+",
+        choices=(*KINDS, *RARE_KINDS),
+        metavar="KIND",
+        help=f"only these: {', '.join(KINDS)}; or {', '.join(RARE_KINDS)}, which the default leaves out",
     )
     parser.add_argument("--platforms", nargs="+", type=Platform, choices=list(Platform), help="only these machines")
     parser.add_argument("--bursts", action="store_true", help="follow half of the disturbances at once with another")

@@ -19,8 +19,11 @@ KINDS = (
     *("fill_nodes_disk", "fill_runners_disk", "stop_scheduler", "lose_ledger"),
     *("drain", "undrain", "pause", "cancel", "run_by_hand", "playbook_by_hand"),
 )
+# Only on request: nothing else delays a step for minutes, and it would use up a node's disturbances.
+RARE_KINDS = ("stall_step",)
 _MOST_FOR_ONE_NODE = 4
 _OUTAGE_SECONDS = (1, 60)
+_STALL_CHANCE = 0.1
 # The chance of a strike at one point. An incident has hundreds that only read, and a few at which it acts.
 _CHANCES = (
     (re.compile("|".join((*ACTS.values(), "^modprobe nvidia$", "^scancel", "^scontrol requeue"))), 0.15),
@@ -51,15 +54,20 @@ class Disturbances:
     exposed: set[str] = field(default_factory=set)
     _people_at_work: dict[str, list[Process]] = field(default_factory=lambda: defaultdict(list))
     _just_struck: set[Process] = field(default_factory=set)
+    # At such a point a step holds no lock of the ledger.
+    _is_only_reading: bool = False
 
     def at_crash_point(self, what: str, moment: str) -> None:
         kernel, chance = self.cluster.kernel, self.cluster.chance
         process = kernel.check_alive()
         if process.node not in self.exposed or process.role == "person":
             return
+        self._is_only_reading = what.startswith("systemctl show")
         is_burst = self.selection.bursts and process in self._just_struck
         self._just_struck.discard(process)
-        if chance.random() < (1 / 2 if is_burst else next(odds for pattern, odds in _CHANCES if pattern.search(what))):
+        usual = next(odds for pattern, odds in _CHANCES if pattern.search(what))
+        may_stall = self._is_only_reading and "stall_step" in self.selection.kinds
+        if chance.random() < (1 / 2 if is_burst else _STALL_CHANCE if may_stall else usual):
             self._just_struck.add(process)
             name = chance.choice(self.selection.kinds)
             if getattr(self, f"_{name}")(process, chance.uniform(*_OUTAGE_SECONDS)) is not False:
@@ -84,6 +92,13 @@ class Disturbances:
 
     def _kill_step(self, process: Process, seconds: float) -> bool:
         return self._kill(process, "playbook", "task", "module")
+
+    def _stall_step(self, process: Process, seconds: float) -> bool:
+        """Its playbook dies, and it goes on only after another run may have repaired the node."""
+        is_stalled = process.role in ("task", "module") and self._is_only_reading and self._kill(process, "playbook")
+        if is_stalled:
+            self.cluster.kernel.sleep(100 + seconds)
+        return is_stalled
 
     def _kill(self, process: Process, *roles: str) -> bool:
         victims = [it for it in map(process.ancestor, roles) if it and it.is_alive]
