@@ -9,7 +9,7 @@ from ..model.job_verdict import Clue, JobVerdict
 from .causes import verdict
 from .first_cause import clues
 from .messages import COMPLAINTS, DEATHS, ENDINGS, TEARDOWNS, Kind
-from .story import Event, Story, ranks_of
+from .story import Event, Firsts, Story, ranks_of
 
 _DEFAULT_GROUP = "0"
 _SAME_SIZE = frozenset({"ALLREDUCE", "BROADCAST", "_ALLGATHER_BASE", "_REDUCE_SCATTER_BASE"})
@@ -30,7 +30,14 @@ def waiting_ranks(story: Story) -> set[int]:
 
 
 def blame_ranks(story: Story, ranks: list[int], shown: Sequence[Clue], confidence: Confidence) -> JobVerdict:
-    """Rank 0 often has work of its own, such as writing a checkpoint, that outlasts the others' patience."""
+    """The verdict on ranks that others waited for. It is their node's fault only if nothing else kept them."""
+    # A traceback whose last line is cut off, or has no known form, still shows that the rank's own code failed.
+    complaints, complained = Firsts(story.complaints), set(ranks_of(story.of(*COMPLAINTS)))
+    for it in story.of(Kind.TRACEBACK):
+        if it.rank in ranks and it.rank not in complained and not complaints.precede(it):
+            found = [it.clue, *shown]
+            return verdict("python_exception", found, ranks=[it.rank], confidence=Confidence.LOW, detail="an exception")
+    # Rank 0 often has work of its own, such as writing a checkpoint.
     busy = [it for it in story.of(Kind.BUSY) if it.rank in ranks or (ranks == [0] and it.rank is None)]
     if busy and len(ranks) == 1:
         return verdict("rank_busy", [busy[-1].clue, *shown], ranks=ranks)

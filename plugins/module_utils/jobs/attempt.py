@@ -14,7 +14,7 @@ _MOST_SIGHTINGS = 60_000
 # However loud the others are, there is room for this many of each kind.
 _ALWAYS_ROOM = 64
 _CANCELS = ENDINGS | {Kind.STEP_CANCELLED}
-_LAST_WORDS = TEARDOWNS | {Kind.EXIT, Kind.BUSY}
+_LAST_WORDS = TEARDOWNS | {Kind.EXIT, Kind.BUSY, Kind.TRACEBACK}
 # Slurm kills a cancelled job within this time, and starts a requeued one after it.
 _REQUEUE_SECONDS = 100
 
@@ -45,10 +45,18 @@ class Attempt:
         self._steps = self._steps_when_over = 0
         self._recent: deque[str] = deque(maxlen=4)
         self._has_restarted = False
+        # The tasks and hosts on which a process has died.
+        self._dead: set[int | str | None] = set()
         self.earlier_nans: deque[Sighting] = deque(maxlen=_ALWAYS_ROOM)
 
     def add(self, sighting: Sighting) -> None:
+        if sighting.kind is Kind.NO_GPU and sighting.is_raised and Kind.NO_GPU not in self._new.kinds:
+            # Only a process that starts says this, and often before the other nodes have said anything.
+            self.start(sighting)
+            self._steps = self._steps_when_over = 0
         self._new.add(sighting)
+        if sighting.kind in DEATHS and len(self._dead) < _MOST_SIGHTINGS:
+            self._dead |= {sighting.task, sighting.named or sighting.host} - {None, ""}
         if sighting.kind in DEATHS or sighting.kind in _CANCELS:
             self._recent.clear()  # The next attempt repeats the steps since its checkpoint.
 
@@ -72,13 +80,14 @@ class Attempt:
         kinds = {*self._aged.kinds, *self._new.kinds}
         if not kinds & (_CANCELS | DEATHS):
             return False
-        if not (kinds & _CANCELS or self._steps or self._has_died(sighting)):
+        if not (kinds & _CANCELS or self._steps or self._dead & {sighting.task, sighting.host}):
             return False
         self._retire(self._aged)
         self._retire(self._new)
         self._new, self._aged = _Errors(), _Errors()
         self._steps = self._steps_when_over = 0
         self._has_restarted = True
+        self._dead.clear()
         return True
 
     def errors(self) -> list[Sighting]:
@@ -86,13 +95,6 @@ class Attempt:
         if self._is_aftermath({it.kind for it in last if not it.is_warning}):
             last = [*self._over.first.values(), *last]
         return _since_last_requeue(sorted(last, key=lambda it: it.line))
-
-    def _has_died(self, starter: Sighting) -> bool:
-        return any(
-            (it.task is not None and it.task == starter.task) or (starter.host and starter.host in (it.named, it.host))
-            for it in self._new.first.values()
-            if it.kind in DEATHS
-        )
 
     def _retire(self, errors: _Errors) -> None:
         if self._steps > self._steps_when_over + 1:

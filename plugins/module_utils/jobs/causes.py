@@ -74,8 +74,6 @@ CAUSES = {
                     f"The usual sender is the kernel, for lack of memory. {_IF_SAME_NODE}"),
     "crashed": Cause(_JOB, _LOW, "{who} crashed in native code.",
                      f"Run it with PYTHONFAULTHANDLER=1 to see where. {_IF_SAME_NODE}"),
-    "exited": Cause(_JOB, _LOW, "{who} exited with a failure, and left no known error.",
-                    f"Read that process's last lines. {_IF_SAME_NODE}"),
 
     "time_limit": Cause(_SCHEDULER, _HIGH, "The job reached its time limit.", _RESUME),
     "preempted": Cause(_SCHEDULER, _HIGH, "The job was preempted.", _RESUME),
@@ -89,6 +87,8 @@ CAUSES = {
                               "slurmctld's log names it."),
     "gpu_memory_taken": Cause(_UNKNOWN, _LOW, "{who} ran out of GPU memory, most of which something else held.",
                               "Check that each rank picks its own GPU, and that no earlier process is left on it."),
+    "exited": Cause(_UNKNOWN, _LOW, "{who} exited with a failure, and left no known error.",
+                    f"Read that process's last lines. {_IF_SAME_NODE}"),
     "cuda_error": Cause(_UNKNOWN, _LOW, "{who} met a CUDA error that either the code or a GPU can cause.",
                         f"Run it with CUDA_LAUNCH_BLOCKING=1. {_IF_SAME_NODE}"),
     "timeout": Cause(_UNKNOWN, _LOW, "The ranks waited in vain for a collective, and no node stands out.", _RECORD),

@@ -53,7 +53,7 @@ def explain(story: Story, first: Event) -> JobVerdict:
         alike = [it for it in alike if not story.teardowns.precede(it)]
     events = [first, *alike]
     nodes, ranks = distinct(it.node for it in events), ranks_of(events)
-    if first.kind is Kind.NAN and _is_one_nodes_nan(story, first, nodes):
+    if first.kind is Kind.NAN and _is_one_nodes_nan(story, events):
         return verdict("gpu_wrong_result", clues(story, events), nodes=nodes, ranks=ranks, confidence=Confidence.LOW)
     if first.kind is Kind.HOST_OOM and not ranks:
         ranks = ranks_of(it for it in story.of(Kind.KILLED) if it.node in nodes and not story.teardowns.precede(it))
@@ -117,16 +117,13 @@ def _behind(story: Story, first: Event, causes: list[Event]) -> Event:
     elif first.kind is Kind.EXCEPTION:
         is_fatal = _ended_its_process(story, first)
         better = [it for it in certain if not is_fatal or it.node == first.node]
-        better += [it for it in warned if it.kind is Kind.NO_GPU and not story.is_wide(_nodes_with(story, it.kind))]
+        if not story.is_wide(distinct(it.node for it in story.of(Kind.NO_GPU))):
+            better += [it for it in warned if it.kind is Kind.NO_GPU]
         better += [it for it in causes if it.speaker == first.speaker and it.kind is not Kind.EXCEPTION][:1]
         better = [it for it in better if it.kind not in DEATHS]
     else:
         better = []
     return better[0] if better else first
-
-
-def _nodes_with(story: Story, kind: Kind) -> list[str]:
-    return distinct(it.node for it in story.of(kind))
 
 
 def _ended_its_process(story: Story, raised: Event) -> bool:
@@ -148,13 +145,12 @@ def _confidence(story: Story, first: Event, nodes: list[str]) -> Confidence | No
     return Confidence.LOW if first.kind is Kind.NAN and len(nodes) < 2 else None
 
 
-def _is_one_nodes_nan(story: Story, first: Event, nodes: list[str]) -> bool:
-    """Bad data would return at the same iteration. A bad GPU returns at another."""
-    earlier = [(log, it) for log in story.logs for it in log.earlier_nans]
-    before = distinct(story.placement.node_named(it.host) for _, it in earlier)
-    iterations = {it.detail for _, it in earlier}
-    is_placed = all(it.host and it.detail for _, it in earlier) and bool(first.seen.detail)
-    return is_placed and len(nodes) == 1 < len(story.nodes) and before == nodes and first.seen.detail not in iterations
+def _is_one_nodes_nan(story: Story, events: list[Event]) -> bool:
+    """Bad data would return at the same iteration after a restart. A bad GPU returns at another, on the same node."""
+    lines = [*(it for log in story.logs for it in log.earlier_nans), *(it.seen for it in events)]
+    nodes = {story.placement.node_named(it.host) for it in lines}
+    iterations = {it.detail for it in lines}
+    return len(nodes) == 1 < len(story.nodes) and None not in nodes and "" not in iterations and len(iterations) > 1
 
 
 def _of_a_node(story: Story, events: list[Event]) -> JobVerdict:

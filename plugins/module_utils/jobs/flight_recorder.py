@@ -16,6 +16,7 @@ MOST_BYTES = 64 << 20
 MOST_RANKS = 1 << 18
 _MOST_GROUPS = 256
 _MOST_MEMBERS_TEXT = 8 << 20
+_MOST_ENTRIES = 100_000
 _MOST_WAITS = 32
 _RANK = re.compile(r"(?<!\d)(\d{1,6})(?:\.[A-Za-z]+){0,2}$")
 _PEER = re.compile(r"\d+ ?(?:->|<-) ?(\d{1,6})$")
@@ -144,7 +145,7 @@ class _Reader:
             _word(key): (_integer(it["last_enqueued_collective"]), _integer(it["last_completed_collective"]))
             for key, it in status.items()
         }
-        self._entries = [self._entry(it) for it in dump.get("entries") or ()]
+        self._entries = [self._entry(it) for it in (dump.get("entries") or [])[-_MOST_ENTRIES:]]
         self._last = {it.group_id: it for it in self._entries}
         if len(self._last) > _MOST_GROUPS:
             raise ValueError(f"it has more than {_MOST_GROUPS} process groups")

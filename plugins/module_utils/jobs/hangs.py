@@ -88,11 +88,10 @@ def from_ras(story: Story, reports: Sequence[Ras]) -> JobVerdict | None:
         message = f"The {stall.operation} counts of communicator {stall.communicator} differ and do not move."
         return verdict("timeout", [Clue(None, message, "NCCL RAS")])
     ranks = [it.rank for it, _ in found if it.rank is not None]
-    if ranks == [0] and len(found) == 1:
-        busy = blame_ranks(story, ranks, clues, Confidence.LOW)
-        if busy.cause == "rank_busy":
-            return busy
-    return verdict("rank_behind", clues, nodes=nodes, ranks=ranks, confidence=Confidence.LOW if ranks == [0] else None)
+    judged = blame_ranks(story, ranks, clues, Confidence.MEDIUM)
+    if judged.cause != "rank_behind":
+        return judged
+    return verdict("rank_behind", clues, nodes=nodes, ranks=ranks, confidence=judged.confidence)
 
 
 def _unresponsive(story: Story, reports: Sequence[Ras]) -> JobVerdict | None:

@@ -58,6 +58,7 @@ class Kind(Enum):
     COUNTERS = "counters"
     ABSENT = "absent"
     BUSY = "busy"
+    TRACEBACK = "traceback"
     PORT_UP = "port_up"
     ADDRESS = "address"
     START = "start"
@@ -76,7 +77,7 @@ TEARDOWNS = frozenset({Kind.STEP_CANCELLED, Kind.TERMINATED, Kind.TEARDOWN})
 
 class Rule(NamedTuple):
     kind: Kind
-    # The line has one of these, as whole words.
+    # The line has one of these, as whole words. They hold no digits, since lines are sorted without theirs.
     phrases: tuple[str, ...]
     # The line must also match this, if there is one.
     needs: Pattern[str] | None
@@ -109,7 +110,7 @@ RULES = (
     _rule(Kind.HARMLESS, "NCCL INFO"),
     _rule(Kind.START, "Setting OMP_NUM_THREADS", "Rendezvous complete for workers", "dist_world_size=",
           "using world size", "resumed from", "Resumed from", "resuming from", "Resuming from",
-          "successfully loaded checkpoint"),
+          "successfully loaded checkpoint", needs="^(?!.*(?:Error|Exception))"),
 
     # Slurm. The host after ON is merely the first of the job.
     _rule(Kind.TIME_LIMIT, "DUE TO TIME LIMIT", "DeadlineExceeded", "has exceeded its time limit"),
@@ -142,11 +143,12 @@ RULES = (
     _rule(Kind.EXIT, "CalledProcessError", needs=r"python.*\]' (?:died with|returned non-zero) (?P<status>.+)"),
     _rule(Kind.EXIT, "Killed", "Segmentation fault", needs=r"line \d+: +\d+ (?P<status>Killed|Segmentation fault)"),
     _rule(Kind.CRASHED, "Fatal Python error: Segmentation fault", "Fatal Python error: Bus error",
-          "Caught signal 11", "killed by signal: Segmentation fault"),
+          "(Segmentation fault: address", "killed by signal: Segmentation fault"),
     _rule(Kind.KILLED, "killed by signal: Killed"),
     _rule(Kind.TERMINATED, "death signal, shutting down", "SignalException", "killed by signal: Terminated",
           "KeyboardInterrupt", "SIGTERMException", "Received SIGTERM", "received SIGTERM"),
     _rule(Kind.HARMLESS, "ChildFailedError", "ProcessRaisedException"),
+    _rule(Kind.TRACEBACK, "]: Traceback (most recent call last)", needs=r"\[rank\d+\]: Traceback"),
     _rule(Kind.EXCUSE, "Exception ignored in", "--- Logging error ---", "Exception in thread"),
 
     # The GPU and its driver.
@@ -166,17 +168,17 @@ RULES = (
           "Unexpected error from cudaGetDeviceCount", "couldn't communicate with the NVIDIA driver",
           "No devices were found", "Failed to bind NVLink SHARP", "failed call to cuInit"),
     _rule(Kind.KERNEL_FAILED, "unspecified launch failure", "CUDA_ERROR_LAUNCH_FAILED", "CUDA error: unknown error",
-          "the launch timed out and was terminated", "Cuda failure 999", "Cuda failure 'unknown error'"),
+          "the launch timed out and was terminated", "'unknown error'", needs="CUDA|[Cc]uda|launch"),
 
     # The job's own faults.
     _rule(Kind.CUDA_OOM, "CUDA out of memory", "CUDA error: out of memory", "CUDA_ERROR_OUT_OF_MEMORY",
           "'out of memory'", "CUBLAS_STATUS_ALLOC_FAILED", "Failed to CUDA calloc", "RESOURCE_EXHAUSTED: Out of"),
-    _rule(Kind.HOST_OOM, "DefaultCPUAllocator", "std::bad_alloc", "[Errno 12] Cannot allocate memory"),
+    _rule(Kind.HOST_OOM, "DefaultCPUAllocator", "std::bad_alloc", "] Cannot allocate memory"),
     _rule(Kind.SHARED_MEMORY, "insufficient shared memory", "out of shared memory", "killed by signal: Bus error",
           "Error while creating shared memory segment"),
     _rule(Kind.DISK_FULL, "Disk quota exceeded", "No space left on device"),
     _rule(Kind.STORAGE, "Input/output error", "Stale file handle", "Cannot send after transport endpoint shutdown",
-          "[Errno 107] Transport endpoint is not connected", "Structure needs cleaning"),
+          "] Transport endpoint is not connected", "Structure needs cleaning"),
     _rule(Kind.DEVICE_ASSERT, "device-side assert triggered"),
     _rule(Kind.DEVICE_ASSERT, "] Assertion", needs=r"thread: \[[\d,]+\] Assertion"),
     _rule(Kind.ILLEGAL_ACCESS, "an illegal memory access was", "an illegal instruction was", "misaligned address",
@@ -219,7 +221,7 @@ RULES = (
           reads=rf"(?:[Cc]onnect to|recv from|send to|error) \[?{_PEER}(?:<|\]:)"),
     _rule(Kind.CLOSED, "Connection closed by remote peer", "Connection closed by peer", "Connection reset by peer",
           "Connection refused", "Software caused connection abort", "Broken pipe", "failed to recv, got",
-          "Connection was likely closed", needs=r"NCCL WARN|[Ss]ocket[A-Z]|gloo|Net :|Error",
+          "Connection was likely closed", needs=r"NCCL WARN|[Ss]ocket[A-Z]|gloo|Net :|Dist\w+Error|RuntimeError: [BC]",
           reads=rf"(?:by peer|remote peer|[Cc]onnect to|recv from|send to|error) \[?{_PEER}(?:<|\]:)"),
     _rule(Kind.CLOSED, "remote process exited or there was a network error", "ncclRemoteError", "DistNetworkError",
           "Application timeout caused pair closure", "communicator was aborted"),
@@ -237,9 +239,11 @@ RULES = (
 
 # The last line of a traceback, once the launcher's prefixes are gone. It is tried when no rule matches.
 EXCEPTION = re.compile(
-    r" {0,2}(?:[A-Za-z_]\w*\.){0,8}"
-    r"(?P<detail>(?:[A-Z_]\w{0,60})?(?:Error|Exception)|StopIteration|TimeoutExpired|[A-Z]\w{0,60}NotFound)(?:: |:?$)"
+    r" {0,2}(?:[A-Za-z_]\w*\.){0,8}(?P<detail>(?:[A-Z_]\w{0,60})?(?:Error|Exception)|StopIteration"
+    r"|(?<=\.)(?:[A-Z][a-z]{1,20}){2,6}(?<!Warning)(?=: ))(?:: |:?$)"
 )
+# Any line that may be one.
+MAY_RAISE = re.compile(r"Error|Exception|StopIteration|\.[A-Z][A-Za-z]{3,60}: ")
 WARNING = re.compile(r"Warning\b|WARNING|\[W[\d ]|\b[Rr]etrying\b|\b[Ss]kipping\b")
 # A line of training. Its last group tells one step from another.
 PROGRESS = (

@@ -32,7 +32,8 @@ def broken_link(story: Story) -> JobVerdict | None:
             return verdict(events[0].kind.value, clues(story, events), nodes=nodes)
     if len(distinct(it.node for it in ports)) > 1 or len(distinct(it.node for it in local)) > 1:
         return verdict("network", clues(story, ports or local))
-    return _hub(story, links) or _gone(story, _links(story, [it for it in failed if it.kind is Kind.CLOSED]))
+    # A closed connection names no suspect: the peer's kernel closed it, because a process there had ended.
+    return _hub(story, links) or _gone(story, links)
 
 
 def port_down(story: Story) -> JobVerdict | None:
@@ -85,8 +86,10 @@ def _hub(story: Story, links: list[_Link]) -> JobVerdict | None:
     hub = ends.pop()
     accusers, accused = _accusers(links).get(hub, set()), {it.peer for it in links if it.node == hub} & set(story.nodes)
     alive = {it.node for it in story.of(*COMPLAINTS, Kind.COUNTERS)}
-    # A node that lost a silent peer is only the first victim, whom the others lose in turn.
-    if accused - alive and (len(accused) == 1 or not accused & alive) and len(accused) < 3:
+    # A node that first lost a silent peer is only a victim, whom the others lose in turn.
+    first = links[0].event
+    is_accused_first = len(accusers) > 1 and all(first.precedes(it.event) for it in links if it.node == hub)
+    if accused and not accused & alive and len(accused) < 3 and not is_accused_first:
         return None
     if len(accusers) < 2 and len(accused) < 2:
         return None
@@ -95,12 +98,14 @@ def _hub(story: Story, links: list[_Link]) -> JobVerdict | None:
 
 
 def _gone(story: Story, links: list[_Link]) -> JobVerdict | None:
-    """A closed connection says only that a process ended. It counts if its node has not been heard from since."""
+    """The one peer that could not be reached and has not been heard from since."""
     heard = {it.node for it in story.events if it.kind is not Kind.BUSY}
     silent = {peer: nodes for peer, nodes in _accusers(links).items() if peer in story.nodes and peer not in heard}
     if len(silent) != 1:
         return None
     ((node, accusers),) = silent.items()
-    if len(accusers) < 2 or not story.has_output_of(node):
+    complained = {it.node for it in story.complaints} - {None}
+    is_alone = len(complained) == len(story.layout.nodes) - 1 > 1 and all(it.peer == node for it in links)
+    if not (len(accusers) > 1 or is_alone) or not story.has_output_of(node):
         return None
     return verdict("node_silent", clues(story, [it.event for it in links if it.peer == node]), nodes=[node])

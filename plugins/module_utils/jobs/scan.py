@@ -12,7 +12,7 @@ import zlib
 from collections import Counter
 from typing import Iterator, TextIO
 
-from .messages import PROGRESS, RULES, Kind, Rule
+from .messages import MAY_RAISE, PROGRESS, RULES, Kind, Rule
 
 _BLOCK = 1 << 19
 # Of a longer line, the two ends are read.
@@ -148,8 +148,7 @@ class Scanner:
         rules = tuple(RULES[number] for number in sorted(numbers))
         if rules and rules[0].kind is Kind.HARMLESS:
             return _DULL
-        may_raise = "Error" in line or "Exception" in line or "StopIteration" in line or "NotFound" in line
-        is_telling = may_raise or "TimeoutExpired" in line or any(rule.kind is not Kind.BUSY for rule in rules)
+        is_telling = any(rule.kind is not Kind.BUSY for rule in rules) or MAY_RAISE.search(line)
         if not is_telling and ("%|" in line or not words.isdisjoint(_PROGRESS_WORDS)) and step_of(line):
             return _STEP
         if is_telling or rules:

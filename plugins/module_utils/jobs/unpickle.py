@@ -6,7 +6,6 @@ nested tuple for ever. This one knows only numbers, strings, lists and dictionar
 
 from __future__ import annotations
 
-import re
 import struct
 from typing import Any
 
@@ -24,12 +23,10 @@ _SHORT_TUPLES = {ord(")"): 0, ord("]"): 0, 0x85: 1, 0x86: 2, 0x87: 3}
 _CODE = frozenset(b"ciobRPQ\x81\x82\x83\x84\x92\x93")
 _MARK, _DICT, _STOP, _LONG, _FLOAT, _MEMOIZE = ord("("), ord("}"), ord("."), 0x8A, ord("G"), 0x94
 _TUPLE, _APPEND, _APPENDS, _SET_ITEM, _SET_ITEMS = b"taesu"
-# Stack frames are most of a dump. Those made only of strings seen before can be passed over.
-_KNOWN_FRAMES = re.compile(rb"(?:\}\((?:[hK].|M..|[jJ]....){6}u){1,200}", re.DOTALL)
 
 
 def loads(data: bytes) -> Any:
-    """Raises ValueError for anything but plain data. Lists under the key "frames" come back incomplete."""
+    """Raises ValueError for anything but plain data."""
     try:
         return _Machine(data).run()
     except (IndexError, KeyError, AttributeError, struct.error):
@@ -59,20 +56,12 @@ class _Machine:
             elif code == _MARK:
                 self.marks.append(len(self.stack))
             elif code == _DICT:
-                at = self._dictionary(at)
+                push({})
             elif code == _STOP:
                 return self.stack.pop()
             elif not self._build(code):
                 at = self._value(code, at)
         raise ValueError(f"it has more than {MOST_VALUES:,} values")
-
-    def _dictionary(self, at: int) -> int:
-        mark = self.marks[-1] if self.marks else 0
-        known = mark > 1 and self.stack[mark - 2] == "frames" and _KNOWN_FRAMES.match(self.data, at - 1)
-        if known:
-            return known.end()
-        self.stack.append({})
-        return at
 
     def _build(self, code: int) -> bool:
         stack = self.stack
@@ -106,6 +95,8 @@ class _Machine:
             stack.append(data[start:end].decode(errors="replace"))
             return end
         if code in _PUTS or code == _MEMOIZE:
+            if len(self.memo) > MOST_VALUES // 3:
+                raise ValueError(f"it has more than {MOST_VALUES // 3:,} shared values")
             end = at + _PUTS.get(code, 0)
             self.memo[len(self.memo) if code == _MEMOIZE else int.from_bytes(data[at:end], "little")] = stack[-1]
             return end

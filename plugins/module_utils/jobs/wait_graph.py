@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Iterator, NamedTuple
+from typing import Iterable, Iterator, NamedTuple
 
 from .flight_recorder import Traces, Wait
 
@@ -75,6 +75,7 @@ class WaitGraph:
         stalls = list(self._stalls())
         whole = [it for it in stalls if not it.missing]
         found = {it.rank: it for stall in whole if stall.is_first for it in self._odd_ones(stall)}
+        found.update(self._odd_behind_p2p([it for it in whole if not it.is_first]))
         found.update(self._absent())
         # A like group with all its dumps that stands at the same place shows that the cause is elsewhere.
         explained = {self._place(it) for it in whole}
@@ -90,8 +91,8 @@ class WaitGraph:
             each = {rank: Suspect(rank, f"Rank {rank} {reason}.") for rank in ranks}
             (found if len(ranks) == 1 and is_ordered else unsure).update(each)
         if not found and not unsure:
-            found = {it.rank: it for stall in whole for it in self._odd_ones(stall)}
-            unsure = {} if found else self._missing_peers()
+            unsure = self._missing_peers()
+            found = {} if unsure else self._last_resort(whole)
         return sorted(found.values()), sorted(unsure.values())
 
     def _find_members(self, world: int) -> dict[str, list[int]]:
@@ -136,11 +137,11 @@ class WaitGraph:
 
     def _absent(self) -> dict[int, Suspect]:
         """Ranks that have not entered what another waits in, and have nothing to wait for themselves."""
-        found = {}
+        found: dict[int, Suspect] = {}
         for key, waits in self._collectives.items():
             waiter, wait = max(waits.items(), key=lambda it: it[1].number)
             # A receive is often posted ahead of time. If those who went on have the same one open, it stops no one.
-            passed = {self._likeness(it) for rank in waits for it in self._waits[rank] if it.is_p2p}
+            passed = self._open_p2p(waits)
             for rank in self._members[key]:
                 if rank not in self.dumps or not all(self._likeness(it) in passed for it in self._waits[rank]):
                     continue
@@ -188,6 +189,31 @@ class WaitGraph:
                 collective = self.describe(next(iter(waits.values())))
                 return [Suspect(rank, f"Rank {rank} {sign} {collective}.") for rank in ranks]
         return []
+
+    def _odd_behind_p2p(self, stalls: list[_Stall]) -> dict[int, Suspect]:
+        """An odd one counts if the others have the same sends and receives open, and like groups have no odd one."""
+        by_place: dict[tuple[str, int, str], list[list[Suspect]]] = {}
+        for stall in stalls:
+            odd = self._odd_ones(stall) if self._place(stall)[2] else []
+            if odd:
+                passed = self._open_p2p(set(stall.waits) - {it.rank for it in odd})
+                alike = [it for it in odd if self._open_p2p([it.rank]) <= passed]
+                by_place.setdefault(self._place(stall), []).append(alike)
+        return {it.rank: it for found in by_place.values() if len(found) == 1 for it in found[0]}
+
+    def _last_resort(self, whole: list[_Stall]) -> dict[int, Suspect]:
+        """The waits go round in a circle. One rank alone in it may still be behind in a collective."""
+        found = {it.rank: it for stall in whole for it in self._odd_ones(stall)}
+        for key, waits in self._collectives.items():
+            wait = max(waits.values(), key=lambda it: it.number)
+            for rank in self._members[key]:
+                own = self._waits.get(rank)
+                if own and all(it.is_p2p for it in own) and self._enqueued(rank, key) < wait.number:
+                    found[rank] = Suspect(rank, f"Rank {rank} alone never entered {self.describe(wait)}.")
+        return found if len(found) == 1 else {}
+
+    def _open_p2p(self, ranks: Iterable[int]) -> set[tuple[str, int, str]]:
+        return {self._likeness(it) for rank in ranks for it in self._waits[rank] if it.is_p2p}
 
     def _laggards(self, members: list[int]) -> list[int]:
         most: dict[str, int] = {}
