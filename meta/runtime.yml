@@ -5,6 +5,8 @@ plugin_routing:
   modules:
     attempt:
       action_plugin: gpu.runbooks.step
+    pair_test:
+      action_plugin: gpu.runbooks.step
     power_cap:
       action_plugin: gpu.runbooks.step
     readiness:

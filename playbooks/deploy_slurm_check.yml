@@ -10,3 +10,15 @@
   any_errors_fatal: true
   roles:
     - gpu.runbooks.slurm_check
+
+# Only if the inventory has that group. See docs/jobs.md#starting-by-itself.
+- name: Have Slurm's controllers report failed jobs
+  hosts: "{{ groups.slurm_controllers | default('!all') }}"
+  gather_facts: false
+  become: true
+  any_errors_fatal: true
+  tasks:
+    - name: Deploy the report
+      ansible.builtin.import_role:
+        name: gpu.runbooks.slurm_check
+        tasks_from: controller

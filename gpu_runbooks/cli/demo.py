@@ -11,25 +11,27 @@ import threading
 import webbrowser
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import yaml
+from rich.text import Text
 
 from ..engine import correlation, views
 from ..engine.controller import Controller, Overrides
 from ..executors.local import LocalExecutor
 from ..inventory.hosts import Inventory
 from ..lab.fleet import Lab
-from ..model.incident import State
+from ..model import job_views
+from ..model.incident import Incident, State
+from ..model.investigation import Investigation, JobSignal
 from ..model.signal import Fault, Signal
 from ..service import workers
 from ..service.auth import SENDER
 from ..service.context import Context
 from ..settings import Settings, load
 from ..store.database import Store
-from . import run, serve
+from . import jobs, run, serve
 from .incidents import summary
 from .lab import status_table
 from .terminal import Exit, Terminal, login_name, text
@@ -65,38 +67,62 @@ _SCENARIOS = {
 
 
 def run_scenarios(terminal: Terminal) -> Exit:
-    """Run each scenario and print its incident. Fail if an incident does not end as its scenario expects."""
-    show, incidents = terminal.console.print, []
-    with tempfile.TemporaryDirectory(prefix="gpu-runbooks-demo-") as folder, ThreadPoolExecutor(1) as pool:
-        lab = Lab.create(Path(folder), nodes=len(_SCENARIOS))
+    """Run a failed job and each scenario, and print them. Fail if one does not end as expected."""
+    show = terminal.console.print
+    with tempfile.TemporaryDirectory(prefix="gpu-runbooks-demo-") as folder:
+        lab = Lab.create(Path(folder), nodes=len(_SCENARIOS) + 1)
         # Ignore a database URL from the environment: it would be the site's real database.
         settings = load(lab.config).model_copy(update={"database_url": None})
-        for node, fault in ((node, fault) for node, scenario in _SCENARIOS.items() for fault in scenario.faults):
-            lab.inject(node, fault, gpu=3)
-        first, *others = (Signal(node=node, fault=Fault.XID, xid=119) for node in _SCENARIOS)
-        # The later scenarios run in the background meanwhile, which halves the wait.
         inventory = Inventory.load(settings)
-        background = Controller(Store.of(settings), settings, inventory, LocalExecutor(settings))
-        with background.store.writing() as tx:
-            correlation.receive(tx, [(first, None)], login_name())
+        job, repairs = _trace_the_job(terminal, lab, settings, inventory)
+        incidents = _handle_alerts(terminal, lab, settings, inventory)
+        show(text("What the lab itself recorded", "bold cyan"), status_table(lab))
+        show(text("\nTo try your own faults: gpu-runbooks lab create lab"))
+        documents = [views.incident(incident) for incident in (*incidents, *repairs)]
+        terminal.emit({"jobs": [job_views.investigation(job)], "incidents": documents, "nodes": lab.show()})
+    expected = [*(scenario.expected for scenario in _SCENARIOS.values()), State.RECOVERED]
+    as_expected = [incident.state for incident in (*incidents, *repairs)] == expected and job.running_at
+    return Exit.OK if as_expected else Exit.NEEDS_ATTENTION
+
+
+def _trace_the_job(
+    terminal: Terminal, lab: Lab, settings: Settings, inventory: Inventory
+) -> tuple[Investigation, list[Incident]]:
+    for fault in ("xid79", "kills_job"):
+        lab.inject(lab.names[-1], fault, gpu=3)
+    said = "Job 20001 has died of an NCCL timeout on 4 nodes. The demo approves what follows."
+    terminal.console.print(_heading(1, "A failed job is traced to its node", said))
+    overrides = Overrides(login_name(), by_command=True)
+    (job,), incidents = run.handle_signals(terminal, settings, inventory, [], overrides, [JobSignal(job="20001")])
+    terminal.console.print(jobs.summary(job), *map(summary, incidents), "")
+    return job, incidents
+
+
+def _handle_alerts(terminal: Terminal, lab: Lab, settings: Settings, inventory: Inventory) -> list[Incident]:
+    for node, fault in ((node, fault) for node, scenario in _SCENARIOS.items() for fault in scenario.faults):
+        lab.inject(node, fault, gpu=3)
+    first, *others = (Signal(node=node, fault=Fault.XID, xid=119) for node in _SCENARIOS)
+    background, incidents = Controller(Store.of(settings), settings, inventory, LocalExecutor(settings)), []
+    with background.store.writing() as tx:
+        correlation.receive(tx, [(first, None)], login_name())
+    # The later scenarios run in the background meanwhile, which halves the wait.
+    with ThreadPoolExecutor(1) as pool:
         later = [pool.submit(background.handle, [signal], login_name()) for signal in others]
         try:
             for number, scenario in enumerate(_SCENARIOS.values()):
-                show(
-                    text(f"{number + 1}. {scenario.title}\n", "bold cyan")
-                    + text(scenario.description, "not bold default")
-                )
-                foreground = partial(run.handle_signals, terminal, settings, inventory, [first], Overrides())
-                incidents += later[number - 1].result() if number else foreground()
-                show(summary(incidents[-1]), "")
+                terminal.console.print(_heading(number + 2, scenario.title, scenario.description))
+                if number:
+                    incidents += later[number - 1].result()
+                else:
+                    incidents += run.handle_signals(terminal, settings, inventory, [first], Overrides())[1]
+                terminal.console.print(summary(incidents[-1]), "")
         finally:
             background.executor.closing.set()
-            pool.shutdown()
-        show(text("What the lab itself recorded", "bold cyan"), status_table(lab))
-        show(text("\nTo try your own faults: gpu-runbooks lab create lab"))
-        terminal.emit({"incidents": [views.incident(incident) for incident in incidents], "nodes": lab.show()})
-    as_expected = [incident.state for incident in incidents] == [scenario.expected for scenario in _SCENARIOS.values()]
-    return Exit.OK if as_expected else Exit.NEEDS_ATTENTION
+    return incidents
+
+
+def _heading(number: int, title: str, description: str) -> Text:
+    return text(f"{number}. {title}\n", "bold cyan") + text(description, "not bold default")
 
 
 _NODES, _RACK_SIZE = 24, 6

@@ -10,7 +10,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.components import reg
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.policy import Policy
 
 from .. import documents
-from ..engine.escalation import suggest
+from ..engine.escalation import Suggestion, suggest
 from ..intake import body
 from ..inventory import cache
 from ..inventory.hosts import Inventory, Listing, validate_inventory
@@ -26,6 +26,7 @@ def plan(terminal: Terminal, payload: str, node: str | None) -> Exit:
         return registry.policy_of(replace(inventory.diagnosis_settings(node), thresholds={}))
 
     decisions = suggest(intake.signals, policy_of)
+    decisions += [Suggestion(None, None, "investigate_job", f"job {it.job} names no node yet") for it in intake.jobs]
     shown = table(("Node", "GPU", "Runbook", "Why"), map(astuple, decisions)) if decisions else text("Nothing to do.")
     terminal.emit({"decisions": [asdict(decision) for decision in decisions], "skipped": skipped(intake)}, shown)
     return Exit.BAD_INPUT if intake.is_bad else Exit.OK

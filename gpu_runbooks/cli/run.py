@@ -8,22 +8,25 @@ from contextlib import contextmanager
 
 from rich.status import Status
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason, codes
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Step
 
 from ..engine import views
 from ..engine.controller import Controller, Overrides
 from ..engine.execution import ProgressListener
+from ..engine.jobs import foreground
 from ..executors.executor import Executor
 from ..executors.local import executor_of
 from ..inventory.hosts import Inventory
+from ..model import job_views
 from ..model.incident import Incident, State
+from ..model.investigation import Investigation, JobSignal, Stage
 from ..model.signal import Signal
 from ..notify.sender import Sender
 from ..settings import Settings, load
 from ..store.connections import give_to_owner
 from ..store.database import Store
-from . import plan
+from . import jobs, plan
 from .incidents import summary
 from .terminal import Exit, Terminal, duration, login_name, text
 
@@ -53,12 +56,14 @@ class _Progress(ProgressListener):
 def run(terminal: Terminal, payload: str, node: str | None, *, approved: bool, check: bool) -> Exit:
     settings = load(terminal.config)
     intake, inventory = plan.read_payload(terminal, payload, node, settings)
-    overrides = Overrides(login_name() if approved else None, check)
-    incidents = handle_signals(terminal, settings, inventory, intake.signals, overrides) if intake.signals else []
+    overrides = Overrides(login_name() if approved else None, check, by_command=True)
+    investigations, incidents = handle_signals(terminal, settings, inventory, intake.signals, overrides, intake.jobs)
     documents = [{**views.incident(incident), **({"id": None} if check else {})} for incident in incidents]
-    shown = [summary(incident, stored=not check) for incident in incidents] or [text("Nothing to do.")]
-    terminal.emit({"incidents": documents, "skipped": plan.skipped(intake)}, *shown)
-    exits = {_EXITS.get(incident.state) for incident in incidents}
+    shown = [*map(jobs.summary, investigations), *(summary(incident, stored=not check) for incident in incidents)]
+    of_jobs = {"jobs": list(map(job_views.investigation, investigations))} if investigations else {}
+    document = {"incidents": documents, **of_jobs, "skipped": plan.skipped(intake)}
+    terminal.emit(document, *shown or [text("Nothing to do.")])
+    exits = {*(_EXITS.get(incident.state) for incident in incidents), *map(_exit_for, investigations)}
     if not check and any(incident.reason == Reason.CHECK_MODE.value for incident in incidents):
         exits.add(Exit.NEEDS_ATTENTION)  # In observe mode the node is still faulty.
     if intake.is_bad or any(incident.reason == Reason.BAD_SETTING.value for incident in incidents):
@@ -66,15 +71,33 @@ def run(terminal: Terminal, payload: str, node: str | None, *, approved: bool, c
     return next((code for code in _WORST_FIRST if code in exits), Exit.OK)
 
 
+def _exit_for(it: Investigation) -> Exit | None:
+    """A job that is queued again needs nothing more."""
+    if it.stage is not Stage.DONE:
+        return None if it.stage is Stage.WATCH else Exit.WAITING
+    if it.reason in codes((Reason.JOB_NOT_FOUND, Reason.BAD_SETTING, Reason.TOO_MANY_NODES)):
+        return Exit.BAD_INPUT
+    is_left_stopped = it.report and it.report.calls_for_requeue and not it.running_at
+    return Exit.NEEDS_ATTENTION if not it.report or (is_left_stopped and it.reason != Reason.CHECK_MODE.value) else None
+
+
 def handle_signals(
-    terminal: Terminal, settings: Settings, inventory: Inventory, signals: Sequence[Signal], overrides: Overrides
-) -> list[Incident]:
+    terminal: Terminal,
+    settings: Settings,
+    inventory: Inventory,
+    signals: Sequence[Signal],
+    overrides: Overrides,
+    of_jobs: Sequence[JobSignal] = (),
+) -> tuple[list[Investigation], list[Incident]]:
+    if not (signals or of_jobs):
+        return [], []
     store = Store.in_memory() if overrides.check else Store.for_repairs(settings)
     executor, sender = executor_of(settings), Sender.of(store, settings.notifications)
     with terminal.console.status("") as status, _stopping_on_signals(executor):
         controller = Controller(store, settings, inventory, executor, _Progress(status), overrides)
         try:
-            incidents = controller.handle(signals, login_name())
+            investigations, incidents = foreground.handle(controller, of_jobs, login_name()) if of_jobs else ([], [])
+            incidents += controller.handle(signals, login_name()) if signals else []
         finally:
             if not overrides.check:
                 # The rma runbook may have written a case.
@@ -86,7 +109,7 @@ def handle_signals(
         raise SystemExit(Exit.INTERRUPTED)
     if not overrides.check:
         sender.deliver()
-    return incidents
+    return investigations, list({it.id: it for it in incidents}.values())
 
 
 @contextmanager

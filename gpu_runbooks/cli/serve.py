@@ -111,7 +111,7 @@ def _listen(host: str, port: int) -> socket.socket:
 def _start_workers(
     context: Context, dispatcher: Dispatcher, sender: Sender, silences: Silences | None
 ) -> list[threading.Thread]:
-    """Start the background threads. Return the two that start playbooks, which shutdown must wait for."""
+    """Start the background threads. Return those that start playbooks, which shutdown must wait for."""
     repeat = partial(workers.repeat, until=context.stopping)
     repeat("presence", partial(workers.send_heartbeat, context), controls.RENEW_EVERY_SECONDS)
     repeat("notifications", sender.deliver, 1)
@@ -125,15 +125,17 @@ def _start_workers(
     return [
         repeat("dispatch", dispatcher.dispatch, 0.5, nudged=context.nudged),
         repeat("review", partial(workers.resync_fenced_nodes, context), 5),
+        repeat("jobs", dispatcher.dispatch_jobs, 0.5),
     ]
 
 
 def _stop(context: Context, dispatcher: Dispatcher, threads: list[threading.Thread]) -> None:
     """Shut down, giving running playbooks time to finish. Interrupted repairs resume after the restart."""
     _log.info("Stopping.")
-    dispatching, resyncing = threads
+    dispatching, resyncing, for_jobs = threads
     context.stopping.set()
     dispatching.join(_SHUTDOWN_SECONDS)
+    for_jobs.join(_SHUTDOWN_SECONDS)
     if not context.executor.outlives_runner:
         dispatcher.wait_for_workers(context.settings.service.stop_grace)
     context.executor.closing.set()

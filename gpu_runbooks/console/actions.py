@@ -13,7 +13,7 @@ from ..engine.control import Control, parse_until, scope_of
 from ..errors import BadInput
 from ..model.approval import ApprovalStatus
 from ..service.auth import IncidentId, Shared
-from ..service.routes import AnswerBody, BreakerResetBody, PauseBody, ResumeBody, ScopeBody
+from ..service.routes import AnswerBody, BreakerResetBody, JobAnswerBody, PauseBody, ResumeBody, ScopeBody
 from .auth import Form, SignedIn
 from .rendering import link, redirect
 
@@ -47,6 +47,16 @@ def cancel(control: Controls, incident_id: IncidentId, form: Form) -> Response:
     return redirect(f"/incidents/{incident_id}")
 
 
+@router.post("/jobs/{id}/approve")
+def approve_job(control: Controls, number: IncidentId, form: Form) -> Response:
+    return _answer_for_job(control, number, ApprovalStatus.GRANTED, form)
+
+
+@router.post("/jobs/{id}/reject")
+def reject_job(control: Controls, number: IncidentId, form: Form) -> Response:
+    return _answer_for_job(control, number, ApprovalStatus.REJECTED, form)
+
+
 @router.post("/pause")
 def pause(context: Shared, control: Controls, form: Form) -> Response:
     fields = documents.validate(PauseBody, form)
@@ -75,6 +85,12 @@ def _answer(control: Controls, incident_id: int, answer: ApprovalStatus, form: F
         raise BadInput("The form does not name an approval request. Reload the page and try again.")
     control.answer(incident_id, answer, fields.comment, fields.approval)
     return redirect(f"/incidents/{incident_id}")
+
+
+def _answer_for_job(control: Control, number: int, answer: ApprovalStatus, form: Form) -> Response:
+    fields = documents.validate(JobAnswerBody, form)
+    control.answer_for_job(number, answer, fields.comment, fields.stage)
+    return redirect(f"/jobs/{number}")
 
 
 def _back_to(place: ScopeBody) -> Response:

@@ -20,7 +20,7 @@ from ..service.auth import Callers
 from ..service.context import Context
 from ..store.database import StoreDown
 from ..store.incidents import NoSuchIncident
-from . import actions, auth, fleet_pages, incident_pages, report_pages
+from . import actions, auth, fleet_pages, incident_pages, job_pages, report_pages
 from .auth import NotSignedIn
 from .rendering import ROOT, redirect, render
 from .report_pages import SlowQueryCache
@@ -40,7 +40,7 @@ _log = logging.getLogger(__name__)
 def mount(service: FastAPI, context: Context, callers: Callers) -> None:
     console = FastAPI(openapi_url=None)
     console.state.context, console.state.callers, console.state.cache = context, callers, SlowQueryCache()
-    for routes in (auth, fleet_pages, incident_pages, report_pages, actions):
+    for routes in (auth, fleet_pages, incident_pages, job_pages, report_pages, actions):
         console.include_router(routes.router)
     console.mount("/static", StaticFiles(packages=[(__package__, "static")]))
     for kind in (BadInput, CaseError, HTTPException, RequestValidationError, ClientDisconnect, NotSignedIn):

@@ -14,6 +14,7 @@ from fastapi import APIRouter, HTTPException, Query, Response
 from fastapi.responses import FileResponse, RedirectResponse
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.components import registry
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.job_report import JOB_ID
 from ansible_collections.gpu.runbooks.plugins.plugin_utils.rma.cases import Case, CaseError, CaseStore
 
 from ..documents import storable
@@ -161,6 +162,8 @@ def _page_for(context: Shared, query: str) -> str:
     with suppress(BadInput):
         return link("nodes", context.inventory.resolve(query))
     with context.store.reading() as tx:
+        if JOB_ID.fullmatch(query) and (investigation := tx.investigations.latest_of(query)):
+            return link("jobs", investigation.id)
         if query and tx.lists.page(1, board=query):
             return link("boards", query)
         if query and (tx.lists.page(1, node=query) or tx.imported.all(query)):

@@ -13,6 +13,7 @@ from ..errors import BadInput
 from ..inventory.hosts import Inventory
 from ..model.approval import Approval, ApprovalStatus
 from ..model.incident import BlockReason, Incident, State
+from ..model.investigation import Investigation
 from ..settings import Settings
 from ..settings.sections import seconds_in
 from ..store.controls import Pause
@@ -55,6 +56,19 @@ class Control:
                 message = f"{self.actor} approved {request.summary}. The service, or the next `run`, starts the repair."
                 tx.incidents.change(incident_id, wake_at=tx.now, message=message)
             return tx.incidents.get(incident_id)
+
+    def answer_for_job(self, number: int, status: ApprovalStatus, comment: str = "", stage: str = "") -> Investigation:
+        """Grants or rejects an investigation's request. With `stage`, fails unless the request is that stage's."""
+        with self.store.writing() as tx:
+            investigation = tx.investigations.get(number)
+            if not investigation.is_asking or stage not in ("", investigation.stage):
+                raise StateConflict(f"investigation {number} does not wait for that answer: {investigation.message}")
+            investigation.approval, investigation.approver, investigation.wake_at = status, self.actor, tx.now
+            investigation.reason, investigation.message = "", f"{self.actor} has {status} {investigation.plan}."
+            tx.investigations.save(investigation)
+            detail = ": ".join(filter(None, (investigation.plan, comment)))
+            tx.audit.record(f"approval_{status}", detail, actor=self.actor)
+            return investigation
 
     def cancel(self, incident_id: int, comment: str = "", request_id: int | None = None) -> Incident:
         """Cancels the incident. A playbook that has begun its repair finishes first, and no other is started."""

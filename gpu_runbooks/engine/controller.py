@@ -68,12 +68,24 @@ class Controller:
 
     def handle(self, signals: Iterable[Signal], actor: str) -> list[Incident]:
         """Stores every signal first, then works on one node at a time."""
-        self.overrides = replace(self.overrides, by_command=True)
         with self.store.writing() as tx:
             receipt = correlation.receive(tx, [(signal, None) for signal in signals], actor)
-            tx.claims.release_expired()
             ids = list(dict.fromkeys(receipt.incidents.values()))
-            claimed = {incident_id for incident_id in ids if tx.claims.take(incident_id, self.claim)}
+            claimed = self._take(tx, ids)
+        return self._work_through(ids, claimed)
+
+    def resume(self, ids: list[int]) -> list[Incident]:
+        """Works on incidents that are stored already."""
+        with self.store.writing() as tx:
+            claimed = self._take(tx, ids)
+        return self._work_through(ids, claimed)
+
+    def _take(self, tx: Transaction, ids: list[int]) -> set[int]:
+        tx.claims.release_expired()
+        return {incident_id for incident_id in ids if tx.claims.take(incident_id, self.claim)}
+
+    def _work_through(self, ids: list[int], claimed: set[int]) -> list[Incident]:
+        self.overrides = replace(self.overrides, by_command=True)
         try:
             return self._retry_blocked([self._drive(it) if it in claimed else self._read(it) for it in ids])
         finally:

@@ -128,7 +128,7 @@ def _requested(incident: Incident, chosen: str | None, excluded: set[str]) -> st
 
 @dataclass(frozen=True)
 class Suggestion:
-    node: str
+    node: str | None
     gpu: str | None
     runbook: str | None
     reason: str

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import threading
 import time
 from collections import Counter
@@ -14,6 +15,7 @@ from typing import Any
 from ansible_collections.gpu.runbooks.plugins.module_utils.components.nvidia.node_checks import fewer_than_like_nodes
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Verdict
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import expand_hostlist
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.job_report import JOB_ID
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.marker import is_board_id
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason, Status, Stop, codes
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import FACT, Outcome, Run, Step
@@ -26,16 +28,19 @@ from ..executors.executor import Executor, LeftRunning, Play, PlayObserver, Play
 from ..inventory import ansible
 from ..inventory.hosts import Inventory
 from ..model.incident import NODE_ACCESS_FAILURES, Attempt, BlockReason, Incident
+from ..model.investigation import JobSignal
 from ..model.signal import Fault, Signal
 from ..settings import Settings
+from ..store.audit import RUNNER
 from ..store.database import Store, StoreDown, Transaction
 from ..store.incidents import Claim
 from ..telemetry import node_history
-from . import escalation, transitions
+from . import escalation, job_intake, transitions
 from .admission import Admission
 
 # After this long the provider has had time to repair a board.
 _RETURNED_BOARDS_KEPT = timedelta(days=30)
+_SLOW_PART = re.compile(r"[\w:/.-]+<\d+", re.ASCII)
 _HEARTBEAT_SECONDS = 1
 _GPUS_REPORTED = 16
 _XID_OFF_THE_BUS = 79
@@ -166,6 +171,7 @@ class Execution(PlayObserver):
             **({"runbook_reported_gpus": reported} if reported and self.attempt.is_inspection else {}),
             **({"runbook_system_uuid": uuid} if playbook == POWER_CYCLE and (uuid := self._system_uuid()) else {}),
             **({"runbook_returned_boards": boards} if (boards := self._returned_boards()) else {}),
+            **({"runbook_slow_parts": parts} if (parts := self._slow_parts()) else {}),
             # A site's inventory must not turn an alert into a forced repair.
             "runbook_force": False,
             "runbook_take_over": False,
@@ -179,6 +185,12 @@ class Execution(PlayObserver):
         """The faulty GPUs that replacements have given back lately. The cloud may hand one to any other node."""
         with self.store.reading() as tx:
             return " ".join(filter(is_board_id, tx.attempts.returned_boards(tx.now - _RETURNED_BOARDS_KEPT)))
+
+    def _slow_parts(self) -> str:
+        """What a slow job's investigation has found. A node has reported the names, so only plain ones are passed."""
+        with self.store.reading() as tx:
+            parts = tx.investigations.slow_parts(self.incident.id, self.incident.node, self.incident.opened_at)
+        return " ".join(it for it in parts.split() if _SLOW_PART.fullmatch(it))
 
     def _system_uuid(self) -> str | None:
         """The node's last known UUID. The playbook compares it with the BMC's, so a wrong address cuts no power."""
@@ -255,6 +267,12 @@ class Execution(PlayObserver):
             tx.signals.set_peers(incident.id, peers)
         if not attempt.is_inspection:
             tx.incidents.wake([BlockReason.BUDGET_IN_REPAIR, BlockReason.BUDGET_OUT_OF_SERVICE])
+        elif any(signal.fault is Fault.JOB_STALL for signal in incident.newest_signals(attempt.signals_seen)):
+            # The cause of a stall is seldom on the node that reports it.
+            stalled = (it.id.partition("+")[0] for it in run.jobs if it.nodes > 1 and JOB_ID.fullmatch(it.id))
+            job_intake.receive(
+                tx, [JobSignal(job=it, fault=Fault.JOB_STALL) for it in stalled], RUNNER, self.settings.jobs
+            )
 
     def _compare_with_like_nodes(self, tx: Transaction, outcome: Outcome) -> None:
         """With no count in the inventory or the scheduler, only other nodes can show that half the GPUs are gone."""

@@ -72,9 +72,10 @@ def _file_server(incident: Incident, now: datetime) -> Notification | None:
     return Notification(f"{shared.target} {now:%F}", Tier.PAGE, title, text)
 
 
-def incident_of(notification: Notification) -> str | None:
-    named = re.search(r", incident (\d+)$", notification.title)
-    return named[1] if named else None
+def page_of(notification: Notification) -> str:
+    """The console's page about it."""
+    named = re.search(r", (incident|investigation) (\d+)$", notification.title)
+    return f"{'incidents' if named[1] == 'incident' else 'jobs'}/{named[2]}" if named else ""
 
 
 def ending(state: str, reason: str) -> str:

@@ -19,6 +19,8 @@ class Play:
     check: bool = False
     # Unique to one attempt, and known before it starts, so that a later process can rejoin the play.
     key: str = ""
+    # Hosts at a time, if not as Ansible is set. AWX has its template's number.
+    forks: int | None = None
 
 
 @dataclass

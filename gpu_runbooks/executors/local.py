@@ -83,6 +83,7 @@ class LocalExecutor:
         (scratch / "variables.json").write_text(json.dumps({**defaults, **play.variables}))
         (scratch / "limit").write_text("\n".join(play.nodes))
         arguments = [f"--limit=@{scratch}/limit", f"--extra-vars=@{scratch}/variables.json", *["--check"] * play.check]
+        arguments += [f"--forks={play.forks}"] * bool(play.forks)
         environment = ansible.environment(self.settings)
         config = RunnerConfig(
             private_data_dir=str(scratch),

@@ -10,6 +10,7 @@ from .. import documents
 from ..documents import storable
 from ..errors import BadInput, TooLarge
 from ..inventory.hosts import Inventory
+from ..model.investigation import JobSignal
 from ..model.signal import Signal
 from . import alerts, gpud, nvsentinel
 from .entry import NodeResolver, ParsedSignal
@@ -30,6 +31,7 @@ class Intake:
     signals: list[Signal] = field(default_factory=list)
     # One key for each signal, equal for repeats of one occurrence. None where repeats cannot be recognised.
     keys: list[str | None] = field(default_factory=list)
+    jobs: list[JobSignal] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     # The body is in a monitor's format, not our own payload's.
     is_webhook: bool = False
@@ -52,7 +54,7 @@ class _Entries:
     noun: str | None
     entries: list[Any]
     # Returns the signal, or the reason to skip the entry.
-    read: Callable[[Any, NodeResolver], ParsedSignal | str]
+    read: Callable[[Any, NodeResolver], ParsedSignal | JobSignal | str]
 
 
 def take(body: Any, inventory: Inventory, node_labels: Sequence[str], node: str | None = None) -> Intake:
@@ -72,6 +74,8 @@ def take(body: Any, inventory: Inventory, node_labels: Sequence[str], node: str 
         if isinstance(parsed, ParsedSignal):
             intake.signals.append(parsed.signal)
             intake.keys.append(parsed.key)
+        elif isinstance(parsed, JobSignal):
+            intake.jobs.append(parsed)
         else:
             intake.skip(f"{where}{parsed}", is_bad=False)
     if found.read is alerts.read and body.get("truncatedAlerts") not in (None, 0, "0"):
@@ -93,7 +97,9 @@ def _recognise(body: Any, nodes: NodeResolver) -> _Entries:
     return _Entries("entry" if entries is body else None, entries, _read_payload)
 
 
-def _read_payload(entry: Any, nodes: NodeResolver) -> ParsedSignal:
+def _read_payload(entry: Any, nodes: NodeResolver) -> ParsedSignal | JobSignal:
+    if isinstance(entry, dict) and "job" in entry and not entry.get("node"):
+        return documents.validate(JobSignal, {name: value for name, value in entry.items() if name != "node"})
     given = documents.validate(
         Signal, {"node": nodes.given} | entry if nodes.given and isinstance(entry, dict) else entry
     )

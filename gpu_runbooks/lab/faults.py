@@ -9,6 +9,7 @@ from collections.abc import Callable
 from ..errors import BadInput
 from .standins.disk import DIMM
 from .standins.machine import BLOCKED_TASK, EXPORTER, FABRIC_MANAGER, GSP_TIMEOUT, IMEX, Gpu, Machine, Process
+from .standins.slurm_job import NUMBER
 
 Fault = Callable[[Machine, Gpu], None]
 FAULTS: dict[str, Fault] = {}
@@ -138,9 +139,7 @@ def busy(machine: Machine, gpu: Gpu) -> None:
     if any(other.utilisation for other in machine.gpus):
         return
     _start_work(machine, job=True, ends_after_fence=3)
-    for other, at_work in zip(machine.gpus, _AT_WORK, strict=False):
-        other.utilisation, other.heat_at_work, other.clock_at_work = at_work
-        other.memory_in_use = 80
+    _put_to_work(machine)
 
 
 @_fault
@@ -155,6 +154,41 @@ def slow_clock(machine: Machine, gpu: Gpu) -> None:
     """In a busy node, one GPU's clock is a third below the others'."""
     busy(machine, gpu)
     gpu.clock_at_work = 1275
+
+
+@_fault
+def kills_job(machine: Machine, gpu: Gpu) -> None:
+    """Job 20001, on all nodes, dies of this node's fault. If it has none, its rank runs out of GPU memory."""
+
+
+@_fault
+def fakes_ecc_error(machine: Machine, gpu: Gpu) -> None:
+    """Job 20001 prints an ECC error of this GPU's rank, and exits. The node is well."""
+
+
+@_fault
+def times_out_job(machine: Machine, gpu: Gpu) -> None:
+    """Job 20001 dies of a collective that times out on every rank alike."""
+
+
+@_fault
+def hangs_job(machine: Machine, gpu: Gpu) -> None:
+    """Job 20001 still runs on all nodes, and has printed nothing for a quarter of an hour."""
+    run_the_labs_job(machine)
+
+
+@_fault
+def slows_job(machine: Machine, gpu: Gpu) -> None:
+    """Job 20001 runs on all nodes, a third slower, since this GPU's clock is a third below all the others'."""
+    run_the_labs_job(machine)
+    gpu.clock_at_work = 1275
+
+
+def run_the_labs_job(machine: Machine) -> None:
+    if all(it.job != NUMBER for it in machine.processes):
+        cgroup = f"/system.slice/slurmstepd.scope/job_{NUMBER}"
+        machine.processes.append(Process(NUMBER, "python", [it.minor for it in machine.gpus], 1000, cgroup, NUMBER))
+    _put_to_work(machine)
 
 
 @_fault
@@ -207,6 +241,12 @@ def infiniband_flapping(machine: Machine, gpu: Gpu) -> None:
 def infiniband_uncabled(machine: Machine, gpu: Gpu) -> None:
     """No fault: a network port has never had a cable."""
     machine.infiniband[max(machine.infiniband)] = "DOWN"
+
+
+@_fault
+def weak_cable(machine: Machine, gpu: Gpu) -> None:
+    """A port is up with no error, and carries a quarter of its rate. Only a test in pairs shows it."""
+    machine.has_weak_cable = True
 
 
 @_fault
@@ -325,6 +365,7 @@ def on_other_nodes(fault: str) -> Callable[[Machine], object] | None:
     return {
         "mount_hung": lambda machine: machine.mounts.setdefault(_SCRATCH, "ok"),
         "file_server_down": lambda machine: machine.mounts.update({_HOME: "server_down"}),
+        **dict.fromkeys(("hangs_job", "slows_job"), run_the_labs_job),
         "file_server_back": lambda machine: machine.mounts.update({_HOME: "ok"}),
     }.get(fault)
 
@@ -469,6 +510,12 @@ def _rise(machine: Machine, gpu: Gpu, counter: str, per_hour: int) -> None:
     """Make a counter rise as if it had done so since boot, the only baseline that a first inspection has."""
     setattr(gpu, counter, getattr(gpu, counter) + int(per_hour * machine.uptime / 3600))
     gpu.rising[counter], gpu.counted_at = per_hour, time.time()
+
+
+def _put_to_work(machine: Machine) -> None:
+    for gpu, at_work in zip(machine.gpus, _AT_WORK, strict=False):
+        if not gpu.utilisation:
+            (gpu.utilisation, gpu.heat_at_work, gpu.clock_at_work), gpu.memory_in_use = at_work, 80
 
 
 def _start_work(machine: Machine, job: bool, ends_after_fence: float | None = None) -> None:

@@ -14,7 +14,7 @@ from typing import Any
 import yaml
 
 from ..errors import BadInput
-from . import platforms
+from . import job_output, platforms
 from .faults import FAULTS, on_other_nodes
 from .platforms import Platform
 from .standins import disk, journal, programs, slurm, system
@@ -122,6 +122,7 @@ class Lab:
             for other in (it for it in self.names if it != name):
                 with disk.change(self.node(other)) as machine:
                     spread(machine)
+        job_output.after(self.folder, name, fault, gpu)
 
     def show(self) -> dict[str, dict[str, Any]]:
         return {name: _truth(self.folder / "nodes" / name) for name in self.names}

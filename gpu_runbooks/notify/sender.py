@@ -110,10 +110,7 @@ class Sender:
     def _body_with_link(self, notification: Notification) -> str:
         if not self.service_url:
             return notification.body
-        incident = messages.incident_of(notification)
-        return f"{notification.body}\n{self.service_url.rstrip('/')}/console/" + (
-            f"incidents/{incident}" if incident else ""
-        )
+        return f"{notification.body}\n{self.service_url.rstrip('/')}/console/{messages.page_of(notification)}"
 
     def _age(self, notification: Notification) -> timedelta:
         now = self.store.clock()

@@ -12,10 +12,11 @@ from pydantic.json_schema import SkipJsonSchema
 from typing_extensions import TypedDict
 
 from .. import documents
-from ..engine import correlation, messages, views
+from ..engine import correlation, job_intake, messages, views
 from ..engine.control import Control, parse_until, scope_of
 from ..errors import BadInput
 from ..intake import body
+from ..model import job_views
 from ..model.approval import ApprovalStatus
 from ..model.incident import State
 from ..store.tables import MAX_ID
@@ -46,6 +47,10 @@ class Details(TypedDict):
     incidents: list[views.DetailView]
 
 
+class Jobs(TypedDict):
+    jobs: list[dict[str, Any]]
+
+
 class AuditEntries(TypedDict):
     entries: list[views.EntryView]
 
@@ -72,6 +77,18 @@ def incident(
 ) -> Details:
     with context.store.reading() as tx:
         return {"incidents": [views.detail(tx, tx.incidents.get(incident_id), with_output=output)]}
+
+
+@router.get("/jobs", summary="List the investigations of jobs, oldest first")
+def jobs(context: Shared, _: AnyCaller, limit: Limit = 100, before: Before = None) -> Jobs:
+    with context.store.reading() as tx:
+        return {"jobs": list(map(job_views.investigation, tx.investigations.latest(limit, before)))}
+
+
+@router.get("/jobs/{id}", summary="Show one investigation of a job")
+def job(context: Shared, _: AnyCaller, number: IncidentId) -> Jobs:
+    with context.store.reading() as tx:
+        return {"jobs": [job_views.investigation(tx.investigations.get(number))]}
 
 
 @router.get("/status", summary="Show the mode, pauses, budgets, breakers and requests for approval")
@@ -118,6 +135,10 @@ class CommentBody(BaseModel):
 
 class AnswerBody(CommentBody):
     approval: Number = Field(None, description="The id of the request that was read. A newer one is not answered.")
+
+
+class JobAnswerBody(CommentBody):
+    stage: str = Field("", max_length=20, description="The stage whose request was read. No other is answered.")
 
 
 class ScopeBody(CommentBody):
@@ -185,6 +206,21 @@ def cancel(control: Controls, incident_id: IncidentId, fields: Fields) -> Incide
     return {"incidents": [views.incident(control.cancel(incident_id, body.comment, body.approval))]}
 
 
+@control_router.post("/jobs/{id}/approve", summary="Grant a job's requeue or test", openapi_extra=takes(JobAnswerBody))
+def approve_job(control: Controls, number: IncidentId, fields: Fields) -> Jobs:
+    return _answer_for_job(control, number, ApprovalStatus.GRANTED, fields)
+
+
+@control_router.post("/jobs/{id}/reject", summary="Reject a job's requeue or test", openapi_extra=takes(JobAnswerBody))
+def reject_job(control: Controls, number: IncidentId, fields: Fields) -> Jobs:
+    return _answer_for_job(control, number, ApprovalStatus.REJECTED, fields)
+
+
+def _answer_for_job(control: Control, number: int, status: ApprovalStatus, fields: Fields) -> Jobs:
+    body = documents.validate(JobAnswerBody, fields)
+    return {"jobs": [job_views.investigation(control.answer_for_job(number, status, body.comment, body.stage))]}
+
+
 @control_router.post("/pause", summary="Stop work on the fleet, a group or a node", openapi_extra=takes(PauseBody))
 def pause(context: Shared, control: Controls, fields: Fields) -> Pauses:
     body = documents.validate(PauseBody, fields)
@@ -211,6 +247,11 @@ class Joined(TypedDict):
     node: str
 
 
+class JoinedJob(TypedDict):
+    id: int
+    job: str
+
+
 class Skip(TypedDict):
     reason: str
 
@@ -219,6 +260,7 @@ class Accepted(TypedDict):
     stored: int
     duplicates: int
     incidents: list[Joined]
+    jobs: list[JoinedJob]
     skipped: list[Skip]
 
 
@@ -240,7 +282,7 @@ def _route(path: str, summary: str, example: Any) -> Callable[[Endpoint], Endpoi
 def receive(context: Shared, caller: AnyCaller, document: Document, node: DefaultNode = None) -> Accepted:
     intake = body.take(document, context.inventory, context.settings.node_labels, node)
     accepted = _store(context, caller, intake)
-    if intake.is_bad and not intake.signals:
+    if intake.is_bad and not (intake.signals or intake.jobs):
         raise BadInput(_refusals(intake))
     return accepted
 
@@ -261,20 +303,23 @@ def token(secret: SendersSecret, response: Response) -> AccessToken:
 
 def _store(context: Context, caller: Caller, intake: body.Intake) -> Accepted:
     """Stores the signals and answers at once; the workers do the rest."""
-    receipt, refusals = correlation.Receipt(), _refusals(intake)
-    if intake.signals or refusals:
+    receipt, of_jobs, refusals = correlation.Receipt(), job_intake.JobReceipt(), _refusals(intake)
+    if intake.signals or intake.jobs or refusals:
         quiet = timedelta(seconds=context.settings.service.repeat_quiet)
         with context.store.writing() as tx:
             receipt = correlation.receive(tx, list(zip(intake.signals, intake.keys, strict=True)), caller.name, quiet)
+            if intake.jobs:
+                of_jobs = job_intake.receive(tx, intake.jobs, caller.name, context.settings.jobs)
             if refusals:
                 tx.audit.record("signal_refused", refusals, actor=caller.name)
         context.nudged.set()
     context.signals.update(stored=receipt.stored, duplicate=receipt.duplicates, skipped=len(intake.skipped))
-    reasons = [*(entry.reason for entry in intake.skipped), *map(messages.mute, receipt.mutes)]
+    reasons = [*(entry.reason for entry in intake.skipped), *map(messages.mute, receipt.mutes), *of_jobs.refusals]
     return {
-        "stored": receipt.stored,
+        "stored": receipt.stored + len(of_jobs.investigations),
         "duplicates": receipt.duplicates,
         "incidents": [{"id": incident, "node": name} for name, incident in receipt.incidents.items()],
+        "jobs": [{"id": number, "job": job} for job, number in of_jobs.investigations.items()],
         "skipped": [{"reason": reason} for reason in reasons[:_SKIPS_SHOWN]],
     }
 

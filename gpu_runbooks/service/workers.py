@@ -14,6 +14,7 @@ import httpx
 from ..engine import inspection
 from ..engine.controller import Controller
 from ..engine.execution import ProgressListener
+from ..engine.jobs.controller import JobController
 from ..errors import BadInput
 from ..inventory.hosts import load_validated_inventory
 from ..model.incident import BlockReason
@@ -25,6 +26,7 @@ from .context import Context
 _log = logging.getLogger(__name__)
 _NOTIFICATIONS_KEPT = timedelta(days=30)
 _RETRY_SECONDS = 5
+_JOB_WORKERS = 3
 _ALERTMANAGER_RETRY_SECONDS = 15
 
 
@@ -36,6 +38,8 @@ class Dispatcher:
     listener: ProgressListener
     # Keyed by claim token.
     _workers: dict[str, threading.Thread] = field(default_factory=dict)
+    # Keyed by investigation.
+    _job_workers: dict[int, threading.Thread] = field(default_factory=dict)
     _has_begun: bool = False
 
     def dispatch(self) -> None:
@@ -58,9 +62,18 @@ class Dispatcher:
             worker.start()
             self._workers[controller.claim.token] = worker
 
+    def dispatch_jobs(self) -> None:
+        """The same for the investigations of jobs. Their workers claim them."""
+        self._job_workers = {number: worker for number, worker in self._job_workers.items() if worker.is_alive()}
+        with self.context.store.reading() as tx:
+            due = [it for it in tx.investigations.due(2 * _JOB_WORKERS) if it not in self._job_workers]
+        for number in due[: _JOB_WORKERS - len(self._job_workers)]:
+            self._job_workers[number] = threading.Thread(target=self._work_on_job, args=(number,), daemon=True)
+            self._job_workers[number].start()
+
     def wait_for_workers(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
-        for worker in list(self._workers.values()):
+        for worker in [*self._workers.values(), *self._job_workers.values()]:
             worker.join(max(0, deadline - time.monotonic()))
 
     def _due(self, tx: Transaction) -> list[int]:
@@ -81,6 +94,13 @@ class Dispatcher:
         except Exception:
             _log.exception("Work on an incident failed, and is retried when its claim expires.", extra=log_fields)
         self.context.nudged.set()
+
+    def _work_on_job(self, number: int) -> None:
+        context = self.context
+        controller = JobController(context.store, context.settings, context.inventory, context.executor)
+        if not _succeeds("jobs", lambda: controller.drive(number)):
+            context.stopping.wait(_RETRY_SECONDS)
+        context.nudged.set()
 
 
 def repeat(
@@ -105,7 +125,7 @@ def repeat(
     return thread
 
 
-def _succeeds(name: str, task: Callable[[], None]) -> bool:
+def _succeeds(name: str, task: Callable[[], object]) -> bool:
     try:
         task()
     except BadInput as error:
@@ -162,4 +182,5 @@ def delete_old_data(context: Context) -> None:
         days = context.settings.service.keep_artifacts_days
         if dropped := tx.attempts.drop_artifacts_before(tx.now - timedelta(days=days)):
             tx.audit.record("artifacts_dropped", f"of {dropped} attempts that ended over {days} days ago")
+        tx.investigations.drop_reports_before(tx.now - timedelta(days=days))
         tx.outbox.delete_before(tx.now - _NOTIFICATIONS_KEPT)

@@ -22,6 +22,7 @@ from .sections import (
     ExistingPath,
     FilePath,
     FleetLimits,
+    JobLimits,
     Listed,
     MayBeEmpty,
     Mode,
@@ -149,6 +150,7 @@ class Settings(Section):
     approval_expiry: Seconds = 86400
     fleet: Annotated[FleetLimits, MayBeEmpty] = FleetLimits()
     rack: Annotated[RackLimits, MayBeEmpty] = RackLimits()
+    jobs: Annotated[JobLimits, MayBeEmpty] = JobLimits()
     node_labels: Annotated[list[str], Listed] = Field(
         ["node", "Hostname", "hostname", "kubernetes_node", "exported_node", "exported_instance", "instance"],
         min_length=1,

@@ -161,6 +161,20 @@ class RackLimits(Section):
     same_fault_window: Seconds = 21600
 
 
+class JobLimits(Section):
+    """How much the investigations of jobs may do by themselves."""
+
+    per_hour: int = Field(60, ge=0)
+    per_user_hour: int = Field(10, ge=0)
+    per_array_hour: int = Field(3, ge=0)
+    # Nodes that are fenced for a test.
+    tests_per_day: int = Field(64, ge=0)
+    tests_per_user_day: int = Field(16, ge=0)
+    restarts_per_day: int = Field(3, ge=0)
+    # Nodes that one investigation reads at a time.
+    forks: int = Field(32, ge=1)
+
+
 class Service(Section):
     host: str = Field("127.0.0.1", min_length=1)
     port: int = Field(9480, ge=1, le=65535)

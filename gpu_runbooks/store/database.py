@@ -23,10 +23,11 @@ from .connections import SQLITE, StateFolder, give_to_owner
 from .controls import Breakers, Domains, Pauses, ServiceHeartbeat, SignIns
 from .history import Imported, IncidentHistory
 from .incidents import Approvals, Attempts, Claims, Incidents, Signals
+from .investigations import Investigations
 from .queries import Counts, Faults, Lists
 from .tables import identity, incidents
 
-REVISION = 8
+REVISION = 9
 # More than one signal needs, including SQLite's journal.
 _MIN_FREE_BYTES = 256 * 1024
 _PROBE_EVERY_SECONDS = 5
@@ -44,6 +45,7 @@ class Transaction:
         self.attempts = Attempts(connection, now)
         self.claims = Claims(connection, now)
         self.approvals = Approvals(connection, now)
+        self.investigations = Investigations(connection, now)
         self.pauses = Pauses(connection, now)
         self.breakers = Breakers(connection, now)
         self.domains = Domains(connection, now)

@@ -253,6 +253,27 @@ sign_ins = Table(
     Column("expires_at", UtcTime, nullable=False),
 )
 
+investigations = Table(
+    "investigations",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("job", String, nullable=False, index=True),
+    Column("user", SafeText, nullable=False),
+    Column("stage", String, nullable=False),
+    Column("reason", String, nullable=False),
+    Column("message", SafeText, nullable=False),
+    *(Column(name, UtcTime, index=True) for name in ("opened_at", "wake_at")),
+    *(Column(name, UtcTime) for name in ("ended_at", "failed_at", "found_at", "requeued_at", "running_at")),
+    # The report's blame, so that a list need not read the report.
+    Column("blame", String),
+    *(Column(name, JSON) for name in ("report", "incidents", "suspected", "untested", "testing", "tested")),
+    Column("is_deep_test", Boolean, nullable=False),
+    Column("approval", String),
+    Column("approver", SafeText),
+    Column("claim", String),
+    Column("claimed_until", UtcTime),
+)
+
 
 # Building a statement costs several times as much as running it. So those that run for every step of every repair
 # are built once, with these parameters.

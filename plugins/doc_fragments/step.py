@@ -90,6 +90,9 @@ options:
       returned_boards:
         type: str
         description: Serials or UUIDs of faulty GPUs that were given back to the cloud provider, with spaces between.
+      slow_parts:
+        type: str
+        description: GPUs and ports that are faulty below a speed, each as C(NAME<SPEED), with spaces between.
       supersedes:
         type: str
         description: An incident whose earlier run was abandoned. That run's lease is taken over at once.

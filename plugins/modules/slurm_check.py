@@ -14,7 +14,7 @@ options:
     type: list
     elements: str
     required: true
-    choices: [prolog, epilog, health_check]
+    choices: [prolog, epilog, health_check, job_failed]
   folder:
     description: Where its files go.
     type: str
@@ -47,6 +47,18 @@ options:
     description: Also drain a node whose health could not be checked.
     type: bool
     default: false
+  on_controller:
+    description: Manage only the hook V(job_failed), which runs on Slurm's controller. Otherwise manage only the others.
+    type: bool
+    default: false
+  service_url:
+    description: The service to which V(job_failed) reports each failed job of several nodes.
+    type: str
+    default: ""
+  token_file:
+    description: A file of Slurm's user on the controller, with the service's sender token.
+    type: str
+    default: ""
 """
 
 EXAMPLES = r"""
@@ -104,6 +116,9 @@ def main() -> None:
         wait={"type": "float", "default": 5},
         boot_grace={"type": "float", "default": 300},
         drain_unchecked={"type": "bool", "default": False},
+        on_controller={"type": "bool", "default": False},
+        service_url={"type": "str", "default": ""},
+        token_file={"type": "str", "default": "", "no_log": False},
     ).serve()
 
 

@@ -38,8 +38,8 @@ def test_the_demo_runs(source, lab, tmp_path):
     done = execute(scripts / "gpu-runbooks", "demo", "--json", env={"PATH": "/usr/bin:/bin", "HOME": str(tmp_path)})
     assert done.returncode == 0, done.stderr
     answer = json.loads(done.stdout)
-    assert [incident["state"] for incident in answer["incidents"]] == ["recovered", "no_action", "held"]
-    assert [node["actions"] for node in answer["nodes"].values()] == [["reset"], [], []]
+    assert [incident["state"] for incident in answer["incidents"]] == ["recovered", "no_action", "held", "recovered"]
+    assert [node["actions"] for node in answer["nodes"].values()] == [["reset"], [], [], ["reboot"]]
     break_node(lab, "xid119")
     done = playbook(lab, "gpu_reset", scripts=scripts, env=unable_to_start("Wait for approval"))
     assert "could not start the task" in done.stderr

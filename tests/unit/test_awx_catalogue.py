@@ -35,7 +35,8 @@ def test_every_question_is_asked_and_every_survey_is_one_that_awx_takes():
 @pytest.mark.parametrize("name", QUESTIONS)
 def test_a_question_fits_its_variable_and_overrides_nothing_unless_answered(name):
     # site_runbook's own variable has no default, and so is not among the shared ones.
-    known = options("runbook") | options("health_check") | options("burn_in") | {"runbook_site": {"type": "str"}}
+    known = options("runbook") | options("health_check") | options("burn_in") | options("pair_test")
+    known["runbook_site"] = {"type": "str"}
     question, option = QUESTIONS[name], known[name]
     choices = ["false", "true"] if option["type"] == "bool" else option.get("choices")
     kind = "multiplechoice" if choices else "integer" if option["type"] in ("int", "float") else "text"

@@ -46,6 +46,8 @@ rbac:
   create: true
   # For replace_node under Karpenter, which ends a machine when its node is deleted.
   deleteNodes: false
+  # For the investigation of a failed job, which reads its pods' logs.
+  readLogs: true
 
 monitoring:
   # A PrometheusRule and a ServiceMonitor. They need the Prometheus Operator's resource definitions.

@@ -79,6 +79,7 @@ def period(document: Document) -> str:
 def is_empty(document: Document) -> bool:
     """Return whether there is nothing to show: no incident, no loss, and no job figures from a given failure rate."""
     has_incidents = any(document[key] for key in ("incidents", "open_from_before", *_NOT_INCIDENTS))
+    has_incidents |= bool(document["failed_jobs"]["investigated"])
     return not (has_incidents or document["lost"]["gpu_hours"] or document["job"]["mttf_hours"])
 
 
@@ -102,7 +103,10 @@ def headline(document: Document) -> list[Fact]:
 
 
 def sections(document: Document) -> dict[str, list[Fact]]:
-    return {"Handling": _handling(document), "Losses": _losses(document), "Failures and goodput": _goodput(document)}
+    found = {"Handling": _handling(document), "Losses": _losses(document), "Failures and goodput": _goodput(document)}
+    return found | (
+        {"Failed jobs": _failed_jobs(document["failed_jobs"])} if document["failed_jobs"]["investigated"] else {}
+    )
 
 
 def tables(document: Document, max_rows: int) -> dict[str, Table]:
@@ -157,6 +161,17 @@ def _handling(document: Document) -> list[Fact]:
             if document["mitigated"]
             else []
         ),
+    ]
+
+
+def _failed_jobs(jobs: Document) -> list[Fact]:
+    culprit, running, queue = (jobs[f"hours_{it}"] for it in ("to_culprit", "to_running_again", "in_the_queue"))
+    found = f"{jobs['with_culprit']:,} traced to a node, {jobs['requeued']:,} requeued"
+    waited = f"p90 {length(running['p90'])}; the median wait in the scheduler's queue is {length(queue['median'])}"
+    return [
+        Fact("Jobs investigated", f"{jobs['investigated']:,}", found),
+        Fact("Time to culprit, median", length(culprit["median"]), f"p90 {length(culprit['p90'])}"),
+        Fact("Time to running again, median", length(running["median"]), waited),
     ]
 
 

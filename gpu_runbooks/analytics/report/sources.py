@@ -19,6 +19,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.runbooks import
 
 from ...inventory.hosts import Inventory, Names
 from ...model.incident import EndReason, PastIncident, State
+from ...model.investigation import Investigation
 from ...model.signal import Fault, Runbook
 from ...settings.sections import Report
 from ...store.database import Transaction
@@ -273,12 +274,14 @@ class StoredIncidents:
     outlines: Sequence[IncidentOutline]
     imported: Sequence[PastIncident]
     has_runner: bool
+    investigations: Sequence[Investigation] = ()
 
     @classmethod
     @gc_paused()
     def read(cls, tx: Transaction, window: Window) -> StoredIncidents:
         imported = list(tx.imported.all().values())
-        return cls(window, tx.now.timestamp(), tx.history.outlines(window.since), imported, tx.history.has_any())
+        jobs = [it for it in tx.investigations.since(window.since) if not window.until or it.opened_at < window.until]
+        return cls(window, tx.now.timestamp(), tx.history.outlines(window.since), imported, tx.history.has_any(), jobs)
 
 
 @dataclass(frozen=True)

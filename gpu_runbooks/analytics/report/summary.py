@@ -10,6 +10,7 @@ from typing import Any
 
 from ...inventory.hosts import Inventory
 from ...model.incident import State
+from ...model.investigation import Investigation
 from ...settings import Settings
 from ..times import DAY, HOUR, stamp
 from . import metrics, sources
@@ -52,6 +53,7 @@ def summarise(stored: StoredIncidents, settings: Settings, inventory: Inventory 
         "lost": _lost(dataset, losses, caveats),
         "reliability": reliability,
         "job": metrics.job_figures(site.failure_rate or rate, no_rate, caveats),
+        "failed_jobs": _failed_jobs(stored.investigations),
         "by_phase": metrics.by_phase(dataset.resolved),
         **_breakdowns(dataset, charged, settings, inventory, caveats),
         "by_length": metrics.by_length(dataset.resolved),
@@ -107,6 +109,23 @@ def _handling(dataset: Dataset, caveats: Caveats) -> dict[str, Any]:
     return {
         "no_person": {"resolved": unattended, "of": len(resolved), "share": share(unattended, len(resolved))},
         "signals_per_incident": {**distribution(signals), "most": max(signals, default=None)},
+    }
+
+
+def _failed_jobs(investigations: Sequence[Investigation]) -> dict[str, Any]:
+    """Times run from the job's first sign of failure. The wait in the queue is the scheduler's, and stands apart."""
+
+    def hours(start: str, end: str) -> dict[str, float | None]:
+        spans = ((getattr(it, start), getattr(it, end)) for it in investigations)
+        return distribution((max((late - early).total_seconds(), 0) for early, late in spans if early and late), HOUR)
+
+    return {
+        "investigated": len(investigations),
+        "with_culprit": sum(bool(it.found_at) for it in investigations),
+        "requeued": sum(bool(it.requeued_at) for it in investigations),
+        "hours_to_culprit": hours("failed_at", "found_at"),
+        "hours_to_running_again": hours("failed_at", "running_at"),
+        "hours_in_the_queue": hours("requeued_at", "running_at"),
     }
 
 

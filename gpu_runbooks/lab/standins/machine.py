@@ -173,6 +173,10 @@ class Machine:
     # The controllers whose SMART log has a critical warning.
     worn_drives: list[str] = field(default_factory=list)
     has_bad_psu: bool = False
+    # A cable that carries a quarter of its port's rate, with no error to show for it.
+    has_weak_cable: bool = False
+    # The TCP ports on which an ib_write_bw server waits.
+    listening: list[str] = field(default_factory=list)
     # Until a reboot: a kernel thread waits in the NVIDIA driver, or the driver has had an oops.
     has_blocked_task: bool = False
     has_driver_oops: bool = False
@@ -258,6 +262,11 @@ class Machine:
             gpu.count_up_to(time.time())
             gpu.xids = gpu.xids if machine.runs(DCGM) else []
         return machine
+
+    def end_job(self, number: int) -> None:
+        self.processes = [process for process in self.processes if process.job != number]
+        for gpu in () if self.processes else self.gpus:
+            gpu.utilisation = gpu.memory_in_use = 0
 
     def end_jobs(self, fenced_for: float) -> None:
         had_work = bool(self.processes)
@@ -350,7 +359,7 @@ class Machine:
         self.infiniband.update(dict.fromkeys(self.bad_cables, "ACTIVE"))
         self.drives = {name: serial or f"S6CK{self.boots:02}{name[-1]}9" for name, serial in self.drives.items()}
         self.bad_cables, self.worn_drives = [], []
-        self.has_bad_dimm = self.has_bad_psu = self.crashes = False
+        self.has_bad_dimm = self.has_bad_psu = self.has_weak_cable = self.crashes = False
 
     def move_to_another_host(self) -> None:
         """What a cloud does when a guest is stopped and started. The kernel's state goes, and so do the GPUs."""
@@ -413,7 +422,9 @@ class Machine:
     @property
     def healthy(self) -> bool:
         bad_parts = (self.bad_cables, self.hung_cards, self.has_bad_dimm, self.has_fatal_aer, self.worn_drives)
-        is_unstable = self.has_bad_psu or self.has_blocked_task or self.has_driver_oops or self.crashes
+        is_unstable = (
+            self.has_bad_psu or self.has_weak_cable or self.has_blocked_task or self.has_driver_oops or self.crashes
+        )
         sick = any(gpu.is_sick for gpu in self.gpus) or any(bad_parts) or not all(self.drives.values())
         driver_works = not self.driver_hangs and self.driver_loaded == self.driver_on_disk
         is_stale = self.gdrdrv_file != self.gdrdrv_major

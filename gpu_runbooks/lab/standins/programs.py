@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from . import disk, journal, nvidia_tools, slurm, system
+from . import disk, journal, nvidia_tools, slurm, slurm_job, system
 from .machine import Machine, Refusal
 
 _ON_NODE: dict[str, Callable[[Machine, list[str]], str]] = {
@@ -36,7 +36,7 @@ _ON_NODE: dict[str, Callable[[Machine, list[str]], str]] = {
 }
 OF_SLURM = {"sacctmgr": slurm.sacctmgr, "scancel": slurm.scancel, "scontrol": slurm.scontrol, "squeue": slurm.squeue}
 PROGRAMS = {**_ON_NODE, **OF_SLURM, "ipmitool": system.ipmitool, "cloud": system.cloud}
-NAMES = tuple(PROGRAMS)
+NAMES = (*PROGRAMS, "sacct", "ib_write_bw")
 
 
 def main(lab: str, name: str, *arguments: str) -> None:
@@ -52,6 +52,11 @@ def main(lab: str, name: str, *arguments: str) -> None:
 
 
 def execute(lab: Path, name: str, *arguments: str) -> str:
+    if name == "ib_write_bw":
+        return _ib_write_bw(lab, arguments)
+    if slurm_job.is_about_it(lab, name, arguments):
+        slurm.require_controller(lab)
+        return slurm_job.answer(lab, name, arguments)
     if name == "scontrol" and arguments[-1] in slurm.FOR_EVERY_NODE:
         slurm.require_controller(lab)
         return slurm.every_node(lab, _machines(lab), arguments)
@@ -68,6 +73,22 @@ def execute(lab: Path, name: str, *arguments: str) -> str:
         if (machine.boots, machine.reachable) != boot:
             end_logins(folder)
     return output
+
+
+def _ib_write_bw(lab: Path, arguments: Sequence[str]) -> str:
+    """A server serves one client. Only each node's last port can have a weak cable."""
+    port = next(it for it in arguments if it.startswith("--port="))
+    if arguments[-1].startswith("-"):
+        with disk.change(disk.own_folder()) as machine:
+            machine.listening.append(port)
+        return ""
+    client = disk.load(disk.own_folder())
+    with disk.change(lab / "nodes" / arguments[-1]) as server:
+        if port not in server.listening:
+            raise Refusal(1, f"Couldn't connect to {arguments[-1]}:{port.partition('=')[2]}")
+        server.listening.remove(port)
+    is_weak = f"--ib-dev={max(client.infiniband)}" in arguments and (client.has_weak_cable or server.has_weak_cable)
+    return f" {96.4 if is_weak else 388.1:f}\n"
 
 
 def _node_folder(lab: Path, name: str, arguments: Sequence[str]) -> Path:

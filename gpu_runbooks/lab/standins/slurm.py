@@ -72,10 +72,8 @@ def scancel(machine: Machine, arguments: list[str]) -> str:
 
 
 def _end(machine: Machine, job: int, action: str) -> str:
-    machine.processes = [process for process in machine.processes if process.job != job]
+    machine.end_job(job)
     machine.actions.append(action)
-    for gpu in () if machine.processes else machine.gpus:
-        gpu.utilisation = gpu.memory_in_use = 0
     return ""
 
 

@@ -16,6 +16,7 @@ from .rules.rule import could_not_check
 
 # A fault that returns this soon after a load test closed it gets a real repair.
 _RECURRENCE_SECONDS = 7 * 24 * 3600
+_RECALLED = " (seen earlier, never validated)"
 GpuChecks = Callable[[Snapshot, NodeHistory, Settings, Thresholds], Iterable[Finding]]
 
 
@@ -87,7 +88,7 @@ def _recall(entry: OpenFault, snapshot: Snapshot) -> Finding:
     fault, gpu = entry.finding, snapshot.gpu(entry.finding.gpu)
     same_boot = entry.boot_id == snapshot.boot_id
     new_board = bool(gpu and entry.uuid and gpu.uuid != entry.uuid)
-    message = f"{fault.message} (seen earlier, never validated)"
+    message = fault.message.replace(_RECALLED, "") + _RECALLED
     # An RMA that was only inferred from a pattern does not outlast the symptoms.
     needs_rma = fault.runbook == RMA and fault.confidence is Confidence.HIGH
     if not new_board and (needs_rma or (same_boot and fault.logged_at is not None)):

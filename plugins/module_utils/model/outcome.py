@@ -98,6 +98,7 @@ class Reason(Enum):
     NO_PROVIDER = "no_provider", Status.BLOCKED
     CAP_INEFFECTIVE = "cap_ineffective", Status.BLOCKED
     JOB_NOT_RESTARTED = "job_not_restarted", Status.BLOCKED
+    JOB_NOT_FOUND = "job_not_found", Status.BLOCKED
     FILING_FAILED = "filing_failed", Status.BLOCKED
     OTHER_FAULT = "other_fault", Status.BLOCKED
     TEST_FAILED = "test_failed", Status.BLOCKED

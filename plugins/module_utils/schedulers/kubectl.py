@@ -146,6 +146,10 @@ def unavailable(command: host.Command) -> Stop:
     return Stop(Reason.SCHEDULER_UNAVAILABLE, f"{command.complaint.rstrip('.')}. {_ADVICE}")
 
 
+def get(timeout: float, *arguments: str) -> Object:
+    return _parse_object(host.run(("kubectl", "get", *arguments, "--output=json"), timeout))
+
+
 class Kubectl:
     def __init__(self, node: str, timeout: float) -> None:
         if not _NODE_NAME.fullmatch(node):
@@ -154,7 +158,7 @@ class Kubectl:
         self._timeout = timeout
 
     def get(self, *arguments: str) -> Object:
-        return _parse_object(host.run(("kubectl", "get", *arguments, "--output=json"), self._timeout))
+        return get(self._timeout, *arguments)
 
     def node(self) -> Object:
         return self.get("node", self._node, "--show-managed-fields")

@@ -25,8 +25,8 @@ _FIELDS = (
 _FREE_TEXT = ("Name", "Account", "QOS", "MCSLabel", "AllocNodes")
 _ALLOCATION = "\n   JOB_GRES="
 _SHARE = re.compile(r" {5}Nodes=(\S+) .*GRES=(\S*)")
-_UNKNOWN_JOB = "Invalid job id"
-_WAITING_STATES = {"PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "SPECIAL_EXIT", "RESV_DEL_HOLD"}
+UNKNOWN_JOB = "Invalid job id"
+WAITING_STATES = {"PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "SPECIAL_EXIT", "RESV_DEL_HOLD"}
 _ENDED_STATES = {
     *("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL", "PREEMPTED", "BOOT_FAIL", "DEADLINE"),
     *("OUT_OF_MEMORY", "REVOKED"),
@@ -58,10 +58,10 @@ class _Row(NamedTuple):
         return has_whole_nodes or "gpu" in self.resources
 
     def was_requeued_since(self, seen: Job) -> bool:
-        return self.state in _WAITING_STATES or int(self.restarts) != seen.restarts
+        return self.state in WAITING_STATES or int(self.restarts) != seen.restarts
 
 
-def _address(job_id: str) -> str:
+def address(job_id: str) -> str:
     """Not the plain number: an array's last task has the array's, which means every task. Components move together."""
     return job_id.partition("+")[0]
 
@@ -78,14 +78,14 @@ class Jobs:
     def on_node(self) -> list[Job]:
         here: dict[str, list[_Row]] = {}
         for row in self._list(f"--nodelist={self._node}"):
-            if row.state not in _WAITING_STATES | _ENDED_STATES:
-                here.setdefault(_address(row.id), []).append(row)
+            if row.state not in WAITING_STATES | _ENDED_STATES:
+                here.setdefault(address(row.id), []).append(row)
         return [self._job(rows) for rows in here.values()]
 
     def signal(self, job: Job, signal: str) -> bool:
         # To scancel, that signal means a cancellation. Without --full the batch script itself is not told.
         is_kill = signal in ("KILL", "SIGKILL", "9")
-        return not is_kill and self._client.run("scancel", "--full", f"--signal={signal}", _address(job.id)).ok
+        return not is_kill and self._client.run("scancel", "--full", f"--signal={signal}", address(job.id)).ok
 
     def move(self, job: Job) -> str:
         # COMPLETING hides whether our signal has ended it or its owner has cancelled it.
@@ -103,7 +103,7 @@ class Jobs:
         if now.state in (*_ENDED_STATES, "COMPLETING") and not (job.is_signalled and now.state in _AFTER_A_SIGNAL):
             return f"it is {now.state} already"
         verb = ["scancel"] if job.fate is Fate.END else ["scontrol", "requeue"]
-        command = self._client.run(*verb, _address(job.id))
+        command = self._client.run(*verb, address(job.id))
         return "" if command.ok else command.complaint
 
     def requeue_on_exit(self, jobs: Sequence[Job], until: float) -> None:
@@ -152,13 +152,13 @@ class Jobs:
         )
 
     def _parts(self, job_id: str) -> list[_Row]:
-        return self._list(f"--jobs={_address(job_id)}")
+        return self._list(f"--jobs={address(job_id)}")
 
     def _list(self, selection: str) -> list[_Row]:
         argv = ("squeue", "--all", "--noheader", "--states=all", selection, _format(_FIELDS))
         rows = (
             line.split("|", len(_Row._fields) - 1)
-            for line in self._client.call(*argv, harmless=_UNKNOWN_JOB).splitlines()
+            for line in self._client.call(*argv, harmless=UNKNOWN_JOB).splitlines()
         )
         return sorted((_Row(*row) for row in rows if len(row) == len(_Row._fields)), key=lambda row: int(row.number))
 
@@ -167,7 +167,7 @@ class Jobs:
         if not row.may_have_gpus:
             return []
         if row not in self._allocations:
-            shown = self._client.call("scontrol", "--details", "show", "job", row.id, harmless=_UNKNOWN_JOB)
+            shown = self._client.call("scontrol", "--details", "show", "job", row.id, harmless=UNKNOWN_JOB)
             sections = shown.split(_ALLOCATION)[1:]
             if len(sections) > 1:
                 texts = self._client.call("squeue", "--all", "--noheader", f"--jobs={row.id}", _format(_FREE_TEXT))

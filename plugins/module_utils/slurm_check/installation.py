@@ -1,4 +1,4 @@
-"""Installs the quick check: its Python archive, its hook scripts, and the lines of slurm.conf that run them."""
+"""Installs the quick check or the report of failed jobs: their scripts, and the lines of slurm.conf that run them."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from shlex import quote
-from typing import Dict, Iterator, List, Mapping
+from typing import Dict, List, Mapping
 
 from ..base import host
 from ..base.records import Record
@@ -29,8 +29,10 @@ from ..lifecycle.ledger import state_file
 from ..model.outcome import Reason, Stop
 from . import program
 from .program import EPILOG, PERIODIC, PROLOG, UNFIT, Options
+from .slurm_conf import SlurmConf
 
-KEYS = {PROLOG: "Prolog", EPILOG: "Epilog", PERIODIC: "HealthCheckProgram"}
+JOB_FAILED = "job_failed"
+KEYS = {PROLOG: "Prolog", EPILOG: "Epilog", PERIODIC: "HealthCheckProgram", JOB_FAILED: "EpilogSlurmctld"}
 _INTERVAL = "HealthCheckInterval"
 # slurmd runs a pattern's scripts in reverse order and stops at a failure, so this one comes after the site's.
 _DROP_IN = "00-gpu-runbooks"
@@ -43,10 +45,18 @@ _MAIN = f"import sys\n\nfrom {_PACKAGE}.slurm_check.program import main\n\nsys.e
 # The flags of bytecode that is not compared with its source, and the room for that source's hash.
 _UNCHECKED = (1).to_bytes(4, "little") + bytes(8)
 HEADER = "#!/bin/sh\n# Written by the role gpu.runbooks.slurm_check, which overwrites it.\n"
-_ADDED = " # added by gpu-runbooks"
-_REPLACED = "# replaced by gpu-runbooks: "
-_COMMENT = re.compile(r"(?<!\\)#.*", re.DOTALL)
-_INCLUDE = re.compile(r"\s*include\s+(\S+)\s*", re.IGNORECASE)
+# A job that ends on SIGTERM or SIGKILL was cancelled, preempted or requeued, or has reached its time limit.
+_REPORT_JOB = r"""case $SLURM_JOB_NODELIST in *[,[]*) ;; *) exit 0 ;; esac
+case $SLURM_JOB_EXIT_CODE2/${SLURM_JOB_DERIVED_EC:-0} in 0:0/0 | 0:9/* | 0:15/*) exit 0 ;; esac
+job=${SLURM_ARRAY_TASK_ID:+${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID}
+user=$(printf %s "$SLURM_JOB_USER" | tr -cd 'A-Za-z0-9._@-')
+body=$(printf '{"job": "%s", "user": "%s"}' "${job:-$SLURM_JOB_ID}" "$user")
+error=$(printf 'Authorization: Bearer %s\n' "$(cat "$token_file")" |
+  curl --disable --silent --show-error --fail --max-time 3 --output /dev/null --header @- \
+    --header 'Content-Type: application/json' --data "$body" "$url" 2>&1) ||
+  logger -t gpu-runbooks "job $SLURM_JOB_ID was not reported: $error"
+exit 0
+"""
 
 
 @dataclass
@@ -60,6 +70,10 @@ class Request(Record):
     interval: int = 300
     environment: Dict[str, str] = field(default_factory=dict)
     options: Options = field(default_factory=Options)
+    # A controller has only the hook job_failed, and a node only the others. They may share one slurm.conf.
+    on_controller: bool = False
+    service_url: str = ""
+    token_file: str = ""
 
     def __post_init__(self) -> None:
         policy_of(self.options.settings)
@@ -72,6 +86,8 @@ class Request(Record):
             "slurm_check_environment has a name that is not a variable's": all(
                 name.isascii() and name.isidentifier() for name in self.environment
             ),
+            "slurm_check_service_url must start with http:// or https://": JOB_FAILED not in self.hooks
+            or re.fullmatch(r"https?://\S+", self.service_url),
         }
         for problem in (problem for problem, is_fine in problems.items() if not is_fine):
             raise Stop(Reason.BAD_SETTING, f"{problem}.")
@@ -87,10 +103,13 @@ class Installation:
         )
         # In the order of writing, so that nothing is called before it is there. None is for a file to delete.
         self.files: dict[str, bytes | None] = {}
-        self._plan_program()
-        for hook in KEYS:
-            self._plan_hook(hook)
-        self._plan_interval()
+        if request.on_controller:
+            self._plan_hook(JOB_FAILED, self._plan_job_report())
+        else:
+            self._plan_program()
+            for hook in (PROLOG, EPILOG, PERIODIC):
+                self._plan_hook(hook, self._launcher if hook in request.hooks else None)
+            self._plan_interval()
 
     @property
     def edits_conf(self) -> bool:
@@ -113,21 +132,36 @@ class Installation:
             for name in (self._launcher, self._archive, self._options):
                 self._plan(name, None)
             return
-        environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
-        environment.update({"SLURM_CONF": self._request.conf, **self._request.environment})
-        for command in ("scontrol", "squeue"):
-            if not shutil.which(command, path=environment.get("PATH")):
-                advice = "Give a PATH that has it in slurm_check_environment."
-                raise Stop(Reason.BAD_SETTING, f"The check needs {command} on the node to drain it. {advice}")
-        sources = bundle_sources()
+        environment, sources = self._environment("on the node to drain it", "scontrol", "squeue"), bundle_sources()
         if not is_bundle_current(host.path(self._archive), sources):
             self.files[self._archive] = pack_bundle(sources)
         self._plan(self._options, json.dumps(self._request.options.to_dict(), indent=1, sort_keys=True) + "\n")
         self._plan(self._launcher, launcher_script(sys.executable, self._archive, self._options, environment))
 
-    def _plan_hook(self, hook: str) -> None:
+    def _plan_job_report(self) -> str | None:
+        request, script = self._request, f"{self._request.folder}/report-job"
+        if JOB_FAILED not in request.hooks:
+            self._plan(script, None)
+            return None
+        line, token = self.conf.last("SlurmUser"), host.path(request.token_file)
+        user = line.value if line else "root"
+        if not (token.is_file() and token.owner() == user):
+            advice = "Put the service's sender token there, with mode 0600, or set slurm_check_token_file."
+            raise Stop(Reason.BAD_SETTING, f"{request.token_file} is not a file of Slurm's user, {user}. {advice}")
+        values = f"url={quote(request.service_url.rstrip('/'))}/api/v1/diagnoses token_file={quote(str(token))}\n"
+        self._plan(script, HEADER + _exports(self._environment("to report a job", "curl")) + values + _REPORT_JOB)
+        return script
+
+    def _environment(self, purpose: str, *commands: str) -> dict[str, str]:
+        environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+        environment.update({"SLURM_CONF": self._request.conf, **self._request.environment})
+        for command in (it for it in commands if not shutil.which(it, path=environment.get("PATH"))):
+            advice = "Give a PATH that has it in slurm_check_environment."
+            raise Stop(Reason.BAD_SETTING, f"The check needs {command} {purpose}. {advice}")
+        return environment
+
+    def _plan_hook(self, hook: str, check: str | None) -> None:
         key, entry = KEYS[hook], f"{self._request.folder}/{hook}"
-        check = self._launcher if hook in self._request.hooks else None
         lines = self.conf.lines(key)
         ours = next((line for line in lines if line.is_ours or line.value == entry), None)
         if check and ours and ours is not lines[-1]:
@@ -226,9 +260,12 @@ def pack_bundle(wanted: dict[str, str]) -> bytes:
 
 
 def launcher_script(python: str, archive: str, options: str, environment: Mapping[str, str]) -> str:
+    return f'{HEADER}{_exports(environment)}exec {quote(python)} -s {quote(archive)} {quote(options)} "$@"\n'
+
+
+def _exports(environment: Mapping[str, str]) -> str:
     """Slurm gives its scripts no PATH."""
-    exports = "".join(f"export {name}={quote(value)}\n" for name, value in sorted(environment.items()))
-    return f'{HEADER}{exports}exec {quote(python)} -s {quote(archive)} {quote(options)} "$@"\n'
+    return "".join(f"export {name}={quote(value)}\n" for name, value in sorted(environment.items()))
 
 
 def entry_script(hook: str, check: str | None, site_script: str | None) -> str:
@@ -264,117 +301,3 @@ def _replace(file: Path, content: bytes, mode: int, owner: tuple[int, int] = (-1
         os.fchmod(draft.fileno(), mode)
         os.fsync(draft.fileno())
     Path(draft.name).replace(file)
-
-
-@dataclass
-class Line:
-    file: str
-    number: int
-    text: str
-    value: str
-
-    @property
-    def is_ours(self) -> bool:
-        return self.text.rstrip().endswith(_ADDED)
-
-
-@dataclass
-class SlurmConf:
-    """slurm.conf with its includes. It changes single lines, so that they can be changed back."""
-
-    path: str
-    # Each file's lines with their endings, as read and then as changed.
-    files: dict[str, list[str]] = field(default_factory=dict)
-    # Each change in words, for an operator who edits the file by hand.
-    edits: list[str] = field(default_factory=list)
-    changed_files: set[str] = field(default_factory=set)
-
-    def lines(self, key: str) -> list[Line]:
-        """Those that set the key, in Slurm's order of reading."""
-        found = []
-        for file, number, text in self._walk(self.path):
-            setting = _COMMENT.sub("", text)
-            if re.search(rf"(?:^|\s){key}\s*=", setting, re.IGNORECASE):
-                value = _value(key, setting)
-                is_continued = number > 0 and self.files[file][number - 1].rstrip().endswith("\\")
-                if value is None or is_continued:
-                    raise Stop(Reason.BAD_SETTING, f"{file}, line {number + 1}: give {key} one line of its own.")
-                found.append(Line(file, number, text, value))
-        return found
-
-    def last(self, key: str) -> Line | None:
-        return next(reversed(self.lines(key)), None)
-
-    def replaced(self, key: str) -> Line | None:
-        """The site's own line, which ours has taken the place of."""
-        for file, number, text in self._walk(self.path):
-            value = _value(key, _COMMENT.sub("", text[len(_REPLACED) :])) if text.startswith(_REPLACED) else None
-            if value is not None:
-                return Line(file, number, text, value)
-        return None
-
-    def set(self, key: str, value: str) -> None:
-        old, new = self.last(key), f"{key}={value}{_ADDED}\n"
-        if old is None:
-            lines = self.files[self.path]
-            lines[-1:] = [*(_with_newline(line) for line in lines[-1:]), new]
-            self._note(self.path, f"add `{new.strip()}`")
-        else:
-            kept = [] if old.is_ours else [_REPLACED + _with_newline(old.text)]
-            self.files[old.file][old.number : old.number + 1] = [*kept, new]
-            self._note(
-                old.file, f"replace `{old.text.strip()}` with " + " and ".join(f"`{it.strip()}`" for it in (*kept, new))
-            )
-
-    def restore(self, key: str, ours: Line) -> None:
-        del self.files[ours.file][ours.number]
-        self._note(ours.file, f"delete `{ours.text.strip()}`")
-        old = self.replaced(key)
-        if old:
-            self.files[old.file][old.number] = old.text[len(_REPLACED) :]
-            self._note(old.file, f"uncomment `{old.text[len(_REPLACED) :].strip()}`")
-
-    def absolute(self, path: str) -> str:
-        return posixpath.join(posixpath.dirname(self.path), path)
-
-    def content(self, file: str) -> bytes:
-        return "".join(self.files[file]).encode(errors="surrogateescape")
-
-    def _note(self, file: str, edit: str) -> None:
-        self.changed_files.add(file)
-        self.edits.append(f"In {file}, {edit}")
-
-    def _walk(self, file: str, within: tuple[str, ...] = ()) -> Iterator[tuple[str, int, str]]:
-        if file in within:
-            raise Stop(Reason.BAD_SETTING, f"{file} includes itself.")
-        for number, text in enumerate(self._read(file)):
-            included = _INCLUDE.fullmatch(_COMMENT.sub("", text))
-            if included:
-                yield from self._walk(self.absolute(self._with_cluster_name(included[1])), (*within, file))
-            else:
-                yield file, number, text
-
-    def _with_cluster_name(self, path: str) -> str:
-        """Slurm wants the name set before an Include uses it."""
-        settings = (_COMMENT.sub("", text) for lines in self.files.values() for text in lines)
-        name = next(filter(None, (_value("ClusterName", setting) for setting in settings)), "%c")
-        return path.replace("%c", name.lower())
-
-    def _read(self, file: str) -> list[str]:
-        if file not in self.files:
-            try:
-                lines = host.path(file).read_bytes().splitlines(keepends=True)
-            except OSError as error:
-                advice = "Set slurm_check_conf to the slurm.conf that slurmd reads."
-                raise Stop(Reason.BAD_SETTING, f"{file} cannot be read ({error.strerror}). {advice}") from None
-            self.files[file] = [line.decode(errors="surrogateescape") for line in lines]
-        return self.files[file]
-
-
-def _value(key: str, setting: str) -> str | None:
-    found = re.fullmatch(rf'\s*{key}\s*=\s*(?:"([^"]*)"|([^\s\\]*))\s*', setting, re.IGNORECASE)
-    return found[1] or found[2] or "" if found else None
-
-
-def _with_newline(line: str) -> str:
-    return line if line.endswith("\n") else f"{line}\n"

@@ -92,6 +92,15 @@ runbook_system_serial: null
 runbook_system_uuid: null
 runbook_provider: {}
 runbook_returned_boards: ""
+runbook_slow_parts: ""
+
+# Investigating a job
+runbook_job_logs: ["%w/*%j*", "%w/*/*%j*", "%w/*%j*/*", "%w/*/*%j*/*"]
+runbook_job_traces: ["/tmp/nccl_trace_rank_*", "%h/.cache/torch/comm_lib_trace_rank_*", "%w/*trace_rank_*"]
+runbook_job_read_timeout: 120
+runbook_job_ranks_per_node: 0
+runbook_job_restarts: null
+runbook_job_node_is_repaired: false
 
 # RMA
 runbook_rma_dir: "{{ lookup('ansible.builtin.env', 'XDG_STATE_HOME') or '~/.local/state' | expanduser }}/gpu-runbooks/rma"

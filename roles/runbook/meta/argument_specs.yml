@@ -162,7 +162,7 @@ argument_specs:
         description: When false, a node that does not answer is fenced, and then waits.
       runbook_job:
         type: raw
-        description: For restart_job, the job or namespace/pod. Without it, the stalled one.
+        description: A Slurm job, or namespace/name. For restart_job it names a pod, and without it, the stalled one.
       runbook_lift:
         type: bool
         description: For power_cap, restore the earlier limit.
@@ -257,6 +257,29 @@ argument_specs:
       runbook_returned_boards:
         type: str
         description: Serials or UUIDs of faulty GPUs that were given back to the provider, with spaces between. The runner sets it.
+      runbook_slow_parts:
+        type: str
+        description: GPUs and ports that are faulty below a speed, as in `0000:3b:00<1560 mlx5_1/1<320`. The runner sets it.
+      runbook_job_logs:
+        type: list
+        elements: str
+        description: Patterns for a Slurm job's other output files, with %j, %u, %h and %w for its id, owner, home and folder.
+      runbook_job_traces:
+        type: list
+        elements: str
+        description: Such patterns for its flight recorder dumps.
+      runbook_job_read_timeout:
+        type: float
+        description: Seconds that a node may take to read those files.
+      runbook_job_ranks_per_node:
+        type: int
+        description: The job's ranks on each node, if its output does not show that.
+      runbook_job_restarts:
+        type: raw
+        description: For requeue_job, the `restarts` of the run that investigate_job has reported. No later run is requeued.
+      runbook_job_node_is_repaired:
+        type: bool
+        description: For requeue_job, the node has been repaired, and need not be fenced.
       runbook_rma_dir:
         type: str
         description: Where cases are kept on the controller. The runner gives its own.
@@ -303,6 +326,12 @@ argument_specs:
     options: *settings
   spares:
     short_description: List and refill the spare pools, or change their members
+    options: *settings
+  find_job:
+    short_description: Ask the scheduler for a job's nodes
+    options: *settings
+  requeue_job:
+    short_description: Requeue a job that this node's fault has stopped
     options: *settings
   doctor:
     short_description: Check, without changing anything, that a repair could run

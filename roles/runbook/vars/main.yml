@@ -26,5 +26,6 @@ runbook_settings: >-
     boot_timeout=runbook_boot_timeout,
     supersedes=runbook_supersedes,
     returned_boards=runbook_returned_boards | string,
+    slow_parts=runbook_slow_parts,
     reboot_command=runbook_reboot_command) }}
 runbook_inspection: "{{ dict(runbook='investigate', is_guest=runbook_provider is truthy) }}"

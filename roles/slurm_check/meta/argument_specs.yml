@@ -39,3 +39,15 @@ argument_specs:
       slurm_check_drain_unchecked:
         type: bool
         description: Also drain a node whose health could not be checked.
+  controller:
+    short_description: Have Slurm's controller report each failed job of several nodes to the service
+    description:
+      - It also heeds `slurm_check_state`, `slurm_check_conf`, `slurm_check_edit_conf`, `slurm_check_dir` and
+        `slurm_check_environment`.
+    options:
+      slurm_check_service_url:
+        type: str
+        description: The service's address, such as https://runbooks.example.com. With none, no job is reported.
+      slurm_check_token_file:
+        type: str
+        description: A file of Slurm's user on the controller, with the service's sender token.

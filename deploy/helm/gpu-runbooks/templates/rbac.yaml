@@ -17,6 +17,9 @@ rules:
   # Only the GPU Operator's pods are deleted. Users' pods are evicted.
   - { apiGroups: [""], resources: [pods], verbs: [list, delete] }
   - { apiGroups: [""], resources: [pods/eviction], verbs: [create] }
+  {{- if .Values.rbac.readLogs }}
+  - { apiGroups: [""], resources: [pods, pods/log], verbs: [get] }
+  {{- end }}
   - { apiGroups: [batch], resources: [jobs], verbs: [list] }
   - { apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list] }
 ---

@@ -34,6 +34,9 @@ def check_all(snapshot: Snapshot, history: NodeHistory, settings: Settings, limi
     returned = {*history.returned_boards, *settings.returned_boards.split()}
     for gpu in (it for it in snapshot.gpus if KnownGpu.of(it).identity in returned):
         yield fire("board_returned", snapshot.label(gpu.pci), gpu.pci)
+    for gpu in (it for it in snapshot.gpus if (it.utilisation or 0) >= limits.busy_percent):
+        if settings.slows_its_job(gpu.pci, gpu.sm_clock):
+            yield fire("slows_job", snapshot.label(gpu.pci), gpu.pci, f"{gpu.sm_clock} MHz")
     yield from fabric.check(snapshot, history)
     yield from gpu_checks.check_patterns(snapshot, history, limits, services.users(snapshot.holders, settings.services))
     yield from check_kernel_log(snapshot, history)

@@ -69,6 +69,9 @@ RULES: dict[str, Rule] = {
     "hot": watch("it runs hot"),
     "hotter_than_peers": watch("it is hotter than its busy peers", _INSPECT),
     "slow_clock": watch("its clock is below its busy peers'", "Run health_check on the node once it is idle."),
+    "slows_job": fault(
+        QUARANTINE, "its clock is far below the other GPUs' of its job", "Test the node once it is idle.", MEDIUM
+    ),
     "thermal_slowdown": watch("heat has slowed its clocks", _INSPECT),
     "ecc_creeping": watch("corrected memory errors keep coming, a few an hour"),
     "ecc_rate": watch("corrected memory errors are rising"),

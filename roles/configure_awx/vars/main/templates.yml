@@ -9,13 +9,16 @@ configure_awx_templates:
   gpu_reset: [runbook_gpu, runbook_force, runbook_take_over]
   health_check: [health_check_deep, health_check_max_nodes, health_check_at_once]
   investigate: [runbook_dcgm]
+  investigate_job: [runbook_job]
   maintain: [runbook_change, runbook_then, runbook_max_nodes]
   page_retirement: [runbook_gpu, runbook_take_over]
+  pair_test: [pair_test_level]
   power_cap: [runbook_gpu, runbook_power_cap_percent, runbook_lift, runbook_force]
   replace_node: [runbook_restart_hung_jobs, runbook_force, runbook_take_over]
   power_cycle: [runbook_restart_hung_jobs, runbook_force, runbook_take_over]
   quarantine: [runbook_force, runbook_take_over]
   remediate: [runbook_allow_reboot, runbook_take_over]
+  requeue_job: [runbook_job, runbook_job_restarts]
   restart_job: [runbook_job, runbook_force]
   return_to_service: [runbook_burn_in_level, runbook_take_over]
   rma: [runbook_gpu, runbook_force, runbook_take_over]
@@ -23,12 +26,14 @@ configure_awx_templates:
   spares: [runbook_spare, runbook_max_nodes]
 
 # These may run on every node. The others start with a limit that matches none, so that forgetting it fails.
-configure_awx_harmless: [doctor, health_check, investigate]
+configure_awx_harmless: [doctor, health_check, investigate, investigate_job]
 configure_awx_no_node: NAME_THE_NODE
 
 # With the usual five, the nodes of a rack would take turns under load.
 configure_awx_forks:
   burn_in: 32
+  investigate_job: 32
+  pair_test: 8
 
 # None has a default, which would outrank the inventory at every launch. AWX refuses an empty answer to all but text.
 configure_awx_questions:
@@ -41,11 +46,24 @@ configure_awx_questions:
   runbook_job:
     variable: runbook_job
     question_name: Which job?
-    question_description: A Slurm job, or namespace/pod. Without it, the stalled one.
+    question_description: A Slurm job, or namespace/name. restart_job takes a pod's name, or else the stalled job.
     type: text
     required: false
     # An empty one would count as a job that was named, and force the run.
     min: 1
+  runbook_job_restarts:
+    variable: runbook_job_restarts
+    question_name: Which run of the job?
+    question_description: The number that investigate_job has given as job.restarts. No later run is requeued.
+    type: text
+    required: false
+    min: 1
+  pair_test_level:
+    variable: pair_test_level
+    question_name: How hard is each node tested alone?
+    type: multiplechoice
+    choices: [quick, standard, deep]
+    required: false
   runbook_site:
     variable: runbook_site
     question_name: Which of the site's roles?
