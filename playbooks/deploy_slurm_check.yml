@@ -22,3 +22,4 @@
       ansible.builtin.import_role:
         name: gpu.runbooks.slurm_check
         tasks_from: controller
+      when: slurm_check_service_url is not none

@@ -269,10 +269,9 @@ class Execution(PlayObserver):
             tx.incidents.wake([BlockReason.BUDGET_IN_REPAIR, BlockReason.BUDGET_OUT_OF_SERVICE])
         elif any(signal.fault is Fault.JOB_STALL for signal in incident.newest_signals(attempt.signals_seen)):
             # The cause of a stall is seldom on the node that reports it.
-            stalled = (it.id.partition("+")[0] for it in run.jobs if it.nodes > 1 and JOB_ID.fullmatch(it.id))
-            job_intake.receive(
-                tx, [JobSignal(job=it, fault=Fault.JOB_STALL) for it in stalled], RUNNER, self.settings.jobs
-            )
+            stalled = (it for it in run.jobs if it.nodes > 1 and JOB_ID.fullmatch(it.id))
+            signals = [JobSignal(job=it.id.partition("+")[0], user=it.owner, fault=Fault.JOB_STALL) for it in stalled]
+            job_intake.receive(tx, signals, RUNNER, self.settings.jobs)
 
     def _compare_with_like_nodes(self, tx: Transaction, outcome: Outcome) -> None:
         """With no count in the inventory or the scheduler, only other nodes can show that half the GPUs are gone."""

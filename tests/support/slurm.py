@@ -25,7 +25,7 @@ SlurmctldHost=localhost(127.0.0.1)
 SlurmctldPort={controller_port}
 SlurmUser={user}
 SlurmdUser={user}
-AuthInfo=socket={folder}/munge.sock
+AuthInfo=socket={folder}/munge.sock,cred_expire={cred_expire}
 CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
 StateSaveLocation={folder}/state
 SlurmdSpoolDir={folder}/spool-%n
@@ -75,7 +75,7 @@ class Cluster(Daemons):
             self.variables["PATH"] = f"{self.tree}/programs:{os.environ['PATH']}"
         super().__init__(folder, {**os.environ, **self.variables})
 
-    def start(self, settings="", *, accounting=False):
+    def start(self, settings="", *, accounting=False, cred_expire=120):
         folder = self.folder
         self.run("mungekey", "--create", f"--keyfile={folder}/munge.key")
         files = {"key-file": "key", "socket": "sock", "pid-file": "pid", "seed-file": "seed"}
@@ -84,7 +84,8 @@ class Cluster(Daemons):
         )
         until((folder / "munge.sock").exists)
         nodes = "\n".join(_NODE.format(name, free_port()) for name in self.names)
-        config = _CONFIG.format(folder=folder, user=getpass.getuser(), controller_port=free_port(), nodes=nodes)
+        values = {"user": getpass.getuser(), "controller_port": free_port(), "cred_expire": cred_expire}
+        config = _CONFIG.format(folder=folder, nodes=nodes, **values)
         if self.tree:
             config += f"PluginDir={self.tree}/plugins\n"
             (folder / "cgroup.conf").write_text("CgroupPlugin=disabled\n")
@@ -191,12 +192,12 @@ class Cluster(Daemons):
 
 
 @contextmanager
-def running(nodes=1, settings="", *, newer=False, accounting=False):
+def running(nodes=1, settings="", *, newer=False, **options):
     # Not under tmp_path, which is too long for a socket's name. A job's step may still write as it is removed.
     with tempfile.TemporaryDirectory(prefix="slurm-", ignore_cleanup_errors=True) as folder:
         cluster = Cluster(Path(folder), nodes, newer=newer)
         try:
-            cluster.start(settings, accounting=accounting)
+            cluster.start(settings, **options)
             yield cluster
         finally:
             cluster.stop()

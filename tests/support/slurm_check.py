@@ -8,9 +8,9 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.slurm_check.installat
 from tests.support.commands import execute
 
 
-def share(lab, folder):
-    """Gives a folder of this machine the same path on the lab's gpu01."""
-    link = lab.node("gpu01") / "root" / folder.relative_to("/")
+def share(lab, folder, node="gpu01"):
+    """Gives a folder of this machine the same path on a lab node."""
+    link = lab.node(node) / "root" / folder.relative_to("/")
     link.parent.mkdir(parents=True, exist_ok=True)
     link.symlink_to(folder)
 

@@ -20,7 +20,15 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.settings import
 from ansible_collections.gpu.runbooks.plugins.module_utils.power import client, ec2
 from gpu_runbooks.model.incident import BlockReason, EndReason
 from gpu_runbooks.settings import Settings
-from gpu_runbooks.settings.sections import Alertmanager, FleetLimits, Notifications, Prometheus, Report, Service
+from gpu_runbooks.settings.sections import (
+    Alertmanager,
+    FleetLimits,
+    JobLimits,
+    Notifications,
+    Prometheus,
+    Report,
+    Service,
+)
 from tests.support.commands import ROOT
 
 
@@ -39,8 +47,8 @@ def test_every_default_is_specified_and_documented():
         "runbook_steps_also",
         "runbook_always_acts",
     }
-    manual = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("settings", "diagnosis", "reports"))
-    sections = (Settings, FleetLimits, Service, Notifications, Alertmanager, Prometheus, Report)
+    manual = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("settings", "diagnosis", "reports", "jobs"))
+    sections = (Settings, FleetLimits, JobLimits, Service, Notifications, Alertmanager, Prometheus, Report)
     keys = [name for section in sections for name in section.model_fields]
     assert [name for name in (*DEFAULTS, *keys) if f"`{name}`" not in manual] == []
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum, auto
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Confidence, Verdict
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Confidence
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.job_report import JobReport
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.job_verdict import Blame, Clue, JobVerdict
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason, Stop
@@ -122,7 +122,7 @@ class Steps:
         waiting = sorted((node for node in it.untested if node not in done), key=lambda node: node in outcomes)
         has_progressed, it.untested, it.testing = len(waiting) < len(it.untested), waiting, []
         self._open_incidents(node for node, outcome in done.items() if outcome.reason is not Reason.TESTED)
-        failed = {node: _why(outcome) for node, outcome in done.items() if outcome.reason is Reason.TEST_FAILED}
+        failed = {node: outcome.message for node, outcome in done.items() if outcome.reason is Reason.TEST_FAILED}
         if failed:
             self._confirm(report, failed)
         elif has_progressed:
@@ -162,8 +162,10 @@ class Steps:
     def requeued(self, report: JobReport, result: Mapping[str, str]) -> None:
         it, job_is = self.it, result.get("job_is")
         if result.get("is_requeued"):
-            it.requeued_at = self.tx.now
             self.tx.audit.record("job_requeued", f"job {it.job}", node=report.confirmed[0])
+        if job_is in ("queued", "running"):
+            # The node's drain, or the scheduler, may have done it.
+            it.requeued_at = it.requeued_at or self.tx.now
         if job_is == "running":
             it.running_at = self.tx.now
             self._end(JobReason.JOB_RUNNING, "The job is running again.")
@@ -243,7 +245,9 @@ class Steps:
 
     def _confirm(self, report: JobReport, failed: Mapping[str, str]) -> None:
         it, nodes = self.it, list(failed)
-        clues = [Clue(node, message, "node", at=self.tx.now.timestamp()) for node, message in failed.items()]
+        # A message's later sentences advise an operator.
+        now = self.tx.now.timestamp()
+        clues = [Clue(node, message.partition(". ")[0], "node", at=now) for node, message in failed.items()]
         summary, evidence = f"{nodes[0]} looked well, and then failed a test.", [*clues, *report.verdict.evidence[:1]]
         verdict = JobVerdict(Blame.NODE, "test_failed", Confidence.HIGH, summary, _BY_HAND, nodes, [], evidence)
         states = {node: "faulty" if node in failed else state for node, state in report.nodes.items()}
@@ -279,9 +283,3 @@ class Steps:
         it = self.it
         it.stage, it.reason, it.message, it.wake_at, it.ended_at = Stage.DONE, reason, message, None, self.tx.now
         self.tx.audit.record("job_ended", f"job {it.job}: {reason}: {message}")
-
-
-def _why(outcome: Outcome) -> str:
-    """The finding, without the outcome's advice to an operator."""
-    findings = outcome.run.diagnosis.findings if outcome.run.diagnosis else []
-    return next((it.message for it in findings if it.verdict is Verdict.FAULTY), outcome.message)

@@ -53,7 +53,9 @@ class Findings:
         faults = sorted(self._faults(), key=lambda it: (it.node not in hint.nodes, it.clue.at or float("inf")))
         is_hung = job.phase is Phase.RUNNING and self._is_hung(hint, faults)
         verdict, confirmed = self._weigh(hint, faults, is_hung=is_hung)
-        first_sign = min((it.at for it in verdict.evidence if it.at), default=None)
+        ended_at = None if job.ended_ago is None else self.asked_at - job.ended_ago
+        # A fault may be older than the job, and a line's time is only as good as its writer.
+        signs = [it.at for it in verdict.evidence if it.at and it.at > self.asked_at - job.started_ago]
         report = JobReport(
             job,
             verdict,
@@ -61,7 +63,7 @@ class Findings:
             confirmed,
             [name for name, it in self.nodes.items() if it.needs_repair or name in job.unheard],
             is_hung=is_hung,
-            failed_at=first_sign or (None if job.ended_ago is None else self.asked_at - job.ended_ago),
+            failed_at=min(filter(None, (*signs, ended_at)), default=None),
             timeline=timeline.build(job, self.asked_at, self.nodes, [*hint.evidence]),
             paces=[replace(it, node=name) for name, node in self.nodes.items() for it in node.paces],
             gaps=[*self.gaps, *(f"{name}: {it}" for name, node in self.nodes.items() for it in node.files.gaps)][:20],

@@ -24,7 +24,9 @@ class PairResult(Record):
 
 def next_round(nodes: Sequence[str], results: Sequence[PairResult]) -> dict[str, str]:
     """Each client's server. A node that is in doubt gets a good partner, or else one that it has not had."""
-    good, bad = _good(results), culprits(results)
+    # While all pairs share a node, the best of them may be slow too.
+    has_reference = any(it.nodes.isdisjoint(other.nodes) for it in results for other in results)
+    good, bad = _good(results) if has_reference else set(), culprits(results)
     doubtful = [it for it in nodes if it not in good and it not in bad]
     free, pairs = [*(it for it in nodes if it in good), *doubtful], {}
     for node in doubtful:

@@ -48,7 +48,7 @@ def find(job_id: str, timeout: float) -> tuple[JobRun, list[Object]]:
     failed = [it for it in newest if _failed_at(it)] or [it for it in every if _failed_at(it)]
     failed_at = max(map(_failed_at, failed), default=0)
     # A replacement that began after the failure says nothing of it.
-    pods = _newest_of_each_rank([it for it in every if not failed or it in failed or _created_at(it) < failed_at])
+    pods = _newest_of_each_rank([it for it in every if _created_at(it) <= failed_at] if failed else every, failed_at)
     phases = {it.get("status", {}).get("phase") for it in newest}
     is_hung_on = bool(failed) and "Running" in phases and "Failed" in phases
     phase = Phase.FAILED if failed else Phase.COMPLETED if phases == {"Succeeded"} else Phase.RUNNING
@@ -89,15 +89,17 @@ def logs(pods: Sequence[Object], timeout: float) -> Iterator[tuple[Object, host.
             yield from zip(pods[at:], pool.map(read, pods[at : at + _LOGS_AT_ONCE]))
 
 
-def _newest_of_each_rank(pods: Sequence[Object]) -> list[Object]:
-    by_rank = {_rank(it): it for it in sorted(pods, key=_created_at)}
+def _newest_of_each_rank(pods: Sequence[Object], failed_at: float = 0) -> list[Object]:
+    """A pod that failed at that time goes before its replacement, which may be of the same second."""
+    by_age = sorted(pods, key=lambda it: (0 < _failed_at(it) == failed_at, _created_at(it)))
+    by_rank = {_rank(it): it for it in by_age}
     return [by_rank[it] for it in sorted(by_rank)]
 
 
-def _rank(pod: Object) -> tuple[bool, str, list[int], str]:
+def _rank(pod: Object) -> tuple[bool, str, tuple[int, ...], str]:
     marks = {**kubectl.annotations_of(pod), **kubectl.labels_of(pod)}
     role = "".join(marks.get(it, "") for it in _ROLES).lower()
-    indexes = [int(marks[it]) for it in _INDEXES if re.fullmatch(r"[0-9]{1,9}", marks.get(it, ""))]
+    indexes = tuple(int(marks[it]) for it in _INDEXES if re.fullmatch(r"[0-9]{1,9}", marks.get(it, "")))
     return role != "master", role, indexes, "" if indexes else pod["metadata"]["name"]
 
 

@@ -173,7 +173,9 @@ def _output_files(row: Row, first_node: str) -> list[str]:
     array, _, index = row["id"].partition("_")
     values = {"%": "%", "A": array, "a": index or "4294967294", "N": first_node, "n": "0", "t": "0", "s": "batch"}
     values.update(J=row["number"], j=row["number"], u=row["owner"], x=row["name"])
-    given = [it for it in (row.get("output"), row.get("errors")) if it and it not in ("N/A", "(null)")]
-    names = given or ["slurm-%A_%a.out" if index else "slurm-%j.out"]
+    # An older squeue gives a plain job's default for an array's task too.
+    unset = ("", "N/A", "(null)", f"{row['folder']}/slurm-{row['number']}.out")
+    given = [it for it in (row.get("output", ""), row.get("errors", "")) if it not in unset]
+    names = [*["slurm-%A_%a.out" if index else "slurm-%j.out"] * (row.get("output", "") in unset), *given]
     expanded = (_PLACEHOLDER.sub(lambda it: values[it[2]].zfill(int(it[1] or 0)), name) for name in names)
     return list(dict.fromkeys(posixpath.join(row["folder"], it) for it in expanded))

@@ -10,5 +10,5 @@ slurm_check_environment: {}
 slurm_check_wait: 5
 slurm_check_boot_grace: 300
 slurm_check_drain_unchecked: false
-slurm_check_service_url: ""
+slurm_check_service_url: null
 slurm_check_token_file: /etc/slurm/gpu-runbooks.token

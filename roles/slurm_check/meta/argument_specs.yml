@@ -46,8 +46,8 @@ argument_specs:
         `slurm_check_environment`.
     options:
       slurm_check_service_url:
-        type: str
-        description: The service's address, such as https://runbooks.example.com. With none, no job is reported.
+        type: raw
+        description: The service's address, such as https://runbooks.example.com. An empty one removes the hook.
       slurm_check_token_file:
         type: str
         description: A file of Slurm's user on the controller, with the service's sender token.

@@ -13,3 +13,8 @@
 
 - name: Put it into effect
   ansible.builtin.import_tasks: configure.yml
+
+- name: Say that an older Slurm needs a restart
+  ansible.builtin.debug:
+    msg: Before Slurm 23.11, restart slurmctld too. Its reconfiguring does not notice a new EpilogSlurmctld.
+  when: slurm_check_service_url is truthy and slurm_check_result.edits | length > 0
