@@ -780,3 +780,51 @@ Fleet:
     becomes: 'False'
     test: tests/unit/test_state.py::test_the_releases_database_is_not_new_once_emptied
     needs: a lost database
+Jobs:
+  - file: plugins/module_utils/jobs/gather.py
+    function: _opened
+    cut: ' and status.st_uid == job.uid'
+    becomes: ''
+    test: tests/integration/test_jobs.py::test_only_the_owners_own_plain_files_are_read
+    needs: a job's investigation
+  - file: plugins/module_utils/jobs/gather.py
+    function: _become
+    cut: if uid != os.geteuid()
+    test: tests/integration/test_jobs.py::test_only_the_owners_own_plain_files_are_read
+    needs: a job's investigation
+  - file: plugins/module_utils/model/job_report.py
+    function: calls_for_requeue
+    cut: ' and bool(self.confirmed)'
+    becomes: ''
+    test: tests/unit/test_job_culprit.py::test_only_a_nodes_own_evidence_confirms_it
+    needs: a job's investigation
+  - file: plugins/module_utils/model/job_report.py
+    function: calls_for_requeue
+    cut: 'is_stopped and '
+    becomes: ''
+    test: tests/unit/test_job_culprit.py::test_only_a_nodes_own_evidence_confirms_it
+    needs: a job's investigation
+  - file: gpu_runbooks/engine/jobs/steps.py
+    function: next_requeue
+    cut: count >= self.settings.jobs.restarts_per_day
+    becomes: 'False'
+    test: tests/unit/test_job_investigations.py::test_a_restart_loop_stops_itself
+    needs: a job's investigation
+  - file: gpu_runbooks/engine/jobs/steps.py
+    function: _is_allowed
+    cut: ' and runbook not in self.settings.needs_approval'
+    becomes: ''
+    test: tests/unit/test_job_investigations.py::test_by_default_a_requeue_needs_approval
+    needs: a job's investigation
+  - file: gpu_runbooks/engine/jobs/steps.py
+    function: _fenced
+    cut: incident.has_fenced or incident.was_seen_out_of_service
+    becomes: 'True'
+    test: tests/unit/test_job_investigations.py::test_the_job_is_requeued_once_its_node_is_fenced_and_does_not_wait_for_the_repair
+    needs: a job's investigation
+  - file: gpu_runbooks/engine/jobs/planning.py
+    function: batch
+    cut: ' and all(room[it] > 0 for it in scopes)'
+    becomes: ''
+    test: tests/unit/test_job_investigations.py::test_tests_stay_within_the_out_of_service_budget
+    needs: a job's investigation

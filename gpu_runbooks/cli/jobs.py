@@ -49,7 +49,8 @@ def diagnose(
         terminal.emit(job_views.report(report), _screen(_title(report), verdict, _more_of(report)))
     elif logs or traces:
         layout = Layout(names_in(nodes) if nodes else [], ranks_per_node)
-        output, (dumps, gaps) = _read_logs(logs), _read_traces(traces)
+        (output, cut_off), (dumps, unread) = _read_logs(logs), _read_traces(traces)
+        gaps = [*dict.fromkeys(cut_off), *unread]
         verdict = locate(layout, output, dumps)
         terminal.emit(job_views.verdict(verdict) | {"gaps": gaps}, _screen("The job", verdict, {"Not read": gaps[:5]}))
     else:
@@ -79,13 +80,13 @@ def _diagnose_live(terminal: Terminal, job: str, ranks_per_node: int) -> JobRepo
             raise SystemExit(Exit.NEEDS_ATTENTION) from None
 
 
-def _read_logs(names: Sequence[str]) -> Output:
-    output = Output()
+def _read_logs(names: Sequence[str]) -> tuple[Output, list[str]]:
+    output, gaps = Output(), list[str]()
     for name in names:
         for file in map(str, _files_in(Path(name))) if Path(name).is_dir() else [name]:
-            with opened(file, "--log", _MAX_UNPACKED_MIB) as stream:
+            with opened(file, "--log", _MAX_UNPACKED_MIB, gaps) as stream:
                 output.add(stream, file)
-    return output
+    return output, gaps
 
 
 def _read_traces(folder: Path | None) -> tuple[Traces, list[str]]:

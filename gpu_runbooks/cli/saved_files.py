@@ -10,7 +10,6 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
-from pathlib import Path
 from typing import Any, TextIO
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import expand_hostlist
@@ -36,10 +35,13 @@ def names_in(hostlist: str) -> list[str]:
 
 
 @contextmanager
-def opened(file: str, option: str, max_unpacked_mib: int) -> Iterator[TextIO]:
-    """A file that may be gzipped, or - for standard input. Any error in reading it names the option and the file."""
+def opened(file: str, option: str, max_unpacked_mib: int, gaps: list[str] | None = None) -> Iterator[TextIO]:
+    """A file that may be gzipped, or - for standard input. Any error in reading it names the option and the file.
+
+    With `gaps`, gzip data that is cut off is noted there, and read as far as it goes.
+    """
     try:
-        with _as_text(file, max_unpacked_mib) as stream:
+        with _as_text(file, max_unpacked_mib, gaps) as stream:
             yield stream
     except (EOFError, zlib.error, gzip.BadGzipFile):
         raise BadInput(f"{option} {file[:200]}: its gzip data is cut off or damaged") from None
@@ -50,20 +52,26 @@ def opened(file: str, option: str, max_unpacked_mib: int) -> Iterator[TextIO]:
 
 
 class _Unpacked(gzip.GzipFile):
-    def __init__(self, packed: io.BufferedReader[Any], max_mib: int) -> None:
+    def __init__(self, packed: io.BufferedReader[Any], max_mib: int, gaps: list[str] | None) -> None:
         super().__init__(fileobj=packed)
-        self._max_mib = max_mib
+        self._max_mib, self._gaps = max_mib, gaps
 
     def readinto(self, buffer: Any) -> int:
         if self.tell() > self._max_mib * 1024**2:
             raise ValueError(f"it unpacks to more than {self._max_mib} MiB")
-        return super().readinto(buffer)
+        try:
+            return super().readinto1(buffer)
+        except EOFError:
+            if self._gaps is None:
+                raise
+            self._gaps.append(f"{self.name}: its gzip data is cut off")
+            return 0
 
 
-def _as_text(file: str, max_unpacked_mib: int) -> TextIO:
-    stream: io.BufferedReader[Any] = io.BufferedReader(io.FileIO(sys.stdin.fileno() if file == "-" else Path(file)))
+def _as_text(file: str, max_unpacked_mib: int, gaps: list[str] | None) -> TextIO:
+    stream: io.BufferedReader[Any] = io.BufferedReader(io.FileIO(sys.stdin.fileno() if file == "-" else file))
     if stream.peek(2).startswith(_GZIP):
-        stream = io.BufferedReader(_Unpacked(stream, max_unpacked_mib), 1 << 16)
+        stream = io.BufferedReader(_Unpacked(stream, max_unpacked_mib, gaps), 1 << 16)
     first = stream.peek(4)[:4]
     if packing := "tar" if stream.peek(262)[257:262] == b"ustar" else _OTHER_PACKINGS.get(first):
         raise ValueError(f"it is packed with {packing}; unpack it first")

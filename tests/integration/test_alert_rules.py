@@ -411,8 +411,14 @@ def test_the_real_node_exporter_has_the_metrics_that_the_rules_read(lab, tmp_pat
     for counter in ("symbol_error", "port_rcv_errors"):
         (root / f"sys/class/infiniband/mlx5_0/ports/1/counters/{counter}").write_text("3\n")
     (root / "proc/mdstat").write_text("md0 : active raid1 b[1](F) a[0]\n      1024 blocks super 1.2 [2/1] [U_]\n\n\n")
-    for name in ("meminfo", "stat"):
+    (root / "proc/self").mkdir()
+    for name in ("meminfo", "stat", "self/mountinfo"):
         (root / "proc" / name).write_text(Path("/proc", name).read_text())
+    for card in (root / "sys/class/infiniband").iterdir():
+        (card / "node_guid").write_text("0000:0000:0000:0001\n")
+        (card / "ports/1/link_layer").write_text("InfiniBand\n")
+    for drive in (root / "sys/class/nvme").iterdir():
+        (drive / "cntlid").write_text("1\n")
     lab.inject("gpu01", "infiniband_down")
     (root / "proc/sys/kernel/hung_task_detect_count").write_text("0\n")
     # The kernel has the devices under their bridges, and links to them.

@@ -8,12 +8,14 @@ import pytest
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.rules.named import fire
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Diagnosis, Finding, Verdict
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import Job
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.job_report import Pace
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import FACT, Run
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import Gpu, Snapshot
 from gpu_runbooks.engine import views
 from gpu_runbooks.inventory.hosts import Inventory
 from gpu_runbooks.settings.sections import Prometheus
+from gpu_runbooks.telemetry import job_history
 from gpu_runbooks.telemetry.node_history import fetch
 from tests.support.commands import SCRIPTS, break_node, cli, execute
 from tests.support.exporter import renamed
@@ -83,6 +85,8 @@ def past():
             is_after = age <= 20 * MINUTE
             yield f'step_nccl_seconds{{slurm_job="job-{node}"}}', NOW - age, nccl[is_after]
             yield f'step_load_seconds{{host="{node}"}}', NOW - age, load[is_after]
+    for age, name in ((age, name) for age in ages[-100:] for name in ("symbol_error", "port_errors_received")):
+        yield f'node_infiniband_{name}_total{{instance="slow:9100",device="mlx5_0",port="1"}}', NOW - age, 9000 - age
 
 
 @pytest.fixture(scope="module")
@@ -269,3 +273,12 @@ def test_diagnose_shows_a_lab_nodes_history(lab, url):
     assert minutes_ago(datetime.fromisoformat(diagnosis["history"]["began_at"])) == pytest.approx(296, abs=6)
     shown = execute(SCRIPTS / "gpu-runbooks", "--config", lab.config, "diagnose", "gpu01").stdout
     assert "History\n  the fault began at" in shown
+
+
+def test_ten_minutes_of_a_jobs_clocks_and_link_errors_replace_its_live_readings(url):
+    live = [Pace("slow", SICK, "H100", 1980), Pace("n1", SICK, "H100", 900), Pace("n9", SICK, "H100", 1700)]
+    live.append(Pace("slow", "mlx5_0/1", "", 400, is_gpu=False))
+    inventory, now = Inventory(dict.fromkeys([*NODES, "n9"], ()), (), "gpu_nodes"), datetime.fromtimestamp(NOW, UTC)
+    paces, problem = job_history.paces(Prometheus(url=url, timeout=20), inventory, live, now)
+    assert ([it.speed for it in paces], round(paces[-1].errors), problem) == ([1500, 1980, 1700, 400], 1200, "")
+    assert job_history.paces(Prometheus(url=f"http://127.0.0.1:{free_port()}"), inventory, live, now)[1]
