@@ -73,6 +73,7 @@ def save(folder: Path, machine: Machine) -> None:
         "proc/sys/kernel/hostname": machine.name,
         "sys/class/dmi/id/board_asset_tag": machine.instance_id,
         "sys/class/dmi/id/product_uuid": machine.system_uuid,
+        "proc/stat": f"btime {int(machine.booted_at)}",
         "proc/uptime": f"{machine.uptime + 0.01:.2f} 0.00",
         "proc/modules": system.proc_modules(machine),
         "proc/devices": system.proc_devices(machine),

@@ -78,13 +78,13 @@ def _paces(job: JobRun, snapshot: Snapshot) -> Iterator[Pace]:
 
 
 def _events(job: JobRun, findings: list[Finding], ledger: Ledger) -> Iterator[Event]:
-    uptime, boot_id = host.uptime(), host.boot_id()
+    booted_at, boot_id = host.booted_at(), host.boot_id()
     opened = {it.finding.key: it for it in ledger.history.faults}
     for finding in findings:
         entry, logged = opened.get(finding.key), finding.logged_since or finding.logged_at
         ago = time.time() - entry.opened_at if entry else None
         if logged is not None and (entry is None or entry.boot_id == boot_id):
-            ago = uptime - logged / 1e6
+            ago = time.time() - booted_at - logged / 1e6
         is_fault, is_in_the_run = finding.verdict is Verdict.FAULTY, ago is None or ago < job.started_ago
         if is_fault or (finding.rule and is_in_the_run and finding.rule != "rebooted"):
             stops_jobs = finding.rule in _STOP_JOBS or finding.rule.startswith(("xid_", "sxid_"))
@@ -94,15 +94,15 @@ def _events(job: JobRun, findings: list[Finding], ledger: Ledger) -> Iterator[Ev
 
 def _repairs(job: JobRun, ledger: Ledger) -> Iterator[Event]:
     """A fault that has been repaired since, and a boot that ended the job."""
-    ended_ago = job.ended_ago or 0
+    ended_ago, uptime = job.ended_ago or 0, time.time() - host.booted_at()
     for attempt in (it for it in ledger.attempts if it.suspects is not None and it.result):
         ago = time.time() - attempt.started_at
         if ended_ago - _REPAIRED_WITHIN < ago < job.started_ago:
             said = f"it had a fault, for which {attempt.runbook} was run ({attempt.result})"
             # The fault came before its repair, which had to wait for the job's end.
             yield Event(said, max(ago, ended_ago), is_fault=True)
-    if ended_ago < host.uptime() < job.started_ago:
-        yield Event("it rebooted while the job ran", host.uptime(), is_fault=True, hangs_jobs=True)
+    if ended_ago < uptime < job.started_ago:
+        yield Event("it rebooted while the job ran", uptime, is_fault=True, hangs_jobs=True)
 
 
 def _ask_ras() -> Iterator[ras.Ras]:

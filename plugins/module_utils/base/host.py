@@ -72,6 +72,12 @@ def boot_id() -> str | None:
     return found if _BOOT_ID.fullmatch(found) else None
 
 
+def booted_at() -> float:
+    """On the node's own clock, in whole seconds."""
+    lines = (read(path("/proc/stat")) or "").splitlines()
+    return next((float(it.split()[1]) for it in lines if it.startswith("btime ")), 0)
+
+
 def uptime() -> float:
     return float((read(path("/proc/uptime")) or "0").split()[0])
 

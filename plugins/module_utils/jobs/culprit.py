@@ -64,7 +64,7 @@ class Findings:
             [name for name, it in self.nodes.items() if it.needs_repair or name in job.unheard],
             is_hung=is_hung,
             failed_at=min(filter(None, (*signs, ended_at)), default=None),
-            timeline=timeline.build(job, self.asked_at, self.nodes, [*hint.evidence]),
+            timeline=timeline.build(job, self.asked_at, self.nodes, verdict.evidence),
             paces=[replace(it, node=name) for name, node in self.nodes.items() for it in node.paces],
             gaps=[*self.gaps, *(f"{name}: {it}" for name, node in self.nodes.items() for it in node.files.gaps)][:20],
         )

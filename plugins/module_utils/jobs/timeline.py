@@ -18,7 +18,7 @@ _MAX_EVENTS = 200
 @dataclass
 class Event(Record):
     message: str
-    # Seconds before the node answered, by its uptime. None for a symptom with no known start.
+    # Seconds before the node answered. None for a symptom with no known start.
     ago: Optional[float] = None
     # It can have stopped a job. Any other event is only shown.
     is_fault: bool = False
