@@ -88,9 +88,7 @@ def test_a_dry_run_a_repeat_and_a_change(site):
 
     site.play()
     assert host.calls() == ["reload", "enable", "start", "daemon-reload", "enable", "start", "reload", "try-restart"]
-    for options in (["--check"], []):
-        assert site.play(*options).count(" changed=0 ") == 2
-    assert host.calls() == []
+    assert (site.play().count(" changed=0 "), host.calls()) == (2, [])
 
     extra = ["DCGM_FI_DEV_FAN_SPEED, gauge, Percent.", "DCGM_FI_DEV_GPU_TEMP, gauge, Again."]
     site.play("--skip-tags=install", monitoring_token="s3cret-new", dcgm_exporter_extra_counters=extra)

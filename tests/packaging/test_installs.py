@@ -26,15 +26,18 @@ def install(folder, *requirements, python=SCRIPTS / "python"):
     return folder / "bin"
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_demo_runs(source, lab, tmp_path):
-    """The wheel also shows that the newest ansible-core works, which needs a newer Python."""
-    python = ENVIRONMENT["NEWEST_PYTHON"] if source == "wheel" else SCRIPTS / "python"
-    if source == "wheel":
-        uv("build", "--out-dir", tmp_path / "dist", ROOT)
-    requirement = next(tmp_path.glob("dist/*.whl"), f"git+{ROOT.as_uri()}")
-    scripts = install(tmp_path / "venv", "--constraint", ROOT / "constraints.txt", requirement, python=python)
-    assert source == "git" or f"[core {versions.NEWEST}." in execute(scripts / "ansible", "--version").stdout
+def test_an_install_from_git_diagnoses_a_node(lab, tmp_path):
+    scripts = install(tmp_path / "venv", "--constraint", ROOT / "constraints.txt", f"git+{ROOT.as_uri()}")
+    bare = {"PATH": "/usr/bin:/bin", "HOME": str(tmp_path)}
+    done = execute(scripts / "gpu-runbooks", "--config", lab.config, "diagnose", "gpu01", env=bare)
+    assert (done.returncode, "healthy" in done.stdout) == (0, True), done.stderr
+
+
+def test_the_wheel_runs_the_demo_on_the_newest_ansible_core_and_python(lab, tmp_path):
+    uv("build", "--out-dir", tmp_path / "dist", ROOT)
+    requirements = ("--constraint", ROOT / "constraints.txt", *tmp_path.glob("dist/*.whl"))
+    scripts = install(tmp_path / "venv", *requirements, python=ENVIRONMENT["NEWEST_PYTHON"])
+    assert f"[core {versions.NEWEST}." in execute(scripts / "ansible", "--version").stdout
     done = execute(scripts / "gpu-runbooks", "demo", "--json", env={"PATH": "/usr/bin:/bin", "HOME": str(tmp_path)})
     assert done.returncode == 0, done.stderr
     answer = json.loads(done.stdout)

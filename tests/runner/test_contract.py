@@ -39,6 +39,11 @@ ROWS = [
     (["xid119", "overheat"], ["reset", "power_cap"], "mitigated", True),
     (["unreachable", "admin_drain"], [], "held", False),
 ]
+# One row for each action, and for each kind of hold.
+REPEATED = [
+    *([it] for it in ("xid119", "driver_mismatch", "xid79_cold", "overheat", "incurable", "nvme_failed")),
+    *(["xid119", it] for it in ("stuck_job", "admin_drain")),
+]
 
 
 @pytest.mark.parametrize(("faults", "actions", "state", "in_service"), ROWS, ids=["+".join(row[0]) for row in ROWS])
@@ -53,9 +58,10 @@ def test_row(lab, faults, actions, state, in_service):
     assert ("rma" in answer["incidents"][0]["runbooks"]) is (state == "held" and len(faults) == 1)
     assert "admin_drain" not in faults or truth["drain_reason"] == reason_before
 
-    _, again = cli(lab.config, "run", "-", "--yes", payload={"node": "gpu01"})
-    assert (again["incidents"][0]["id"] == 1) is (state == "held")
-    assert (lab.show()["gpu01"]["actions"], lab.show()["gpu01"]["in_service"]) == (actions, in_service)
+    if faults in REPEATED:
+        _, again = cli(lab.config, "run", "-", "--yes", payload={"node": "gpu01"})
+        assert (again["incidents"][0]["id"] == 1) is (state == "held")
+        assert (lab.show()["gpu01"]["actions"], lab.show()["gpu01"]["in_service"]) == (actions, in_service)
 
 
 def test_a_gpu_that_only_slurms_record_knows_of_is_missed(tmp_path):

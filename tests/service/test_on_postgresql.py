@@ -7,6 +7,7 @@ from tests.unit.test_control import *  # noqa: F403
 from tests.unit.test_correlation import *  # noqa: F403
 from tests.unit.test_field_reports import *  # noqa: F403
 from tests.unit.test_incidents import *  # noqa: F403
+from tests.unit.test_job_investigations import *  # noqa: F403
 from tests.unit.test_notifications import *  # noqa: F403
 from tests.unit.test_spread import *  # noqa: F403
 from tests.unit.test_stale_answers import *  # noqa: F403
