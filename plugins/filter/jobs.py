@@ -60,6 +60,10 @@ def pair_culprits(results: Sequence[Result]) -> dict[str, str]:
     return pairs.culprits(list(map(PairResult.from_dict, results)))
 
 
+def pair_cleared(results: Sequence[Result]) -> list[str]:
+    return pairs.cleared(list(map(PairResult.from_dict, results)))
+
+
 class FilterModule:
     def filters(self) -> dict[str, Callable[..., Any]]:
-        return {it.__name__: it for it in (job_hosts, job_report, next_pairs, pair_culprits)}
+        return {it.__name__: it for it in (job_hosts, job_report, next_pairs, pair_cleared, pair_culprits)}

@@ -75,7 +75,7 @@ def test_slurm_gives_a_failed_run_whatever_its_name_and_requeues_only_that_run(e
     assert [requeue(0), requeue(0)] == [("queued", True), ("queued", False)]
     each_slurm.run("scancel", job)
     until(lambda: each_slurm.states(job)[job] == "CANCELLED")
-    assert (requeue(1), slurm_runs.requeue(CLIENT, "999999", 0, check_mode=False)) == (("gone", False),) * 2
+    assert {requeue(0), requeue(1), slurm_runs.requeue(CLIENT, "999999", 0, check_mode=False)} == {("gone", False)}
     with pytest.raises(Stop, match="unknown to Slurm"):
         slurm_runs.find(CLIENT, "999999")
 

@@ -5,8 +5,6 @@ import os
 import re
 import subprocess
 
-import pytest
-
 from ansible_collections.gpu.runbooks.plugins.plugin_utils.ansible_compat import versions
 from gpu_runbooks.lab.standins import disk
 from tests.support.commands import ROOT, SCRIPTS, break_node, execute, keep_gpus, machine, playbook, unable_to_start

@@ -76,7 +76,8 @@ class Jobs(LocalExecutor):
     def run(self, play, observer):
         job = play.variables.get("runbook_job")
         if play.playbook == "investigate_job":
-            return PlayResult({"gpu_runbooks_job": self.reports[job].to_dict()})
+            report = replace(self.reports[job], asked_at=self.fleet.now.timestamp())
+            return PlayResult({"gpu_runbooks_job": report.to_dict()})
         if play.playbook == "requeue_job":
             self.requeues += [(job, self.fleet.fenced)] * (not play.check)
             job_is = self.job_is if job in dict(self.requeues) else "stopped"
@@ -89,7 +90,8 @@ class Jobs(LocalExecutor):
             if reason is Reason.TEST_FAILED:
                 self.fleet.fail(node, needs="quarantine")
             outcomes |= ends(node, "health_check", reason).artifacts["gpu_runbooks"]
-        return PlayResult({"gpu_runbooks": outcomes})
+        in_pairs = dict.fromkeys(play.nodes, len(play.nodes) > 2)
+        return PlayResult({"gpu_runbooks": outcomes, "gpu_runbooks_pairs": in_pairs})
 
 
 @pytest.fixture
@@ -220,14 +222,38 @@ def test_a_node_in_three_users_failed_jobs_gets_the_deep_test_and_one_user_canno
     assert [it for it in enumerate(jobs.tests) if it[1][1] == "deep"] == [(4, (["n2"], "deep"))]
 
 
-def test_nodes_that_a_killed_test_may_have_left_fenced_get_incidents(make_jobs):
+def test_nodes_that_a_killed_test_may_have_left_fenced_get_incidents_and_another_test(make_jobs):
     jobs = make_jobs()
     jobs.test_results["n2"] = Killed
     jobs.fail()
     with pytest.raises(Killed):
         jobs.work()
-    jobs.work(after=60)
-    assert ([it[0] for it in jobs.fleet.endings()], len(jobs.tests)) == (["n2"], 1)
+    jobs.test_results.clear()
+    for _ in range(2):
+        jobs.work(after=60)
+    assert ([it[0] for it in jobs.fleet.endings()], jobs.get().tested) == (["n2"], {"n2": "tested"})
+
+
+def test_too_few_nodes_for_pairs_are_not_fenced_or_not_called_cleared(make_jobs):
+    jobs = make_jobs(fleet={"out_of_service": 2})
+    jobs.fail(blame=Blame.UNKNOWN, cause="timeout")
+    jobs.fail("8", Blame.UNKNOWN, "timeout", ["n5", "n6"])
+    jobs.work()
+    assert (jobs.get().reason, jobs.tests) == ("budget_out_of_service", [(["n5", "n6"], "quick")])
+    assert "the network test gave no result" in jobs.get(2).message
+
+
+@pytest.mark.parametrize("is_still_hung", [True, False])
+def test_a_hang_is_looked_at_again_after_a_late_approval(make_jobs, is_still_hung):
+    jobs = make_jobs(needs_approval=["drain_and_reboot", "restart_job"])
+    jobs.kill(is_hung=True)
+    report = jobs.reports["7"]
+    report.job.phase = Phase.RUNNING
+    jobs.work()
+    jobs.reports["7"] = replace(report, is_hung=is_still_hung)
+    jobs.fleet.control.answer_for_job(1, ApprovalStatus.GRANTED)
+    jobs.work(after=3600)
+    assert len(jobs.requeues) == is_still_hung
 
 
 def test_a_thousand_failures_cost_a_bounded_number_of_looks(make_jobs):

@@ -92,7 +92,8 @@ class JobController:
         result = self.executor.run(play, observer)
         with self._deciding(it.id) as steps:
             if it.stage is Stage.TEST:
-                steps.tested(report, {node: outcome_of(result, node, Run(Runbook.HEALTH_CHECK)) for node in play.nodes})
+                outcomes = {node: outcome_of(result, node, Run(Runbook.HEALTH_CHECK)) for node in play.nodes}
+                steps.tested(report, outcomes, result.artifacts.get("gpu_runbooks_pairs", {}))
             else:
                 steps.requeued(report, diagnosis.published_by(result))
         return None

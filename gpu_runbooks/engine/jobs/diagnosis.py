@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.jobs.culprit import QUIET
+from ansible_collections.gpu.runbooks.plugins.module_utils.jobs.culprit import QUIET, may_be_slow
 from ansible_collections.gpu.runbooks.plugins.module_utils.jobs.stragglers import SLOW_NODE, with_stragglers
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Confidence
-from ansible_collections.gpu.runbooks.plugins.module_utils.model.job_report import JobReport, Phase
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.job_report import JobReport
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.job_verdict import Blame, JobVerdict
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason, Stop
 
@@ -37,7 +37,7 @@ def diagnose(
     if "verdict" not in published:
         raise Stop(Reason(published["reason"]), published["message"])
     report = JobReport.from_dict(published)
-    if settings.prometheus and report.job.phase is Phase.RUNNING and report.verdict.cause in (*QUIET, SLOW_NODE):
+    if settings.prometheus and (may_be_slow(report) or report.verdict.cause == SLOW_NODE):
         report = _with_history(report, settings.prometheus, inventory)
     # They are long, and have served their purpose.
     return replace(report, paces=[])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 from datetime import timedelta
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.job_report import JobReport, Phase
@@ -17,7 +16,7 @@ from ...store.database import Transaction
 from ..admission import FleetUsage
 
 DAY = timedelta(days=1)
-_NODES_AT_ONCE, _SUSPECTS_TESTED = 8, 2
+_NODES_AT_ONCE, _SUSPECTS_TESTED, _FOR_A_PAIR_TEST = 8, 2, 3
 # The causes with no suspect that a node's network path may explain.
 _FOR_PAIRS = ("timeout", "network", "stalled")
 # Those with a suspect that only a test in pairs can show.
@@ -71,23 +70,23 @@ def batch(
     busy = {it.node for it in tx.counts.unresolved()}
     room: dict[str | None, int] = {}
     chosen: list[str] = []
-    passed = [node for node, reason in investigation.tested.items() if reason == Reason.TESTED.value]
-    for node in (it for it in (*investigation.untested, *_partners(investigation, passed)) if it not in busy):
+    states = investigation.report.nodes if investigation.report else {}
+    well = [node for node, it in states.items() if it in _WELL and node in inventory.nodes]
+    partners = [it for it in well if it not in investigation.untested] * needs_pairs(investigation)
+    for node in (it for it in (*investigation.untested, *partners) if it not in busy):
         scopes = {None, racks.get(node)}
         for scope in scopes - room.keys():
             load = usage.load(scope)
             room[scope] = 0 if load.is_tripped else load.scope.out_of_service - load.out_of_service
-        is_wanted = node in investigation.untested or 0 < len(chosen) < 3
+        is_wanted = node in investigation.untested or 0 < len(chosen) < _FOR_A_PAIR_TEST
         if is_wanted and len(chosen) < min(most, _NODES_AT_ONCE) and all(room[it] > 0 for it in scopes):
             chosen.append(node)
             room |= {it: room[it] - 1 for it in scopes}
-    return chosen
+    # Fewer would be fenced for nothing.
+    is_too_few = needs_pairs(investigation) and len(chosen) < _FOR_A_PAIR_TEST <= len(well)
+    return [] if is_too_few else chosen
 
 
-def _partners(investigation: Investigation, passed: Sequence[str]) -> Sequence[str]:
-    """A suspect of the network needs two of the job's other nodes. Any other suspect is tested alone."""
-    report = investigation.report
-    if not report or investigation.is_deep_test or report.verdict.blame is not Blame.NODE:
-        return passed
-    others = [node for node, it in report.nodes.items() if it in _WELL and node not in investigation.untested]
-    return others if report.verdict.cause in _OF_THE_NETWORK else []
+def needs_pairs(investigation: Investigation) -> bool:
+    verdict = investigation.report and investigation.report.verdict
+    return bool(verdict and not investigation.is_deep_test and verdict.cause in (*_FOR_PAIRS, *_OF_THE_NETWORK))

@@ -33,6 +33,7 @@ from .planning import DAY
 _SOON, _LATER, _WHEN_IDLE = 1, 30, 300
 _TRIES_FOR, _TESTS_WITHIN = timedelta(minutes=5), timedelta(hours=6)
 _OUTAGES = (Reason.SCHEDULER_UNAVAILABLE, Reason.INTERRUPTED, Reason.NO_OUTCOME, Reason.STEP_FAILED)
+_TESTED_ALONE, _HANG_HOLDS_FOR = "tested_alone", 300
 _BY_HAND = "Start the job again from its last checkpoint."
 
 
@@ -72,7 +73,7 @@ class Steps:
         it = self.it
         it.report, it.job, it.user = report, report.job.id, report.job.owner
         it.failed_at = datetime.fromtimestamp(report.failed_at, UTC) if report.failed_at else None
-        it.found_at = self.tx.now if report.confirmed else None
+        it.found_at = (it.found_at or self.tx.now) if report.confirmed else None
         self.tx.audit.record("job_investigated", f"job {it.job}: {report.verdict.summary}")
         self._open_incidents(dict.fromkeys([*report.slow_parts, *report.faulty]))
         it.suspected = planning.suspected(report)
@@ -84,6 +85,7 @@ class Steps:
         if report.calls_for_requeue:
             self._go_to(Stage.REQUEUE)
         elif it.untested:
+            it.approval = it.approver = None
             self._go_to(Stage.TEST)
         else:
             self._end(Reason.DIAGNOSED.value, report.verdict.summary)
@@ -93,8 +95,7 @@ class Steps:
         if it.testing:
             # Its runner died during the test, and may have left them fenced.
             self._open_incidents(it.testing)
-            it.tested |= dict.fromkeys(it.testing, Reason.INTERRUPTED.value)
-            it.untested, it.testing = [node for node in it.untested if node not in it.testing], []
+            self._note_results(dict.fromkeys(it.testing, Reason.INTERRUPTED.value))
         it.untested = [node for node in it.untested if node in self.inventory.nodes]
         left, limit = planning.tests_left(tx, it, self.settings)
         if not it.untested or left < 1 or tx.now > it.opened_at + _TESTS_WITHIN:
@@ -114,13 +115,16 @@ class Steps:
         self.wait("", f"{', '.join(it.testing)} are being tested.", 0)
         return Play("pair_test", it.testing, {"pair_test_level": "deep" if it.is_deep_test else "quick"})
 
-    def tested(self, report: JobReport, outcomes: Mapping[str, Outcome]) -> None:
+    def tested(self, report: JobReport, outcomes: Mapping[str, Outcome], in_pairs: Mapping[str, bool]) -> None:
         it = self.it
         done = {node: outcome for node, outcome in outcomes.items() if outcome.reason is not Reason.NOT_IDLE}
-        it.tested |= {node: outcome.reason.value for node, outcome in done.items()}
+        has_progressed = not done.keys().isdisjoint(it.untested)
+        results = {node: outcome.reason.value for node, outcome in done.items()}
+        for node in (node for node in done if results[node] == Reason.TESTED.value and not in_pairs.get(node)):
+            results[node] = _TESTED_ALONE if planning.needs_pairs(it) else results[node]
+        self._note_results(results)
         # A busy node goes to the end of the line.
-        waiting = sorted((node for node in it.untested if node not in done), key=lambda node: node in outcomes)
-        has_progressed, it.untested, it.testing = len(waiting) < len(it.untested), waiting, []
+        it.untested.sort(key=lambda node: node in outcomes)
         self._open_incidents(node for node, outcome in done.items() if outcome.reason is not Reason.TESTED)
         failed = {node: outcome.message for node, outcome in done.items() if outcome.reason is Reason.TEST_FAILED}
         if failed:
@@ -128,7 +132,7 @@ class Steps:
         elif has_progressed:
             self._go_to(Stage.TEST)
         else:
-            self.wait(Reason.NOT_IDLE.value, f"{', '.join(waiting[:5])} will be tested once idle.", _WHEN_IDLE)
+            self.wait(Reason.NOT_IDLE.value, f"{', '.join(it.untested[:5])} will be tested once idle.", _WHEN_IDLE)
 
     def next_requeue(self, report: JobReport) -> Play | None:
         """The playbook that requeues the job; or, in check mode, one that only says what the job does now."""
@@ -154,6 +158,10 @@ class Steps:
             return look if was_asking and it.is_asking else None
         elif not all(self._may_change(node, Runbook.RESTART_JOB) for node in nodes):
             self.wait(BlockReason.PAUSED, "The requeue waits for a pause or a breaker.", _LATER)
+        elif report.is_hung and self.tx.now.timestamp() > report.asked_at + _HANG_HOLDS_FOR:
+            # It may have recovered while the approval waited.
+            it.report = None
+            self._go_to(Stage.INVESTIGATE)
         elif (fenced := self._fenced(report, nodes)) is not None:
             variables["runbook_job_node_is_repaired"] = not fenced
             return Play("requeue_job", (fenced or nodes)[:1], variables)
@@ -176,7 +184,7 @@ class Steps:
             self.wait(JobReason.JOB_QUEUED, message, min(max(_SOON, waited / 10), _WHEN_IDLE))
             self.tx.outbox.add(messages.progress(it, report, "Nothing."))
         elif job_is == "gone":
-            self._give_up(report, Reason.JOB_NOT_RESTARTED.value, "The job was cancelled, or has left the scheduler.")
+            self._give_up(report, Reason.JOB_NOT_RESTARTED.value, "The job has ended, or has left the scheduler.")
         elif job_is == "stopped" or Reason(result["reason"]) in _OUTAGES:
             self.wait(it.reason if it.is_asking else Reason.JOBS_RUNNING.value, it.message, _LATER)
         elif result["reason"] == Reason.FENCE_LIFTED.value:
@@ -187,6 +195,13 @@ class Steps:
 
     def wait(self, reason: str, message: str, seconds: float) -> None:
         self.it.reason, self.it.message, self.it.wake_at = reason, message, self.tx.now + timedelta(seconds=seconds)
+
+    def _note_results(self, results: Mapping[str, str]) -> None:
+        """A test that was interrupted is tried once more."""
+        it = self.it
+        again = {node for node, reason in results.items() if reason == Reason.INTERRUPTED.value} - it.tested.keys()
+        it.tested |= results
+        it.untested, it.testing = [node for node in it.untested if node in again or node not in results], []
 
     def _fenced(self, report: JobReport, nodes: list[str]) -> list[str] | None:
         """The culprits that are fenced, once each is either fenced or repaired. None if the job cannot go yet."""
@@ -231,6 +246,8 @@ class Steps:
     def _ask(self, report: JobReport) -> None:
         it = self.it
         advice = f"`gpu-runbooks job approve {it.id}` or `run --yes` grants it."
+        if it.stage is Stage.REQUEUE and not report.is_hung and "/" not in it.job:
+            advice += " Slurm can requeue a job only until MinJobAge after its end, by default five minutes."
         self.wait(Reason.APPROVAL_NEEDED.value, f"Approval is needed for {it.plan}. {advice}", _LATER)
         if not it.is_asking:
             it.approval = ApprovalStatus.PENDING
@@ -260,8 +277,11 @@ class Steps:
         it = self.it
         passed = [node for node, reason in it.tested.items() if reason == Reason.TESTED.value]
         said = [f"{', '.join(passed)} passed the test, and went back into service."] * bool(passed)
+        if alone := [node for node, reason in it.tested.items() if reason == _TESTED_ALONE]:
+            why = "that takes three idle nodes with perftest and a working port"
+            said.append(f"{', '.join(alone)} passed the load test, but the network test gave no result: {why}.")
         if it.untested:
-            why = f"jobs.{limit} is used up" if limit else "they were not idle in time"
+            why = f"jobs.{limit} is used up" if limit else "too few were idle and within the budgets in time"
             said.append(f"{len(it.untested)} of the job's nodes were not tested: {why}.")
         unfinished = JobReason.TESTS_USED_UP if limit else Reason.NOT_IDLE.value
         self._end(unfinished if it.untested else JobReason.NOT_CONFIRMED, " ".join(said) or "No test gave a result.")

@@ -25,7 +25,21 @@ from ..model.snapshot import Snapshot
 # A job can go on for a while with any other fault.
 _STOP_JOBS = {
     *("gpu_lost", "fallen_off_bus", "driver_hang", "driver_stuck", "driver_crashed", "reset_required"),
-    *("recovery_action", "infiniband", "port_inactive", "port_flapping", "adapter_hung", "aer_fatal", "nvlink"),
+    *(
+        "reset_requested",
+        "recovery_action",
+        "infiniband",
+        "port_inactive",
+        "port_flapping",
+        "adapter_hung",
+        "aer_fatal",
+        "nvlink",
+    ),
+}
+# These call for a repair, but have not killed a job.
+_SPARE_JOBS = {
+    *("drive_warning", "array_degraded", "dimm_error_rate", "aer_error_rate", "port_slow", "last_spare"),
+    *("board_returned", "slows_job", "port_slows_job", "power_brake", "below_peers"),
 }
 _BUSY_PERCENT = 50
 # RAS counts a rank as behind only if it has not moved between two reports.
@@ -85,7 +99,8 @@ def _events(job: JobRun, findings: list[Finding], ledger: Ledger) -> Iterator[Ev
         ago = time.time() - entry.opened_at if entry else None
         if logged is not None and (entry is None or entry.boot_id == boot_id):
             ago = time.time() - booted_at - logged / 1e6
-        is_fault, is_in_the_run = finding.verdict is Verdict.FAULTY, ago is None or ago < job.started_ago
+        is_fault = finding.verdict is Verdict.FAULTY and finding.rule not in _SPARE_JOBS
+        is_in_the_run = ago is None or ago < job.started_ago
         if is_fault or (finding.rule and is_in_the_run and finding.rule != "rebooted"):
             stops_jobs = finding.rule in _STOP_JOBS or finding.rule.startswith(("xid_", "sxid_"))
             # An Xid from before the job's start has not kept it from running.

@@ -22,7 +22,7 @@ QUIET = ("no_error", "no_output")
 _AFTER_THE_END = 120
 # A symptom with no time says little about a job that ended longer ago than this.
 _SYMPTOM_EXPLAINS = 3600
-_QUIET_FOR = 600
+_QUIET_FOR, _QUIET_AFTER_AN_ERROR = 600, 60
 _CLUES = 3
 _HEALTHY = ("healthy", "degraded")
 
@@ -52,7 +52,7 @@ class Findings:
         job, hint = self.job, self._hint()
         faults = sorted(self._faults(), key=lambda it: (it.node not in hint.nodes, it.clue.at or float("inf")))
         is_hung = job.phase is Phase.RUNNING and self._is_hung(hint, faults)
-        verdict, confirmed = self._weigh(hint, faults, is_hung=is_hung)
+        verdict, confirmed = self._weigh(hint, faults)
         ended_at = None if job.ended_ago is None else self.asked_at - job.ended_ago
         # A fault may be older than the job, and a line's time is only as good as its writer.
         signs = [it.at for it in verdict.evidence if it.at and it.at > self.asked_at - job.started_ago]
@@ -63,6 +63,7 @@ class Findings:
             confirmed,
             [name for name, it in self.nodes.items() if it.needs_repair or name in job.unheard],
             is_hung=is_hung,
+            asked_at=self.asked_at,
             failed_at=min(filter(None, (*signs, ended_at)), default=None),
             timeline=timeline.build(job, self.asked_at, self.nodes, verdict.evidence),
             paces=[replace(it, node=name) for name, node in self.nodes.items() for it in node.paces],
@@ -103,12 +104,17 @@ class Findings:
                     yield _Fault(name, Clue(name, event.message, "node", at=at), event.hangs_jobs)
 
     def _is_hung(self, hint: JobVerdict, faults: Sequence[_Fault]) -> bool:
-        """A job that only writes nothing may be at work, so that counts only beside a fault that stops jobs."""
+        """A job may be at work although it is quiet or has printed an error, so a fault must stop jobs too."""
         quiet_for = min((it.files.quiet_for for it in self.nodes.values() if it.files.quiet_for), default=0)
-        has_stopped = quiet_for > _QUIET_FOR or any(it.is_stalled for it in self.nodes.values())
-        return hint.cause not in QUIET or (has_stopped and any(it.hangs_jobs for it in faults))
+        signs = (
+            quiet_for > (_QUIET_FOR if hint.cause in QUIET else _QUIET_AFTER_AN_ERROR),
+            any(it.is_stalled for it in self.nodes.values()),
+            any(it.source == "NCCL RAS" for it in hint.evidence),
+            any(it.clue.source == "scheduler" for it in faults),
+        )
+        return any(signs) and any(it.hangs_jobs for it in faults)
 
-    def _weigh(self, hint: JobVerdict, faults: Sequence[_Fault], *, is_hung: bool) -> tuple[JobVerdict, list[str]]:
+    def _weigh(self, hint: JobVerdict, faults: Sequence[_Fault]) -> tuple[JobVerdict, list[str]]:
         """The verdict, and the suspects that are confirmed."""
         job = self.job
         if hint.cause in QUIET and job.phase is Phase.COMPLETED:
@@ -119,7 +125,7 @@ class Findings:
         if hint.cause in QUIET and job.state == "OUT_OF_MEMORY":
             summary, clue = "The job ran out of host memory.", Clue(None, f"its state is {job.state}", "scheduler")
             hint = JobVerdict(Blame.JOB, "host_oom", Confidence.HIGH, summary, "Ask for more.", evidence=[clue])
-        causes = [it for it in faults if self._explains(it, hint, is_hung=is_hung)]
+        causes = [it for it in faults if self._explains(it, hint)]
         nodes = list(dict.fromkeys(it.node for it in causes))
         # Where the output has no suspect, its lines are those of victims, and one shows enough.
         evidence = [*(it.clue for it in causes[:_CLUES]), *hint.evidence[: _CLUES if hint.nodes else 1]]
@@ -136,13 +142,18 @@ class Findings:
         confidence = Confidence.HIGH if is_certain else Confidence.MEDIUM
         return JobVerdict(Blame.NODE, "node_fault", confidence, summary, advice, nodes, ranks, evidence), nodes
 
-    def _explains(self, fault: _Fault, hint: JobVerdict, *, is_hung: bool) -> bool:
-        if self.job.phase is Phase.RUNNING and not is_hung:
+    def _explains(self, fault: _Fault, hint: JobVerdict) -> bool:
+        if self.job.phase is Phase.RUNNING:
             return fault.hangs_jobs
-        if hint.blame in (Blame.JOB, Blame.SCHEDULER) and hint.confidence is Confidence.HIGH:
+        if hint.blame is Blame.SCHEDULER and hint.confidence is not Confidence.LOW:
             # A job that hangs on a fault runs into its time limit, or its owner cancels it.
-            came_first = (fault.clue.at or float("inf")) < self.asked_at - (self.job.ended_ago or 0)
-            return fault.hangs_jobs and came_first and hint.blame is Blame.SCHEDULER
+            return fault.hangs_jobs and (fault.clue.at or float("inf")) < self.asked_at - (self.job.ended_ago or 0)
+        if hint.blame is Blame.JOB:
+            # A lost drive looks like a missing file, and bad memory like a crash, but only on that node.
+            where = {it.node for it in hint.evidence if it is hint.evidence[0] or it.rank in hint.ranks}
+            if hint.confidence is Confidence.LOW:
+                return fault.hangs_jobs or where == {fault.node}
+            return hint.confidence is Confidence.MEDIUM and where == {fault.node}
         return fault.hangs_jobs or fault.node in hint.nodes or not hint.nodes
 
     def _unconfirmed(self, hint: JobVerdict) -> JobVerdict:
@@ -172,4 +183,4 @@ class Findings:
 
 
 def may_be_slow(report: JobReport) -> bool:
-    return report.job.phase is Phase.RUNNING and report.verdict.cause in QUIET
+    return report.job.phase is Phase.RUNNING and report.verdict.blame is not Blame.NODE

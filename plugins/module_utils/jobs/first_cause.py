@@ -117,7 +117,8 @@ def _behind(story: Story, first: Event, causes: list[Event]) -> Event:
     elif first.kind is Kind.EXCEPTION:
         is_fatal = _ended_its_process(story, first)
         better = [it for it in certain if not is_fatal or it.node == first.node]
-        if not story.is_wide(distinct(it.node for it in story.of(Kind.NO_GPU))):
+        alike = [it for it in story.of(Kind.EXCEPTION) if it.seen.detail == first.seen.detail]
+        if not any(story.is_wide(distinct(it.node for it in same)) for same in (story.of(Kind.NO_GPU), alike)):
             better += [it for it in warned if it.kind is Kind.NO_GPU]
         better += [it for it in causes if it.speaker == first.speaker and it.kind is not Kind.EXCEPTION][:1]
         better = [it for it in better if it.kind not in DEATHS]

@@ -69,7 +69,9 @@ def _read(search: Search) -> Files:
         return sorted(set(map(Path, islice(names, _MAX_FILES))))
 
     dumps = matching(search.traces)
-    others = [it for it in matching(search.logs) if it not in (*own, *dumps) and not _NOT_TEXT.search(it.name)]
+    taken = {*own, *dumps}
+    logs = (it for it in matching(search.logs) if it not in taken and not _NOT_TEXT.search(it.name))
+    others = [it for it in logs if not _is_another_jobs(str(it), job)]
     for file in [*(own if search.reads_shared else ()), *others]:
         with _noting_errors(found, file, is_needed=file in own), _opened(file, job, is_named=file in own) as stream:
             status = os.fstat(stream.fileno())
@@ -81,6 +83,14 @@ def _read(search: Search) -> Files:
         with _noting_errors(found, file, is_needed=False), _opened(file, job, is_named=False) as stream:
             found.traces.add(stream, file.name)
     return found
+
+
+def _is_another_jobs(name: str, job: JobRun) -> bool:
+    """The job's number also matches within a longer one, and an array's number is that of one of its tasks."""
+    array, _, index = job.id.partition("_")
+    numbers = re.findall(r"\d+", name.rpartition(f"{job.work_dir}/")[2])
+    is_a_sibling = bool(index) and any(int(it) != int(index) for it in re.findall(rf"(?<!\d){array}_(\d+)", name))
+    return is_a_sibling or (job.number not in numbers and any(job.number in it for it in numbers))
 
 
 def _become(uid: int) -> str:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Sequence
 
 from ..model.finding import Confidence
-from ..model.job_verdict import JobVerdict, Layout
+from ..model.job_verdict import Blame, JobVerdict, Layout
 from . import absentees, hangs, peers
 from .causes import verdict
 from .clock import is_later
@@ -39,7 +40,7 @@ def locate(layout: Layout, output: Output, traces: Traces, ras: Sequence[Ras] = 
         or hangs.from_dumps(story, graph)
     )
     if found:
-        return found
+        return _placed(story, found)
     live = hangs.from_ras(story, ras)
     if live and (live.nodes or live.ranks):
         return live
@@ -51,6 +52,15 @@ def locate(layout: Layout, output: Output, traces: Traces, ras: Sequence[Ras] = 
         or live
         or _no_suspect(story, graph)
     )
+
+
+def _placed(story: Story, found: JobVerdict) -> JobVerdict:
+    """A node's fault in a line that does not say who wrote it belongs to the one node that then fell silent."""
+    silent = absentees.silent(story) if found.blame is Blame.NODE and not (found.nodes or found.ranks) else None
+    if not (silent and silent.nodes):
+        return found
+    summary = f"{found.summary.partition(' Which node')[0]} Only {silent.nodes[0]} was silent after that."
+    return replace(found, summary=summary, confidence=Confidence.LOW, nodes=silent.nodes, ranks=silent.ranks)
 
 
 def _ended_from_outside(story: Story) -> JobVerdict | None:

@@ -107,7 +107,8 @@ RULES = (
     # Start-up.
     _rule(Kind.ADDRESS, "Bootstrap: Using", "Bootstrap : Using", "NET/Socket : Using", "; OOB",
           needs=rf"(?:Using|OOB) (?:\[\d+\])?[\w.-]+:{_PEER}<\d+>"),
-    _rule(Kind.HARMLESS, "NCCL INFO"),
+    # TensorFlow says so in any process that is kept off the GPUs, such as a data loader.
+    _rule(Kind.HARMLESS, "NCCL INFO", "failed call to cuInit"),
     _rule(Kind.START, "Setting OMP_NUM_THREADS", "Rendezvous complete for workers", "dist_world_size=",
           "using world size", "resumed from", "Resumed from", "resuming from", "Resuming from",
           "successfully loaded checkpoint", needs="^(?!.*(?:Error|Exception))"),
@@ -120,7 +121,9 @@ RULES = (
     _rule(Kind.CANCELLED, "*** JOB", needs=_ENDED),
     _rule(Kind.STEP_CANCELLED, "*** STEP", needs=_ENDED),
     _rule(Kind.NODE_FAILURE, "Node failure on", needs=rf"error: Node failure on (?P<named>{_HOSTS})"),
-    _rule(Kind.NOT_STARTED, "Task launch for", needs=rf"failed on node (?P<named>{_HOST})"),
+    # A slow prolog on any node lets the credential expire, and the other reasons are the job's.
+    _rule(Kind.NOT_STARTED, "Task launch for",
+          needs=rf"^(?!.*(?:credential|Invalid|already)).*failed on node (?P<named>{_HOST})"),
     _rule(Kind.HOST_OOM, "oom_kill event", "oom_kill events", "oom-kill event", "Exceeded job memory limit",
           "Exceeded step memory limit", "OOMKilled", "Memory cgroup out of memory"),
     _rule(Kind.EXIT, "srun: error",
@@ -157,6 +160,7 @@ RULES = (
           reads=rf"(?P<host>{_HOST}) kernel: "),
     _rule(Kind.GPU_LOST, "GPU is lost", "fallen off the bus", "Unable to determine the device handle",
           "NVMLError_GpuIsLost", "GPU requires reset"),
+    _rule(Kind.GPU_LOST, "failed: Unknown Error", needs="nvmlDeviceGet"),
     _rule(Kind.NVLINK, "uncorrectable NVLink error", "CUDA_ERROR_NVLINK_UNCORRECTABLE", "cudaErrorNvlinkUncorrectable",
           "peer GPU memory over nvlink"),
     _rule(Kind.WRONG_RESULT, "Possible transient error", reads=_MEGATRON),
@@ -166,7 +170,7 @@ RULES = (
           "Driver/library version mismatch", "unsupported display driver", "driver version is insufficient",
           "NVIDIA driver on your system is too old", "invalid device ordinal", "Failed to initialize NVML",
           "Unexpected error from cudaGetDeviceCount", "couldn't communicate with the NVIDIA driver",
-          "No devices were found", "Failed to bind NVLink SHARP", "failed call to cuInit"),
+          "No devices were found", "Failed to bind NVLink SHARP"),
     _rule(Kind.KERNEL_FAILED, "unspecified launch failure", "CUDA_ERROR_LAUNCH_FAILED", "CUDA error: unknown error",
           "the launch timed out and was terminated", "'unknown error'", needs="CUDA|[Cc]uda|launch"),
 

@@ -49,6 +49,11 @@ def culprits(results: Sequence[PairResult]) -> dict[str, str]:
     return found
 
 
+def cleared(results: Sequence[PairResult]) -> list[str]:
+    """One pair alone has nothing to be compared with."""
+    return sorted(_good(results)) if len(results) > 1 else []
+
+
 def _good(results: Sequence[PairResult]) -> set[str]:
     return {name for it in results if it.speeds and not _slow_ports(it, results) for name in it.nodes}
 

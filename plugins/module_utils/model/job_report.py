@@ -95,6 +95,7 @@ class JobReport(Record):
     # By node: its slow parts, as runbook_slow_parts takes them.
     slow_parts: Dict[str, str] = field(default_factory=dict)
     is_hung: bool = False
+    asked_at: float = 0
     failed_at: Optional[float] = None
     timeline: List[Clue] = field(default_factory=list)
     paces: List[Pace] = field(default_factory=list)

@@ -26,6 +26,8 @@ _INDEXES = (
     *("jobset.sigs.k8s.io/job-index", "training.kubeflow.org/replica-index"),
     "batch.kubernetes.io/job-completion-index",
 )
+# For this many seconds, the failure of a pod that has been replaced is still the one to explain.
+_RECENT = 900
 _LOG_LINES, _LOG_BYTES, _LOGS_AT_ONCE = 20_000, 8 << 20, 16
 
 
@@ -44,22 +46,25 @@ def pods_of(job_id: str, timeout: float) -> tuple[str, list[Object]]:
 def find(job_id: str, timeout: float) -> tuple[JobRun, list[Object]]:
     """The job's latest failure, or else the job as it runs; and that run's pods in rank order."""
     job_id, every = pods_of(job_id, timeout)
-    now, newest = time.time(), _newest_of_each_rank(every)
-    failed = [it for it in newest if _failed_at(it)] or [it for it in every if _failed_at(it)]
+    now, last_created = time.time(), max(map(_created_at, every))
+    # A pod with no index has been replaced if any pod came after its failure.
+    newest = [it for it in _newest_of_each_rank(every) if _rank(it)[2] or not 0 < _failed_at(it) < last_created]
+    failing = [it for it in newest if _failed_at(it)]
+    phases = {it.get("status", {}).get("phase") for it in newest}
+    is_over = phases == {"Succeeded"}
+    failed = failing or [it for it in every if _failed_at(it) > now - _RECENT and not is_over]
     failed_at = max(map(_failed_at, failed), default=0)
     # A replacement that began after the failure says nothing of it.
-    pods = _newest_of_each_rank([it for it in every if _created_at(it) <= failed_at] if failed else every, failed_at)
-    phases = {it.get("status", {}).get("phase") for it in newest}
-    is_hung_on = bool(failed) and "Running" in phases and "Failed" in phases
-    phase = Phase.FAILED if failed else Phase.COMPLETED if phases == {"Succeeded"} else Phase.RUNNING
+    pods = _newest_of_each_rank([it for it in every if _created_at(it) <= failed_at] if failed else newest, failed_at)
+    phase = Phase.FAILED if failed else Phase.COMPLETED if is_over else Phase.RUNNING
     nodes = list(dict.fromkeys(it["spec"]["nodeName"] for it in pods))
     run = JobRun(
         job_id, job_id.partition("/")[0], phase.value.capitalize(), phase, nodes, now - min(map(_created_at, pods))
     )
     run.ended_ago = now - failed_at if failed else None
     run.restarts = restarts_of(every)
-    run.has_later_run = bool(failed) and "Failed" not in phases
-    if failed and not (run.has_later_run or is_hung_on):
+    run.has_later_run = bool(failed) and not failing
+    if failing and phases.isdisjoint(("Running", "Pending")):
         run.why_lost = "its controller has given it up, so it must be created again"
     for pod in pods:
         names = (pod["metadata"]["name"], pod["spec"].get("hostname"), pod.get("status", {}).get("podIP"))
@@ -75,13 +80,14 @@ def restarts_of(pods: Sequence[Object]) -> int:
 
 
 def logs(pods: Sequence[Object], timeout: float) -> Iterator[tuple[Object, host.Command]]:
-    """The end of each pod's log. Of a container that was restarted, that of the run which failed."""
+    """The end of each pod's log. Of a container that waits for its restart, that of the run which failed."""
 
     def read(pod: Object) -> host.Command:
         container = max(pod["spec"]["containers"], key=lambda it: "nvidia.com/" in str(it.get("resources")))["name"]
-        has_restarted = any(it["name"] == container and it.get("restartCount") for it in _statuses(pod))
+        waiting = (it for it in _statuses(pod) if "waiting" in it.get("state", {}) and it.get("lastState"))
+        is_between_runs = any(it["name"] == container for it in waiting)
         argv = ["kubectl", "logs", f"--namespace={pod['metadata']['namespace']}", f"--container={container}"]
-        argv += [f"--tail={_LOG_LINES}", f"--limit-bytes={_LOG_BYTES}", *["--previous"] * has_restarted]
+        argv += [f"--tail={_LOG_LINES}", f"--limit-bytes={_LOG_BYTES}", *["--previous"] * is_between_runs]
         return host.run([*argv, "--", pod["metadata"]["name"]], timeout)
 
     with ThreadPoolExecutor(_LOGS_AT_ONCE) as pool:

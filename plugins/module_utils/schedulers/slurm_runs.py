@@ -75,7 +75,8 @@ def requeue(client: Client, job_id: str, restarts: int, *, check_mode: bool) -> 
     if state in WAITING_STATES:
         return "queued", False
     if int(rows[0]["restarts"]) != restarts:
-        return "queued" if state in ("COMPLETING", "CONFIGURING") else "running", False
+        has_failed = _PHASES.get(state) in (Phase.FAILED, Phase.CANCELLED)
+        return "queued" if state in ("COMPLETING", "CONFIGURING") else "gone" if has_failed else "running", False
     if state == "COMPLETING":
         return "stopped", False
     # Its owner may have cancelled it since.

@@ -26,3 +26,8 @@
     state: failed
     subject: "{{ (pair_test_all_results | gpu.runbooks.pair_culprits)[inventory_hostname] }}"
   when: inventory_hostname in pair_test_all_results | gpu.runbooks.pair_culprits
+
+- name: Publish whether the node's network has passed
+  ansible.builtin.set_stats:
+    data:
+      gpu_runbooks_pairs: "{{ {inventory_hostname: inventory_hostname in pair_test_all_results | gpu.runbooks.pair_cleared} }}"
