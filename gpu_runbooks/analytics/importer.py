@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
+from operator import attrgetter
 from typing import BinaryIO, TextIO
 
 from ..errors import BadInput
@@ -26,9 +27,11 @@ MAX_LINE_LENGTH = 1_000_000
 _MAX_NAME = 300
 _FAR_AHEAD = timedelta(days=366)
 _TIMES = ("started_at", "resolved_at")
+_REQUIRED, _OPTIONAL, _MAX_IGNORED = ("node", *_TIMES), ("fault", "rack"), 100
 # What databases and data frames export for an empty cell.
 _EMPTY_VALUES = {"", "-", "\\n", "n/a", "#n/a", "na", "nan", "nat", "none", "null"}
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+_VALUES = attrgetter("node", "started_at", "resolved_at", "fault", "rack")
 _TITLE_LINES = 50
 _DELIMITERS = ",;\t|"
 # Where a spreadsheet could start a formula. That includes after a semicolon or tab, since some locales split there.
@@ -39,13 +42,18 @@ Row = tuple[int, dict[str, str]]
 Identity = tuple[str, datetime, str]
 
 
-def read(stream: BinaryIO, name: str, now: datetime | None = None) -> list[PastIncident]:
-    """Return the incidents in file order. If `now` is given, reject a time over a year later as a typo."""
+def read(
+    stream: BinaryIO, name: str, now: datetime | None = None, ignored: dict[str, None] | None = None
+) -> list[PastIncident]:
+    """Return the incidents in file order, and note the headings that it does not use in `ignored`.
+
+    If `now` is given, reject a time over a year later as a typo.
+    """
     data = stream.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise BadInput(f"{name} is larger than {MAX_BYTES // 1024**2} MiB")
     try:
-        found = _read_rows(data, required=("node", *_TIMES), optional=("fault", "rack"))
+        found = _read_rows(data, _Columns({} if ignored is None else ignored))
         order = times.order_of(cells.get(column, "") for _, cells in found for column in _TIMES)
         return [_record(line, cells, order, now) for line, cells in found]
     except BadInput as error:
@@ -84,8 +92,22 @@ def _time(cells: dict[str, str], column: str, order: times.Order | None) -> date
         raise BadInput(f"{column} {text[:40]!r} {error}") from None
 
 
-def _read_rows(data: bytes, required: Sequence[str], optional: Sequence[str]) -> list[Row]:
-    """Parse the required and optional columns, and ignore all others."""
+@dataclass
+class _Columns:
+    ignored: dict[str, None]
+
+    def places(self, headings: Sequence[str], line: int) -> dict[str, int]:
+        places: dict[str, int] = {}
+        for place, name in enumerate(map(_column_name, headings)):
+            if name not in (*_REQUIRED, *_OPTIONAL):
+                if name and len(self.ignored) < _MAX_IGNORED:
+                    self.ignored[_NOT_TEXT.sub("?", headings[place].strip()[:_MAX_NAME])] = None
+            elif places.setdefault(name, place) != place:
+                raise BadInput(f"line {line}: {name} is given twice")
+        return places
+
+
+def _read_rows(data: bytes, columns: _Columns) -> list[Row]:
     # Undecodable bytes are an error only in a column that is used.
     text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), "surrogateescape")
     try:
@@ -94,7 +116,7 @@ def _read_rows(data: bytes, required: Sequence[str], optional: Sequence[str]) ->
             raise BadInput("it is empty")
         text.seek(0)
         is_json, lines = re.match(r"\s*(\[\s*)?\{", beginning), _lines(text)
-        rows = _json_rows(lines, {*required, *optional}) if is_json else _csv_rows(lines, required, optional)
+        rows = _json_rows(lines, columns) if is_json else _csv_rows(lines, columns)
         found = list(itertools.islice(rows, MAX_ROWS + 1))
     except UnicodeError as error:
         raise BadInput(f"it cannot be read as text: {error}") from None
@@ -112,7 +134,7 @@ def _lines(text: TextIO) -> Iterator[str]:
         yield line
 
 
-def _json_rows(lines: Iterable[str], columns: set[str]) -> Iterator[Row]:
+def _json_rows(lines: Iterable[str], columns: _Columns) -> Iterator[Row]:
     decoder = json.JSONDecoder(object_pairs_hook=tuple, parse_int=str, parse_float=str)
     for number, line in enumerate(lines, 1):
         if not line.strip():
@@ -125,16 +147,16 @@ def _json_rows(lines: Iterable[str], columns: set[str]) -> Iterator[Row]:
             raise BadInput(
                 f"line {number}: expected one whole JSON object on each line; `jq -c '.[]'` converts a JSON array"
             )
-        places = _column_indexes([key for key, _ in pairs], columns, number)
+        places = columns.places([key for key, _ in pairs], number)
         cells = {name: pairs[place][1] for name, place in places.items() if pairs[place][1] is not None}
         if wrong := [name for name, cell in cells.items() if not isinstance(cell, str)]:
             raise BadInput(f"line {number}: {wrong[0]} must be text")
         yield number, {name: cell.strip() for name, cell in cells.items()}
 
 
-def _csv_rows(lines: Iterator[str], required: Sequence[str], optional: Sequence[str]) -> Iterator[Row]:
-    header_line, delimiter, headings = _header(lines, required)
-    places = _column_indexes(headings, {*required, *optional}, header_line)
+def _csv_rows(lines: Iterator[str], columns: _Columns) -> Iterator[Row]:
+    header_line, delimiter, headings = _header(lines, _REQUIRED)
+    places = columns.places(headings, header_line)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     number = header_line + 1
     try:
@@ -162,14 +184,6 @@ def _header(lines: Iterator[str], required: Sequence[str]) -> tuple[int, str, li
     raise BadInput(f"expected CSV or JSON Lines with the columns {', '.join(required)}; found no {', '.join(missing)}")
 
 
-def _column_indexes(headings: Sequence[str], columns: set[str], line: int) -> dict[str, int]:
-    places: dict[str, int] = {}
-    for place, name in enumerate(map(_column_name, headings)):
-        if name in columns and places.setdefault(name, place) != place:
-            raise BadInput(f"line {line}: {name} is given twice")
-    return places
-
-
 @functools.lru_cache(maxsize=256)
 def _column_name(heading: str) -> str:
     return "_".join(heading.lower().replace("-", " ").split())
@@ -193,6 +207,7 @@ class Merged:
     new: list[PastIncident] = field(default_factory=list)
     # Stored incidents, by ID, that the file resolves or corrects.
     changed: dict[int, PastIncident] = field(default_factory=dict)
+    removed: list[int] = field(default_factory=list)
 
 
 def merge(stored: Mapping[int, PastIncident], read: Iterable[PastIncident]) -> Merged:
@@ -221,9 +236,26 @@ def merge(stored: Mapping[int, PastIncident], read: Iterable[PastIncident]) -> M
     return merged
 
 
+def replacing(stored: Mapping[int, PastIncident], read: Iterable[PastIncident]) -> Merged:
+    """Work out what makes the stored incidents equal to the file's."""
+    wanted, numbers = merge({}, read).new, {_VALUES(it): number for number, it in stored.items()}
+    kept = {numbers.get(_VALUES(it)) for it in wanted}
+    return Merged([it for it in wanted if _VALUES(it) not in numbers], {}, [it for it in stored if it not in kept])
+
+
+def count_missing(stored: Iterable[PastIncident], read: Sequence[PastIncident]) -> int:
+    """Count the stored incidents that began within the file's period, and are not in it."""
+    known, starts = set(map(_identity, read)), [it.started_at for it in read]
+    first, last = min(starts), max(starts)
+    return sum(first <= it.started_at <= last and _identity(it) not in known for it in stored)
+
+
+def fault_key(fault: str) -> str:
+    return " ".join(printable(fault).casefold().split())
+
+
 def _identity(record: PastIncident) -> Identity:
-    fault = " ".join(printable(record.fault or "").split())
-    return record.node.lower(), record.started_at.replace(microsecond=0), fault
+    return record.node.lower(), record.started_at.replace(microsecond=0), fault_key(record.fault or "")
 
 
 def _second(moment: datetime | None) -> datetime | None:

@@ -43,7 +43,7 @@ _SIZE_SOURCES = {
     "file": "counted from the file; give --nodes if the fleet also has nodes that never failed",
 }
 _DEFAULT_TOP = 20
-_ROWS_SHOWN = 10
+_ROWS_SHOWN, _COLUMNS_SHOWN = 10, 20
 _FORMATS: dict[str, Callable[[Summary], str]] = {
     "--html": lambda summary: render.as_html(summary.document),
     "--csv": render.incidents_csv,
@@ -60,20 +60,46 @@ def inventory_if_any(terminal: Terminal, settings: Settings) -> Inventory | None
         return None
 
 
-def import_file(terminal: Terminal, file: str) -> None:
-    settings = load(terminal.config)
+def import_(terminal: Terminal, file: str | None, *, replaces: bool, undoes: bool) -> None:
+    if file and not undoes:
+        _import_file(terminal, file, replaces)
+    elif undoes and not (file or replaces):
+        _undo_import(terminal)
+    else:
+        raise BadInput("give a file, or --undo alone")
+
+
+def _import_file(terminal: Terminal, file: str, replaces: bool) -> None:
+    settings, ignored = load(terminal.config), dict[str, None]()
     store = Store.for_reading(settings)
-    past = read_input(file, "the history", partial(importer.read, now=store.clock()))
+    past = read_input(file, "the history", partial(importer.read, now=store.clock(), ignored=ignored))
     external = _without_runner_incidents(past, store)
     with Store.of(settings).writing() as tx:
-        merged = merge(tx.imported.all(), external)
-        tx.imported.store(merged.new, merged.changed)
-        added, updated = len(merged.new), len(merged.changed)
-        known = len(past) - added - updated
-        message = f"{len(past)} rows: {added} added, {updated} updated, {known} known already."
-        if added or updated:
+        stored = tx.imported.all()
+        merged = importer.replacing(stored, external) if replaces else merge(stored, external)
+        tx.imported.store(merged.new, merged.changed, merged.removed)
+        counts = {"added": len(merged.new), "updated": len(merged.changed), "removed": len(merged.removed)}
+        known = len(past) - counts["added"] - counts["updated"]
+        message = f"{len(past)} rows: {counts['added']} added, {counts['updated']} updated, {known} known already."
+        message += f" {counts['removed']} earlier incidents were removed." * replaces
+        if any(counts.values()):
             tx.audit.record("imported", message, actor=login_name())
-    terminal.emit({"rows": len(past), "added": added, "updated": updated, "known": known}, text(message))
+    if ignored:
+        message += f"\nIgnored columns: {', '.join(map(layout.name, list(ignored)[:_COLUMNS_SHOWN]))}."
+    if merged.new and not replaces and (missing := importer.count_missing(stored.values(), external)):
+        advice = "If it corrects an earlier file, import it again with --replace."
+        message += f"\n{missing} stored incidents of the same period are not in this file. {advice}"
+    terminal.emit({"rows": len(past), **counts, "known": known, "ignored_columns": list(ignored)}, text(message))
+
+
+def _undo_import(terminal: Terminal) -> None:
+    with Store.for_reading(load(terminal.config)).writing() as tx:
+        removed, restored = tx.imported.undo()
+        if not (removed or restored):
+            raise BadInput("there is no import to undo; one by an earlier release can only be replaced")
+        message = f"The last import is undone: {removed} incidents removed, {restored} restored."
+        tx.audit.record("import_undone", message, actor=login_name())
+    terminal.emit({"removed": removed, "restored": restored}, text(message))
 
 
 def _without_runner_incidents(past: Sequence[incident.PastIncident], store: Store) -> list[incident.PastIncident]:
@@ -269,13 +295,17 @@ def report(
     terminal: Terminal,
     since: str | None,
     until: str | None,
+    quarter: str | None,
     files: Mapping[str, str | None],
     options: Mapping[str, Any],
 ) -> None:
     wanted = _destinations(files, terminal.as_json)
     settings = _with_overrides(load(terminal.config), options)
     store = Store.for_reading(settings)
-    window, inventory = Window.parse(since, until, store.clock()), inventory_if_any(terminal, settings)
+    if quarter and (since or until):
+        raise BadInput("give --quarter, or --since and --until; not both")
+    window = Window.of_quarter(quarter, store.clock()) if quarter else Window.parse(since, until, store.clock())
+    inventory = inventory_if_any(terminal, settings)
     with store.reading() as tx:
         stored = StoredIncidents.read(tx, window)
     summary = summarise(stored, settings, inventory)

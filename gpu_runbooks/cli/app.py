@@ -62,7 +62,7 @@ def demo(
     port: Annotated[int, typer.Option(min=1, max=65535, help="The port for --serve, on 127.0.0.1.")] = 9481,
     as_json: Json = False,
 ) -> None:
-    """See a repair, a false alarm and a held node on a throw-away lab."""
+    """See a failed job, a repair, a false alarm and a held node on a throw-away lab."""
     from . import demo
 
     with terminal_of(context, as_json) as terminal:
@@ -163,12 +163,20 @@ def show(
 
 
 @app.command("import")
-def import_(context: typer.Context, file: PastIncidents, as_json: Json = False) -> None:
+def import_(
+    context: typer.Context,
+    file: Annotated[str | None, typer.Argument(help="CSV or JSON Lines, or - for standard input.")] = None,
+    replace: Annotated[bool, typer.Option("--replace", help="Drop everything that was imported before.")] = False,
+    undo: Annotated[
+        bool, typer.Option("--undo", help="Take back the last import, in place of reading a file.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
     """Import past incidents, for report and risk. Importing the same file again adds nothing."""
     from . import analytics
 
     with terminal_of(context, as_json) as terminal:
-        analytics.import_file(terminal, file)
+        analytics.import_(terminal, file, replaces=replace, undoes=undo)
 
 
 @app.command()
@@ -196,6 +204,7 @@ def report(
         str | None, typer.Option(metavar="TIME", help="Start of the window: a time, or an age such as 30d.")
     ] = None,
     until: Annotated[str | None, typer.Option(metavar="TIME", help="End of the window, exclusive.")] = None,
+    quarter: Annotated[str | None, typer.Option(metavar="WHICH", help="last, this, or one such as 2026Q3.")] = None,
     html: Annotated[str | None, _output_file_option("an HTML page with charts")] = None,
     csv: Annotated[str | None, _output_file_option("a row for each incident")] = None,
     summary_csv: Annotated[str | None, _output_file_option("a row for each figure")] = None,
@@ -223,7 +232,7 @@ def report(
 
     with terminal_of(context, as_json) as terminal:
         files = {"--html": html, "--csv": csv, "--summary-csv": summary_csv}
-        analytics.report(terminal, since, until, files, context.params)
+        analytics.report(terminal, since, until, quarter, files, context.params)
 
 
 @app.command()
@@ -257,7 +266,7 @@ def rma_list(context: typer.Context, as_json: Json = False) -> None:
     from . import rma
 
     with terminal_of(context, as_json) as terminal:
-        rma.list_cases(terminal)
+        sys.exit(rma.list_cases(terminal))
 
 
 @rma_app.command("number")

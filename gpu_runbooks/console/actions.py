@@ -1,19 +1,22 @@
-"""The console's form handlers: approve, reject, cancel, pause, resume and breaker reset, as in the API."""
+"""The console's form handlers: approvals, cancellations, RMA cases, pauses and breaker resets."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, HTTPException, Response
 from fastapi.responses import RedirectResponse
 
 from .. import documents
-from ..engine.control import Control, parse_until, scope_of
+from ..engine import rma_cases
+from ..engine.control import Control, StateConflict, parse_until, scope_of
 from ..errors import BadInput
 from ..model.approval import ApprovalStatus
 from ..service.auth import IncidentId, Shared
 from ..service.routes import AnswerBody, BreakerResetBody, JobAnswerBody, PauseBody, ResumeBody, ScopeBody
+from ..store.database import Transaction
 from .auth import Form, SignedIn
 from .rendering import link, redirect
 
@@ -43,7 +46,8 @@ def reject(control: Controls, incident_id: IncidentId, form: Form) -> Response:
 @router.post("/incidents/{id}/cancel")
 def cancel(control: Controls, incident_id: IncidentId, form: Form) -> Response:
     fields = documents.validate(AnswerBody, form)
-    control.cancel(incident_id, fields.comment, fields.approval)
+    with _unless_done(control, lambda tx: bool(tx.incidents.get(incident_id).cancelled_by)):
+        control.cancel(incident_id, fields.comment, fields.approval)
     return redirect(f"/incidents/{incident_id}")
 
 
@@ -55,6 +59,18 @@ def approve_job(control: Controls, number: IncidentId, form: Form) -> Response:
 @router.post("/jobs/{id}/reject")
 def reject_job(control: Controls, number: IncidentId, form: Form) -> Response:
     return _answer_for_job(control, number, ApprovalStatus.REJECTED, form)
+
+
+@router.post("/rma/{key}/number")
+def number_case(control: Controls, key: str, form: Form) -> Response:
+    rma_cases.record_number(control, rma_cases.with_key(key), form.get("number", ""))
+    return RedirectResponse(link("rma", key), 303)
+
+
+@router.post("/rma/{key}/close")
+def close_case(control: Controls, key: str) -> Response:
+    rma_cases.close(control, rma_cases.with_key(key))
+    return RedirectResponse(link("rma", key), 303)
 
 
 @router.post("/pause")
@@ -83,14 +99,33 @@ def _answer(control: Controls, incident_id: int, answer: ApprovalStatus, form: F
     fields = documents.validate(AnswerBody, form)
     if fields.approval is None:
         raise BadInput("The form does not name an approval request. Reload the page and try again.")
-    control.answer(incident_id, answer, fields.comment, fields.approval)
+
+    def is_done(tx: Transaction) -> bool:
+        """A granted approval expires once its repair is over."""
+        requests = (it for it in tx.incidents.get(incident_id).approvals if it.id == fields.approval and it.approver)
+        return any((it.status is ApprovalStatus.REJECTED) == (answer is ApprovalStatus.REJECTED) for it in requests)
+
+    with _unless_done(control, is_done):
+        control.answer(incident_id, answer, fields.comment, fields.approval)
     return redirect(f"/incidents/{incident_id}")
 
 
 def _answer_for_job(control: Control, number: int, answer: ApprovalStatus, form: Form) -> Response:
     fields = documents.validate(JobAnswerBody, form)
-    control.answer_for_job(number, answer, fields.comment, fields.stage)
+    with _unless_done(control, lambda tx: tx.investigations.get(number).approval is answer):
+        control.answer_for_job(number, answer, fields.comment, fields.stage)
     return redirect(f"/jobs/{number}")
+
+
+@contextmanager
+def _unless_done(control: Control, is_done: Callable[[Transaction], bool]) -> Iterator[None]:
+    """A double tap, or two people who want the same, is no error."""
+    try:
+        yield
+    except StateConflict:
+        with control.store.reading() as tx:
+            if not is_done(tx):
+                raise
 
 
 def _back_to(place: ScopeBody) -> Response:

@@ -20,7 +20,7 @@ from ..service.auth import Callers
 from ..service.context import Context
 from ..store.database import StoreDown
 from ..store.incidents import NoSuchIncident
-from . import actions, auth, fleet_pages, incident_pages, job_pages, report_pages
+from . import actions, auth, fleet_pages, incident_pages, job_pages, report_pages, search
 from .auth import NotSignedIn
 from .rendering import ROOT, redirect, render
 from .report_pages import SlowQueryCache
@@ -40,7 +40,7 @@ _log = logging.getLogger(__name__)
 def mount(service: FastAPI, context: Context, callers: Callers) -> None:
     console = FastAPI(openapi_url=None)
     console.state.context, console.state.callers, console.state.cache = context, callers, SlowQueryCache()
-    for routes in (auth, fleet_pages, incident_pages, job_pages, report_pages, actions):
+    for routes in (auth, fleet_pages, incident_pages, job_pages, report_pages, search, actions):
         console.include_router(routes.router)
     console.mount("/static", StaticFiles(packages=[(__package__, "static")]))
     for kind in (BadInput, CaseError, HTTPException, RequestValidationError, ClientDisconnect, NotSignedIn):
@@ -57,11 +57,18 @@ async def _with_headers(request: Request, call_next: Callable[[Request], Awaitab
     return response
 
 
+def _after_sign_in(request: Request) -> dict[str, str]:
+    """The page that was wanted, or the one that a form was on. Such a form's address has the action at its end."""
+    path = quote(request.url.path.removeprefix(ROOT))
+    if request.method == "GET":
+        return {"then": path + f"?{request.url.query}" * bool(request.url.query)}
+    return {"then": path.rpartition("/")[0] if path.count("/") > 2 else "/", "expired": "true"}
+
+
 async def _error_page(request: Request, error: Exception) -> Response:
     match error:
         case NotSignedIn():
-            wanted = quote(request.url.path.removeprefix(ROOT)) + f"?{request.url.query}" * bool(request.url.query)
-            return redirect("/sign-in" + f"?{urlencode({'then': wanted})}" * (request.method == "GET"))
+            return redirect(f"/sign-in?{urlencode(_after_sign_in(request))}")
         case HTTPException():
             status, message = error.status_code, error.detail
         case RequestValidationError():

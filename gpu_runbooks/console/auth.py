@@ -5,6 +5,7 @@ from __future__ import annotations
 import hmac
 import logging
 import secrets
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Annotated
@@ -54,17 +55,28 @@ def _session(request: Request, context: Shared) -> Session:
     return session
 
 
-async def _form(request: Request) -> dict[str, str]:
+async def _unchecked_form(request: Request) -> dict[str, str]:
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
         if len(body) > _MAX_FORM_BYTES:
             raise HTTPException(413, "The form is too large.")
-    fields, cookie = dict(parse_qsl(body.decode(errors="replace"))), request.cookies.get(COOKIE, "")
-    has_token = hmac.compare_digest(fields.pop("csrf_token", "").encode(), csrf_token_of(cookie).encode())
-    if not (cookie and has_token and _is_same_origin(request)):
+    return dict(parse_qsl(body.decode(errors="replace")))
+
+
+UncheckedForm = Annotated[dict[str, str], Depends(_unchecked_form)]
+
+
+async def _form(request: Request, fields: UncheckedForm) -> dict[str, str]:
+    if not _is_ours(request, fields):
         raise HTTPException(403, "The form is out of date, or came from another site. Reload the page and try again.")
-    return fields
+    return {name: value for name, value in fields.items() if name != "csrf_token"}
+
+
+def _is_ours(request: Request, fields: dict[str, str]) -> bool:
+    cookie = request.cookies.get(COOKIE, "")
+    has_token = hmac.compare_digest(fields.get("csrf_token", "").encode(), csrf_token_of(cookie).encode())
+    return bool(cookie and has_token and _is_same_origin(request))
 
 
 def _is_same_origin(request: Request) -> bool:
@@ -80,22 +92,31 @@ Form = Annotated[dict[str, str], Depends(_form)]
 
 
 @router.get("/sign-in")
-def sign_in_page(request: Request, then: str = "/") -> Response:
+def sign_in_page(request: Request, then: str = "/", expired: bool = False) -> Response:
+    return _sign_in_form(request, then, 200, "Your sign-in had expired, so nothing was changed." * expired)
+
+
+def _sign_in_form(request: Request, then: str, status: int, problem: str) -> Response:
     cookie = request.cookies.get(COOKIE) or secrets.token_urlsafe()
-    page = render("sign_in.html", csrf_token=csrf_token_of(cookie), then=then, is_wrong=False, session=None)
+    page = render("sign_in.html", status, csrf_token=csrf_token_of(cookie), then=then, problem=problem, session=None)
     return page if request.cookies.get(COOKIE) else _with_cookie(request, page, cookie)
 
 
 @router.post("/sign-in")
-def sign_in(request: Request, context: Shared, form: Form) -> Response:
+def sign_in(request: Request, context: Shared, form: UncheckedForm) -> Response:
     callers, then = request.app.state.callers, form.get("then", "/")
     caller = callers.identify(form.get("token", "").strip().encode())
+    if not _is_ours(request, form):
+        # Another tab may have signed in since this form was drawn.
+        with suppress(NotSignedIn):
+            if _is_same_origin(request) and _session(request, context).caller is caller:
+                return redirect("/" + then.lstrip("/"))
+        return _sign_in_form(request, then, 403, "The form was out of date. Enter the token again.")
     if caller is None:
         _log.warning(
             "A sign-in had no valid token.", extra={"fields": {"from": request.client and request.client.host}}
         )
-        csrf_token = csrf_token_of(request.cookies[COOKIE])
-        return render("sign_in.html", 401, csrf_token=csrf_token, then=then, is_wrong=True, session=None)
+        return _sign_in_form(request, then, 401, "That token is not known.")
     # Issue a new cookie, to prevent session fixation.
     cookie = secrets.token_urlsafe()
     [digest] = (digest for digest, owner in callers.by_session_digest(cookie).items() if owner is caller)

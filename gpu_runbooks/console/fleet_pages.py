@@ -1,4 +1,4 @@
-"""The fleet's pages: the overview, the search box, and the nodes, boards and RMA cases with their histories."""
+"""The fleet's pages: the overview, and the nodes, boards and RMA cases with their histories."""
 
 from __future__ import annotations
 
@@ -6,21 +6,18 @@ import functools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException, Query, Response
-from fastapi.responses import FileResponse, RedirectResponse
+from fastapi.responses import FileResponse
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.components import registry
-from ansible_collections.gpu.runbooks.plugins.module_utils.model.job_report import JOB_ID
-from ansible_collections.gpu.runbooks.plugins.plugin_utils.rma.cases import Case, CaseError, CaseStore
+from ansible_collections.gpu.runbooks.plugins.plugin_utils.rma.cases import Case, CaseStore
 
 from ..documents import storable
 from ..engine.admission import FleetUsage
 from ..engine.approvals import ModePolicy
-from ..errors import BadInput
 from ..inventory.hosts import Inventory, Names
 from ..model.incident import PastIncident
 from ..model.signal import Runbook
@@ -31,12 +28,11 @@ from ..store.database import Transaction
 from ..store.queries import IncidentListItem
 from .auth import SignedIn
 from .incident_pages import PAGE_SIZE
-from .rendering import NODE_STATUSES, Status, link, render, status_of_node
+from .rendering import NODE_STATUSES, Status, render, status_of_node
 
 NO_RACK = "no rack"
 _CELLS_PER_RACK = 144
 _RACKS, _NODES, _UNRESOLVED, _LATEST = 48, 200, 30, 10
-_MAX_ID_DIGITS = 9
 Start = Annotated[int, Query(ge=0)]
 QueryText = Annotated[str, Query(max_length=300)]
 router = APIRouter()
@@ -153,27 +149,6 @@ def nodes(
     )
 
 
-@router.get("/search")
-def search(context: Shared, _: SignedIn, q: QueryText = "") -> Response:
-    return RedirectResponse(_page_for(context, storable(q).strip()), 303)
-
-
-def _page_for(context: Shared, query: str) -> str:
-    with suppress(BadInput):
-        return link("nodes", context.inventory.resolve(query))
-    with context.store.reading() as tx:
-        if JOB_ID.fullmatch(query) and (investigation := tx.investigations.latest_of(query)):
-            return link("jobs", investigation.id)
-        if query and tx.lists.page(1, board=query):
-            return link("boards", query)
-        if query and (tx.lists.page(1, node=query) or tx.imported.all(query)):
-            return link("nodes", query)
-    number = query.removeprefix("#")
-    if number.isdecimal():
-        return link("incidents" if len(number) <= _MAX_ID_DIGITS else "boards", number)
-    return link("nodes", name=query)
-
-
 @router.get("/nodes/{name:path}")
 def node(context: Shared, session: SignedIn, name: str, before: Before = None) -> Response:
     name, inventory = storable(name), context.inventory
@@ -209,8 +184,12 @@ def board(context: Shared, session: SignedIn, serial: str, before: Before = None
     serial = storable(serial)
     with context.store.reading() as tx:
         lines = tx.lists.page(PAGE_SIZE + 1, before, board=serial) if serial else []
+        seen = [it for it in tx.attempts.find_gpus(serial) if serial in (it[1].serial, it[1].uuid)]
     cases = _case_table(context, lambda case: case.board.identity == serial)
-    return render("board.html", session=session, now=tx.now, serial=serial, lines=lines, size=PAGE_SIZE, **cases)
+    if not (lines or before or seen or cases["cases"]):
+        raise HTTPException(404, f"Board {serial[:80]} is unknown: no inspection, incident or RMA case has it.")
+    shown: dict[str, Any] = {"serial": serial, "seen": seen[:1], "lines": lines, "size": PAGE_SIZE}
+    return render("board.html", session=session, now=tx.now, **shown, **cases)
 
 
 def _imported(tx: Transaction, inventory: Inventory, name: str) -> list[PastIncident]:
@@ -243,22 +222,16 @@ def rma_archive(context: Shared, _: SignedIn, key: str) -> Response:
     return FileResponse(archive, media_type="application/gzip", filename=archive.name)
 
 
-def _all_cases(case_store: CaseStore) -> dict[str, Case]:
-    return {case_store.folder_of(case).name: case for case in reversed(case_store.all())}
-
-
 def _case_table(context: Context, is_wanted: Callable[[Case], bool]) -> dict[str, Any]:
-    """Return the template values for a table of RMA cases. An unreadable case shows as an error on the page."""
-    try:
-        found = _all_cases(CaseStore(context.settings.rma_dir))
-    except CaseError as error:
-        return {"cases": {}, "cases_error": str(error)}
-    return {"cases": {key: case for key, case in found.items() if is_wanted(case)}, "cases_error": None}
+    """Return the template values for a table of RMA cases, newest first. An unreadable one shows as an error."""
+    case_store = CaseStore(context.settings.rma_dir)
+    found, errors = case_store.readable()
+    cases = {case_store.folder_of(it).name: it for it in reversed(found) if is_wanted(it)}
+    return {"cases": cases, "case_errors": errors}
 
 
 def _case(context: Context, key: str) -> tuple[CaseStore, Case]:
     """Find a case by comparing keys. The key comes from the URL, so it must never be used as a path."""
-    case_store = CaseStore(context.settings.rma_dir)
-    if case := _all_cases(case_store).get(key):
-        return case_store, case
+    if case := _case_table(context, lambda _: True)["cases"].get(key):
+        return CaseStore(context.settings.rma_dir), case
     raise HTTPException(404, "There is no such case.")

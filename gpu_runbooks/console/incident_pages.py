@@ -12,6 +12,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import 
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import Gpu, Snapshot
 
+from ..engine.admission import Admission
 from ..model.incident import Attempt, Incident, State
 from ..service.auth import IncidentId, Shared
 from ..service.routes import Before
@@ -171,6 +172,7 @@ def incident(context: Shared, session: SignedIn, incident_id: IncidentId) -> Res
             rack=context.inventory.with_domains(tx.domains.all()).racks.get(found.node),
             diagnoses=diagnoses,
             was_down=_was_down(found),
+            is_stopped=Admission(tx, context.settings, context.inventory).stops_repairs_of(found.node),
             shown_evidence={line for it in findings for line in (it.message, *it.evidence)},
             jobs=list({job.label: job for attempt in found.attempts for job in attempt.run.jobs}.values()),
             events=events[-_EVENTS_SHOWN:],

@@ -5,10 +5,11 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from datetime import datetime
 from typing import Annotated, Any, Literal, TypeVar
 
-from fastapi import APIRouter, Depends, Request, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import HTMLResponse
 
 from ..analytics.report.render import as_html, incidents_csv
@@ -24,12 +25,13 @@ from .rendering import render
 Value = TypeVar("Value")
 _SLOW_SECONDS, _TTL_SECONDS = 1, 300
 _RISKIEST = 50
-_PERIODS = {"7d": "7 days", "30d": "30 days", "90d": "90 days", "all": "All history"}
+_PERIODS = {"7d": "7 days", "30d": "30 days", "90d": "90 days", "last-quarter": "Last quarter", "all": "All history"}
 # The report is a standalone page with inline styles, shown in a frame, so it needs its own policy.
 _REPORT_HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'self'; sandbox"
 }
-Period = Literal["7d", "30d", "90d", "all"]
+Period = Literal["7d", "30d", "90d", "last-quarter", "all"]
+Bound = Annotated[str, Query(max_length=64)]
 router = APIRouter()
 
 
@@ -65,20 +67,40 @@ def risk(context: Shared, session: SignedIn, cache: Cache) -> Response:
     return render("risk.html", session=session, ranking=ranking, shown=ranking.nodes[:_RISKIEST])
 
 
+@dataclass(frozen=True)
+class Chosen:
+    """A named period, unless there is a start or an end."""
+
+    period: Period = "all"
+    since: Bound = ""
+    until: Bound = ""
+
+    def window(self, now: datetime) -> Window:
+        if self.since or self.until:
+            return Window.parse(self.since or None, self.until or None, now)
+        if self.period == "last-quarter":
+            return Window.of_quarter("last", now)
+        return Window.parse(None if self.period == "all" else self.period, None, now)
+
+
+Asked = Annotated[Chosen, Depends()]
+
+
 @router.get("/report")
-def report(session: SignedIn, period: Period = "all") -> Response:
-    return render("report.html", session=session, period=period, periods=_PERIODS)
+def report(context: Shared, session: SignedIn, asked: Asked) -> Response:
+    asked.window(context.store.clock())  # A bad date is named here, and not in the frame.
+    return render("report.html", session=session, asked=asdict(asked), periods=_PERIODS)
 
 
 @router.get("/report.html")
-def report_as_html(context: Shared, _: SignedIn, cache: Cache, period: Period = "all") -> Response:
-    markup = cache.get(f"html {period}", lambda: as_html(_summary(context, period).document))
+def report_as_html(context: Shared, _: SignedIn, cache: Cache, asked: Asked) -> Response:
+    markup = cache.get(f"html {asked}", lambda: as_html(_summary(context, asked).document))
     return HTMLResponse(markup, headers=_REPORT_HEADERS)
 
 
 @router.get("/report.csv")
-def report_as_csv(context: Shared, _: SignedIn, cache: Cache, period: Period = "all") -> Response:
-    rows = cache.get(f"csv {period}", lambda: incidents_csv(_summary(context, period)))
+def report_as_csv(context: Shared, _: SignedIn, cache: Cache, asked: Asked) -> Response:
+    rows = cache.get(f"csv {asked}", lambda: incidents_csv(_summary(context, asked)))
     # Excel reads a CSV file as UTF-8 only if it begins with a byte order mark.
     return Response(rows.encode("utf-8-sig"), media_type="text/csv")
 
@@ -88,7 +110,7 @@ def _ranking(context: Context) -> Ranking:
         return rank(tx, context.settings, context.inventory, tx.now)
 
 
-def _summary(context: Context, period: Period) -> Summary:
+def _summary(context: Context, asked: Chosen) -> Summary:
     with context.store.reading() as tx:
-        stored = StoredIncidents.read(tx, Window.parse(None if period == "all" else period, None, tx.now))
+        stored = StoredIncidents.read(tx, asked.window(tx.now))
     return summarise(stored, context.settings, context.inventory)

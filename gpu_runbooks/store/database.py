@@ -27,7 +27,7 @@ from .investigations import Investigations
 from .queries import Counts, Faults, Lists
 from .tables import identity, incidents
 
-REVISION = 9
+REVISION = 10
 # More than one signal needs, including SQLite's journal.
 _MIN_FREE_BYTES = 256 * 1024
 _PROBE_EVERY_SECONDS = 5

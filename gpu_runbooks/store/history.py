@@ -18,6 +18,7 @@ from sqlalchemy import (
     and_,
     bindparam,
     cast,
+    delete,
     func,
     insert,
     literal_column,
@@ -220,15 +221,31 @@ class Imported(Repository):
     def all(self, node: str | None = None) -> dict[int, PastIncident]:
         """The imported incidents by id, in the order of their start times."""
         query = select(imported.c.id, *(imported.c[name] for name in _FIELDS)).order_by("started_at", "id")
+        query = query.where(imported.c.removed_by.is_(None))
         rows = self.connection.execute(query.where(imported.c.node == node) if node else query)
         return {row[0]: PastIncident(*row[1:]) for row in rows}
 
-    def store(self, new: Sequence[PastIncident], changed: Mapping[int, PastIncident]) -> None:
-        if new:
-            self.connection.execute(insert(imported), [_columns(it) for it in new])
-        if changed:
-            by_id = update(imported).where(imported.c.id == bindparam("known"))
-            self.connection.execute(by_id, [{"known": known, **_columns(it)} for known, it in changed.items()])
+    def store(
+        self, new: Sequence[PastIncident], changed: Mapping[int, PastIncident], removed: Sequence[int] = ()
+    ) -> None:
+        """One import. A row that it changes or removes is kept, for `undo`."""
+        number = self._last_import() + 1
+        if changed or removed:
+            by_id = update(imported).where(imported.c.id == bindparam("known")).values(removed_by=number)
+            self.connection.execute(by_id, [{"known": it} for it in (*changed, *removed)])
+        if added := [*new, *changed.values()]:
+            self.connection.execute(insert(imported), [{**_columns(it), "added_by": number} for it in added])
+
+    def undo(self) -> tuple[int, int]:
+        """Takes back the last import. Gives how many rows it has removed and restored."""
+        number = self._last_import()
+        removed = self.connection.execute(delete(imported).where(imported.c.added_by == number))
+        restored = self.connection.execute(update(imported).filter_by(removed_by=number).values(removed_by=None))
+        return removed.rowcount, restored.rowcount
+
+    def _last_import(self) -> int:
+        numbers = self.connection.execute(select(func.max(imported.c.added_by), func.max(imported.c.removed_by))).one()
+        return max(it or 0 for it in numbers)
 
 
 def _columns(record: PastIncident) -> dict[str, object]:

@@ -9,13 +9,13 @@ from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Select, bindparam, delete, insert, null, or_, select, update
+from sqlalchemy import ColumnElement, Select, Text, bindparam, cast, delete, insert, null, or_, select, update
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.probe import ProcessId
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import Job
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Run
-from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import Snapshot
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import Gpu, Snapshot
 
 from ..errors import BadInput
 from ..model.approval import Approval, ApprovalStatus
@@ -41,7 +41,7 @@ from .tables import (
 LIGHT_COLUMNS = [column for column in attempts.c if column.name not in ("snapshot", "snapshot_after", "output")]
 _NO_ARTIFACTS = {"snapshot": null(), "snapshot_after": null(), "output": None}
 _INSPECTIONS_COMPARED = 200
-_ATTEMPTS_SEARCHED = 10
+_ATTEMPTS_SEARCHED, _SNAPSHOTS_SEARCHED = 10, 50
 # Well under either database's limit on parameters.
 _BATCH_SIZE = 500
 _UNCLAIMED = {"claim": None, "claimant": None, "claimed_until": None}
@@ -259,6 +259,18 @@ class Attempts(Repository):
         query = select(attempts.c.snapshot_after, attempts.c.snapshot).join(incidents).where(incidents.c.node == node)
         rows = self.connection.execute(query.order_by(attempts.c.id.desc()).limit(_ATTEMPTS_SEARCHED)).all()
         return _snapshot_of(next((it for row in rows for it in row if it and it.get("gpus")), None))
+
+    def find_gpus(self, part: str) -> list[tuple[str, Gpu]]:
+        """The GPUs whose serial or UUID has this in it, with their nodes, from the latest snapshots; newest first."""
+        columns = attempts.c.snapshot_after, attempts.c.snapshot
+        has_it = or_(*(cast(it, Text).icontains(part, autoescape=True) for it in columns))
+        query = select(incidents.c.node, *columns).join(incidents).where(has_it).order_by(attempts.c.id.desc())
+        return [
+            (node, gpu)
+            for node, *snapshots in self.connection.execute(query.limit(_SNAPSHOTS_SEARCHED))
+            for gpu in (Gpu.from_dict(gpu) for it in snapshots if it for gpu in it.get("gpus", ()))
+            if part.lower() in f"{gpu.serial or ''} {gpu.uuid or ''}".lower()
+        ]
 
     def gpu_counts(self, model: str) -> dict[str, int]:
         """How many GPUs each node with this model should have, by the most recent inspections."""

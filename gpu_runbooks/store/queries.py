@@ -139,7 +139,7 @@ class Lists(Repository):
 
     def imported_names(self) -> list[str]:
         """The node names of the imported incidents, as the files spelled them."""
-        return list(self.connection.scalars(select(imported.c.node).distinct()))
+        return list(self.connection.scalars(select(imported.c.node).filter_by(removed_by=None).distinct()))
 
     def _items(self, count: int | None, *conditions: ColumnElement[bool]) -> list[IncidentListItem]:
         opening = select(audit.c.detail).where(audit.c.incident == incidents.c.id).order_by(audit.c.id).limit(1)

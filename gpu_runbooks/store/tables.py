@@ -244,6 +244,9 @@ imported = Table(
     Column("resolved_at", UtcTime),
     Column("fault", SafeText),
     Column("rack", SafeText),
+    # The numbers of the imports that added and removed the row, so that each can be undone.
+    Column("added_by", Integer),
+    Column("removed_by", Integer),
 )
 sign_ins = Table(
     "sign_ins",

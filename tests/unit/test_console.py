@@ -1,17 +1,22 @@
 """What the console's pages show, and what its forms do."""
 
 import re
+from dataclasses import replace
+from datetime import timedelta
 
 import pytest
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Diagnosis
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.node_history import KnownGpu
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import Gpu, Snapshot
+from ansible_collections.gpu.runbooks.plugins.plugin_utils.rma.cases import Case, CaseStore, Stage
 from gpu_runbooks.console.report_pages import SlowQueryCache
 from gpu_runbooks.model.approval import ApprovalStatus
 from gpu_runbooks.model.incident import PastIncident
 from tests.support.console import HOSTILE, PCI, console_of, fill_with, fleet_with_tokens, inspection_finds
 from tests.support.fleet import POWER_CYCLE, REBOOT, RESET, ends
+from tests.support.service import APPROVERS_TOKEN, TOKEN
 
 SCRIPT = "/console/static/live.js"
 
@@ -208,7 +213,7 @@ def test_a_boards_history_follows_it_from_node_to_node(fleet, visit):
         fleet.report(node)
         fleet.work()
     page = visit.page("/console/search?q= 1650001")
-    assert [it for it in page.links if "/nodes/" in it] == ["/console/nodes/n11", "/console/nodes/n1"]
+    assert [it for it in page.links if "/nodes/" in it][1:] == ["/console/nodes/n11", "/console/nodes/n1"]
     assert "/console/boards/1650002" in visit.page("/console/search?q=N2").links
     assert "Incident 3 on n11" in visit.page("/console/search?q=%233").text
 
@@ -255,3 +260,81 @@ def test_only_slow_queries_are_cached_and_only_for_five_minutes(takes, answers):
         return cache.get("risk", compute)
 
     assert [after(0), after(200), after(200)] == answers
+
+
+def test_a_double_tap_is_no_error_and_the_opposite_answer_is(fleet, visit):
+    fleet.break_and_work("n1", needs=REBOOT)
+    fleet.control.pause("node n1", None)
+    page = visit.page("/console/incidents/1")
+    assert "an approved repair waits" in page.text
+    answers = [f"/console/incidents/1/{it}" for it in ("approve", "approve", "reject", "cancel", "cancel")]
+    assert [visit.submit(it, approval=page.field("approval")).status_code for it in answers] == [
+        303,
+        303,
+        409,
+        303,
+        303,
+    ]
+
+
+def test_an_answer_after_the_sign_in_has_expired_says_so_and_leads_back(fleet, visit):
+    fleet.break_and_work("n1", needs=REBOOT)
+    request = visit.page("/console/incidents/1").field("approval")
+    fleet.work(after=13 * 3600)
+    page = visit.page(visit.submit("/console/incidents/1/approve", approval=request).headers["Location"])
+    assert ("nothing was changed" in page.text, page.field("then"), fleet.acts) == (True, "/incidents/1", {})
+
+
+def test_a_second_tab_signs_in_with_its_old_form(fleet):
+    with console_of(fleet) as visit:
+        old = visit.page("/console/sign-in").field("csrf_token")
+        visit.sign_in()
+        again, other = (visit.sign_in(it, csrf_token=old, then="/rma") for it in (APPROVERS_TOKEN, TOKEN))
+    assert (again.headers["Location"], "Enter the token again" in other.text) == ("/console/rma", True)
+
+
+def test_search_finds_parts_of_names_and_a_board_has_its_place(fleet, visit):
+    fill_with(fleet, "Old-Node")
+    for node, serial in (("n3", "1650001"), ("n4", "1650002")):
+        inspection_finds(fleet, node, "lost", serial)
+        fleet.report(node)
+        fleet.work()
+    assert f"Last seen in n4 as GPU 0, at {PCI}" in visit.page("/console/search?q=50002").text
+    assert "2 matches" in visit.page("/console/search?q=16500").text
+    assert "/console/boards/1650002" in visit.page("/console/search?q=gpu-1").links
+    assert visit.get("/console/search?q=old-node").headers["Location"] == "/console/nodes/Old-Node"
+    assert "is unknown" in visit.page("/console/search?q=1659999999999", 404).text
+
+
+def test_a_case_is_numbered_found_and_closed_beside_a_broken_one(fleet, visit):
+    folder = fill_with(fleet, "plain").parent
+    (folder.with_name("broken")).mkdir()
+    (folder.with_name("broken") / "case.json").write_text("{")
+    address = f"/console/rma/{folder.name}"
+    assert [visit.submit(f"{address}/number", number=it).status_code for it in ("NV-77001", " ")] == [303, 422]
+    assert visit.get("/console/search?q=nv-77001").headers["Location"] == address
+    assert [visit.submit(f"{address}/close").status_code for _ in range(2)] == [303, 303]
+    listed = visit.page("/console/rma").text
+    assert [it in listed for it in ("Closed", "NV-77001", "cannot be read")] == [True] * 3
+    assert [it.action for it in fleet.trail() if it.action.startswith("rma")] == ["rma_numbered", "rma_closed"]
+
+
+def test_closing_a_case_that_awaits_approval_ends_its_request(fleet, visit):
+    case_store = CaseStore(fleet.settings.rma_dir)
+    case_store.save(case := Case("165-1", "n1", KnownGpu(PCI, "GPU-1", "165-1"), "2027-01-04T12:00:00Z"))
+    fleet.break_and_work("n1", needs="rma")
+    assert fleet.incident().pending_request.plan == ["rma"]
+    visit.submit(f"/console/rma/{case_store.folder_of(case).name}/close")
+    assert (fleet.incident().reason, fleet.incident().pending_request) == ("approval_rejected", None)
+    case.stage, case.reference = Stage.FILED, str(case_store.archive_of(case))
+    assert (case.status, replace(case, reference="https://tracker.example/1").status) == ("not sent", "filed")
+
+
+def test_the_report_takes_any_period(fleet, visit):
+    with fleet.store.writing() as tx:
+        starts = (fleet.now - timedelta(days=it) for it in (1, 30, 60, 200))
+        tx.imported.store([PastIncident("n1", it, it) for it in starts], {})
+    periods = ("period=last-quarter", "since=2026-12-01&until=2027-01-01", "until=2026-10-01", "period=all&since=")
+    assert [len(visit.get(f"/console/report.csv?{it}").text.splitlines()) - 1 for it in periods] == [2, 1, 1, 4]
+    assert "/console/report.html?period=all&until=2026-10-01" in visit.page("/console/report?until=2026-10-01").links
+    assert "is not a time" in visit.page("/console/report?since=soon", 422).text

@@ -31,7 +31,7 @@ def stored():
     ("again", "encoding"),
     [
         (HEADER + CLOSED + OPEN, "utf-8"),
-        (HEADER + OPEN + CLOSED.replace(".25", "").upper().replace("XID", "Xid"), "utf-8-sig"),
+        (HEADER + OPEN + CLOSED.replace(".25", "").upper(), "utf-8-sig"),
         ((HEADER + CLOSED + OPEN).replace(",", ";").replace("\n", "\r\n"), "utf-16"),
     ],
 )
@@ -39,6 +39,25 @@ def test_importing_again_adds_nothing(again, encoding):
     assert take(HEADER + CLOSED + OPEN + CLOSED) == (2, 0, 1)
     assert take(again, encoding) == (0, 0, 2)
     assert stored() == [("n1", 12), ("n2", None)]
+
+
+def test_a_corrected_sheet_replaces_the_import_and_each_import_can_be_undone():
+    def run(*arguments):
+        done = CliRunner().invoke(app, ["import", *arguments])
+        return done.exit_code, " ".join(done.output.split())
+
+    assert run("--undo")[0] == run()[0] == 2
+    take(HEADER + CLOSED + OPEN)
+    first = stored()
+    corrected = CLOSED.replace("n1", "n3").replace("10:00", "09:00") + OPEN.replace(",,", ",2026-03-02 13:00,")
+    Path("past.csv").write_text(HEADER.replace("\n", ",Cause\n") + corrected)
+    said = run("past.csv")[1]
+    assert ("Ignored columns: Cause." in said, "1 stored incidents of the same period" in said) == (True, True)
+    merged = stored()
+    for _ in range(2):
+        run("past.csv", "--replace")
+    assert (len(merged), stored()) == (3, [("n3", 12), ("n2", 13)])
+    assert [run("--undo") and stored() for _ in range(3)] == [merged, first, []]
 
 
 def test_a_later_export_resolves_and_corrects_and_an_earlier_one_reopens_nothing():

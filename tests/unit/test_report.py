@@ -2,17 +2,19 @@
 
 import math
 from datetime import UTC, datetime, timedelta
+from itertools import combinations
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from gpu_runbooks import documents
-from gpu_runbooks.analytics.report import metrics
+from gpu_runbooks.analytics.report import layout, metrics
 from gpu_runbooks.analytics.report.metrics import losses_of
 from gpu_runbooks.analytics.report.sources import Outcome, Record, StoppedJob, StoredIncidents
 from gpu_runbooks.analytics.report.summary import summarise
 from gpu_runbooks.analytics.times import Span, Window
+from gpu_runbooks.errors import BadInput
 from gpu_runbooks.model.incident import PastIncident
 from gpu_runbooks.settings import Settings
 
@@ -66,10 +68,51 @@ def test_an_incident_belongs_to_the_window_of_its_start_and_its_loss_is_cut_at_t
     found = figures(*rows, since=24, until=48)
     assert (found["incidents"], found["open"], found["open_from_before"], found["mttr_hours"]["mean"]) == (2, 0, 1, 7)
     assert found["lost"]["gpu_hours"] == 8 * (2 + 1 + 1 + 24)
-    parts = [figures(*rows, until=24), found, figures(*rows, since=48)]
-    whole = figures(*rows)
+    parts = [figures(*rows, until=24), found, figures(*rows, since=48, now=72)]
+    whole = figures(*rows, now=72)
     assert sum(it["incidents"] for it in parts) == whole["incidents"]
     assert [it["lost"]["gpu_hours"] for it in parts] == [it["gpu_hours_lost"] for it in whole["by_period"]]
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from("abc"), st.integers(0, 200), st.none() | st.integers(0, 90)), min_size=1),
+    st.lists(st.integers(1, 399), unique=True, max_size=3),
+)
+def test_periods_agree_with_each_other_and_with_a_sum_by_hand(incidents, cuts):
+    rows = [row(node, start, None if length is None else start + length) for node, start, length in incidents]
+    out = {(node, hour) for node, start, n in incidents for hour in range(start, 400 if n is None else start + n)}
+    for since, until in combinations([None, *sorted(cuts), None], 2):
+        found = figures(*rows, since=since, until=until, now=400)
+        hours = range(since or 0, until or 400)
+        assert found["lost"]["gpu_hours"] == 8 * sum(hour in hours for _, hour in out)
+        assert found["incidents"] == sum(start in hours for _, start, _ in incidents)
+
+
+def test_an_open_row_of_an_old_sheet_costs_nothing_after_its_end():
+    whole, lately = (figures(row("a", 0, None), since=it) for it in (None, 9000))
+    assert (whole["lost"]["gpu_hours"], lately["lost"]["gpu_hours"]) == (8 * 24, 0)
+    assert "lose nothing after that" in lately["warnings"][0]
+
+
+def test_the_mttf_of_a_node_and_of_the_fleet_need_no_settings():
+    rows = row("a", 0, 4), row("a", 10, 12), row("b", 20, 22)
+    found = [figures(*rows, **site)["reliability"] for site in ({}, {"nodes": 10})]
+    assert [(round(it["node_mttf_hours"], 2), it["fleet_mttf_hours"]) for it in found] == [(13.33, 8), (77.33, 8)]
+
+
+def test_a_fault_is_one_cause_in_any_case_and_the_commonest_is_always_shown():
+    rows = [row(f"x{n}", 0, 0.1, it) for n, it in enumerate(("Xid 79", "xid  79", "Xid 79"))]
+    found = figures(*rows, *(row(f"n{n}", 0, 9, f"rare {n}") for n in range(20)))
+    assert layout.tables(found, 5)["by_fault"].rows[-1][:2] == ("Xid 79", "3")
+
+
+@pytest.mark.parametrize(("name", "since"), [("last", "2026-10-01"), ("this", "2027-01-01"), ("2026q3", "2026-07-01")])
+def test_a_quarter_can_be_named(name, since):
+    now = datetime(2027, 2, 3, tzinfo=UTC)
+    window = Window.of_quarter(name, now)
+    assert (f"{window.since:%F}", window.until.day, (window.until - window.since).days in (90, 92)) == (since, 1, True)
+    with pytest.raises(BadInput, match="a quarter that has begun"):
+        Window.of_quarter("2027Q2", now)
 
 
 @pytest.mark.parametrize(
@@ -91,7 +134,8 @@ def test_a_date_in_the_future_is_warned_of_and_ages_no_open_incident():
 def test_overlapping_incidents_on_a_node_are_one_failure_and_are_charged_once():
     found = figures(row("a", 0, 12, "x"), row("A", 6, 24, "y"), row("a", 7, 8, "z"), nodes=11)
     assert {it["name"]: it["gpu_hours_lost"] for it in found["by_fault"]} == {"x": 96, "y": 96, "z": 0}
-    assert found["reliability"] == {"nodes": 11, "node_days": 10, "failures": 1, "failures_per_1000_node_days": 100}
+    expected = {"nodes": 11, "node_days": 10, "failures": 1, "failures_per_1000_node_days": 100}
+    assert expected.items() <= found["reliability"].items()
 
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 12), st.integers(0, 6), st.none() | st.integers(0, 6))))

@@ -195,7 +195,15 @@ def _goodput(document: Document) -> list[Fact]:
     fleet, job, site = document["reliability"], document["job"], document["settings"]
     basis = f"{counted(fleet['failures'], 'failure')} in {number(fleet['node_days'])} node-days"
     path, rate = "reliability.failures_per_1000_node_days", number(fleet["failures_per_1000_node_days"])
-    facts = [_fact(document, path, "Failures per 1,000 node-days", rate, basis)]
+    among = (
+        "" if fleet["nodes"] else f"at least: only the {counted(fleet['nodes_counted'], 'node')} that failed are known"
+    )
+    of_a_node, of_the_fleet = length(fleet["node_mttf_hours"]), length(fleet["fleet_mttf_hours"])
+    facts = [
+        _fact(document, path, "Failures per 1,000 node-days", rate, basis),
+        _fact(document, "reliability.node_mttf_hours", "MTTF of a node", of_a_node, among),
+        _fact(document, "reliability.fleet_mttf_hours", "MTTF of the fleet", of_the_fleet, "between any two failures"),
+    ]
     if not job["gpus"]:
         return [*facts, Fact("A job's MTTF, ETTR and MFU", UNKNOWN, "set report.job_gpus")]
 
@@ -233,7 +241,9 @@ def _phases(document: Document) -> Table:
 
 
 def _breakdown(title: str, kind: str, parts: Sequence[Document], max_rows: int, note: str = "") -> Table:
-    shown = parts[:max_rows]
+    shown, commonest = list(parts[:max_rows]), max(parts, key=lambda it: it["incidents"], default=None)
+    if commonest and commonest not in shown:
+        shown[-1] = commonest
     rows = [
         (
             name(it["name"], "(none)"),

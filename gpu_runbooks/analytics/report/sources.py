@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -24,6 +24,7 @@ from ...model.signal import Fault, Runbook
 from ...settings.sections import Report
 from ...store.database import Transaction
 from ...store.history import AttemptOutline, IncidentOutline
+from ..importer import fault_key
 from ..times import DAY, Span, Window
 
 PHASES = (
@@ -49,6 +50,7 @@ _PHASE_BY_STEP = {
     "release": "validation",
 }
 _DRAINING, _INTERRUPTED = Reason.JOBS_RUNNING.value, Reason.INTERRUPTED.value
+_RECENT = 92 * DAY
 _FAULTY: str = Verdict.FAULTY.value
 _UNREACHABLE: str = Reason.UNREACHABLE.value
 
@@ -310,25 +312,37 @@ def build_dataset(stored: StoredIncidents, site: Report, inventory: Inventory | 
     records = [record_of(it, site.gpus_per_node) for it in stored.outlines]
     records += _imported_records(stored.imported, records, site, inventory)
     records.sort(key=attrgetter("started_at"))
+    _unify_faults(records)
     since = stored.window.since.timestamp() if stored.window.since else -math.inf
     until = stored.window.until.timestamp() if stored.window.until else math.inf
     known_until = _end_of_history(records, stored)
-    if known_until <= since:
-        known_until = stored.now
-    end = min(until, max(stored.now, known_until)) if stored.window.until else known_until
+    end = min(until, max(stored.now, known_until)) if stored.window.until or known_until <= since else known_until
     start = since if stored.window.since else records[0].started_at // DAY * DAY if records else end
     in_window = [it for it in records if since <= it.started_at < until]
     return Dataset(records, in_window, Span(min(start, end), end), known_until, stored.now)
 
 
+def _unify_faults(records: Sequence[Record]) -> None:
+    """Give faults that differ only in case or spacing their commonest spelling."""
+    spellings, usual = Counter(it.fault for it in records if it.fault), dict[str, str]()
+    names = {it: usual.setdefault(fault_key(it), it) for it, _ in spellings.most_common()}
+    for record in records:
+        record.fault = record.fault and names[record.fault]
+
+
 def _end_of_history(records: Sequence[Record], stored: StoredIncidents) -> float:
-    """Return when the history ends: now if the runner has incidents, otherwise with the last imported day."""
+    """Return when the history ends: now if the runner has incidents, otherwise with the last imported day.
+
+    A recent file with an open incident also runs until now. An old file cannot say that a node is still out.
+    """
     if not records:
         return stored.now
     last_start = records[-1].started_at
     last = max([last_start, *(it.ended_at for it in records if it.ended_at < math.inf)])
     midnight = max(last_start // DAY + 1, math.ceil(last / DAY)) * DAY
-    return max(last, stored.now) if stored.has_runner or last <= stored.now < midnight else midnight
+    is_recent = last <= stored.now < last + _RECENT
+    goes_on = stored.has_runner or (is_recent and any(it.ended_at == math.inf for it in records))
+    return max(last, stored.now) if goes_on or last <= stored.now < midnight else midnight
 
 
 def _imported_records(

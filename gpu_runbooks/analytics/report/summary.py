@@ -12,7 +12,7 @@ from ...inventory.hosts import Inventory
 from ...model.incident import State
 from ...model.investigation import Investigation
 from ...settings import Settings
-from ..times import DAY, HOUR, stamp
+from ..times import DAY, HOUR, Span, stamp
 from . import metrics, sources
 from .metrics import Caveats, Loss, distribution, failures_of, losses_of, recurrence, rounded, share
 from .sources import Dataset, Outcome, Record, StoredIncidents, build_dataset
@@ -37,7 +37,9 @@ def summarise(stored: StoredIncidents, settings: Settings, inventory: Inventory 
     racks = inventory.racks if inventory else {}
     for record in dataset.records:
         record.rack = record.rack or racks.get(record.node)
-    losses, failures = losses_of(dataset.records, span), failures_of(dataset)
+    # Whatever the window, an open incident loses nothing after the history's end.
+    losses = losses_of(dataset.records, Span(span.start, min(span.end, dataset.known_until)))
+    failures = failures_of(dataset)
     charged: dict[Record, float] = defaultdict(float)
     for loss in losses:
         charged[loss.record] += loss.gpu_hours
@@ -62,6 +64,7 @@ def summarise(stored: StoredIncidents, settings: Settings, inventory: Inventory 
         "settings": site.model_dump(),
     }
     _warn_of_future_dates(dataset, caveats)
+    _warn_of_an_old_import(dataset, caveats)
     if not dataset.resolved:
         caveats.explain("mttr_hours", otherwise="no incident is resolved")
     if document["recurrence"]["share"] is None:
@@ -76,6 +79,12 @@ def _warn_of_future_dates(dataset: Dataset, caveats: Caveats) -> None:
             f"An imported date is in the future, so rates and losses run to {stamp(dataset.span.end)[:10]}."
             " Give --until."
         )
+
+
+def _warn_of_an_old_import(dataset: Dataset, caveats: Caveats) -> None:
+    if dataset.known_until < dataset.span.end and any(it.outcome is Outcome.OPEN for it in dataset.records):
+        ended = stamp(dataset.known_until)[:10]
+        caveats.warnings.append(f"The imported history ends on {ended}, so its open incidents lose nothing after that.")
 
 
 def _counts(dataset: Dataset) -> dict[str, int]:
@@ -168,7 +177,14 @@ def _reliability(
         caveats.warnings.append(
             f"The incidents name {named:,} nodes, and the fleet has only {nodes:,}. Check report.nodes."
         )
-    figures = {"nodes": nodes, "node_days": rounded(node_days), "failures": failures}
+    # Without the fleet's size, the nodes that have never failed are missing, so this is a lower bound.
+    counted = nodes or len({it.node for it in dataset.records})
+    hours_in_service = max(counted * dataset.span.days - days_out, 0) * DAY / HOUR
+    figures = {"nodes": nodes, "node_days": rounded(node_days), "failures": failures, "nodes_counted": counted}
+    mttf = {"node_mttf_hours": hours_in_service, "fleet_mttf_hours": dataset.span.days * DAY / HOUR}
+    for name, hours in mttf.items():
+        figures[name] = share(hours, failures)
+        caveats.explain(f"reliability.{name}", otherwise=None if failures else "no node failed in this window")
     return rate, {**figures, "failures_per_1000_node_days": rounded(rate)}
 
 

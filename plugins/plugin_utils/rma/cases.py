@@ -66,6 +66,14 @@ class Case(Record):
         return str(self.board.device or f"board {self.id}")
 
     @property
+    def status(self) -> str:
+        """The stage in words. With no tracker, filing only leaves the case where it was built."""
+        is_here = self.reference.startswith(f"the artifact {ARTIFACT}") or Path(self.reference).parent.name.startswith(
+            f"{self.id}-"
+        )
+        return "not sent" if self.stage is Stage.FILED and is_here else self.stage.value
+
+    @property
     def is_eligible(self) -> bool:
         return any(criterion.met for criterion in self.criteria)
 
@@ -92,10 +100,24 @@ class CaseStore:
     known: Sequence[Case] = ()
 
     def all(self) -> list[Case]:
+        """Raises if any case cannot be read, since that might be the one which is about to be opened again."""
+        found, errors = self.readable()
+        if errors:
+            raise CaseError(errors[0])
+        return found
+
+    def readable(self) -> tuple[list[Case], list[str]]:
+        """The cases that can be read, oldest first, and what is wrong with each of the others."""
+        read, errors = list(self.known), []
+        for file in sorted(self.folder.glob(f"*/{_RECORD}")):
+            try:
+                read.append(_read(file))
+            except CaseError as error:
+                errors.append(str(error))
         found: dict[Path, Case] = {}
-        for case in (*self.known, *map(_read, self.folder.glob(f"*/{_RECORD}"))):
+        for case in read:
             found[self.folder_of(case)] = later(found.get(self.folder_of(case), case), case)
-        return sorted(found.values(), key=lambda case: case.opened_at)
+        return sorted(found.values(), key=lambda case: case.opened_at), errors
 
     def open_case(self, case_id: str) -> Case | None:
         return next((case for case in self.all() if case.id == case_id and case.stage is not Stage.CLOSED), None)

@@ -159,7 +159,8 @@ class Workflow:
             raise Stop(Reason.FILING_FAILED, f"The case of {case.part} was not filed: {error} {advice}") from None
         finally:
             self.case_store.save(case)
-        self.run.note("act", f"filed the case of {case.part}: {case.reference}")
+        remark = "" if tracker else "; nothing was sent, since runbook_rma_filing is not set"
+        self.run.note("act", f"filed the case of {case.part}: {case.reference}{remark}")
 
     def _close(self, case: Case, note: str) -> str:
         """Close a case. A tracker's error is returned as text, so that an outage keeps no node out of service."""
