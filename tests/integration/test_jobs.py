@@ -3,6 +3,7 @@
 import json
 import os
 import pwd
+import shutil
 import tempfile
 import time
 from pathlib import Path
@@ -18,7 +19,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import 
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers import kubernetes_runs, slurm_runs
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.slurm_client import Client
 from tests.support import job_run
-from tests.support.commands import until
+from tests.support.commands import break_node, cli, set_variables, until
 from tests.support.kubernetes import JOBS, PODS, container, pod
 
 CLIENT = Client(20)
@@ -27,6 +28,7 @@ saved=checkpoint-$SLURM_PROCID
 step=$(cat $saved 2>/dev/null) && echo resumed
 while [ -e slurm.conf ]; do step=$((step + 1)); echo "step $step loss 1.0"; echo $step > $saved; sleep 0.2; done
 """
+ECC = "RuntimeError: CUDA error: uncorrectable ECC error encountered"
 OUT_OF_MEMORY = "[rank1]: torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.50 GiB.\n"
 
 
@@ -146,6 +148,23 @@ def test_kubernetes_gives_a_jobs_nodes_in_rank_order(kubernetes, name_label, lab
     assert (run.id, run.phase, run.nodes) == ("default/train", Phase.FAILED, ["gpu02", "gpu01"])
     with pytest.raises(Stop, match="No pod"):
         kubernetes_runs.find("default/none", 20)
+
+
+def test_a_failed_kubernetes_job_is_traced_by_its_pods_logs(lab, kubernetes, tmp_path):
+    """There is no kubelet, so a script in front of kubectl gives the logs."""
+    kubernetes.add_node("gpu02")
+    logs = f'[ "$1" != logs ] || {{ case "$*" in *train-1) echo "{ECC}" ;; esac; exit; }}'
+    (tmp_path / "kubectl").write_text(f'#!/bin/sh\n{logs}\nexec {shutil.which("kubectl")} "$@"\n')
+    (tmp_path / "kubectl").chmod(0o755)
+    environment = kubernetes.variables | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    for index, node in enumerate(lab.names):
+        labels = {"job-name": "train", "batch.kubernetes.io/job-completion-index": str(index)}
+        kubernetes.add_pod(f"train-{index}", labels=labels, nodeName=node)
+        set_variables(lab, node, runbook_scheduler="kubernetes", runbook_scheduler_environment=environment)
+    end_pod(kubernetes, "train-1", 1)
+    break_node(lab, "xid119", node="gpu02")
+    _, answer = cli(lab.config, "diagnose-job", "default/train")
+    assert (answer["confirmed"], answer["gaps"], answer["evidence"][-1]["message"]) == (["gpu02"], [], ECC)
 
 
 def test_a_hung_kubernetes_job_is_moved_off_a_cordoned_node(kubernetes):

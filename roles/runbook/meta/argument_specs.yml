@@ -275,7 +275,7 @@ argument_specs:
         type: int
         description: The job's ranks on each node, if its output does not show that.
       runbook_job_restarts:
-        type: raw
+        type: int
         description: For requeue_job, the `restarts` of the run that investigate_job has reported. No later run is requeued.
       runbook_job_node_is_repaired:
         type: bool

@@ -55,9 +55,10 @@ configure_awx_questions:
     variable: runbook_job_restarts
     question_name: Which run of the job?
     question_description: The number that investigate_job has given as job.restarts. No later run is requeued.
-    type: text
+    type: integer
     required: false
-    min: 1
+    min: 0
+    max: 10000000000
   pair_test_level:
     variable: pair_test_level
     question_name: How hard is each node tested alone?
