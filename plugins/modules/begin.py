@@ -69,6 +69,11 @@ snapshot:
   description: The GPUs, PCI bus, driver, kernel log events, device holders and services, and what could not be read.
   returned: success
   type: dict
+failed_mounts:
+  description: The shared mounts that hang or are missing.
+  returned: success
+  type: list
+  elements: str
 ansible_facts:
   description: The run, as C(gpu_runbook), with this step added to its C(steps).
   returned: success
@@ -77,6 +82,7 @@ ansible_facts:
 
 from typing import Any, Mapping
 
+from ..module_utils.components import mounts
 from ..module_utils.lifecycle import precheck
 from ..module_utils.lifecycle.step import Module
 from ..module_utils.model.run import Run
@@ -85,7 +91,7 @@ from ..module_utils.model.settings import Settings
 
 def begin(run: Run, settings: Settings, parameters: Mapping[str, Any], check_mode: bool) -> dict[str, Any]:
     snapshot = precheck.begin(run, precheck.Request.from_dict(parameters), settings, check_mode)
-    return {"changed": False, "snapshot": snapshot.to_dict()}
+    return {"changed": False, "snapshot": snapshot.to_dict(), "failed_mounts": mounts.in_doubt(snapshot)}
 
 
 STEP = Module(

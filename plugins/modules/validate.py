@@ -12,6 +12,11 @@ options:
     description: When false, more checks are to come. The test is then the quick one, and a pass closes no fault.
     type: bool
     default: true
+  neighbours:
+    description: The C(mounts) that M(gpu.runbooks.neighbour) has returned from other nodes.
+    type: list
+    elements: dict
+    default: []
 """
 
 EXAMPLES = r"""
@@ -51,12 +56,17 @@ def validate(run: Run, settings: Settings, parameters: Mapping[str, Any], check_
         level = validation.level_for(run, load_ledger(), settings)
         run.note("validate", f"would test every GPU at the {level.value} level and require a clean diagnosis")
         return {"changed": False}
-    inspected = validation.validate(run, settings, final=parameters["final"])
+    inspected = validation.validate(run, settings, final=parameters["final"], neighbours=parameters["neighbours"])
     trials = [trial.to_dict() for trial in inspected.trials]
     return {"changed": False, "trials": trials, "snapshot_after": inspected.snapshot.to_dict()}
 
 
-STEP = Module("validate", validate, final={"type": "bool", "default": True})
+STEP = Module(
+    "validate",
+    validate,
+    final={"type": "bool", "default": True},
+    neighbours={"type": "list", "elements": "dict", "default": []},
+)
 
 
 def main() -> None:

@@ -34,7 +34,6 @@ ROWS = [
     (["nvme_failed"], [], "held", False),
     (["dimm_uncorrected"], [], "held", False),
     (["dimm_corrected"], [], "no_action", True),
-    (["mount_hung"], ["reboot"], "recovered", True),
     (["xid79", "reboot_hangs"], ["reboot", "power_cycle"], "recovered", True),
     (["xid119", "overheat"], ["reset", "power_cap"], "mitigated", True),
     (["unreachable", "admin_drain"], [], "held", False),
@@ -80,6 +79,14 @@ def test_a_file_servers_outage_gives_one_page_and_no_fence(lab):
     with Store.for_reading(load(lab.config)).reading() as tx:
         (page,) = tx.outbox.connection.execute(notices.select()).all()
     assert (page.tier, "/home from files01:/home is hung" in page.body) == ("page", True)
+
+
+def test_a_mount_that_hangs_only_here_is_repaired_although_the_ledger_is_lost(lab):
+    break_node(lab, "mount_hung")
+    assert cli(lab.config, "run", "-", payload={"node": "gpu01"})[1]["incidents"][0]["reason"] == "approval_needed"
+    (lab.node("gpu01") / "root/var/lib/gpu-runbooks/ledger.json").unlink()
+    cli(lab.config, "run", "-", "--yes", payload={"node": "gpu01"})
+    assert [lab.show()["gpu01"][it] for it in ("actions", "healthy", "in_service")] == [["reboot"], True, True]
 
 
 def test_several_nodes_are_diagnosed_at_once_with_what_differs(lab):

@@ -128,6 +128,13 @@ def compare(snapshot: Snapshot, neighbours: Iterable[Mapping[str, str]]) -> None
         mount["works_elsewhere"] = states == {OK} if states else None
 
 
+def failing_only_here(snapshot: Snapshot, neighbours: Sequence[Mapping[str, str]]) -> list[Finding]:
+    compare(snapshot, neighbours)
+    component, mounts = Mounts(), map(Mount.from_dict, snapshot.readings.get(Mounts.name, ()))
+    failed = (it for it in mounts if it.has_failed and it.works_elsewhere)
+    return [component.fire("mount_failed", component.device(it.point), str(it)) for it in failed]
+
+
 def _probe(point: str, timeout: float) -> Iterator[str]:
     """A probe that hangs may be unkillable. It keeps the lock, so that no more of them pile up."""
     lock_file = host.path(f"/run/gpu-runbooks/mount-{zlib.crc32(point.encode()):08x}")

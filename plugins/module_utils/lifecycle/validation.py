@@ -5,11 +5,11 @@ from __future__ import annotations
 import copy
 from dataclasses import replace
 from statistics import median
-from typing import Callable, Iterator, Sequence
+from typing import Callable, Iterator, Mapping, Sequence
 
 from ..base import host
 from ..base.probe import Report
-from ..components import collect
+from ..components import collect, mounts
 from ..components.nvidia import dcgm, fabric, load_checks, stress
 from ..components.nvidia.dcgm import unproven
 from ..components.registry import diagnose, policy_of, summaries, unread_components
@@ -69,7 +69,14 @@ def require_clear(settings: Settings) -> None:
     quiesce.require_released(lambda holders: services.users(holders, settings.services), settings)
 
 
-def validate(run: Run, settings: Settings, *, final: bool = True, examine: Examine = examine) -> Inspection:
+def validate(
+    run: Run,
+    settings: Settings,
+    *,
+    final: bool = True,
+    neighbours: Sequence[Mapping[str, str]] = (),
+    examine: Examine = examine,
+) -> Inspection:
     """Raises Stop unless the node passes. If not `final`, the test is the quick one and closes no fault."""
     run.validated = False
     ledger = lease.confirm(run, settings)
@@ -88,6 +95,7 @@ def validate(run: Run, settings: Settings, *, final: bool = True, examine: Exami
     assumed_cured = _assume_cured(ledger, attempt, run)
     repaired = sorted(set(attempt.devices) - set(attempt.retired)) if attempt else []
     inspected = examine(assumed_cured, repaired, level, replace(settings, dcgm=settings.dcgm and final))
+    inspected.diagnosis = inspected.diagnosis.adding(mounts.failing_only_here(inspected.snapshot, neighbours))
     _require_readings(inspected, [it.finding for it in ledger.history.faults if it not in assumed_cured.history.faults])
     if run.runbook == HEALTH_CHECK:
         inspected.diagnosis = Diagnosis.of(_persistent(finding, level) for finding in inspected.diagnosis.findings)

@@ -29,3 +29,8 @@ runbook_settings: >-
     slow_parts=runbook_slow_parts,
     reboot_command=runbook_reboot_command) }}
 runbook_inspection: "{{ dict(runbook='investigate', is_guest=runbook_provider is truthy) }}"
+
+# Only for the latest reading of the node, since an earlier answer says nothing of a mount that has failed since.
+runbook_neighbours_mounts: >-
+  {{ runbook_neighbours.results | default([]) | selectattr('mounts', 'defined') | map(attribute='mounts') | list
+     if runbook_found.failed_mounts | default([]) else [] }}

@@ -1,15 +1,6 @@
 ---
-- name: Ask the node's neighbours
-  gpu.runbooks.neighbour:
-    mounts: "{{ runbook_found.failed_mounts }}"
-    settings:
-      probe_timeout: "{{ runbook_probe_timeout }}"
-  delegate_to: "{{ runbook_neighbour }}"
-  loop: "{{ inventory_hostname | gpu.runbooks.neighbours(groups[runbook_group | default('gpu_nodes')] | default([])) }}"
-  loop_control:
-    loop_var: runbook_neighbour
-  register: runbook_neighbours
-  ignore_errors: true
+- name: Ask other nodes
+  ansible.builtin.import_tasks: ask_about_mounts.yml
 
 # The mounts are probed again, so a file server that was only slow for a moment blames nobody.
 - name: Diagnose the node with their answers
@@ -17,5 +8,5 @@
     run: "{{ runbook_inspection }}"
     settings: "{{ runbook_settings }}"
     reported_gpus: "{{ runbook_reported_gpus }}"
-    neighbours: "{{ runbook_neighbours.results | default([]) | selectattr('mounts', 'defined') | map(attribute='mounts') | list }}"
+    neighbours: "{{ runbook_neighbours_mounts }}"
   register: runbook_found
