@@ -70,7 +70,8 @@ def test_each_template_has_the_project_the_image_the_credential_and_a_limit_that
         it = configured.template(playbook)
         assert (it["project"], it["execution_environment"]) == (project["id"], image["id"])
         assert configured.links[it["id"], "credentials"] == [ssh["id"]]
-        assert it["limit"] == ("" if playbook in ("doctor", "health_check", "investigate") else "NAME_THE_NODE")
+        is_harmless = playbook in ("doctor", "health_check", "investigate", "investigate_job")
+        assert it["limit"] == ("" if is_harmless else "NAME_THE_NODE")
         assert [question["variable"] for question in configured.questions(it)] == variables
     (schedule,) = configured.objects["schedules"]
     assert schedule["unified_job_template"] == configured.template("health_check")["id"]

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Domain
 from gpu_runbooks.model.approval import ApprovalStatus
 from tests.support.commands import SCRIPTS, until
 from tests.support.console import HOSTILE, Visit, console_of, fill_with, fleet_with_tokens
@@ -120,9 +121,7 @@ def test_buttons_that_are_pushed_from_under_a_finger_wait_a_moment(make_fleet, p
         sign_in(phone, f"{visit.base_url}/console/incidents/1")
         approve = phone.get_by_role("button", name="Approve").element_handle()
         with fleet.store.writing() as tx:
-            look = tx.incidents.get(1).attempts[0]
-            look.run.diagnosis.findings[0].evidence.append("one more line")
-            tx.attempts.save(look)
+            tx.domains.set("n1", Domain("a rack whose name adds a line to the heading", 18, ""))
         approve.wait_for_element_state("disabled", timeout=20_000)
         approve.wait_for_element_state("enabled")
 

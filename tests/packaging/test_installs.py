@@ -36,6 +36,9 @@ def test_the_wheel_runs_the_demo_on_the_newest_ansible_core_and_python(lab, tmp_
     requirements = ("--constraint", ROOT / "constraints.txt", *tmp_path.glob("dist/*.whl"))
     scripts = install(tmp_path / "venv", *requirements, python=ENVIRONMENT["NEWEST_PYTHON"])
     assert f"[core {versions.NEWEST}." in execute(scripts / "ansible", "--version").stdout
+    (collection,) = tmp_path.glob("venv/lib/python3.*/site-packages/ansible_collections/gpu/runbooks")
+    tracked = execute("git", "ls-files", "roles", "plugins", "playbooks/*.yml", cwd=ROOT).stdout.splitlines()
+    assert (len(tracked) > 300, [it for it in tracked if not (collection / it).exists()]) == (True, [])
     done = execute(scripts / "gpu-runbooks", "demo", "--json", env={"PATH": "/usr/bin:/bin", "HOME": str(tmp_path)})
     assert done.returncode == 0, done.stderr
     answer = json.loads(done.stdout)

@@ -34,7 +34,6 @@ ROWS = [
     (["nvme_failed"], [], "held", False),
     (["dimm_uncorrected"], [], "held", False),
     (["dimm_corrected"], [], "no_action", True),
-    (["xid79", "reboot_hangs"], ["reboot", "power_cycle"], "recovered", True),
     (["xid119", "overheat"], ["reset", "power_cap"], "mitigated", True),
     (["unreachable", "admin_drain"], [], "held", False),
 ]

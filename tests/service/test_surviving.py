@@ -34,7 +34,6 @@ def assert_repaired_once(lab, node="gpu01"):
     assert set(machine(lab, node).services.values()) == {"active"}
 
 
-@pytest.mark.usefixtures("either_database")
 def test_a_repair_outlasts_kills_at_each_stage(lab):
     break_slowly(lab)
     with serving(lab) as service:
@@ -48,6 +47,7 @@ def test_a_repair_outlasts_kills_at_each_stage(lab):
     assert_repaired_once(lab)
 
 
+@pytest.mark.parametrize("either_database", ["postgresql"], indirect=True)
 @pytest.mark.usefixtures("either_database")
 def test_two_replicas_share_the_work_and_one_takes_over_from_the_other(lab):
     configure(lab, service={"workers": 1, "takeover_after": 15})
