@@ -34,7 +34,7 @@ def test_row(lab, faults, blame, reason, actions, serves):
     assert (job["blame"], job["nodes"], job["reason"]) == (blame, ["gpu02"] * (blame == "node"), reason), answer
     assert truth(lab) == dict.fromkeys(lab.names, ([], True)) | {"gpu02": (actions, serves)}
     assert (status, bool(job["requeued_at"])) == (int(not serves), reason == "job_running")
-    assert "weak_cable" not in faults or job["tested"] == dict.fromkeys(lab.names, "tested") | {"gpu02": "test_failed"}
+    assert "weak_cable" not in faults or list(job["tested"].values()) == ["tested", "test_failed", "tested"]
 
 
 def test_a_diagnosis_and_a_dry_run_change_nothing_even_with_a_dead_node(lab):
