@@ -16,7 +16,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.jobs.flight_recorder 
 from ansible_collections.gpu.runbooks.plugins.module_utils.jobs.locate import locate
 from ansible_collections.gpu.runbooks.plugins.module_utils.jobs.output import Output
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.job_report import JOB_ID, JOB_ID_FORMS, JobReport
-from ansible_collections.gpu.runbooks.plugins.module_utils.model.job_verdict import Blame, Clue, JobVerdict, Layout
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.job_verdict import Blame, JobVerdict, Layout
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Status, Stop
 
 from ..errors import BadInput
@@ -181,11 +181,7 @@ def _screen(title: str, verdict: JobVerdict, more: dict[str, list[str]]) -> Rend
     blame = text(f"blame {_blamed(verdict)}", _COLOURS[verdict.blame])
     heading = text(f"{title}: ", "bold") + blame + text(f", with {verdict.confidence.value} confidence")
     ranks = ", ".join(map(str, verdict.ranks[:_RANKS_SHOWN])) + " and more" * (len(verdict.ranks) > _RANKS_SHOWN)
-    lines = {"Cause": [verdict.summary], "Ranks": [ranks], "Evidence": list(map(_line, verdict.evidence))}
+    lines = {"Cause": [verdict.summary], "Ranks": [ranks], "Evidence": list(map(str, verdict.evidence))}
     lines |= {**more, "To do": [verdict.advice]}
     rows = [(text(name, "bold"), "\n".join(its)) for name, its in lines.items() if any(its)]
     return Group(Text(), heading, Padding(table(("", ""), rows), (0, 0, 0, 2), expand=False))
-
-
-def _line(clue: Clue) -> str:
-    return f"{clue.node}: {clue.message}" if clue.node else clue.message

@@ -11,38 +11,39 @@ from ansible_collections.gpu.runbooks.plugins.plugin_utils.rma.cases import Case
 from ..engine import rma_cases
 from ..engine.control import Control
 from ..errors import BadInput
-from ..settings import load
+from ..settings import Settings, load
 from ..store.connections import give_to_owner
 from ..store.database import Store
 from .terminal import Exit, Terminal, login_name, table, text
 
 
 def list_cases(terminal: Terminal) -> Exit:
-    with _case_store(terminal) as case_store:
+    settings = load(terminal.config)
+    with _case_store(settings) as case_store:
         found, errors = case_store.readable()
         _show(terminal, case_store, found, errors)
     return Exit.BAD_INPUT if errors else Exit.OK
 
 
 def record_number(terminal: Terminal, board: str, number: str) -> None:
-    with _case_store(terminal) as case_store:
-        _show(terminal, case_store, [rma_cases.record_number(_control(terminal), rma_cases.of_board(board), number)])
+    settings = load(terminal.config)
+    with _case_store(settings) as case_store:
+        _show(terminal, case_store, [rma_cases.record_number(_control(settings), rma_cases.of_board(board), number)])
 
 
 def close(terminal: Terminal, board: str) -> None:
-    with _case_store(terminal) as case_store:
-        _show(terminal, case_store, [rma_cases.close(_control(terminal), rma_cases.of_board(board))])
-
-
-def _control(terminal: Terminal) -> Control:
-    """Someone who runs only the playbooks has cases and no database."""
     settings = load(terminal.config)
+    with _case_store(settings) as case_store:
+        _show(terminal, case_store, [rma_cases.close(_control(settings), rma_cases.of_board(board))])
+
+
+def _control(settings: Settings) -> Control:
+    """Someone who runs only the playbooks has cases and no database."""
     return Control(Store.for_reading(settings), settings, login_name())
 
 
 @contextmanager
-def _case_store(terminal: Terminal) -> Iterator[CaseStore]:
-    settings = load(terminal.config)
+def _case_store(settings: Settings) -> Iterator[CaseStore]:
     try:
         # Raise on a folder that this user cannot read, which would otherwise look empty.
         with suppress(FileNotFoundError):

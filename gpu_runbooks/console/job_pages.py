@@ -8,17 +8,17 @@ from ..model import job_views
 from ..service.auth import IncidentId, Shared
 from ..service.routes import Before
 from .auth import SignedIn
+from .incident_pages import PAGE_SIZE
 from .rendering import render
 
-_PAGE_SIZE = 50
 router = APIRouter()
 
 
 @router.get("/jobs")
 def jobs(context: Shared, session: SignedIn, before: Before = None) -> Response:
     with context.store.reading() as tx:
-        lines = tx.investigations.latest(_PAGE_SIZE + 1, before)[::-1]
-    return render("jobs.html", session=session, lines=lines, size=_PAGE_SIZE)
+        lines = tx.investigations.latest(PAGE_SIZE + 1, before)[::-1]
+    return render("jobs.html", session=session, lines=lines, size=PAGE_SIZE)
 
 
 @router.get("/jobs/{id}")

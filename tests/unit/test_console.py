@@ -213,7 +213,7 @@ def test_a_boards_history_follows_it_from_node_to_node(fleet, visit):
         fleet.report(node)
         fleet.work()
     page = visit.page("/console/search?q= 1650001")
-    assert [it for it in page.links if "/nodes/" in it][1:] == ["/console/nodes/n11", "/console/nodes/n1"]
+    assert [it for it in page.links if "/nodes/" in it] == [f"/console/nodes/{it}" for it in ("n11", "n11", "n1")]
     assert "/console/boards/1650002" in visit.page("/console/search?q=N2").links
     assert "Incident 3 on n11" in visit.page("/console/search?q=%233").text
 

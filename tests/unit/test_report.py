@@ -135,7 +135,7 @@ def test_overlapping_incidents_on_a_node_are_one_failure_and_are_charged_once():
     found = figures(row("a", 0, 12, "x"), row("A", 6, 24, "y"), row("a", 7, 8, "z"), nodes=11)
     assert {it["name"]: it["gpu_hours_lost"] for it in found["by_fault"]} == {"x": 96, "y": 96, "z": 0}
     expected = {"nodes": 11, "node_days": 10, "failures": 1, "failures_per_1000_node_days": 100}
-    assert expected.items() <= found["reliability"].items()
+    assert found["reliability"] == expected | {"nodes_counted": 11, "node_mttf_hours": 240, "fleet_mttf_hours": 24}
 
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 12), st.integers(0, 6), st.none() | st.integers(0, 6))))

@@ -11,7 +11,7 @@ from ..messages import body
 
 def verdict(investigation: Investigation, report: JobReport, done: str) -> Notification:
     said, job = report.verdict, report.job
-    lines = "".join(f"\n  {f'{it.node}: ' if it.node else ''}{it.message}" for it in said.evidence[:4])
+    lines = "".join(f"\n  {it}" for it in said.evidence[:4])
     title = f"Job {job.id} of {job.owner}: {_blamed(report)}, investigation {investigation.id}"
     text = body(said.summary + lines, done, said.advice or "Nothing.")
     return Notification(_key(investigation, said.cause), Tier.NOTIFY, title, text)

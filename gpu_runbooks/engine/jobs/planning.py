@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from datetime import timedelta
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.model.job_report import JobReport, Phase
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.job_report import WELL, JobReport, Phase
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.job_verdict import Blame
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 
@@ -22,7 +22,6 @@ _FOR_PAIRS = ("timeout", "network", "stalled")
 # Those with a suspect that only a test in pairs can show.
 _OF_THE_NETWORK = ("ib_port_error", "ib_local_error", "node_unreachable", "node_silent", "rank_behind")
 _REMEMBERED, _USERS_FOR_A_DEEP_TEST = 14 * DAY, 3
-_WELL = ("healthy", "degraded")
 
 
 def suspected(report: JobReport) -> list[str]:
@@ -34,7 +33,7 @@ def suspected(report: JobReport) -> list[str]:
         nodes = verdict.nodes[:_SUSPECTS_TESTED]
     else:
         nodes = list(report.nodes) if verdict.blame is Blame.UNKNOWN and verdict.cause in _FOR_PAIRS else []
-    return [it for it in nodes if report.nodes.get(it) in _WELL]
+    return [it for it in nodes if report.nodes.get(it) in WELL]
 
 
 def repeat_suspects(tx: Transaction, investigation: Investigation) -> list[str]:
@@ -65,13 +64,13 @@ def tests_left(tx: Transaction, investigation: Investigation, settings: Settings
 def batch(
     tx: Transaction, investigation: Investigation, settings: Settings, inventory: Inventory, most: int
 ) -> list[str]:
-    """The next nodes to test, within the out-of-service budgets. Pairs need three, so passed nodes may come again."""
+    """The next nodes to test, within the out-of-service budgets. Pairs need three, so others of the job may join in."""
     usage, racks = FleetUsage(tx, settings, inventory), inventory.with_domains(tx.domains.all()).racks
     busy = {it.node for it in tx.counts.unresolved()}
     room: dict[str | None, int] = {}
     chosen: list[str] = []
     states = investigation.report.nodes if investigation.report else {}
-    well = [node for node, it in states.items() if it in _WELL and node in inventory.nodes]
+    well = [node for node, it in states.items() if it in WELL and node in inventory.nodes]
     partners = [it for it in well if it not in investigation.untested] * needs_pairs(investigation)
     for node in (it for it in (*investigation.untested, *partners) if it not in busy):
         scopes = {None, racks.get(node)}

@@ -25,6 +25,7 @@ from ...store.database import Transaction
 from .. import correlation
 from ..admission import Admission
 from ..approvals import ModePolicy
+from ..budgets import FLEET
 from ..controller import Overrides
 from . import messages, planning
 from .planning import DAY
@@ -57,7 +58,7 @@ class Steps:
     overrides: Overrides
 
     def before_investigation(self) -> bool:
-        pause = next((it for it in self.tx.pauses.active() if it.scope == "fleet"), None)
+        pause = next((it for it in self.tx.pauses.active() if it.scope == FLEET), None)
         if pause:
             self.wait(BlockReason.PAUSED, f"{pause.actor} has paused the fleet.", _LATER)
         return not pause
@@ -120,8 +121,9 @@ class Steps:
         done = {node: outcome for node, outcome in outcomes.items() if outcome.reason is not Reason.NOT_IDLE}
         has_progressed = not done.keys().isdisjoint(it.untested)
         results = {node: outcome.reason.value for node, outcome in done.items()}
-        for node in (node for node in done if results[node] == Reason.TESTED.value and not in_pairs.get(node)):
-            results[node] = _TESTED_ALONE if planning.needs_pairs(it) else results[node]
+        if planning.needs_pairs(it):
+            passed = (node for node, outcome in done.items() if outcome.reason is Reason.TESTED)
+            results |= {node: _TESTED_ALONE for node in passed if not in_pairs.get(node)}
         self._note_results(results)
         # A busy node goes to the end of the line.
         it.untested.sort(key=lambda node: node in outcomes)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Iterator, Mapping, NamedTuple, Sequence
 
 from ..model.finding import Confidence
-from ..model.job_report import JobReport, JobRun, Phase
+from ..model.job_report import WELL, JobReport, JobRun, Phase
 from ..model.job_verdict import Blame, Clue, JobVerdict, Layout
 from . import timeline
 from .flight_recorder import Traces
@@ -24,7 +24,6 @@ _AFTER_THE_END = 120
 _SYMPTOM_EXPLAINS = 3600
 _QUIET_FOR, _QUIET_AFTER_AN_ERROR = 600, 60
 _CLUES = 3
-_HEALTHY = ("healthy", "degraded")
 
 
 class _Fault(NamedTuple):
@@ -48,12 +47,17 @@ class Findings:
     gaps: Sequence[str] = ()
     ranks_per_node: int = 0
 
+    @property
+    def _ended_at(self) -> float:
+        """For a job that still runs, when it was asked about."""
+        return self.asked_at - (self.job.ended_ago or 0)
+
     def report(self) -> JobReport:
         job, hint = self.job, self._hint()
         faults = sorted(self._faults(), key=lambda it: (it.node not in hint.nodes, it.clue.at or float("inf")))
         is_hung = job.phase is Phase.RUNNING and self._is_hung(hint, faults)
         verdict, confirmed = self._weigh(hint, faults)
-        ended_at = None if job.ended_ago is None else self.asked_at - job.ended_ago
+        ended_at = None if job.ended_ago is None else self._ended_at
         # A fault may be older than the job, and a line's time is only as good as its writer.
         signs = [it.at for it in verdict.evidence if it.at and it.at > self.asked_at - job.started_ago]
         report = JobReport(
@@ -91,15 +95,15 @@ class Findings:
     def _faults(self) -> Iterator[_Fault]:
         """Those that came early enough to have stopped the job."""
         job = self.job
-        ended_at = self.asked_at - (job.ended_ago or 0)
+        is_recent = (job.ended_ago or 0) < _SYMPTOM_EXPLAINS
         for name in job.unheard:
             if name not in self.nodes or self.nodes[name].verdict == NO_ANSWER:
                 clue = Clue(name, "the node answers neither us nor the scheduler", "scheduler")
-                yield from [_Fault(name, clue, True)] * ((job.ended_ago or 0) < _SYMPTOM_EXPLAINS)
+                yield from [_Fault(name, clue, True)] * is_recent
         for name, node in self.nodes.items():
             for event in (it for it in node.events if it.is_fault):
                 at = node.time_of(event)
-                is_early = (job.ended_ago or 0) < _SYMPTOM_EXPLAINS if at is None else at < ended_at + _AFTER_THE_END
+                is_early = is_recent if at is None else at < self._ended_at + _AFTER_THE_END
                 if is_early or job.phase is Phase.RUNNING:
                     yield _Fault(name, Clue(name, event.message, "node", at=at), event.hangs_jobs)
 
@@ -147,7 +151,7 @@ class Findings:
             return fault.hangs_jobs
         if hint.blame is Blame.SCHEDULER and hint.confidence is not Confidence.LOW:
             # A job that hangs on a fault runs into its time limit, or its owner cancels it.
-            return fault.hangs_jobs and (fault.clue.at or float("inf")) < self.asked_at - (self.job.ended_ago or 0)
+            return fault.hangs_jobs and (fault.clue.at or float("inf")) < self._ended_at
         if hint.blame is Blame.JOB:
             # A lost drive looks like a missing file, and bad memory like a crash, but only on that node.
             where = {it.node for it in hint.evidence if it is hint.evidence[0] or it.rank in hint.ranks}
@@ -158,7 +162,7 @@ class Findings:
 
     def _unconfirmed(self, hint: JobVerdict) -> JobVerdict:
         """Adds what the nodes say to the job's own verdict."""
-        well = [name for name, it in self.nodes.items() if it.verdict in _HEALTHY]
+        well = [name for name, it in self.nodes.items() if it.verdict in WELL]
         if hint.blame is Blame.NODE and hint.nodes:
             if not set(hint.nodes) <= set(well):
                 return hint

@@ -15,6 +15,8 @@ from .outcome import Reason, Stop
 JOB_ID = re.compile(r"[0-9]{1,10}(?:[_+][0-9]{1,7})?|[a-z0-9][a-z0-9-]{0,62}/[a-z0-9][a-z0-9.-]{0,252}")
 JOB_ID_FORMS = "a Slurm job such as 20001 or 20001_7, or a Kubernetes one as namespace/name"
 MAX_NODES = 4096
+# The verdicts of a node that shows no fault.
+WELL = ("healthy", "degraded")
 
 
 def require_job_id(job_id: str) -> str:

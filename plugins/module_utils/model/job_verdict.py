@@ -40,6 +40,9 @@ class Clue(Record):
     # Seconds since 1970. A line of output has its node's local time, read as UTC, until it is put on a timeline.
     at: Optional[float] = None
 
+    def __str__(self) -> str:
+        return f"{self.node}: {self.message}" if self.node else self.message
+
 
 @dataclass
 class JobVerdict(Record):
