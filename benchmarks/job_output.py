@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -19,8 +20,11 @@ from benchmarks.measuring import print_table
 
 RANKS, CULPRIT = 4096, 2901
 LAYOUT = Layout([f"gpu{number:04}" for number in range(RANKS // 8)], 8)
-WORDS = ["the", "model", "writes", "long", "samples", "of", "text", "in", "which", "no", "two", "rows", "look", "alike"]
-STEP = "\0"
+ENGLISH = Path(random.__file__).with_name("LICENSE.txt").read_text().split()
+# One line in ten of these words has a phrase of a rule.
+JARGON = Path(__file__).parents[1].joinpath("docs/safety.md").read_text().split()
+STEP, STEP_IN_LETTERS = "\0", "\1"
+LETTERS = str.maketrans("0123456789", "ghijklmnop")
 
 
 def progress(rank: int) -> str:
@@ -55,24 +59,25 @@ def timeout(rank: int) -> str:
     return "" if rank == CULPRIT else said
 
 
-def free_text(rank: int) -> str:
-    return " ".join(random.choices(WORDS, k=30))
+def free_text(words: list[str], rank: int) -> str:
+    return " ".join([*random.choices(words, k=25), STEP_IN_LETTERS])
 
 
-# Each with the share of the size that it is run at, since the last is many times slower.
+# Each with the share of the size that it is run at.
 OUTPUTS: dict[str, tuple[Callable[[int], str], float]] = {
     "Megatron's progress, a tenth of the size": (progress, 0.1),
     "Megatron's progress": (progress, 1),
     "NCCL INFO": (nccl_info, 1),
     "every rank times out again and again": (timeout, 1),
-    "text that never repeats": (free_text, 0.1),
+    "English that never repeats": (partial(free_text, ENGLISH), 1),
+    "the same, about GPU faults": (partial(free_text, JARGON), 1),
 }
 
 
 def rounds(line: Callable[[int], str]) -> Iterator[str]:
-    """Sixteen rounds of all ranks are more than the reader remembers."""
     texts = ["".join(f"{rank // 8:>3}: {line(rank)}\n" for rank in range(RANKS)) for _ in range(16)]
-    return (texts[step % 16].replace(STEP, str(step)) for step in count())
+    for step in count():
+        yield texts[step % 16].replace(STEP, str(step)).replace(STEP_IN_LETTERS, str(step).translate(LETTERS))
 
 
 def read(path: str) -> dict[str, str]:

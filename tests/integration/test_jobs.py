@@ -4,6 +4,8 @@ import json
 import os
 import pwd
 import shutil
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -165,6 +167,83 @@ def test_a_failed_kubernetes_job_is_traced_by_its_pods_logs(lab, kubernetes, tmp
     break_node(lab, "xid119", node="gpu02")
     _, answer = cli(lab.config, "diagnose-job", "default/train")
     assert (answer["confirmed"], answer["gaps"], answer["evidence"][-1]["message"]) == (["gpu02"], [], ECC)
+
+
+DUMPS = {"name": "dumps", "mountPath": "/dumps"}
+# NCCL's side of the conversation, and then a report in which the process in the second pod is dead.
+RAS_SERVER = """
+import socket, sys
+with socket.create_server(("127.0.0.1", 28028)) as server:
+    print(flush=True)
+    while True:
+        with server.accept()[0] as connection, connection.makefile() as commands:
+            for answer in ("SERVER PROTOCOL 2\\n", "OK\\n", "ERROR: Unknown command\\n", sys.argv[1]):
+                commands.readline()
+                connection.sendall(answer.encode())
+"""
+RAS_REPORT = "DEAD\n  1 job process is considered dead\n  Process 9 on node 198.51.100.1 managing GPU 0\n"
+
+
+def pods_with_dumps(kubernetes, folder):
+    trainer = container(1) | {
+        "volumeMounts": [DUMPS],
+        "env": [{"name": "TORCH_FR_DUMP_TEMP_FILE", "value": "/dumps/r"}],
+    }
+    spec = {"containers": [trainer], "volumes": [{"name": "dumps", "hostPath": {"path": folder}}]}
+    kubernetes.add_node("gpu02")
+    for index, node in enumerate(("gpu01", "gpu02")):
+        labels = {"job-name": "train", "batch.kubernetes.io/job-completion-index": str(index)}
+        kubernetes.add_pod(f"train-{index}", labels=labels, nodeName=node, securityContext={"runAsUser": 65534}, **spec)
+
+
+def plant_dumps(folder):
+    """Only rank 0's is the job's own."""
+    folder.mkdir(parents=True)
+    for name in ("r0", "r1", "r2", "other"):
+        (folder / name).write_text('{"entries": [], "pg_status": {}}')
+        os.chown(folder / name, 0 if name == "r1" else 65534, -1)
+    os.utime(folder / "r2", (0, 0))
+    (folder / "r3").symlink_to(folder / "other")
+
+
+def test_the_dumps_of_ended_pods_are_read_from_their_host_folder(lab, kubernetes, monkeypatch):
+    pods_with_dumps(kubernetes, "/scratch")
+    plant_dumps(lab.node("gpu01") / "root/scratch")
+    for name in ("train-0", "train-1"):
+        end_pod(kubernetes, name, 1)
+    run, _ = kubernetes_runs.find("default/train", 20)
+    monkeypatch.setenv("GPU_RUNBOOKS_ROOT", str(lab.node("gpu01") / "root"))
+    (found,) = gather.start(gather.Search(run, [], [], reads_shared=False), 20).report().items
+    assert (list(found.traces.dumps), found.gaps) == (["0"], [])
+
+
+def test_a_running_pods_dumps_and_ras_are_reached_in_its_own_namespaces(lab, kubernetes, tmp_path):
+    """There is no kubelet, so a process with its own network is given the pod's cgroup on a lab node."""
+    pods_with_dumps(kubernetes, "/unused")
+    for index, node in enumerate(lab.names):
+        kubernetes.api("PATCH", f"{PODS}/train-{index}/status", {"status": {"podIP": f"198.51.100.{index}"}})
+        set_variables(lab, node, runbook_scheduler="kubernetes", runbook_scheduler_environment=kubernetes.variables)
+    plant_dumps(tmp_path / "root/dumps")
+    (tmp_path / "root/dumps/r5").write_text("cut off")
+    os.chown(tmp_path / "root/dumps/r5", 65534, -1)
+    inside = f"import os; os.system('ip link set lo up')\n{RAS_SERVER}"
+    with subprocess.Popen(
+        ["unshare", "--net", sys.executable, "-c", inside, RAS_REPORT], stdout=subprocess.PIPE
+    ) as rank:
+        try:
+            rank.stdout.readline()
+            process = lab.node("gpu01") / "root/proc/77777"
+            (process / "fd").mkdir(parents=True)
+            uid = kubernetes.api("GET", f"{PODS}/train-0")["metadata"]["uid"].replace("-", "_")
+            (process / "cgroup").write_text(f"0::/kubepods.slice/kubepods-pod{uid}.slice/cri-containerd-1.scope\n")
+            (process / "status").write_text("Name:\tpython\nUid:\t65534\nGid:\t65534\nGroups:\t\nPPid:\t1\n")
+            for name, target in {"ns": f"/proc/{rank.pid}/ns", "root": tmp_path / "root", "cwd": "/"}.items():
+                (process / name).symlink_to(target)
+            _, answer = cli(lab.config, "diagnose-job", "default/train")
+        finally:
+            rank.kill()
+    assert (answer["cause"], answer["nodes"]) == ("rank_unresponsive", ["gpu02"])
+    assert [it.split()[:2] for it in answer["gaps"] if "dump" in it] == [["gpu01:", "r5"]]
 
 
 def test_a_hung_kubernetes_job_is_moved_off_a_cordoned_node(kubernetes):

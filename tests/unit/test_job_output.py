@@ -1,6 +1,7 @@
 """From a job's output to a verdict. The composed cases are model-labelled; those in tests/data/pytorch are real."""
 
 import io
+import itertools
 import json
 import time
 from datetime import UTC, datetime
@@ -10,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.jobs import clock, messages
+from ansible_collections.gpu.runbooks.plugins.module_utils.jobs import clock, messages, scan
 from ansible_collections.gpu.runbooks.plugins.module_utils.jobs.flight_recorder import Traces
 from ansible_collections.gpu.runbooks.plugins.module_utils.jobs.locate import locate, node_of_rank
 from ansible_collections.gpu.runbooks.plugins.module_utils.jobs.output import Output
@@ -304,6 +305,18 @@ def test_confidence_is_high_only_where_hardware_cannot_be_the_cause(line, is_hig
 
 def test_no_phrase_depends_on_a_digit():
     assert not [it for rule in messages.RULES for it in rule.phrases if any(map(str.isdigit, it))]
+
+
+def test_grep_keeps_every_line_that_a_rule_would(monkeypatch):
+    phrases = [it for rule in messages.RULES for it in rule.phrases]
+    lines = [*phrases, "a.b.Gone: x", "KeyError: 1", "step 7 loss 2.1", " 5%|#| 1/20", "No space \x1b[0mleft on device"]
+    prose = [" ".join(it) for it in itertools.product("ghijklmn", repeat=4)]
+
+    text = "\n".join([*prose, *lines])
+    through_grep = list(scan.Scanner().lines(io.StringIO(text)))
+    monkeypatch.setattr(scan, "_MANY_SHAPES", len(text))
+    assert through_grep == list(scan.Scanner().lines(io.StringIO(text)))
+    assert (len(through_grep) > 200, through_grep[-1][1]) == (True, "No space left on device")
 
 
 def test_no_output():

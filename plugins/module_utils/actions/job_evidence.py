@@ -5,14 +5,15 @@ from __future__ import annotations
 import calendar
 import contextlib
 import time
-from typing import Iterator
+from dataclasses import replace
+from typing import Iterator, Sequence
 
 from ..base import host
 from ..base.probe import Probe
 from ..components import collect, infiniband
 from ..components.registry import diagnose
 from ..diagnosis.component import Depth
-from ..jobs import gather, ras
+from ..jobs import gather, pods, ras
 from ..jobs.gather import Files, Search
 from ..jobs.timeline import Event, NodeEvidence
 from ..lifecycle.ledger import Ledger, load_ledger
@@ -49,9 +50,13 @@ _REPAIRED_WITHIN = 600
 
 
 def take(search: Search, settings: Settings, read_timeout: float) -> NodeEvidence:
-    job, files = search.job, gather.start(search, read_timeout)
-    asks_ras = search.reads_shared and job.phase is Phase.RUNNING and job.uid is not None
-    reports = Probe(_ask_ras, 2 * _RAS_SECONDS + _RAS_PAUSE + 1) if asks_ras else None
+    job, containers = search.job, pods.containers(search.job)
+    # A shared volume is mounted only where a pod still runs.
+    has_first_pod = any(it.pod == job.running_pods[0] for it in containers)
+    search = replace(search, containers=containers, reads_shared=search.reads_shared or has_first_pod)
+    files = gather.start(search, read_timeout)
+    asks_ras = search.reads_shared and job.phase is Phase.RUNNING and (bool(containers) or not job.has_pods)
+    reports = Probe(lambda: _ask_ras(containers), 2 * _RAS_SECONDS + _RAS_PAUSE + 1) if asks_ras else None
     ledger = Ledger()
     with contextlib.suppress(Stop):
         ledger = load_ledger()
@@ -80,8 +85,8 @@ def _as_it_is(job: JobRun, snapshot: Snapshot, diagnosis: Diagnosis) -> NodeEvid
 
 
 def _paces(job: JobRun, snapshot: Snapshot) -> Iterator[Pace]:
-    # Slurm's newer cgroups and Kubernetes name a job otherwise, and then every busy GPU counts.
-    ours = {minor for it in snapshot.holders if it.job == job.number for minor in it.minors}
+    # Slurm's newer cgroups name a job otherwise, and then every busy GPU counts.
+    ours = {minor for it in snapshot.holders if it.job in (job.number, *job.running_pods) for minor in it.minors}
     for gpu in snapshot.gpus:
         if gpu.sm_clock and (gpu.utilisation or 0) >= _BUSY_PERCENT and (not ours or gpu.minor in ours):
             is_capped = (gpu.power_limit_mw or 0) < (gpu.default_power_limit_mw or 0)
@@ -120,7 +125,9 @@ def _repairs(job: JobRun, ledger: Ledger) -> Iterator[Event]:
         yield Event("it rebooted while the job ran", uptime, is_fault=True, hangs_jobs=True)
 
 
-def _ask_ras() -> Iterator[ras.Ras]:
+def _ask_ras(containers: Sequence[pods.Container]) -> Iterator[ras.Ras]:
+    if containers:
+        pods.join_network(containers[0])
     if first := ras.ask(_RAS_SECONDS):
         yield ras.Ras.parse(first)
         time.sleep(_RAS_PAUSE)

@@ -47,9 +47,13 @@ def scan(own_pid: int) -> Iterator[Holder]:
 
 def _holder(process: Path, status: dict[str, str], minors: list[int]) -> Holder:
     cgroup = host.read(process / "cgroup") or ""
-    unit, job = _UNIT.search(cgroup), _JOB.search(cgroup)
-    key = (job[1] or job[2] or job[3].replace("_", "-")) if job else None
-    return Holder(int(process.name), status["Name"], int(status["Uid"]), unit[1] if unit else None, minors, key)
+    unit = _UNIT.search(cgroup)
+    return Holder(int(process.name), status["Name"], int(status["Uid"]), unit and unit[1], minors, job_of(cgroup))
+
+
+def job_of(cgroup: str) -> str | None:
+    job = _JOB.search(cgroup)
+    return (job[1] or job[2] or job[3].replace("_", "-")) if job else None
 
 
 def _status(process: Path) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Reads a Slurm job's output and flight recorder dumps on a node, with the rights of the job's owner."""
+"""Reads a job's output and flight recorder dumps on a node, with the rights of the job's owner."""
 
 from __future__ import annotations
 
@@ -10,14 +10,16 @@ import re
 import stat
 import time
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO, Iterator, List, Optional, Sequence
+from typing import BinaryIO, Iterator, List, Mapping, Optional, Sequence
 
 from ..base import host
 from ..base.probe import Probe
 from ..base.records import Record
 from ..model.job_report import JobRun
+from . import pods
 from .flight_recorder import Traces
 from .output import Output
 
@@ -46,15 +48,18 @@ class Search:
     traces: Sequence[str]
     # This node reads the scheduler's own output file, and everything on shared file systems.
     reads_shared: bool
+    containers: Sequence[pods.Container] = ()
 
 
 def start(search: Search, timeout: float) -> Probe[Files]:
     """In a child, because the owner's rights cannot be given back, and a file server may hang."""
-    return Probe(lambda: [_read(search)], timeout)
+    return Probe(lambda: [_read(search, timeout)], timeout)
 
 
-def _read(search: Search) -> Files:
+def _read(search: Search, timeout: float) -> Files:
     found, job, table = Files(), search.job, host.mounts()
+    if job.has_pods:
+        return _read_pods(search, timeout)
     if job.uid is None:
         return found
     home = _become(job.uid)
@@ -62,7 +67,7 @@ def _read(search: Search) -> Files:
 
     def matching(patterns: Sequence[str]) -> list[Path]:
         values = {"%j": job.number, "%u": job.owner, "%h": home, "%w": job.work_dir}
-        filled = (re.sub("%[juhw]", lambda it: glob.escape(values[it[0]]), it) for it in patterns)
+        filled = (_filled(it, {name: glob.escape(value) for name, value in values.items()}) for it in patterns)
         ours = (it for it in filled if search.reads_shared or host.is_local(it, table))
         root = glob.escape(str(host.path("/")).rstrip("/"))
         names = (name for it in ours for name in glob.iglob(f"{root}{it}"))  # noqa: PTH207
@@ -83,6 +88,42 @@ def _read(search: Search) -> Files:
         with _noting_errors(found, file, is_needed=False), _opened(file, job, is_named=False) as stream:
             found.traces.add(stream, file.name)
     return found
+
+
+def _read_pods(search: Search, timeout: float) -> Files:
+    """Only dumps, since the API server has the output. Each container may run as another user."""
+    found = Files()
+    views = pods.views(search.job, search.containers)
+    for probe in [Probe(partial(_dumps_in, it, search), max(timeout - 2, 1)) for it in views]:
+        report = probe.report()
+        for part in report.items:
+            found.traces.merge(part.traces)
+            found.gaps += part.gaps
+        found.gaps += [f"a pod's files: {report.error}"] * bool(report.error)
+    return found
+
+
+def _dumps_in(view: pods.View, search: Search) -> Iterator[Files]:
+    found, job = Files(), search.job
+    values = {"%j": glob.escape(job.id.partition("/")[2]), "%u": job.owner, "%w": glob.escape(view.work_dir)}
+    patterns = {_filled(it, {**values, "%h": home}) for it in search.traces for home in ("/root", "/home/*")}
+    ours = [it for it in sorted({*patterns, *job.trace_patterns}) if search.reads_shared or view.is_local(it)]
+    for name, stream in islice(pods.files(view, ours), _MAX_FILES):
+        status = os.fstat(stream.fileno())
+        if stat.S_ISREG(status.st_mode) and view.uid in (0, status.st_uid) and _is_of_the_run(status, job):
+            try:
+                found.traces.add(stream, name)
+            except ValueError as error:
+                found.gaps = [*found.gaps[:9], str(error)]
+    yield found
+
+
+def _filled(pattern: str, values: Mapping[str, str]) -> str:
+    return re.sub("%[juhw]", lambda it: values[it[0]], pattern)
+
+
+def _is_of_the_run(status: os.stat_result, job: JobRun) -> bool:
+    return (job.ended_ago or 0) - _SLACK <= time.time() - status.st_mtime <= job.started_ago + 1
 
 
 def _is_another_jobs(name: str, job: JobRun) -> bool:
@@ -111,9 +152,7 @@ def _opened(file: Path, job: JobRun, *, is_named: bool) -> BinaryIO:
     """Refuses what the owner may read but has not written, so that a link shows nobody else's output."""
     descriptor = os.open(file, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
     status = os.fstat(descriptor)
-    age = time.time() - status.st_mtime
-    is_of_the_run = is_named or (job.ended_ago or 0) - _SLACK <= age <= job.started_ago + 1
-    if stat.S_ISREG(status.st_mode) and status.st_uid == job.uid and is_of_the_run:
+    if stat.S_ISREG(status.st_mode) and status.st_uid == job.uid and (is_named or _is_of_the_run(status, job)):
         return os.fdopen(descriptor, "rb", buffering=0)
     os.close(descriptor)
     raise PermissionError(0, f"it is not a plain file of {job.owner}")

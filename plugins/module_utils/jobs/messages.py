@@ -246,7 +246,7 @@ EXCEPTION = re.compile(
     r" {0,2}(?:[A-Za-z_]\w*\.){0,8}(?P<detail>(?:[A-Z_]\w{0,60})?(?:Error|Exception)|StopIteration"
     r"|(?<=\.)(?:[A-Z][a-z]{1,20}){2,6}(?<!Warning)(?=: ))(?:: |:?$)"
 )
-# Any line that may be one.
+# Any line that may be one. grep reads this too.
 MAY_RAISE = re.compile(r"Error|Exception|StopIteration|\.[A-Z][A-Za-z]{3,60}: ")
 WARNING = re.compile(r"Warning\b|WARNING|\[W[\d ]|\b[Rr]etrying\b|\b[Ss]kipping\b")
 # A line of training. Its last group tells one step from another.

@@ -1,23 +1,29 @@
 """Finds the few lines that matter in gigabytes of output.
 
 Nearly all lines repeat an earlier one but for their numbers. So each block is stripped of digits, and only a shape
-that is new is compared with the rules. No Python code runs for the other lines.
+that is new is compared with the rules. No Python code runs for the other lines. Where few lines repeat, as in sampled
+text, grep first picks those that have any phrase of a rule.
 """
 
 from __future__ import annotations
 
 import re
 import string
+import subprocess
+import tempfile
 import zlib
 from collections import Counter
+from itertools import repeat
 from typing import Iterator, TextIO
 
 from .messages import MAY_RAISE, PROGRESS, RULES, Kind, Rule
 
-_BLOCK = 1 << 19
+_BLOCK = 1 << 22
 # Of a longer line, the two ends are read.
 _LINE = 3000
 _MOST_SHAPES = 20_000
+# Learning this many shapes takes as long as grep takes for a block.
+_MANY_SHAPES = 3000
 # More lines of one shape than any job has ranks, with no step between them, add nothing.
 _MOST_REPEATS = 50_000
 _NUMBERS = b"0123456789abcdef"
@@ -46,6 +52,9 @@ def _index() -> dict[bytes, list[tuple[int, str]]]:
 
 
 _PHRASES = _index()
+# A colour code may stand within a phrase.
+_CUES = {"%|", "\x1b", *(it.decode() for it in _PROGRESS_WORDS), *(it for rule in RULES for it in rule.phrases)}
+_ANY_CUE = "|".join([MAY_RAISE.pattern, *(re.sub(r"[][.*+?(){}|]", r"[\g<0>]", it) for it in sorted(_CUES))])
 
 
 def clean(line: str) -> str:
@@ -80,7 +89,7 @@ class Scanner:
         for block in self._blocks(stream):
             shapes = block.translate(None, _NUMBERS).split(b"\n")
             lines = block.split(b"\n")
-            classes = self._classify(shapes, lines)
+            classes = self._classify(block, shapes, lines)
             start = 0
             while start < len(lines):
                 found = classes.find(_NOTABLE, start)
@@ -128,19 +137,22 @@ class Scanner:
         if rest:
             yield rest
 
-    def _classify(self, shapes: list[bytes], lines: list[bytes]) -> bytes:
+    def _classify(self, block: bytes, shapes: list[bytes], lines: list[bytes]) -> bytes:
         try:
             return bytes(map(self._classes.__getitem__, shapes))
         except KeyError:
             pass
-        if len(self._classes) > _MOST_SHAPES or sum(map(len, self._classes)) > 16 * _BLOCK:
+        if len(self._classes) > _MOST_SHAPES or sum(map(len, self._classes)) > 2 * _BLOCK:
             self._classes.clear()
             self._rules.clear()
             self.listen_again()
         examples = dict(zip(shapes, lines))
-        for shape in examples.keys() - self._classes.keys():
+        new = examples.keys() - self._classes.keys()
+        if len(new) > _MANY_SHAPES:
+            new &= {shapes[it] for it in _lines_with_a_cue(block)}
+        for shape in new:
             self._classes[shape] = self._learn(shape, _text(examples[shape]))
-        return bytes(map(self._classes.__getitem__, shapes))
+        return bytes(map(self._classes.get, shapes, repeat(_DULL)))
 
     def _learn(self, shape: bytes, line: str) -> int:
         words = set(_words(line))
@@ -155,6 +167,18 @@ class Scanner:
             self._rules[shape] = rules
             return _NOTABLE
         return _DULL
+
+
+def _lines_with_a_cue(block: bytes) -> Iterator[int]:
+    """Counted from 0. Python's own regular expressions take ten times as long for so many phrases."""
+    argv = ["grep", "-anE", "-e", _ANY_CUE]
+    with tempfile.TemporaryFile() as file:
+        file.write(block)
+        file.seek(0)
+        found = subprocess.run(argv, stdin=file, capture_output=True, env={"LC_ALL": "C"}, check=False)
+    if found.returncode not in (0, 1):
+        raise OSError(0, f"grep failed: {found.stderr.decode(errors='replace')}")
+    return (int(it.partition(b":")[0]) - 1 for it in found.stdout.splitlines())
 
 
 def _text(line: bytes) -> str:

@@ -56,11 +56,21 @@ class JobRun(Record):
     unheard: List[str] = field(default_factory=list)
     # By address, or by another name.
     node_at: Dict[str, str] = field(default_factory=dict)
-    # For Slurm: whose rights its files are read with, and where they are.
+    # Whose rights its files are read with, and where they are.
     uid: Optional[int] = None
     number: str = ""
     work_dir: str = ""
     output_files: List[str] = field(default_factory=list)
+    # For Kubernetes: the UIDs of its pods that run now, in rank order, and what their template says of files.
+    running_pods: List[str] = field(default_factory=list)
+    groups: List[int] = field(default_factory=list)
+    trace_patterns: List[str] = field(default_factory=list)
+    # The node's folder, by where a pod mounts it.
+    host_folders: Dict[str, str] = field(default_factory=dict)
+
+    @property
+    def has_pods(self) -> bool:
+        return "/" in self.id
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -26,6 +27,13 @@ _INDEXES = (
     *("jobset.sigs.k8s.io/job-index", "training.kubeflow.org/replica-index"),
     "batch.kubernetes.io/job-completion-index",
 )
+# What PyTorch puts after each of these to name a rank's dump.
+_TRACE_VARIABLES = {
+    "TORCH_FR_DUMP_TEMP_FILE": "[0-9]*",
+    "TORCH_NCCL_DEBUG_INFO_TEMP_FILE": "[0-9]*",
+    "XDG_CACHE_HOME": "/torch/comm_lib_trace_rank_*",
+    "HOME": "/.cache/torch/comm_lib_trace_rank_*",
+}
 # For this many seconds, the failure of a pod that has been replaced is still the one to explain.
 _RECENT = 900
 _LOG_LINES, _LOG_BYTES, _LOGS_AT_ONCE = 20_000, 8 << 20, 16
@@ -69,9 +77,32 @@ def find(job_id: str, timeout: float) -> tuple[JobRun, list[Object]]:
     for pod in pods:
         names = (pod["metadata"]["name"], pod["spec"].get("hostname"), pod.get("status", {}).get("podIP"))
         run.node_at.update(dict.fromkeys(filter(None, names), pod["spec"]["nodeName"]))
+    running = (it for it in _newest_of_each_rank(every) if it.get("status", {}).get("phase") == "Running")
+    run.running_pods = list(map(kubectl.uid, running))
+    _note_files(run, pods[-1])
     silent = (it for it in kubectl.get(timeout, "nodes")["items"] if kubectl.readiness(it) == "Unknown")
     run.unheard = [it["metadata"]["name"] for it in silent if it["metadata"]["name"] in nodes]
     return run, pods
+
+
+def _note_files(run: JobRun, pod: Object) -> None:
+    container = _trainer(pod)
+    rights = {**pod["spec"].get("securityContext", {}), **container.get("securityContext", {})}
+    groups = (rights.get("runAsGroup"), rights.get("fsGroup"), *rights.get("supplementalGroups", ()))
+    run.uid, run.groups = rights.get("runAsUser"), [it for it in groups if it is not None]
+    run.work_dir = container.get("workingDir", "")
+    # A value may refer to another variable, as $(NAME).
+    variables = {
+        it["name"]: re.sub(r"\$\(\w+\)", "*", glob.escape(it.get("value", ""))) for it in container.get("env", ())
+    }
+    run.trace_patterns = [f"{variables[name]}{rest}" for name, rest in _TRACE_VARIABLES.items() if variables.get(name)]
+    folders = {it["name"]: it["hostPath"]["path"] for it in pod["spec"].get("volumes", ()) if "hostPath" in it}
+    mounts = (it for it in container.get("volumeMounts", ()) if not it.keys() & {"subPath", "subPathExpr", "readOnly"})
+    run.host_folders = {it["mountPath"]: folders[it["name"]] for it in mounts if it["name"] in folders}
+
+
+def _trainer(pod: Object) -> Object:
+    return dict(max(pod["spec"]["containers"], key=lambda it: "nvidia.com/" in str(it.get("resources"))))
 
 
 def restarts_of(pods: Sequence[Object]) -> int:
@@ -83,7 +114,7 @@ def logs(pods: Sequence[Object], timeout: float) -> Iterator[tuple[Object, host.
     """The end of each pod's log. Of a container that waits for its restart, that of the run which failed."""
 
     def read(pod: Object) -> host.Command:
-        container = max(pod["spec"]["containers"], key=lambda it: "nvidia.com/" in str(it.get("resources")))["name"]
+        container = _trainer(pod)["name"]
         waiting = (it for it in _statuses(pod) if "waiting" in it.get("state", {}) and it.get("lastState"))
         is_between_runs = any(it["name"] == container for it in waiting)
         argv = ["kubectl", "logs", f"--namespace={pod['metadata']['namespace']}", f"--container={container}"]
