@@ -20,3 +20,7 @@ def choose(kind: type[Choice], text: str, option: str) -> Choice:
         return kind(text)
     except ValueError:
         raise BadInput(f"{option} must be one of {', '.join(kind)}") from None
+
+
+class StateConflict(BadInput):
+    """The incident, pause, breaker or rollout is not in a state that allows the action. The API answers 409."""

@@ -60,6 +60,8 @@ class Controller:
             "ansible_check_mode": check_mode,
             "groups": {"gpu_nodes": list(self.cluster.nodes)},
             "hostvars": {node: {}},
+            "runbook_state_dir": str(self.cluster.folder),
+            "runbook_service_token": "",
             "runbook_rma_dir": str(self.cluster.folder / "rma"),
         }
 
@@ -105,6 +107,9 @@ class _WithoutAnsible(ActionBase):
 
     def run(self, tmp: None = None, task_vars: object = None) -> Result:
         return {}
+
+    def _find_needle(self, folder: str, name: str) -> str:
+        return name
 
     def validate_argument_spec(self, specification: Mapping[str, Any]) -> tuple[None, dict[str, Any]]:
         return None, _with_defaults(specification, self._task.args)

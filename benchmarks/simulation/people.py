@@ -9,7 +9,8 @@ from datetime import timedelta
 from typing import Any, TypeVar
 
 from gpu_runbooks.engine import correlation, views
-from gpu_runbooks.engine.control import Control, StateConflict
+from gpu_runbooks.engine.control import Control
+from gpu_runbooks.errors import StateConflict
 from gpu_runbooks.lab import faults
 from gpu_runbooks.model.approval import ApprovalStatus
 from gpu_runbooks.model.incident import State

@@ -100,11 +100,11 @@ class Playbook:
     def run(self, name: str) -> bool:
         """Whether the play succeeded."""
         file = ROOT / f"playbooks/{name}.yml"
-        (play,) = _load(file)
-        roles = [{"ansible.builtin.import_role": {"name": role}} for role in play.get("roles", ())]
         scope = _Scope(file, check_mode=self.extra_variables["ansible_check_mode"])
         try:
-            self._run_all([*roles, *play.get("tasks", ())], scope)
+            for play in _load(file):
+                roles = [{"ansible.builtin.import_role": {"name": role}} for role in play.get("roles", ())]
+                self._run_all([*roles, *play.get("tasks", ())], scope)
         except _Failed:
             return False
         return True
@@ -174,6 +174,8 @@ class Playbook:
                 self._facts |= arguments
             case "set_stats":
                 self.artifacts |= arguments["data"]
+            case "group_by":
+                pass
             case "fetch":
                 Path(arguments["dest"]).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy(arguments["src"], arguments["dest"])
@@ -182,6 +184,8 @@ class Playbook:
             case name:
                 delegate = self._render(task.get("delegate_to"), scope)
                 result = self.run_module(name.removeprefix(OURS), arguments, delegate, scope.check_mode)
+                if "failed_when" in task:
+                    result = result | {"failed": self._evaluate(str(task["failed_when"]), scope)}
                 if not result.get("failed"):
                     self._facts["ansible_facts"] = self._facts["ansible_facts"] | result.get("ansible_facts", {})
         return result

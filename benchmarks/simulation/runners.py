@@ -17,6 +17,7 @@ from unittest import mock
 from sqlalchemy import Connection
 
 from gpu_runbooks.engine import controller as engine
+from gpu_runbooks.engine import survey
 from gpu_runbooks.engine.execution import ProgressListener
 from gpu_runbooks.executors.executor import Play, PlayObserver, PlayResult
 from gpu_runbooks.inventory.hosts import Inventory
@@ -34,6 +35,7 @@ from .playbook import Result
 
 # In seconds. The real service asks far more often, and here a change wakes it instead.
 _DISPATCH_EVERY, _RESYNC_EVERY, _HEARTBEAT_EVERY = 20, 60, 20
+_SURVEY_EVERY = 120
 _RESTART_TAKES = 5
 
 
@@ -83,13 +85,17 @@ class SimulatedExecutor:
 
     def get_ready(self) -> None: ...
 
+    def runs_of_others(self, since: datetime) -> list[Any]:
+        return []
+
     def rejoin(self, key: str, observer: PlayObserver) -> None:
         """A playbook ends with the runner that started it."""
 
     def run(self, play: Play, observer: PlayObserver) -> PlayResult:
         kernel, (node,) = self.runners.kernel, play.nodes
-        kernel.current.node = node
-        self.runners.plays[node] += 1
+        is_of_the_node = play.playbook != "fleet_status"
+        kernel.current.node = node if is_of_the_node else ""
+        self.runners.plays[node] += is_of_the_node
         ending, news, results, has_ended = PlayResult(killed=True), Event(kernel), list[Result](), False
 
         def on_result(result: Result) -> None:
@@ -97,7 +103,9 @@ class SimulatedExecutor:
             news.set()
 
         def work() -> None:
-            playbook = self.runners.controller.playbook(node, play.variables, play.check, on_result)
+            playbook = self.runners.controller.playbook(
+                node, {**play.variables, "runbook_by_runner": True}, play.check, on_result
+            )
             try:
                 playbook.run(play.playbook)
                 ending.killed, ending.artifacts = False, playbook.artifacts
@@ -112,7 +120,7 @@ class SimulatedExecutor:
                 news.clear()
                 has_ended = not process.is_alive
                 while results:
-                    observer.on_result(results.pop(0))
+                    observer.on_result_of(node, results.pop(0))
                 if not has_ended and observer.should_stop():
                     break
         finally:
@@ -179,7 +187,7 @@ class Runners:
         context = Context(self.settings, self.store, executor, self.inventory, nudged=nudged)
         self._dispatchers[kernel.current.machine] = nudged
 
-        def repeat(task: Callable[[], None], wait: Callable[[], object]) -> None:
+        def repeat(task: Callable[[], object], wait: Callable[[], object]) -> None:
             while True:
                 with contextlib.suppress(StoreDown):
                     task()
@@ -187,6 +195,8 @@ class Runners:
 
         resync = functools.partial(workers.resync_fenced_nodes, context)
         kernel.spawn("worker", lambda: repeat(resync, lambda: kernel.sleep(_RESYNC_EVERY)))
+        look_around = functools.partial(survey.take, self.store, self.settings, self.inventory, executor)
+        kernel.spawn("worker", lambda: repeat(look_around, lambda: kernel.sleep(_SURVEY_EVERY)))
         dispatcher = workers.Dispatcher(context, ProgressListener())
         repeat(dispatcher.dispatch, lambda: (nudged.wait(_DISPATCH_EVERY), nudged.clear()))
 

@@ -75,7 +75,10 @@ class World:
         self.cluster = Cluster(self.kernel, random.Random(seed), folder)
         names = [case.node for case in cases]
         restarting = [case.node for case in cases if RESTART_POLICY in case.faults]
-        groups = {"gpu_nodes": {"hosts": names}, RESTART_POLICY: {"hosts": restarting}}
+        groups = {
+            "gpu_nodes": {"hosts": names, "vars": {"runbook_scheduler": "slurm"}},
+            RESTART_POLICY: {"hosts": restarting},
+        }
         listing = Listing({"all": {"children": list(groups)}, **groups})
         inventory = Inventory(dict.fromkeys(names, ()), listing.groups, "gpu_nodes", listing)
         variables = {
@@ -84,7 +87,7 @@ class World:
             for case in cases
         }
         self.controller = Controller(self.cluster, variables)
-        settings = documents.validate(Settings, _SETTINGS)
+        settings = documents.validate(Settings, {**_SETTINGS, "state_dir": str(folder)})
         self.runners = Runners(self.kernel, self.controller, empty_store(self.cluster), settings, inventory)
         self.people = People(self.cluster, self.runners)
         self.disturbances = Disturbances(self.cluster, self.runners, self.people, selection)

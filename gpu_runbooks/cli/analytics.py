@@ -27,6 +27,7 @@ from ..analytics.report.summary import Summary, summarise
 from ..analytics.risk import precursors
 from ..analytics.risk.ranking import Ranking, Risk, rank
 from ..analytics.times import Window
+from ..engine.reported_runs import store_with_reports
 from ..errors import BadInput
 from ..inventory.hosts import Inventory
 from ..model import incident
@@ -71,7 +72,7 @@ def import_(terminal: Terminal, file: str | None, *, replaces: bool, undoes: boo
 
 def _import_file(terminal: Terminal, file: str, replaces: bool) -> None:
     settings, ignored = load(terminal.config), dict[str, None]()
-    store = Store.for_reading(settings)
+    store = store_with_reports(settings)
     past = read_input(file, "the history", partial(importer.read, now=store.clock(), ignored=ignored))
     external = _without_runner_incidents(past, store)
     with Store.of(settings).writing() as tx:
@@ -229,7 +230,7 @@ class Selection:
 
 def show_risk(terminal: Terminal, when: str | None, selection: Selection) -> None:
     settings = load(terminal.config)
-    store = Store.for_reading(settings)
+    store = store_with_reports(settings)
     at = store.clock() if when is None else _parse_time(when)
     inventory = inventory_if_any(terminal, settings)
     selection.check(inventory)
@@ -301,7 +302,7 @@ def report(
 ) -> None:
     wanted = _destinations(files, terminal.as_json)
     settings = _with_overrides(load(terminal.config), options)
-    store = Store.for_reading(settings)
+    store = store_with_reports(settings)
     if quarter and (since or until):
         raise BadInput("give --quarter, or --since and --until; not both")
     window = Window.of_quarter(quarter, store.clock()) if quarter else Window.parse(since, until, store.clock())

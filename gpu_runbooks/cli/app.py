@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from . import fleet_commands, job_commands
+from . import fleet_commands, job_commands, on_call_commands
 from .terminal import Json, Latest, terminal_of
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -354,6 +354,7 @@ def lab_faults(context: typer.Context, as_json: Json = False) -> None:
 
 app.add_typer(job_commands.app)
 app.add_typer(fleet_commands.app)
+app.add_typer(on_call_commands.app)
 app.add_typer(rma_app, name="rma")
 app.add_typer(lab_app, name="lab")
 

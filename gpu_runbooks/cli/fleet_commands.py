@@ -17,6 +17,7 @@ app.add_typer(database_app, name="database")
 IncidentId = Annotated[int, typer.Argument(metavar="ID", help="The incident's ID.")]
 Comment = Annotated[str, typer.Option(help="A comment for the audit trail.")]
 Request = Annotated[int | None, typer.Option(help="Act only if this is still the pending approval request.")]
+Refresh = Annotated[bool, typer.Option(help="Ask the scheduler now, or show what it said last.")]
 Group = Annotated[str | None, typer.Option(help="Only this inventory group.")]
 Node = Annotated[str | None, typer.Option(help="Only this node.")]
 
@@ -37,12 +38,12 @@ def serve(
 
 
 @app.command()
-def status(context: typer.Context, as_json: Json = False) -> None:
-    """Show the mode, pauses, budgets, breakers and requests for approval."""
+def status(context: typer.Context, refresh: Refresh = True, as_json: Json = False) -> None:
+    """Show the modes, every node that is out, pauses, budgets, breakers and requests for approval."""
     from . import control
 
     with terminal_of(context, as_json) as terminal:
-        control.status(terminal)
+        control.status(terminal, refreshes=refresh)
 
 
 @app.command()
@@ -147,3 +148,12 @@ def database_new(context: typer.Context, comment: Comment = "", as_json: Json = 
 
     with terminal_of(context, as_json) as terminal:
         control.new_database(terminal, comment)
+
+
+@database_app.command("move")
+def database_move(context: typer.Context, as_json: Json = False) -> None:
+    """Move everything from SQLite to the PostgreSQL database that the settings name. Stop the service first."""
+    from . import control
+
+    with terminal_of(context, as_json) as terminal:
+        control.move_database(terminal)

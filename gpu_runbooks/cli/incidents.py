@@ -6,12 +6,12 @@ from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
-from ..engine import messages, views
+from ..engine import messages, next_steps, views
+from ..engine.reported_runs import store_with_reports
 from ..errors import choose
 from ..model.approval import Approval, ApprovalStatus
 from ..model.incident import Attempt, Incident, State
 from ..settings import load
-from ..store.database import Store
 from .terminal import Terminal, duration, table, text
 
 _COLOURS = {
@@ -44,6 +44,7 @@ def summary(incident: Incident, stored: bool = True) -> RenderableType:
         lines["Evidence"] = [line for line in request.evidence if line not in (*found, *history)]
     lines["Approval"] = [f"{it.summary}: {_approval_status(it)}" for it in incident.approvals]
     lines["Result"] = [incident.message or f"Another process is handling this incident; see `show {incident.id}`."]
+    lines["Next"] = [f"{it.title}: {it.command}" for it in next_steps.of(incident) if stored]
     rows = [(text(heading, "bold"), "\n".join(dict.fromkeys(message))) for heading, message in lines.items() if message]
     return Group(Text(), headline(incident, stored), Padding(table(("", ""), rows), (0, 0, 0, 2), expand=False))
 
@@ -70,7 +71,7 @@ def _approval_status(approval: Approval) -> str:
 
 
 def list_incidents(terminal: Terminal, node: str | None, state: str | None, limit: int | None) -> None:
-    with Store.for_reading(load(terminal.config)).reading() as tx:
+    with store_with_reports(load(terminal.config)).reading() as tx:
         found = tx.incidents.latest(limit, node, choose(State, state, "--state") if state else None)
     rows = (
         (
@@ -90,7 +91,7 @@ def list_incidents(terminal: Terminal, node: str | None, state: str | None, limi
 
 
 def show(terminal: Terminal, incident_id: int, with_output: bool) -> None:
-    with Store.for_reading(load(terminal.config)).reading() as tx:
+    with store_with_reports(load(terminal.config)).reading() as tx:
         incident = tx.incidents.get(incident_id)
         document = views.detail(tx, incident, with_output=with_output)
     signals = [*document["related_signals"], *document["signals"]]

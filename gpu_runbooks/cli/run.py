@@ -11,7 +11,7 @@ from rich.status import Status
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason, codes
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Step
 
-from ..engine import views
+from ..engine import reported_runs, views
 from ..engine.controller import Controller, Overrides
 from ..engine.execution import ProgressListener
 from ..engine.jobs import foreground
@@ -30,7 +30,7 @@ from . import jobs, plan
 from .incidents import summary
 from .terminal import Exit, Terminal, duration, login_name, text
 
-_EXITS = {
+EXITS = {
     State.HELD: Exit.NEEDS_ATTENTION,
     State.CANCELLED: Exit.NEEDS_ATTENTION,
     State.OPEN: Exit.WAITING,
@@ -63,7 +63,7 @@ def run(terminal: Terminal, payload: str, node: str | None, *, approved: bool, c
     of_jobs = {"jobs": list(map(job_views.investigation, investigations))} if investigations else {}
     document = {"incidents": documents, **of_jobs, "skipped": plan.skipped(intake)}
     terminal.emit(document, *shown or [text("Nothing to do.")])
-    exits = {*(_EXITS.get(incident.state) for incident in incidents), *map(_exit_for, investigations)}
+    exits = {*(EXITS.get(incident.state) for incident in incidents), *map(_exit_for, investigations)}
     if not check and any(incident.reason == Reason.CHECK_MODE.value for incident in incidents):
         exits.add(Exit.NEEDS_ATTENTION)  # In observe mode the node is still faulty.
     if intake.is_bad or any(incident.reason == Reason.BAD_SETTING.value for incident in incidents):
@@ -91,13 +91,24 @@ def handle_signals(
 ) -> tuple[list[Investigation], list[Incident]]:
     if not (signals or of_jobs):
         return [], []
+    with in_foreground(terminal, settings, inventory, overrides) as controller:
+        investigations, incidents = foreground.handle(controller, of_jobs, login_name()) if of_jobs else ([], [])
+        incidents += controller.handle(signals, login_name()) if signals else []
+    return investigations, list({it.id: it for it in incidents}.values())
+
+
+@contextmanager
+def in_foreground(
+    terminal: Terminal, settings: Settings, inventory: Inventory, overrides: Overrides
+) -> Iterator[Controller]:
+    """Shows the progress, stops at Ctrl-C, and sends the notifications at the end."""
     store = Store.in_memory() if overrides.check else Store.for_repairs(settings)
     executor, sender = executor_of(settings), Sender.of(store, settings.notifications)
+    if not overrides.check:
+        reported_runs.collect(store, settings)
     with terminal.console.status("") as status, _stopping_on_signals(executor):
-        controller = Controller(store, settings, inventory, executor, _Progress(status), overrides)
         try:
-            investigations, incidents = foreground.handle(controller, of_jobs, login_name()) if of_jobs else ([], [])
-            incidents += controller.handle(signals, login_name()) if signals else []
+            yield Controller(store, settings, inventory, executor, _Progress(status), overrides)
         finally:
             if not overrides.check:
                 # The rma runbook may have written a case.
@@ -109,7 +120,6 @@ def handle_signals(
         raise SystemExit(Exit.INTERRUPTED)
     if not overrides.check:
         sender.deliver()
-    return investigations, list({it.id: it for it in incidents}.values())
 
 
 @contextmanager

@@ -26,6 +26,7 @@ from ..service import api, workers
 from ..service.auth import Callers
 from ..service.context import Context
 from ..service.metrics import MetricsCollector
+from ..service.reloading import Reloader
 from ..service.workers import Dispatcher
 from ..settings import Settings
 from ..settings.sections import Service
@@ -54,7 +55,9 @@ def serve(settings: Settings, host: str, port: int, on_ready: Callable[[Context,
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: setattr(server, "should_exit", True))
     dispatcher = Dispatcher(context, meter)
-    threads = _start_workers(context, dispatcher, sender, silences)
+    reloader = Reloader(context, callers, sender, silences)
+    signal.signal(signal.SIGHUP, lambda *_: reloader.is_asked.set())
+    threads = _start_workers(context, dispatcher, reloader)
     address = f"{'https' if settings.service.tls_key else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
     _log.info("Listening on %s in %s mode.", address, settings.mode, extra={"fields": {"mode": settings.mode}})
     try:
@@ -108,32 +111,32 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _start_workers(
-    context: Context, dispatcher: Dispatcher, sender: Sender, silences: Silences | None
-) -> list[threading.Thread]:
+def _start_workers(context: Context, dispatcher: Dispatcher, reloader: Reloader) -> list[threading.Thread]:
     """Start the background threads. Return those that start playbooks, which shutdown must wait for."""
     repeat = partial(workers.repeat, until=context.stopping)
     repeat("presence", partial(workers.send_heartbeat, context), controls.RENEW_EVERY_SECONDS)
-    repeat("notifications", sender.deliver, 1)
+    repeat("notifications", reloader.sender.deliver, 1)
+    repeat("settings", reloader.check, 1)
+    repeat("reports", partial(workers.collect_reports, context), 1)
     repeat("inventory", partial(workers.read_inventory, context), 0)
-    repeat("readiness", context.executor.get_ready, 10)
+    repeat("readiness", lambda: context.executor.get_ready(), 10)
     repeat("retention", partial(workers.delete_old_data, context), 3600)
-    if context.settings.notifications.digest:
-        repeat("digest", partial(workers.post_digest, context), 60)
-    if silences:
-        repeat("silences", partial(workers.sync_silences, context, silences), 1)
+    repeat("digest", partial(workers.post_digest, context), 60)
+    repeat("silences", lambda: workers.sync_silences(context, reloader.silences), 1)
     return [
         repeat("dispatch", dispatcher.dispatch, 0.5, nudged=context.nudged),
         repeat("review", partial(workers.resync_fenced_nodes, context), 5),
         repeat("jobs", dispatcher.dispatch_jobs, 0.5),
+        repeat("survey", partial(workers.survey_fleet, context), 0),
     ]
 
 
 def _stop(context: Context, dispatcher: Dispatcher, threads: list[threading.Thread]) -> None:
     """Shut down, giving running playbooks time to finish. Interrupted repairs resume after the restart."""
     _log.info("Stopping.")
-    dispatching, resyncing, for_jobs = threads
+    dispatching, resyncing, for_jobs, surveying = threads
     context.stopping.set()
+    context.handing_over.set()
     dispatching.join(_SHUTDOWN_SECONDS)
     for_jobs.join(_SHUTDOWN_SECONDS)
     if not context.executor.outlives_runner:
@@ -141,6 +144,7 @@ def _stop(context: Context, dispatcher: Dispatcher, threads: list[threading.Thre
     context.executor.closing.set()
     dispatcher.wait_for_workers(_SHUTDOWN_SECONDS)
     resyncing.join(_SHUTDOWN_SECONDS)
+    surveying.join(_SHUTDOWN_SECONDS)
     with suppress(StoreDown):
         workers.send_heartbeat(context)
     _log.info("Stopped.")

@@ -1,4 +1,4 @@
-"""The console's form handlers: approvals, cancellations, RMA cases, pauses and breaker resets."""
+"""The console's form handlers: approvals, orders, rollouts, notes, RMA cases, pauses and breaker resets."""
 
 from __future__ import annotations
 
@@ -10,12 +10,14 @@ from fastapi import APIRouter, Depends, HTTPException, Response
 from fastapi.responses import RedirectResponse
 
 from .. import documents
-from ..engine import rma_cases
-from ..engine.control import Control, StateConflict, parse_until, scope_of
-from ..errors import BadInput
+from ..engine import orders, rma_cases, rollouts
+from ..engine.control import Control, parse_until, scope_of
+from ..errors import BadInput, StateConflict
 from ..model.approval import ApprovalStatus
+from ..model.incident import State
 from ..service.auth import IncidentId, Shared
-from ..service.routes import AnswerBody, BreakerResetBody, JobAnswerBody, PauseBody, ResumeBody, ScopeBody
+from ..service.on_call_routes import NoteBody
+from ..service.routes import AnswerBody, BreakerResetBody, CommentBody, JobAnswerBody, PauseBody, ResumeBody, ScopeBody
 from ..store.database import Transaction
 from .auth import Form, SignedIn
 from .rendering import link, redirect
@@ -49,6 +51,46 @@ def cancel(control: Controls, incident_id: IncidentId, form: Form) -> Response:
     with _unless_done(control, lambda tx: bool(tx.incidents.get(incident_id).cancelled_by)):
         control.cancel(incident_id, fields.comment, fields.approval)
     return redirect(f"/incidents/{incident_id}")
+
+
+@router.post("/incidents/{id}/retry")
+def retry(control: Controls, incident_id: IncidentId, form: Form) -> Response:
+    def is_under_way(tx: Transaction) -> bool:
+        return tx.incidents.get(incident_id).state in (State.OPEN, State.WAITING)
+
+    with _unless_done(control, is_under_way):
+        control.retry(incident_id, documents.validate(CommentBody, form).comment)
+    return redirect(f"/incidents/{incident_id}")
+
+
+@router.post("/nodes/{name}/order")
+def order(context: Shared, control: Controls, name: str, form: Form) -> Response:
+    request = documents.validate(orders.Request, {**form, "node": name})
+    with context.store.writing() as tx:
+        return redirect(f"/incidents/{orders.receive(tx, control.settings, context.inventory, request, control.actor)}")
+
+
+@router.post("/rollouts/start")
+def start_rollout(context: Shared, control: Controls, form: Form) -> Response:
+    rollout = rollouts.start(control, context.inventory, documents.validate(rollouts.Request, form))
+    return redirect(f"/rollouts/{rollout.id}")
+
+
+@router.post("/rollouts/{id}/resume")
+def resume_rollout(control: Controls, number: IncidentId) -> Response:
+    return redirect(f"/rollouts/{rollouts.resume(control, number).id}")
+
+
+@router.post("/rollouts/{id}/cancel")
+def cancel_rollout(control: Controls, number: IncidentId) -> Response:
+    return redirect(f"/rollouts/{rollouts.cancel(control, number).id}")
+
+
+@router.post("/handover/note")
+def note(context: Shared, control: Controls, form: Form) -> Response:
+    fields = documents.validate(NoteBody, form)
+    control.note(fields.text, fields.node and context.inventory.resolve(fields.node), fields.incident)
+    return redirect("/handover")
 
 
 @router.post("/jobs/{id}/approve")

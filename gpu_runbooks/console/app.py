@@ -14,13 +14,12 @@ from starlette.requests import ClientDisconnect
 
 from ansible_collections.gpu.runbooks.plugins.plugin_utils.rma.cases import CaseError
 
-from ..engine.control import StateConflict
-from ..errors import BadInput
+from ..errors import BadInput, StateConflict
 from ..service.auth import Callers
 from ..service.context import Context
 from ..store.database import StoreDown
 from ..store.incidents import NoSuchIncident
-from . import actions, auth, fleet_pages, incident_pages, job_pages, report_pages, search
+from . import actions, auth, fleet_pages, incident_pages, job_pages, on_call_pages, report_pages, search
 from .auth import NotSignedIn
 from .rendering import ROOT, redirect, render
 from .report_pages import SlowQueryCache
@@ -40,7 +39,7 @@ _log = logging.getLogger(__name__)
 def mount(service: FastAPI, context: Context, callers: Callers) -> None:
     console = FastAPI(openapi_url=None)
     console.state.context, console.state.callers, console.state.cache = context, callers, SlowQueryCache()
-    for routes in (auth, fleet_pages, incident_pages, job_pages, report_pages, search, actions):
+    for routes in (auth, fleet_pages, incident_pages, job_pages, on_call_pages, report_pages, search, actions):
         console.include_router(routes.router)
     console.mount("/static", StaticFiles(packages=[(__package__, "static")]))
     for kind in (BadInput, CaseError, HTTPException, RequestValidationError, ClientDisconnect, NotSignedIn):
@@ -62,7 +61,8 @@ def _after_sign_in(request: Request) -> dict[str, str]:
     path = quote(request.url.path.removeprefix(ROOT))
     if request.method == "GET":
         return {"then": path + f"?{request.url.query}" * bool(request.url.query)}
-    return {"then": path.rpartition("/")[0] if path.count("/") > 2 else "/", "expired": "true"}
+    page = path.rpartition("/")[0]
+    return {"then": "/" if page in ("", "/breaker") else page, "expired": "true"}
 
 
 async def _error_page(request: Request, error: Exception) -> Response:

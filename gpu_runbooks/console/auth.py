@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hmac
-import logging
 import secrets
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,13 +12,12 @@ from urllib.parse import parse_qsl, urlsplit
 
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 
-from ..service.auth import Caller, Shared
+from ..service.auth import Caller, Shared, caller_with
 from .rendering import ROOT, redirect, render
 
 COOKIE = "gpu_runbooks"
 _MAX_FORM_BYTES = 16_384
 _SESSION_LENGTH = timedelta(hours=12)
-_log = logging.getLogger(__name__)
 router = APIRouter()
 
 
@@ -102,10 +100,15 @@ def _sign_in_form(request: Request, then: str, status: int, problem: str) -> Res
     return page if request.cookies.get(COOKIE) else _with_cookie(request, page, cookie)
 
 
+async def _visitor(request: Request, form: UncheckedForm) -> Caller | None:
+    return await caller_with(request, form.get("token", "").strip().encode())
+
+
 @router.post("/sign-in")
-def sign_in(request: Request, context: Shared, form: UncheckedForm) -> Response:
+def sign_in(
+    request: Request, context: Shared, form: UncheckedForm, caller: Annotated[Caller | None, Depends(_visitor)]
+) -> Response:
     callers, then = request.app.state.callers, form.get("then", "/")
-    caller = callers.identify(form.get("token", "").strip().encode())
     if not _is_ours(request, form):
         # Another tab may have signed in since this form was drawn.
         with suppress(NotSignedIn):
@@ -113,9 +116,6 @@ def sign_in(request: Request, context: Shared, form: UncheckedForm) -> Response:
                 return redirect("/" + then.lstrip("/"))
         return _sign_in_form(request, then, 403, "The form was out of date. Enter the token again.")
     if caller is None:
-        _log.warning(
-            "A sign-in had no valid token.", extra={"fields": {"from": request.client and request.client.host}}
-        )
         return _sign_in_form(request, then, 401, "That token is not known.")
     # Issue a new cookie, to prevent session fixation.
     cookie = secrets.token_urlsafe()

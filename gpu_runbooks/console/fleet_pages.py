@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException, Query, Response
@@ -15,7 +16,9 @@ from fastapi.responses import FileResponse
 from ansible_collections.gpu.runbooks.plugins.module_utils.components import registry
 from ansible_collections.gpu.runbooks.plugins.plugin_utils.rma.cases import Case, CaseStore
 
+from ..analytics.risk import ranking
 from ..documents import storable
+from ..engine import orders, views
 from ..engine.admission import FleetUsage
 from ..engine.approvals import ModePolicy
 from ..inventory.hosts import Inventory, Names
@@ -25,7 +28,6 @@ from ..service.auth import Shared
 from ..service.context import Context
 from ..service.routes import Before
 from ..store.database import Transaction
-from ..store.queries import IncidentListItem
 from .auth import SignedIn
 from .incident_pages import PAGE_SIZE
 from .rendering import NODE_STATUSES, Status, render, status_of_node
@@ -33,6 +35,7 @@ from .rendering import NODE_STATUSES, Status, render, status_of_node
 NO_RACK = "no rack"
 _CELLS_PER_RACK = 144
 _RACKS, _NODES, _UNRESOLVED, _LATEST = 48, 200, 30, 10
+_NOTES_SHOWN_FOR = timedelta(days=14)
 Start = Annotated[int, Query(ge=0)]
 QueryText = Annotated[str, Query(max_length=300)]
 router = APIRouter()
@@ -48,18 +51,23 @@ class Rack:
 
 
 class FleetStatus:
-    """Each inventory node's rack and status. The status comes from the node's most urgent unresolved incident."""
+    """Each inventory node's rack and status. That comes from its most urgent incident, or else the scheduler."""
 
-    def __init__(self, inventory: Inventory, unresolved: Iterable[IncidentListItem]) -> None:
+    def __init__(self, inventory: Inventory, tx: Transaction) -> None:
+        unresolved = tx.lists.unresolved()
         self._racks, self._rack_of = _racks_in_order(inventory), inventory.racks
         self.unresolved = sorted(unresolved, key=lambda it: (NODE_STATUSES.index(status_of_node(it)), it.id))
         nodes = set(inventory.nodes)
         self.incident_of = {it.node: it for it in reversed(self.unresolved) if it.node in nodes}
         self.counts = Counter(map(status_of_node, self.incident_of.values()))
-        self.counts[Status.CLEAR] = len(nodes) - len(self.incident_of)
+        self._drained = (tx.nodes_out.all().keys() & nodes) - self.incident_of.keys()
+        self.counts[Status.DRAINED] = len(self._drained)
+        self.counts[Status.CLEAR] = len(nodes) - len(self.incident_of) - len(self._drained)
 
     def status(self, node: str) -> Status:
-        return status_of_node(self.incident_of[node]) if node in self.incident_of else Status.CLEAR
+        if node in self.incident_of:
+            return status_of_node(self.incident_of[node])
+        return Status.DRAINED if node in self._drained else Status.CLEAR
 
     def rack_of(self, node: str) -> str:
         return self._rack_of.get(node, NO_RACK)
@@ -103,8 +111,9 @@ def _natural_key(name: str) -> str:
 def overview(context: Shared, session: SignedIn, start: Start = 0) -> Response:
     settings, inventory = context.settings, context.inventory
     with context.store.reading() as tx:
-        fleet = FleetStatus(inventory.with_domains(tx.domains.all()), tx.lists.unresolved())
+        fleet = FleetStatus(inventory.with_domains(tx.domains.all()), tx)
         fleet_load, *rack_loads = FleetUsage(tx, settings, inventory).loads()
+        surveyed_at, survey_error = tx.nodes_out.last_survey()
         return render(
             "fleet.html",
             session=session,
@@ -120,6 +129,10 @@ def overview(context: Shared, session: SignedIn, start: Start = 0) -> Response:
             rack_loads={load.scope.name: load for load in rack_loads},
             breakers=list(tx.breakers.open().values()),
             pauses=tx.pauses.active(),
+            nodes_out=views.nodes_out(tx),
+            surveyed_at=surveyed_at,
+            survey_error=survey_error,
+            settings_problem=context.settings_problem,
         )
 
 
@@ -135,7 +148,7 @@ def nodes(
     if status and status.upper() not in Status.__members__:
         raise HTTPException(422, "There is no such status.")
     with context.store.reading() as tx:
-        fleet = FleetStatus(context.inventory, tx.lists.unresolved())
+        fleet = FleetStatus(context.inventory, tx)
     found = fleet.nodes(rack, Status[status.upper()] if status else None, name)
     return render(
         "nodes.html",
@@ -166,7 +179,12 @@ def node(context: Shared, session: SignedIn, name: str, before: Before = None) -
             now=tx.now,
             name=name,
             is_known=is_known,
-            fleet=FleetStatus(inventory, tx.lists.unresolved()),
+            fleet=FleetStatus(inventory, tx),
+            out=[it for it in views.nodes_out(tx) if it["node"] == name],
+            standing=orders.standing(tx.incidents.current_or_latest(name)),
+            runbooks=sorted(orders.RUNBOOKS, key=lambda it: (it is not Runbook.QUARANTINE, it)),
+            notes=[it for it in tx.audit.since(tx.now - _NOTES_SHOWN_FOR, _NODES, ["note"]) if it.node == name],
+            failures=_failures(tx, name, imported),
             groups=sorted(groups - {"all"}),
             mode=is_known and ModePolicy(context.settings, inventory).mode(name, Runbook.GPU_RESET),
             pauses=[it for it in tx.pauses.active() if it.scope in scopes],
@@ -192,6 +210,12 @@ def board(context: Shared, session: SignedIn, serial: str, before: Before = None
     return render("board.html", session=session, now=tx.now, **shown, **cases)
 
 
+def _failures(tx: Transaction, name: str, imported: list[PastIncident]) -> list[str]:
+    """In the words of the risk page."""
+    found = ranking.by_node(imported, tx.faults.known_at(tx.now, name), tx.now, lambda _: name)
+    return list(ranking.describe(found.get(name, [])))
+
+
 def _imported(tx: Transaction, inventory: Inventory, name: str) -> list[PastIncident]:
     """Return the node's imported incidents, under every spelling of its name that `risk` and `report` accept."""
     names = Names(inventory)
@@ -210,7 +234,9 @@ def rma_case(context: Shared, session: SignedIn, key: str) -> Response:
     report, archive = case_store.report_of(case), case_store.archive_of(case)
     text = report.read_text(encoding="utf-8", errors="replace") if report.is_file() else ""
     size = archive.stat().st_size if archive.is_file() else None
-    return render("case.html", session=session, key=key, case=case, report=text, archive_size=size)
+    with context.store.reading() as tx:
+        standing = orders.standing(tx.incidents.current_or_latest(case.node))
+    return render("case.html", session=session, key=key, case=case, report=text, archive_size=size, standing=standing)
 
 
 @router.get("/rma/{key}/archive")

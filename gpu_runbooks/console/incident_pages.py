@@ -12,6 +12,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import 
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import Gpu, Snapshot
 
+from ..engine import next_steps, orders
 from ..engine.admission import Admission
 from ..model.incident import Attempt, Incident, State
 from ..service.auth import IncidentId, Shared
@@ -170,6 +171,8 @@ def incident(context: Shared, session: SignedIn, incident_id: IncidentId) -> Res
             now=tx.now,
             incident=found,
             rack=context.inventory.with_domains(tx.domains.all()).racks.get(found.node),
+            next_steps=next_steps.of(found),
+            standing=orders.standing(tx.incidents.current_or_latest(found.node)),
             diagnoses=diagnoses,
             was_down=_was_down(found),
             is_stopped=Admission(tx, context.settings, context.inventory).stops_repairs_of(found.node),

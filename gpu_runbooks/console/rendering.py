@@ -12,6 +12,7 @@ from fastapi import Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.marker import Marker
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 
 from ..documents import storable
@@ -35,6 +36,7 @@ class Status(StrEnum):
     APPROVAL = "Needs approval"
     HELD = "Held"
     OUT = "Left fenced"
+    DRAINED = "Out in the scheduler"
     WORKING = "In progress"
     WAITING = "Waiting"
     OBSERVED = "Observed only"
@@ -57,7 +59,7 @@ def status_of(incident: Incident | IncidentListItem) -> Status:
             return Status.APPROVAL
         case State.NO_ACTION, Reason.CHECK_MODE.value:
             return Status.OBSERVED
-        case State.HELD, _ if incident.returned_at:
+        case State.HELD | State.CANCELLED, _ if incident.returned_at:
             return Status.RETURNED
         case State.OPEN, _:
             return Status.WORKING
@@ -98,10 +100,18 @@ def _short_message(line: IncidentListItem) -> str:
     return line.message.partition(" `")[0] if status_of(line) is Status.APPROVAL else line.message
 
 
+def _without_marker(reason: str) -> str:
+    marker = Marker.parse(reason)
+    return f"{marker.stage}: {marker.why}" if marker else reason
+
+
 _templates.globals |= {"link": link, "between": _between, "status_of": status_of, "Status": Status}
 _templates.filters |= {
     "humanise": _humanise,
     "short_message": _short_message,
+    "without_marker": _without_marker,
+    "stamp": lambda it: it[:16].replace("T", " "),
+    "sentence": lambda it: it[:1].upper() + it[1:],
     "duration": duration,
     "number": "{:,}".format,
 }

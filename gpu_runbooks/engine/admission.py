@@ -14,6 +14,8 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.runbooks import
 
 from ..inventory.hosts import Inventory
 from ..model.incident import Activity, BlockReason, Incident
+from ..model.order import RolloutState
+from ..model.signal import Runbook
 from ..settings import Settings
 from ..store.controls import Pause
 from ..store.database import Transaction
@@ -37,10 +39,13 @@ class FleetUsage:
         self._by_rack: dict[str | None, list[IncidentRow]] = defaultdict(list)
         for row in tx.counts.current(tx.now - timedelta(seconds=longest)):
             self._by_rack[inventory.racks.get(row.node)].append(row)
+        # Our playbooks have fenced these, perhaps in a run that the runner has not heard of.
+        self._fenced = tx.nodes_out.counted()
 
     def loads(self) -> list[ScopeUsage]:
         """The usage of the fleet, then that of each rack with an incident or an open breaker."""
-        racks = {*filter(None, self._by_rack), *filter(self._is_tripped, self._inventory.rack_sizes)}
+        busy = filter(None, (*self._by_rack, *map(self._inventory.racks.get, self._fenced)))
+        racks = {*busy, *filter(self._is_tripped, self._inventory.rack_sizes)}
         return [self.load(rack) for rack in (None, *sorted(racks))]
 
     def load(
@@ -52,13 +57,14 @@ class FleetUsage:
     ) -> ScopeUsage:
         """The usage of one rack, or of the fleet if `rack` is None. The node `besides` counts against no budget."""
         others = [it for it in self._rows(rack) if it.node != besides]
+        fenced = (it for it in self._fenced if it != besides and rack in (None, self._inventory.racks.get(it)))
         scope = self._scope(rack)
         unexamined = (it for it in others if it.examined_at is None and is_awaited(it))
         confirmed = (node for _, node, _ in self._failures(self._rows(rack), scope.breaker_window))
         return ScopeUsage(
             scope,
             in_repair=len({it.node for it in others if self._is_in_repair(it)}),
-            out_of_service=len({it.node for it in others if it.is_out}),
+            out_of_service=len({*(it.node for it in others if it.is_out), *fenced}),
             confirmed=self._count_failures(rack, confirmed),
             unexamined=self._count_failures(rack, (it.node for it in unexamined)),
             is_tripped=self._is_tripped(rack),
@@ -144,8 +150,12 @@ class Admission:
         node = incident.node
         if paused := self._paused(node):
             return paused
-        fault, is_new = _fault_of(incident), incident.confirmed_at is None
-        if incident.confirmed_at is None:
+        if queued := self._rollout_waits(incident):
+            return queued
+        order, is_return = incident.active_order, runbook == Runbook.RETURN_TO_SERVICE
+        is_failure = not order or (not is_return and (incident.has_faults or incident.is_unreachable))
+        fault, is_new = fault_of(incident), incident.confirmed_at is None and is_failure
+        if is_new:
             incident.confirmed_at = self.tx.now
             self.tx.incidents.change(incident.id, confirmed_at=self.tx.now, fault=fault)
         # The rack comes first: once its breaker is open, the fleet counts it as one failure.
@@ -156,11 +166,22 @@ class Admission:
             if (load.trips or (is_new and not load.is_tripped)) and (spread := usage.spread(rack, fault)):
                 self._trip(load.scope, rack, spread)
                 usage = FleetUsage(self.tx, self.settings, self.inventory)
-        is_awaited = partial(self._is_awaited, incident.confirmed_at + _SIMULTANEOUS)
+        is_awaited = partial(self._is_awaited, (incident.confirmed_at or self.tx.now) + _SIMULTANEOUS)
         loads = [usage.load(rack, besides=node, is_awaited=is_awaited) for rack in racks]
         is_out = (incident.is_out and incident.may_be_fenced) or incident.was_seen_out_of_service
-        takes_out = runbook not in MITIGATIONS and not is_out
+        takes_out = runbook not in MITIGATIONS and not (is_out or is_return)
         return budgets.refusal(loads, takes_out=takes_out)
+
+    def _rollout_waits(self, incident: Incident) -> Refusal | None:
+        if not (incident.active_order and (number := incident.active_order.rollout)):
+            return None
+        rollout = self.tx.rollouts.get(number, with_nodes=False)
+        if rollout.state is not RolloutState.RUNNING:
+            return Refusal(BlockReason.ROLLOUT_WAITS, f"Rollout {number} is {rollout.state}, so this node waits.")
+        limit = rollout.max_nodes if rollout.has_passed_canary else 1
+        is_full = self.tx.rollouts.playbooks_running(number) >= limit
+        message = f"Rollout {number} is changing as many nodes as it may, {limit}. This one is queued."
+        return Refusal(BlockReason.ROLLOUT_WAITS, message) if is_full else None
 
     def _is_awaited(self, reported_by: datetime, other: IncidentRow) -> bool:
         """Whether a repair should wait for the inspection of `other`, because that is about to run."""
@@ -194,7 +215,7 @@ class Admission:
             self.tx.outbox.add(notification)
 
 
-def _fault_of(incident: Incident) -> str | None:
+def fault_of(incident: Incident) -> str | None:
     """The node's leading finding, such as "xid 79", in a form that can be compared between nodes."""
     if incident.is_unreachable:
         return str(Reason.UNREACHABLE.value)

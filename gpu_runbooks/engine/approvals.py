@@ -49,17 +49,21 @@ class ModePolicy:
         if self.mode(node, runbook) is Mode.OBSERVE:
             return Grant.dry()
         approved, rejection = _approved(incident, now), incident.active_rejection
+        # An order approves its own runbook. It restarts no job that a drain would wait for.
+        ordered = {incident.active_order.runbook} if incident.active_order else set()
 
         def is_automatic(name: str) -> bool:
             is_rejected = rejection is not None and name in rejection.plan
             return self.mode(node, name) is Mode.AUTO and not self._needs_approval(name) and not is_rejected
 
         def allows(name: str) -> bool:
-            return self.mode(node, name) is not Mode.OBSERVE and (says_yes or name in approved or is_automatic(name))
+            is_approved = says_yes or name in approved or name in ordered
+            return self.mode(node, name) is not Mode.OBSERVE and (is_approved or is_automatic(name))
 
         results = [it.reason for it in incident.repairs if it.reason and not reconciler.is_resumable(it)]
         results = [reason for reason in results if reason is not Reason.ACT_UNPROVEN]
-        when_down = says_yes or results[-1:] == [Reason.BOOT_TIMED_OUT] or not approved.isdisjoint(POWER_CUTS)
+        may_cut_power = not (approved | ordered).isdisjoint(POWER_CUTS)
+        when_down = says_yes or results[-1:] == [Reason.BOOT_TIMED_OUT] or may_cut_power
         approved_jobs = [job for it in incident.approvals if it.is_valid_at(now) for job in it.jobs]
         return Grant(
             # Approval of a power cycle for a fault does not cover a node that has merely missed an inspection.
@@ -131,11 +135,11 @@ def expire(tx: Transaction, incident: Incident) -> Transition | None:
         return None
     tx.approvals.answer(request, ApprovalStatus.EXPIRED)
     tx.audit.record("approval_expired", request.summary, incident.id, incident.node)
-    message = f"Nobody answered the approval request for {request.summary}. A new alert or `run` requests it again."
+    message = f"Nobody answered the approval request for {request.summary}. A new alert or a retry requests it again."
     return Transition(State.HELD, EndReason.APPROVAL_EXPIRED, message + messages.fence_note(incident))
 
 
 def rejected(incident: Incident, rejection: Approval) -> Transition:
-    advice = "For a new request, send a payload naming the runbook. Or repair the node and run return_to_service."
+    advice = f"`gpu-runbooks retry {incident.id}` takes that back. Or repair the node, and return it to service."
     message = f"{rejection.approver} rejected {rejection.summary}. {advice}{messages.fence_note(incident)}"
     return Transition(State.HELD, EndReason.APPROVAL_REJECTED, message)

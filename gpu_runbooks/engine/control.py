@@ -1,4 +1,4 @@
-"""Operator actions from the command line, the API and the console: approve, reject, cancel, pause and reset."""
+"""Operator actions from the command line, the API and the console: answers, retries, notes, pauses and resets."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from datetime import datetime, timedelta
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 
 from ..documents import in_utc
-from ..errors import BadInput
+from ..errors import BadInput, StateConflict
 from ..inventory.hosts import Inventory
 from ..model.approval import Approval, ApprovalStatus
-from ..model.incident import BlockReason, Incident, State
+from ..model.incident import BlockReason, EndReason, Incident, State
 from ..model.investigation import Investigation
 from ..settings import Settings
 from ..settings.sections import seconds_in
@@ -21,11 +21,9 @@ from ..store.database import Store, Transaction
 from . import approvals, controller, messages, transitions
 from .budgets import FLEET, rack_scope_name
 
+_LONGEST_NOTE = 2000
+_UNAPPROVED = (EndReason.APPROVAL_REJECTED, EndReason.APPROVAL_EXPIRED)
 _UNANSWERED = (ApprovalStatus.WITHDRAWN, ApprovalStatus.EXPIRED)
-
-
-class StateConflict(BadInput):
-    """The incident, pause or breaker is not in a state that allows the action. The API answers 409."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +40,10 @@ class Control:
             incident = tx.incidents.get(incident_id)
             request = incident.pending_request
             if request is None:
-                raise StateConflict(f"incident {incident_id} is {incident.state}, and does not wait for an answer")
+                advice = f". `gpu-runbooks retry {incident_id}` asks again." * (incident.reason in _UNAPPROVED)
+                raise StateConflict(
+                    f"incident {incident_id} is {incident.state}, and does not wait for an answer{advice}"
+                )
             if request.expires_at <= tx.now:
                 raise StateConflict(f"the request of incident {incident_id} has expired; a new signal asks again")
             # If the previous request went unanswered, the person may have read that one and not this.
@@ -69,6 +70,31 @@ class Control:
             detail = ": ".join(filter(None, (investigation.plan, comment)))
             tx.audit.record(f"approval_{status}", detail, actor=self.actor)
             return investigation
+
+    def retry(self, incident_id: int, comment: str = "") -> Incident:
+        """Has a held incident inspect its node again and go on. That takes a rejection back, but approves nothing."""
+        with self.store.writing() as tx:
+            incident = tx.incidents.get(incident_id)
+            if incident.state is not State.HELD or not incident.listens_to:
+                raise StateConflict(f"incident {incident_id} is not held by the runner, so there is nothing to retry")
+            if rejection := incident.active_rejection:
+                tx.approvals.answer(rejection, ApprovalStatus.WITHDRAWN)
+                detail = ": ".join(filter(None, (rejection.summary, comment)))
+                tx.audit.record("rejection_withdrawn", detail, incident_id, incident.node, actor=self.actor)
+            elif not incident.wake_at:
+                tx.audit.record("retried", comment, incident_id, incident.node, actor=self.actor)
+            tx.incidents.change(incident_id, wake_at=tx.now)
+            return tx.incidents.get(incident_id)
+
+    def note(self, text: str, node: str | None = None, incident_id: int | None = None) -> None:
+        if not 0 < len(text.strip()) <= _LONGEST_NOTE:
+            raise BadInput(f"a note has 1 to {_LONGEST_NOTE:,} characters")
+        with self.store.writing() as tx:
+            node = node if incident_id is None else tx.incidents.get(incident_id).node
+            # A double tap makes one note.
+            latest = tx.audit.since(tx.now - timedelta(seconds=10), 1, ["note"])
+            if [(it.actor, it.detail, it.node) for it in latest] != [(self.actor, text.strip(), node)]:
+                tx.audit.record("note", text.strip(), incident_id, node, actor=self.actor)
 
     def cancel(self, incident_id: int, comment: str = "", request_id: int | None = None) -> Incident:
         """Cancels the incident. A playbook that has begun its repair finishes first, and no other is started."""

@@ -6,7 +6,7 @@ Each decision is one transaction.
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import cached_property
@@ -22,12 +22,12 @@ from ..model.signal import Runbook, Signal
 from ..settings import Settings
 from ..store.database import Store, Transaction
 from ..store.incidents import Claim
-from . import approvals, correlation, inspection, reconciler, transitions
+from . import approvals, correlation, inspection, on_hold, reconciler, survey, transitions
 from .admission import Admission
 from .approvals import ModePolicy
 from .budgets import Refusal
 from .execution import Execution, ProgressListener
-from .reconciler import NextStep, OpenNewIncident, Start, Transition
+from .reconciler import EndOrder, NextStep, OpenNewIncident, Start, Transition
 
 _DIAGNOSIS_MAX_AGE = timedelta(minutes=2)
 # Longer than a restart or a failover of the scheduler takes.
@@ -74,11 +74,24 @@ class Controller:
             claimed = self._take(tx, ids)
         return self._work_through(ids, claimed)
 
+    def carry_out(self, give: Callable[[Transaction], int]) -> Incident:
+        """Works on the incident that `give` stores, before a service can take it."""
+        with self.store.writing() as tx:
+            claimed = self._take(tx, ids := [give(tx)])
+        return self._work_through(ids, claimed)[0]
+
     def resume(self, ids: list[int]) -> list[Incident]:
         """Works on incidents that are stored already."""
         with self.store.writing() as tx:
             claimed = self._take(tx, ids)
         return self._work_through(ids, claimed)
+
+    def run_on_hold(self, incident_id: int) -> None:
+        """For a hold that a command has caused while no service runs."""
+        with self.store.writing() as tx:
+            self._take(tx, [incident_id])
+        on_hold.run_if_due(self.store, self.settings, self.inventory, self.executor, self.claim, incident_id)
+        self._release_claim()
 
     def _take(self, tx: Transaction, ids: list[int]) -> set[int]:
         tx.claims.release_expired()
@@ -99,6 +112,7 @@ class Controller:
 
     def _retry_blocked(self, incidents: list[Incident]) -> list[Incident]:
         if any(incident.reason == BlockReason.BUDGET_OUT_OF_SERVICE for incident in incidents):
+            survey.take(self.store, self.settings, self.inventory, self.executor)
             inspection.resync_all(self.store, self.settings, self.inventory, self.executor)
         while True:
             waiting = {incident.id for incident in incidents if incident.reason in _TRANSIENT_BLOCKS}
@@ -117,6 +131,8 @@ class Controller:
                 incident_id = decision.incident.id
             if attempt is None or not self._execute(decision.incident, attempt, is_orphan=orphan is not None):
                 break
+        if not (self.stopping.is_set() or self.executor.closing.is_set() or self.overrides.check):
+            on_hold.run_if_due(self.store, self.settings, self.inventory, self.executor, self.claim, incident_id)
         return self._read(incident_id)
 
     def _execute(self, incident: Incident, attempt: Attempt, *, is_orphan: bool) -> bool:
@@ -131,6 +147,7 @@ class Controller:
             attempt,
             self.listener,
             self.stopping,
+            self.overrides.by_command,
         )
         try:
             if is_orphan:
@@ -183,6 +200,8 @@ class Decision:
         elif isinstance(step, OpenNewIncident):
             self.incident = transitions.after_return(self.tx, self.incident, self.claim)
             return self.take()
+        elif isinstance(step, EndOrder):
+            step = self._end_order()
         ending = (
             self._cancel_if_not_in_inventory(step) or self._expire_approval_request() or self._join_stall_to_its_cause()
         )
@@ -200,6 +219,13 @@ class Decision:
             self.incident = new
             return self.take()
         return None
+
+    def _end_order(self) -> Start:
+        """The signal keeps the incident from ending before the node has been inspected again."""
+        transitions.end_order(self.tx, self.incident, "The node needs a repair first.")
+        self.tx.signals.add(self.incident.id, [(Signal(node=self.incident.node), None)])
+        self.incident = self.tx.incidents.get(self.incident.id)
+        return Start(Runbook.INVESTIGATE)
 
     def _is_cancelled(self, step: NextStep) -> bool:
         is_over = isinstance(step, Transition) and step.state in SUCCESS_STATES
@@ -225,7 +251,7 @@ class Decision:
         """Moves a job stall that was reported before its cause was found to the incident of the faulty node."""
         incident, since = self.incident, self.tx.now - correlation.EXPLAINS_STALLS_FOR
         is_faulty = any(it.run.diagnosis.faults if it.run.diagnosis else it.reason for it in incident.attempts)
-        if incident.repairs or is_faulty or not correlation.only_stalls(incident.signals):
+        if incident.order or incident.repairs or is_faulty or not correlation.only_stalls(incident.signals):
             return None
         cause = self.tx.signals.cause_of_stall(incident.node, since)
         if cause is None:
@@ -340,7 +366,7 @@ class Decision:
 
 
 def cancelled(incident: Incident, actor: str) -> Transition:
-    advice = " The node stays fenced until return_to_service is run." if incident.may_be_fenced else ""
+    advice = " The node stays fenced until it is returned to service." if incident.may_be_fenced else ""
     return Transition(State.CANCELLED, EndReason.CANCELLED, f"{actor} cancelled the incident.{advice}")
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from itertools import product
+from itertools import product, takewhile
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis import ladder
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.policy import Policy
@@ -90,7 +90,7 @@ def _is_guest(incident: Incident) -> bool:
 def is_only_for_unreachable(incident: Incident, runbook: str) -> bool:
     """Whether the power cut was chosen only because the node did not answer, and so is void if it answers now."""
     before = next((it for it in reversed(incident.attempts) if it.runbook != runbook), None)
-    is_asked = any(signal.runbook == runbook for signal in incident.signals)
+    is_asked = incident.active_order or any(signal.runbook == runbook for signal in incident.signals)
     return runbook in POWER_CUTS and before is not None and before.found_unreachable and not is_asked
 
 
@@ -113,7 +113,8 @@ def slowdown_without_remedy(incident: Incident, inspection: Attempt, runbook: st
 
 
 def is_quarantined(incident: Incident) -> bool:
-    return any(it.reason and it.reason.status is Status.QUARANTINED for it in incident.repairs)
+    since_release = takewhile(lambda it: not it.has_released, reversed(incident.repairs))
+    return any(it.reason and it.reason.status is Status.QUARANTINED for it in since_release)
 
 
 def _requested(incident: Incident, chosen: str | None, excluded: set[str]) -> str | None:
@@ -143,11 +144,36 @@ def suggest(signals: Iterable[Signal], policy_of: Callable[[str], Policy] = lamb
     )
 
 
+def caveat(signal: Signal) -> str | None:
+    """Why a payload's runbook may not run, where that is known without the node."""
+    if signal.runbook not in (Runbook.QUARANTINE, Runbook.RETURN_TO_SERVICE, Runbook.MAINTAIN):
+        return None
+    runs = (
+        "runs quarantine only for a fault" if signal.runbook is Runbook.QUARANTINE else f"cannot run {signal.runbook}"
+    )
+    return f"a payload {runs}; an approver can order it with `{command_for(signal)}`"
+
+
+def command_for(signal: Signal) -> str:
+    named = {
+        Runbook.QUARANTINE: f"quarantine {signal.node} --reason TEXT",
+        Runbook.RETURN_TO_SERVICE: f"return-to-service {signal.node}",
+        Runbook.MAINTAIN: "rollout start CHANGE NODES",
+    }
+    return f"gpu-runbooks {named.get(signal.runbook or Runbook.REMEDIATE, f'order {signal.runbook} {signal.node}')}"
+
+
+def unheeded(incident: Incident) -> list[Signal]:
+    """One signal for each runbook that was requested and has not run."""
+    heeded = {None, Runbook.INVESTIGATE, Runbook.REMEDIATE, Runbook.HEALTH_CHECK, Runbook.BURN_IN, *incident.runbooks}
+    return list({it.runbook: it for it in incident.signals if it.runbook not in heeded}.values())
+
+
 def _choose(signal: Signal, policy: Policy) -> tuple[str | None, str]:
     if signal.runbook is Runbook.BURN_IN:
         return signal.runbook, "requested; the runner only inspects the node, and a person runs the playbook"
     if signal.runbook:
-        return signal.runbook, "requested; the guards still apply"
+        return signal.runbook, caveat(signal) or "requested; the guards still apply"
     if signal.xid and signal.fault in (None, Fault.XID, Fault.UNKNOWN):
         found = policy.apply(xid.for_xid(signal.xid).fire(f"xid_{signal.xid}", f"Xid {signal.xid}", None))
         runbook = Runbook.INVESTIGATE if found.verdict is Verdict.UNKNOWN else found.runbook

@@ -29,18 +29,20 @@ from ..inventory import ansible
 from ..inventory.hosts import Inventory
 from ..model.incident import NODE_ACCESS_FAILURES, Attempt, BlockReason, Incident
 from ..model.investigation import JobSignal
+from ..model.order import Variables
 from ..model.signal import Fault, Signal
 from ..settings import Settings
 from ..store.audit import RUNNER
 from ..store.database import Store, StoreDown, Transaction
 from ..store.incidents import Claim
 from ..telemetry import node_history
-from . import escalation, job_intake, transitions
+from . import escalation, job_intake, messages, orders, reconciler, transitions
 from .admission import Admission
 
 # After this long the provider has had time to repair a board.
 _RETURNED_BOARDS_KEPT = timedelta(days=30)
 _SLOW_PART = re.compile(r"[\w:/.-]+<\d+", re.ASCII)
+_WAIT_FOR_ROOM = (BlockReason.BUDGET_IN_REPAIR, BlockReason.BUDGET_OUT_OF_SERVICE, BlockReason.ROLLOUT_WAITS)
 _HEARTBEAT_SECONDS = 1
 _GPUS_REPORTED = 16
 _XID_OFF_THE_BUS = 79
@@ -67,6 +69,7 @@ class Execution(PlayObserver):
     attempt: Attempt
     listener: ProgressListener
     stopping: threading.Event
+    by_command: bool = False
     _stop_requested: bool = False
     _was_stopped: bool = False
     # The failure of the latest step that did not get through to the node.
@@ -137,7 +140,7 @@ class Execution(PlayObserver):
         would_change = (self.attempt.grant.acts or would_fence) and not self.attempt.grant.is_dry
         is_halted = would_change and admission.stops_repairs_of(self.incident.node)
         # A playbook that was started after the cancellation is there to restore the node.
-        return is_halted or (not self.incident.cancelled_by and tx.incidents.is_cancel_requested(self.incident.id))
+        return is_halted or tx.incidents.is_overruled(incident)
 
     @property
     def _key(self) -> str:
@@ -145,25 +148,26 @@ class Execution(PlayObserver):
 
     def _play(self, drain_wait: int | None) -> Play:
         grant, playbook = self.attempt.grant, self.attempt.runbook
-        signals = self.incident.newest_signals(self.attempt.signals_seen)
-        reported = _reported_gpus(signals)
+        reported = _reported_gpus(self.incident.newest_signals(self.attempt.signals_seen))
+        # What an order's playbook is told must not rest on an earlier fence, which a person may have lifted since.
+        incident = self.incident.since_order
         # The node has reported it, so only a UUID goes into a variable.
-        old_boot = Identity(self.incident.boot_before_reboot(playbook)).uuid
+        old_boot = Identity(incident.boot_before_reboot(playbook)).uuid
         # The node may have lost its ledger, and with it any sign that it is fenced.
-        only_releases = self.incident.was_found_healthy_and_fenced
-        variables: dict[str, bool | int | str] = {
-            "runbook_incident": self.incident.name,
+        only_releases = incident.was_found_healthy_and_fenced
+        variables: Variables = {
+            "runbook_incident": incident.name,
             # The claim makes this the incident's only run, whatever an earlier one has left on the node.
-            "runbook_supersedes": self.incident.name,
+            "runbook_supersedes": incident.name,
             # After a cancellation a playbook runs only to restore the node, and must not take it out of service.
-            "runbook_already_fenced": self.incident.has_fenced or bool(self.incident.cancelled_by) or only_releases,
-            "runbook_may_be_fenced": self.incident.may_have_fenced_unreported,
-            "runbook_only_if_out": self.incident.was_seen_out_of_service and not self.incident.is_spare,
+            "runbook_already_fenced": incident.has_fenced or bool(incident.cancelled_by) or only_releases,
+            "runbook_may_be_fenced": incident.may_have_fenced_unreported,
+            "runbook_only_if_out": incident.was_seen_out_of_service and not incident.is_spare,
             "runbook_approved": grant.acts,
             "runbook_approved_when_down": grant.when_down,
-            "runbook_has_restarted": self.incident.was_cut_short_after_restart(playbook),
+            "runbook_has_restarted": incident.was_cut_short_after_restart(playbook),
             "runbook_rebooted_from": old_boot or "",
-            "runbook_was_silent": escalation.is_only_for_unreachable(self.incident, playbook),
+            "runbook_was_silent": escalation.is_only_for_unreachable(incident, playbook),
             # Where one of these is left out, the inventory's value applies.
             **({} if grant.jobs is None else {"runbook_approved_jobs": " ".join(grant.jobs) or "none"}),
             **({"runbook_restart_hung_jobs": True} if grant.restarts_jobs else {}),
@@ -177,9 +181,11 @@ class Execution(PlayObserver):
             "runbook_take_over": False,
             "runbook_lift": False,
         }
+        if incident.active_order and not self.attempt.is_inspection:
+            variables |= orders.variables_of(incident.active_order, incident)
         if is_site_runbook(playbook):
             playbook, variables["runbook_site"] = "site_runbook", playbook
-        return Play(playbook, [self.incident.node], variables, grant.is_dry, self._key)
+        return Play(playbook, [incident.node], variables, grant.is_dry, self._key)
 
     def _returned_boards(self) -> str:
         """The faulty GPUs that replacements have given back lately. The cloud may hand one to any other node."""
@@ -210,6 +216,9 @@ class Execution(PlayObserver):
                 Reason.STOPPED,
                 "The playbook was stopped before its repair began. It runs again later.",
             )
+        if not self.by_command:
+            goes_on = reconciler.is_resumable(replace(self.attempt, reason=outcome.reason))
+            outcome.message = messages.for_the_service(outcome.message, goes_on=goes_on)
         self._add_history(outcome.reason)
         # Wait for the database: if the outcome is lost, the next run has to work it out again.
         deadline = time.monotonic() + self.claim.seconds
@@ -263,10 +272,12 @@ class Execution(PlayObserver):
             transitions.withdraw_request(tx, tx.incidents.get(incident.id))
         detail = f"{attempt.runbook}: {outcome.reason.value}: {outcome.message}"
         tx.audit.record("ended", detail, incident.id, incident.node)
+        if attempt.has_released and outcome.status is Status.RECOVERED and not attempt.grant.is_dry:
+            transitions.record_release(tx, incident)
         if peers := self._peers():
             tx.signals.set_peers(incident.id, peers)
         if not attempt.is_inspection:
-            tx.incidents.wake([BlockReason.BUDGET_IN_REPAIR, BlockReason.BUDGET_OUT_OF_SERVICE])
+            tx.incidents.wake(_WAIT_FOR_ROOM)
         elif any(signal.fault is Fault.JOB_STALL for signal in incident.newest_signals(attempt.signals_seen)):
             # The cause of a stall is seldom on the node that reports it.
             stalled = (it for it in run.jobs if it.nodes > 1 and JOB_ID.fullmatch(it.id))

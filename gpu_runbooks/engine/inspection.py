@@ -16,7 +16,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import
 from ..errors import BadInput
 from ..executors.executor import Executor, ExecutorUnavailable, LeftRunning, Play, PlayObserver
 from ..inventory.hosts import Inventory
-from ..model.incident import BlockReason
+from ..model.incident import Attempt, BlockReason, Grant, Incident
 from ..model.node_report import NodeReport
 from ..model.signal import Runbook
 from ..settings import Settings
@@ -75,21 +75,40 @@ def resync_one(store: Store, settings: Settings, inventory: Inventory, executor:
         if incident is None:
             return False
         if incident.node not in inventory.nodes:
-            _record_back_in_service(tx, incident.id, incident.version, None)
+            _record_back_in_service(tx, incident, None)
             return True
-        if Admission(tx, settings, inventory).pause_of(incident.node):
-            return True
-    try:
-        result = executor.run(Play(Runbook.INVESTIGATE, [incident.node], check=True), PlayObserver())
-    except (ExecutorUnavailable, LeftRunning):
-        return False
-    run = outcome_of(result, incident.node, Run(Runbook.INVESTIGATE)).run
-    if run.scheduler_read and not run.fenced_by_anyone:
+    return resync(store, settings, inventory, executor, incident) and not executor.closing.is_set()
+
+
+def resync(
+    store: Store,
+    settings: Settings,
+    inventory: Inventory,
+    executor: Executor,
+    incident: Incident,
+    back_at: datetime | None = None,
+) -> bool:
+    """`back_at` is the scheduler's word that the node has returned. That is enough if it cannot be inspected."""
+    with store.reading() as tx:
+        is_paused = Admission(tx, settings, inventory).pause_of(incident.node)
+    look = Attempt(0, Runbook.INVESTIGATE, store.clock(), len(incident.signals), Run(Runbook.INVESTIGATE), Grant.dry())
+    observer = _SnapshotObserver()
+    if not is_paused:
+        try:
+            result = executor.run(Play(Runbook.INVESTIGATE, [incident.node], check=True), observer)
+        except (ExecutorUnavailable, LeftRunning):
+            return False
+        outcome = outcome_of(result, incident.node, look.run)
+        look.run, look.reason, look.message, look.ended_at = outcome.run, outcome.reason, outcome.message, store.clock()
+    if (look.run.scheduler_read or back_at) and not look.run.fenced_by_anyone:
         with store.writing() as tx:
-            _record_back_in_service(tx, incident.id, incident.version, run)
-        if any(attempt.run.stand_in for attempt in incident.repairs):
+            has_returned = _record_back_in_service(tx, incident, look.run, back_at)
+            if has_returned and (seen := observer.snapshots.get(incident.node)):
+                # A technician may have replaced a board.
+                tx.attempts.add_ended(incident.id, look, Snapshot.from_dict(seen))
+        if any(attempt.run.stand_in for attempt in incident.repairs) and not is_paused:
             _refill_pools(executor, incident.node)
-    return not executor.closing.is_set()
+    return True
 
 
 def _refill_pools(executor: Executor, node: str) -> None:
@@ -98,23 +117,25 @@ def _refill_pools(executor: Executor, node: str) -> None:
         executor.run(Play("spares", [node], {"runbook_spare": "listed"}), PlayObserver())
 
 
-def _record_back_in_service(tx: Transaction, incident_id: int, version: int, run: Run | None) -> None:
-    """Stops counting the node as out of service. `run` is its inspection, or None if it has left the inventory."""
-    incident = tx.incidents.get(incident_id)
-    if incident.version != version:
-        return  # The node may have been fenced again since the inspection.
+def _record_back_in_service(tx: Transaction, seen: Incident, run: Run | None, at: datetime | None = None) -> bool:
+    """Stops counting the node as out of service, and says whether that has resolved the incident.
+
+    `run` is its inspection, or None if it has left the inventory.
+    """
+    incident = tx.incidents.get(seen.id)
+    if incident.version != seen.version or incident.claim:
+        return False  # The node may have been fenced again since the inspection.
     if incident.ended_at is None:
-        # The incident's next run finds the fence gone, and cancels the incident.
-        tx.incidents.change(incident.id, is_out=False, wake_at=tx.now)
-        tx.incidents.wake([BlockReason.BUDGET_OUT_OF_SERVICE])
-    elif incident.wake_at:
-        return
-    elif run is None:
+        transitions.wake_without_fence(tx, incident)
+        return False
+    if run is None:
         transitions.record_return(tx, incident, "The node has left the inventory.", "left_inventory")
-    elif not transitions.record_in_service(tx, incident, run):
+    elif not transitions.record_in_service(tx, incident, run, at):
         # The node was counted as out of service only because an interrupted run might have fenced it.
         tx.incidents.change(incident.id, is_out=False)
-        tx.audit.record(
-            "not_fenced", "The node is in service, but its health is not proven.", incident.id, incident.node
-        )
+        said = "The node is in service, but its health is not proven."
+        tx.audit.record("not_fenced", said, incident.id, incident.node)
         tx.incidents.wake([BlockReason.BUDGET_OUT_OF_SERVICE])
+        return False
+    transitions.pass_on_signals(tx, incident)
+    return True

@@ -11,9 +11,12 @@ from ..model.incident import BlockReason, EndReason, Incident, State
 from ..store.audit import Notification, Tier
 from ..store.controls import Breaker, Pause
 from ..store.incidents import Mute
+from . import escalation
 from .budgets import Scope
 
 _NAMES_SHOWN = 30
+_RUN_AGAIN = re.compile(r"\b[Rr]un again")
+_TRAILING_RUN_AGAIN = re.compile(r" ?Run again[^.]*\.|(?:,? and|;) run again[^.]*")
 _PHASES_SHOWN = ("fence", "drain", "act", "restore", "release")
 # These holds page nobody: a person knows already, or the node is safely out of service until morning.
 _HELD_WITHOUT_PAGE = (
@@ -42,7 +45,7 @@ def for_incident(incident: Incident, now: datetime) -> Notification | None:
     if incident.reason == EndReason.DEGRADED:
         return _file_server(incident, now)
     tier = _tier(incident)
-    if tier is None:
+    if tier is None or (incident.order and incident.order.rollout and not _needs_a_person(incident)):
         return None
     key, happened, needed = f"{incident.name} {incident.state} {incident.reason}", incident.findings, _needed(incident)
     if incident.reason == BlockReason.EXECUTOR_UNAVAILABLE:
@@ -107,6 +110,23 @@ def mute(it: Mute) -> str:
     return f"{it.node}: incident {it.incident} was cancelled, so its alerts are dropped until {moment(it.until)}"
 
 
+def unheeded(incident: Incident, said: str) -> str:
+    """What payloads have asked for in vain, unless `said` has it already."""
+    notes = (
+        f" A payload asked for {it.runbook}, which was not run: "
+        f"an approver can order it with `{escalation.command_for(it)}`."
+        for it in escalation.unheeded(incident)
+    )
+    return "".join(it for it in notes if it not in said)
+
+
+def for_the_service(message: str, *, goes_on: bool) -> str:
+    """A playbook's advice is for someone who ran it by hand."""
+    if goes_on and _RUN_AGAIN.search(message):
+        return f"{_TRAILING_RUN_AGAIN.sub('', message)} The service goes on by itself."
+    return _RUN_AGAIN.sub(lambda it: "Retry the incident" if it[0][0] == "R" else "retry the incident", message)
+
+
 def fence_note(incident: Incident) -> str:
     return " The node stays fenced." if incident.may_be_fenced else ""
 
@@ -122,6 +142,10 @@ def names(items: list[str]) -> str:
 
 def moment(when: datetime) -> str:
     return f"{when:%F %R} UTC"
+
+
+def _needs_a_person(incident: Incident) -> bool:
+    return incident.state is State.HELD or bool(incident.pending_request or incident.signals)
 
 
 def _tier(incident: Incident) -> Tier | None:

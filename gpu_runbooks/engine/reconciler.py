@@ -11,6 +11,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import 
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason, Status
 
 from ..model.incident import SUCCESS_STATES, Attempt, EndReason, Incident, State
+from ..model.order import Order
 from ..model.signal import Runbook
 from . import escalation
 
@@ -43,14 +44,21 @@ class OpenNewIncident:
     """A person has dealt with the held node, so its new signals belong in a new incident."""
 
 
-NextStep = Start | Transition | OpenNewIncident
+@dataclass(frozen=True)
+class EndOrder:
+    """The order is over, and the incident still has a fault or a signal to deal with."""
+
+
+NextStep = Start | Transition | OpenNewIncident | EndOrder
 
 
 def next_step(incident: Incident) -> NextStep:
     """The next step of an incident that is open or due, and has no attempt running."""
-    last = incident.attempts[-1] if incident.attempts else None
+    order, last = incident.active_order, next(iter(incident.since_order.attempts[-1:]), None)
     if last is None or last.reason is None or incident.state is State.HELD:
         return Start(Runbook.INVESTIGATE)
+    if order and order.runbook == Runbook.QUARANTINE and last.is_inspection and last.reason is Reason.SSH_DOWN:
+        return Start(order.runbook)
     # The playbook diagnoses afresh, and the node's ledger keeps it from acting twice.
     has_waited = incident.state is State.WAITING and is_resumable(last)
     if (
@@ -61,11 +69,28 @@ def next_step(incident: Incident) -> NextStep:
         return _resume(incident, last)
     if last.reason.status in _WAITS:
         return _transition(State.WAITING, last)
+    if order:
+        return _for_order(incident, order, last, last.reason.status)
     step = (
         _after_inspection(incident, last) if last.is_inspection else _after_repair(incident, last, last.reason.status)
     )
     is_over = isinstance(step, Transition) and step.state in SUCCESS_STATES
     return Start(Runbook.INVESTIGATE) if is_over and incident.has_uninspected_signals else step
+
+
+def _for_order(incident: Incident, order: Order, last: Attempt, status: Status) -> NextStep:
+    """An order runs its own runbook and never a stronger one. If that fails, a person decides."""
+    if last.is_inspection:
+        if order.rollout and incident.has_uninspected_signals:
+            return Start(Runbook.INVESTIGATE)
+        needs_repair = incident.has_faults or incident.is_unreachable
+        return EndOrder() if order.rollout and needs_repair and not incident.may_be_fenced else Start(order.runbook)
+    if status is Status.QUARANTINED or not status.succeeded:
+        return _transition(_END_STATES.get(status, State.HELD), last)
+    has_not_helped = status is not Status.RECOVERED and (incident.has_faults or incident.may_be_fenced)
+    if has_not_helped or incident.has_uninspected_signals:
+        return EndOrder()
+    return _transition(_END_STATES.get(status, State.NO_ACTION), last)
 
 
 def is_resumable(last: Attempt) -> bool:
@@ -79,7 +104,7 @@ def only_releases(incident: Incident, runbook: str) -> bool:
     seen = [last.run.diagnosis, *(it for attempt in cut_short for it in (attempt.run.diagnosis, attempt.run.remaining))]
     has_no_fault = last.run.diagnosis is not None and not any(it.faults for it in seen if it)
     is_finisher = last.is_inspection and runbook == ladder.finisher(runbook)
-    return is_finisher and has_no_fault and incident.was_seen_out_of_service
+    return is_finisher and has_no_fault and incident.was_seen_out_of_service and not incident.active_order
 
 
 def _since_inspection(incident: Incident) -> Iterator[Attempt]:
@@ -96,6 +121,9 @@ def _resume(incident: Incident, last: Attempt) -> Start:
     Inspects first if SSH was down, or quarantine or an inspection was requested since.
     """
     requests = {signal.runbook for signal in incident.signals[last.signals_seen :]}
+    is_rollout = incident.active_order and incident.active_order.rollout
+    if is_rollout and incident.has_uninspected_signals and not incident.may_be_fenced:
+        return Start(Runbook.INVESTIGATE)
     if Runbook.QUARANTINE in requests or _only_inspections(requests) or last.reason is Reason.SSH_DOWN:
         return Start(Runbook.INVESTIGATE)
     return Start(last.runbook)

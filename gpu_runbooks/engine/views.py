@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import asdict
 from datetime import datetime
 from typing import Any
 
@@ -11,10 +12,12 @@ from typing_extensions import TypedDict
 from ..inventory.hosts import Inventory
 from ..model.approval import Approval, ApprovalStatus
 from ..model.incident import Attempt, Incident, State
+from ..model.order import Rollout, RolloutState, Turn
 from ..settings import Mode, Settings
-from ..store.audit import Entry
+from ..store.audit import RUNNER, Entry
 from ..store.controls import Pause
 from ..store.database import Transaction
+from . import next_steps, orders
 from .admission import FleetUsage
 
 
@@ -31,6 +34,11 @@ class ApprovalView(TypedDict):
     comment: str
 
 
+class NextStepView(TypedDict):
+    title: str
+    command: str
+
+
 class IncidentView(TypedDict):
     id: int
     node: str
@@ -44,6 +52,8 @@ class IncidentView(TypedDict):
     returned_at: str | None
     phases: dict[str, float]
     approvals: list[ApprovalView]
+    next_steps: list[NextStepView]
+    standing: str
 
 
 class DetailView(IncidentView):
@@ -76,8 +86,32 @@ class ScopeView(TypedDict):
     trip: int | None
 
 
+class NodeOutView(TypedDict):
+    node: str
+    reason: str
+    by: str
+    since: str | None
+    incident: int | None
+
+
+class RolloutView(TypedDict):
+    id: int
+    change: str
+    state: RolloutState
+    message: str
+    by: str
+    max_nodes: int
+    started_at: str | None
+    ended_at: str | None
+    progress: dict[Turn, int]
+    nodes: list[dict[str, Any]]
+
+
 class StatusView(TypedDict):
     mode: Mode
+    nodes_out: list[NodeOutView]
+    surveyed_at: str | None
+    survey_error: str | None
     pauses: list[PauseView]
     scopes: list[ScopeView]
     awaiting_approval: list[IncidentView]
@@ -110,6 +144,8 @@ def incident(it: Incident) -> IncidentView:
         "returned_at": stamp(it.returned_at),
         "phases": {phase: round(seconds, 2) for phase, seconds in total.items()},
         "approvals": [_approval(approval) for approval in it.approvals],
+        "next_steps": [{"title": step.title, "command": step.command} for step in next_steps.of(it)],
+        "standing": orders.standing(it),
     }
 
 
@@ -123,9 +159,12 @@ def detail(tx: Transaction, it: Incident, *, with_output: bool) -> DetailView:
 
 
 def status(tx: Transaction, settings: Settings, inventory: Inventory) -> StatusView:
-    opened = tx.breakers.open()
+    opened, (surveyed_at, survey_error) = tx.breakers.open(), tx.nodes_out.last_survey()
     return {
         "mode": settings.mode,
+        "nodes_out": nodes_out(tx),
+        "surveyed_at": stamp(surveyed_at),
+        "survey_error": survey_error,
         "pauses": [pause(it) for it in tx.pauses.active()],
         "scopes": [
             {
@@ -140,6 +179,46 @@ def status(tx: Transaction, settings: Settings, inventory: Inventory) -> StatusV
             for load in FleetUsage(tx, settings, inventory).loads()
         ],
         "awaiting_approval": [incident(it) for it in tx.incidents.awaiting_approval()],
+    }
+
+
+def nodes_out(tx: Transaction) -> list[NodeOutView]:
+    """What the schedulers have said, and the nodes that incidents have fenced since, or that have no scheduler."""
+    surveyed = tx.nodes_out.all()
+    ours = {it.node: it for it in reversed(tx.lists.unresolved()) if it.is_out or it.node in surveyed}
+    found: list[NodeOutView] = []
+    for node in sorted({*surveyed, *ours}):
+        out, it = surveyed.get(node), ours.get(node)
+        reason, by, since = (
+            (out.reason, out.by, out.since) if out else (ours[node].message, RUNNER, ours[node].opened_at)
+        )
+        if it and by == RUNNER:
+            by = (it.order or {}).get("by") or it.run_by or by
+        found.append(
+            {
+                "node": node,
+                "reason": reason or "under repair",
+                "by": by,
+                "since": stamp(since),
+                "incident": it.id if it else None,
+            }
+        )
+    return found
+
+
+def rollout(it: Rollout) -> RolloutView:
+    turns = Counter(node.turn for node in it.nodes)
+    return {
+        "id": it.id,
+        "change": it.change,
+        "state": it.state,
+        "message": it.message,
+        "by": it.actor,
+        "max_nodes": it.max_nodes,
+        "started_at": stamp(it.started_at),
+        "ended_at": stamp(it.ended_at),
+        "progress": {turn: turns[turn] for turn in Turn},
+        "nodes": list(map(asdict, it.nodes)),
     }
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, ClassVar, Protocol
 
 from ..errors import BadInput
@@ -15,7 +16,7 @@ class Play:
     playbook: str
     nodes: Sequence[str]
     # Never put untrusted text in a variable: Ansible would evaluate templates in it.
-    variables: Mapping[str, bool | int | str] = field(default_factory=dict)
+    variables: Mapping[str, bool | int | str | list[str]] = field(default_factory=dict)
     check: bool = False
     # Unique to one attempt, and known before it starts, so that a later process can rejoin the play.
     key: str = ""
@@ -80,6 +81,9 @@ class Executor(Protocol):
         """Does any slow start-up work now, so that it does not delay the next play."""
 
     def run(self, play: Play, observer: PlayObserver) -> PlayResult: ...
+
+    def runs_of_others(self, since: datetime) -> list[Any]:
+        """The reports of playbooks that people have run through the same means, and that have ended since then."""
 
     def rejoin(self, key: str, observer: PlayObserver) -> PlayResult | None:
         """Follows an earlier process's play from its first result to its end. None if there is no such play.

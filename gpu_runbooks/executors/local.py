@@ -8,6 +8,7 @@ import tempfile
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -66,6 +67,10 @@ class LocalExecutor:
     def rejoin(self, key: str, observer: PlayObserver) -> None:
         """There is nothing to rejoin: a local playbook ends with the runner that started it."""
 
+    def runs_of_others(self, since: datetime) -> list[Any]:
+        """A playbook that is run by hand reports itself."""
+        return []
+
     def get_ready(self) -> None:
         self._current_server()
 
@@ -79,7 +84,11 @@ class LocalExecutor:
 
     def _configure(self, server: ForkServer, scratch: Path, play: Play) -> Any:
         """The only place that edits the environment and the command that ansible-runner has prepared."""
-        defaults = {"runbook_group": self.settings.group, "runbook_rma_dir": str(self.settings.rma_dir)}
+        defaults: dict[str, object] = {
+            "runbook_group": self.settings.group,
+            "runbook_rma_dir": str(self.settings.rma_dir),
+        }
+        defaults["runbook_by_runner"] = True
         (scratch / "variables.json").write_text(json.dumps({**defaults, **play.variables}))
         (scratch / "limit").write_text("\n".join(play.nodes))
         arguments = [f"--limit=@{scratch}/limit", f"--extra-vars=@{scratch}/variables.json", *["--check"] * play.check]

@@ -8,7 +8,7 @@ import json
 import re
 import subprocess
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -184,6 +184,26 @@ class Inventory:
             *(re.escape(it) + domain for it in short if self._by_short_name[it] == {node} and not _is_loopback(it)),
         }
         return rf"(?i)\[?({'|'.join(sorted(forms | {re.escape(node)}))})\]?(:\d+)?"
+
+    def may_have_on_hold(self, node: str) -> bool:
+        return bool(self._listing.variable(node, "runbook_on_hold"))
+
+    @cached_property
+    def clusters(self) -> list[list[str]]:
+        """The nodes that have a scheduler, grouped by the variables that lead to it."""
+        clusters = defaultdict(list)
+        for node in self.nodes:
+            values = [self._listing.variable(node, f"runbook_scheduler{it}") for it in ("", "_host", "_environment")]
+            # A template's value depends on the variables that it names.
+            named = re.findall(r"[A-Za-z_]\w*", " ".join(re.findall(r"\{[{%](.*?)[%}]\}", str(values))))
+            if values[0] not in (None, "none", "unset"):
+                clusters[str([*values, *(self._listing.variable(node, it) for it in named)])].append(node)
+        return list(clusters.values())
+
+    def scheduler_name(self, node: str, known: Container[str]) -> str | None:
+        """Which of a scheduler's names is this node's."""
+        names = self._listing.variable(node, "runbook_scheduler_node"), node.partition(".")[0], node
+        return next((it for it in (*names, *self._aliases[node]) if isinstance(it, str) and it in known), None)
 
     def has_gpu_count(self, node: str) -> bool:
         return self._listing.variable(node, "runbook_expected_gpus") not in (None, 0, "0")

@@ -83,6 +83,7 @@ class Lab:
         for number in range(1, nodes + 1):
             lab._install_node(platforms.build(number, platform, scheduler.value))
         lab._write_settings(platform, scheduler)
+        (lab.folder / "state").mkdir(mode=0o700)
         return lab
 
     @property
@@ -201,6 +202,7 @@ class Lab:
             "runbook_scheduler_environment": {"PATH": str(self.folder / "bin"), "XDG_STATE_HOME": str(self.folder)},
             **power_variables(self.folder, platform),
             "runbook_exporter_url": "",
+            "runbook_state_dir": str(self.folder / "state"),
             "runbook_rma_dir": str(self.folder / "state/rma"),
             "burn_in_report_dir": str(self.folder / "state/burn-in"),
             "runbook_adopt_reasons": ["NHC: *"],

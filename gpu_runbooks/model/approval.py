@@ -71,7 +71,7 @@ def disrupted_job_ids(jobs: list[Job]) -> set[str]:
 
 def plan_for(run: Run) -> list[str]:
     """Every runbook that one approval should cover, so that nobody is paged twice for one node."""
-    if run.runbook not in RESTARTS:
+    if run.runbook not in (*RESTARTS, Runbook.MAINTAIN):
         return [run.runbook]
     hung_jobs = [Runbook.RESTART_JOB] if run.has_lost_gpu and run.jobs else []
     # A guest's next rung loses its disks, so that gets a request of its own.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import StrEnum, auto
 from itertools import groupby, takewhile
@@ -13,6 +13,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Run
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.runbooks import MITIGATIONS, RESTARTS
 
 from .approval import Approval, ApprovalStatus
+from .order import Order
 from .signal import Runbook, Signal
 from .telemetry import History
 
@@ -36,6 +37,7 @@ class BlockReason(StrEnum):
     BUDGET_OUT_OF_SERVICE = auto()
     OBSERVING = auto()
     EXECUTOR_UNAVAILABLE = auto()
+    ROLLOUT_WAITS = auto()
 
 
 class State(StrEnum):
@@ -179,6 +181,10 @@ class Incident:
     is_out: bool = False
     returned_at: datetime | None = None
     cancelled_by: str | None = None
+    order: Order | None = None
+    on_hold_reason: str | None = None
+    is_on_hold_due: bool = False
+    listens_to: str | None = None
     claim: str | None = None
     signals: list[Signal] = field(default_factory=list)
     # Job stalls that were reported on other nodes and are caused by this node's fault.
@@ -194,6 +200,25 @@ class Incident:
     @property
     def repairs(self) -> list[Attempt]:
         return [attempt for attempt in self.attempts if not attempt.is_inspection]
+
+    @property
+    def active_order(self) -> Order | None:
+        return self.order if self.order and not self.order.is_done else None
+
+    @property
+    def since_order(self) -> Incident:
+        """The incident without the attempts that came before its active order."""
+        return replace(self, attempts=self.attempts[self.order.after :]) if self.order and self.active_order else self
+
+    @property
+    def has_faults(self) -> bool:
+        """By the latest inspection."""
+        diagnosis = next((it.run.diagnosis for it in reversed(self.attempts) if it.is_inspection), None)
+        return bool(diagnosis and diagnosis.faults)
+
+    @property
+    def is_unresolved(self) -> bool:
+        return bool(self.listens_to or self.is_out)
 
     @property
     def runbooks(self) -> list[str]:

@@ -85,6 +85,7 @@ def _or_nothing(value: Any, convert: ValidatorFunctionWrapHandler) -> Any:
 
 
 Given = BeforeValidator(_given)
+GpuName = Annotated[str, AfterValidator(_gpu)]
 Moment = Annotated[datetime, AfterValidator(_within_range)]
 MomentIfUsable = Annotated[Moment | None, WrapValidator(_or_nothing)]
 
@@ -93,7 +94,7 @@ class Signal(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
     node: Annotated[str, Field(max_length=300), Given]
-    gpu: Annotated[Annotated[str, AfterValidator(_gpu)] | None, Given] = None
+    gpu: Annotated[GpuName | None, Given] = None
     fault: Annotated[Fault | None, Given] = None
     xid: Annotated[Annotated[int, Field(ge=0, le=999_999)] | None, Given] = None
     runbook: Annotated[Runbook | None, Given] = None

@@ -16,11 +16,10 @@ from starlette.requests import ClientDisconnect
 from typing_extensions import TypedDict
 
 from ..documents import storable
-from ..engine.control import StateConflict
-from ..errors import BadInput, TooLarge
+from ..errors import BadInput, StateConflict, TooLarge
 from ..store.database import StoreDown
 from ..store.incidents import NoSuchIncident
-from . import routes
+from . import on_call_routes, routes
 from .auth import Callers
 from .context import Context
 
@@ -28,10 +27,11 @@ _STATUSES: dict[type[Exception], int] = {TooLarge: 413, NoSuchIncident: 404, Sta
 _ERRORS = {
     401: "The bearer token is missing or wrong.",
     403: "The token is not an approver's.",
-    404: "There is no such incident.",
-    409: "The state of the incident, pause or breaker does not allow this.",
+    404: "There is no such incident or rollout.",
+    409: "The state of the incident, pause, breaker or rollout does not allow this.",
     413: "The body is too large, or has too many entries.",
     422: "The body or a parameter is wrong, or names no known node.",
+    429: "Too many wrong tokens have come from this address.",
     503: "The database is down or lost, or its disk is full. Nothing was stored; send it again.",
 }
 _log = logging.getLogger(__name__)
@@ -50,8 +50,10 @@ def build(context: Context, callers: Callers, registry: CollectorRegistry) -> Fa
     app = FastAPI(title="gpu-runbooks", version=version("gpu-runbooks"), docs_url=None, redoc_url=None)
     app.state.context, app.state.callers = context, callers
     for router, statuses in (
-        (routes.signal_router, (401, 413, 422, 503)),
-        (routes.router, (401, 404, 422, 503)),
+        (routes.signal_router, (401, 413, 422, 429, 503)),
+        (routes.router, (401, 404, 422, 429, 503)),
+        (on_call_routes.router, (401, 413, 422, 429, 503)),
+        (on_call_routes.control_router, tuple(_ERRORS)),
         (routes.control_router, tuple(_ERRORS)),
     ):
         app.include_router(router, prefix="/api/v1", responses=_described(*statuses))

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import asyncio
+import hashlib
 import hmac
 import io
 import logging
 import os
+import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
@@ -20,6 +24,8 @@ from ..settings.sections import Service, read_secret
 from .context import Context
 
 _SAFE_LENGTH = 16
+_FREE_GUESSES, _SECONDS_A_GUESS, _LONGEST_WAIT = 5, 1, 10
+_MOST_ADDRESSES = 10_000
 _log = logging.getLogger(__name__)
 _BEARER = HTTPBearer(auto_error=False, description="The sender's token, or an approver's own.")
 IncidentId = Annotated[int, Path(alias="id")]
@@ -34,11 +40,41 @@ class Caller:
 SENDER = Caller("the sender", is_approver=False)
 
 
-@dataclass(frozen=True)
+@dataclass
+class Guesses:
+    """Slows the tokens of an address that has sent wrong ones.
+
+    The wait comes before the check, or a guesser would not stay for the answer.
+    """
+
+    # By address: when its allowance has grown back in full.
+    _rested_at: dict[str, float] = field(default_factory=dict)
+    # A sender that has been right is not held up by another on the same address.
+    _trusted: set[tuple[str, bytes]] = field(default_factory=set, repr=False)
+
+    async def check(self, address: str, token: bytes, identify: Callable[[bytes], Caller | None]) -> Caller | None:
+        now, known = time.monotonic(), (address, hashlib.sha256(token).digest())
+        if not token or (known in self._trusted and identify(token)):
+            return identify(token)
+        if len(self._rested_at) > _MOST_ADDRESSES:
+            self._rested_at = {it: at for it, at in self._rested_at.items() if at > now}
+        rested_at = max(self._rested_at.get(address, 0), now) + _SECONDS_A_GUESS
+        wait = rested_at - now - _FREE_GUESSES * _SECONDS_A_GUESS
+        if wait > _LONGEST_WAIT:
+            raise HTTPException(429, "too many wrong tokens from this address", {"Retry-After": str(_LONGEST_WAIT)})
+        self._rested_at[address] = rested_at
+        await asyncio.sleep(max(wait, 0))
+        if caller := identify(token):
+            self._trusted.add(known)
+        return caller
+
+
+@dataclass
 class Callers:
     """The valid bearer tokens: one for the senders of signals, and one for each approver."""
 
     _by_token: dict[bytes, Caller] = field(repr=False)
+    guesses: Guesses = field(default_factory=Guesses)
 
     @classmethod
     def of(cls, settings: Service) -> Callers:
@@ -58,6 +94,9 @@ class Callers:
             _log.warning("The token of %s is short enough to be guessed.", caller.name)
         return cls(by_token)
 
+    def take_tokens_of(self, other: Callers) -> None:
+        self._by_token = other._by_token
+
     def identify(self, token: bytes) -> Caller | None:
         return next((caller for known, caller in self._by_token.items() if hmac.compare_digest(known, token)), None)
 
@@ -71,13 +110,19 @@ async def _context(request: Request) -> Context:
     return context
 
 
+async def caller_with(request: Request, token: bytes) -> Caller | None:
+    callers: Callers = request.app.state.callers
+    address = request.client.host if request.client else ""
+    caller = await callers.guesses.check(address, token, callers.identify)
+    if caller is None:
+        _log.warning("A request had no valid token.", extra={"fields": {"from": address}})
+    return caller
+
+
 async def _caller(request: Request, given: Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)]) -> Caller:
     # Headers are decoded as Latin-1, so this gives back the bytes that were sent.
-    caller: Caller | None = request.app.state.callers.identify(given.credentials.encode("latin-1") if given else b"")
+    caller = await caller_with(request, given.credentials.encode("latin-1") if given else b"")
     if caller is None:
-        _log.warning(
-            "A request had no valid token.", extra={"fields": {"from": request.client and request.client.host}}
-        )
         raise HTTPException(401, "a valid bearer token is needed", {"WWW-Authenticate": "Bearer"})
     return caller
 
@@ -93,7 +138,7 @@ async def _approver(caller: AnyCaller) -> Caller:
 
 async def _senders_secret(request: Request, given: Annotated[HTTPBasicCredentials, Depends(HTTPBasic())]) -> str:
     """Checks OAuth client credentials: any client id, with the sender's token as the secret."""
-    if request.app.state.callers.identify(given.password.encode()) != SENDER:
+    if await caller_with(request, given.password.encode()) != SENDER:
         raise HTTPException(401, "the client secret must be the sender's token", {"WWW-Authenticate": "Basic"})
     return given.password
 

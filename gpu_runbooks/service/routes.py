@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from datetime import timedelta
+from itertools import islice
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request, Response
@@ -12,7 +13,7 @@ from pydantic.json_schema import SkipJsonSchema
 from typing_extensions import TypedDict
 
 from .. import documents
-from ..engine import correlation, job_intake, messages, views
+from ..engine import correlation, escalation, job_intake, messages, views
 from ..engine.control import Control, parse_until, scope_of
 from ..errors import BadInput
 from ..intake import body
@@ -91,7 +92,9 @@ def job(context: Shared, _: AnyCaller, number: IncidentId) -> Jobs:
         return {"jobs": [job_views.investigation(tx.investigations.get(number))]}
 
 
-@router.get("/status", summary="Show the mode, pauses, budgets, breakers and requests for approval")
+@router.get(
+    "/status", summary="Show the mode, the nodes out of service, pauses, budgets, breakers and requests for approval"
+)
 def status(context: Shared, _: AnyCaller) -> views.StatusView:
     with context.store.reading() as tx:
         return views.status(tx, context.settings, context.inventory)
@@ -206,6 +209,15 @@ def cancel(control: Controls, incident_id: IncidentId, fields: Fields) -> Incide
     return {"incidents": [views.incident(control.cancel(incident_id, body.comment, body.approval))]}
 
 
+@control_router.post(
+    "/incidents/{id}/retry",
+    summary="Have a held incident go on; this takes a rejection back",
+    openapi_extra=takes(CommentBody),
+)
+def retry(control: Controls, incident_id: IncidentId, fields: Fields) -> Incidents:
+    return {"incidents": [views.incident(control.retry(incident_id, documents.validate(CommentBody, fields).comment))]}
+
+
 @control_router.post("/jobs/{id}/approve", summary="Grant a job's requeue or test", openapi_extra=takes(JobAnswerBody))
 def approve_job(control: Controls, number: IncidentId, fields: Fields) -> Jobs:
     return _answer_for_job(control, number, ApprovalStatus.GRANTED, fields)
@@ -262,6 +274,8 @@ class Accepted(TypedDict):
     incidents: list[Joined]
     jobs: list[JoinedJob]
     skipped: list[Skip]
+    # What a payload has asked for that it cannot have, or only for a faulty node.
+    not_heeded: list[Skip]
 
 
 class AccessToken(TypedDict):
@@ -321,6 +335,9 @@ def _store(context: Context, caller: Caller, intake: body.Intake) -> Accepted:
         "incidents": [{"id": incident, "node": name} for name, incident in receipt.incidents.items()],
         "jobs": [{"id": number, "job": job} for job, number in of_jobs.investigations.items()],
         "skipped": [{"reason": reason} for reason in reasons[:_SKIPS_SHOWN]],
+        "not_heeded": [
+            {"reason": it} for it in islice(filter(None, map(escalation.caveat, intake.signals)), _SKIPS_SHOWN)
+        ],
     }
 
 

@@ -11,7 +11,7 @@ from datetime import timedelta
 
 import httpx
 
-from ..engine import inspection
+from ..engine import inspection, reported_runs, rollouts, survey
 from ..engine.controller import Controller
 from ..engine.execution import ProgressListener
 from ..engine.jobs.controller import JobController
@@ -27,6 +27,7 @@ _log = logging.getLogger(__name__)
 _NOTIFICATIONS_KEPT = timedelta(days=30)
 _RETRY_SECONDS = 5
 _JOB_WORKERS = 3
+_LONGEST_REST = 120
 _ALERTMANAGER_RETRY_SECONDS = 15
 
 
@@ -81,9 +82,11 @@ class Dispatcher:
         return tx.claims.due(settings.service.workers - len(self._workers), settings.fleet.investigations)
 
     def _controller(self) -> Controller:
-        context, drain_wait = self.context, self.context.settings.service.drain_wait
+        # The event is read first, so that a worker with outdated settings is always told.
+        context, handing_over = self.context, self.context.handing_over
+        drain_wait = context.settings.service.drain_wait
         parts = context.store, context.settings, context.inventory, context.executor
-        return Controller(*parts, self.listener, drain_wait=drain_wait, stopping=context.stopping)
+        return Controller(*parts, self.listener, drain_wait=drain_wait, stopping=handing_over)
 
     def _work(self, controller: Controller, incident_id: int) -> None:
         log_fields = {"fields": {"incident": incident_id}}
@@ -145,7 +148,27 @@ def send_heartbeat(context: Context) -> None:
 def read_inventory(context: Context) -> None:
     """Waits for the refresh interval, then reloads the inventory. If that fails, the last good one stays in use."""
     if not context.stopping.wait(context.settings.service.inventory_refresh):
-        context.inventory = load_validated_inventory(context.settings)
+        settings = context.settings
+        inventory = load_validated_inventory(settings)
+        if settings is context.settings:
+            context.inventory = inventory
+
+
+def survey_fleet(context: Context) -> None:
+    """Asks the schedulers, moves the rollouts on, and waits. The longer that takes, the less often it is done."""
+    began, settings, inventory = time.monotonic(), context.settings, context.inventory
+    found = survey.take(context.store, settings, inventory, context.executor)
+    if not context.stopping.is_set():
+        with context.store.writing() as tx:
+            rollouts.advance(tx, settings, inventory, found)
+    context.nudged.set()
+    longest_rest = _LONGEST_REST + settings.service.survey_every
+    context.stopping.wait(min(max(settings.service.survey_every, 4 * (time.monotonic() - began)), longest_rest))
+
+
+def collect_reports(context: Context) -> None:
+    if reported_runs.collect(context.store, context.settings):
+        context.nudged.set()
 
 
 def resync_fenced_nodes(context: Context) -> None:
@@ -162,7 +185,9 @@ def resync_fenced_nodes(context: Context) -> None:
         context.nudged.set()
 
 
-def sync_silences(context: Context, silences: Silences) -> None:
+def sync_silences(context: Context, silences: Silences | None) -> None:
+    if silences is None:
+        return
     try:
         silences.sync(context.inventory)
     except httpx.HTTPError as error:
@@ -173,8 +198,9 @@ def sync_silences(context: Context, silences: Silences) -> None:
 
 
 def post_digest(context: Context) -> None:
-    with context.store.writing() as tx:
-        sender.post_digest(tx, context.settings.notifications.digest_at)
+    if context.settings.notifications.digest:
+        with context.store.writing() as tx:
+            sender.post_digest(tx, context.settings.notifications.digest_at)
 
 
 def delete_old_data(context: Context) -> None:

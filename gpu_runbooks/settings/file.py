@@ -19,6 +19,8 @@ from ..model.signal import Runbook
 from .sections import (
     Alertmanager,
     Awx,
+    Change,
+    ChangeName,
     ExistingPath,
     FilePath,
     FleetLimits,
@@ -151,6 +153,7 @@ class Settings(Section):
     fleet: Annotated[FleetLimits, MayBeEmpty] = FleetLimits()
     rack: Annotated[RackLimits, MayBeEmpty] = RackLimits()
     jobs: Annotated[JobLimits, MayBeEmpty] = JobLimits()
+    changes: Annotated[dict[ChangeName, Change], MayBeEmpty] = {}
     node_labels: Annotated[list[str], Listed] = Field(
         ["node", "Hostname", "hostname", "kubernetes_node", "exported_node", "exported_instance", "instance"],
         min_length=1,

@@ -28,6 +28,8 @@ from pydantic import (
     model_validator,
 )
 
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.settings import DRIVER_VERSION
+
 from ..errors import BadInput
 from ..model.signal import Runbook
 
@@ -175,6 +177,23 @@ class JobLimits(Section):
     forks: int = Field(32, ge=1)
 
 
+class Change(Section):
+    """What a rollout does to each node. Only the settings can name tasks, since those run as root."""
+
+    tasks: Annotated[list[FilePath], Listed] = []
+    then: Literal["nothing", "driver_reload", "drain_and_reboot"] = "nothing"
+    driver_version: str | None = Field(None, pattern=f"^{DRIVER_VERSION.pattern}$")
+
+    @model_validator(mode="after")
+    def _does_something(self) -> Self:
+        if not self.tasks and self.then == "nothing":
+            raise ValueError("name task files in `tasks`, or a restart in `then`")
+        return self
+
+
+ChangeName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=60)]
+
+
 class Service(Section):
     host: str = Field("127.0.0.1", min_length=1)
     port: int = Field(9480, ge=1, le=65535)
@@ -188,6 +207,7 @@ class Service(Section):
     takeover_after: Annotated[Seconds, Field(ge=5)] = 30
     repeat_quiet: Seconds = 3600
     review_every: Seconds = 900
+    survey_every: Seconds = 10
     inventory_refresh: Seconds = 300
     keep_artifacts_days: int = Field(30, ge=0, le=36500)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, field
 from datetime import datetime, timedelta
 from enum import StrEnum, auto
@@ -51,6 +52,11 @@ class Audit(Repository):
         query = select(audit).where(*wanted, *([audit.c.id < before] if before else []))
         rows = self.connection.execute(query.order_by(audit.c.id.desc()).limit(count)).mappings()
         return [build(Entry, row) for row in rows][::-1]
+
+    def since(self, moment: datetime, count: int, actions: Collection[str]) -> list[Entry]:
+        """The newest `count` entries of those kinds, oldest first."""
+        query = select(audit).where(audit.c.at >= moment, audit.c.action.in_(actions)).order_by(audit.c.id.desc())
+        return [build(Entry, row) for row in self.connection.execute(query.limit(count)).mappings()][::-1]
 
     def log(self) -> int:
         """Logs this transaction's entries and returns their number. Call it after the commit, never on a rollback."""

@@ -1,17 +1,18 @@
-"""State that all replicas share: pauses, breakers, NVLink domains, the service's settings and console sessions."""
+"""State that all replicas share: pauses, breakers, nodes out of service, NVLink domains, modes and sign-ins."""
 
 from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import asdict, dataclass, field
 from datetime import datetime, timedelta
+from typing import Any
 
 from sqlalchemy import delete, func, insert, or_, select, update
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Domain
 
 from ..settings import Settings
-from .tables import NOW, Repository, breakers, build, domains, identity, pauses, sign_ins
+from .tables import NOW, Repository, breakers, build, domains, identity, nodes_out, pauses, sign_ins
 
 RENEW_EVERY_SECONDS = 20
 
@@ -98,6 +99,42 @@ class Domains(Repository):
             self.connection.execute(insert(domains).values(node=node, name=domain.name, nodes=domain.nodes))
 
 
+@dataclass(frozen=True)
+class NodeOut:
+    node: str
+    reason: str
+    by: str
+    since: datetime
+    is_counted: bool
+
+
+class NodesOut(Repository):
+    """What the schedulers said at the latest survey."""
+
+    _COUNTED = select(nodes_out.c.node).where(nodes_out.c.is_counted)
+
+    def all(self) -> dict[str, NodeOut]:
+        return {row["node"]: build(NodeOut, row) for row in self.connection.execute(select(nodes_out)).mappings()}
+
+    def counted(self) -> list[str]:
+        return list(self.connection.scalars(self._COUNTED))
+
+    def put(self, out: NodeOut) -> None:
+        self.remove(out.node)
+        self.connection.execute(insert(nodes_out), asdict(out))
+
+    def remove(self, node: str) -> None:
+        self.connection.execute(delete(nodes_out).where(nodes_out.c.node == node))
+
+    def last_survey(self) -> tuple[datetime | None, str | None]:
+        """When the schedulers last answered, and why the latest try has failed, if it has."""
+        at, error = self.connection.execute(select(identity.c.surveyed_at, identity.c.survey_error)).one()
+        return at, error
+
+    def record_survey(self, at: datetime, error: str | None) -> None:
+        self.connection.execute(update(identity).values(survey_error=error, **({} if error else {"surveyed_at": at})))
+
+
 class ServiceHeartbeat(Repository):
     """Lets commands see whether a service is running, and in which modes."""
 
@@ -106,10 +143,16 @@ class ServiceHeartbeat(Repository):
         modes = settings and settings.model_dump(mode="json", include={"mode", "modes"})
         self.connection.execute(update(identity).values(served_at=self.now, service_modes=modes))
 
+    def is_served(self) -> bool:
+        return bool(self._modes())
+
+    def _modes(self) -> Any:
+        is_fresh = identity.c.served_at > self.now - timedelta(seconds=3 * RENEW_EVERY_SECONDS)
+        return self.connection.scalar(select(identity.c.service_modes).where(is_fresh))
+
     def with_service_modes(self, settings: Settings) -> Settings:
         """The settings with the running service's modes. Unchanged if no service is running."""
-        is_fresh = identity.c.served_at > self.now - timedelta(seconds=3 * RENEW_EVERY_SECONDS)
-        if not (modes := self.connection.scalar(select(identity.c.service_modes).where(is_fresh))):
+        if not (modes := self._modes()):
             return settings
         served = Settings.model_validate(modes)
         return settings.model_copy(update={"mode": served.mode, "modes": served.modes})

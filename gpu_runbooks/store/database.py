@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from sqlalchemy import Connection, Engine, inspect, select, text, update
+from sqlalchemy import Connection, Engine, delete, func, insert, inspect, select, text, update
 from sqlalchemy.exc import DBAPIError, TimeoutError
 
 from ..errors import BadInput
@@ -20,17 +20,19 @@ from ..settings.file import DATABASE_VARIABLE
 from . import connections
 from .audit import Audit, Outbox
 from .connections import SQLITE, StateFolder, give_to_owner
-from .controls import Breakers, Domains, Pauses, ServiceHeartbeat, SignIns
+from .controls import Breakers, Domains, NodesOut, Pauses, ServiceHeartbeat, SignIns
 from .history import Imported, IncidentHistory
 from .incidents import Approvals, Attempts, Claims, Incidents, Signals
 from .investigations import Investigations
 from .queries import Counts, Faults, Lists
-from .tables import identity, incidents
+from .rollouts import Rollouts
+from .tables import identity, incidents, metadata
 
-REVISION = 10
+REVISION = 11
 # More than one signal needs, including SQLite's journal.
 _MIN_FREE_BYTES = 256 * 1024
 _PROBE_EVERY_SECONDS = 5
+_ROWS_AT_ONCE = 500
 # SQLite's error names for a file that is not a database, or is corrupt.
 _DAMAGED = ("SQLITE_NOTADB", "SQLITE_CORRUPT")
 
@@ -49,6 +51,8 @@ class Transaction:
         self.pauses = Pauses(connection, now)
         self.breakers = Breakers(connection, now)
         self.domains = Domains(connection, now)
+        self.nodes_out = NodesOut(connection, now)
+        self.rollouts = Rollouts(connection, now)
         self.heartbeat = ServiceHeartbeat(connection, now)
         self.audit = Audit(connection, now)
         self.outbox = Outbox(connection, now)
@@ -137,6 +141,24 @@ class Store:
         store.engine.dispose()
         store._open(fill_replacement=fill)
         return store
+
+    @classmethod
+    def move_to_postgresql(cls, settings: Settings) -> int:
+        """Copies everything in SQLite's file to `database_url`, and sets the file aside. Gives the count of rows."""
+        folder = StateFolder(settings.state_dir, settings.file)
+        if not settings.database_url:
+            raise BadInput(f"name the new database first: set database_url in the settings, or {DATABASE_VARIABLE}")
+        if not os.access(folder.database, os.F_OK):
+            raise BadInput(f"there is no SQLite database at {folder.database} that this login can see")
+        source = cls(connections.sqlite(str(folder.database)), f"state_dir: {folder.database}")
+        target = cls(connections.postgresql(settings.database_url.get_secret_value()), "database_url")
+        # The source stays locked until it is set aside, so that nothing is written to it and left behind.
+        with source._checked(writes=True) as old, _os_errors_as_store_down(source.place):
+            with target._checked(writes=True) as new:
+                rows = _copy_tables(old, new, Transaction(old, source.clock()), Transaction(new, target.clock()))
+            folder.mark(target._kind)
+            folder.database.rename(folder.path / f"moved-{source.clock():%Y%m%dT%H%M%S}.db")
+        return rows
 
     @classmethod
     def in_folder(cls, folder: Path, settings_file: Path | None = None) -> Store:
@@ -229,7 +251,7 @@ class Store:
             folder.link_database()
 
     def _copy_pauses_and_breakers(self, tx: Transaction) -> None:
-        """Moving to PostgreSQL leaves the history behind, but must not lift a pause or close a breaker."""
+        """A switch to PostgreSQL without `database move` must not lift a pause or close a breaker."""
         if not (self.folder and os.access(self.folder.database, os.F_OK)):
             return
         with Store.in_folder(self.folder.path).reading() as earlier:
@@ -323,6 +345,24 @@ class Store:
     @property
     def _file_folder(self) -> StateFolder | None:
         return self.folder if self._kind == SQLITE else None
+
+
+def _copy_tables(old: Connection, new: Connection, source: Transaction, target: Transaction) -> int:
+    source.claims.release_expired()
+    if any(it.heartbeat.is_served() for it in (source, target)) or old.scalar(select(func.max(incidents.c.claim))):
+        raise BadInput("the service or a `run` is at work. Stop it first; after a kill, wait a minute.")
+    if target.audit.latest(1) or target.imported.all():
+        raise BadInput("database_url: that database has been used already. Name an empty one.")
+    rows, tables = 0, [it for it in metadata.sorted_tables if it is not identity]
+    for table in reversed(tables):
+        new.execute(delete(table))
+    for table in tables:
+        for batch in old.execute(select(table)).mappings().partitions(_ROWS_AT_ONCE):
+            new.execute(insert(table), list(map(dict, batch)))
+            rows += len(batch)
+        if (key := table.autoincrement_column) is not None and (last := new.scalar(select(func.max(key)))):
+            new.execute(select(func.setval(func.pg_get_serial_sequence(table.name, key.name), last)))
+    return rows
 
 
 def _lost_error(place: str, what: str) -> StoreLost:

@@ -45,7 +45,7 @@ _RUN_FIELDS = (
     "diagnosis.findings.0.code",
 )
 _CANCEL = "cancel_requested"
-_NEEDS_A_PERSON = ("approval_requested", "approval_granted", _CANCEL, State.HELD)
+_NEEDS_A_PERSON = ("approval_requested", "approval_granted", "ordered", "ran_by_hand", _CANCEL, State.HELD)
 _FIELDS = ("node", "started_at", "resolved_at", "fault", "rack")
 
 
@@ -114,7 +114,8 @@ class IncidentHistory(Repository):
         """The outlines of the incidents that may still have been unresolved at `since`; with None, of all."""
         columns = incidents.c
         is_unresolved = and_(
-            columns.returned_at.is_(None), or_(columns.listens_to.is_not(None), columns.state == State.CANCELLED)
+            columns.returned_at.is_(None),
+            or_(columns.listens_to.is_not(None), columns.is_out, columns.state == State.CANCELLED),
         )
         chosen = [or_(is_unresolved, func.coalesce(columns.returned_at, columns.ended_at) >= since)] if since else []
         found = {it.id: it for it in self._incidents(chosen)}
@@ -142,7 +143,10 @@ class IncidentHistory(Repository):
                 found[number].held_at = (*found[number].held_at, at.timestamp())
             elif action == _CANCEL:
                 found[number].cancelled_at = at.timestamp()
-        return list(found.values())
+        # An order for a node that is well is planned work, unless it has left the node held.
+        ordered = select(columns.id).where(columns.order.is_not(None), columns.confirmed_at.is_(None), *chosen)
+        planned = {it for it in self.connection.scalars(ordered) if not (found[it].signals or found[it].held_at)}
+        return [it for it in found.values() if it.id not in planned]
 
     def _incidents(self, chosen: Sequence[ColumnElement[bool]]) -> Iterator[IncidentOutline]:
         columns, other = incidents.c, incidents.alias().c

@@ -20,9 +20,10 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import
 from ..errors import BadInput
 from ..model.approval import Approval, ApprovalStatus
 from ..model.incident import SUCCESS_STATES, Attempt, Grant, Incident, State
+from ..model.order import Order
 from ..model.signal import Runbook, Signal
 from ..model.telemetry import History
-from .queries import Counts
+from .queries import IS_UNRESOLVED, Counts
 from .tables import (
     MAX_ID,
     NOW,
@@ -34,6 +35,7 @@ from .tables import (
     incidents,
     peers,
     repairs,
+    reported_runs,
     signals,
     suspects,
 )
@@ -90,6 +92,30 @@ class Incidents(Repository):
         pending = select(approvals.c.incident_id).where(approvals.c.status == "pending")
         return self._read(self._NEWEST_FIRST.where(incidents.c.id.in_(pending)))
 
+    def unresolved(self, node: str | None = None) -> list[Incident]:
+        """Those that have not ended, or whose node is held or still out of service. Oldest first."""
+        return self._read(self._NEWEST_FIRST.where(IS_UNRESOLVED, *([incidents.c.node == node] if node else [])))
+
+    def current(self, node: str) -> Incident | None:
+        """The unresolved incident that an order for the node would join."""
+        return max(self.unresolved(node), key=lambda it: (bool(it.listens_to), it.id), default=None)
+
+    def current_or_latest(self, node: str) -> Incident | None:
+        return self.current(node) or next(iter(self.latest(1, node)), None)
+
+    def changed_since(self, moment: datetime) -> set[str]:
+        """The nodes that a playbook is working on, or whose incident has changed its state since then."""
+        has_changed = or_(incidents.c.claim.is_not(None), incidents.c.reviewed_at >= moment)
+        return set(self.connection.scalars(select(incidents.c.node).where(has_changed)))
+
+    def add_ended(self, node: str, at: datetime, **values: Any) -> int:
+        """For a run by hand. No signal joins this incident, and no worker takes it."""
+        return self._add(incidents, node=node, version=1, opened_at=at, examined_at=at, **values)
+
+    def set_order(self, incident: Incident, order: Order) -> None:
+        incident.order = order
+        self.change(incident.id, order=asdict(order))
+
     def open(self, node: str, at: datetime | None = None) -> int:
         blank = {"state": State.OPEN, "version": 1, "reason": "", "message": ""}
         return self._add(incidents, node=node, listens_to=node, opened_at=at or self.now, **blank)
@@ -120,8 +146,11 @@ class Incidents(Repository):
         muted = update(incidents).where(incidents.c.node == node, incidents.c.muted_until.is_not(None))
         self.connection.execute(muted.values(muted_until=None))
 
-    def is_cancel_requested(self, incident_id: int) -> bool:
-        return bool(self.connection.scalar(select(incidents.c.cancelled_by).where(incidents.c.id == incident_id)))
+    def is_overruled(self, incident: Incident) -> bool:
+        """Whether someone has cancelled the incident, or given a new order, since it was read."""
+        query = select(incidents.c.cancelled_by, incidents.c.order).where(incidents.c.id == incident.id)
+        cancelled_by, order = self.connection.execute(query).one()
+        return bool(cancelled_by and not incident.cancelled_by) or (order and Order(**order)) != incident.order
 
     def take_for_resync(self, before: datetime) -> Incident | None:
         """An unclaimed incident whose node is out of service and was last checked before `before`. Marks it checked."""
@@ -137,7 +166,7 @@ class Incidents(Repository):
 
     def _read(self, newest_first: Select[Any], **parameters: Any) -> list[Incident]:
         rows = self.connection.execute(newest_first, parameters).mappings()
-        found = {row["id"]: build(Incident, row, state=State(row["state"])) for row in rows}
+        found = {row["id"]: _incident_of(row) for row in rows}
 
         def parts(query: Select[Any]) -> Iterator[Mapping[Any, Any]]:
             for ids in _batches(list(found)):
@@ -216,17 +245,30 @@ class Attempts(Repository):
         attempt.id = self._add(attempts, incident_id=incident.id, owner=owner.to_dict(), **_attempt_columns(attempt))
         return attempt
 
+    def add_ended(self, incident_id: int, attempt: Attempt, snapshot: Snapshot | None) -> None:
+        """For a playbook that ran outside the incident's own steps."""
+        attempt.id = self._add(attempts, incident_id=incident_id, owner={}, **_attempt_columns(attempt))
+        self._store_result(attempt, output="", **({"snapshot": snapshot.to_dict()} if snapshot else {}))
+
+    def is_new_report(self, run_id: str) -> bool:
+        """True only the first time."""
+        is_known = self.connection.scalar(select(reported_runs.c.id).filter_by(id=run_id))
+        return not is_known and bool(self.connection.execute(insert(reported_runs).values(id=run_id)))
+
     def save(self, attempt: Attempt, **artifacts: Any) -> None:
         self.connection.execute(self._SAVE, {"row": attempt.id, **_attempt_columns(attempt), **artifacts})
 
     def end(self, attempt: Attempt, reason: Reason, message: str, **artifacts: Any) -> None:
         attempt.reason, attempt.message, attempt.ended_at = reason, message, self.now
+        self._store_result(attempt, **artifacts)
+
+    def _store_result(self, attempt: Attempt, **artifacts: Any) -> None:
         self.save(attempt, **artifacts)
         self._delete_suspects(attempt)
         # A PCI address does not identify a GPU, because every node has the same addresses.
         if boards := {it.identity for it in attempt.run.suspects if it.identity != it.pci}:
             self.connection.execute(insert(suspects), [{"board": it, "attempt_id": attempt.id} for it in boards])
-        run, runbook = attempt.run, attempt.runbook
+        run, runbook, reason = attempt.run, attempt.runbook, attempt.reason
         done = run.suspect_names if reason is Reason.REPAIRED else None
         # An autoscaler may remove the node, and with it the fence that names the boards, after the run has ended.
         may_be_gone = reason in (Reason.REPAIRED, Reason.PROVIDER_FAILED, Reason.INTERRUPTED)
@@ -332,6 +374,10 @@ class Approvals(Repository):
         self.connection.execute(ended.values(expires_at=self.now))
 
 
+def _incident_of(row: Mapping[Any, Any]) -> Incident:
+    return build(Incident, row, state=State(row["state"]), order=row["order"] and Order(**row["order"]))
+
+
 def approval_of(row: Mapping[Any, Any]) -> Approval:
     return build(Approval, row, status=ApprovalStatus(row["status"]), jobs=list(map(Job.from_dict, row["jobs"] or ())))
 
@@ -376,7 +422,8 @@ class Claims(Repository):
     _HELD = select(*incidents.c["id", "claim", "claimant", "claimed_until"]).where(incidents.c.claim.is_not(None))
     _DUE = (
         select(incidents.c.id)
-        .where(incidents.c.claim.is_(None), or_(incidents.c.state == State.OPEN, incidents.c.wake_at <= NOW))
+        .where(incidents.c.claim.is_(None))
+        .where(or_(incidents.c.state == State.OPEN, incidents.c.wake_at <= NOW, incidents.c.is_on_hold_due))
         .order_by(incidents.c.is_out.desc(), incidents.c.id)
         .limit(bindparam("count"))
     )

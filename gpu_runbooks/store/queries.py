@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 from sqlalchemy import Column, ColumnElement, Text, and_, case, cast, exists, func, or_, select
 
@@ -18,7 +19,8 @@ from ..model.signal import Runbook
 from ..model.telemetry import History
 from .tables import NOW, Repository, approvals, attempts, audit, build, imported, incidents, notices, suspects
 
-_IS_UNRESOLVED = or_(incidents.c.listens_to.is_not(None), incidents.c.is_out)
+_IS_INSPECTION = attempts.c.runbook == Runbook.INVESTIGATE
+IS_UNRESOLVED = or_(incidents.c.listens_to.is_not(None), incidents.c.is_out)
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ class Counts(Repository):
         return [(ended - opened).total_seconds() for opened, ended in rows]
 
     def unresolved(self) -> list[IncidentRow]:
-        return self._rows(_IS_UNRESOLVED)
+        return self._rows(IS_UNRESOLVED)
 
     def inspections_running(self) -> int:
         return self.connection.scalar(self._INSPECTIONS, {"now": self.now}) or 0
@@ -110,7 +112,12 @@ class IncidentListItem:
     returned_at: datetime | None
     # The summary of the signals that opened the incident.
     first_signals: str | None
+    fault: str | None
     has_request: bool
+    is_out: bool
+    order: dict[str, Any] | None
+    # Who last ran a playbook on it by hand.
+    run_by: str | None
 
 
 class Lists(Repository):
@@ -132,10 +139,13 @@ class Lists(Repository):
         return self._items(count, *wanted, *([incidents.c.id < before] if before else []))
 
     def unresolved(self) -> list[IncidentListItem]:
-        return self._items(None, _IS_UNRESOLVED)
+        return self._items(None, IS_UNRESOLVED)
 
     def resolved(self, count: int) -> list[IncidentListItem]:
-        return self._items(count, ~_IS_UNRESOLVED)
+        return self._items(count, ~IS_UNRESOLVED)
+
+    def changed_since(self, since: datetime, count: int) -> list[IncidentListItem]:
+        return self._items(count, incidents.c.id.in_(select(audit.c.incident).where(audit.c.at >= since)))
 
     def imported_names(self) -> list[str]:
         """The node names of the imported incidents, as the files spelled them."""
@@ -147,9 +157,10 @@ class Lists(Repository):
         has_request = exists().where(
             approvals.c.incident_id == incidents.c.id, approvals.c.status == ApprovalStatus.PENDING
         )
-        query = select(*own, opening.scalar_subquery().label("first_signals"), has_request.label("has_request")).where(
-            *conditions
-        )
+        by_hand = select(audit.c.actor).where(audit.c.incident == incidents.c.id, audit.c.action == "ran_by_hand")
+        run_by = by_hand.order_by(audit.c.id.desc()).limit(1).scalar_subquery().label("run_by")
+        query = select(*own, opening.scalar_subquery().label("first_signals"), has_request.label("has_request"), run_by)
+        query = query.where(*conditions)
         rows = self.connection.execute(query.order_by(incidents.c.id.desc()).limit(count))
         return [build(IncidentListItem, row) for row in rows.mappings()]
 
@@ -165,7 +176,7 @@ class InspectionResult:
 class Faults(Repository):
     """Queries for the failure risk ranking."""
 
-    def known_at(self, at: datetime) -> list[PastIncident]:
+    def known_at(self, at: datetime, node: str | None = None) -> list[PastIncident]:
         """The incidents whose node had been found faulty, or unreachable and due for repair, by `at`.
 
         Their ends may be later than `at`.
@@ -183,7 +194,12 @@ class Faults(Repository):
             (incidents.c.state == State.CANCELLED, func.coalesce(incidents.c.reviewed_at, incidents.c.ended_at)),
             (incidents.c.state != State.OPEN, incidents.c.ended_at),
         )
-        query = select(incidents.c.node, incidents.c.opened_at, back_at).where(shown.exists()).order_by(incidents.c.id)
+        by_hand = (
+            incidents.c.confirmed_at <= at,
+            ~exists().where(attempts.c.incident_id == incidents.c.id, _IS_INSPECTION),
+        )
+        query = select(incidents.c.node, incidents.c.opened_at, back_at, incidents.c.fault).order_by(incidents.c.id)
+        query = query.where(or_(shown.exists(), and_(*by_hand)), *([incidents.c.node == node] if node else []))
         return [PastIncident(*row) for row in self.connection.execute(query)]
 
     def latest_inspections(self, since: datetime, at: datetime) -> list[InspectionResult]:
@@ -202,4 +218,4 @@ class Faults(Repository):
 
 
 def _inspections_ended_by(at: datetime) -> tuple[ColumnElement[bool], ...]:
-    return attempts.c.runbook == Runbook.INVESTIGATE, attempts.c.ended_at <= at
+    return _IS_INSPECTION, attempts.c.ended_at <= at

@@ -81,13 +81,18 @@ incidents = Table(
     # The node counts against the out-of-service budget, until it is seen back in service.
     Column("is_out", Boolean, nullable=False, server_default=false(), index=True),
     # When the state last changed or a resync last checked the node, and when the node was seen back in service.
-    Column("reviewed_at", UtcTime),
+    Column("reviewed_at", UtcTime, index=True),
     Column("returned_at", UtcTime),
     # The kind of playbook that is running.
     Column("activity", String, index=True),
     Column("cancelled_by", SafeText),
     # After a cancellation, repeats of the incident's alerts are dropped until this time.
     Column("muted_until", UtcTime),
+    # The latest order that a person or a rollout has given for the node.
+    Column("order", JSON(none_as_null=True)),
+    # The reason of the latest hold for which runbook_on_hold was to run, and whether it still has to.
+    Column("on_hold_reason", String),
+    Column("is_on_hold_due", Boolean, nullable=False, server_default=false(), index=True),
     # The token of the claim on the incident, the process that holds it, and its expiry.
     Column("claim", String, index=True),
     Column("claimant", JSON(none_as_null=True)),
@@ -208,6 +213,9 @@ identity = Table(
     # The service's last heartbeat, and its `mode` and `modes` unless it has stopped since.
     Column("served_at", UtcTime),
     Column("service_modes", JSON(none_as_null=True)),
+    # When the schedulers were last asked for `nodes_out`, and why the latest try has failed, if it has.
+    Column("surveyed_at", UtcTime),
+    Column("survey_error", SafeText),
     # Written by the health check to test for free space.
     Column("padding", LargeBinary),
 )
@@ -215,7 +223,7 @@ audit = Table(
     "audit",
     metadata,
     Column("id", Integer, primary_key=True),
-    Column("at", UtcTime, nullable=False),
+    Column("at", UtcTime, nullable=False, index=True),
     Column("actor", SafeText, nullable=False),
     Column("action", String, nullable=False),
     Column("detail", SafeText, nullable=False),
@@ -265,8 +273,8 @@ investigations = Table(
     Column("stage", String, nullable=False),
     Column("reason", String, nullable=False),
     Column("message", SafeText, nullable=False),
-    *(Column(name, UtcTime, index=True) for name in ("opened_at", "wake_at")),
-    *(Column(name, UtcTime) for name in ("ended_at", "failed_at", "found_at", "requeued_at", "running_at")),
+    *(Column(name, UtcTime, index=True) for name in ("opened_at", "wake_at", "found_at")),
+    *(Column(name, UtcTime) for name in ("ended_at", "failed_at", "requeued_at", "running_at")),
     # The report's blame, so that a list need not read the report.
     Column("blame", String),
     *(Column(name, JSON) for name in ("report", "incidents", "suspected", "untested", "testing", "tested")),
@@ -275,6 +283,42 @@ investigations = Table(
     Column("approver", SafeText),
     Column("claim", String),
     Column("claimed_until", UtcTime),
+)
+# The nodes that their scheduler has out of service, whoever took them out.
+nodes_out = Table(
+    "nodes_out",
+    metadata,
+    Column("node", String, primary_key=True),
+    Column("reason", SafeText, nullable=False),
+    Column("by", SafeText, nullable=False),
+    Column("since", UtcTime, nullable=False),
+    # One of our playbooks has taken it out of service, so it counts against the budget.
+    Column("is_counted", Boolean, nullable=False),
+)
+# The runs by hand that have been recorded, since a report may arrive twice.
+reported_runs = Table("reported_runs", metadata, Column("id", String, primary_key=True))
+rollouts = Table(
+    "rollouts",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("change", String, nullable=False),
+    Column("variables", JSON, nullable=False),
+    Column("max_nodes", Integer, nullable=False),
+    Column("state", String, nullable=False),
+    Column("message", SafeText, nullable=False),
+    Column("actor", SafeText, nullable=False),
+    Column("started_at", UtcTime, nullable=False),
+    Column("ended_at", UtcTime),
+    Column("has_passed_canary", Boolean, nullable=False),
+)
+rollout_nodes = Table(
+    "rollout_nodes",
+    metadata,
+    Column("rollout", ForeignKey("rollouts.id"), primary_key=True),
+    Column("node", String, primary_key=True),
+    Column("turn", String, nullable=False),
+    Column("incident", Integer),
+    Column("message", SafeText, nullable=False),
 )
 
 

@@ -93,6 +93,9 @@ options:
       slow_parts:
         type: str
         description: GPUs and ports that are faulty below a speed, each as C(NAME<SPEED), with spaces between.
+      driver_version:
+        type: str
+        description: For maintain, the driver that the node must run afterwards.
       supersedes:
         type: str
         description: An incident whose earlier run was abandoned. That run's lease is taken over at once.

@@ -31,28 +31,22 @@ def outcome(
     check_mode: bool = False,
 ) -> dict[str, Any]:
     failure = failure or {}
-    return _published(
-        conclusion.conclude(node, Run.from_dict(failure.get("run", run)), failure, failed_task, check_mode)
-    )
+    latest = Run.from_dict(failure.get("run", run))
+    return conclusion.conclude(node, latest, failure, failed_task, check_mode).published()
 
 
 def next_rung(inspected: Mapping[str, Any]) -> dict[str, Any]:
     runbook, fallback = conclusion.after_inspection(Outcome.from_dict(inspected))
     role = "site_runbook" if is_site_runbook(runbook) else runbook
-    return {"runbook": runbook, "role": role, "is_drastic": runbook in DRASTIC, "outcome": _published(fallback)}
+    return {"runbook": runbook, "role": role, "is_drastic": runbook in DRASTIC, "outcome": fallback.published()}
 
 
 def without_fence(concluded: Mapping[str, Any]) -> dict[str, Any]:
-    return _published(conclusion.without_fence(Outcome.from_dict(concluded)))
+    return conclusion.without_fence(Outcome.from_dict(concluded)).published()
 
 
 def with_spares(concluded: Mapping[str, Any], result: Mapping[str, Any]) -> dict[str, Any]:
-    return _published(conclusion.with_spares(Outcome.from_dict(concluded), result))
-
-
-def _published(concluded: Outcome) -> dict[str, Any]:
-    derived = {"succeeded": concluded.status.succeeded, "held": concluded.held, "account": concluded.account}
-    return {**concluded.to_dict(), **derived, "job_plan_ids": [job.plan_id for job in concluded.run.jobs]}
+    return conclusion.with_spares(Outcome.from_dict(concluded), result).published()
 
 
 def refusal(run: Mapping[str, Any], snapshot: Mapping[str, Any], services: Sequence[str]) -> dict[str, str]:

@@ -98,6 +98,9 @@ options:
       cancel_jobs:
         description: Cancel jobs that cannot be requeued.
         type: bool
+      reason:
+        description: A person's own words for the fence, in place of the diagnosis.
+        type: str
       approved_jobs:
         description: The ids of the plans for jobs that an approval has named. No other job is then requeued or ended.
         type: str

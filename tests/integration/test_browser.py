@@ -1,22 +1,24 @@
 """The console in real Chromium."""
 
+import re
 import shutil
 import signal
 import subprocess
+from datetime import timedelta
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Domain
 from gpu_runbooks.model.approval import ApprovalStatus
-from tests.support.commands import SCRIPTS, until
+from tests.support.commands import SCRIPTS, hook, keep_gpus, machine, set_variables, until
 from tests.support.console import HOSTILE, Visit, console_of, fill_with, fleet_with_tokens
 from tests.support.fleet import REBOOT, RESET
 from tests.support.servers import free_port
 from tests.support.service import APPROVERS_TOKEN, alert, configure, serving
 
 PHONE = {"viewport": {"width": 375, "height": 667}, "is_mobile": True, "has_touch": True}
-expect.set_options(timeout=240_000)
+expect.set_options(timeout=90_000)
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +35,7 @@ def phone(browser):
     troubles = []
     with browser.new_context(**PHONE) as context:
         page = context.new_page()
-        page.set_default_timeout(120_000)
+        page.set_default_timeout(60_000)
         page.on("pageerror", lambda error: troubles.append(error))
         page.on("dialog", lambda dialog: (troubles.append(dialog.message), dialog.dismiss()))
         page.on("console", lambda said: "Content Security Policy" in said.text and troubles.append(said.text))
@@ -42,9 +44,10 @@ def phone(browser):
     assert troubles == []
 
 
-def sign_in(page, address):
-    page.goto(address)
-    page.get_by_label("Token").fill(APPROVERS_TOKEN)
+def sign_in(page, address, token=APPROVERS_TOKEN):
+    if address:
+        page.goto(address)
+    page.get_by_label("Token").fill(token)
     page.get_by_role("button", name="Sign in").tap()
     page.get_by_role("button", name="Sign out").wait_for()
 
@@ -124,6 +127,121 @@ def test_buttons_that_are_pushed_from_under_a_finger_wait_a_moment(make_fleet, p
             tx.domains.set("n1", Domain("a rack whose name adds a line to the heading", 18, ""))
         approve.wait_for_element_state("disabled", timeout=20_000)
         approve.wait_for_element_state("enabled")
+
+
+def test_a_shift_of_two_people_on_phones(lab, phone, browser, tmp_path):
+    """Real playbooks: a person's drain, a rejection taken back, an order on a stale page, a hook, and a rollout."""
+    for name, token in (("oncall", APPROVERS_TOKEN), ("second", "token-of-the-second")):
+        (tmp_path / name).write_text(token)
+    keep_gpus(lab, 2, "gpu02")
+    held = tmp_path / "held"
+    line = {"lineinfile": {"path": str(held), "line": "{{ runbook_outcome.reason }} {{ now() }}", "create": True}}
+    set_variables(lab, "gpu02", runbook_on_hold=hook(tmp_path, "hold", {**line, "delegate_to": "localhost"}))
+    approvers = {name: str(tmp_path / name) for name in ("oncall", "second")}
+    configure(lab, service={"approvers": approvers, "survey_every": 1})
+    lab.inject("gpu01", "admin_drain")
+    with serving(lab) as service, browser.new_context(**PHONE) as context:
+        other = context.new_page()
+        sign_in(phone, service.url)
+        sign_in(other, f"{service.url}/console/nodes/gpu02", "token-of-the-second")
+        expect(phone.locator("#out")).to_contain_text(re.compile(r"gpu01\s+root.*replacing a fan", re.DOTALL))
+
+        phone.goto(f"{service.url}/console/nodes/gpu02")
+        phone.get_by_label("Reason").fill(f"smoke {HOSTILE}")
+        phone.get_by_role("button", name="Order it").tap()
+        expect(phone.locator("h1")).to_contain_text("Held")
+        assert "quarantined: oncall: smoke" in lab.show()["gpu02"]["drain_reason"]
+        other.get_by_label("Runbook").select_option("drain_and_reboot")
+        other.get_by_label("Reason").fill("firmware")
+        other.get_by_role("button", name="Order it").tap()
+        expect(other.locator("main")).to_contain_text("has changed since you looked")
+        expect(phone.locator("#timeline")).to_contain_text("runbook_on_hold has run")
+
+        other.goto(f"{service.url}/console/handover")
+        other.get_by_label("Your note").fill("Its board is swapped.")
+        other.get_by_role("button", name="Leave the note").tap()
+        expect(other.locator("#notes")).to_contain_text("second")
+        expect(other.locator("#waiting")).to_contain_text("Incident 1 on gpu02")
+        lab.inject("gpu02", "board_replaced", 1)
+        expect(phone.locator("#decision")).to_contain_text("gpu-runbooks return-to-service gpu02")
+        phone.get_by_role("button", name="Test and return to service").tap()
+        expect(phone.locator("h1")).to_contain_text("Recovered")
+        phone.goto(f"{service.url}/console/nodes/gpu02")
+        expect(phone.locator("#boards")).to_contain_text(machine(lab, "gpu02").gpus[1].serial)
+
+        configure(lab, changes={"r581": {"then": "driver_reload", "driver_version": "581"}})
+        until(lambda: "settings_reloaded" in service.log.read_text())
+        other.goto(f"{service.url}/console/rollouts")
+        other.get_by_label("A group, or nodes").fill("gpu_nodes")
+        other.get_by_role("button", name="Start the rollout").tap()
+        expect(other.locator("#progress")).to_contain_text("The canary gpu02 has failed")
+        expect(other.locator("#nodes")).to_contain_text("It is out of service: replacing a fan")
+        other.get_by_role("button", name="Cancel the rollout").tap()
+        expect(other.locator("h1")).to_contain_text("Cancelled")
+        until(lambda: held.read_text().count("\n") > 1)
+    assert [it.split()[0] for it in held.read_text().splitlines()] == ["quarantined", "wrong_driver"]
+    assert [it["actions"] for it in lab.show().values()] == [[], ["reload"]]
+
+
+def test_two_people_answer_at_once_and_a_rejection_is_taken_back(make_fleet, phone, browser):
+    fleet = fleet_with_tokens(make_fleet, nodes=2)
+    fleet.break_and_work("n1", needs=REBOOT)
+    # Without scripts a page stays as it was drawn.
+    with console_of(fleet) as visit, browser.new_context(**PHONE, java_script_enabled=False) as context:
+        stale = context.new_page()
+        for page in (phone, stale):
+            sign_in(page, f"{visit.base_url}/console/incidents/1")
+        assert phone.get_by_role("button", name="Approve").bounding_box()["y"] < PHONE["viewport"]["height"]
+        phone.get_by_role("button", name="Reject").tap()
+        phone.get_by_role("button", name="Take the rejection back").wait_for()
+        stale.get_by_role("button", name="Approve").tap()
+        expect(stale.locator("main")).to_contain_text("does not wait for an answer")
+        phone.get_by_role("button", name="Take the rejection back").tap()
+        expect(phone.locator("#timeline")).to_contain_text("Rejection withdrawn")
+        fleet.work()
+        for page in (phone, stale):
+            page.goto(f"{visit.base_url}/console/incidents/1")
+        for page in (phone, stale):
+            page.get_by_role("button", name="Approve").tap()
+            expect(page.locator("#decision")).to_contain_text("oncall approved")
+    fleet.work()
+    assert fleet.acts == {"n1": [REBOOT]}
+
+
+def test_an_expired_sign_in_leads_back_to_its_page_and_a_second_tab_signs_in(make_fleet, phone):
+    fleet = fleet_with_tokens(make_fleet, nodes=2)
+    fleet.break_and_work("n1", needs=REBOOT)
+    fleet.control.pause("fleet", None)
+    with console_of(fleet) as visit:
+        second = phone.context.new_page()
+        second.goto(f"{visit.base_url}/console/report?since=2026-10-01")
+        phone.route("**/live.js", lambda route: route.fulfill(body="", content_type="text/javascript"))
+        sign_in(phone, f"{visit.base_url}/console/incidents/1")
+        sign_in(second, None)
+        expect(second.locator("[name=since]")).to_have_value("2026-10-01")
+        expect(phone.locator("#decision")).to_contain_text("A pause or an open breaker covers this node")
+        fleet.now += timedelta(hours=13)
+        phone.get_by_role("button", name="Approve").tap()
+        expect(phone.locator("main")).to_contain_text("had expired, so nothing was changed")
+        sign_in(phone, None)
+        expect(phone.get_by_role("button", name="Approve")).to_be_visible()
+
+
+def test_a_case_is_found_numbered_and_closed_and_leads_on_to_the_nodes_return(make_fleet, phone):
+    fleet = fleet_with_tokens(make_fleet, nodes=2)
+    fill_with(fleet, "1650123")
+    fleet.control.answer(1, ApprovalStatus.REJECTED)
+    with console_of(fleet) as visit:
+        sign_in(phone, f"{visit.base_url}/console/rma")
+        phone.locator(".lines a").first.tap()
+        phone.get_by_label("Vendor's number").fill("RMA-4711")
+        phone.get_by_role("button", name="Save").tap()
+        phone.get_by_label("Search").fill("rma-47")
+        phone.get_by_label("Search").press("Enter")
+        phone.get_by_role("button", name="Close the case").tap()
+        expect(phone.locator("h1")).to_contain_text("Closed")
+        phone.get_by_role("button", name="Test and return to service").tap()
+        expect(phone.locator("#decision")).to_contain_text("oncall ordered return_to_service")
 
 
 def test_the_demo_serves_faults_and_leaves_nothing_behind(tmp_path, monkeypatch):

@@ -25,3 +25,8 @@ def store(postgresql):
 def either_database(request, lab):
     if request.param == "postgresql":
         configure(lab, database_url=request.getfixturevalue("postgresql").new_database())
+
+
+@pytest.fixture
+def shift():
+    """`on_shift` puts the shift in its place, since that exists only while the simulation runs."""

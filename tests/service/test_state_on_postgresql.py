@@ -40,3 +40,23 @@ def test_a_move_from_sqlite_keeps_the_pauses_and_the_open_breakers(postgresql, t
     store = Store.for_repairs(load(None))
     with store.reading() as tx:
         assert (tx.pauses.active()[0].comment, list(tx.breakers.open())) == ("firmware", ["fleet"])
+
+
+def test_database_move_takes_every_row_along_and_new_ids_go_on_from_there(postgresql, tmp_path):
+    restore_sqlite(tmp_path / "state")
+    CONFIG.write_text("state_dir: state")
+    assert "name the new database first" in command("database", "move", status=2)["error"]
+    before = [command(*it) for it in (("incidents",), ("audit",), ("show", "1"))]
+    with Store.of(load(None)).writing() as tx:
+        tx.heartbeat.record(load(None))
+    CONFIG.write_text(f"state_dir: state\ndatabase_url: {postgresql.new_database()}")
+    assert "Stop it first" in command("database", "move", status=2)["error"]
+    with Store.in_folder(tmp_path / "state").writing() as tx:
+        tx.heartbeat.record(None)
+        for it in tx.incidents.unresolved():
+            tx.incidents.change(it.id, claim=None)
+    assert command("database", "move")["rows"] > 20
+    assert [command(*it) for it in (("incidents",), ("audit",), ("show", "1"))] == before
+    assert command("pause", "--comment", "new")["pauses"]
+    assert "no SQLite database" in command("database", "move", status=2)["error"]
+    assert len(list((tmp_path / "state").glob("moved-*.db"))) == 1

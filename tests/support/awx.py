@@ -11,6 +11,7 @@ import re
 import threading
 from collections import defaultdict
 from contextlib import contextmanager
+from datetime import datetime
 from urllib.parse import urlencode
 
 import yaml
@@ -201,7 +202,7 @@ class Awx:
     def _job(self, request, kind, number, part):
         jobs = [job for job in self.jobs if job.fields["type"] == kind]
         if not number:
-            return self._page(request, [dict(job.fields) for job in jobs])
+            return self._page(request, [job.fields | {"artifacts": {}} for job in jobs])
         match next((job for job in jobs if job.id == int(number)), None), request.method, part:
             case None, _, _:
                 return NOT_FOUND
@@ -229,4 +230,9 @@ class Awx:
     def _matches(self, row, name, value):
         if name == "organization__name":
             return self._by_id(row["organization"], "organizations")["name"] == value
+        if name.endswith("__startswith"):
+            field = name.removeprefix("not__").removesuffix("__startswith")
+            return row[field].startswith(value) != name.startswith("not__")
+        if name == "finished__gt":
+            return bool(row["finished"]) and datetime.fromisoformat(row["finished"]) > datetime.fromisoformat(value)
         return row[name.removesuffix("__gt")] > int(value) if name.endswith("__gt") else str(row.get(name)) == value

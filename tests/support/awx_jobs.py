@@ -6,6 +6,7 @@ import shlex
 import shutil
 import subprocess
 import threading
+from datetime import UTC, datetime
 
 import ansible_runner
 import yaml
@@ -31,6 +32,8 @@ class Job:
             "job_explanation": "",
             "artifacts": {},
             "elapsed": 0.0,
+            "name": template["name"],
+            "finished": None,
         }
         self.events, self.emitted, self.artifacts = [], 0, {}
         self.cancelled = threading.Event()
@@ -51,6 +54,7 @@ class Job:
 
     def end(self, status="successful", explanation=""):
         self.fields.update(artifacts=self.artifacts, job_explanation=explanation, status=status)
+        self.fields["finished"] = datetime.now(UTC).isoformat()
 
     def detail(self):
         finished = self.status not in ACTIVE and self.emitted == len(self.events)

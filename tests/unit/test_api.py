@@ -81,7 +81,7 @@ def test_a_signal_is_stored_and_answered_before_any_playbook_and_only_once(fleet
     first, again = (client.post(f"/api/v1/{route}", json=body) for _ in range(2))
     assert (first.status_code, again.status_code) == (202, 202)
     joined = {"incidents": [{"id": 1, "node": "n1"}], "jobs": []}
-    assert first.json() == {"stored": 1, "duplicates": 0, **joined, "skipped": []}
+    assert first.json() == {"stored": 1, "duplicates": 0, **joined, "skipped": [], "not_heeded": []}
     assert (again.json()["duplicates"], fleet.plays, [it.xid for it in fleet.incident().signals]) == (1, [], [119])
 
 
@@ -143,9 +143,9 @@ def test_only_the_watching_routes_answer_without_a_valid_token(client, header):
 
 def test_the_senders_token_decides_nothing(fleet, client):
     fleet.break_and_work("n1", needs=REBOOT)
-    assert [client.request(*route).status_code for route in routes(client, "Deciding")] == [403] * 8
+    assert [client.request(*route).status_code for route in routes(client, "Deciding")] == [403] * 14
     client.post("/api/v1/diagnoses", json={"job": "7"})
-    assert [client.request(*route).status_code for route in routes(client, "Reading")] == [200] * 6
+    assert [client.request(*route).status_code for route in routes(client, "Reading")] == [200] * 8
 
 
 def test_an_approver_is_named_by_the_token(fleet, client):

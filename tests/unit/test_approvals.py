@@ -6,8 +6,7 @@ import pytest
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import Job
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
-from gpu_runbooks.engine.control import StateConflict
-from gpu_runbooks.errors import BadInput
+from gpu_runbooks.errors import BadInput, StateConflict
 from gpu_runbooks.executors.executor import PlayResult
 from gpu_runbooks.inventory.hosts import validate_inventory
 from gpu_runbooks.model.approval import ApprovalStatus

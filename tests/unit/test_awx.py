@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 
 import pytest
 
@@ -17,6 +18,7 @@ from tests.support.servers import free_port, http_server
 PLAY = Play("gpu_reset", ["gpu01"], {"runbook_approved": False, "runbook_force": False}, key="attempt 1,a")
 OUTCOME = {"gpu_runbooks": {"gpu01": {"reason": "repaired"}}}
 BAD_GATEWAY = 502, b"<h1>Bad Gateway</h1>"
+ALWAYS = {"runbook_group": "gpu_nodes", "runbook_by_runner": True}
 
 
 class Listener(PlayObserver):
@@ -77,7 +79,7 @@ def test_a_play_becomes_one_job_and_its_outcome_comes_back(awx, check):
     (job,) = awx.jobs
     assert (job.fields["limit"], job.fields["job_type"]) == ("gpu01,gpu02", "check" if check else "run")
     # The survey asks for runbook_force, and takes only text.
-    assert job.variables == {"runbook_group": "gpu_nodes", "runbook_approved": False, "runbook_force": "false"}
+    assert job.variables == {**ALWAYS, "runbook_approved": False, "runbook_force": "false"}
     assert (played.artifacts, played.killed, played.timed_out, listener.heard) == (OUTCOME, False, False, [0, 1, 2])
     assert played.output.startswith("ok: 0\nok: 1\n")
 
@@ -135,7 +137,7 @@ def test_defaults_that_change_nothing_of_ours_are_no_obstacle(awx):
         question["default"] = "true" if question["variable"] == "runbook_force" else ""
     awx.questions(template).append({"variable": "ticket", "type": "text", "required": False, "default": "none"})
     executor(awx).run(Play("restart_job", ["gpu01"], {"runbook_force": False}), PlayObserver())
-    assert awx.jobs[0].variables == {"runbook_group": "gpu_nodes", "runbook_force": "false", "ticket": "none"}
+    assert awx.jobs[0].variables == {**ALWAYS, "runbook_force": "false", "ticket": "none"}
 
 
 @pytest.mark.parametrize(
@@ -389,3 +391,16 @@ def test_a_deleted_job_has_ended(awx):
     awx.script = lambda job: (after_polls(awx, 2), awx.jobs.clear())
     played = executor(awx).run(PLAY, PlayObserver())
     assert (played.killed, "deleted" in played.output) == (True, True)
+
+
+def test_the_reports_of_peoples_jobs_are_fetched_and_those_of_the_runners_own_are_not(awx):
+    def script(job):
+        job.emit("playbook_on_stats", artifact_data={"gpu_runbooks_runs": {"a": {"job": job.id}}})
+        job.end()
+
+    awx.script, began, executor = script, datetime.now(UTC), executor_for(awx)
+    for _ in range(2):
+        executor.run(Play("gpu_reset", ["gpu01"]), PlayObserver())
+    awx.jobs[1].fields["skip_tags"] = ""
+    assert executor.runs_of_others(began) == [{"job": awx.jobs[1].id}]
+    assert executor.runs_of_others(datetime.now(UTC)) == []

@@ -28,7 +28,7 @@ def _is_runbook(path):
 
 def test_every_question_is_asked_and_every_survey_is_one_that_awx_takes():
     assert {name for names in TEMPLATES.values() for name in names} == set(QUESTIONS)
-    for names in TEMPLATES.values():
+    for names in filter(None, TEMPLATES.values()):
         assert awx_rules.survey({"name": "", "description": "", "spec": [QUESTIONS[it] for it in names]}) == []
 
 

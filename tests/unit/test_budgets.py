@@ -8,7 +8,7 @@ import pytest
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import Job
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Domain
 from gpu_runbooks.engine import inspection, views
-from gpu_runbooks.engine.control import StateConflict
+from gpu_runbooks.errors import StateConflict
 from gpu_runbooks.executors.executor import PlayResult
 from tests.support.fleet import REBOOT, RESET
 

@@ -7,8 +7,8 @@ import pytest
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import Job
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 from gpu_runbooks.engine import control
-from gpu_runbooks.engine.control import StateConflict, scope_of
-from gpu_runbooks.errors import BadInput
+from gpu_runbooks.engine.control import scope_of
+from gpu_runbooks.errors import BadInput, StateConflict
 from gpu_runbooks.executors.executor import ExecutorUnavailable, PlayResult
 from tests.support.fleet import REBOOT, RESET, Fleet, Killed, ends
 
@@ -146,7 +146,7 @@ def test_cancel_ends_a_wait_and_leaves_the_fence(make_fleet):
     fleet.work()
     incident = fleet.control.cancel(1, "the vendor is on it")
     assert (incident.state, incident.approvals[0].status, incident.is_out) == ("cancelled", "withdrawn", True)
-    assert "return_to_service" in incident.message
+    assert "returned to service" in incident.message
     fleet.work(after=4 * 3600)
     assert (fleet.report("n1", key="alert").duplicates, fleet.fenced, fleet.acts) == (1, ["n1"], {})
     with pytest.raises(StateConflict, match="has ended already"):

@@ -9,7 +9,7 @@ import pytest
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import Job
 from gpu_runbooks.engine import inspection
 from gpu_runbooks.engine.admission import Admission
-from gpu_runbooks.engine.control import StateConflict
+from gpu_runbooks.errors import StateConflict
 from gpu_runbooks.model.approval import ApprovalStatus
 from gpu_runbooks.store.database import Store
 from tests.support.fleet import POWER_CYCLE, REBOOT, RESET, Killed

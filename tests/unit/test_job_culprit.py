@@ -134,6 +134,7 @@ def test_no_file_of_another_job_or_task_is_read(tmp_path, job_id, read):
 def pod(index, node, age, phase="Running", **status):
     labels = {"job-name": "train"} | ({} if index is None else {"batch.kubernetes.io/job-completion-index": str(index)})
     metadata = {"name": f"on-{node}", "creationTimestamp": stamp(age), "labels": labels}
+    metadata["uid"] = metadata["name"]
     return {"metadata": metadata, "spec": {"nodeName": node}, "status": {"phase": phase, "containerStatuses": [status]}}
 
 

@@ -14,8 +14,8 @@ from gpu_runbooks.analytics.report.sources import StoredIncidents
 from gpu_runbooks.analytics.report.summary import summarise
 from gpu_runbooks.analytics.times import Window
 from gpu_runbooks.engine import job_intake
-from gpu_runbooks.engine.control import StateConflict
 from gpu_runbooks.engine.jobs.controller import JobController
+from gpu_runbooks.errors import StateConflict
 from gpu_runbooks.executors.executor import PlayResult
 from gpu_runbooks.executors.local import LocalExecutor
 from gpu_runbooks.model.approval import ApprovalStatus

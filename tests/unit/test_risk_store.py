@@ -64,7 +64,7 @@ def test_an_imported_copy_adds_nothing_and_a_stranger_is_marked(make_fleet):
         tx.imported.store([PastIncident("N5.example.org", late, None, "ticket 7"), PastIncident("old", late)], {})
     fleet.work(after=HOUR)
     nodes = {it.node: it for it in ranking(fleet).nodes}
-    assert nodes["n5"].reasons == ["failed 60 min ago (ticket 7) and returned 60 min ago"]
+    assert nodes["n5"].reasons == ["failed 60 min ago (xid) and returned 60 min ago"]
     assert (nodes["old"].in_inventory, nodes["old"].reasons[1]) == (False, "not in the inventory's group gpu_nodes")
 
 

@@ -8,7 +8,7 @@ import pytest
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import Job
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 from gpu_runbooks.engine import inspection
-from gpu_runbooks.engine.control import StateConflict
+from gpu_runbooks.errors import StateConflict
 from gpu_runbooks.model.approval import ApprovalStatus
 from tests.support.fleet import REBOOT, RESET, ends
 

@@ -9,7 +9,7 @@ from unittest.mock import patch
 import pytest
 import yaml
 
-from ansible_collections.gpu.runbooks.plugins.action import acceptance, liveness, rma_case
+from ansible_collections.gpu.runbooks.plugins.action import acceptance, liveness, report_run, rma_case
 from ansible_collections.gpu.runbooks.plugins.doc_fragments.step import ModuleDocFragment
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.policy import Thresholds
 from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle import step
@@ -94,7 +94,7 @@ def shape(options):
 def test_a_modules_page_matches_its_options(name):
     module = importlib.import_module(f"ansible_collections.gpu.runbooks.plugins.modules.{name}")
     on_the_controller = {"acceptance": acceptance.ARGUMENTS, "bmc": client.ARGUMENTS, "rma_case": rma_case.ARGUMENTS}
-    on_the_controller |= {"liveness": liveness.ARGUMENTS, "ec2": ec2.ARGUMENTS}
+    on_the_controller |= {"liveness": liveness.ARGUMENTS, "ec2": ec2.ARGUMENTS, "report_run": report_run.ARGUMENTS}
     pages, options = [module.DOCUMENTATION], on_the_controller.get(name)
     if not options:
         with patch.object(step.Module, "serve", autospec=True) as serve:

@@ -10,6 +10,8 @@ import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
+from datetime import datetime
+from itertools import count
 from pathlib import Path
 from typing import Any, ClassVar, ParamSpec, TypeVar
 
@@ -78,6 +80,22 @@ class AwxExecutor:
             poller.warn(never_started)
             return None
 
+    def runs_of_others(self, since: datetime) -> list[Any]:
+        query = {"name__startswith": self._awx.template_prefix, "not__skip_tags__startswith": tag_of("")}
+        query |= {"finished__gt": since.isoformat(), "job_type": "run", "order_by": "id"}
+        jobs: list[Job] = []
+        try:
+            for page in count(1):
+                listed = self._api.get(Page[Job], "jobs/", {**query, "page": page, "page_size": _LARGEST_PAGE})
+                # A list leaves the artifacts out.
+                jobs += [self._api.get(Job, it.path) for it in listed.results]
+                if not listed.next:
+                    break
+        except RequestFailed as failure:
+            raise ExecutorUnavailable(str(failure)) from None
+        published = (it.artifacts.get("gpu_runbooks_runs") for it in jobs if isinstance(it.artifacts, dict))
+        return [report for reports in published if isinstance(reports, dict) for report in reports.values()]
+
     def _follow(self, follower: JobFollower, poller: Poller) -> PlayResult:
         result = follower.follow(self._settings.playbook_timeout)
         try:
@@ -92,7 +110,7 @@ class AwxExecutor:
             raise BadInput("a play must name its nodes: to AWX, an empty limit means all of them")
         if play.playbook in self._broken_templates:
             raise ExecutorUnavailable(self._broken_templates[play.playbook])
-        variables = {"runbook_group": self._settings.group, **play.variables}
+        variables: dict[str, Any] = {"runbook_group": self._settings.group, "runbook_by_runner": True, **play.variables}
         try:
             variables |= _rma_variables(play, self._settings.rma_dir)
         except CaseError as error:

@@ -96,7 +96,7 @@ def finish(run: Run, reason: Reason, settings: Settings) -> None:
         if restored.done:
             run.note("restore", f"restored {', '.join(restored.done)}")
     with lease.held(run, settings) as ledger:
-        if run.change and reason is Reason.MAINTAINED:
+        if run.change and run.change not in ledger.changes and reason is Reason.MAINTAINED:
             ledger.changes.append(run.change)
         inspection.close_arrival(ledger, reason)
         if (

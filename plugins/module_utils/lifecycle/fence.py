@@ -12,9 +12,9 @@ from ..base import host
 from ..base.records import Record
 from ..diagnosis.ladder import rung
 from ..model.job import Job
-from ..model.marker import Marker
+from ..model.marker import Marker, printable, quoted
 from ..model.outcome import NO_RESTART, Reason, Stop, codes
-from ..model.run import Run
+from ..model.run import QUARANTINED_ALREADY, Run
 from ..model.runbooks import BURN_IN, MAINTAIN, POWER_CUTS, POWER_CYCLE, REPLACE_NODE, RETURN_TO_SERVICE, RETURNS, RMA
 from ..schedulers.scheduler import NodeState, Scheduler, fence_lifted, is_parked
 from . import liveness
@@ -38,6 +38,7 @@ class Policy(Record):
 
     adopt: List[str] = field(default_factory=list)
     take_over: bool = False
+    reason: str = ""
     already_fenced: bool = False
     may_be_fenced: bool = False
     only_if_out: bool = False
@@ -116,16 +117,15 @@ class Fence:
         stage = _PROTECTED_STAGES.get(self.run.runbook, stage)
         self.run.jobs = self.run.jobs or state.work
         why = self.run.diagnosis.summary if self.run.diagnosis and self.run.diagnosis.faults else self.run.runbook
+        why = printable(self.policy.reason) or quoted(why)
         marker = Marker(self.run.incident, self.run.id, stage, why, earlier.was if earlier else state.reason)
         marker.down_since = self._pending_power_cut(stage, earlier)
         marker.is_cut = self._is_cut(marker, earlier)
         marker.boards = self._returned_boards(earlier)
         adopted = f'; taken over from "{state.reason}"' if state.fenced and not earlier else ""
         effect = f"{self.scheduler.effect}{adopted}" + (f"; {self.run.domain.cost}" if self.run.domain else "")
-        if is_repeat:
-            self.run.fenced = True
-            self.run.note("fence", "the node is quarantined already")
-            return False
+        if earlier and is_repeat:
+            return self._quarantine_again(earlier, marker)
         if self.check_mode:
             if all(step.phase != "fence" for step in self.run.steps):
                 self.run.note("fence", f"would be {effect}")
@@ -139,6 +139,16 @@ class Fence:
             self.run.note("fence", effect)
         self.run.fenced = True
         return True
+
+    def _quarantine_again(self, earlier: Marker, marker: Marker) -> bool:
+        """Only a person's new reason is written."""
+        self.run.fenced = True
+        self.run.note("fence", QUARANTINED_ALREADY)
+        is_new_reason = bool(self.policy.reason) and earlier.why != marker.why
+        if is_new_reason and not self.check_mode:
+            self.require_lease()
+            self.scheduler.fence(str(marker))
+        return is_new_reason
 
     def reserve(self, seconds: float = _ACT_SECONDS) -> bool:
         """Reserve the node before the fence is read, so that no job starts if someone undrains it just afterwards."""

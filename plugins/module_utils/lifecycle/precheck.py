@@ -144,7 +144,7 @@ def _decide(run: Run, request: Request, inspected: Inspection, ledger: Ledger, s
         if _calls_for(it, run.runbook) and (not run.gpu or it.gpu in (run.gpu, None))
     ]
     is_repair = run.runbook not in MITIGATIONS
-    if run.change and run.change in ledger.changes:
+    if run.change in ledger.changes and settings.is_wanted_driver(inspected.snapshot.driver.loaded):
         raise Stop(Reason.NO_FAULT, f"The node has had the change {run.change} already, so nothing was changed.")
     if run.runbook == HEALTH_CHECK and run.hindrance:
         raise Stop(Reason.NOT_IDLE, f"Not tested: {run.hindrance}.")

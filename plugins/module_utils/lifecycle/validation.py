@@ -19,7 +19,7 @@ from ..model.load_test import Level, Trial
 from ..model.node_history import KnownGpu, Watermark
 from ..model.outcome import Reason, Stop
 from ..model.run import Run
-from ..model.runbooks import HEALTH_CHECK, QUARANTINE, RETURNS, SERVICE_RESTART, TESTS
+from ..model.runbooks import HEALTH_CHECK, MAINTAIN, QUARANTINE, RETURNS, SERVICE_RESTART, TESTS
 from ..model.settings import Settings
 from ..model.snapshot import DcgmStatus, Snapshot
 from . import attempts, guards, lease, quiesce, rollback
@@ -126,6 +126,7 @@ def validate(
         if attempt and (cured or _has_remedy(Diagnosis.of(relevant))):
             at_fault = suspects(persisting, inspected.snapshot, ledger.history)
             _record_result(ledger.attempts[-1], stop.reason if stop and on_target else Reason.REPAIRED, at_fault)
+        stop = stop or _wrong_driver(run, inspected.snapshot, settings, ledger.attempts[-1] if attempt else None)
         inspected.record(ledger, settings)
     inspected.save_evidence(run, "not-validated" if stop else "validated")
     if stop:
@@ -133,6 +134,16 @@ def validate(
     run.validated = True
     run.note("validate", describe_checks(inspected, level))
     return inspected
+
+
+def _wrong_driver(run: Run, snapshot: Snapshot, settings: Settings, attempt: Attempt | None) -> Stop | None:
+    if run.runbook != MAINTAIN or settings.is_wanted_driver(snapshot.driver.loaded):
+        return None
+    if attempt:
+        # So that the next run makes the change again, and does not only validate.
+        attempt.result = Reason.WRONG_DRIVER.value
+    found = f"After the change the node runs driver {snapshot.driver.loaded}, not {settings.driver_version}."
+    return Stop(Reason.WRONG_DRIVER, f"{found} Correct the change's tasks, and run maintain again.")
 
 
 def blocks_release(finding: Finding) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 import zlib
 from dataclasses import dataclass
 
@@ -15,6 +16,8 @@ _MARKER = re.compile(
     r"(?: ; was: (.*?))?(?: ; down since @(\d+))?( ; power cut)?(?: ; replacing \(([\w,-]*)\))? #\w{4}"
 )
 _UNSAFE = re.compile(r"[^\w .,:()/+=@-]+", re.ASCII)
+# Unlike an adopted reason, `why` is never compared, so it keeps more of a person's words.
+_UNSAFE_IN_WHY = re.compile(r"[^\w .,:()/+=@#'!?&<>*-]+", re.ASCII)
 
 
 @dataclass
@@ -52,7 +55,7 @@ class Marker:
         cut = " ; power cut" if self.is_cut else ""
         boards = "" if self.boards is None else f" ; replacing ({','.join(filter(is_board_id, self.boards))})"
         return _with_checksum(
-            f"gpu-runbooks[{self.incident}/{self.run}] {self.stage}: {quoted(self.why)}{was}{down}{cut}{boards}"
+            f"gpu-runbooks[{self.incident}/{self.run}] {self.stage}: {printable(self.why)}{was}{down}{cut}{boards}"
         )
 
 
@@ -68,3 +71,9 @@ def is_board_id(text: str) -> bool:
 def quoted(text: str) -> str:
     """The part of a text that a marker keeps."""
     return _UNSAFE.sub(" ", text).strip()[:160].strip()
+
+
+def printable(text: str) -> str:
+    """The part of `why` that a marker keeps. No template can be made of it."""
+    unaccented = "".join(it for it in unicodedata.normalize("NFKD", text) if not unicodedata.combining(it))
+    return " ".join(_UNSAFE_IN_WHY.sub(" ", unaccented).split())[:160].strip()

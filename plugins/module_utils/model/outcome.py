@@ -101,6 +101,7 @@ class Reason(Enum):
     JOB_NOT_FOUND = "job_not_found", Status.BLOCKED
     FILING_FAILED = "filing_failed", Status.BLOCKED
     OTHER_FAULT = "other_fault", Status.BLOCKED
+    WRONG_DRIVER = "wrong_driver", Status.BLOCKED
     TEST_FAILED = "test_failed", Status.BLOCKED
     NOT_VALIDATED = "not_validated", Status.BLOCKED
     RELEASE_FAILED = "release_failed", Status.BLOCKED

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import List, Optional
+from typing import Any, List, Optional
 
 from ..base.records import Record
 from .finding import Diagnosis
@@ -15,6 +15,7 @@ from .outcome import Reason, Status
 from .runbooks import POWER_CUTS, POWER_CYCLE, REPLACE_NODE
 
 FACT = "gpu_runbook"
+QUARANTINED_ALREADY = "the node is quarantined already"
 
 
 @dataclass
@@ -180,6 +181,22 @@ class Outcome(Record):
         return self.run.fenced_by_anyone and not goes_on
 
     @property
+    def has_changed_the_node(self) -> bool:
+        return self.run.acted or any(step.phase in ("fence", "act", "release") for step in self.run.steps)
+
+    def published(self) -> dict[str, Any]:
+        """What `runbook_outcome` holds."""
+        was_held = any(step.summary == QUARANTINED_ALREADY for step in self.run.steps)
+        return {
+            **self.to_dict(),
+            "succeeded": self.status.succeeded,
+            "held": self.held,
+            "is_new_hold": self.held and not was_held,
+            "account": self.account,
+            "job_plan_ids": [job.plan_id for job in self.run.jobs],
+        }
+
+    @property
     def account(self) -> list[str]:
         """What was found, what was done, the proof and the result."""
         findings = self.run.diagnosis.findings if self.run.diagnosis else []
@@ -188,3 +205,16 @@ class Outcome(Record):
             *(f"{step.phase}: {step.summary}" for step in self.run.steps),
             f"{self.status.value} ({self.reason.value}): {self.message}",
         ]
+
+
+@dataclass
+class ReportedRun(Record):
+    """A run that the runner did not start: by hand or from AWX. Times are Unix seconds."""
+
+    outcome: Outcome
+    by: str
+    started_at: float
+    ended_at: float
+    # The node at the start of the run.
+    snapshot: Optional[dict] = None  # type: ignore[type-arg]
+    format: int = 1

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 import tempfile
+from datetime import datetime
 from typing import Any, Callable, Dict
 
 from ..base import host
@@ -45,6 +46,10 @@ def annotations_of(item: Object) -> dict[str, str]:
 
 def uid(item: Object) -> str:
     return str(item["metadata"]["uid"])
+
+
+def seconds(stamp: str) -> float:
+    return datetime.strptime(stamp, "%Y-%m-%dT%H:%M:%S%z").timestamp()
 
 
 def managers(item: Object, *path: str) -> list[Object]:

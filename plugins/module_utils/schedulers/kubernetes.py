@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import lru_cache
-from typing import Callable
+from typing import Any, Callable
 
 from ..base import host
 from ..model.job import Job
@@ -104,6 +104,20 @@ def _reason(node: Object) -> str:
         return _NEW_NODE if _is_new(node) else ""
     others = ", ".join(name for name in _cordoned_by(node) if name != FIELD_MANAGER)
     return _own_reason(node) or "cordoned by someone else" + (f" ({others})" if others else "")
+
+
+def _who_and_since(node: Object) -> dict[str, Any]:
+    """Kubernetes records the program that cordoned a node, and not the person."""
+    changes = (
+        it.get("lastTransitionTime") for it in node.get("status", {}).get("conditions", ()) if it["type"] == "Ready"
+    )
+    stamps = (
+        [it.get("time") for it in _cordons(node)] if _is_cordoned(node) else [] if kubectl.is_ready(node) else changes
+    )
+    return {
+        "fenced_by": ", ".join(_cordoned_by(node)),
+        "since": min(map(kubectl.seconds, filter(None, stamps)), default=0),
+    }
 
 
 def _claimed_fields(node: Object) -> list[Object]:
@@ -203,7 +217,11 @@ class Kubernetes:
 
     def survey(self) -> dict[str, NodeState]:
         nodes = self._kubectl.get("nodes", "--show-managed-fields")["items"]
-        return {node["metadata"]["name"]: parse(node) for node in nodes}
+        return {it["metadata"]["name"]: replace(parse(it), **_who_and_since(it)) for it in nodes}
+
+    def nodes_with_gpu_work(self) -> set[str]:
+        pods = self._kubectl.get("pods", "--all-namespaces", "--field-selector=status.phase=Running")["items"]
+        return {it["spec"].get("nodeName") for it in pods if work.is_gpu_work(it)}
 
     def tag(self, tag: Tag) -> None:
         self._last_read = self._kubectl.patch_node(

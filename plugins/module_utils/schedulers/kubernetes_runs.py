@@ -6,7 +6,6 @@ import glob
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
-from datetime import datetime
 from typing import Iterator, Sequence
 
 from ..base import host
@@ -148,14 +147,10 @@ def _failed_at(pod: Object) -> float:
     """0 if it has not failed. A container that is restarted in place counts while it waits for that."""
     states = (it.get("lastState" if "waiting" in it.get("state", {}) else "state", {}) for it in _statuses(pod))
     endings = [it["terminated"] for it in states if it.get("terminated", {}).get("exitCode")]
-    times = [_seconds(it["finishedAt"]) for it in endings if it.get("finishedAt")]
+    times = [kubectl.seconds(it["finishedAt"]) for it in endings if it.get("finishedAt")]
     has_failed = pod.get("status", {}).get("phase") == "Failed"
     return max(times, default=time.time() * has_failed)
 
 
 def _created_at(pod: Object) -> float:
-    return _seconds(pod["metadata"]["creationTimestamp"])
-
-
-def _seconds(stamp: str) -> float:
-    return datetime.strptime(stamp, "%Y-%m-%dT%H:%M:%S%z").timestamp()
+    return kubectl.seconds(pod["metadata"]["creationTimestamp"])

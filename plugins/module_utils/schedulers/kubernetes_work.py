@@ -34,6 +34,10 @@ def jobs(node: Object, pods: Sequence[Object], find: Find, *, every_pod: bool) -
     return [_job(node, pod, pods, find) for pod in work if every_pod or _asks_for_gpus(pod)]
 
 
+def is_gpu_work(pod: Object) -> bool:
+    return _is_work(pod) and _asks_for_gpus(pod)
+
+
 def _job(node: Object, pod: Object, neighbours: Sequence[Object], find: Find) -> Job:
     name, batch_job = kubectl.full_name(pod), _batch_job(pod, find)
     why_lost = _why_lost(pod, batch_job, neighbours)

@@ -82,6 +82,11 @@ class NodeState(Record):
     is_half_released: bool = False
     # Why a fence would not last there, and what to change. The node is then not fenced.
     unfenceable: str = ""
+    # Who fenced it and when; or for a node in service, when it last became idle. Empty and 0 where that is unknown.
+    fenced_by: str = ""
+    since: float = 0
+    # Only a survey sets it, since that lists no work.
+    is_busy: bool = False
 
 
 class Scheduler(Protocol):

@@ -9,6 +9,7 @@ import os
 import pwd
 import re
 import time
+from dataclasses import replace
 from datetime import datetime
 from typing import Callable, Sequence
 
@@ -63,7 +64,12 @@ class Slurm:
     def survey(self) -> dict[str, NodeState]:
         reservations = Reservations(self._client)
         nodes = Node.each(self._client.call("scontrol", "--all", "show", "node"))
-        return {name: node.state(reservations.maintenance(name)) for name, node in nodes.items()}
+        return {
+            name: replace(
+                it.state(reservations.maintenance(name)), fenced_by=it.reason_set_by, since=it.since, is_busy=it.is_busy
+            )
+            for name, it in nodes.items()
+        }
 
     def tag(self, tag: Tag) -> None:
         """Store the tag in the node's comment, since a node in service has no reason."""

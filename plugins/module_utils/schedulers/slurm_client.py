@@ -20,7 +20,7 @@ from .scheduler import NodeState, Tag
 _PREFIX = "gpu-runbooks-"
 _SETTING = re.compile(r"^(\w+) += (?!\(null\)$)(.*)$", re.MULTILINE)
 _NODE_START = re.compile(r"^NodeName=(\S+)", re.MULTILINE)
-_REASON = re.compile(r"^ +Reason=(.*?)(?: \[[^\s\[]+@([^\]\n]+)\])?$", re.MULTILINE)
+_REASON = re.compile(r"^ +Reason=(.*?)(?: \[([^\s\[]+)@([^\]\n]+)\])?$", re.MULTILINE)
 _COMMENT = re.compile(r"^ +Comment=(.*?)(?=\n {3}[A-Z]\w*=|\s*\Z)", re.MULTILINE | re.DOTALL)
 _NAMES = re.compile(r"\bNode(?:Name|HostName|Addr)=(\S+)")
 _GPU = re.compile(r"(?:^|,)gpu(?::([^,(]*))?:(\d+)(?=[,(]|$)")
@@ -131,7 +131,8 @@ class Node:
         is_handed_back = self.is_being_replaced and not self.flags.isdisjoint(GOING_OFF)
         self.fenced = self.base == "DOWN" or not self.flags.isdisjoint({"DRAIN", "FAIL"}) or is_handed_back
         # Some releases go on showing the reason after a resume.
-        self.reason, self.reason_set_at = reason.groups(default="") if reason and self.fenced else ("", "")
+        shown = reason.groups(default="") if reason and self.fenced else ("", "", "")
+        self.reason, self.reason_set_by, self.reason_set_at = shown
 
     @classmethod
     def each(cls, text: str) -> dict[str, Node]:
@@ -162,6 +163,11 @@ class Node:
             too_few = _TOO_FEW_GPUS.search(self.reason)
             return int(too_few[1]) if too_few else 0
         return count_gpus(gres)
+
+    @property
+    def since(self) -> float:
+        stamp = self.reason_set_at if self.fenced else "" if self.is_busy else self.field("LastBusyTime")
+        return datetime.fromisoformat(stamp).timestamp() if stamp[:1].isdecimal() else 0
 
     def state(self, maintenance: bool | None = None) -> NodeState:
         """`maintenance` overrules that flag, unless it is None."""

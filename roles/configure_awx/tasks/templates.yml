@@ -22,8 +22,10 @@
     ask_variables_on_launch: true
     # The runner marks its jobs there, to find them again.
     ask_skip_tags_on_launch: true
-    survey_enabled: true
-    survey_spec:
+    survey_enabled: "{{ item.value | length > 0 }}"
+    survey_spec: "{{ configure_awx_survey if item.value else omit }}"
+  vars:
+    configure_awx_survey:
       name: "{{ item.key }}"
       description: What is left unanswered comes from the inventory.
       spec: "{{ item.value | map('extract', configure_awx_questions) | list }}"

@@ -19,6 +19,12 @@
       gpu_runbooks_health: "{{ health_check_summary }}"
   run_once: true # noqa: run-once[task]
 
+- name: Publish the outcome of an ordered test
+  ansible.builtin.set_stats:
+    data:
+      gpu_runbooks: "{{ {inventory_hostname: health_check_test or health_check_candidate.inspected} }}"
+  when: runbook_by_runner | bool
+
 - name: Give the verdicts
   block:
     - name: Fail for a node that is faulty or unchecked

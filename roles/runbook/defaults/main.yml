@@ -6,6 +6,7 @@ runbook_gpu: null
 runbook_reported_gpus: ""
 runbook_force: false
 runbook_take_over: false
+runbook_reason: ""
 runbook_incident: null
 runbook_already_fenced: false
 runbook_may_be_fenced: false
@@ -13,6 +14,12 @@ runbook_only_if_out: false
 runbook_approved: true
 runbook_approved_jobs: null
 runbook_supersedes: ""
+runbook_by_runner: false
+
+# Where a run by hand is reported to the runner
+runbook_state_dir: "{{ lookup('ansible.builtin.env', 'XDG_STATE_HOME') or '~/.local/state' | expanduser }}/gpu-runbooks"
+runbook_service_url: ""
+runbook_service_token: "{{ lookup('ansible.builtin.env', 'GPU_RUNBOOKS_TOKEN') }}"
 
 # Limits
 runbook_stop: false
@@ -65,6 +72,7 @@ runbook_allow_replace: false
 runbook_tasks: []
 runbook_then: nothing
 runbook_change: null
+runbook_driver_version: ""
 runbook_burn_in_level: deep
 
 # Running work

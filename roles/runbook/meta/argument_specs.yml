@@ -186,6 +186,21 @@ argument_specs:
       runbook_change:
         type: raw
         description: For maintain, a name for the change. A node that has had it is passed over.
+      runbook_driver_version:
+        type: str
+        description: For maintain, the driver that a node must run before it counts as changed.
+      runbook_reason:
+        type: str
+        description: Your own words for the fence's reason, in place of the diagnosis.
+      runbook_by_runner:
+        type: bool
+        description: The runner has started this run, so it records it, and it runs runbook_on_hold. The runner sets it.
+      runbook_state_dir:
+        type: str
+        description: The runner's state_dir. If it is on this controller, a run by hand is reported there.
+      runbook_service_url:
+        type: str
+        description: The service's address. With it, a run by hand is reported there.
       runbook_drain_policy:
         type: str
         choices: [wait, restart]

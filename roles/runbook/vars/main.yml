@@ -27,6 +27,7 @@ runbook_settings: >-
     supersedes=runbook_supersedes,
     returned_boards=runbook_returned_boards | string,
     slow_parts=runbook_slow_parts,
+    driver_version=runbook_driver_version | string,
     reboot_command=runbook_reboot_command) }}
 runbook_inspection: "{{ dict(runbook='investigate', is_guest=runbook_provider is truthy) }}"
 

@@ -6,17 +6,19 @@ configure_awx_templates:
   drain_and_reboot: [runbook_restart_hung_jobs, runbook_force, runbook_take_over]
   service_restart: [runbook_force, runbook_take_over]
   driver_reload: [runbook_force, runbook_take_over]
+  fleet_status: []
   gpu_reset: [runbook_gpu, runbook_force, runbook_take_over]
   health_check: [health_check_deep, health_check_max_nodes, health_check_at_once]
   investigate: [runbook_dcgm]
   investigate_job: [runbook_job]
-  maintain: [runbook_change, runbook_then, runbook_max_nodes]
+  maintain: [runbook_change, runbook_then, runbook_driver_version, runbook_max_nodes]
+  on_hold: []
   page_retirement: [runbook_gpu, runbook_take_over]
   pair_test: [pair_test_level]
   power_cap: [runbook_gpu, runbook_power_cap_percent, runbook_lift, runbook_force]
   replace_node: [runbook_restart_hung_jobs, runbook_force, runbook_take_over]
   power_cycle: [runbook_restart_hung_jobs, runbook_force, runbook_take_over]
-  quarantine: [runbook_force, runbook_take_over]
+  quarantine: [runbook_reason, runbook_force, runbook_take_over]
   remediate: [runbook_allow_reboot, runbook_take_over]
   requeue_job: [runbook_job, runbook_job_restarts]
   restart_job: [runbook_job, runbook_force]
@@ -77,6 +79,19 @@ configure_awx_questions:
     question_description: Nodes that have had it are skipped. Under Variables, give runbook_tasks as /runner/project/….
     type: text
     required: true
+    min: 1
+  runbook_driver_version:
+    variable: runbook_driver_version
+    question_name: Which driver must a node run afterwards?
+    type: text
+    required: false
+    min: 1
+  runbook_reason:
+    variable: runbook_reason
+    question_name: Why?
+    question_description: It shows in the scheduler.
+    type: text
+    required: false
     min: 1
   runbook_spare:
     variable: runbook_spare
