@@ -688,7 +688,7 @@ Fleet:
     simulation: --faults restart_policy --disturbances pause
   - file: gpu_runbooks/engine/execution.py
     function: _must_stop
-    cut: tx.incidents.is_cancel_requested(self.incident.id)
+    cut: tx.incidents.is_overruled(incident)
     becomes: 'False'
     test: tests/unit/test_control.py::test_cancel_during_a_playbook
     simulation: --faults restart_policy --disturbances cancel

@@ -57,11 +57,14 @@ def headline(incident: Incident, stored: bool = True) -> Text:
 
 
 def state_label(incident: Incident) -> Text:
+    if incident.returned_at:
+        return text("returned", "green")
     return text(incident.state, _COLOURS.get(incident.state, "yellow"))
 
 
 def elapsed(incident: Incident) -> str | None:
-    return duration((incident.ended_at - incident.opened_at).total_seconds()) if incident.ended_at else None
+    end = incident.returned_at or incident.ended_at
+    return duration((end - incident.opened_at).total_seconds()) if end else None
 
 
 def _approval_status(approval: Approval) -> str:

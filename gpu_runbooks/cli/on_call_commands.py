@@ -40,10 +40,11 @@ def return_to_service(
     node: str,
     reason: Reason = "",
     force: Annotated[bool, typer.Option("--force", help="Accept a missing part, or a board with an RMA case.")] = False,
+    take_over: TakeOver = False,
     as_json: Json = False,
 ) -> None:
     """Test a node that is out of service, and release it if it passes."""
-    _order(context, as_json, node=node, runbook="return_to_service", reason=reason, force=force)
+    _order(context, as_json, node=node, runbook="return_to_service", reason=reason, force=force, take_over=take_over)
 
 
 @app.command()
@@ -54,11 +55,14 @@ def order(
     reason: Reason = "",
     gpu: Annotated[str | None, typer.Option(help="A UUID, PCI address or index.")] = None,
     job: Annotated[str | None, typer.Option(help="For restart_job.")] = None,
+    lift: Annotated[bool, typer.Option("--lift", help="For power_cap: give the earlier limit back.")] = False,
     take_over: TakeOver = False,
     as_json: Json = False,
 ) -> None:
     """Run a runbook on a node, also if it is healthy. The order is the approval for that runbook alone."""
-    _order(context, as_json, node=node, runbook=runbook, reason=reason, gpu=gpu, job=job, take_over=take_over)
+    _order(
+        context, as_json, node=node, runbook=runbook, reason=reason, gpu=gpu, job=job, lift=lift, take_over=take_over
+    )
 
 
 @app.command()

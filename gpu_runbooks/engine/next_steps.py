@@ -31,22 +31,28 @@ def of(incident: Incident) -> list[NextStep]:
         return []
     node, is_out = incident.node, incident.is_out or incident.was_seen_out_of_service
     back = [_order("Test and return to service", node, Runbook.RETURN_TO_SERVICE)] * is_out
-    needed = next((it.run.next_runbook for it in reversed(incident.attempts) if it.run.diagnosis), None)
-    if incident.reason == Reason.FOREIGN_FENCE.value:
-        runbook = incident.repairs[-1].runbook if incident.repairs else needed
-        if runbook not in (None, Runbook.MAINTAIN, Runbook.RETURN_TO_SERVICE):
-            reason = {"reason": incident.order.reason} if incident.order and incident.order.reason else {}
-            reason = reason or ({"reason": "taken over"} if runbook == Runbook.QUARANTINE else {})
-            return [
-                _order(f"Take the drain over and run {runbook}", node, runbook or "", take_over="true", **reason),
-                *back,
-            ]
+    if incident.reason == Reason.FOREIGN_FENCE.value and incident.repairs:
+        return [_take_over(incident, incident.repairs[-1].runbook), *_retry(incident)]
     if escalation.is_quarantined(incident) or incident.runbooks[-1:] == [Runbook.MAINTAIN]:
         return back or [_order("Diagnose and repair", node, Runbook.REMEDIATE)]
     if not incident.listens_to or incident.reason == EndReason.ONLY_INVESTIGATED:
         return [_order("Diagnose and repair", node, Runbook.REMEDIATE), *back]
+    return [
+        *_retry(incident),
+        *(back or [_order("Quarantine", node, Runbook.QUARANTINE, reason=f"incident {incident.id}")]),
+    ]
+
+
+def _retry(incident: Incident) -> list[NextStep]:
     retry = NextStep(_RETRIES.get(incident.reason, "Inspect and try again"), f"gpu-runbooks retry {incident.id}")
-    return [retry, *(back or [_order("Quarantine", node, Runbook.QUARANTINE, reason=f"incident {incident.id}")])]
+    return [retry] if incident.listens_to else []
+
+
+def _take_over(incident: Incident, blocked: str) -> NextStep:
+    runbook = Runbook.RETURN_TO_SERVICE if blocked == Runbook.MAINTAIN else blocked
+    reason = (incident.order.reason if incident.order else "") or f"incident {incident.id}"
+    options = {"take_over": "true"} | ({"reason": reason} if runbook == Runbook.QUARANTINE else {})
+    return _order(f"Take the drain over and run {runbook}", incident.node, runbook, **options)
 
 
 def _order(title: str, node: str, runbook: str, **options: str) -> NextStep:

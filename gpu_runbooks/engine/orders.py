@@ -43,11 +43,12 @@ class Request(BaseModel):
     )
     take_over: bool = Field(False, description="Take over someone else's drain.")
     force: bool = Field(False, description="For return_to_service: accept a missing part, or a board with a case.")
+    lift: bool = Field(False, description="For power_cap: give the earlier power limit back.")
     seen: str | None = Field(None, max_length=60, description="Refuse unless this is still its `standing`.")
 
     @property
     def variables(self) -> Variables:
-        given = {"gpu": self.gpu, "job": self.job, "take_over": self.take_over, "force": self.force}
+        given = {"gpu": self.gpu, "job": self.job, "take_over": self.take_over, "force": self.force, "lift": self.lift}
         deep = {"health_check_deep": True} if self.runbook == Runbook.HEALTH_CHECK else {}
         return {**{f"runbook_{name}": value for name, value in given.items() if value}, **deep}
 

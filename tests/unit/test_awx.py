@@ -398,9 +398,9 @@ def test_the_reports_of_peoples_jobs_are_fetched_and_those_of_the_runners_own_ar
         job.emit("playbook_on_stats", artifact_data={"gpu_runbooks_runs": {"a": {"job": job.id}}})
         job.end()
 
-    awx.script, began, executor = script, datetime.now(UTC), executor_for(awx)
+    awx.script, began, runner = script, datetime.now(UTC), executor(awx)
     for _ in range(2):
-        executor.run(Play("gpu_reset", ["gpu01"]), PlayObserver())
+        runner.run(Play("gpu_reset", ["gpu01"]), PlayObserver())
     awx.jobs[1].fields["skip_tags"] = ""
-    assert executor.runs_of_others(began) == [{"job": awx.jobs[1].id}]
-    assert executor.runs_of_others(datetime.now(UTC)) == []
+    assert runner.runs_of_others(began) == [{"job": awx.jobs[1].id}]
+    assert runner.runs_of_others(datetime.now(UTC)) == []
