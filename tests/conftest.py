@@ -23,7 +23,7 @@ def isolated(tmp_path, monkeypatch):
     # Each playbook would otherwise compile the collection again.
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     # Tests share their cores, and Ansible would look for a task's result a thousand times a second.
-    (tmp_path / "home/.ansible.cfg").write_text("[defaults]\ninternal_poll_interval = 0.005\n")
+    (tmp_path / "home/.ansible.cfg").write_text("[defaults]\ninternal_poll_interval = 0.015\n")
     monkeypatch.chdir(tmp_path)
 
 

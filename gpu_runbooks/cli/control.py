@@ -83,7 +83,7 @@ def decide(terminal: Terminal, incident_id: int, request: int | None, comment: s
     _print_incident(terminal, incident)
     with control.store.reading() as tx:
         is_served = tx.heartbeat.is_served()
-    if incident.is_on_hold_due and not is_served and control.settings.inventory:
+    if incident.on_hold_at and not is_served and control.settings.inventory:
         inventory = load_validated_inventory(control.settings)
         with run.in_foreground(terminal, control.settings, inventory, Overrides(by_command=True)) as controller:
             controller.run_on_hold(incident_id)

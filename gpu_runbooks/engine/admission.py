@@ -140,6 +140,10 @@ class Admission:
         rack = rack_scope_name(self._racks.get(node, ""))
         return bool(self.pause_of(node) or self.tx.breakers.open().keys() & {FLEET, rack})
 
+    def stops_rollout_of(self, incident: Incident) -> bool:
+        number = incident.active_order and incident.active_order.rollout
+        return bool(number and self.tx.rollouts.get(number, with_nodes=False).state is not RolloutState.RUNNING)
+
     def admit_inspection(self, node: str) -> Refusal | None:
         message = f"{self.settings.fleet.investigations} nodes are being inspected, the limit. This one is queued."
         is_full = self.tx.counts.inspections_running() >= self.settings.fleet.investigations
@@ -170,6 +174,9 @@ class Admission:
         loads = [usage.load(rack, besides=node, is_awaited=is_awaited) for rack in racks]
         is_out = (incident.is_out and incident.may_be_fenced) or incident.was_seen_out_of_service
         takes_out = runbook not in MITIGATIONS and not (is_out or is_return)
+        if order and order.rollout:
+            # A change leaves the last place to a repair.
+            loads = [replace(it, out_of_service=it.out_of_service + (it.scope.out_of_service > 1)) for it in loads]
         return budgets.refusal(loads, takes_out=takes_out)
 
     def _rollout_waits(self, incident: Incident) -> Refusal | None:

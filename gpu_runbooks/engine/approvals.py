@@ -49,7 +49,7 @@ class ModePolicy:
         if self.mode(node, runbook) is Mode.OBSERVE:
             return Grant.dry()
         approved, rejection = _approved(incident, now), incident.active_rejection
-        # An order approves its own runbook. It restarts no job that a drain would wait for.
+        # An order approves its own runbook. A job that its drain would move needs an approval that names it.
         ordered = {incident.active_order.runbook} if incident.active_order else set()
 
         def is_automatic(name: str) -> bool:
@@ -70,7 +70,9 @@ class ModePolicy:
             acts=allows(runbook) and (when_down or not incident.is_unreachable),
             when_down=when_down,
             restarts_jobs=allows(Runbook.RESTART_JOB),
-            jobs=sorted(disrupted_job_ids(approved_jobs)) if approved and not says_yes else None,
+            jobs=sorted(disrupted_job_ids(approved_jobs))
+            if (approved or ordered - {Runbook.RESTART_JOB}) and not says_yes
+            else None,
         )
 
 

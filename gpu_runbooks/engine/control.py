@@ -18,7 +18,7 @@ from ..settings import Settings
 from ..settings.sections import seconds_in
 from ..store.controls import Pause
 from ..store.database import Store, Transaction
-from . import approvals, controller, messages, transitions
+from . import approvals, controller, messages, next_steps, transitions
 from .budgets import FLEET, rack_scope_name
 
 _LONGEST_NOTE = 2000
@@ -77,6 +77,9 @@ class Control:
             incident = tx.incidents.get(incident_id)
             if incident.state is not State.HELD or not incident.listens_to:
                 raise StateConflict(f"incident {incident_id} is not held by the runner, so there is nothing to retry")
+            if order := incident.failed_order:
+                again = next_steps.again(incident.node, order).command
+                raise StateConflict(f"incident {incident_id} is held after an order. To repeat that, run `{again}`")
             if rejection := incident.active_rejection:
                 tx.approvals.answer(rejection, ApprovalStatus.WITHDRAWN)
                 detail = ": ".join(filter(None, (rejection.summary, comment)))

@@ -201,7 +201,8 @@ class Decision:
             self.incident = transitions.after_return(self.tx, self.incident, self.claim)
             return self.take()
         elif isinstance(step, EndOrder):
-            step = self._end_order()
+            self._end_order()
+            return self.take()
         ending = (
             self._cancel_if_not_in_inventory(step) or self._expire_approval_request() or self._join_stall_to_its_cause()
         )
@@ -220,12 +221,12 @@ class Decision:
             return self.take()
         return None
 
-    def _end_order(self) -> Start:
-        """The signal keeps the incident from ending before the node has been inspected again."""
-        transitions.end_order(self.tx, self.incident, "The node needs a repair first.")
-        self.tx.signals.add(self.incident.id, [(Signal(node=self.incident.node), None)])
+    def _end_order(self) -> None:
+        transitions.end_order(self.tx, self.incident, "The node needed a repair first.")
+        if not self.incident.attempts[-1].is_inspection:
+            # The signal keeps the incident from ending before the node has been inspected again.
+            self.tx.signals.add(self.incident.id, [(Signal(node=self.incident.node), None)])
         self.incident = self.tx.incidents.get(self.incident.id)
-        return Start(Runbook.INVESTIGATE)
 
     def _is_cancelled(self, step: NextStep) -> bool:
         is_over = isinstance(step, Transition) and step.state in SUCCESS_STATES
@@ -270,7 +271,12 @@ class Decision:
         has_hung = self.tx.now - last.started_at >= timedelta(seconds=self.settings.playbook_timeout)
         # If no login has ever worked, more tries would only get the account locked.
         is_locked_out = last.reason is Reason.UNREACHABLE and incident.is_unreachable and not incident.may_be_fenced
-        if self.overrides.by_command or has_hung or is_locked_out or self.tx.now - began_at > _OUTAGE_RETRY_PERIOD:
+        gives_up = (
+            self.overrides.by_command or has_hung or is_locked_out or self.tx.now - began_at > _OUTAGE_RETRY_PERIOD
+        )
+        # A node that a person wants out of service must not be forgotten.
+        is_wanted_out = incident.active_order and last.runbook == Runbook.QUARANTINE
+        if gives_up and not (is_wanted_out and last.reason is Reason.SCHEDULER_UNAVAILABLE):
             return None
         return Transition(State.WAITING, step.reason, f"{step.message} The service tries again by itself.")
 
@@ -346,6 +352,7 @@ class Decision:
             activity=Activity.REPAIR if is_repair else Activity.INSPECT,
             is_out=incident.is_out or (is_repair and runbook not in MITIGATIONS and not incident.is_spare),
             **({} if keeps_ending else {"ended_at": None, "reason": "", "message": ""}),
+            **({"returned_at": None} if is_repair else {}),
         )
         remark = "" if runbook == Runbook.INVESTIGATE else grant.description
         tx.audit.record("started", runbook + remark, incident.id, incident.node)

@@ -138,7 +138,7 @@ class Execution(PlayObserver):
         is_fenced = incident.may_be_fenced and (incident.has_fenced or incident.was_seen_out_of_service or must_finish)
         would_fence = not (self.attempt.is_inspection or is_fenced)
         would_change = (self.attempt.grant.acts or would_fence) and not self.attempt.grant.is_dry
-        is_halted = would_change and admission.stops_repairs_of(self.incident.node)
+        is_halted = would_change and (admission.stops_repairs_of(incident.node) or admission.stops_rollout_of(incident))
         # A playbook that was started after the cancellation is there to restore the node.
         return is_halted or tx.incidents.is_overruled(incident)
 
@@ -156,9 +156,9 @@ class Execution(PlayObserver):
         # The node may have lost its ledger, and with it any sign that it is fenced.
         only_releases = incident.was_found_healthy_and_fenced
         variables: Variables = {
-            "runbook_incident": incident.name,
+            "runbook_incident": incident.run_name,
             # The claim makes this the incident's only run, whatever an earlier one has left on the node.
-            "runbook_supersedes": incident.name,
+            "runbook_supersedes": incident.run_name,
             # After a cancellation a playbook runs only to restore the node, and must not take it out of service.
             "runbook_already_fenced": incident.has_fenced or bool(incident.cancelled_by) or only_releases,
             "runbook_may_be_fenced": incident.may_have_fenced_unreported,
@@ -176,6 +176,7 @@ class Execution(PlayObserver):
             **({"runbook_system_uuid": uuid} if playbook == POWER_CYCLE and (uuid := self._system_uuid()) else {}),
             **({"runbook_returned_boards": boards} if (boards := self._returned_boards()) else {}),
             **({"runbook_slow_parts": parts} if (parts := self._slow_parts()) else {}),
+            **({"runbook_drops_change": True} if incident.has_dropped_its_change else {}),
             # A site's inventory must not turn an alert into a forced repair.
             "runbook_force": False,
             "runbook_take_over": False,
@@ -217,8 +218,8 @@ class Execution(PlayObserver):
                 "The playbook was stopped before its repair began. It runs again later.",
             )
         if not self.by_command:
-            goes_on = reconciler.is_resumable(replace(self.attempt, reason=outcome.reason))
-            outcome.message = messages.for_the_service(outcome.message, goes_on=goes_on)
+            goes_on = outcome.status in reconciler.WAITS
+            outcome.message = messages.for_the_service(outcome.message, self.incident, goes_on=goes_on)
         self._add_history(outcome.reason)
         # Wait for the database: if the outcome is lost, the next run has to work it out again.
         deadline = time.monotonic() + self.claim.seconds

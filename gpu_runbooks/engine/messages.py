@@ -120,11 +120,13 @@ def unheeded(incident: Incident, said: str) -> str:
     return "".join(it for it in notes if it not in said)
 
 
-def for_the_service(message: str, *, goes_on: bool) -> str:
+def for_the_service(message: str, incident: Incident, *, goes_on: bool) -> str:
     """A playbook's advice is for someone who ran it by hand."""
     if goes_on and _RUN_AGAIN.search(message):
         return f"{_TRAILING_RUN_AGAIN.sub('', message)} The service goes on by itself."
-    return _RUN_AGAIN.sub(lambda it: "Retry the incident" if it[0][0] == "R" else "retry the incident", message)
+    order = incident.active_order
+    again = "retry the incident" if not order else "resume the rollout" if order.rollout else "order it again"
+    return _RUN_AGAIN.sub(lambda it: again.capitalize() if it[0][0] == "R" else again, message)
 
 
 def fence_note(incident: Incident) -> str:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 
 from ..model.incident import EndReason, Incident, State
+from ..model.order import Order
 from ..model.signal import Runbook
 from . import escalation
 
@@ -33,7 +34,9 @@ def of(incident: Incident) -> list[NextStep]:
     back = [_order("Test and return to service", node, Runbook.RETURN_TO_SERVICE)] * is_out
     if incident.reason == Reason.FOREIGN_FENCE.value and incident.repairs:
         return [_take_over(incident, incident.repairs[-1].runbook), *_retry(incident)]
-    if escalation.is_quarantined(incident) or incident.runbooks[-1:] == [Runbook.MAINTAIN]:
+    if (order := incident.failed_order) and order.runbook != Runbook.RETURN_TO_SERVICE:
+        return [again(node, order), *back]
+    if escalation.is_quarantined(incident) or incident.failed_order or incident.runbooks[-1:] == [Runbook.MAINTAIN]:
         return back or [_order("Diagnose and repair", node, Runbook.REMEDIATE)]
     if not incident.listens_to or incident.reason == EndReason.ONLY_INVESTIGATED:
         return [_order("Diagnose and repair", node, Runbook.REMEDIATE), *back]
@@ -43,9 +46,17 @@ def of(incident: Incident) -> list[NextStep]:
     ]
 
 
+def again(node: str, order: Order) -> NextStep:
+    given = {name.removeprefix("runbook_"): it for name, it in order.variables.items() if name.startswith("runbook_")}
+    options = {
+        name: str(it).lower() if it is True else str(it) for name, it in {**given, "reason": order.reason}.items() if it
+    }
+    return _order(f"Order {order.runbook} again", node, order.runbook, **options)
+
+
 def _retry(incident: Incident) -> list[NextStep]:
     retry = NextStep(_RETRIES.get(incident.reason, "Inspect and try again"), f"gpu-runbooks retry {incident.id}")
-    return [retry] if incident.listens_to else []
+    return [retry] if incident.listens_to and not incident.failed_order else []
 
 
 def _take_over(incident: Incident, blocked: str) -> NextStep:
@@ -58,6 +69,7 @@ def _take_over(incident: Incident, blocked: str) -> NextStep:
 def _order(title: str, node: str, runbook: str, **options: str) -> NextStep:
     has_command = runbook in (Runbook.QUARANTINE, Runbook.RETURN_TO_SERVICE)
     words = [runbook.replace("_", "-")] if has_command else ["order", runbook]
-    words += [node, *["--take-over"] * ("take_over" in options)]
-    words += ["--reason", options["reason"]] if "reason" in options else []
+    words.append(node)
+    for name, value in options.items():
+        words += [f"--{name.replace('_', '-')}", *[value] * (name in ("reason", "gpu", "job"))]
     return NextStep(title, shlex.join(["gpu-runbooks", *words]), {"runbook": runbook, **options})

@@ -6,6 +6,7 @@ import base64
 import contextlib
 import json
 import re
+from datetime import timedelta
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Outcome
@@ -18,7 +19,9 @@ from ..model.incident import Incident, State
 from ..settings import Settings
 from ..store.database import Store
 from ..store.incidents import Claim
+from .admission import Admission
 
+_AFTER_A_PAUSE = timedelta(seconds=30)
 # The start of anything that Ansible would evaluate.
 _TEMPLATE = re.compile(r"\{(?=[{%#])|#(?=jinja2)")
 
@@ -28,16 +31,17 @@ def run_if_due(
 ) -> None:
     """It is marked as done before it starts, so that a kill never makes it run twice."""
     with store.reading() as tx:
-        if not tx.incidents.get(incident_id).is_on_hold_due:
+        if not tx.incidents.get(incident_id).on_hold_at:
             return
     with store.writing() as tx:
         incident = tx.incidents.get(incident_id)
-        if not (incident.is_on_hold_due and tx.claims.renew(incident_id, claim)):
+        if not (incident.on_hold_at and tx.claims.renew(incident_id, claim)):
             return
-        tx.incidents.change(incident_id, is_on_hold_due=False)
+        is_paused = Admission(tx, settings, inventory).pause_of(incident.node)
+        tx.incidents.change(incident_id, on_hold_at=tx.now + _AFTER_A_PAUSE if is_paused else None)
         # AWX may set the variable where the runner's inventory does not show it.
         has_tasks = incident.node in inventory.nodes and (settings.awx or inventory.may_have_on_hold(incident.node))
-        if incident.state is not State.HELD or not has_tasks:
+        if is_paused or incident.state is not State.HELD or not has_tasks:
             return
         hold = _packed(incident, tx.attempts.latest_snapshot(incident.node))
     with contextlib.suppress(LeftRunning):

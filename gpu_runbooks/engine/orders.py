@@ -22,6 +22,8 @@ from . import correlation, transitions
 from .approvals import ModePolicy
 
 RUNBOOKS = [it for it in Runbook if it is not Runbook.MAINTAIN]
+# These choose their own runbook, so they go the way of any signal, and approve nothing.
+_AS_SIGNALS = (Runbook.INVESTIGATE, Runbook.REMEDIATE)
 
 
 def _known(runbook: str) -> str:
@@ -68,25 +70,38 @@ def receive(tx: Transaction, settings: Settings, inventory: Inventory, request: 
         raise BadInput("reason: say why the node is taken out, for whoever finds it")
     if request.force and runbook != Runbook.RETURN_TO_SERVICE:
         raise BadInput("force: it is only for return_to_service. Any other order runs on a healthy node without it.")
-    if runbook in (Runbook.INVESTIGATE, Runbook.REMEDIATE):
-        signal = Signal(node=node, gpu=request.gpu, runbook=Runbook(runbook), detail=reason)
-        return correlation.receive(tx, [(signal, None)], actor).incidents[node]
-    require_mode(settings, inventory, node, runbook)
+    if runbook == Runbook.RESTART_JOB and not request.job:
+        raise BadInput("job: name the job to restart")
     order, incident = Order(runbook, actor, reason, request.variables), tx.incidents.current_or_latest(node)
-    if incident and _is_repeat(incident, order, is_stale=request.seen not in (None, standing(incident))):
+    is_stale = request.seen not in (None, standing(incident))
+    if incident and _is_repeat(incident, order, is_stale=is_stale):
         if incident.state is State.WAITING:
             tx.incidents.change(incident.id, wake_at=tx.now)
         return incident.id
-    if request.seen not in (None, standing(incident)):
+    if is_stale:
         now = f"Incident {incident.id} is {incident.state}: {incident.message}" if incident else "It has no incident."
         raise StateConflict(f"{node} has changed since you looked, so nothing was ordered. {now}")
-    return give(tx, node, order)
+    if runbook != Runbook.INVESTIGATE:
+        require_mode(settings, inventory, node, runbook)
+    if runbook not in _AS_SIGNALS:
+        return give(tx, node, order)
+    signal = Signal(node=node, gpu=request.gpu, runbook=Runbook(runbook), detail=reason)
+    number = correlation.receive(tx, [(signal, None)], actor).incidents[node]
+    _audit(tx, number, node, order)
+    return number
 
 
 def _is_repeat(incident: Incident, order: Order, *, is_stale: bool) -> bool:
     """A double tap, or two people who want the same. From a page that is out of date, also once it is done."""
-    earlier = incident.order if is_stale else incident.active_order
+    if order.runbook in _AS_SIGNALS:
+        return is_stale and not incident.ended_at and any(it.runbook == order.runbook for it in incident.signals[-1:])
+    earlier = incident.order if is_stale and not incident.returned_at else incident.active_order
     return earlier is not None and replace(earlier, by=order.by, after=0, is_done=False) == order
+
+
+def _audit(tx: Transaction, incident_id: int, node: str, order: Order) -> None:
+    detail = ": ".join(filter(None, (order.runbook, order.reason)))
+    tx.audit.record("ordered", detail, incident_id, node, actor=order.by)
 
 
 def require_mode(settings: Settings, inventory: Inventory, node: str, runbook: str) -> None:
@@ -107,21 +122,20 @@ def give(tx: Transaction, node: str, order: Order) -> int:
     # An order is no sign of a common failure, so no repair waits for its inspection.
     begun = {"state": State.OPEN, "listens_to": node, "examined_at": incident.examined_at or tx.now}
     tx.incidents.change(incident.id, reason="", message="", **cleared, **begun)
-    tx.audit.record(
-        "ordered", ": ".join(filter(None, (order.runbook, order.reason))), incident.id, node, actor=order.by
-    )
+    _audit(tx, incident.id, node, order)
     return incident.id
 
 
 def variables_of(order: Order, since_order: Incident) -> Variables:
     """A node that is well needs force. That is given only until a run may have acted, so that none acts twice."""
-    killed = (it for it in since_order.repairs if it.reason is Reason.INTERRUPTED and it.grant.acts)
-    has_acted = any(killed) or any(it.is_past_the_drain for it in since_order.repairs)
+    has_acted = any(
+        it.is_past_the_drain or (it.reason is Reason.INTERRUPTED and it.grant.acts) for it in since_order.repairs
+    )
     diagnosis = next((it.run.diagnosis for it in reversed(since_order.attempts) if it.is_inspection), None)
     is_well = diagnosis is not None and not diagnosis.faults
     is_forced = is_well and not has_acted and order.runbook not in (Runbook.RETURN_TO_SERVICE, Runbook.RESTART_JOB)
     variables: Variables = {"runbook_force": is_forced or order.runbook == Runbook.QUARANTINE}
-    # A deep test knows its own fence by the usual reason.
-    if order.runbook != Runbook.HEALTH_CHECK:
+    # A deep test knows its own fence by the usual reason, and a return keeps the reason that it finds.
+    if order.runbook not in (Runbook.HEALTH_CHECK, Runbook.RETURN_TO_SERVICE):
         variables["runbook_reason"] = printable(": ".join(filter(None, (order.by, order.reason))))
     return variables | order.variables

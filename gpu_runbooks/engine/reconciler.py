@@ -17,7 +17,7 @@ from . import escalation
 
 _END_STATES = {Status.RECOVERED: State.RECOVERED, Status.MITIGATED: State.MITIGATED, Status.CANCELLED: State.CANCELLED}
 _CANNOT_REPAIR = (Reason.DRIVER_BROKEN, Reason.NO_BMC, Reason.NO_PROVIDER)
-_WAITS = (Status.DRAINING, Status.WAITING, Status.BUSY)
+WAITS = (Status.DRAINING, Status.WAITING, Status.BUSY)
 _INTERRUPTIONS_ALLOWED = 3
 # Requesting one of these requests no repair. A person or a schedule starts deep tests and burn-ins.
 _INSPECTIONS = {Runbook.INVESTIGATE, Runbook.HEALTH_CHECK, Runbook.BURN_IN}
@@ -67,7 +67,7 @@ def next_step(incident: Incident) -> NextStep:
         or (last.reason is Reason.INTERRUPTED and not _keeps_dying(incident))
     ):
         return _resume(incident, last)
-    if last.reason.status in _WAITS:
+    if last.reason.status in WAITS:
         return _transition(State.WAITING, last)
     if order:
         return _for_order(incident, order, last, last.reason.status)
@@ -80,22 +80,35 @@ def next_step(incident: Incident) -> NextStep:
 
 def _for_order(incident: Incident, order: Order, last: Attempt, status: Status) -> NextStep:
     """An order runs its own runbook and never a stronger one. If that fails, a person decides."""
+    if _may_need_repair_first(incident, last):
+        return Start(Runbook.INVESTIGATE)
     if last.is_inspection:
-        if order.rollout and incident.has_uninspected_signals:
-            return Start(Runbook.INVESTIGATE)
         needs_repair = incident.has_faults or incident.is_unreachable
-        return EndOrder() if order.rollout and needs_repair and not incident.may_be_fenced else Start(order.runbook)
+        return EndOrder() if needs_repair and _may_give_way(incident) else Start(order.runbook)
     if status is Status.QUARANTINED or not status.succeeded:
         return _transition(_END_STATES.get(status, State.HELD), last)
-    has_not_helped = status is not Status.RECOVERED and (incident.has_faults or incident.may_be_fenced)
-    if has_not_helped or incident.has_uninspected_signals:
+    if status is not Status.RECOVERED and incident.may_be_fenced:
+        return _transition(State.HELD, last)
+    if (status is not Status.RECOVERED and incident.has_faults) or incident.has_uninspected_signals:
         return EndOrder()
     return _transition(_END_STATES.get(status, State.NO_ACTION), last)
 
 
+def _may_give_way(incident: Incident) -> bool:
+    """A rollout may drain a node for weeks, so until its change begins, a repair comes first."""
+    return bool(incident.active_order and incident.active_order.rollout) and not incident.has_begun_change
+
+
+def _may_need_repair_first(incident: Incident, last: Attempt) -> bool:
+    has_met_a_fault = last.reason is Reason.UNREACHABLE or bool(last.run.diagnosis and last.run.diagnosis.faults)
+    return _may_give_way(incident) and (
+        incident.has_uninspected_signals or (has_met_a_fault and not last.is_inspection)
+    )
+
+
 def is_resumable(last: Attempt) -> bool:
     """Whether the attempt ended in a wait or an outage, so that its runbook is to run again."""
-    return last.hit_outage or bool(last.reason and last.reason.status in _WAITS)
+    return last.hit_outage or bool(last.reason and last.reason.status in WAITS)
 
 
 def only_releases(incident: Incident, runbook: str) -> bool:
@@ -121,8 +134,7 @@ def _resume(incident: Incident, last: Attempt) -> Start:
     Inspects first if SSH was down, or quarantine or an inspection was requested since.
     """
     requests = {signal.runbook for signal in incident.signals[last.signals_seen :]}
-    is_rollout = incident.active_order and incident.active_order.rollout
-    if is_rollout and incident.has_uninspected_signals and not incident.may_be_fenced:
+    if _may_need_repair_first(incident, last):
         return Start(Runbook.INVESTIGATE)
     if Runbook.QUARANTINE in requests or _only_inspections(requests) or last.reason is Reason.SSH_DOWN:
         return Start(Runbook.INVESTIGATE)

@@ -1,4 +1,4 @@
-"""Records the playbooks that people have run by hand or from AWX. A report never starts a playbook."""
+"""Records the playbooks that people have run by hand or from AWX."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import
 
 from ..errors import BadInput
 from ..model.incident import Attempt, Grant, Incident, State
+from ..model.signal import Signal
 from ..settings import Settings
 from ..store.database import Store, StoreDown, Transaction
 from . import transitions
@@ -102,16 +103,30 @@ def record(tx: Transaction, report: ReportedRun) -> int | None:
     incident = _incident_at(tx, outcome.node, started_at, ended_at) or _open(tx, report, attempt, ended_at)
     said = f"{run.runbook}: {outcome.reason.value}: {outcome.message}"
     tx.audit.record("ran_by_hand", said, incident.id if incident else None, outcome.node, actor=report.by[:100])
+    if incident:
+        _join(tx, incident, attempt, snapshot, has_released)
     if has_released:
         _record_release(tx, report, ended_at)
-    if incident:
-        incident = tx.incidents.get(incident.id)
-        # An incident that the runner may still work on keeps to its own attempts.
-        if not (incident.listens_to or incident.claim):
-            tx.attempts.add_ended(incident.id, replace(attempt, signals_seen=len(incident.signals)), snapshot)
-            if incident.is_out and incident.state is State.HELD:
-                tx.incidents.change(incident.id, reason=outcome.reason.value, message=outcome.message)
     return incident.id if incident else None
+
+
+def _join(tx: Transaction, incident: Incident, attempt: Attempt, snapshot: Snapshot | None, has_released: bool) -> None:
+    """The runner believes a report no further than this: it inspects the node before anything else."""
+    is_outdated = any(it.started_at > (attempt.ended_at or tx.now) for it in incident.repairs)
+    if is_outdated or incident.claim or incident.active_order or not (incident.ended_at or has_released):
+        return
+    seen = incident.attempts[-1].signals_seen if incident.attempts else 0
+    tx.attempts.add_ended(incident.id, replace(attempt, signals_seen=seen), snapshot)
+    ending = {"reason": attempt.reason.value if attempt.reason else "", "message": attempt.message}
+    if not incident.ended_at:
+        transitions.withdraw_request(tx, incident)
+        tx.signals.add(incident.id, [(Signal(node=incident.node), None)])
+        tx.incidents.change(incident.id, returned_at=attempt.ended_at, wake_at=tx.now)
+    elif has_released and not incident.is_unresolved and not incident.returned_at:
+        # The runner had found the fence gone before it heard why.
+        tx.incidents.change(incident.id, state=State.RECOVERED, **ending)
+    elif incident.state is State.HELD and attempt.run.fenced and not incident.returned_at:
+        tx.incidents.change(incident.id, is_out=not attempt.run.is_spare, has_been_held=True, **ending)
 
 
 def _incident_at(tx: Transaction, node: str, started_at: datetime, ended_at: datetime) -> Incident | None:
@@ -131,8 +146,15 @@ def _open(tx: Transaction, report: ReportedRun, attempt: Attempt, ended_at: date
         return None
     fault = fault_of(Incident(0, outcome.node, state, attempt.started_at, attempts=[attempt]))
     failure = {"confirmed_at": attempt.started_at, "fault": fault} if is_failure else {}
-    ending = {"state": state, "reason": outcome.reason.value, "message": outcome.message, "ended_at": ended_at}
+    ending: dict[str, Any] = {
+        "state": state,
+        "reason": outcome.reason.value,
+        "message": outcome.message,
+        "ended_at": ended_at,
+    }
     ending |= {"is_out": state is State.HELD and not run.is_spare, "reviewed_at": tx.now}
+    if state is State.HELD and not tx.incidents.accepting_signals(outcome.node):
+        ending["listens_to"] = outcome.node
     number = tx.incidents.add_ended(outcome.node, attempt.started_at, **ending, **failure)
     tx.audit.record("opened", f"{run.runbook} by hand", number, outcome.node, actor=report.by[:100])
     return tx.incidents.get(number)

@@ -131,8 +131,8 @@ def _next_nodes(rollout: Rollout, available: Sequence[RolloutNode], survey: Surv
     draining = sum(it.node in survey.busy for it in started)
     free = [it for it in available if it.node not in survey.busy]
     if free or (len(started) > draining and not rollout.has_passed_canary):
-        return free[: max(limit - len(started) + draining, 0)]
-    return list(available[: max(limit - draining, 0)])
+        return free[: max(min(limit + draining, 2 * limit) - len(started), 0)]
+    return list(available[: max(min(limit - draining, 2 * limit - len(started)), 0)])
 
 
 def _finish(tx: Transaction, rollout: Rollout) -> None:
@@ -158,6 +158,7 @@ def _variables(settings: Settings, name: str) -> Variables:
         "runbook_tasks": list(map(str, change.tasks)),
         "runbook_then": change.then,
         **({"runbook_driver_version": change.driver_version} if change.driver_version else {}),
+        "runbook_drain_policy": "wait",
         "runbook_drain_deadline": _DRAIN_DEADLINE,
     }
 

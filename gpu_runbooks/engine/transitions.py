@@ -60,8 +60,8 @@ def apply(tx: Transaction, incident: Incident, step: Transition, actor: str = RU
     is_hold = step.state is State.HELD and (
         incident.is_out or incident.was_seen_out_of_service or incident.is_unreachable
     )
-    if is_hold and incident.on_hold_reason != step.reason and not incident.is_only_observed:
-        stored |= {"on_hold_reason": step.reason, "is_on_hold_due": True}
+    if is_hold and not (incident.has_been_held or incident.is_only_observed):
+        stored |= {"has_been_held": True, "on_hold_at": tx.now}
     tx.incidents.change(incident.id, wake_at=wake_at, reviewed_at=tx.now, **stored, **stop_joining)
     if incident.ended_at:
         withdraw_request(tx, incident)
@@ -115,7 +115,7 @@ def record_return(
     """Stops counting an ended incident's node as out of service. Later signals open a new incident."""
     at = min(max(at or tx.now, incident.ended_at or incident.opened_at), tx.now)
     message = f"{how} Until {messages.moment(at)}: {incident.message}"
-    ended = {"listens_to": None, "muted_until": None, "is_out": False, "is_on_hold_due": False}
+    ended = {"listens_to": None, "muted_until": None, "is_out": False, "on_hold_at": None}
     tx.incidents.change(incident.id, returned_at=at, reviewed_at=tx.now, message=message, **ended)
     tx.nodes_out.remove(incident.node)
     tx.audit.record(action, how, incident.id, incident.node)
@@ -153,6 +153,7 @@ def pass_on_signals(tx: Transaction, returned: Incident) -> None:
 def record_release(tx: Transaction, incident: Incident) -> None:
     """The incident's playbook has released the node, which ends the outage of any earlier incident too."""
     tx.nodes_out.remove(incident.node)
+    tx.incidents.change(incident.id, has_been_held=False)
     for earlier in tx.incidents.unresolved(incident.node):
         if earlier.id != incident.id and not earlier.listens_to:
             record_return(tx, earlier, f"Incident {incident.id} has returned the node to service.")

@@ -193,7 +193,7 @@ def nodes_out(tx: Transaction) -> list[NodeOutView]:
             (out.reason, out.by, out.since) if out else (ours[node].message, RUNNER, ours[node].opened_at)
         )
         if it and by == RUNNER:
-            by = (it.order or {}).get("by") or it.run_by or by
+            by = it.taken_out_by or by
         found.append(
             {
                 "node": node,

@@ -182,8 +182,8 @@ class Incident:
     returned_at: datetime | None = None
     cancelled_by: str | None = None
     order: Order | None = None
-    on_hold_reason: str | None = None
-    is_on_hold_due: bool = False
+    has_been_held: bool = False
+    on_hold_at: datetime | None = None
     listens_to: str | None = None
     claim: str | None = None
     signals: list[Signal] = field(default_factory=list)
@@ -196,6 +196,28 @@ class Incident:
     def name(self) -> str:
         """The incident's name in the node's ledger and fence. The id alone repeats in a new database."""
         return f"{self.id}-{self.opened_at.microsecond % 0x10000:04x}"
+
+    @property
+    def run_name(self) -> str:
+        """The name that a playbook gets. An order starts afresh, so a repair that has failed before may be ordered."""
+        return f"{self.name}.{self.order.after}" if self.order and self.order.after else self.name
+
+    @property
+    def has_dropped_its_change(self) -> bool:
+        """A rollout has fenced the node, and has given way to a repair before any change."""
+        return bool(self.order and self.order.rollout and self.order.is_done) and not self.has_begun_change
+
+    @property
+    def has_begun_change(self) -> bool:
+        return any(it.runbook == Runbook.MAINTAIN and it.is_past_the_drain for it in self.attempts)
+
+    @property
+    def failed_order(self) -> Order | None:
+        """A person's order that has left the incident held, with nothing run since."""
+        order, last = self.order, next(iter(self.repairs[-1:]), None)
+        is_its_run = order and last and last.runbook == order.runbook and last in self.attempts[order.after :]
+        has_failed = last and last.reason and not last.reason.status.succeeded
+        return order if order and is_its_run and has_failed and not order.rollout else None
 
     @property
     def repairs(self) -> list[Attempt]:

@@ -62,8 +62,9 @@ class Guesses:
         wait = rested_at - now - _FREE_GUESSES * _SECONDS_A_GUESS
         if wait > _LONGEST_WAIT:
             raise HTTPException(429, "too many wrong tokens from this address", {"Retry-After": str(_LONGEST_WAIT)})
-        self._rested_at[address] = rested_at
-        await asyncio.sleep(max(wait, 0))
+        if wait > 0 or not identify(token):
+            self._rested_at[address] = rested_at
+            await asyncio.sleep(max(wait, 0))
         if caller := identify(token):
             self._trusted.add(known)
         return caller

@@ -50,7 +50,9 @@ def list_rollouts(context: Shared, _: AnyCaller, limit: Limit = 20) -> Rollouts:
         return {"rollouts": list(map(views.rollout, tx.rollouts.latest(limit)))}
 
 
-@control_router.post("/rollouts", status_code=202, summary="Start a rollout", openapi_extra=takes(rollouts.Request))
+@control_router.post(
+    "/rollouts/start", status_code=202, summary="Start a rollout", openapi_extra=takes(rollouts.Request)
+)
 def start_rollout(context: Shared, control: Controls, fields: Fields) -> Rollouts:
     request = documents.validate(rollouts.Request, fields)
     return {"rollouts": [views.rollout(rollouts.start(control, context.inventory, request))]}

@@ -27,7 +27,10 @@ from sqlalchemy import (
     update,
 )
 
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Verdict
+
 from ..model.incident import BlockReason, PastIncident, State
+from ..model.signal import Runbook
 from .tables import Repository, approvals, attempts, audit, imported, incidents, signals
 
 _RUN_FIELDS = (
@@ -143,10 +146,11 @@ class IncidentHistory(Repository):
                 found[number].held_at = (*found[number].held_at, at.timestamp())
             elif action == _CANCEL:
                 found[number].cancelled_at = at.timestamp()
-        # An order for a node that is well is planned work, unless it has left the node held.
-        ordered = select(columns.id).where(columns.order.is_not(None), columns.confirmed_at.is_(None), *chosen)
-        planned = {it for it in self.connection.scalars(ordered) if not (found[it].signals or found[it].held_at)}
-        return [it for it in found.values() if it.id not in planned]
+        by_hand = select(audit.c.incident).where(audit.c.action == "ran_by_hand")
+        by_a_person = or_(columns.order.is_not(None), columns.id.in_(by_hand)), columns.confirmed_at.is_(None)
+        planned = self.connection.scalars(select(columns.id).where(*by_a_person, *chosen))
+        went_well = {it for it in planned if not _has_shown_a_problem(found[it])}
+        return [it for it in found.values() if it.id not in went_well]
 
     def _incidents(self, chosen: Sequence[ColumnElement[bool]]) -> Iterator[IncidentOutline]:
         columns, other = incidents.c, incidents.alias().c
@@ -181,6 +185,15 @@ class IncidentHistory(Repository):
         whole = rf"regexp_replace({column}::text, '\\u(0000|d[89a-f][0-9a-f]{{2}})', '\\u0020', 'g')::jsonb"
         values = ", ".join(f"whole #> '{{{path.replace('.', ',')}}}'" for path in paths)
         return literal_column(f"(SELECT jsonb_build_array({values})::text FROM (SELECT {whole} AS whole OFFSET 0) it)")
+
+
+def _has_shown_a_problem(planned: IncidentOutline) -> bool:
+    """Work on a node that is well is no incident, unless it was to take the node out, or its action has failed."""
+    was_held = bool(planned.held_at) or planned.state == State.HELD
+    return any(
+        it.runbook in (Runbook.QUARANTINE, Runbook.RMA) or it.verdict == Verdict.FAULTY.value or (was_held and it.acted)
+        for it in planned.attempts
+    )
 
 
 def _human_involvement() -> Select[*tuple[Any, ...]]:

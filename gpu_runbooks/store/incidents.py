@@ -109,7 +109,7 @@ class Incidents(Repository):
         return set(self.connection.scalars(select(incidents.c.node).where(has_changed)))
 
     def add_ended(self, node: str, at: datetime, **values: Any) -> int:
-        """For a run by hand. No signal joins this incident, and no worker takes it."""
+        """For a run by hand. No worker takes it until a signal has joined it."""
         return self._add(incidents, node=node, version=1, opened_at=at, examined_at=at, **values)
 
     def set_order(self, incident: Incident, order: Order) -> None:
@@ -423,7 +423,7 @@ class Claims(Repository):
     _DUE = (
         select(incidents.c.id)
         .where(incidents.c.claim.is_(None))
-        .where(or_(incidents.c.state == State.OPEN, incidents.c.wake_at <= NOW, incidents.c.is_on_hold_due))
+        .where(or_(incidents.c.state == State.OPEN, incidents.c.wake_at <= NOW, incidents.c.on_hold_at <= NOW))
         .order_by(incidents.c.is_out.desc(), incidents.c.id)
         .limit(bindparam("count"))
     )

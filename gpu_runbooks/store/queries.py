@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
 
 from sqlalchemy import Column, ColumnElement, Text, and_, case, cast, exists, func, or_, select
 
@@ -115,9 +114,8 @@ class IncidentListItem:
     fault: str | None
     has_request: bool
     is_out: bool
-    order: dict[str, Any] | None
-    # Who last ran a playbook on it by hand.
-    run_by: str | None
+    # Who has last ordered or run a playbook that takes a node out.
+    taken_out_by: str | None
 
 
 class Lists(Repository):
@@ -157,8 +155,12 @@ class Lists(Repository):
         has_request = exists().where(
             approvals.c.incident_id == incidents.c.id, approvals.c.status == ApprovalStatus.PENDING
         )
-        by_hand = select(audit.c.actor).where(audit.c.incident == incidents.c.id, audit.c.action == "ran_by_hand")
-        run_by = by_hand.order_by(audit.c.id.desc()).limit(1).scalar_subquery().label("run_by")
+        by_a_person = (
+            audit.c.action.in_(("ordered", "ran_by_hand")),
+            ~audit.c.detail.startswith(Runbook.RETURN_TO_SERVICE),
+        )
+        people = select(audit.c.actor).where(audit.c.incident == incidents.c.id, *by_a_person)
+        run_by = people.order_by(audit.c.id.desc()).limit(1).scalar_subquery().label("taken_out_by")
         query = select(*own, opening.scalar_subquery().label("first_signals"), has_request.label("has_request"), run_by)
         query = query.where(*conditions)
         rows = self.connection.execute(query.order_by(incidents.c.id.desc()).limit(count))
@@ -194,10 +196,8 @@ class Faults(Repository):
             (incidents.c.state == State.CANCELLED, func.coalesce(incidents.c.reviewed_at, incidents.c.ended_at)),
             (incidents.c.state != State.OPEN, incidents.c.ended_at),
         )
-        by_hand = (
-            incidents.c.confirmed_at <= at,
-            ~exists().where(attempts.c.incident_id == incidents.c.id, _IS_INSPECTION),
-        )
+        was_run_by_hand = exists().where(audit.c.incident == incidents.c.id, audit.c.action == "ran_by_hand")
+        by_hand = incidents.c.confirmed_at <= at, was_run_by_hand
         query = select(incidents.c.node, incidents.c.opened_at, back_at, incidents.c.fault).order_by(incidents.c.id)
         query = query.where(or_(shown.exists(), and_(*by_hand)), *([incidents.c.node == node] if node else []))
         return [PastIncident(*row) for row in self.connection.execute(query)]

@@ -90,9 +90,9 @@ incidents = Table(
     Column("muted_until", UtcTime),
     # The latest order that a person or a rollout has given for the node.
     Column("order", JSON(none_as_null=True)),
-    # The reason of the latest hold for which runbook_on_hold was to run, and whether it still has to.
-    Column("on_hold_reason", String),
-    Column("is_on_hold_due", Boolean, nullable=False, server_default=false(), index=True),
+    # The node has been held since its last release, and when runbook_on_hold is to run for that if it has not yet.
+    Column("has_been_held", Boolean, nullable=False, server_default=false()),
+    Column("on_hold_at", UtcTime, index=True),
     # The token of the claim on the incident, the process that holds it, and its expiry.
     Column("claim", String, index=True),
     Column("claimant", JSON(none_as_null=True)),

@@ -10,7 +10,6 @@ from http.client import HTTPException
 from pathlib import Path
 from typing import Any
 
-from ansible.module_utils.urls import open_url
 from ansible.plugins.action import ActionBase
 from ansible.utils.display import Display
 
@@ -59,6 +58,9 @@ def describe(outcome: Outcome, snapshot: dict[str, Any], awx_user: str | None) -
 
 
 def _post(report: dict[str, Any], url: str, token: str) -> None:
+    # It is slow to import, and every playbook loads this file.
+    from ansible.module_utils.urls import open_url
+
     headers = {"Authorization": f"Bearer {token.strip()}", "Content-Type": "application/json"}
     address = f"{url.rstrip('/')}/api/v1/runs"
     open_url(address, json.dumps(report), headers, "POST", follow_redirects="none", use_netrc=False).close()

@@ -5,7 +5,7 @@ from typing import Any, Mapping
 from ansible.errors import AnsibleLookupError
 from ansible.plugins.lookup import LookupBase
 
-from ..plugin_utils.ansible_compat import internals
+from ..plugin_utils.ansible_compat import internals, preload
 
 DOCUMENTATION = r"""
 name: hosts
@@ -59,6 +59,8 @@ class LookupModule(LookupBase):
         if not any(self._has_host(it, variables, within_limit=True) for it in patterns):
             names = " or ".join(map(repr, patterns))
             raise _nothing_done(f"--limit {variables.get('ansible_limit')!r} leaves no host of {names}")
+        # A play's hosts are looked up in the main process, before its first task.
+        preload.for_workers()
         return [_text(patterns)]
 
     def _selected(self, parts: Mapping[str, Any], variables: Mapping[str, Any]) -> list[str]:

@@ -101,6 +101,9 @@ options:
       reason:
         description: A person's own words for the fence, in place of the diagnosis.
         type: str
+      drops_change:
+        description: Take over this incident's fence for a change, which has not been made.
+        type: bool
       approved_jobs:
         description: The ids of the plans for jobs that an approval has named. No other job is then requeued or ended.
         type: str

@@ -8,6 +8,7 @@ import pytest
 
 from ansible_collections.gpu.runbooks.plugins.plugin_utils.rma import cases
 from ansible_collections.gpu.runbooks.plugins.plugin_utils.rma.cases import CaseStore, Stage
+from gpu_runbooks.engine import reported_runs
 from gpu_runbooks.executors.awx.executor import AwxExecutor
 from gpu_runbooks.executors.executor import Play, PlayObserver
 from gpu_runbooks.settings import load
@@ -77,5 +78,7 @@ def test_the_runner_keeps_a_jobs_case_and_a_later_job_closes_it_on_a_reinstalled
 
 def test_an_acceptance_report_is_handed_back_as_json_and_as_markdown(awx):
     handed = launch(awx, "burn_in", burn_in_seconds=1)
+    (report,) = map(reported_runs.parse, handed["gpu_runbooks_runs"].values())
+    assert (report.outcome.node, report.outcome.reason.value) == ("gpu01", "accepted")
     assert handed["gpu_runbooks_burn_in"]["gpu01"]["verdict"] == "accepted"
     assert "accepted" in handed["gpu_runbooks_burn_in_markdown"]["gpu01"]

@@ -144,7 +144,7 @@ def test_a_shift_of_two_people_on_phones(lab, phone, browser, tmp_path):
         other = context.new_page()
         sign_in(phone, service.url)
         sign_in(other, f"{service.url}/console/nodes/gpu02", "token-of-the-second")
-        expect(phone.locator("#out")).to_contain_text(re.compile(r"gpu01\s+root.*replacing a fan", re.DOTALL))
+        expect(phone.locator("#out")).to_contain_text(re.compile("gpu01root.*replacing a fan"))
 
         phone.goto(f"{service.url}/console/nodes/gpu02")
         phone.get_by_label("Reason").fill(f"smoke {HOSTILE}")

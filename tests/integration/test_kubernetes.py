@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from ansible_collections.gpu.runbooks.plugins.module_utils.actions.fleet_status import FLEET_STATUS
 from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.fence import Fence, Policy
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Run
@@ -429,3 +430,19 @@ def test_doctor_names_what_the_user_may_not_do(kubernetes, client, monkeypatch, 
     assert client.missing_permission() == ""
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "config"))
     until(lambda: f"does not let this user {denied}." in client.missing_permission(), seconds=10)
+
+
+def test_a_survey_has_the_cordoned_and_the_busy_nodes(kubernetes):
+    kubernetes.add_node("gpu02")
+    kubernetes.add_pod("trainer", nodeName="gpu02")
+    # The API server records who changes a node only if that was made with a field, as every real one is.
+    kubernetes.api("DELETE", "/api/v1/nodes/gpu01")
+    kubernetes.api("POST", "/api/v1/nodes", {"metadata": {"name": "gpu01", "labels": {"rack": "r1"}}})
+    kubernetes.run("kubectl", "cordon", "gpu01")
+    options = {"scheduler": "kubernetes", "node": "gpu01", "with_work": True, "timeout": 20}
+    found = FLEET_STATUS.answer({"run": None, "settings": {}, **options}, False)["fleet_status"]
+    assert (list(found["out"]), list(found["in_service"]), found["busy"]) == (["gpu01"], ["gpu02"], ["gpu02"])
+    assert ("kubectl" in found["out"]["gpu01"]["by"], abs(found["out"]["gpu01"]["since"] - time.time()) < 60) == (
+        True,
+        True,
+    )

@@ -9,6 +9,7 @@ import time
 
 import pytest
 
+from ansible_collections.gpu.runbooks.plugins.module_utils.actions.fleet_status import FLEET_STATUS
 from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.fence import Fence, Policy
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Run
@@ -223,3 +224,21 @@ def test_doctor_knows_which_users_may_drain(accounted_slurm, shared_slurms, monk
     monkeypatch.undo()
     shared_slurms(False).use(monkeypatch)
     assert not may_drain(shared_slurms(False))
+
+
+def test_a_survey_says_who_has_drained_a_node_and_since_when(each_slurm):
+    def ask():
+        options = {"scheduler": "slurm", "node": "gpu01", "with_work": False, "timeout": 20}
+        return FLEET_STATUS.answer({"run": None, "settings": {}, **options}, False)["fleet_status"]
+
+    each_slurm.run("scontrol", "update", "NodeName=gpu01", "State=DRAIN", "Reason=fan [loud]")
+    ((name, out),) = ask()["out"].items()
+    assert (name, out["reason"], out["by"], abs(out["since"] - time.time()) < 60) == (
+        "gpu01",
+        "fan [loud]",
+        "root",
+        True,
+    )
+    each_slurm.run("scontrol", "update", "NodeName=gpu01", "State=UNDRAIN")
+    each_slurm.start_job()
+    assert (ask()["out"], len(ask()["busy"])) == ({}, 1)

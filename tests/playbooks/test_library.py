@@ -82,8 +82,12 @@ def test_maintenance_stops_at_its_first_failure_and_goes_on_from_there(tmp_path)
 
     assert roll("gpu02", "all") == (False, [1, 1, 0])
     assert [it["in_service"] for it in lab.show().values()] == [True, False, True]
-    assert roll("none", "gpu01,gpu02") == (True, [1, 2, 0])
-    assert all(it["in_service"] for it in lab.show().values())
+    lab.inject("gpu01", "stuck_job")
+    options["runbook_change"] = "r581"
+    assert roll("none", "gpu01,gpu03") == (False, [1, 1, 1]), "a busy node must not keep a free one waiting"
+    options["runbook_change"] = "r580"
+    assert roll("none", "gpu02") == (True, [1, 2, 1])
+    assert [it["in_service"] for it in lab.show().values()] == [False, True, True]
 
 
 def test_a_sites_runbook_whose_role_is_missing_drains_nothing(lab):

@@ -3,7 +3,19 @@ import os
 import signal
 
 from gpu_runbooks.lab.standins import disk
-from tests.support.commands import SCRIPTS, break_node, cli, contents, execute, machine, set_variables, start, until
+from tests.support.commands import (
+    SCRIPTS,
+    break_node,
+    cli,
+    contents,
+    execute,
+    keep_gpus,
+    machine,
+    playbook,
+    set_variables,
+    start,
+    until,
+)
 
 
 def test_check_stores_and_changes_nothing(lab):
@@ -127,3 +139,19 @@ def test_observe_mode_changes_nothing_and_says_that_the_node_is_faulty(lab):
     break_node(lab, "xid119")
     lab.config.write_text(lab.config.read_text().replace("mode: auto", "mode: observe"))
     assert (cli(lab.config, "run", "-", payload={"node": "gpu01"})[0], machine(lab).commands) == (1, [])
+
+
+def test_a_shift_from_the_command_line(lab):
+    keep_gpus(lab, 2)
+    lab.inject("gpu02", "admin_drain")
+    status, answer = cli(lab.config, "quarantine", "GPU01", "--reason", "fan's {{ 7 * 7 }}")
+    assert (status, answer["incidents"][0]["state"]) == (0, "held")
+    assert "fan's 7 * 7" in lab.show()["gpu01"]["drain_reason"]
+    _, now = cli(lab.config, "status")
+    assert ([it["incident"] for it in now["nodes_out"]], now["run_mode"]) == ([1, None], "auto")
+    assert cli(lab.config, "note", "The fan is ordered.", "--incident", "1")[0] == 0
+    assert playbook(lab, "return_to_service").returncode == 0
+    _, shift = cli(lab.config, "handover", "--no-refresh")
+    assert [it["state"] for it in shift["incidents"]] == ["returned"]
+    assert ([it["node"] for it in shift["nodes_out"]], shift["notes"][0]["node"]) == (["gpu02"], "gpu01")
+    assert [cli(lab.config, *it)[0] for it in (("retry", "1"), ("order", "format", "gpu01"))] == [2, 2]

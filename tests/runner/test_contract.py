@@ -7,7 +7,7 @@ from gpu_runbooks.lab.platforms import Platform
 from gpu_runbooks.settings import load
 from gpu_runbooks.store.database import Store
 from gpu_runbooks.store.tables import notices
-from tests.support.commands import break_node, cli, playbook
+from tests.support.commands import break_node, cli, hook, playbook, set_variables
 
 ROWS = [
     ([], [], "no_action", True),
@@ -45,8 +45,12 @@ REPEATED = [
 
 
 @pytest.mark.parametrize(("faults", "actions", "state", "in_service"), ROWS, ids=["+".join(row[0]) for row in ROWS])
-def test_row(lab, faults, actions, state, in_service):
+def test_row(lab, tmp_path, faults, actions, state, in_service):
     break_node(lab, *faults)
+    holds = tmp_path / "holds"
+    if faults in REPEATED:
+        told = {"raw": f"echo {{{{ runbook_outcome.reason }}}} >> {holds}", "delegate_to": "localhost"}
+        set_variables(lab, runbook_on_hold=hook(tmp_path, "hold", told))
     reason_before = lab.show()["gpu01"]["drain_reason"]
 
     status, answer = cli(lab.config, "run", "-", "--yes", payload={"node": "gpu01"})
@@ -60,6 +64,9 @@ def test_row(lab, faults, actions, state, in_service):
         _, again = cli(lab.config, "run", "-", "--yes", payload={"node": "gpu01"})
         assert (again["incidents"][0]["id"] == 1) is (state == "held")
         assert (lab.show()["gpu01"]["actions"], lab.show()["gpu01"]["in_service"]) == (actions, in_service)
+        assert (holds.exists() and holds.read_text().split()) == (
+            state == "held" and [answer["incidents"][0]["reason"]]
+        )
 
 
 def test_a_gpu_that_only_slurms_record_knows_of_is_missed(tmp_path):

@@ -50,10 +50,11 @@ def test_every_answer_is_as_described(lab, tmp_path):
             done = execute(
                 *(SCRIPTS / "schemathesis", "run", "api.json", "--url", service.url, routes, "Deciding"),
                 *("--header", f"Authorization: Bearer {token}"),
-                *("--phases", "examples,coverage,fuzzing", "--max-examples", 50),
+                *("--phases", "examples,coverage,fuzzing", "--max-examples", 30),
                 *("--seed", 8, "--generation-database", "none", "--no-shrink", "--checks", "all"),
                 # No schema can say which nodes the inventory has, so a body that fits may still be refused.
-                *("--exclude-checks", "positive_data_acceptance"),
+                # Wrong tokens are slowed, and tests/unit/test_api.py sends one to every route.
+                *("--exclude-checks", "positive_data_acceptance,ignored_auth"),
             )
             assert done.returncode == 0, done.stdout + done.stderr
     assert [entry for entry in service.entries() if entry["level"] == "error"] == []

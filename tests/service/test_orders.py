@@ -94,6 +94,7 @@ def test_an_order_is_refused_in_observe_mode_and_with_bad_input(shift):
         shift.order("gpu01", "gpu_reset")
     for runbook, fields, saying in [
         ("quarantine", {"reason": " "}, "say why"),
+        ("restart_job", {}, "name the job"),
         ("maintain", {}, "start a rollout"),
         ("gpu_reset", {"gpu": "{{ x }}"}, "UUID"),
         ("gpu_reset", {"force": True}, "only for return_to_service"),
@@ -185,3 +186,42 @@ def test_an_order_on_a_healthy_node_never_acts_twice_whatever_is_killed(runbook)
         assert shift.world.disturbances.landed.total() > 20
 
     play(story, nodes=20, kinds=KILLS)
+
+
+@on_shift()
+def test_an_order_that_was_held_is_ordered_again_and_no_other_order_releases_its_node(shift):
+    shift.inject("gpu01", "stuck_job")
+    shift.order("gpu01", "drain_and_reboot", reason="new firmware")
+    shift.wait()
+    assert (shift.incident().reason, "order it again" in shift.incident().message) == ("drain_deadline", True)
+    with pytest.raises(StateConflict, match="order drain_and_reboot gpu01 --reason 'new firmware'"):
+        shift.control().retry(1)
+    again = next_steps.of(shift.incident())[0].order
+    shift.machine("gpu01").processes = []
+    assert (shift.order("gpu01", "power_cap", gpu="0").state, list(shift.out())) == ("held", ["gpu01"])
+    assert (shift.order("gpu01", **again).state, shift.machine("gpu01").actions) == (
+        "recovered",
+        ["power_cap", "reboot"],
+    )
+
+
+@on_shift()
+def test_an_order_moves_no_job_unasked_even_where_repairs_may(shift):
+    shift.world.controller.host_variables["gpu01"]["runbook_drain_policy"] = "restart"
+    shift.inject("gpu01", "stuck_job")
+    request = shift.order("gpu01", "gpu_reset").pending_request
+    assert (len(request.jobs), shift.machine("gpu01").actions) == (1, [])
+    shift.control().answer(1, ApprovalStatus.GRANTED)
+    shift.wait()
+    assert shift.machine("gpu01").actions == ["job_restart", "reset"]
+
+
+@on_shift()
+def test_a_quarantine_outlasts_an_outage_of_the_scheduler_and_a_failed_return(shift):
+    shift.world.cluster.slurm_down_until = shift.kernel.now + 600
+    shift.order("gpu01", "quarantine", reason="smoke")
+    shift.wait(700)
+    shift.inject("gpu01", "incurable")
+    assert shift.order("gpu01", "return_to_service", "bob").state == "held"
+    shift.survey()
+    assert ("alice: smoke" in shift.out()["gpu01"]["reason"], shift.out()["gpu01"]["by"]) == (True, "alice")

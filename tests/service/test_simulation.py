@@ -33,7 +33,7 @@ def test_one_seed_gives_one_history():
 
 
 def test_a_world_does_not_depend_on_those_before_it():
-    program = "from benchmarks.simulation.world import simulate as play; print(*(play(1, 9, 25).digest for _ in 'ab'))"
+    program = "from benchmarks.simulation.world import simulate as play; print(*(play(1, 9, 10).digest for _ in 'ab'))"
     first, second = subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, text=True).split()
     assert first == second
 

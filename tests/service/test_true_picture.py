@@ -158,3 +158,36 @@ def test_the_hand_over_says_what_waits_for_whom_and_what_has_changed(shift):
     ]
     assert [(it["actor"], it["node"]) for it in view["notes"]] == [("bob", "gpu02")]
     assert ([it["id"] for it in view["incidents"]], view["actions"]) == ([2, 3], [])
+
+
+@on_shift()
+def test_a_repair_by_hand_of_a_node_that_waits_for_approval_is_that_incidents_repair(shift):
+    shift.alert("gpu01", "xid79")
+    shift.by_hand("gpu01", "drain_and_reboot")
+    shift.go_on(2)
+    assert (shift.incident().state, shift.incident().pending_request) == ("recovered", None)
+    assert [(it.outcome, it.is_failure) for it in shift.records()] == [("resolved", True)]
+
+
+@on_shift()
+def test_an_alert_goes_on_from_a_failed_run_by_hand_and_planned_work_is_no_failure(shift):
+    shift.inject("gpu01", "incurable")
+    shift.inject("gpu02", "stuck_job")
+    shift.by_hand("gpu01", "gpu_reset")
+    shift.by_hand("gpu02", "maintain", runbook_then="driver_reload")
+    shift.survey()
+    shift.alert("gpu01")
+    assert (shift.incident().pending_request.plan[0], shift.machine("gpu01").actions) == ("drain_and_reboot", ["reset"])
+    assert ([it.node for it in shift.records()], list(shift.out())) == (["gpu01"], ["gpu01", "gpu02"])
+
+
+@on_shift()
+def test_the_hook_for_a_hold_is_due_once_and_waits_for_a_pause(shift):
+    shift.alert("gpu01", "xid79")
+    shift.control().pause("fleet", None)
+    shift.control().answer(1, ApprovalStatus.REJECTED)
+    shift.wait()
+    assert shift.incident().on_hold_at
+    shift.control().resume(lambda: shift.inventory, None, None)
+    shift.wait()
+    assert (shift.incident().on_hold_at, shift.order("gpu01", "quarantine", reason="x").on_hold_at) == (None, None)

@@ -115,6 +115,7 @@ def fill_with(fleet, words):
     fleet.work(after=60)
     case = Case.from_dict(read(CASE) | {"stage": "filed"})
     case.node, case.criteria, case.reference = "n1", [Criterion(words, True, words)], "javascript:alert(1)"
+    case.closed_at = ""
     case.summary = case.error = case.vendor_number = case.board.serial = words
     case_store = CaseStore(fleet.settings.rma_dir)
     case_store.save(case)

@@ -163,7 +163,7 @@ def ends(node, playbook, reason, **run):
 
 def _repair(node, run, variables, step):
     run.resumes = node.owes_validation
-    if not (node.needs or node.is_fenced):
+    if not (node.needs or node.is_fenced or variables["runbook_force"]):
         return Reason.NO_FAULT
     if variables["runbook_was_silent"] and run.runbook == POWER_CYCLE and node.needs not in (None, POWER_CYCLE):
         return Reason.WRONG_RUNBOOK

@@ -6,6 +6,9 @@ import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from ansible_collections.gpu.runbooks.plugins.action import report_run
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason, Status
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Outcome, Run, Step
 from gpu_runbooks import documents
 from gpu_runbooks.errors import BadInput
 from gpu_runbooks.inventory import ansible
@@ -267,3 +270,28 @@ def test_a_sender_is_told_why_its_alert_is_dropped(fleet, client):
     fleet.control.cancel(1)
     (skipped,) = client.post("/api/v1/alertmanager", json=alert("n1")).json()["skipped"]
     assert skipped["reason"] == "n1: incident 1 was cancelled, so its alerts are dropped until 2027-01-11 12:00 UTC"
+
+
+def test_a_playbook_elsewhere_reports_its_run_and_a_failure_to_do_so_shows_no_token(fleet, client):
+    run = Run("quarantine", "0a1b", fenced=True, steps=[Step("fence", "drained")])
+    outcome = Outcome("n1", Status.QUARANTINED, Reason.QUARANTINED, "Out.", run)
+    report = report_run.describe(outcome, {}, "dana").to_dict()
+    for _ in range(2):
+        report_run._post(report, f"{client.base_url}/", f"{TOKEN}\n")
+    assert [(it["node"], it["by"]) for it in client.get("/api/v1/status").json()["nodes_out"]] == [
+        ("n1", "dana in AWX")
+    ]
+    with pytest.raises(OSError, match="401") as refusal:
+        report_run._post(report, str(client.base_url), "s3cret")
+    assert ("s3cret" in str(refusal.value), client.post("/api/v1/runs", json={"by": 1}).status_code) == (False, 422)
+
+
+def test_an_order_needs_an_approver_and_a_payload_is_told_that_it_is_none(fleet, client):
+    order = {"node": "n1", "runbook": "return_to_service"}
+    assert (
+        "cannot run return_to_service" in client.post("/api/v1/diagnoses", json=order).json()["not_heeded"][0]["reason"]
+    )
+    order |= {"runbook": "quarantine", "reason": "fan"}
+    assert [client.post("/api/v1/orders", json=order, headers=it).status_code for it in ({}, AS_APPROVER)] == [403, 202]
+    fleet.work()
+    assert (fleet.fenced, [it.actor for it in fleet.trail() if it.action == "ordered"]) == (["n1"], ["oncall"])

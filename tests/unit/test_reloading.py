@@ -94,9 +94,10 @@ def test_guesses_wait_before_they_are_checked_and_a_known_sender_does_not(monkey
 
     monkeypatch.setattr(auth.time, "monotonic", lambda: 1000)
     monkeypatch.setattr(auth.asyncio, "sleep", sleep)
+    assert all(send(f"right {number}".encode()) for number in range(40))
     assert send(b"right")
-    assert not any(send(b"wrong") for _ in range(14))
+    assert not any(send(b"wrong") for _ in range(15))
     assert waits == [0] * 5 + list(range(1, 11))
     with pytest.raises(HTTPException, match="429"):
         send(b"right, at the first try")
-    assert (send(b"right"), send(b"right too", "192.0.2.2"), waits[15:]) == (auth.SENDER, auth.SENDER, [0])
+    assert (send(b"right"), send(b"right too", "192.0.2.2"), waits[15:]) == (auth.SENDER, auth.SENDER, [])

@@ -236,6 +236,9 @@ def _stopped_jobs(incident: IncidentOutline, start: float, gpus: int, was_out: b
     stopped: dict[tuple[str, ...], StoppedJob] = {}
     # A held node's jobs restart elsewhere, so the hold does not count as their loss.
     end = incident.ended_at or math.inf
+    if any(it.runbook == Runbook.RETURN_TO_SERVICE for it in incident.attempts):
+        # An order has opened the incident again.
+        end = min(end, max(filter(None, (*incident.held_at[:1], incident.cancelled_at)), default=end))
     has_stalled = any(it.fault == Fault.JOB_STALL for it in incident.signals)
     for attempt in incident.attempts:
         all_hang = has_stalled or attempt.node_is_down or attempt.runbook == Runbook.RESTART_JOB

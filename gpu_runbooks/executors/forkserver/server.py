@@ -121,17 +121,13 @@ def _load_builtin_plugins() -> None:
     for loader in _LOADERS:
         list(loader.all(class_only=True))
     plugins.filter_loader.get("default")
-    plugins.test_loader.get("defined")
 
 
 def _load_collection(folder: Path) -> None:
-    for file in (*folder.glob("filter/*.py"), *folder.glob("modules/*.py")):
-        importlib.import_module(f"{_COLLECTION}.{file.parent.name}.{file.stem}")
     for file in folder.glob("action/[!_]*.py"):
         plugins.action_loader.get(f"gpu.runbooks.{file.stem}", class_only=True)
     plugins.lookup_loader.get("gpu.runbooks.hosts", class_only=True)
-    importlib.import_module(f"{_COLLECTION}.plugin_utils.ansible_compat.fast_module").library()
-    importlib.import_module(f"{_COLLECTION}.module_utils.base.records").prepare_loaders()
+    importlib.import_module(f"{_COLLECTION}.plugin_utils.ansible_compat.preload").for_workers()
 
 
 def _reuse_inventory(inventory: InventoryManager) -> None:

@@ -10,16 +10,13 @@ from typing import Iterator
 
 from ..base import host
 from ..base.probe import Probe, Report
+from ..model.job import job_of
 from ..model.snapshot import Holder
 
 _DEVICE = re.compile(r"/dev/nvidia(?:(\d+)|ctl|-nvlink|-nvswitch\w+|-uvm|-modeset)(?: \(deleted\))?$")
 _STATUS = re.compile(r"^(Name|PPid|Uid):\t([^\t\n]*)", re.MULTILINE)
 # Match only system units, because a user can start a unit of any name in their own slice.
 _UNIT = re.compile(r"^\d+:(?:name=systemd)?:/system\.slice/(?:[^/\n]+\.slice/)*([^/\n]+)\.service(?:/|$)", re.M)
-# Slurm names a job's cgroup by its number or, from 26.05, by its SLUID. Kubernetes uses the pod's UID.
-_JOB = re.compile(
-    r"^\d+:[^:]*:/(?!user\.slice)[^\n]*?(?:/job_(\d+)(?:/|$)|/(s[0-9A-Z]{13})(?:/|$)|pod([0-9a-f_-]{36}))", re.M
-)
 
 
 def scan(own_pid: int) -> Iterator[Holder]:
@@ -49,11 +46,6 @@ def _holder(process: Path, status: dict[str, str], minors: list[int]) -> Holder:
     cgroup = host.read(process / "cgroup") or ""
     unit = _UNIT.search(cgroup)
     return Holder(int(process.name), status["Name"], int(status["Uid"]), unit and unit[1], minors, job_of(cgroup))
-
-
-def job_of(cgroup: str) -> str | None:
-    job = _JOB.search(cgroup)
-    return (job[1] or job[2] or job[3].replace("_", "-")) if job else None
 
 
 def _status(process: Path) -> dict[str, str]:

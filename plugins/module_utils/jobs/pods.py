@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import BinaryIO, Iterator, NamedTuple, Sequence
 
 from ..base import host
-from ..evidence.holders import job_of
+from ..model.job import job_of
 from ..model.job_report import JobRun
 
 _CLONE_NEWNET = 0x40000000

@@ -70,7 +70,7 @@ def _completed(run: Run, check_mode: bool) -> tuple[Reason, str]:
         return Reason.UNREACHABLE, "The node cannot be reached, and with no scheduler it can be fenced only there."
     if run.runbook == runbooks.RESTART_JOB and any(job.fate is Fate.END for job in run.jobs):
         return Reason.JOB_ENDED, "The job was cancelled; tell its owner. The node was neither fenced nor released."
-    if run.runbook in _ENDINGS and (run.acts or run.resumes or run.runbook == runbooks.QUARANTINE):
+    if run.runbook in _ENDINGS and (run.acts or run.resumes or run.runbook in (runbooks.QUARANTINE, runbooks.MAINTAIN)):
         return _ENDINGS[run.runbook]
     if run.acted:
         return Reason.REPAIRED, "Repaired, validated and back in service."
@@ -96,7 +96,8 @@ def finish(run: Run, reason: Reason, settings: Settings) -> None:
         if restored.done:
             run.note("restore", f"restored {', '.join(restored.done)}")
     with lease.held(run, settings) as ledger:
-        if run.change and run.change not in ledger.changes and reason is Reason.MAINTAINED:
+        is_changed = reason is Reason.MAINTAINED or (reason is Reason.NO_FAULT and run.only_releases)
+        if run.change and run.change not in ledger.changes and is_changed:
             ledger.changes.append(run.change)
         inspection.close_arrival(ledger, reason)
         if (

@@ -39,6 +39,7 @@ class Policy(Record):
     adopt: List[str] = field(default_factory=list)
     take_over: bool = False
     reason: str = ""
+    drops_change: bool = False
     already_fenced: bool = False
     may_be_fenced: bool = False
     only_if_out: bool = False
@@ -117,7 +118,9 @@ class Fence:
         stage = _PROTECTED_STAGES.get(self.run.runbook, stage)
         self.run.jobs = self.run.jobs or state.work
         why = self.run.diagnosis.summary if self.run.diagnosis and self.run.diagnosis.faults else self.run.runbook
-        why = printable(self.policy.reason) or quoted(why)
+        # A return that fails must not erase why the node was taken out.
+        kept = earlier.why if earlier and earlier.stage == stage == "quarantined" else ""
+        why = printable(self.policy.reason) or kept or quoted(why)
         marker = Marker(self.run.incident, self.run.id, stage, why, earlier.was if earlier else state.reason)
         marker.down_since = self._pending_power_cut(stage, earlier)
         marker.is_cut = self._is_cut(marker, earlier)
@@ -295,6 +298,8 @@ class Fence:
         earlier = Marker.parse(state.reason)
         overrides_stage = stage == "quarantined" or self.run.runbook in RETURNS
         protected_stages = [kept for runbook, kept in _PROTECTED_STAGES.items() if runbook != self.run.runbook]
+        if self.policy.drops_change and earlier and earlier.incident == self.run.incident:
+            protected_stages = [it for it in protected_stages if it != _PROTECTED_STAGES[MAINTAIN]]
         ours = earlier is not None and (overrides_stage or earlier.stage not in protected_stages)
         handed_over = state.fenced and self.policy.take_over
         is_returning = state.fenced and self.run.runbook == RETURN_TO_SERVICE

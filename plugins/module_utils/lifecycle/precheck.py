@@ -154,6 +154,9 @@ def _decide(run: Run, request: Request, inspected: Inspection, ledger: Ledger, s
         run.acts = run.only_releases = True
     elif ledger.unvalidated and is_repair and run.runbook != RMA:
         _resume(run, ledger.unvalidated)
+    elif _has_been_changed(run, inspected, ledger, settings):
+        run.only_releases = True
+        run.note("precheck", f"run {ledger.attempts[-1].run} has made the change, so this one only validates")
     elif causes or run.force:
         _refuse_repeat(run, request, ledger, settings)
         attempts.require_a_try_left(run, ledger)
@@ -166,6 +169,15 @@ def _decide(run: Run, request: Request, inspected: Inspection, ledger: Ledger, s
     else:
         raise _nothing_to_do(run, inspected)
     return inspected.snapshot
+
+
+def _has_been_changed(run: Run, inspected: Inspection, ledger: Ledger, settings: Settings) -> bool:
+    """A run of this change was validated, and killed before it could record the change as done."""
+    last = ledger.attempts[-1] if ledger.attempts and ledger.repair else None
+    if not (last and run.runbook == last.runbook == MAINTAIN and last.result == Reason.REPAIRED.value):
+        return False
+    is_this_change = last.change == run.change and (bool(run.change) or last.incident == run.incident)
+    return is_this_change and settings.is_wanted_driver(inspected.snapshot.driver.loaded)
 
 
 def _calls_for(finding: Finding, runbook: str) -> bool:
@@ -242,7 +254,9 @@ def _nothing_to_do(run: Run, inspected: Inspection) -> Stop:
 
 def _open_repair(run: Run, ledger: Ledger, mark: Watermark, handed_over: bool) -> None:
     now, earlier = time.time(), ledger.repair
-    since = earlier.since if earlier and earlier.incident == run.incident else now
+    # Maintenance may wait for days. A fault that is found meanwhile gives the jobs the whole of their time.
+    ends_maintenance = earlier and earlier.runbook == "maintain" != run.runbook
+    since = earlier.since if earlier and earlier.incident == run.incident and not ends_maintenance else now
     # A node that was fenced while it was down may never have been in service with the errors in its log.
     served_until = None if run.only_releases and not (run.acts or handed_over) else mark
     began = earlier.mark if earlier and not handed_over else served_until

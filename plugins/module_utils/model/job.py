@@ -10,6 +10,10 @@ from typing import Iterator, List, Optional, Sequence
 
 from ..base.records import Record
 
+# Slurm names a job's cgroup by its number or, from 26.05, by its SLUID. Kubernetes uses the pod's UID.
+_CGROUP = re.compile(
+    r"^\d+:[^:]*:/(?!user\.slice)[^\n]*?(?:/job_(\d+)(?:/|$)|/(s[0-9A-Z]{13})(?:/|$)|pod([0-9a-f_-]{36}))", re.M
+)
 _ITEM = re.compile(r"(?:[^,\[]|\[[^\]]*\])+")
 _RANGES = re.compile(r"\[([\d,-]+)\]")
 
@@ -91,3 +95,9 @@ def expand_hostlist(hostlist: str) -> Iterator[str]:
         for first, _, last in (span.partition("-") for span in ranges[1].split(",")):
             for number in range(int(first), int(last or first) + 1):
                 yield from expand_hostlist(f"{item[: ranges.start()]}{number:0{len(first)}}{item[ranges.end() :]}")
+
+
+def job_of(cgroup: str) -> str | None:
+    """The job or pod of a process, from its /proc/PID/cgroup."""
+    job = _CGROUP.search(cgroup)
+    return (job[1] or job[2] or job[3].replace("_", "-")) if job else None

@@ -15,6 +15,7 @@ runbook_approved: true
 runbook_approved_jobs: null
 runbook_supersedes: ""
 runbook_by_runner: false
+runbook_drops_change: false
 
 # Where a run by hand is reported to the runner
 runbook_state_dir: "{{ lookup('ansible.builtin.env', 'XDG_STATE_HOME') or '~/.local/state' | expanduser }}/gpu-runbooks"

@@ -192,6 +192,9 @@ argument_specs:
       runbook_reason:
         type: str
         description: Your own words for the fence's reason, in place of the diagnosis.
+      runbook_drops_change:
+        type: bool
+        description: A repair may take over this incident's fence for a change that was never made. The runner sets it.
       runbook_by_runner:
         type: bool
         description: The runner has started this run, so it records it, and it runs runbook_on_hold. The runner sets it.

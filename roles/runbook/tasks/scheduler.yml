@@ -13,6 +13,7 @@
         adopt=runbook_adopt_reasons,
         take_over=runbook_take_over,
         reason=runbook_reason | string,
+        drops_change=runbook_drops_change,
         already_fenced=runbook_already_fenced,
         may_be_fenced=runbook_may_be_fenced,
         only_if_out=runbook_only_if_out,

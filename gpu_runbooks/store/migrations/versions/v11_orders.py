@@ -9,11 +9,11 @@ down_revision = "10"
 
 def upgrade() -> None:
     op.add_column("incidents", sa.Column("order", sa.JSON))
-    op.add_column("incidents", sa.Column("on_hold_reason", sa.String))
-    op.add_column("incidents", sa.Column("is_on_hold_due", sa.Boolean, nullable=False, server_default=sa.false()))
+    op.add_column("incidents", sa.Column("on_hold_at", sa.DateTime))
+    op.add_column("incidents", sa.Column("has_been_held", sa.Boolean, nullable=False, server_default=sa.false()))
     op.add_column("identity", sa.Column("surveyed_at", sa.DateTime))
     op.add_column("identity", sa.Column("survey_error", sa.Text))
-    op.create_index("ix_incidents_is_on_hold_due", "incidents", ["is_on_hold_due"])
+    op.create_index("ix_incidents_on_hold_at", "incidents", ["on_hold_at"])
     op.create_index("ix_incidents_reviewed_at", "incidents", ["reviewed_at"])
     op.create_index("ix_audit_at", "audit", ["at"])
     op.create_index("ix_investigations_found_at", "investigations", ["found_at"])

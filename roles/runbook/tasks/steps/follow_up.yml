@@ -42,10 +42,11 @@
         file: "{{ runbook_hook }}"
         apply:
           ignore_unreachable: true
-      loop: "{{ runbook_spare_tasks + (runbook_on_hold if runbook_is_final | bool else []) }}"
+      loop: "{{ runbook_spare_tasks + runbook_hold_tasks }}"
       vars:
         # The runner may have a stronger repair to try, so it runs the playbook on_hold once it has none.
-        runbook_is_final: "{{ runbook_holds | bool and runbook_outcome.is_new_hold and not runbook_by_runner | bool }}"
+        runbook_hold_tasks: >-
+          {{ runbook_on_hold if runbook_outcome.is_new_hold and not (ansible_check_mode or runbook_by_runner | bool) else [] }}
         runbook_spare_tasks: "{{ [role_path ~ '/tasks/steps/spares.yml'] if runbook_spare_pool else [] }}"
       loop_control:
         loop_var: runbook_hook
