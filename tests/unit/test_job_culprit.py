@@ -135,7 +135,8 @@ def pod(index, node, age, phase="Running", **status):
     labels = {"job-name": "train"} | ({} if index is None else {"batch.kubernetes.io/job-completion-index": str(index)})
     metadata = {"name": f"on-{node}", "creationTimestamp": stamp(age), "labels": labels}
     metadata["uid"] = metadata["name"]
-    return {"metadata": metadata, "spec": {"nodeName": node}, "status": {"phase": phase, "containerStatuses": [status]}}
+    spec = {"nodeName": node, "containers": [{"name": "train"}]}
+    return {"metadata": metadata, "spec": spec, "status": {"phase": phase, "containerStatuses": [status]}}
 
 
 def stamp(ago):
