@@ -211,6 +211,19 @@ def bad_word(machine: Machine, gpu: Gpu) -> None:
 
 
 @_fault
+def wrong_product(machine: Machine, gpu: Gpu) -> None:
+    """One tensor core computes wrongly, which only the load test shows."""
+    gpu.wrong_product = True
+
+
+@_fault
+def weak_nvlink(machine: Machine, gpu: Gpu) -> None:
+    """Copies between two GPUs run at a quarter of the others' speed, which only the load test shows."""
+    others = [it.pci for it in machine.gpus if it is not gpu]
+    gpu.weak_link = next((it for it in others if it in gpu.nvlinks), others[0])
+
+
+@_fault
 def job_stall(machine: Machine, gpu: Gpu) -> None:
     """A job's other GPUs spin while this one, which is healthy, does nothing."""
     _start_work(machine, job=True)

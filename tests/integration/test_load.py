@@ -1,30 +1,54 @@
 """The load test's host side against a library compiled with NVIDIA's cuda.h, and its PTX against ptxas."""
 
 import ctypes
+import re
 from pathlib import Path
 
 import pynvml
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.components.nvidia import cuda, stress
+from ansible_collections.gpu.runbooks.plugins.module_utils.components.nvidia import (
+    exercise,
+    peer_copies,
+    stress,
+    tensor,
+)
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.load_test import Level
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import Gpu
 from tests.support.commands import compile_library, execute, nvidia_file
 
+NAMES = ["BF16", "FP16", "TF32", "FP8"]
 
-@pytest.fixture
-def try_gpu(tmp_path, monkeypatch):
-    here, load = Path(__file__).parent, ctypes.CDLL
+
+@pytest.fixture(scope="module")
+def libraries(tmp_path_factory):
+    here, tmp_path = Path(__file__).parent, tmp_path_factory.mktemp("libraries")
     built = compile_library(here / "cuda.c", nvidia_file("nvidia-cuda-runtime-cu12", "cuda.h"), tmp_path / "cuda.so")
     nvml = compile_library(here / "nvml.c", nvidia_file("nvidia-nvml-dev", "nvml.h"), tmp_path / "nvml.so")
+    return built, nvml
+
+
+@pytest.fixture
+def try_node(libraries, monkeypatch):
+    (built, nvml), load = libraries, ctypes.CDLL
     monkeypatch.setattr(ctypes, "CDLL", lambda name: load(built))
     monkeypatch.setattr(pynvml, "CDLL", lambda name: load(nvml))
+    monkeypatch.setattr(peer_copies, "_SIZE", 1 << 16)
+    by_uuid = pynvml.nvmlDeviceGetHandleByUUID
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByUUID", lambda _: by_uuid("GPU-new"))
 
-    def try_gpu(flaw):
+    def try_node(flaw, count=3, only=None, nvlinks=("switch",), test=lambda gpus: stress.run(gpus, Level.QUICK, 30)):
         monkeypatch.setenv("FLAW", flaw)
-        return stress.run([Gpu("0000:ab:00", "GPU-new", 0)], Level.QUICK, 30)[0]
+        if only is not None:
+            monkeypatch.setenv("FLAWED", f"GPU-{only}")
+        return test([Gpu(f"0000:a{it}:00", f"GPU-{it}", it, nvlinks=list(nvlinks)) for it in range(count)])
 
-    return try_gpu
+    return try_node
+
+
+@pytest.fixture
+def try_gpu(try_node):
+    return lambda flaw: try_node(flaw, 1)[0]
 
 
 def test_a_sound_gpu_passes_with_its_memory_taken_in_pieces(try_gpu):
@@ -51,6 +75,10 @@ def test_memory_that_is_the_hosts_is_not_all_taken(try_gpu):
         ("bad link", "data that was copied to it and back had changed"),
         ("does nothing", "it missed a wrong word that was planted in its memory"),
         ("ecc", "cuEventSynchronize gave CUDA error 214"),
+        ("bad tensor core", "multiprocessor 11 got a TF32 product wrong"),
+        ("drifts", "its BF16 matrix products changed from one run to the next"),
+        ("weak under load", "its memory gave back 1 wrong word"),
+        ("launch fails", "cuLaunchKernel gave CUDA error 719"),
     ],
 )
 def test_each_flaw_is_caught(try_gpu, flaw, failure):
@@ -63,9 +91,82 @@ def test_a_fault_of_the_software_is_not_the_gpus(try_gpu, flaw, advice):
     assert (tried.failure, advice in tried.obstacle) == (None, True)
 
 
-@pytest.mark.parametrize("target", ["sm_50", "sm_70", "sm_80", "sm_90", "sm_100", "sm_120"])
-def test_the_ptx_assembles(tmp_path, target):
-    (tmp_path / "load.ptx").write_text(cuda.PTX)
+def test_a_sound_node_passes_in_every_format_and_between_every_pair(try_node):
+    for tried in try_node("none"):
+        assert (tried.passed, tried.left_out, len(tried.peer_speeds)) == (True, [], 2)
+        assert {name: it.multiprocessors for name, it in tried.products.items()} == dict.fromkeys(NAMES, 3)
+
+
+@pytest.mark.parametrize(
+    ("flaw", "failure"),
+    [
+        ("other rounding", "its BF16 matrix products gave a wrong answer"),
+        ("blind", "its BF16 matrix products missed a planted error"),
+        ("other answer", "its BF16 matrix products differ from those of like GPUs"),
+        ("crashes", "cuLaunchKernel gave CUDA error 715"),
+    ],
+)
+def test_a_gpu_fails_for_what_its_like_do_not_share(try_node, flaw, failure):
+    first, flawed, last = try_node(flaw, only=1)
+    assert (first.passed, last.passed, flawed.failure[: len(failure)]) == (True, True, failure)
+
+
+def test_two_gpus_that_disagree_are_neither_blamed_nor_proven(try_node):
+    for tried in try_node("other answer", 2, only=1):
+        assert (tried.failure, "no answer has a majority" in tried.obstacle) == (None, True)
+
+
+@pytest.mark.parametrize(
+    ("flaw", "left_out", "formats"),
+    [
+        ("other rounding", "FP8 products, since every like GPU gave a wrong answer", []),
+        ("blind", "FP8 products, since every like GPU missed a planted error", []),
+        ("crashes", "matrix products, since on every like GPU cuLaunchKernel gave CUDA error 715", []),
+        ("old driver", "FP8 products, since the driver does not take this PTX version", NAMES[:3]),
+        ("ampere", "FP8 products, which need a newer GPU", NAMES[:3]),
+        ("volta", "BF16, FP16, TF32, FP8 products, which need a newer GPU", []),
+        ("idle multiprocessor", "matrix products on 2 of 3 multiprocessors", NAMES),
+        ("no peer access", "copies between GPUs, since cuCtxEnablePeerAccess gave CUDA error 217", NAMES),
+        ("nothing arrives", "copies between GPUs, since no word arrived anywhere", NAMES),
+    ],
+)
+def test_what_no_gpu_can_run_is_left_out_and_the_rest_of_the_test_decides(try_node, flaw, left_out, formats):
+    for tried in try_node(flaw, 2):
+        assert (tried.passed, tried.rounds, list(tried.products)) == (True, 8, formats)
+        assert tried.left_out[-1].startswith(left_out)
+
+
+def test_a_burn_in_starts_again_without_code_that_crashes_on_every_gpu(try_node):
+    for tried in try_node("crashes", 2, test=lambda gpus: stress.sustain(gpus, 1, 30, lambda: True, 0.3)):
+        assert (tried.passed, tried.rounds > 0, len(tried.peer_speeds), len(tried.left_out)) == (True, True, 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("flaw", "blamed", "failure"),
+    [
+        ("link flips", [1, 2], "1 of 8192 words changed"),
+        ("port flips", [2], "1 of 8192 words changed"),
+        ("dead link", [1, 2], "no word arrived"),
+        ("link error", [1, 2], "cuMemcpyPeer gave CUDA error 220"),
+    ],
+)
+def test_a_bad_copy_fails_the_gpus_that_it_points_to(try_node, flaw, blamed, failure):
+    failures = {at: it.failure.rpartition(", ")[2] for at, it in enumerate(try_node(flaw)) if not it.passed}
+    assert failures == dict.fromkeys(blamed, failure)
+
+
+@pytest.mark.parametrize(("nvlinks", "passes"), [((), True), (("switch",), False)])
+def test_only_gpus_with_an_nvlink_copy_directly(try_node, nvlinks, passes):
+    assert [it.passed for it in try_node("direct copies lose a word", 2, nvlinks=nvlinks)] == [passes] * 2
+
+
+@pytest.mark.parametrize("target", [50, 70, 80, 89, 90, 100, 120])
+def test_the_ptx_assembles_and_keeps_its_values_in_registers(tmp_path, target):
     ptxas = nvidia_file("nvidia-cuda-nvcc-cu12", "ptxas")
-    done = execute(ptxas, "--warning-as-error", "--gpu-name", target, "load.ptx", "--output-file", "load.cubin")
-    assert done.returncode == 0, done.stderr
+    for source in (exercise.PTX, *(tensor.ptx(it) for it in tensor.FORMATS if it.capability <= target)):
+        (tmp_path / "load.ptx").write_text(source)
+        options = ("--warning-as-error", "--warn-on-spills", "--verbose", "--gpu-name", f"sm_{target}")
+        done = execute(ptxas, *options, "load.ptx", "--output-file", "load.cubin")
+        assert done.returncode == 0, done.stderr
+        # Two blocks of matrix products must leave a multiprocessor enough of its 65,536 for the memory test.
+        assert max(map(int, re.findall(r"Used (\d+) registers", done.stderr))) <= 96

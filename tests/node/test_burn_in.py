@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -68,16 +69,26 @@ def test_a_sound_node_bears_the_whole_load_and_is_released(node):
     [
         ({"memory_speed": 2400}, "memory speed 2400 GB/s, peers 2800", True),
         ({"miscalculates": True}, "wrong answer", True),
+        ({"wrong_product": True}, "multiprocessor 2 got a BF16 product wrong", True),
+        ({"weak_link": "0000:18:00"}, "NVLink copies are far slower", True),
         ({"remap_failed": True}, "Run the rma playbook", False),
     ],
 )
 def test_a_flawed_gpu_is_rejected_at_once(node, flaw, saying, is_loaded):
     set_gpu(node, **flaw)
     started = time.monotonic()
-    assert burn_in(node, seconds=0.1 if "memory_speed" in flaw else LONG) is Reason.TEST_FAILED
+    assert burn_in(node, seconds=0.1 if flaw.keys() & {"memory_speed", "weak_link"} else LONG) is Reason.TEST_FAILED
     assert (saying in node.outcome.message, node.truth["in_service"]) == (True, False), node.outcome.message
     assert time.monotonic() - started < LONG
     assert (node.last_run.soak is not None) is is_loaded
+
+
+@pytest.mark.parametrize(("now", "idles"), [(101.0, []), (104.5, []), (104.75, [0.25]), (109.875, [0.125])])
+def test_all_gpus_end_their_idle_time_at_the_same_moment(monkeypatch, now, idles):
+    slept = []
+    monkeypatch.setattr(stress, "time", SimpleNamespace(monotonic=lambda: now, sleep=slept.append))
+    stress._idle_together()
+    assert slept == idles
 
 
 def test_heat_that_is_gone_with_the_load_ends_it_and_rejects_the_node(node, monkeypatch):

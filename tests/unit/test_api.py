@@ -136,7 +136,8 @@ def test_ten_thousand_alerts_about_twenty_nodes_are_twenty_incidents(fleet, clie
 
 
 @pytest.mark.parametrize("header", ["", "Bearer", "Bearer wrong", f"Basic {TOKEN}", f"Bearer {TOKEN}x", b"Bearer \xff"])
-def test_only_the_watching_routes_answer_without_a_valid_token(client, header):
+def test_only_the_watching_routes_answer_without_a_valid_token(client, header, monkeypatch):
+    monkeypatch.setattr("gpu_runbooks.service.auth._SECONDS_A_GUESS", 0)
     statuses = {
         path: client.request(method, path, headers={"Authorization": header}, content="{").status_code
         for method, path in routes(client)

@@ -75,6 +75,9 @@ class Gpu:
     wedged: bool = False
     miscalculates: bool = False
     bad_word: bool = False
+    wrong_product: bool = False
+    # The address of a GPU to and from which copies run at a quarter of their speed.
+    weak_link: str = ""
     # The error code with which each of these DCGM tests ends.
     dcgm_errors: dict[str, int] = field(default_factory=dict)
     incurable: bool = False
@@ -113,7 +116,7 @@ class Gpu:
 
     @property
     def is_sick(self) -> bool:
-        wrong = self.miscalculates or self.bad_word or self.ecc_corrected > 1000
+        wrong = self.miscalculates or self.bad_word or self.wrong_product or self.ecc_corrected > 1000
         return self.lost or self.wedged or wrong or self.remap_pending or self.remap_failed
 
     def start_afresh(self, architecture: int) -> None:

@@ -146,7 +146,8 @@ def _summarise(gpu: Gpu, trials: Sequence[Trial], readings: Sequence[Snapshot], 
     def values(name: str, sources: Iterable[object]) -> list[int]:
         return [getattr(it, name) for it in sources if getattr(it, name) is not None]
 
-    clocks, power = values("sm_clock", states) or values("sm_clock", own), values("power_mw", states)
+    # The load reads its clock at the same point of each round. Other readings meet it at any power, or idle.
+    clocks, power = values("sm_clock", own) or values("sm_clock", states), values("power_mw", states)
     events = [*(it.clock_events for it in own), *(it.clock_events or [] for it in states)]
     counts = {name: values(name, filter(None, (gpu, after.gpu(gpu.pci)))) for name in _COUNTERS}
     return GpuUnderLoad(

@@ -159,9 +159,14 @@ def describe_checks(inspected: Inspection, level: Level) -> str:
     dcgm = snapshot.dcgm_diagnostic or []
     passed = {it.test for it in dcgm} - {it.test for it in dcgm if it.status is not DcgmStatus.PASS}
     remarks = [finding.message for finding in inspected.diagnosis.findings if finding.verdict is Verdict.DEGRADED]
+    formats = dict.fromkeys(name for it in trials for name in it.products)
+    pairs = sum(len(it.peer_speeds) for it in trials) // 2
+    left_out = dict.fromkeys(part for it in trials for part in it.left_out)
     proven = {
         f"{len(gpus)} GPUs answer" if len(gpus) != 1 else "1 GPU answers": True,
         f"{len(tested)} passed the {level.value} load test{_load_summary(trials)}": trials,
+        f"{'/'.join(formats)} products agree": formats,
+        f"copies verified between {pairs} pair{'s' * (pairs > 1)} of GPUs": pairs,
         f"no load test on {untested}, since MIG is on with no device": untested,
         f"DCGM level {level.dcgm_level} passed {' and '.join(sorted(passed))}": passed,
         "no new Xid": True,
@@ -175,9 +180,8 @@ def describe_checks(inspected: Inspection, level: Level) -> str:
         **dict.fromkeys(summaries(snapshot), True),
         f"{' and '.join(inspected.started)} started again": inspected.started,
     }
-    return ", ".join(claim for claim, checked in proven.items() if checked) + "".join(
-        f"; but {it}" for it in remarks[:2]
-    )
+    claims = ", ".join(claim for claim, checked in proven.items() if checked)
+    return "; ".join([claims, *(f"not run: {it}" for it in left_out), *(f"but {it}" for it in remarks[:2])])
 
 
 def _start_crashed_daemons(inspected: Inspection, settings: Settings) -> list[str]:

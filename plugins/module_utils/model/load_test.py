@@ -29,6 +29,23 @@ class Level(Enum):
     STANDARD = "standard", 150, 30, 2, 900
     DEEP = "deep", 1500, 300, 3, 2700
 
+    @property
+    def copy_rounds(self) -> int:
+        """The copies between each two GPUs. The best counts, and the first may find the link asleep."""
+        return 3 + self.load_rounds // 50
+
+
+@dataclass
+class Products(Record):
+    """One GPU's matrix products in one number format."""
+
+    # A digest of the results, which like GPUs must share.
+    answer: str = ""
+    # What went wrong on all multiprocessors alike.
+    surprise: str = ""
+    multiprocessors: int = 0
+    teraflops: float = 0
+
 
 @dataclass
 class Trial(Record):
@@ -45,7 +62,14 @@ class Trial(Record):
     memory_speed: float = 0
     upload_speed: float = 0
     download_speed: float = 0
-    # Under load: the widest link, every clock event, the highest temperature and the last clock in MHz.
+    # To each other GPU, by its address.
+    peer_speeds: Dict[str, float] = field(default_factory=dict)
+    products: Dict[str, Products] = field(default_factory=dict)
+    # Each part of the test that did not run, and why.
+    left_out: List[str] = field(default_factory=list)
+    # The error with which the first matrix products ended, unless only hardware causes it.
+    crash: Optional[str] = None
+    # Under load: the widest link, every clock event, the highest temperature and the median clock in MHz.
     link_width: Optional[int] = None
     clock_events: List[str] = field(default_factory=list)
     temperature: Optional[int] = None

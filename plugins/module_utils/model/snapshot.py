@@ -150,6 +150,11 @@ class Gpu(Record):
     def uses_mig(self) -> bool:
         return bool(self.mig and self.mig.enabled)
 
+    def nvlinks_to(self, other: Gpu) -> int:
+        """How many NVLinks lead to the other GPU, directly or through switches."""
+        own, theirs = self.nvlinks or [], other.nvlinks or []
+        return own.count(other.pci) + min(own.count("switch"), theirs.count("switch"))
+
     @property
     def ecc_corrected(self) -> int | None:
         return self.ecc_volatile.corrected if self.ecc_volatile else None

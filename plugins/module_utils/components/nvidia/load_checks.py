@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
 from statistics import median
 from typing import Iterator, Sequence
 
@@ -44,6 +45,36 @@ def check(
         more = (gpu.ecc_uncorrected or 0) - (earlier.ecc_uncorrected or 0) if earlier else 0
         if more > 0:
             yield fire("load_ecc", after.label(gpu.pci), gpu.pci, f"{more} more")
+        if earlier and earlier.nvlink_errors is not None:
+            more, hours = (gpu.nvlink_errors or 0) - earlier.nvlink_errors, (after.taken_at - before.taken_at) / 3600
+            if more > limits.nvlink_errors_per_hour * max(hours, 1):
+                yield fire("nvlink_errors", after.label(gpu.pci), gpu.pci, f"{more} more under load")
+    yield from _slow_links(trials, before, limits)
+
+
+def _slow_links(trials: Sequence[Trial], snapshot: Snapshot, limits: Thresholds) -> Iterator[Finding]:
+    """A pair of GPUs is compared with the pairs of the same models that have as many NVLinks between them."""
+    kinds: dict[object, dict[tuple[str, str], float]] = defaultdict(dict)
+    for trial in trials:
+        for address, speed in trial.peer_speeds.items():
+            one, other = snapshot.gpu(trial.pci), snapshot.gpu(address)
+            if one and other and one.nvlinks_to(other):
+                kinds[one.name, other.name, one.nvlinks_to(other)][one.pci, other.pci] = speed
+    slow = {}
+    for speeds in kinds.values():
+        # Not the median: with four GPUs, half of the pairs include the slow one.
+        usual = sorted(speeds.values())[len(speeds) * 3 // 4]
+        slow.update({pair: (own, usual) for pair, own in speeds.items() if own < usual * limits.slow_percent / 100})
+    for address in most_involved(list(slow)):
+        source, target = pair = next(it for it in slow if address in it)
+        detail = f"{slow[pair][0]:.0f} GB/s from {source} to {target}, other pairs {slow[pair][1]:.0f}"
+        yield fire("load_slow_nvlink", snapshot.label(address), address, detail)
+
+
+def most_involved(pairs: Sequence[tuple[str, str]]) -> list[str]:
+    """The GPUs to blame for bad pairs: of each pair the one that is in more of them, or else both."""
+    counts = Counter(address for pair in pairs for address in pair)
+    return sorted({it for pair in pairs for it in pair if counts[it] == max(counts[end] for end in pair)})
 
 
 def _against_peers(trial: Trial, trials: Sequence[Trial], snapshot: Snapshot, limits: Thresholds) -> Iterator[Finding]:

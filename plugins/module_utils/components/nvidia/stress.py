@@ -9,16 +9,20 @@ import re
 import shutil
 import time
 from functools import partial
-from typing import Any, Callable, Iterator, NamedTuple, Sequence
+from itertools import cycle, islice
+from statistics import median_low
+from typing import Any, Callable, Container, Iterator, NamedTuple, Sequence
 
 from ...base import host
 from ...base.probe import Probe
 from ...evidence import pci
 from ...model.load_test import Level, Nccl, NcclStatus, Trial
 from ...model.snapshot import Gpu
-from . import nvml
-from .cuda import PTX, CudaError, Device, Exercise, Problem, WrongAnswer
+from . import nvml, peer_copies, tensor
+from .cuda import CudaError, Device
+from .exercise import PTX, Exercise, Problem, WrongAnswer
 from .nvml import optional, pynvml, start
+from .tensor import Matrices, Multiplier
 
 # CUDA errors caused by the software or by other users, not by the GPU.
 _SOFTWARE_ERRORS = {
@@ -36,8 +40,8 @@ _SOFTWARE_ERRORS = {
     804: "this GPU has no forward compatibility",
     805: "the MPS daemon does not answer",
 }
-# Uncorrectable ECC and NVLink errors, and a launch that timed out or failed.
-_HARDWARE_ERRORS = (214, 220, 702, 719)
+# A burn-in spends most of each round on matrix products, and the end of each cycle idle.
+_BURSTS, _CYCLE_SECONDS, _IDLE_SECONDS = 16, 5, 0.4
 _MIN_MEMORY_SHARE, _MIN_COHERENT_SHARE = 0.8, 0.5
 # Use large messages, to measure bandwidth rather than latency, and check every result.
 _OPTIONS = ("-b", "256M", "-e", "1G", "-f", "2", "-c", "1")
@@ -54,16 +58,27 @@ class _Load(NamedTuple):
     seconds: float
     goes_on: Callable[[Trial], bool]
     ended: Callable[[Trial], None] = lambda trial: None
+    # The runs of matrix products in each round, and what precedes each run.
+    bursts: int = 1
+    before_burst: Callable[[], None] = lambda: None
+
+
+class _Input(NamedTuple):
+    problem: Problem
+    matrices: Sequence[Matrices]
 
 
 def run(gpus: Sequence[Gpu], level: Level, timeout: float) -> list[Trial]:
-    return _await(_start(gpus, _Load(level.load_seconds, lambda trial: trial.rounds < level.load_rounds), timeout))
+    load = _Load(level.load_seconds, lambda trial: trial.rounds < level.load_rounds)
+    trials = _test_each(gpus, lambda crashing: _await(_start(gpus, load, timeout, crashing)))
+    peer_copies.run(gpus, trials, level, timeout)
+    return trials
 
 
 def sustain(
     gpus: Sequence[Gpu], seconds: float, timeout: float, watch: Callable[[], bool], pause: float
 ) -> list[Trial]:
-    """Runs a continuous load and calls `watch` after each pause. Stops if that returns False or a GPU fails."""
+    """Runs a long load and calls `watch` after each pause. Stops if that returns False or a GPU fails."""
     # One byte that every child shares.
     halted, parent = mmap.mmap(-1, 1), os.getpid()
 
@@ -72,31 +87,70 @@ def sustain(
             halted[0] = True
 
     # The load also stops if this process dies.
-    probes = _start(gpus, _Load(seconds, lambda _: not halted[0] and os.getppid() == parent, ended), timeout)
-    deadline, is_due = time.monotonic() + seconds, False
-    try:
-        while probes and not host.poll(lambda: halted[0], bool, pause, longest_pause=1) and watch():
-            is_due = time.monotonic() + pause >= deadline
-            if is_due:
-                break
-    finally:
-        if not is_due:
-            halted[0] = True
-        trials = _await(probes)
+    load = _Load(seconds, lambda _: not halted[0] and os.getppid() == parent, ended, _BURSTS, _idle_together)
+
+    def attempt(crashing: Container[str]) -> list[Trial]:
+        halted[0] = False
+        probes = _start(gpus, load, timeout, crashing)
+        deadline, is_due = time.monotonic() + seconds, False
+        try:
+            while probes and not host.poll(lambda: halted[0], bool, pause, longest_pause=1) and watch():
+                is_due = time.monotonic() + pause >= deadline
+                if is_due:
+                    break
+        finally:
+            if not is_due:
+                halted[0] = True
+            trials = _await(probes)
+        return trials
+
+    trials = _test_each(gpus, attempt)
+    if not halted[0]:
+        peer_copies.run(gpus, trials, Level.STANDARD, timeout)
     return trials
 
 
-def _start(gpus: Sequence[Gpu], load: _Load, timeout: float) -> list[tuple[str, Probe[Trial]]]:
+def _idle_together() -> None:
+    """Marginal boards and power supplies fail when the load jumps. All GPUs share this clock, so they jump at once."""
+    left = -time.monotonic() % _CYCLE_SECONDS
+    if left < _IDLE_SECONDS:
+        time.sleep(left)
+
+
+def _test_each(gpus: Sequence[Gpu], attempt: Callable[[Container[str]], list[Trial]]) -> list[Trial]:
+    """`attempt` takes the GPUs that are to run no matrix products."""
+    trials = attempt(())
+    # Code that crashes on every like GPU is at fault itself, and must not fail a fleet.
+    crashing = {it.pci: it.crash for alike in _by_model(gpus, trials) if all(it.crash for it in alike) for it in alike}
+    if crashing and all(it.passed or it.pci in crashing for it in trials):
+        trials = attempt(crashing)
+        for trial in trials:
+            if trial.pci in crashing:
+                trial.left_out.append(f"matrix products, since on every like GPU {crashing[trial.pci]}")
+    for alike in _by_model(gpus, trials):
+        tensor.compare(alike)
+    return trials
+
+
+def _by_model(gpus: Sequence[Gpu], trials: Sequence[Trial]) -> list[list[Trial]]:
+    names = {gpu.pci: gpu.name for gpu in gpus}
+    return [[it for it in trials if names[it.pci] == name] for name in {names[it.pci] for it in trials}]
+
+
+def _start(
+    gpus: Sequence[Gpu], load: _Load, timeout: float, crashing: Container[str]
+) -> list[tuple[str, Probe[Trial]]]:
     """Starts one probe per GPU or MIG device. A MIG GPU with no devices cannot run work, so it is skipped."""
     if not gpus:
         return []
-    problem = Problem.draw()
+    problem, matrices = Problem.draw(), [Matrices.draw(form) for form in tensor.FORMATS]
     if any(gpu.is_coherent for gpu in gpus):
         # The host's page cache may fill these GPUs' memory. Dropping it loses no data.
         with contextlib.suppress(OSError):
             host.path("/proc/sys/vm/drop_caches").write_text("1")
+    inputs = {gpu.pci: _Input(problem, [] if gpu.pci in crashing else matrices) for gpu in gpus}
     return [
-        (gpu.pci, Probe(partial(_try, gpu, uuid, load, problem), load.seconds + timeout))
+        (gpu.pci, Probe(partial(_try, gpu, uuid, load, inputs[gpu.pci]), load.seconds + timeout))
         for gpu in gpus
         for uuid in (gpu.mig.device_uuids if gpu.mig and gpu.uses_mig else [gpu.uuid])
     ]
@@ -113,17 +167,17 @@ def _await(probes: Sequence[tuple[str, Probe[Trial]]]) -> list[Trial]:
     return trials
 
 
-def _try(gpu: Gpu, device_uuid: str, load: _Load, problem: Problem) -> Iterator[Trial]:
+def _try(gpu: Gpu, device_uuid: str, load: _Load, given: _Input) -> Iterator[Trial]:
     os.environ.update(CUDA_VISIBLE_DEVICES=device_uuid, CUDA_CACHE_DISABLE="1")
     trial, started = Trial(gpu.pci), time.monotonic()
     start()
     try:
-        _work(trial, load, problem, gpu)
+        _work(trial, load, given, gpu)
     except WrongAnswer as wrong:
         trial.failure = str(wrong)
     except CudaError as error:
         # Before memory is allocated, most errors come from software, such as 999 for a missing nvidia_uvm.
-        if error.code in _HARDWARE_ERRORS or (trial.tested_bytes and error.code not in _SOFTWARE_ERRORS):
+        if error.is_hardware or (trial.tested_bytes and error.code not in _SOFTWARE_ERRORS):
             trial.failure = str(error)
         else:
             trial.obstacle = f"{error}: {_SOFTWARE_ERRORS.get(error.code, 'check that nvidia_uvm is loaded')}"
@@ -132,32 +186,67 @@ def _try(gpu: Gpu, device_uuid: str, load: _Load, problem: Problem) -> Iterator[
     yield trial
 
 
-def _work(trial: Trial, load: _Load, problem: Problem, gpu: Gpu) -> None:
-    handle, device = pynvml.nvmlDeviceGetHandleByUUID(gpu.uuid), Device(PTX, "fill", "verify", "calculate")
+def _work(trial: Trial, load: _Load, given: _Input, gpu: Gpu) -> None:
+    handle, device = pynvml.nvmlDeviceGetHandleByUUID(gpu.uuid), Device()
+    device.load(PTX, "fill", "verify", "calculate")
+    multipliers = list(_load_products(trial, device, given.matrices))
     # Leave some memory for the driver, and more for the host if it may need this memory too.
-    exercise = Exercise(
-        device, problem, 1 / 2 if device.shares_host_memory else 7 / 8 if gpu.is_coherent else 127 / 128
-    )
+    share = 1 / 2 if device.shares_host_memory else 7 / 8 if gpu.is_coherent else 127 / 128
+    exercise = Exercise(device, given.problem, share)
     trial.tested_bytes, trial.total_bytes = exercise.tested_bytes, exercise.total_bytes
     needed = 0 if device.shares_host_memory else _MIN_COHERENT_SHARE if gpu.is_coherent else _MIN_MEMORY_SHARE
     if not trial.tested_bytes or trial.share < needed:
         trial.obstacle = f"only {trial.share:.0%} of its memory is free; something else is using it"
         return
     exercise.catch_planted_word()
-    deadline = time.monotonic() + load.seconds
+    _try_products(trial, multipliers, exercise)
+    deadline, turns = time.monotonic() + load.seconds, cycle(multipliers)
+    clocks: list[int | None] = []
     while load.goes_on(trial) and time.monotonic() < deadline:
+        for multiplier in islice(turns, load.bursts):
+            load.before_burst()
+            exercise.check_memory_during(multiplier.check_random)
         trial.memory_speed = max(trial.memory_speed, exercise.check_memory())
-        exercise.check_arithmetic(partial(_watch, trial, handle))
+        exercise.check_arithmetic(lambda: clocks.append(_watch(trial, handle)))
         trial.rounds += 1
+    trial.sm_clock = median_low(it or 0 for it in clocks or [0]) or None
     trial.upload_speed, trial.download_speed = exercise.check_copies()
+    missed = max((device.multiprocessors - it.result.multiprocessors for it in multipliers), default=0)
+    if missed > 0:
+        trial.left_out.append(f"matrix products on {missed} of {device.multiprocessors} multiprocessors")
 
 
-def _watch(trial: Trial, handle: Any) -> None:
-    """Samples the GPU while a kernel runs, because an idle GPU lowers its clocks and narrows its link."""
+def _load_products(trial: Trial, device: Device, inputs: Sequence[Matrices]) -> Iterator[Multiplier]:
+    too_new = [it.form.name for it in inputs if device.capability < it.form.capability]
+    if too_new:
+        trial.left_out.append(f"{', '.join(too_new)} products, which need a newer GPU")
+    for matrices in inputs:
+        try:
+            if matrices.form.name not in too_new:
+                yield Multiplier(device, matrices)
+        except CudaError as error:
+            if error.is_hardware:
+                raise
+            trial.left_out.append(f"{matrices.form.name} products, since {_SOFTWARE_ERRORS.get(error.code, error)}")
+
+
+def _try_products(trial: Trial, multipliers: Sequence[Multiplier], exercise: Exercise) -> None:
+    try:
+        for multiplier in multipliers:
+            multiplier.check_exact()
+            exercise.check_memory_during(multiplier.check_random)
+            trial.products[multiplier.form.name] = multiplier.result
+    except CudaError as error:
+        trial.crash = None if error.is_hardware else str(error)
+        raise
+
+
+def _watch(trial: Trial, handle: Any) -> int | None:
+    """Samples the GPU and returns its clock. Call it while a kernel runs: an idle GPU slows its clocks and its link."""
     trial.link_width = max(trial.link_width or 0, pci.link_width(trial.pci) or 0) or None
     trial.clock_events = sorted({*trial.clock_events, *(optional(nvml.clock_events, handle) or ())})
     trial.temperature = max(trial.temperature or 0, optional(nvml.temperature, handle) or 0) or None
-    trial.sm_clock = optional(nvml.sm_clock, handle)
+    return optional(nvml.sm_clock, handle)
 
 
 def run_nccl(program: str, gpus: Sequence[Gpu], timeout: float) -> Nccl:

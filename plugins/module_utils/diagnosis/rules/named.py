@@ -98,6 +98,7 @@ RULES: dict[str, Rule] = {
     "load_ecc": fault(GPU_RESET, "it had uncorrected memory errors under load"),
     "load_pcie": fault(QUARANTINE, "its PCIe link stays narrow under load", "Reseat the board."),
     "load_slow_memory": fault(QUARANTINE, "its memory is far slower than its peers'", confidence=MEDIUM),
+    "load_slow_nvlink": fault(QUARANTINE, "its NVLink copies are far slower than other pairs'", confidence=MEDIUM),
     "load_slow_copies": watch("it copies to or from the host far slower than its peers"),
     "load_slow_clock": watch("its clock under load is far below its peers'"),
     # A burn-in.

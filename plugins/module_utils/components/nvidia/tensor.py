@@ -1,0 +1,276 @@
+"""The load test's matrix products on the tensor cores.
+
+Every warp multiplies the same matrices, so all must agree bit for bit. How tensor cores round is not documented, so the
+host computes the answer only for small integers, which need no rounding.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import random
+import struct
+from collections import Counter
+from itertools import product
+from operator import mul
+from typing import Callable, NamedTuple, Sequence
+
+from ...model.load_test import Products, Trial
+from .cuda import THREADS_PER_BLOCK, Device
+from .exercise import ALL_ONES, LANES, SPREAD, THREAD_INDEX, WORD, WrongAnswer
+
+# A tile is two left matrices of 16 rows and four right ones of 8 columns. Each lane holds 16 registers of it.
+_LEFT, _RIGHT = 2, 4
+_PAIRS = list(product(range(_LEFT), range(_RIGHT)))
+TILE_BYTES = LANES * 16 * 4
+_TILES = 64
+# How often each product is added to its sum. Sums start at a half, so that none is a zero, whose sign may vary.
+_PASSES, _START = 32, 0.5
+_REPEATS = 16384
+# Leaves registers and threads for the memory test, which runs at the same time.
+_BLOCKS_PER_MULTIPROCESSOR = 2
+_BLOCK_BYTES = THREADS_PER_BLOCK * WORD
+
+
+class Format(NamedTuple):
+    name: str
+    ptx_type: str
+    bits: int
+    capability: int
+    ptx_version: str
+    # The bits of 1.0.
+    one: int
+    # Random values vary in these bits: the sign, the mantissa and the exponent's last three. None reaches 2.
+    varying: int
+
+    @property
+    def depth(self) -> int:
+        """The length of the rows that one instruction multiplies."""
+        return 256 // self.bits
+
+    @property
+    def kernel(self) -> str:
+        return f"multiply_{self.ptx_type}"
+
+    def encode(self, values: Sequence[int]) -> bytes:
+        """Takes only 1, 2 and their negatives."""
+        sign = 1 << self.bits - 1
+        codes = ((self.one if abs(it) == 1 else sign >> 1) | sign * (it < 0) for it in values)
+        return b"".join(code.to_bytes(self.bits // 8, "little") for code in codes)
+
+
+FORMATS = (
+    Format("BF16", "bf16", 16, 80, "7.0", 0x3F80, 0x83FF),
+    Format("FP16", "f16", 16, 80, "7.0", 0x3C00, 0x9FFF),
+    Format("TF32", "tf32", 32, 80, "7.0", 0x3F800000, 0x83FFE000),
+    Format("FP8", "e4m3", 8, 89, "8.4", 0x38, 0xBF),
+)
+
+
+def ptx(form: Format) -> str:
+    """One module for each format, so that a driver which refuses one still runs the others."""
+
+    def registers(name: str, first: int, count: int) -> str:
+        return "{" + ", ".join(f"%{name}{first + it}" for it in range(count)) + "}"
+
+    def lines(each: Sequence[str]) -> str:
+        return "\n    ".join(each)
+
+    mma = f"mma.sync.aligned.m16n8k{form.depth}.row.col.f32.{form.ptx_type}.{form.ptx_type}.f32"
+    loads = [
+        f"ld.global.v4.b32 {registers(name, first, 4)}, [%tile+{part * LANES * 16}];"
+        for part, (name, first) in enumerate(product("ab", (0, 4)))
+    ]
+    products = [
+        f"{mma} {registers('d', 4 * at, 4)}, {registers('a', 4 * left, 4)}, {registers('b', 2 * right, 2)},"
+        f" {registers('d', 4 * at, 4)};"
+        for at, (left, right) in enumerate(_PAIRS)
+    ]
+    sums = range(4 * len(_PAIRS))
+    fold = ("mov.b32 %bits, %d{};", "cvt.u64.u32 %part, %bits;", f"mad.lo.u64 %digest, %digest, {SPREAD:#x}, %part;")
+    return f""".version {form.ptx_version}
+.target sm_{form.capability}
+.address_size 64
+.visible .entry {form.kernel}(.param .u64 tiles, .param .u64 size, .param .u64 repeats, .param .u64 planted,
+    .param .u64 digests, .param .u64 places)
+{{{THREAD_INDEX}
+    .reg .u32 %lane, %pass, %bits, %flip;
+    .reg .b32 %a<8>, %b<8>;
+    .reg .f32 %d<{len(sums)}>;
+    .reg .u64 %tiles, %tile, %last, %offset, %left, %planted, %target, %digest, %part;
+    .reg .pred %more, %sound;
+    ld.param.u64 %tiles, [tiles];
+    ld.param.u64 %last, [size];
+    ld.param.u64 %left, [repeats];
+    ld.param.u64 %planted, [planted];
+    sub.u64 %last, %last, 1;
+    and.b32 %lane, %index, {LANES - 1};
+    mad.wide.u32 %tiles, %lane, 16, %tiles;
+    cvt.u64.u32 %part, %index;
+    setp.ne.u64 %sound, %part, %planted;
+    mov.u32 %flip, 0x80000000;
+    @%sound mov.u32 %flip, 0;
+    mov.u64 %offset, 0;
+    mov.u64 %digest, 0;
+REPEAT:
+    add.u64 %tile, %tiles, %offset;
+    {lines(loads)}
+    xor.b32 %a0, %a0, %flip;
+    {lines([f"mov.f32 %d{it}, {_START};" for it in sums])}
+    mov.u32 %pass, {_PASSES};
+PASS:
+    {lines(products)}
+    sub.u32 %pass, %pass, 1;
+    setp.ne.u32 %more, %pass, 0;
+    @%more bra PASS;
+    {lines([line.format(it) for it in sums for line in fold])}
+    add.u64 %offset, %offset, {TILE_BYTES};
+    and.b64 %offset, %offset, %last;
+    sub.u64 %left, %left, 1;
+    setp.ne.u64 %more, %left, 0;
+    @%more bra REPEAT;
+    ld.param.u64 %target, [digests];
+    mad.wide.u32 %target, %index, {WORD}, %target;
+    st.global.u64 [%target], %digest;
+    ld.param.u64 %target, [places];
+    mad.wide.u32 %target, %block, 4, %target;
+    mov.u32 %bits, %smid;
+    st.global.u32 [%target], %bits;
+    ret;
+}}"""
+
+
+class Matrices(NamedTuple):
+    """One format's input, which is the same for every GPU of the node."""
+
+    form: Format
+    exact_tile: bytes
+    # What one warp must write for the exact tile.
+    exact_digests: bytes
+    random_tiles: bytes
+
+    @classmethod
+    def draw(cls, form: Format) -> Matrices:
+        def matrices(count: int, lines: int) -> list[list[list[int]]]:
+            return [[random.choices((-2, -1, 1, 2), k=form.depth) for _ in range(lines)] for _ in range(count)]
+
+        left, right = matrices(_LEFT, 16), matrices(_RIGHT, 8)
+        return cls(form, _tile(form, left, right), _digests(left, right), _random_tiles(form))
+
+
+Matrix = Sequence[Sequence[int]]
+
+
+def _tile(form: Format, left: Sequence[Matrix], right: Sequence[Matrix]) -> bytes:
+    """Lays rows and columns out as `mma` wants them: four lanes share a line, and each holds two eighths of it."""
+    rows, columns = ([[form.encode(line) for line in matrix] for matrix in side] for side in (left, right))
+
+    def register(line: bytes, lane: int, half: int) -> bytes:
+        start = 16 * half + 4 * (lane % 4)
+        return line[start : start + 4]
+
+    lanes, halves = range(LANES), (0, 1)
+    a = [register(it[lane // 4 + down], lane, half) for it, lane, half, down in product(rows, lanes, halves, (0, 8))]
+    two_by_two = (columns[:2], columns[2:])
+    b = [register(it[lane // 4], lane, half) for two in two_by_two for lane, it, half in product(lanes, two, halves)]
+    return b"".join(a + b)
+
+
+def _digests(left: Sequence[Matrix], right: Sequence[Matrix]) -> bytes:
+    digests = [0] * LANES
+    for lane, (rows, columns), down, across in product(range(LANES), product(left, right), (0, 8), (0, 1)):
+        dot = sum(map(mul, rows[lane // 4 + down], columns[lane % 4 * 2 + across]))
+        (bits,) = struct.unpack("<I", struct.pack("<f", _START + _PASSES * dot))
+        digests[lane] = digests[lane] * SPREAD + bits & ALL_ONES
+    return struct.pack(f"<{LANES}Q", *digests)
+
+
+def _random_tiles(form: Format) -> bytes:
+    size = _TILES * TILE_BYTES
+
+    def repeated(bits: int) -> int:
+        return int.from_bytes(bits.to_bytes(form.bits // 8, "little") * (size * 8 // form.bits), "little")
+
+    values = random.getrandbits(size * 8) & repeated(form.varying) | repeated(form.one & ~form.varying)
+    return values.to_bytes(size, "little")
+
+
+class Multiplier:
+    """Runs one format on one GPU. Raises WrongAnswer as soon as its multiprocessors disagree."""
+
+    def __init__(self, device: Device, matrices: Matrices) -> None:
+        self._device, self._matrices, self.form = device, matrices, matrices.form
+        device.load(ptx(self.form), self.form.kernel)
+        self._blocks = device.multiprocessors * _BLOCKS_PER_MULTIPROCESSOR
+        self._tiles_at = device.allocate(len(matrices.random_tiles))
+        self._results_at = device.allocate(self._blocks * (_BLOCK_BYTES + 4))
+        self._reached: set[int] = set()
+        self.result = Products()
+
+    def check_exact(self) -> None:
+        """Records whether the GPU finds a planted error and gives the host's answer. `compare` judges that."""
+        tile, thread = self._matrices.exact_tile, random.randrange(self._blocks * THREADS_PER_BLOCK)
+        answer = self._agreed(*self._run(tile, 1)[:2])
+        differing = [at for at, block in enumerate(self._run(tile, 1, planted=thread)[0]) if block != answer]
+        if differing != [thread // THREADS_PER_BLOCK]:
+            self.result.surprise = "missed a planted error"
+        elif answer != self._matrices.exact_digests * (THREADS_PER_BLOCK // LANES):
+            self.result.surprise = f"gave a wrong answer ({_name(answer)}) for small integers"
+
+    def check_random(self, meanwhile: Callable[[], None]) -> None:
+        blocks, places, seconds = self._run(self._matrices.random_tiles, _REPEATS, meanwhile=meanwhile)
+        answer = _name(self._agreed(blocks, places))
+        if self.result.answer not in ("", answer):
+            raise WrongAnswer(f"its {self.form.name} matrix products changed from one run to the next")
+        instructions = self._blocks * THREADS_PER_BLOCK // LANES * _REPEATS * _PASSES * len(_PAIRS)
+        self._reached.update(places)
+        self.result.answer, self.result.multiprocessors = answer, len(self._reached)
+        self.result.teraflops = instructions * 2 * 16 * 8 * self.form.depth / seconds / 1e12
+
+    def _run(
+        self, tiles: bytes, repeats: int, planted: int = ALL_ONES, meanwhile: Callable[[], None] = lambda: None
+    ) -> tuple[list[bytes], Sequence[int], float]:
+        """Each block's digests, the multiprocessor on which each block ran, and the seconds that all took."""
+        device, size = self._device, self._blocks * _BLOCK_BYTES
+
+        def work() -> None:
+            arguments = (self._tiles_at, len(tiles), repeats, planted, self._results_at, self._results_at + size)
+            device.launch(self.form.kernel, *arguments, blocks=self._blocks)
+            meanwhile()
+
+        device.upload(self._tiles_at, tiles)
+        device.upload(self._results_at, bytes(size + 4 * self._blocks))
+        seconds = device.seconds(work)
+        results = device.download(self._results_at, size + 4 * self._blocks)
+        blocks = [results[at : at + _BLOCK_BYTES] for at in range(0, size, _BLOCK_BYTES)]
+        return blocks, struct.unpack_from(f"<{self._blocks}I", results, size), seconds
+
+    def _agreed(self, blocks: Sequence[bytes], places: Sequence[int]) -> bytes:
+        ((usual, _),) = Counter(blocks).most_common(1)
+        wrong = sorted({place for block, place in zip(blocks, places) if block != usual})
+        if wrong:
+            named = ", ".join(map(str, wrong[:8])) + f" and {len(wrong) - 8} more" * (len(wrong) > 8)
+            raise WrongAnswer(f"multiprocessor{'s' * (len(wrong) > 1)} {named} got a {self.form.name} product wrong")
+        return usual
+
+
+def _name(digests: bytes) -> str:
+    return hashlib.sha256(digests).hexdigest()[:16]
+
+
+def compare(alike: Sequence[Trial]) -> None:
+    """Judges GPUs of one model against each other. A surprise that all of them share is the test's own mistake."""
+    for form in FORMATS:
+        results = [(it, it.products[form.name]) for it in alike if it.passed and form.name in it.products]
+        surprises = {result.surprise for _, result in results}
+        answers = Counter(result.answer for _, result in results if not result.surprise)
+        for trial, result in results:
+            own = f"its {form.name} matrix products"
+            if result.surprise and len(surprises) == 1:
+                del trial.products[form.name]
+                trial.left_out.append(f"{form.name} products, since every like GPU {result.surprise}")
+            elif result.surprise:
+                trial.failure = f"{own} {result.surprise}"
+            elif 2 * max(answers.values()) <= sum(answers.values()):
+                trial.obstacle = f"{own} differ from those of like GPUs, and no answer has a majority"
+            elif answers[result.answer] < max(answers.values()):
+                trial.failure = f"{own} differ from those of like GPUs"
