@@ -1,6 +1,6 @@
-"""The load test on this machine's first GPU, next to a sustained cuBLAS product. Needs PyTorch, and an idle GPU.
+"""The load test on this machine's first GPU next to a sustained cuBLAS product, and then `quick` on all its GPUs.
 
-It changes no setting of the GPU. Exits 1 if a target is missed.
+It needs PyTorch and idle GPUs, and changes none of their settings. Exits 1 if a target is missed.
 """
 
 import argparse
@@ -51,13 +51,13 @@ def main() -> int:
     parser.add_argument("--runs", type=int, default=200, help="of the quick test")
     parser.add_argument("--torch", default=sys.executable, metavar="PYTHON", help="a Python that has PyTorch")
     options = parser.parse_args()
-    gpus = [it for it in Probe(nvml.read_gpus, TIMEOUT).report().items if isinstance(it, Gpu)][:1]
+    gpus = [it for it in Probe(nvml.read_gpus, TIMEOUT).report().items if isinstance(it, Gpu)]
     if not gpus:
         parser.error("NVML finds no GPU")
 
     cublas = ["env", f"CUDA_VISIBLE_DEVICES={gpus[0].uuid}", options.torch, "-c", CUBLAS, str(options.seconds)]
     their_speed, their_watts = with_power(gpus[0], lambda: float(subprocess.check_output(cublas)))
-    (hot,), watts = with_power(gpus[0], lambda: stress.sustain(gpus, options.seconds, TIMEOUT, lambda: True, 1))
+    (hot,), watts = with_power(gpus[0], lambda: stress.sustain(gpus[:1], options.seconds, TIMEOUT, lambda: True, 1))
     print(json.dumps(hot.to_dict(), indent=2))
     quick, seconds = [], []
     for _ in range(options.runs):
@@ -65,14 +65,16 @@ def main() -> int:
         quick += stress.run(gpus, Level.QUICK, TIMEOUT)
         seconds.append(time.monotonic() - started)
 
-    speed = hot.products["BF16"].teraflops if "BF16" in hot.products else 0
-    alarms = [it.failure or it.obstacle or it.left_out for it in (hot, *quick) if not it.passed or it.left_out]
+    speed = hot.teraflops
+    alarms = [it.failure or it.obstacle for it in (hot, *quick) if not it.passed]
+    left_out = sorted({part for it in (hot, *quick) for part in it.left_out})
     rows = {
         f"Power: {watts:.0f} W, cuBLAS {their_watts:.0f} W (target 95%)": watts >= 0.95 * their_watts,
         f"BF16: {speed:.0f} TFLOPS, cuBLAS {their_speed:.0f} (target 60%)": speed >= 0.6 * their_speed,
         f"Memory: {hot.share:.1%} at {hot.memory_speed:.0f} GB/s (target 98%)": hot.share >= 0.98,
         f"quick: {median(seconds):.1f} s (target 5 s)": median(seconds) <= 5,
-        f"Failed or incomplete: {len(alarms)} of {1 + len(quick)} runs {alarms[:3]} (target none)": not alarms,
+        f"Alarms: {len(alarms)} in {1 + len(quick)} tests of a GPU {alarms[:3]} (target none)": not alarms,
+        f"Not run: {left_out} (target none)": not left_out,
     }
     for row, is_met in rows.items():
         print(f"{'met' if is_met else 'MISSED':7}{row}")

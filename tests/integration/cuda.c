@@ -32,6 +32,7 @@ CUresult cuCtxSetCurrent(CUcontext context) {
 }
 CUresult cuCtxSynchronize(void) { return CUDA_SUCCESS; }
 CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags) {
+    if (has("one pair refused") && peer == &contexts[2]) return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
     if (has("no peer access")) return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
     return peer == current || flags ? CUDA_ERROR_INVALID_VALUE : (current->connected |= 1 << (peer - contexts), 0);
 }
@@ -40,6 +41,8 @@ CUresult cuMemcpyPeer(CUdeviceptr target, CUcontext to, CUdeviceptr source, CUco
     int is_flawed_link = from == &contexts[1] && to == &contexts[2];
     if (from != current) return CUDA_ERROR_INVALID_CONTEXT;
     if (has("link error") && is_flawed_link) return CUDA_ERROR_NVLINK_UNCORRECTABLE;
+    if (has("contained") && is_flawed_link) return CUDA_ERROR_CONTAINED;
+    if (has("dead fabric") && from->connected) return CUDA_SUCCESS;
     if (has("nothing arrives") || (has("dead link") && is_flawed_link)) return CUDA_SUCCESS;
     memcpy(HOST(target), HOST(source), size);
     HOST(target)[5] ^= has("link flips") && is_flawed_link;
@@ -48,6 +51,7 @@ CUresult cuMemcpyPeer(CUdeviceptr target, CUcontext to, CUdeviceptr source, CUco
     return CUDA_SUCCESS;
 }
 CUresult cuStreamCreate(CUstream *out, unsigned flags) {
+    if (has("ecc between tests") && current == &contexts[1]) return CUDA_ERROR_ECC_UNCORRECTABLE;
     return flags == CU_STREAM_NON_BLOCKING ? GIVE(&second_stream) : CUDA_ERROR_INVALID_VALUE;
 }
 CUresult cuModuleLoadData(CUmodule *out, const void *image) {
@@ -61,8 +65,8 @@ CUresult cuModuleGetFunction(CUfunction *out, CUmodule module, const char *name)
 }
 CUresult cuDeviceGetAttribute(int *out, CUdevice_attribute attribute, CUdevice device) {
     if (device < 7) return CUDA_ERROR_INVALID_DEVICE;
-    if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) return GIVE(has("volta") ? 7 : 8);
-    if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR) return GIVE(has("volta") || has("ampere") ? 0 : 9);
+    if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) return GIVE(has("volta") ? 7 : 8 + has("hopper"));
+    if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR) return GIVE(has("volta") || has("ampere") || has("hopper") ? 0 : 9);
     if (attribute == CU_DEVICE_ATTRIBUTE_INTEGRATED) return GIVE(has("integrated"));
     return attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT ? GIVE(3) : CUDA_ERROR_INVALID_VALUE;
 }
@@ -157,6 +161,7 @@ CUresult cuLaunchKernel(CUfunction kernel, unsigned gridX, unsigned gridY, unsig
     if (gridY * gridZ * blockY * blockZ != 1 || blockX > 1024 || shared || extra) return CUDA_ERROR_INVALID_VALUE;
     if (stream && stream != &second_stream) return CUDA_ERROR_INVALID_HANDLE;
     if (kernel > &kernels[2] && has("crashes")) return CUDA_ERROR_ILLEGAL_INSTRUCTION;
+    if (stream && has("crashes under load")) return CUDA_ERROR_ILLEGAL_INSTRUCTION;
     if (kernel > &kernels[2] && has("launch fails")) return CUDA_ERROR_LAUNCH_FAILED;
     if (has("does nothing")) return CUDA_SUCCESS;
     if (kernel == &kernels[0]) fill(*value[0], *value[1], *value[2]);

@@ -78,6 +78,7 @@ def test_memory_that_is_the_hosts_is_not_all_taken(try_gpu):
         ("bad tensor core", "multiprocessor 11 got a TF32 product wrong"),
         ("drifts", "its BF16 matrix products changed from one run to the next"),
         ("weak under load", "its memory gave back 1 wrong word"),
+        ("crashes under load", "cuLaunchKernel gave CUDA error 715"),
         ("launch fails", "cuLaunchKernel gave CUDA error 719"),
     ],
 )
@@ -119,15 +120,16 @@ def test_two_gpus_that_disagree_are_neither_blamed_nor_proven(try_node):
 @pytest.mark.parametrize(
     ("flaw", "left_out", "formats"),
     [
-        ("other rounding", "FP8 products, since every like GPU gave a wrong answer", []),
-        ("blind", "FP8 products, since every like GPU missed a planted error", []),
+        ("other rounding", "FP8 products, since like GPUs also gave a wrong answer", []),
+        ("blind", "FP8 products, since like GPUs also missed a planted error", []),
         ("crashes", "matrix products, since on every like GPU cuLaunchKernel gave CUDA error 715", []),
         ("old driver", "FP8 products, since the driver does not take this PTX version", NAMES[:3]),
         ("ampere", "FP8 products, which need a newer GPU", NAMES[:3]),
+        ("hopper", "FP8 products, which this test cannot run on Hopper", NAMES[:3]),
         ("volta", "BF16, FP16, TF32, FP8 products, which need a newer GPU", []),
         ("idle multiprocessor", "matrix products on 2 of 3 multiprocessors", NAMES),
         ("no peer access", "copies between GPUs, since cuCtxEnablePeerAccess gave CUDA error 217", NAMES),
-        ("nothing arrives", "copies between GPUs, since no word arrived anywhere", NAMES),
+        ("nothing arrives", "copies between GPUs, since no word arrived even through the host", NAMES),
     ],
 )
 def test_what_no_gpu_can_run_is_left_out_and_the_rest_of_the_test_decides(try_node, flaw, left_out, formats):
@@ -147,12 +149,19 @@ def test_a_burn_in_starts_again_without_code_that_crashes_on_every_gpu(try_node)
         ("link flips", [1, 2], "1 of 8192 words changed"),
         ("port flips", [2], "1 of 8192 words changed"),
         ("dead link", [1, 2], "no word arrived"),
+        ("dead fabric", [0, 1, 2], "no word arrived"),
+        ("contained", [1, 2], "cuMemcpyPeer gave CUDA error 226"),
+        ("ecc between tests", [1], "cuStreamCreate gave CUDA error 214"),
         ("link error", [1, 2], "cuMemcpyPeer gave CUDA error 220"),
     ],
 )
 def test_a_bad_copy_fails_the_gpus_that_it_points_to(try_node, flaw, blamed, failure):
     failures = {at: it.failure.rpartition(", ")[2] for at, it in enumerate(try_node(flaw)) if not it.passed}
     assert failures == dict.fromkeys(blamed, failure)
+
+
+def test_copies_that_the_driver_refuses_for_only_some_pairs_prove_nothing(try_node):
+    assert {(it.failure, it.obstacle[-9:]) for it in try_node("one pair refused")} == {(None, "error 217")}
 
 
 @pytest.mark.parametrize(("nvlinks", "passes"), [((), True), (("switch",), False)])

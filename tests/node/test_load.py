@@ -2,9 +2,9 @@
 
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.components.nvidia import load_checks, stress
+from ansible_collections.gpu.runbooks.plugins.module_utils.components.nvidia import load_checks, stress, tensor
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.policy import Thresholds
-from ansible_collections.gpu.runbooks.plugins.module_utils.model.load_test import Trial
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.load_test import Products, Trial
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.node_history import NodeHistory
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import Gpu, Snapshot
@@ -33,18 +33,33 @@ def test_the_result_says_what_ran_and_what_was_left_out(node):
     assert summary.endswith("; not run: FP8 products, which need a newer GPU")
 
 
-def test_nvlink_errors_that_the_load_causes_are_reported(node, monkeypatch):
+@pytest.mark.parametrize("gpus", [1, 8])
+def test_nvlink_errors_under_load_are_reported_unless_all_gpus_share_them(node, monkeypatch, gpus):
     run = stress.run
 
     def with_errors(*arguments):
         with node.change() as machine:
-            machine.gpus[2].nvlink_errors += 500
+            for gpu in machine.gpus[:gpus]:
+                gpu.nvlink_errors += 500
         return run(*arguments)
 
     monkeypatch.setattr(stress, "run", with_errors)
     node.inject("xid119")
     assert node.repair() is Reason.REPAIRED
-    assert "NVLink errors are rising (500 more under load)" in node.last_run.steps[-2].summary
+    assert ("NVLink errors are rising (500 more under load)" in node.last_run.steps[-2].summary) is (gpus == 1)
+
+
+def test_among_gpus_that_all_miss_the_hosts_answer_only_the_odd_one_fails():
+    trials = [Trial(str(at), products={"BF16": Products(surprise=it)}) for at, it in enumerate("xxy")]
+    tensor.compare(trials)
+    assert [(it.passed, len(it.left_out)) for it in trials] == [(True, 1), (True, 1), (False, 0)]
+
+
+def test_slow_matrix_products_are_remarked_on():
+    snapshot = Snapshot(gpus=[Gpu(it, it, int(it)) for it in "012"])
+    trials = [Trial(str(at), products={"BF16": Products(teraflops=it)}) for at, it in enumerate((600, 300, 560))]
+    found = load_checks.check(trials, snapshot, snapshot, NodeHistory(), Thresholds())
+    assert [(it.rule, it.gpu) for it in found] == [("load_slow_products", "1")]
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,7 @@ class Level(Enum):
 
     @property
     def copy_rounds(self) -> int:
-        """The copies between each two GPUs. The best counts, and the first may find the link asleep."""
+        """The copies between each two GPUs. The fastest counts."""
         return 3 + self.load_rounds // 50
 
 
@@ -44,6 +44,7 @@ class Products(Record):
     # What went wrong on all multiprocessors alike.
     surprise: str = ""
     multiprocessors: int = 0
+    # The median of the latest runs.
     teraflops: float = 0
 
 
@@ -67,7 +68,7 @@ class Trial(Record):
     products: Dict[str, Products] = field(default_factory=dict)
     # Each part of the test that did not run, and why.
     left_out: List[str] = field(default_factory=list)
-    # The error with which the first matrix products ended, unless only hardware causes it.
+    # The error with which the first, short matrix products ended, unless only hardware causes it.
     crash: Optional[str] = None
     # Under load: the widest link, every clock event, the highest temperature and the median clock in MHz.
     link_width: Optional[int] = None
@@ -79,6 +80,10 @@ class Trial(Record):
     @property
     def passed(self) -> bool:
         return not self.failure and not self.obstacle
+
+    @property
+    def teraflops(self) -> float:
+        return self.products["BF16"].teraflops if "BF16" in self.products else 0
 
     @property
     def share(self) -> float:

@@ -20,6 +20,7 @@ _SPEEDS = (
     ("memory_speed", "GB/s", "load_slow_memory"),
     ("upload_speed", "GB/s up", "load_slow_copies"),
     ("download_speed", "GB/s down", "load_slow_copies"),
+    ("teraflops", "TFLOPS", "load_slow_products"),
     ("sm_clock", "MHz", "load_slow_clock"),
 )
 _UNITS = {"memory speed": "GB/s", "clock": "MHz", "NCCL bus bandwidth": "GB/s"}
@@ -45,11 +46,19 @@ def check(
         more = (gpu.ecc_uncorrected or 0) - (earlier.ecc_uncorrected or 0) if earlier else 0
         if more > 0:
             yield fire("load_ecc", after.label(gpu.pci), gpu.pci, f"{more} more")
-        if earlier and earlier.nvlink_errors is not None:
-            more, hours = (gpu.nvlink_errors or 0) - earlier.nvlink_errors, (after.taken_at - before.taken_at) / 3600
-            if more > limits.nvlink_errors_per_hour * max(hours, 1):
-                yield fire("nvlink_errors", after.label(gpu.pci), gpu.pci, f"{more} more under load")
+    yield from _link_errors(before, after, limits)
     yield from _slow_links(trials, before, limits)
+
+
+def _link_errors(before: Snapshot, after: Snapshot, limits: Thresholds) -> Iterator[Finding]:
+    """Links correct some errors under any load, so a number that like GPUs share is normal."""
+    start = {gpu.pci: gpu.nvlink_errors for gpu in before.gpus if gpu.nvlink_errors is not None}
+    more = {gpu.pci: (gpu.nvlink_errors or 0) - start[gpu.pci] for gpu in after.gpus if gpu.pci in start}
+    allowed = limits.nvlink_errors_per_hour * max((after.taken_at - before.taken_at) / 3600, 1)
+    for gpu in after.gpus:
+        usual = median([more[peer.pci] for peer in after.peers(gpu) if peer.pci in more] or [0])
+        if more.get(gpu.pci, 0) > max(allowed, usual * limits.errors_over_peers):
+            yield fire("nvlink_errors", after.label(gpu.pci), gpu.pci, f"{more[gpu.pci]} more under load")
 
 
 def _slow_links(trials: Sequence[Trial], snapshot: Snapshot, limits: Thresholds) -> Iterator[Finding]:

@@ -12,10 +12,12 @@ from ...base.probe import Probe, Report
 from ...model.load_test import Level, Trial
 from ...model.snapshot import Gpu
 from .cuda import CudaError, Device
-from .exercise import ALL_ONES, NOTHING_WRONG, PTX, WORD, read_tally
+from .exercise import ALL_ONES, NOTHING_WRONG, PTX, WORD, WrongAnswer, read_tally
 from .load_checks import most_involved
 
 _SIZE = 128 << 20
+# One copy over NVLink is too short to time.
+_TIMED_COPIES = 8
 _NOTHING_ARRIVED = "no word arrived"
 
 
@@ -49,9 +51,12 @@ class _End(NamedTuple):
         self.device.launch("verify", self.buffer, self.buffer + _SIZE, key, self.tally)
         return read_tally(self.device, self.tally)[0]
 
-    def send(self, to: _End) -> float:
+    def send(self, to: _End, copies: int) -> float:
+        """The speed in GB/s. An untimed copy wakes the link, and gives the host time to queue the others."""
+        copy = partial(self.device.send, self.buffer, to.device, to.buffer, _SIZE)
         self.device.use()
-        return _SIZE / self.device.seconds(partial(self.device.send, self.buffer, to.device, to.buffer, _SIZE)) / 1e9
+        copy()
+        return copies * _SIZE / self.device.seconds(lambda: [copy() for _ in range(copies)]) / 1e9
 
 
 def run(gpus: Sequence[Gpu], trials: Sequence[Trial], level: Level, timeout: float) -> None:
@@ -67,50 +72,54 @@ def run(gpus: Sequence[Gpu], trials: Sequence[Trial], level: Level, timeout: flo
 
 def _record(report: Report[_Result], own: Mapping[str, Trial]) -> None:
     failed = [it for it in report.items if it.failure]
-    if report.timed_out:
-        for trial in own.values():
-            trial.obstacle, trial.survivor = f"the copies between GPUs gave {report.error}", report.survivor
-    elif all(it.failure == _NOTHING_ARRIVED for it in report.items) or (report.error and not failed):
-        # Such a result points to the software or to this test, not to a link.
-        for trial in own.values():
-            trial.left_out.append(f"copies between GPUs, since {report.error or _NOTHING_ARRIVED + ' anywhere'}")
-        return
     for result in report.items:
         if not result.failure:
             own[result.one].peer_speeds[result.other], own[result.other].peer_speeds[result.one] = result.speeds
     for address in most_involved([(it.one, it.other) for it in failed]):
         first = next(it for it in failed if address in (it.one, it.other))
-        own[address].failure = f"in a copy between {first.one} and {first.other}, {first.failure}"
+        where = "before the copies" if first.one == first.other else f"in a copy between {first.one} and {first.other}"
+        own[address].failure = f"{where}, {first.failure}"
+    for trial in own.values() if report.error and not failed else ():
+        if report.timed_out or report.items:
+            trial.obstacle, trial.survivor = f"the copies between GPUs stopped: {report.error}", report.survivor
+        else:
+            # What fails from the start, with no error of the hardware, points to the software or to this test.
+            trial.left_out.append(f"copies between GPUs, since {report.error}")
 
 
 def _copy_all(gpus: Sequence[Gpu], rounds: int) -> Iterator[_Result]:
     os.environ.update(CUDA_VISIBLE_DEVICES=",".join(gpu.uuid for gpu in gpus), CUDA_CACHE_DISABLE="1")
-    ends = {gpu.pci: _End.open(ordinal) for ordinal, gpu in enumerate(gpus)}
-    for one, other in combinations(gpus, 2):
-        here, there = ends[one.pci], ends[other.pci]
-        try:
+    ends, one, other = {}, gpus[0], gpus[1]
+    try:
+        for ordinal, one in enumerate(gpus):
+            other = one
+            ends[one.pci] = _End.open(ordinal)
+        one, other = gpus[:2]
+        if _there_and_back(ends[one.pci], ends[other.pci], 1, 1)[1] == _NOTHING_ARRIVED:
+            raise WrongAnswer(f"{_NOTHING_ARRIVED} even through the host")
+        for one, other in sorted(combinations(gpus, 2), key=lambda pair: -pair[0].nvlinks_to(pair[1])):
             # Many sound servers cannot copy directly over PCIe, because of their IOMMU or PCIe switches.
-            for source, target in ((here, there), (there, here)) if one.nvlinks_to(other) else ():
+            here, there, is_direct = ends[one.pci], ends[other.pci], bool(one.nvlinks_to(other))
+            for source, target in ((here, there), (there, here)) if is_direct else ():
                 source.device.use()
                 source.device.connect(target.device)
-            yield _Result(one.pci, other.pci, *_there_and_back(here, there, rounds))
-        except CudaError as error:
-            if not error.is_hardware:
-                raise
-            # After such an error, the process cannot use CUDA again.
-            yield _Result(one.pci, other.pci, failure=str(error))
-            return
+            yield _Result(one.pci, other.pci, *_there_and_back(here, there, rounds, _TIMED_COPIES if is_direct else 1))
+    except CudaError as error:
+        if not error.is_hardware:
+            raise
+        # After such an error, the process cannot use CUDA again.
+        yield _Result(one.pci, other.pci, failure=str(error))
 
 
-def _there_and_back(here: _End, there: _End, rounds: int) -> tuple[tuple[float, float], str]:
+def _there_and_back(here: _End, there: _End, rounds: int, copies: int) -> tuple[tuple[float, float], str]:
     out = back = 0.0
     for _ in range(rounds):
         key = random.getrandbits(64)
         here.fill(key)
-        out = max(out, here.send(there))
+        out = max(out, here.send(there, copies))
         # Every bit is now wrong, unless the copy back replaces it.
         here.fill(key ^ ALL_ONES)
-        back = max(back, there.send(here))
+        back = max(back, there.send(here, copies))
         wrong = here.count_wrong(key)
         if wrong:
             return (0, 0), _NOTHING_ARRIVED if wrong == _SIZE // WORD else f"{wrong} of {_SIZE // WORD} words changed"

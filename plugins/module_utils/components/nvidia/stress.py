@@ -9,7 +9,7 @@ import re
 import shutil
 import time
 from functools import partial
-from itertools import cycle, islice
+from itertools import cycle, groupby, islice
 from statistics import median_low
 from typing import Any, Callable, Container, Iterator, NamedTuple, Sequence
 
@@ -121,7 +121,8 @@ def _test_each(gpus: Sequence[Gpu], attempt: Callable[[Container[str]], list[Tri
     """`attempt` takes the GPUs that are to run no matrix products."""
     trials = attempt(())
     # Code that crashes on every like GPU is at fault itself, and must not fail a fleet.
-    crashing = {it.pci: it.crash for alike in _by_model(gpus, trials) if all(it.crash for it in alike) for it in alike}
+    agreeing = (alike for alike in _by_model(gpus, trials) if len({it.crash for it in alike}) == 1)
+    crashing = {it.pci: it.crash for alike in agreeing for it in alike if it.crash}
     if crashing and all(it.passed or it.pci in crashing for it in trials):
         trials = attempt(crashing)
         for trial in trials:
@@ -199,13 +200,19 @@ def _work(trial: Trial, load: _Load, given: _Input, gpu: Gpu) -> None:
         trial.obstacle = f"only {trial.share:.0%} of its memory is free; something else is using it"
         return
     exercise.catch_planted_word()
-    _try_products(trial, multipliers, exercise)
+
+    def burst(multiplier: Multiplier) -> None:
+        exercise.check_memory_during(lambda start: multiplier.check_random(lambda: (start(), _watch(trial, handle))))
+
+    _check_exact(trial, multipliers)
+    for multiplier in multipliers:
+        burst(multiplier)
     deadline, turns = time.monotonic() + load.seconds, cycle(multipliers)
     clocks: list[int | None] = []
     while load.goes_on(trial) and time.monotonic() < deadline:
         for multiplier in islice(turns, load.bursts):
             load.before_burst()
-            exercise.check_memory_during(multiplier.check_random)
+            burst(multiplier)
         trial.memory_speed = max(trial.memory_speed, exercise.check_memory())
         exercise.check_arithmetic(lambda: clocks.append(_watch(trial, handle)))
         trial.rounds += 1
@@ -217,24 +224,22 @@ def _work(trial: Trial, load: _Load, given: _Input, gpu: Gpu) -> None:
 
 
 def _load_products(trial: Trial, device: Device, inputs: Sequence[Matrices]) -> Iterator[Multiplier]:
-    too_new = [it.form.name for it in inputs if device.capability < it.form.capability]
-    if too_new:
-        trial.left_out.append(f"{', '.join(too_new)} products, which need a newer GPU")
-    for matrices in inputs:
+    for obstacle, group in groupby(inputs, lambda it: it.form.obstacle(device.capability)):
+        if obstacle:
+            trial.left_out.append(f"{', '.join(it.form.name for it in group)} products, {obstacle}")
+    for matrices in (it for it in inputs if not it.form.obstacle(device.capability)):
         try:
-            if matrices.form.name not in too_new:
-                yield Multiplier(device, matrices)
+            yield Multiplier(device, matrices)
         except CudaError as error:
             if error.is_hardware:
                 raise
             trial.left_out.append(f"{matrices.form.name} products, since {_SOFTWARE_ERRORS.get(error.code, error)}")
 
 
-def _try_products(trial: Trial, multipliers: Sequence[Multiplier], exercise: Exercise) -> None:
+def _check_exact(trial: Trial, multipliers: Sequence[Multiplier]) -> None:
     try:
         for multiplier in multipliers:
             multiplier.check_exact()
-            exercise.check_memory_during(multiplier.check_random)
             trial.products[multiplier.form.name] = multiplier.result
     except CudaError as error:
         trial.crash = None if error.is_hardware else str(error)

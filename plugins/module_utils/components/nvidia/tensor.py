@@ -9,9 +9,10 @@ from __future__ import annotations
 import hashlib
 import random
 import struct
-from collections import Counter
+from collections import Counter, deque
 from itertools import product
 from operator import mul
+from statistics import median
 from typing import Callable, NamedTuple, Sequence
 
 from ...model.load_test import Products, Trial
@@ -50,6 +51,13 @@ class Format(NamedTuple):
     @property
     def kernel(self) -> str:
         return f"multiply_{self.ptx_type}"
+
+    def obstacle(self, capability: int) -> str:
+        if capability < self.capability:
+            return "which need a newer GPU"
+        # For these GPUs the driver turns an FP8 `mma` into FP16 instructions.
+        is_emulated = self.bits == 8 and 90 <= capability < 120
+        return "which this test cannot run on Hopper or Blackwell" if is_emulated else ""
 
     def encode(self, values: Sequence[int]) -> bytes:
         """Takes only 1, 2 and their negatives."""
@@ -204,6 +212,7 @@ class Multiplier:
         self._tiles_at = device.allocate(len(matrices.random_tiles))
         self._results_at = device.allocate(self._blocks * (_BLOCK_BYTES + 4))
         self._reached: set[int] = set()
+        self._speeds: deque[float] = deque(maxlen=15)
         self.result = Products()
 
     def check_exact(self) -> None:
@@ -216,7 +225,7 @@ class Multiplier:
         elif answer != self._matrices.exact_digests * (THREADS_PER_BLOCK // LANES):
             self.result.surprise = f"gave a wrong answer ({_name(answer)}) for small integers"
 
-    def check_random(self, meanwhile: Callable[[], None]) -> None:
+    def check_random(self, meanwhile: Callable[[], object]) -> None:
         blocks, places, seconds = self._run(self._matrices.random_tiles, _REPEATS, meanwhile=meanwhile)
         answer = _name(self._agreed(blocks, places))
         if self.result.answer not in ("", answer):
@@ -224,10 +233,11 @@ class Multiplier:
         instructions = self._blocks * THREADS_PER_BLOCK // LANES * _REPEATS * _PASSES * len(_PAIRS)
         self._reached.update(places)
         self.result.answer, self.result.multiprocessors = answer, len(self._reached)
-        self.result.teraflops = instructions * 2 * 16 * 8 * self.form.depth / seconds / 1e12
+        self._speeds.append(instructions * 2 * 16 * 8 * self.form.depth / seconds / 1e12)
+        self.result.teraflops = median(self._speeds)
 
     def _run(
-        self, tiles: bytes, repeats: int, planted: int = ALL_ONES, meanwhile: Callable[[], None] = lambda: None
+        self, tiles: bytes, repeats: int, planted: int = ALL_ONES, meanwhile: Callable[[], object] = lambda: None
     ) -> tuple[list[bytes], Sequence[int], float]:
         """Each block's digests, the multiprocessor on which each block ran, and the seconds that all took."""
         device, size = self._device, self._blocks * _BLOCK_BYTES
@@ -239,6 +249,8 @@ class Multiplier:
 
         device.upload(self._tiles_at, tiles)
         device.upload(self._results_at, bytes(size + 4 * self._blocks))
+        # An upload may return early. The memory test would then start first, and take every thread.
+        device.finish()
         seconds = device.seconds(work)
         results = device.download(self._results_at, size + 4 * self._blocks)
         blocks = [results[at : at + _BLOCK_BYTES] for at in range(0, size, _BLOCK_BYTES)]
@@ -261,16 +273,16 @@ def compare(alike: Sequence[Trial]) -> None:
     """Judges GPUs of one model against each other. A surprise that all of them share is the test's own mistake."""
     for form in FORMATS:
         results = [(it, it.products[form.name]) for it in alike if it.passed and form.name in it.products]
-        surprises = {result.surprise for _, result in results}
-        answers = Counter(result.answer for _, result in results if not result.surprise)
+        # One GPU with the host's answer shows that the test is right.
+        votes = Counter(it.answer for _, it in results if not it.surprise) or Counter(it.surprise for _, it in results)
         for trial, result in results:
-            own = f"its {form.name} matrix products"
-            if result.surprise and len(surprises) == 1:
-                del trial.products[form.name]
-                trial.left_out.append(f"{form.name} products, since every like GPU {result.surprise}")
-            elif result.surprise:
+            own, vote = f"its {form.name} matrix products", result.surprise or result.answer
+            if vote not in votes:
                 trial.failure = f"{own} {result.surprise}"
-            elif 2 * max(answers.values()) <= sum(answers.values()):
+            elif 2 * max(votes.values()) <= sum(votes.values()):
                 trial.obstacle = f"{own} differ from those of like GPUs, and no answer has a majority"
-            elif answers[result.answer] < max(answers.values()):
+            elif votes[vote] < max(votes.values()):
                 trial.failure = f"{own} differ from those of like GPUs"
+            elif result.surprise:
+                del trial.products[form.name]
+                trial.left_out.append(f"{form.name} products, since like GPUs also {result.surprise}")

@@ -100,6 +100,7 @@ RULES: dict[str, Rule] = {
     "load_slow_memory": fault(QUARANTINE, "its memory is far slower than its peers'", confidence=MEDIUM),
     "load_slow_nvlink": fault(QUARANTINE, "its NVLink copies are far slower than other pairs'", confidence=MEDIUM),
     "load_slow_copies": watch("it copies to or from the host far slower than its peers"),
+    "load_slow_products": watch("its matrix products are far slower than its peers'"),
     "load_slow_clock": watch("its clock under load is far below its peers'"),
     # A burn-in.
     "load_throttled": fault(QUARANTINE, "heat slowed its clocks under load", _INSPECT),
