@@ -11,7 +11,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.components.nvidia imp
     exercise,
     peer_copies,
     stress,
-    tensor,
+    tensor_kernel,
 )
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.load_test import Level
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import Gpu
@@ -125,7 +125,7 @@ def test_two_gpus_that_disagree_are_neither_blamed_nor_proven(try_node):
         ("crashes", "matrix products, since on every like GPU cuLaunchKernel gave CUDA error 715", []),
         ("old driver", "FP8 products, since the driver does not take this PTX version", NAMES[:3]),
         ("ampere", "FP8 products, which need a newer GPU", NAMES[:3]),
-        ("hopper", "FP8 products, which this test cannot run on Hopper", NAMES[:3]),
+        ("blackwell", "FP8 products, which this test cannot run on Blackwell", NAMES[:3]),
         ("volta", "BF16, FP16, TF32, FP8 products, which need a newer GPU", []),
         ("idle multiprocessor", "matrix products on 2 of 3 multiprocessors", NAMES),
         ("no peer access", "copies between GPUs, since cuCtxEnablePeerAccess gave CUDA error 217", NAMES),
@@ -172,10 +172,19 @@ def test_only_gpus_with_an_nvlink_copy_directly(try_node, nvlinks, passes):
 @pytest.mark.parametrize("target", [50, 70, 80, 89, 90, 100, 120])
 def test_the_ptx_assembles_and_keeps_its_values_in_registers(tmp_path, target):
     ptxas = nvidia_file("nvidia-cuda-nvcc-cu12", "ptxas")
-    for source in (exercise.PTX, *(tensor.ptx(it) for it in tensor.FORMATS if it.capability <= target)):
+    for source in (
+        exercise.PTX,
+        *(tensor_kernel.ptx(it, target) for it in tensor_kernel.FORMATS if it.capability <= target),
+    ):
         (tmp_path / "load.ptx").write_text(source)
-        options = ("--warning-as-error", "--warn-on-spills", "--verbose", "--gpu-name", f"sm_{target}")
+        options = (
+            "--warning-as-error",
+            "--warn-on-spills",
+            "--verbose",
+            "--gpu-name",
+            f"sm_{target}" + "a" * (target == 90),
+        )
         done = execute(ptxas, *options, "load.ptx", "--output-file", "load.cubin")
-        assert done.returncode == 0, done.stderr
+        assert (done.returncode, "Performance Loss" in done.stderr) == (0, False), done.stderr
         # Two blocks of matrix products must leave a multiprocessor enough of its 65,536 for the memory test.
         assert max(map(int, re.findall(r"Used (\d+) registers", done.stderr))) <= 96

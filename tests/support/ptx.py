@@ -14,6 +14,7 @@ _OPERATIONS = {
     "mul": operator.mul,
     "and": operator.and_,
     "xor": operator.xor,
+    "shr": operator.rshift,
     "ge": operator.ge,
     "ne": operator.ne,
     "min": min,
@@ -44,9 +45,11 @@ def launch(source, kernel, blocks, width, memory, *arguments):
     parameters = dict(zip(re.findall(r"\.u64 (\w+)", header), arguments, strict=True))
     for block, first in itertools.product(range(blocks), range(0, width, _WARP)):
         shared = {"%ctaid.x": block, "%nctaid.x": blocks, "%ntid.x": width, "%smid": 100 + block, **parameters}
+        # Each warp gets shared memory of its own, so the interpreter cannot find a race between warps.
+        shared.update({"right": 1024, "shared memory": bytearray(2048)})
         warp = [_Thread({**shared, "%tid.x": it}, floats, memory) for it in range(first, min(first + _WARP, width))]
         for waiting in zip(*(thread.run(lines) for thread in warp), strict=True):
-            _mma(warp, *waiting[0])
+            (_mma if waiting[0][0].startswith("mma") else _wgmma)(warp, *waiting[0])
 
 
 def decode(bits, kind):
@@ -69,7 +72,28 @@ def _mma(warp, opcode, *operands):
     depth, kind = int(re.search(r"m16n8k(\d+)\.row\.col\.f32", opcode)[1]), opcode.split(".")[-2]
     d, a, b, c = (re.findall(r"%\w+", it) for it in operands)
     held = [tuple(tuple(thread.registers[name] for name in names) for thread in warp) for names in (a, b)]
-    for thread, sums in zip(warp, _product(depth, kind, *held), strict=True):
+    _add(warp, d, c, _product(depth, kind, *held))
+
+
+def _wgmma(warp, opcode, sums, left, descriptor, *scales):
+    """One warp's 16 rows. In CUTLASS, they lie as for `mma`, and B without swizzling is ((8,n),2):((1,SBO),LBO)."""
+    columns, depth = map(int, re.search(r"m64n(\d+)k(\d+)\.f32", opcode).groups())
+    d, a = re.findall(r"%\w+", sums), re.findall(r"%\w+", left)
+    start, leading, stride, rest = (warp[0].registers[descriptor] >> shift & 0xFFFF for shift in (0, 16, 32, 48))
+    assert (rest, scales) == (0, ("1", "1", "1"))
+    for group in range(columns // 8):
+        places = [
+            [16 * (start + lane // 4 + group * stride + half * leading) + lane % 4 * 4 for half in (0, 1)]
+            for lane in range(_WARP)
+        ]
+        memory = warp[0].registers["shared memory"]
+        b = tuple(tuple(struct.unpack_from("<I", memory, at)[0] for at in own) for own in places)
+        held, own = tuple(tuple(thread.registers[name] for name in a) for thread in warp), d[4 * group : 4 * group + 4]
+        _add(warp, own, own, _product(depth, opcode.split(".")[-1], held, b))
+
+
+def _add(warp, d, c, products):
+    for thread, sums in zip(warp, products, strict=True):
         for target, addend, value in zip(d, c, sums, strict=True):
             (thread.registers[target],) = struct.unpack("f", struct.pack("f", thread.registers[addend] + value))
 
@@ -103,8 +127,10 @@ class _Thread:
                 return
             if words[0] == "bra":
                 at = lines.index([f"{words[1]}:"])
-            elif words[0].startswith("mma."):
+            elif words[0].startswith(("mma.", "wgmma.mma")):
                 yield words
+            elif words[0].startswith((".shared", "bar.", "fence.", "wgmma.")):
+                continue
             elif words[0].startswith("ld.global.v4.b32"):
                 loaded = struct.unpack_from("<4I", self.memory, self.value(words[2]))
                 self.registers.update(zip(re.findall(r"%\w+", words[1]), loaded, strict=True))
@@ -114,7 +140,8 @@ class _Thread:
     def execute(self, opcode, target, *sources):
         layout, values = _FORMATS["u64" if "wide" in opcode else opcode[-1]], [self.value(it) for it in sources]
         if opcode[0] == "st":
-            struct.pack_into(layout, self.memory, self.value(target), *values)
+            memory = self.registers["shared memory"] if opcode[1] == "shared" else self.memory
+            struct.pack_into(layout, memory, self.value(target), *values)
         elif opcode[0] == "ld":
             self.registers[target] = (
                 values[0] if "param" in opcode else struct.unpack_from(layout, self.memory, *values)[0]

@@ -5,7 +5,7 @@ import struct
 
 import pytest
 
-from ansible_collections.gpu.runbooks.plugins.module_utils.components.nvidia import exercise, tensor
+from ansible_collections.gpu.runbooks.plugins.module_utils.components.nvidia import exercise, tensor, tensor_kernel
 from tests.support.ptx import NUMBERS, decode, launch
 
 START, END, TALLY, KEY = 64, 64 + 8 * 101, 0, 0x0123456789ABCDEF
@@ -50,16 +50,17 @@ def test_a_small_error_in_a_chain_grows_and_does_not_fade():
     assert len(sums) == 100
 
 
-def multiply(form, tiles, repeats=1, planted=exercise.ALL_ONES, blocks=1):
+def multiply(form, tiles, repeats=1, planted=exercise.ALL_ONES, blocks=1, capability=89):
     """Each block's digests and its multiprocessor."""
     end = len(tiles) + 256 * blocks
     memory = bytearray(tiles + bytes(260 * blocks))
-    launch(tensor.ptx(form), form.kernel, blocks, 32, memory, 0, len(tiles), repeats, planted, len(tiles), end)
+    source = tensor_kernel.ptx(form, capability)
+    launch(source, form.kernel, blocks, 32, memory, 0, len(tiles), repeats, planted, len(tiles), end)
     digests = [bytes(memory[at : at + 256]) for at in range(len(tiles), end, 256)]
     return digests, struct.unpack_from(f"<{blocks}I", memory, end)
 
 
-@pytest.fixture(params=tensor.FORMATS, ids=lambda it: it.name)
+@pytest.fixture(params=tensor_kernel.FORMATS, ids=lambda it: it.name)
 def matrices(request):
     random.seed(1)
     return tensor.Matrices.draw(request.param)
@@ -70,15 +71,23 @@ def test_multiply_gives_the_hosts_answer_except_in_the_block_with_a_planted_erro
     assert (sound, planted != sound, places) == (matrices.exact_digests, True, (100, 101))
 
 
+def test_hoppers_instruction_gives_the_same_fp8_answers():
+    random.seed(1)
+    form, exact_tile, exact_digests, tiles = tensor.Matrices.draw(tensor_kernel.FORMATS[-1])
+    assert "wgmma" in tensor_kernel.ptx(form, 90)
+    assert multiply(form, exact_tile, capability=90)[0] == [exact_digests]
+    assert multiply(form, tiles, 2, planted=3, capability=90) == multiply(form, tiles, 2, planted=3)
+
+
 def test_multiply_takes_the_tiles_in_turn_and_starts_again_after_the_last():
     random.seed(1)
-    form, _, _, tiles = tensor.Matrices.draw(tensor.FORMATS[0])
-    one, two = tiles[: tensor.TILE_BYTES], tiles[tensor.TILE_BYTES : 2 * tensor.TILE_BYTES]
+    form, _, _, tiles = tensor.Matrices.draw(tensor_kernel.FORMATS[0])
+    one, two = tiles[: tensor_kernel.TILE_BYTES], tiles[tensor_kernel.TILE_BYTES : 2 * tensor_kernel.TILE_BYTES]
     assert multiply(form, one + two, 3) == multiply(form, one + two + one + one, 3) != multiply(form, one, 3)
 
 
 def test_random_matrices_use_both_signs_and_the_whole_mantissa_and_cannot_overflow(matrices):
-    kind, data = matrices.form.ptx_type, matrices.random_tiles[: 4 * tensor.TILE_BYTES]
+    kind, data = matrices.form.ptx_type, matrices.random_tiles[: 4 * tensor_kernel.TILE_BYTES]
     size = NUMBERS[kind][0] // 8
     values = [decode(int.from_bytes(data[at : at + size], "little"), kind) for at in range(0, len(data), size)]
     step = {"bf16": 2**-7, "f16": 2**-10, "tf32": 2**-10, "e4m3": 2**-3}[kind]

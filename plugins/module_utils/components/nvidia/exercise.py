@@ -5,11 +5,10 @@ from __future__ import annotations
 import random
 import struct
 from functools import partial
-from typing import Callable, NamedTuple, Sequence, TypeVar
+from typing import Callable, NamedTuple, Sequence
 
 from .cuda import OUT_OF_MEMORY, CudaError, Device
 
-T = TypeVar("T")
 WORD = 8
 ALL_ONES = (1 << 64) - 1
 # Odd, so that no two addresses share a word.
@@ -198,7 +197,7 @@ class Exercise:
             times.append(seconds)
         return self.tested_bytes / min(times) / 1e9
 
-    def check_memory_during(self, work: Callable[[Callable[[], None]], T]) -> T:
+    def check_memory_during(self, work: Callable[[Callable[[], None]], None]) -> None:
         """`work` launches its own kernel, and then calls its argument to start the memory test next to it."""
         key = self._random.getrandbits(64)
 
@@ -208,12 +207,11 @@ class Exercise:
 
         self._device.upload(self._tally_at, NOTHING_WRONG)
         self._device.finish()
-        result = work(start)
+        work(start)
         self._device.finish()
         wrong, _ = read_tally(self._device, self._tally_at)
         if wrong:
             raise WrongAnswer(_memory_complaint(wrong))
-        return result
 
     def check_arithmetic(self, meanwhile: Callable[[], None]) -> None:
         self._device.upload(self._seeds_at, self._seeds)

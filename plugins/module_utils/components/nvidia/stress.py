@@ -23,6 +23,7 @@ from .cuda import CudaError, Device
 from .exercise import PTX, Exercise, Problem, WrongAnswer
 from .nvml import optional, pynvml, start
 from .tensor import Matrices, Multiplier
+from .tensor_kernel import FORMATS
 
 # CUDA errors caused by the software or by other users, not by the GPU.
 _SOFTWARE_ERRORS = {
@@ -144,7 +145,7 @@ def _start(
     """Starts one probe per GPU or MIG device. A MIG GPU with no devices cannot run work, so it is skipped."""
     if not gpus:
         return []
-    problem, matrices = Problem.draw(), [Matrices.draw(form) for form in tensor.FORMATS]
+    problem, matrices = Problem.draw(), [Matrices.draw(form) for form in FORMATS]
     if any(gpu.is_coherent for gpu in gpus):
         # The host's page cache may fill these GPUs' memory. Dropping it loses no data.
         with contextlib.suppress(OSError):
@@ -202,7 +203,7 @@ def _work(trial: Trial, load: _Load, given: _Input, gpu: Gpu) -> None:
     exercise.catch_planted_word()
 
     def burst(multiplier: Multiplier) -> None:
-        exercise.check_memory_during(lambda start: multiplier.check_random(lambda: (start(), _watch(trial, handle))))
+        exercise.check_memory_during(lambda start: multiplier.check_random(start, partial(_watch, trial, handle)))
 
     _check_exact(trial, multipliers)
     for multiplier in multipliers:

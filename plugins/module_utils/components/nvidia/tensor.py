@@ -17,134 +17,14 @@ from typing import Callable, NamedTuple, Sequence
 
 from ...model.load_test import Products, Trial
 from .cuda import THREADS_PER_BLOCK, Device
-from .exercise import ALL_ONES, LANES, SPREAD, THREAD_INDEX, WORD, WrongAnswer
+from .exercise import ALL_ONES, LANES, SPREAD, WORD, WrongAnswer
+from .tensor_kernel import FORMATS, LEFT, PAIRS, PASSES, RIGHT, START, TILE_BYTES, Format, ptx
 
-# A tile is two left matrices of 16 rows and four right ones of 8 columns. Each lane holds 16 registers of it.
-_LEFT, _RIGHT = 2, 4
-_PAIRS = list(product(range(_LEFT), range(_RIGHT)))
-TILE_BYTES = LANES * 16 * 4
 _TILES = 64
-# How often each product is added to its sum. Sums start at a half, so that none is a zero, whose sign may vary.
-_PASSES, _START = 32, 0.5
 _REPEATS = 16384
 # Leaves registers and threads for the memory test, which runs at the same time.
 _BLOCKS_PER_MULTIPROCESSOR = 2
 _BLOCK_BYTES = THREADS_PER_BLOCK * WORD
-
-
-class Format(NamedTuple):
-    name: str
-    ptx_type: str
-    bits: int
-    capability: int
-    ptx_version: str
-    # The bits of 1.0.
-    one: int
-    # Random values vary in these bits: the sign, the mantissa and the exponent's last three. None reaches 2.
-    varying: int
-
-    @property
-    def depth(self) -> int:
-        """The length of the rows that one instruction multiplies."""
-        return 256 // self.bits
-
-    @property
-    def kernel(self) -> str:
-        return f"multiply_{self.ptx_type}"
-
-    def obstacle(self, capability: int) -> str:
-        if capability < self.capability:
-            return "which need a newer GPU"
-        # For these GPUs the driver turns an FP8 `mma` into FP16 instructions.
-        is_emulated = self.bits == 8 and 90 <= capability < 120
-        return "which this test cannot run on Hopper or Blackwell" if is_emulated else ""
-
-    def encode(self, values: Sequence[int]) -> bytes:
-        """Takes only 1, 2 and their negatives."""
-        sign = 1 << self.bits - 1
-        codes = ((self.one if abs(it) == 1 else sign >> 1) | sign * (it < 0) for it in values)
-        return b"".join(code.to_bytes(self.bits // 8, "little") for code in codes)
-
-
-FORMATS = (
-    Format("BF16", "bf16", 16, 80, "7.0", 0x3F80, 0x83FF),
-    Format("FP16", "f16", 16, 80, "7.0", 0x3C00, 0x9FFF),
-    Format("TF32", "tf32", 32, 80, "7.0", 0x3F800000, 0x83FFE000),
-    Format("FP8", "e4m3", 8, 89, "8.4", 0x38, 0xBF),
-)
-
-
-def ptx(form: Format) -> str:
-    """One module for each format, so that a driver which refuses one still runs the others."""
-
-    def registers(name: str, first: int, count: int) -> str:
-        return "{" + ", ".join(f"%{name}{first + it}" for it in range(count)) + "}"
-
-    def lines(each: Sequence[str]) -> str:
-        return "\n    ".join(each)
-
-    mma = f"mma.sync.aligned.m16n8k{form.depth}.row.col.f32.{form.ptx_type}.{form.ptx_type}.f32"
-    loads = [
-        f"ld.global.v4.b32 {registers(name, first, 4)}, [%tile+{part * LANES * 16}];"
-        for part, (name, first) in enumerate(product("ab", (0, 4)))
-    ]
-    products = [
-        f"{mma} {registers('d', 4 * at, 4)}, {registers('a', 4 * left, 4)}, {registers('b', 2 * right, 2)},"
-        f" {registers('d', 4 * at, 4)};"
-        for at, (left, right) in enumerate(_PAIRS)
-    ]
-    sums = range(4 * len(_PAIRS))
-    fold = ("mov.b32 %bits, %d{};", "cvt.u64.u32 %part, %bits;", f"mad.lo.u64 %digest, %digest, {SPREAD:#x}, %part;")
-    return f""".version {form.ptx_version}
-.target sm_{form.capability}
-.address_size 64
-.visible .entry {form.kernel}(.param .u64 tiles, .param .u64 size, .param .u64 repeats, .param .u64 planted,
-    .param .u64 digests, .param .u64 places)
-{{{THREAD_INDEX}
-    .reg .u32 %lane, %pass, %bits, %flip;
-    .reg .b32 %a<8>, %b<8>;
-    .reg .f32 %d<{len(sums)}>;
-    .reg .u64 %tiles, %tile, %last, %offset, %left, %planted, %target, %digest, %part;
-    .reg .pred %more, %sound;
-    ld.param.u64 %tiles, [tiles];
-    ld.param.u64 %last, [size];
-    ld.param.u64 %left, [repeats];
-    ld.param.u64 %planted, [planted];
-    sub.u64 %last, %last, 1;
-    and.b32 %lane, %index, {LANES - 1};
-    mad.wide.u32 %tiles, %lane, 16, %tiles;
-    cvt.u64.u32 %part, %index;
-    setp.ne.u64 %sound, %part, %planted;
-    mov.u32 %flip, 0x80000000;
-    @%sound mov.u32 %flip, 0;
-    mov.u64 %offset, 0;
-    mov.u64 %digest, 0;
-REPEAT:
-    add.u64 %tile, %tiles, %offset;
-    {lines(loads)}
-    xor.b32 %a0, %a0, %flip;
-    {lines([f"mov.f32 %d{it}, {_START};" for it in sums])}
-    mov.u32 %pass, {_PASSES};
-PASS:
-    {lines(products)}
-    sub.u32 %pass, %pass, 1;
-    setp.ne.u32 %more, %pass, 0;
-    @%more bra PASS;
-    {lines([line.format(it) for it in sums for line in fold])}
-    add.u64 %offset, %offset, {TILE_BYTES};
-    and.b64 %offset, %offset, %last;
-    sub.u64 %left, %left, 1;
-    setp.ne.u64 %more, %left, 0;
-    @%more bra REPEAT;
-    ld.param.u64 %target, [digests];
-    mad.wide.u32 %target, %index, {WORD}, %target;
-    st.global.u64 [%target], %digest;
-    ld.param.u64 %target, [places];
-    mad.wide.u32 %target, %block, 4, %target;
-    mov.u32 %bits, %smid;
-    st.global.u32 [%target], %bits;
-    ret;
-}}"""
 
 
 class Matrices(NamedTuple):
@@ -161,7 +41,7 @@ class Matrices(NamedTuple):
         def matrices(count: int, lines: int) -> list[list[list[int]]]:
             return [[random.choices((-2, -1, 1, 2), k=form.depth) for _ in range(lines)] for _ in range(count)]
 
-        left, right = matrices(_LEFT, 16), matrices(_RIGHT, 8)
+        left, right = matrices(LEFT, 16), matrices(RIGHT, 8)
         return cls(form, _tile(form, left, right), _digests(left, right), _random_tiles(form))
 
 
@@ -187,7 +67,7 @@ def _digests(left: Sequence[Matrix], right: Sequence[Matrix]) -> bytes:
     digests = [0] * LANES
     for lane, (rows, columns), down, across in product(range(LANES), product(left, right), (0, 8), (0, 1)):
         dot = sum(map(mul, rows[lane // 4 + down], columns[lane % 4 * 2 + across]))
-        (bits,) = struct.unpack("<I", struct.pack("<f", _START + _PASSES * dot))
+        (bits,) = struct.unpack("<I", struct.pack("<f", START + PASSES * dot))
         digests[lane] = digests[lane] * SPREAD + bits & ALL_ONES
     return struct.pack(f"<{LANES}Q", *digests)
 
@@ -207,7 +87,7 @@ class Multiplier:
 
     def __init__(self, device: Device, matrices: Matrices) -> None:
         self._device, self._matrices, self.form = device, matrices, matrices.form
-        device.load(ptx(self.form), self.form.kernel)
+        device.load(ptx(self.form, device.capability), self.form.kernel)
         self._blocks = device.multiprocessors * _BLOCKS_PER_MULTIPROCESSOR
         self._tiles_at = device.allocate(len(matrices.random_tiles))
         self._results_at = device.allocate(self._blocks * (_BLOCK_BYTES + 4))
@@ -225,19 +105,19 @@ class Multiplier:
         elif answer != self._matrices.exact_digests * (THREADS_PER_BLOCK // LANES):
             self.result.surprise = f"gave a wrong answer ({_name(answer)}) for small integers"
 
-    def check_random(self, meanwhile: Callable[[], object]) -> None:
+    def check_random(self, *meanwhile: Callable[[], object]) -> None:
         blocks, places, seconds = self._run(self._matrices.random_tiles, _REPEATS, meanwhile=meanwhile)
         answer = _name(self._agreed(blocks, places))
         if self.result.answer not in ("", answer):
             raise WrongAnswer(f"its {self.form.name} matrix products changed from one run to the next")
-        instructions = self._blocks * THREADS_PER_BLOCK // LANES * _REPEATS * _PASSES * len(_PAIRS)
+        instructions = self._blocks * THREADS_PER_BLOCK // LANES * _REPEATS * PASSES * len(PAIRS)
         self._reached.update(places)
         self.result.answer, self.result.multiprocessors = answer, len(self._reached)
         self._speeds.append(instructions * 2 * 16 * 8 * self.form.depth / seconds / 1e12)
         self.result.teraflops = median(self._speeds)
 
     def _run(
-        self, tiles: bytes, repeats: int, planted: int = ALL_ONES, meanwhile: Callable[[], object] = lambda: None
+        self, tiles: bytes, repeats: int, planted: int = ALL_ONES, meanwhile: Sequence[Callable[[], object]] = ()
     ) -> tuple[list[bytes], Sequence[int], float]:
         """Each block's digests, the multiprocessor on which each block ran, and the seconds that all took."""
         device, size = self._device, self._blocks * _BLOCK_BYTES
@@ -245,7 +125,8 @@ class Multiplier:
         def work() -> None:
             arguments = (self._tiles_at, len(tiles), repeats, planted, self._results_at, self._results_at + size)
             device.launch(self.form.kernel, *arguments, blocks=self._blocks)
-            meanwhile()
+            for step in meanwhile:
+                step()
 
         device.upload(self._tiles_at, tiles)
         device.upload(self._results_at, bytes(size + 4 * self._blocks))
