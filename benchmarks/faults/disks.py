@@ -27,7 +27,7 @@ def start_again_in_private() -> NoReturn:
 @contextlib.contextmanager
 def mounted(folder: Path, megabytes: int) -> Iterator[None]:
     """Afterwards the folder is a plain one, with what was on the disk."""
-    folder.mkdir(parents=True)
+    folder.mkdir(parents=True, exist_ok=True)
     subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={megabytes}m", "none", folder], check=True)
     try:
         yield

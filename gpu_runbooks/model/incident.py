@@ -145,13 +145,19 @@ class Attempt:
 
     @property
     def is_past_the_drain(self) -> bool:
-        has_drained = any(step.phase == "drain" for step in self.run.steps) and not self.run.drain_started_at
-        return self.run.resumes or self.run.only_releases or has_drained
+        return self.run.resumes or self.run.only_releases or self._has_drained
+
+    @property
+    def _has_drained(self) -> bool:
+        return any(step.phase == "drain" for step in self.run.steps) and not self.run.drain_started_at
 
     @property
     def can_be_stopped(self) -> bool:
         """False once the repair may have begun: the playbook must then go on to restore the node."""
-        may_be_acting = self.is_past_the_drain or (self.runbook in _UNSTOPPABLE and self.run.steps)
+        # A run that only finishes a repair drains too, and a pause must keep it from moving a job.
+        has_jobs_to_move = any(job.fate is not Fate.WAIT and not job.is_moved for job in self.run.jobs)
+        may_move = self.grant.acts and has_jobs_to_move and not (self._has_drained or self.run.node_is_down)
+        may_be_acting = (self.is_past_the_drain and not may_move) or (self.runbook in _UNSTOPPABLE and self.run.steps)
         has_restarted_its_job = self.runbook == Runbook.RESTART_JOB and any(job.is_moved for job in self.run.jobs)
         return self.grant.is_dry or not (may_be_acting or has_restarted_its_job)
 

@@ -226,6 +226,8 @@ def test_a_running_pods_dumps_and_ras_are_reached_in_its_own_namespaces(lab, kub
     plant_dumps(tmp_path / "root/dumps")
     (tmp_path / "root/dumps/r5").write_text("cut off")
     os.chown(tmp_path / "root/dumps/r5", 65534, -1)
+    # A dump from the job's first seconds may count as an earlier run's.
+    os.utime(tmp_path / "root/dumps/r5", (time.time() + 60,) * 2)
     inside = f"import os; os.system('ip link set lo up')\n{RAS_SERVER}"
     with subprocess.Popen(
         ["unshare", "--net", sys.executable, "-c", inside, RAS_REPORT], stdout=subprocess.PIPE

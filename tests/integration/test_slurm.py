@@ -241,4 +241,6 @@ def test_a_survey_says_who_has_drained_a_node_and_since_when(each_slurm):
     )
     each_slurm.run("scontrol", "update", "NodeName=gpu01", "State=UNDRAIN")
     each_slurm.start_job()
-    assert (ask()["out"], len(ask()["busy"])) == ({}, 1)
+    # Slurm counts an undrained node as not responding until it has heard from it.
+    until(lambda: not ask()["out"])
+    assert len(ask()["busy"]) == 1

@@ -55,7 +55,7 @@ def test_approval_history_and_text_that_stays_text(lab, tmp_path):
 def test_bad_entries_reach_no_playbook(lab):
     status, answer = cli(lab.config, "run", "-", payload=[{"node": name} for name in ("all", "gpu*", "localhost", "x")])
     assert (status, answer["incidents"], len(answer["skipped"])) == (2, [], 4)
-    assert not (lab.folder / "state").exists()
+    assert not list((lab.folder / "state").iterdir())
 
 
 def test_a_bad_inventory_variable_is_named(lab):

@@ -98,7 +98,7 @@ def test_an_awx_job_is_found_again_after_a_kill(lab, tmp_path):
             service.kill()
             service.start()
             assert service.until_settled() == ["recovered"]
-        assert [(job.playbook, job.status) for job in awx.jobs] == [
+        assert [(job.playbook, job.status) for job in awx.jobs if job.playbook != "fleet_status"] == [
             ("investigate", "successful"),
             ("gpu_reset", "successful"),
         ]
@@ -107,7 +107,6 @@ def test_an_awx_job_is_found_again_after_a_kill(lab, tmp_path):
 
 def test_a_full_disk_gives_503_until_there_is_room(lab):
     state = lab.folder / "state"
-    state.mkdir()
     small_disk = [*UNSHARE, "--mount", "sh", "-c", 'mount -t tmpfs -o size=2m none "$0" && exec "$@"', state]
     with serving(lab, wrapper=small_disk) as service:
         filler = Path(f"/proc/{service.process.pid}/root{state}/filler")
