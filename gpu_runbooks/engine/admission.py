@@ -185,7 +185,7 @@ class Admission:
         rollout = self.tx.rollouts.get(number, with_nodes=False)
         if rollout.state is not RolloutState.RUNNING:
             return Refusal(BlockReason.ROLLOUT_WAITS, f"Rollout {number} is {rollout.state}, so this node waits.")
-        limit = rollout.max_nodes if rollout.has_passed_canary else 1
+        limit = rollout.nodes_at_once
         is_full = self.tx.rollouts.playbooks_running(number) >= limit
         message = f"Rollout {number} is changing as many nodes as it may, {limit}. This one is queued."
         return Refusal(BlockReason.ROLLOUT_WAITS, message) if is_full else None

@@ -88,8 +88,7 @@ def view(tx: Transaction, since: datetime) -> Handover:
 
 
 def _waiting(tx: Transaction) -> list[Waiting]:
-    rows = [(PERSON, f"Pause {it.id}", "", messages.pause(it)) for it in tx.pauses.active() if not it.until]
-    rows += [(NOBODY, f"Pause {it.id}", "", messages.pause(it)) for it in tx.pauses.active() if it.until]
+    rows = [(NOBODY if it.until else PERSON, f"Pause {it.id}", "", messages.pause(it)) for it in tx.pauses.active()]
     rows += [(PERSON, f"Breaker of the {it.scope}", "", messages.breaker(it)) for it in tx.breakers.open().values()]
     for it in reversed(tx.lists.unresolved()):
         is_stuck = it.state in (State.HELD, State.CANCELLED) or it.reason in _LIFTED_BY_A_PERSON

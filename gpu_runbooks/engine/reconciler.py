@@ -15,7 +15,7 @@ from ..model.order import Order
 from ..model.signal import Runbook
 from . import escalation
 
-_END_STATES = {Status.RECOVERED: State.RECOVERED, Status.MITIGATED: State.MITIGATED, Status.CANCELLED: State.CANCELLED}
+END_STATES = {Status.RECOVERED: State.RECOVERED, Status.MITIGATED: State.MITIGATED, Status.CANCELLED: State.CANCELLED}
 _CANNOT_REPAIR = (Reason.DRIVER_BROKEN, Reason.NO_BMC, Reason.NO_PROVIDER)
 WAITS = (Status.DRAINING, Status.WAITING, Status.BUSY)
 _INTERRUPTIONS_ALLOWED = 3
@@ -86,12 +86,12 @@ def _for_order(incident: Incident, order: Order, last: Attempt, status: Status) 
         needs_repair = incident.has_faults or incident.is_unreachable
         return EndOrder() if needs_repair and _may_give_way(incident) else Start(order.runbook)
     if status is Status.QUARANTINED or not status.succeeded:
-        return _transition(_END_STATES.get(status, State.HELD), last)
+        return _transition(END_STATES.get(status, State.HELD), last)
     if status is not Status.RECOVERED and incident.may_be_fenced:
         return _transition(State.HELD, last)
     if (status is not Status.RECOVERED and incident.has_faults) or incident.has_uninspected_signals:
         return EndOrder()
-    return _transition(_END_STATES.get(status, State.NO_ACTION), last)
+    return _transition(END_STATES.get(status, State.NO_ACTION), last)
 
 
 def _may_give_way(incident: Incident) -> bool:
@@ -238,8 +238,8 @@ def _after_repair(incident: Incident, repair: Attempt, status: Status) -> NextSt
         return Transition(State.NO_ACTION, Reason.CHECK_MODE.value, f"Nothing was changed; {repair.runbook} would run.")
     if repair.reason is Reason.VALIDATED and any(it.run.acted or it.run.resumes for it in incident.repairs):
         return _healthy(incident, repair.message)
-    runbook = None if status in _END_STATES else _next_rung(incident, repair, status)
-    return Start(runbook) if runbook else _transition(_END_STATES.get(status, State.HELD), repair)
+    runbook = None if status in END_STATES else _next_rung(incident, repair, status)
+    return Start(runbook) if runbook else _transition(END_STATES.get(status, State.HELD), repair)
 
 
 def _next_rung(incident: Incident, repair: Attempt, status: Status) -> str | None:

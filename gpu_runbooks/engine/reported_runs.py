@@ -23,11 +23,11 @@ from ..settings import Settings
 from ..store.database import Store, StoreDown, Transaction
 from . import transitions
 from .admission import fault_of
+from .reconciler import END_STATES
 
 _NAME = re.compile(r"\w[\w.-]{0,252}", re.ASCII)
 _LATEST_TIME = 32e9
 _INCIDENTS_SEARCHED = 5
-_STATES = {Status.RECOVERED: State.RECOVERED, Status.MITIGATED: State.MITIGATED, Status.CANCELLED: State.CANCELLED}
 _log = logging.getLogger(__name__)
 
 
@@ -56,19 +56,19 @@ def store_with_reports(settings: Settings) -> Store:
 
 def collect(store: Store, settings: Settings) -> bool:
     """Takes in the reports that playbooks have left in `state_dir`. False if there were none."""
-    files, documents = _files(settings), []
+    files, reports = _files(settings), []
     for file in files:
         with contextlib.suppress(OSError):
             try:
-                documents.append(parse(json.loads(file.read_bytes())).to_dict())
+                reports.append(parse(json.loads(file.read_bytes())))
             except (BadInput, ValueError):
                 _log.warning("%s is not the report of a run, and is set aside.", file)
                 file.rename(file.with_suffix(".bad"))
-    record_all(store, documents)
+    _record_in_order(store, reports)
     for file in files:
         with contextlib.suppress(OSError):
             file.unlink()
-    return bool(documents)
+    return bool(reports)
 
 
 def _files(settings: Settings) -> list[Path]:
@@ -82,6 +82,10 @@ def record_all(store: Store, documents: Iterable[Any]) -> None:
     for document in documents:
         with contextlib.suppress(BadInput):
             reports.append(parse(document))
+    _record_in_order(store, reports)
+
+
+def _record_in_order(store: Store, reports: Iterable[ReportedRun]) -> None:
     for report in sorted(reports, key=lambda it: it.ended_at):
         with store.writing() as tx:
             record(tx, report)
@@ -141,7 +145,7 @@ def _incident_at(tx: Transaction, node: str, started_at: datetime, ended_at: dat
 def _open(tx: Transaction, report: ReportedRun, attempt: Attempt, ended_at: datetime) -> Incident | None:
     outcome, run = report.outcome, report.outcome.run
     is_failure = run.node_is_down or bool(run.diagnosis and run.diagnosis.faults)
-    state = _STATES.get(outcome.status, State.HELD if run.fenced else State.CANCELLED)
+    state = END_STATES.get(outcome.status, State.HELD if run.fenced else State.CANCELLED)
     if not (is_failure or run.fenced or state is State.MITIGATED):
         return None
     fault = fault_of(Incident(0, outcome.node, state, attempt.started_at, attempts=[attempt]))

@@ -127,7 +127,7 @@ def _available(tx: Transaction, admission: Admission, rollout: Rollout, survey: 
 
 def _next_nodes(rollout: Rollout, available: Sequence[RolloutNode], survey: Survey) -> list[RolloutNode]:
     """A scheduler gives a free node its next job at once, so some busy ones are drained, but only after the free."""
-    limit, started = rollout.max_nodes if rollout.has_passed_canary else 1, rollout.at(Turn.STARTED)
+    limit, started = rollout.nodes_at_once, rollout.at(Turn.STARTED)
     draining = sum(it.node in survey.busy for it in started)
     free = [it for it in available if it.node not in survey.busy]
     if free or (len(started) > draining and not rollout.has_passed_canary):

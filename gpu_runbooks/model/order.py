@@ -64,5 +64,9 @@ class Rollout:
     # A node has been changed since the rollout was started or resumed.
     has_passed_canary: bool = False
 
+    @property
+    def nodes_at_once(self) -> int:
+        return self.max_nodes if self.has_passed_canary else 1
+
     def at(self, turn: Turn) -> list[RolloutNode]:
         return [it for it in self.nodes if it.turn is turn]
