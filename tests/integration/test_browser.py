@@ -11,8 +11,9 @@ from playwright.sync_api import expect, sync_playwright
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Domain
 from gpu_runbooks.model.approval import ApprovalStatus
+from gpu_runbooks.model.incident import PastIncident
 from tests.support.commands import SCRIPTS, hook, keep_gpus, machine, set_variables, until
-from tests.support.console import HOSTILE, Visit, console_of, fill_with, fleet_with_tokens
+from tests.support.console import HOSTILE, Visit, console_of, fill_with, fleet_with_tokens, inspection_finds
 from tests.support.fleet import REBOOT, RESET
 from tests.support.servers import free_port
 from tests.support.service import APPROVERS_TOKEN, alert, configure, serving
@@ -242,6 +243,52 @@ def test_a_case_is_found_numbered_and_closed_and_leads_on_to_the_nodes_return(ma
         expect(phone.locator("h1")).to_contain_text("Closed")
         phone.get_by_role("button", name="Test and return to service").tap()
         expect(phone.locator("#decision")).to_contain_text("oncall ordered return_to_service")
+
+
+def test_search_finds_boards_and_imported_nodes_and_a_broken_case_hides_no_other(make_fleet, phone):
+    fleet = fleet_with_tokens(make_fleet, nodes=4)
+    broken = fill_with(fleet, "Old-Node").parent.with_name("broken")
+    broken.mkdir()
+    (broken / "case.json").write_text("{")
+    inspection_finds(fleet, "n4", "lost", "1650002")
+    fleet.report("n4")
+    fleet.work()
+    answers = {
+        "50002": "Last seen in n4 as GPU 0",
+        "old-node": "Old-Node",
+        "gpu-1": "1650002",
+        "1659999999999": "is unknown",
+    }
+    with console_of(fleet) as visit:
+        sign_in(phone, f"{visit.base_url}/console/rma")
+        expect(phone.locator("main")).to_contain_text("broken/case.json")
+        expect(phone.locator(".lines a").first).to_be_visible()
+        for query, answer in answers.items():
+            phone.get_by_label("Search").fill(query)
+            phone.get_by_label("Search").press("Enter")
+            expect(phone.locator("main")).to_contain_text(answer)
+
+
+def test_the_report_is_saved_for_the_last_quarter_and_for_any_dates(make_fleet, phone):
+    def incidents_saved():
+        with phone.expect_download() as download:
+            phone.get_by_role("link", name="Incidents as CSV").tap()
+        return len(download.value.path().read_text().splitlines()) - 1
+
+    fleet = fleet_with_tokens(make_fleet, nodes=2)
+    with fleet.store.writing() as tx:
+        starts = (fleet.now - timedelta(days=it) for it in (1, 30, 60, 200))
+        tx.imported.store([PastIncident("n1", it, it) for it in starts], {})
+    with console_of(fleet) as visit:
+        sign_in(phone, f"{visit.base_url}/console/report")
+        phone.get_by_role("link", name="Last quarter").tap()
+        phone.wait_for_url("**period=last-quarter*")
+        assert incidents_saved() == 2
+        phone.get_by_label("From").fill("2026-12-01")
+        phone.get_by_label("Up to").fill("2027-01-01")
+        phone.get_by_role("button", name="Show").tap()
+        phone.wait_for_url("**since=2026-12-01*")
+        assert incidents_saved() == 1
 
 
 def test_the_demo_serves_faults_and_leaves_nothing_behind(tmp_path, monkeypatch):
