@@ -15,7 +15,10 @@
         tasks_from: sort_by_work
 
 - name: Roll a change through the nodes
-  hosts: "{{ groups.runbook_free_nodes | default([]) + groups.runbook_busy_nodes | default([]) or ['!all'] }}"
+  # Nodes join the two groups in the order in which they answer. The canary must not depend on that.
+  hosts: >-
+    {{ groups.all | select('in', groups.runbook_free_nodes | default([])) | list
+       + groups.all | select('in', groups.runbook_busy_nodes | default([])) | list or ['!all'] }}
   gather_facts: false
   become: true
   serial: [1, "{{ runbook_max_nodes | default(1) }}"]
