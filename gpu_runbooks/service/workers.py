@@ -11,6 +11,7 @@ from datetime import timedelta
 
 import httpx
 
+from .. import heap
 from ..engine import inspection, reported_runs, rollouts, survey
 from ..engine.controller import Controller
 from ..engine.execution import ProgressListener
@@ -152,6 +153,7 @@ def read_inventory(context: Context) -> None:
         inventory = load_validated_inventory(settings)
         if settings is context.settings:
             context.inventory = inventory
+        heap.give_back()
 
 
 def survey_fleet(context: Context) -> None:

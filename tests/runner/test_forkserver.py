@@ -10,8 +10,12 @@ from pathlib import Path
 import ptyprocess
 import pytest
 import yaml
+from ansible.inventory.manager import InventoryManager
+from ansible.parsing.dataloader import DataLoader
+from ansible.template import is_trusted_as_template
 
 from gpu_runbooks.executors.executor import Play, PlayObserver
+from gpu_runbooks.executors.forkserver import compact_inventory
 from gpu_runbooks.executors.local import LocalExecutor
 from gpu_runbooks.lab.fleet import Lab
 from gpu_runbooks.settings import load
@@ -139,3 +143,18 @@ def test_a_playbook_that_is_ended_takes_no_further_step(lab, how):
     result = executor.run(Play("gpu_reset", ["gpu01"]), Stopper())
     assert (result.killed, result.artifacts) == (True, {})
     until(lambda: not Path(f"/proc/{owners[0]}").exists(), 5)
+
+
+def test_the_compact_inventory_keeps_every_value_and_which_ones_may_be_templates(tmp_path):
+    variables = "{rack: r1, same: r1, count: 8, twice: '{{ count * 2 }}', raw: !unsafe '{{ 1 }}', word: !unsafe r1}"
+    source = tmp_path / "inventory.yml"
+    source.write_text(f"all: {{children: {{gpu_nodes: {{vars: {{list: [a, b]}}, hosts: {{gpu01: {variables}}}}}}}}}")
+
+    def described(inventory):
+        (host,) = inventory.get_hosts("gpu_nodes")
+        values = inventory.groups["gpu_nodes"].get_vars() | host.get_vars()
+        return {name: (it, is_trusted_as_template(it)) for name, it in values.items()}
+
+    compact = described(compact_inventory.read([str(source)]))
+    assert compact == described(InventoryManager(DataLoader(), [str(source)]))
+    assert [compact[name][1] for name in ("rack", "twice", "raw", "word")] == [True, True, False, False]

@@ -28,9 +28,11 @@ from ansible.errors import AnsibleError
 from ansible.inventory.manager import InventoryManager
 from ansible.parsing.dataloader import DataLoader
 from ansible.plugins import loader as plugins
+from ansible.template import trust_as_template
 from ansible.utils.collection_loader import AnsibleCollectionConfig
 
 from ... import heap
+from . import compact_inventory
 
 _COLLECTION = "ansible_collections.gpu.runbooks.plugins"
 # Without preloading, every playbook or every task would import these again.
@@ -43,7 +45,6 @@ def main(folder: str, listener_number: str, *inventory: str) -> None:
     listener = socket.socket(fileno=int(listener_number))
     gc.disable()
     _preload(folder, inventory)
-    # Parsing a large inventory leaves more garbage than inventory.
     heap.give_back()
     # Otherwise each fork's first garbage collection would copy every memory page.
     gc.freeze()
@@ -96,12 +97,14 @@ def _preload(folder: str, inventory: Sequence[str]) -> None:
     # Ansible allows only one call, and each playbook's start-up would make another.
     cli.init_plugin_loader = lambda *_: None
     AnsibleCollectionConfig.playbook_paths = [folder]
+    # Ansible deep-copies each role file that it loads, which rebuilds every string, although none can change.
+    type(trust_as_template("text")).__deepcopy__ = lambda text, _: text
     _load_builtin_plugins()
     _load_collection(Path(folder, "collections", *_COLLECTION.split(".")))
     # If the inventory cannot be read here, as when it needs a Vault password, each playbook reads it itself.
-    with suppress(AnsibleError):
+    with suppress(AnsibleError, RecursionError):
         if inventory:
-            _reuse_inventory(InventoryManager(DataLoader(), list(inventory)))
+            _reuse_inventory(compact_inventory.read(inventory))
 
 
 def _run_playbook(command: Sequence[str]) -> int:
