@@ -38,12 +38,14 @@ def test_on_an_untested_ansible_core_a_repair_uses_only_ordinary_modules(lab, tm
     assert ordinary_modules(done) >= {"bmc", "fence", "begin", "boot", "validate"}
 
 
-def test_without_pipelining_they_are_ordinary_modules(lab):
+def test_without_pipelining_a_step_goes_as_a_file_that_is_removed_again(lab):
     break_node(lab, "xid119")
     set_variables(lab, ansible_pipelining=False)
+    # As sudo with requiretty does.
+    replace_python(lab, "[ ! -p /dev/stdin ] || exit 1")
     done = playbook(lab, "gpu_reset", "-vvv")
-    assert (done.returncode, machine(lab).actions) == (0, ["reset"]), done.stdout
-    assert "AnsiballZ_reset.py" in done.stdout
+    assert (done.returncode, machine(lab).actions, ordinary_modules(done)) == (0, ["reset"], set()), done.stdout
+    assert list((lab.node("gpu01") / "root/root/.ansible/tmp").iterdir()) == []
 
 
 def test_the_fast_module_goes_through_sudo_to_a_discovered_python_past_a_talkative_login(lab):

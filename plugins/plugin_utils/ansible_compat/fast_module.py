@@ -1,4 +1,4 @@
-"""A speed-up: sends a step to the node as one script, in place of Ansible's module wrapper, AnsiballZ.
+"""A speed-up: sends a step to the node precompiled, in place of Ansible's module wrapper, AnsiballZ.
 
 AnsiballZ has the node compile every source file, and Ansible's argument handling, for each task. Here the controller
 validates the arguments and sends bytecode beside the sources. The node's syslog gets no "Invoked with" line.
@@ -7,7 +7,6 @@ validates the arguments and sends bytecode beside the sources. The node's syslog
 
 from __future__ import annotations
 
-import base64
 import functools
 import importlib.util
 import json
@@ -30,6 +29,13 @@ from .internals import pynvml_file
 _SWITCH = "runbook_fast_module"
 _PLUGINS = Path(__file__).parents[2]
 _PACKAGE = __name__.rsplit(".", 3)[0]
+# Root must import nothing from the login's working directory.
+_START = (
+    "import marshal, sys; sys.path = list(filter(None, sys.path)); "
+    "loader, *step = marshal.loads(sys.stdin.buffer.read()); exec(loader); run(*step)"
+)
+# Every Python 3 that we support reads this version.
+_MARSHAL_VERSION = 4
 _RESULT = '{"result": '
 _DISCOVERED = "discovered_interpreter_python"
 # Ansible acts on result keys with these prefixes, so a node must not set them.
@@ -41,10 +47,9 @@ def applies(action: ActionBase, variables: Mapping[str, Any]) -> bool:
     if not (versions.is_tested() and _step_of(action)):
         return False
     try:
-        is_enabled = check_type_bool(action._templar.template(variables.get(_SWITCH, True)))
+        return bool(check_type_bool(action._templar.template(variables.get(_SWITCH, True))))
     except TypeError:
         raise Stop(Reason.BAD_SETTING, f"{_SWITCH} must be true or false.") from None
-    return bool(is_enabled and action._is_pipelining_enabled("new"))
 
 
 def execute(action: ActionBase, arguments: Mapping[str, Any], variables: Mapping[str, Any]) -> dict[str, Any]:
@@ -52,9 +57,8 @@ def execute(action: ActionBase, arguments: Mapping[str, Any], variables: Mapping
     if checked.error_messages:
         return {"failed": True, "msg": "; ".join(checked.error_messages)}
     python, discovered = _interpreter(action, variables)
-    command = action._connection._shell.build_module_command(action._compute_environment_string(), python, "")
     request = json.dumps([_module_name(action), checked.validated_parameters, bool(action._task.check_mode)])
-    process = action._low_level_execute_command(command, in_data=library() + f"run(importer, {request!a})\n".encode())
+    process = _run_python(action, python, marshal.dumps((*library(), request), _MARSHAL_VERSION))
     answer = _parse_result(process["stdout"])
     if answer is None:
         return {"failed": True, "msg": f"{python} exited {process['rc']}", "module_stderr": process["stderr"]}
@@ -65,18 +69,27 @@ def execute(action: ActionBase, arguments: Mapping[str, Any], variables: Mapping
 
 
 @functools.lru_cache(maxsize=None)
-def library() -> bytes:
-    """The part of the script that every step shares: the loader, and the source and bytecode of the collection."""
+def library() -> tuple[bytes, bytes, dict[str, tuple[bytes, ...]]]:
+    """What every step shares: the loader, the bytecode's version, and the collection's source and bytecode."""
     sources = [*_PLUGINS.glob("modules/*.py"), *_PLUGINS.glob("module_utils/**/*.py")]
     named = {".".join((_PACKAGE, *file.relative_to(_PLUGINS).with_suffix("").parts)): file for file in sources}
     files = {name: _packed(name, file) for name, file in {**named, "pynvml": pynvml_file()}.items()}
-    lines = (
-        # Root must import nothing from the login's working directory.
-        "import sys; sys.path = [folder for folder in sys.path if folder]",
-        f"exec({Path(__file__).with_name('fast_module_loader.py').read_bytes()!r})",
-        f"importer = Importer({importlib.util.MAGIC_NUMBER!r}, {files!r})\n",
-    )
-    return "\n".join(lines).encode()
+    return Path(__file__).with_name("fast_module_loader.py").read_bytes(), importlib.util.MAGIC_NUMBER, files
+
+
+def _run_python(action: ActionBase, python: str, step: bytes) -> Mapping[str, Any]:
+    shell = action._connection._shell
+    command = f"{shell.build_module_command(action._compute_environment_string(), python, '')} -c {shell.quote(_START)}"
+    if action._is_pipelining_enabled("new"):
+        return dict(action._low_level_execute_command(command, in_data=step))
+    # Without pipelining, sudo may need a terminal for standard input.
+    folder = action._make_tmp_path()
+    try:
+        file = action._transfer_data(shell.join_path(folder, "step"), step)
+        action._fixup_perms2((folder, file), execute=False)
+        return dict(action._low_level_execute_command(f"{command} < {shell.quote(file)}"))
+    finally:
+        action._remove_tmp_path(folder)
 
 
 def _module_name(action: ActionBase) -> str:
@@ -101,7 +114,7 @@ def _parse_result(output: str) -> dict[str, Any] | None:
 
 def _packed(name: str, file: Path) -> tuple[bytes, ...]:
     bytecode = marshal.dumps(SourceFileLoader(name, str(file)).get_code(name))
-    return tuple(base64.b64encode(zlib.compress(part, 1)) for part in (file.read_bytes(), bytecode))
+    return tuple(zlib.compress(part, 1) for part in (file.read_bytes(), bytecode))
 
 
 def _interpreter(action: ActionBase, variables: Mapping[str, Any]) -> tuple[str, dict[str, str]]:

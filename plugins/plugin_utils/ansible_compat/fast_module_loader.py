@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import binascii
 import gc
 import importlib
 import importlib.util
@@ -35,14 +34,14 @@ class Importer:
             return
         source, bytecode = self._files[module.__name__]
         if self._can_use_bytecode:
-            exec(marshal.loads(_unpacked(bytecode)), vars(module))
+            exec(marshal.loads(zlib.decompress(bytecode)), vars(module))
         else:
-            exec(compile(_unpacked(source), module.__name__, "exec", dont_inherit=True), vars(module))
+            exec(compile(zlib.decompress(source), module.__name__, "exec", dont_inherit=True), vars(module))
 
 
-def run(importer: Importer, request: str) -> None:
+def run(magic: bytes, files: Mapping[str, Sequence[bytes]], request: str) -> None:
     module, parameters, check_mode = json.loads(request)
-    sys.meta_path.insert(0, importer)
+    sys.meta_path.insert(0, Importer(magic, files))
     # Imports create many objects and no garbage, so collecting would only cost time.
     gc.disable()
     step = importlib.import_module(module).STEP
@@ -51,7 +50,3 @@ def run(importer: Importer, request: str) -> None:
     # The result starts a new line, in case a login script has printed text without one.
     print(f"\n{json.dumps({'result': step.answer(parameters, check_mode)})}", flush=True)
     os._exit(0)
-
-
-def _unpacked(data: bytes) -> bytes:
-    return zlib.decompress(binascii.a2b_base64(data))
