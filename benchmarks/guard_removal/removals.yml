@@ -1,6 +1,12 @@
 ---
 # By the guards of docs/safety.md. removal.py says what the keys mean.
 1 The node is the evidence:
+  - file: plugins/module_utils/lifecycle/recent_evidence.py
+    function: take
+    cut: ' and kernel_log.log_position(settings.probe_timeout) == snapshot.log.position'
+    becomes: ''
+    test: tests/node/test_recent_evidence.py::test_the_node_is_read_again_after
+    backed_by: each repair inspects the node again before it acts
   - file: plugins/module_utils/lifecycle/precheck.py
     function: _decide
     cut: _refuse_needless_power_cycle(

@@ -32,7 +32,7 @@ options:
       operands_resumed: The GPU Operator's pods may start again.
       driver_restarted: The GPU Operator's driver pod has been replaced.
       untainted: Kubernetes' reservation has ended after the action, so that DaemonSets can start their pods.
-      released: Work may start again. Needs a run that has been validated.
+      released: Work may start again, and so may the GPU Operator's pods. Needs a run that has been validated.
       held: The fence's reason says why the node is still out.
   scheduler:
     description: What places work on the node.
@@ -46,6 +46,7 @@ options:
   subject:
     description:
       - The reason for O(state=held) and O(state=unreserved), or the job for O(state=job_chosen).
+      - For O(state=fenced), V(drain) also ends the drain of a node that has no work.
       - For O(state=handed_back), the seconds to wait.
       - For O(state=reserved), V(site_tasks) asks for a reservation that outlasts a site's own tasks.
     type: str

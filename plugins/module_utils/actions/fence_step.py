@@ -145,10 +145,19 @@ def _restart_driver(fence: Fence, _: str) -> bool:
     return True
 
 
-def _fence_and_plan(fence: Fence, _: str) -> bool:
-    changed = fence.apply()
-    Drain(fence).plan()
+def _fence_and_plan(fence: Fence, subject: str) -> bool:
+    changed, drain = fence.apply(), Drain(fence)
+    drain.plan()
+    if subject == "drain":
+        drain.finish_if_idle()
     return changed
+
+
+def _release(fence: Fence, _: str) -> bool:
+    # The release waits for the device plugin, which is one of the pods that a repair pauses.
+    if isinstance(fence.scheduler, Kubernetes) and fence.run.runbook != HEALTH_CHECK:
+        _operator(fence).resume(check_mode=fence.check_mode)
+    return fence.release()
 
 
 def _reserve_and_check(fence: Fence, subject: str = "") -> bool:
@@ -220,7 +229,7 @@ _STATES: dict[str, Callable[[Fence, str], bool]] = {
     "untainted": lambda fence, _: _operator(fence).untaint(
         fence.run.boot_id if fence.run.awaits_boot else None, check_mode=fence.check_mode
     ),
-    "released": lambda fence, _: fence.release(),
+    "released": _release,
     "held": Fence.hold,
 }
 

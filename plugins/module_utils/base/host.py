@@ -14,7 +14,7 @@ from typing import Callable, NamedTuple, Sequence, TypeVar
 T = TypeVar("T")
 
 # Seconds between checks on a child process. A repair runs dozens, and Popen.wait sleeps up to 50 ms.
-CHILD_PAUSE = 0.003
+CHILD_PAUSE = 0.001
 _SLURM_OPTIONS = ("SQUEUE_", "SCANCEL_", "SCONTROL_", "SACCTMGR_", "SLURM_TIME_FORMAT", "SLURM_JSON", "SLURM_YAML")
 _LOCAL = {"ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "tmpfs", "overlay", "rootfs", "sysfs", "pstore"}
 _BOOT_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")

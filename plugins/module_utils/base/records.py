@@ -20,6 +20,10 @@ _ANSIBLE_TYPES = {str: "str", int: "int", float: "float", bool: "bool", list: "l
 class Record:
     """Fields use typing.List and typing.Optional, because Python 3.8 must evaluate them."""
 
+    def __init_subclass__(cls) -> None:
+        # For a class with no docstring, `dataclass` works one out, which slows the start of every step on a node.
+        cls.__doc__ = cls.__doc__ or cls.__name__
+
     def to_dict(self) -> dict[str, Any]:
         kind: type = type(self)
         return {key: _dump(getattr(self, name)) for name, key in _keys(kind)}

@@ -75,6 +75,14 @@ class Drain:
             raise self._jobs_remain(work)
         return self._mover.changed
 
+    def finish_if_idle(self) -> None:
+        """Ends the drain in the fence's own task if the node has no work, and had none before its fence."""
+        run, fence = self._run, self._fence
+        if run.jobs or run.node_is_down or run.ledger_error or fence.check_mode:
+            return
+        if not self._work(fence.scheduler.read()):
+            self._finish()
+
     def require_empty(self) -> None:
         """The last check before an action. It waits for jobs but moves none; the next run's drain does that."""
         if not self._fence.check_mode and (work := self._wait(self._wait_limit, lambda work: not work)):

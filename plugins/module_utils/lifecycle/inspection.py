@@ -22,7 +22,7 @@ from ..model.run import Arrival, Domain, Run
 from ..model.runbooks import RETURNS, RMA
 from ..model.settings import Settings
 from ..model.snapshot import Snapshot
-from . import guards, lease
+from . import guards, lease, recent_evidence
 from .ledger import Attempt, Ledger, load_ledger, state_file, update_ledger
 
 _EVIDENCE_FILES_KEPT = 100
@@ -151,6 +151,10 @@ def _investigate(
     populate_run(run, inspected.snapshot, inspected.diagnosis, ledger, settings)
     run.scheduler_gpus = ledger.history.scheduler_gpus
     run.unfinished = ledger.repair.runbook if ledger.repair else None
+    # A drain ends work that hangs, so that must be judged afresh, as must whatever an earlier run has left.
+    is_simple = not (run.has_lost_gpu or run.hung_work or ledger.rollback or ledger.unvalidated)
+    if settings.supersedes and inspected.diagnosis.faults and is_simple and not check_mode:
+        recent_evidence.save(inspected.snapshot, settings, ledger.epoch)
     return inspected.snapshot
 
 

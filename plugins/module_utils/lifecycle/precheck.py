@@ -9,7 +9,7 @@ from typing import Optional
 from ..base.probe import ProcessId
 from ..base.records import Record
 from ..components.nvidia import fabric
-from ..components.registry import policy_of
+from ..components.registry import diagnose, policy_of
 from ..diagnosis.ladder import rung
 from ..model.finding import Finding, Verdict
 from ..model.node_history import Watermark
@@ -30,7 +30,7 @@ from ..model.runbooks import (
 )
 from ..model.settings import Settings
 from ..model.snapshot import Snapshot
-from . import attempts, guards, inspection, lease, rollback
+from . import attempts, guards, inspection, lease, recent_evidence, rollback
 from .inspection import Inspection, without_ledger
 from .ledger import Attempt, Ledger, LedgerUnwritable, Repair, load_ledger
 
@@ -89,7 +89,7 @@ def _acquire_and_decide(run: Run, request: Request, settings: Settings) -> Snaps
     _restore(run, settings)
     ledger = load_ledger()
     ledger.history.expect(run.scheduler_gpus)
-    inspected = Inspection.of(ledger, settings)
+    inspected = _inspect(run, ledger, settings)
     with lease.held(run, settings) as ledger:
         was_interrupted = attempts.review_interrupted(ledger, inspected, settings)
         ledger.history.expect(run.scheduler_gpus)
@@ -116,6 +116,13 @@ def _acquire_and_decide(run: Run, request: Request, settings: Settings) -> Snaps
         if run.runbook == BURN_IN:
             run.arrival = inspection.begin_burn_in(ledger)
     return inspected.snapshot
+
+
+def _inspect(run: Run, ledger: Ledger, settings: Settings) -> Inspection:
+    inspects_again = rung(run.runbook) is not None and run.runbook != RMA
+    if inspects_again and (snapshot := recent_evidence.take(settings, run.epoch)):
+        return Inspection(snapshot, diagnose(snapshot, ledger.history, settings))
+    return Inspection.of(ledger, settings)
 
 
 def _restore(run: Run, settings: Settings) -> None:

@@ -8,10 +8,6 @@
         reported_gpus: "{{ runbook_reported_gpus }}"
       register: runbook_found
 
-    - name: Find out whether a shared file system fails on other nodes too
-      ansible.builtin.include_tasks: steps/mounts.yml
-      when: runbook_found.failed_mounts | length > 0
-
     - name: Ask the scheduler
       when: runbook_scheduler != 'unset'
       block:
@@ -24,11 +20,11 @@
           ansible.builtin.debug:
             msg: "{{ ansible_failed_result.msg }}"
 
-    - name: Inspect again if the scheduler expects more GPUs
-      ansible.builtin.include_tasks: steps/recount.yml
+    - name: Inspect again if a shared file system fails, or the scheduler expects more GPUs
+      ansible.builtin.include_tasks: steps/inspect_again.yml
       vars:
         runbook_counts: "{{ [runbook_run.scheduler_gpus or 0, runbook_found.ansible_facts.gpu_runbook.scheduler_gpus or 0] }}"
-      when: runbook_counts | unique | length > 1 and runbook_counts | max > runbook_run.gpu_count
+      when: runbook_found.failed_mounts | length > 0 or (runbook_counts | unique | length > 1 and runbook_counts | max > runbook_run.gpu_count)
 
     - name: Conclude
       ansible.builtin.import_tasks: steps/completed.yml

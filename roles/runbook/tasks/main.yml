@@ -1,4 +1,5 @@
 ---
+# A task costs time even when it is skipped, so steps that most repairs do not need are included, and share a condition.
 - name: Repair the node
   block:
     - name: Pre-check
@@ -8,6 +9,7 @@
       ansible.builtin.import_tasks: scheduler.yml
       vars:
         runbook_fence_state: fenced
+        runbook_fence_subject: "{{ 'drain' if runbook_approved | bool and runbook_needs_only_the_drain else '' }}"
 
     - name: Stop here if no repair is possible
       ansible.builtin.include_tasks: steps/cannot_act.yml
@@ -16,39 +18,21 @@
     - name: Approval
       ansible.builtin.import_tasks: approval.yml
 
-    - name: Drain
-      ansible.builtin.import_tasks: steps/drain.yml
+    - name: Drain, unless the fence has found the node idle
+      ansible.builtin.include_tasks: steps/drain.yml
+      when: runbook_run.steps[-1].phase != 'drain'
 
     - name: Act
       ansible.builtin.import_tasks: steps/act.yml
       when: runbook_run.acts
 
-    - name: Let DaemonSets start their pods, the driver's among them
-      ansible.builtin.import_tasks: scheduler.yml
-      vars:
-        runbook_fence_state: untainted
-      when: runbook_scheduler == 'kubernetes'
-
-    - name: Wait until the node is back
-      ansible.builtin.include_tasks: steps/boot.yml
-      when: (runbook_run.awaits_boot or runbook_run.node_is_down) and not ansible_check_mode
-
-    - name: Run the site's tasks after the action
-      ansible.builtin.include_tasks: "{{ runbook_hook }}"
-      loop: "{{ runbook_after_act }}"
-      loop_control:
-        loop_var: runbook_hook
-      when: (runbook_run.acts or runbook_run.resumes) and not runbook_run.node_is_down
+    - name: Wait until the node is back, and run the site's tasks
+      ansible.builtin.include_tasks: steps/after_act.yml
+      when: runbook_run.awaits_boot or runbook_run.node_is_down or runbook_after_act | length > 0 or runbook_scheduler == 'kubernetes'
 
     - name: Validate
       ansible.builtin.import_tasks: steps/validate.yml
       when: not runbook_run.node_is_down
-
-    - name: Let the GPU Operator's pods start again
-      ansible.builtin.import_tasks: scheduler.yml
-      vars:
-        runbook_fence_state: operands_resumed
-      when: runbook_scheduler == 'kubernetes'
 
     - name: Release
       ansible.builtin.import_tasks: scheduler.yml

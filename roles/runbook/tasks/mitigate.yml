@@ -9,7 +9,7 @@
       ansible.builtin.import_tasks: approval.yml
 
     - name: Act
-      ansible.builtin.import_tasks: steps/own_act.yml
+      ansible.builtin.import_tasks: steps/act.yml
 
     - name: Conclude
       ansible.builtin.import_tasks: steps/completed.yml

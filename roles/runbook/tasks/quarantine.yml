@@ -14,7 +14,7 @@
       when: runbook_steps is defined and runbook_run.ledger_error | length > 0
 
     - name: Act
-      ansible.builtin.import_tasks: steps/own_act.yml
+      ansible.builtin.import_tasks: steps/act.yml
       when: runbook_steps is defined
 
     - name: Conclude

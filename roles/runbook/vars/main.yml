@@ -35,3 +35,5 @@ runbook_inspection: "{{ dict(runbook='investigate', is_guest=runbook_provider is
 runbook_neighbours_mounts: >-
   {{ runbook_neighbours.results | default([]) | selectattr('mounts', 'defined') | map(attribute='mounts') | list
      if runbook_found.failed_mounts | default([]) else [] }}
+
+runbook_needs_only_the_drain: "{{ not (runbook_before_drain or runbook_before_act or runbook_scheduler == 'kubernetes') }}"

@@ -8,16 +8,10 @@
     runbook_forced: "{{ runbook_force | bool or runbook_always_acts | default(false) | bool }}"
     runbook_its_change: "{{ runbook_change if runbook_name == 'maintain' else none }}"
 
-- name: Refuse to guess the scheduler
-  gpu.runbooks.stop:
-    reason: bad_setting
-    msg: runbook_scheduler is not set for this node. Set it to slurm, kubernetes or none in the inventory.
-  when: runbook_scheduler == 'unset'
-
-# Skipped under the runner, whose inspection has just saved the count in the node's ledger.
+# Under the runner the count is in the node's ledger, where the inspection has just saved it.
 - name: Ask the scheduler how many GPUs the node should have
   ansible.builtin.include_tasks: count_gpus.yml
-  when: runbook_scheduler != 'none' and not (runbook_supersedes or runbook_expected_gpus | int)
+  when: runbook_scheduler == 'unset' or (runbook_scheduler != 'none' and not (runbook_supersedes or runbook_expected_gpus | int))
 
 - name: Take the lease and confirm the fault
   gpu.runbooks.begin:
@@ -41,22 +35,8 @@
       runbook_tasks: "{{ runbook_tasks }}"
   register: runbook_found
 
-- name: Check whether a node that does not answer is dead
-  ansible.builtin.include_tasks: liveness.yml
-  vars:
-    runbook_found_silent: "{{ runbook_run }}"
-  when: runbook_found.ansible_facts.gpu_runbook.node_is_down and runbook_name != 'drain_and_reboot'
-
-- name: Refuse what this runbook cannot cure
-  gpu.runbooks.stop:
-    reason: "{{ runbook_refusal.reason }}"
-    msg: "{{ runbook_refusal.msg }}"
+- name: Run the pre-checks that only some nodes and runbooks need
+  ansible.builtin.include_tasks: further_checks.yml
   vars:
     runbook_refusal: "{{ runbook_run | gpu.runbooks.refusal(runbook_found.snapshot, runbook_services) }}"
-  when: runbook_run.acts and runbook_refusal | length > 0
-
-- name: Run the runbook's own pre-check
-  ansible.builtin.include_role:
-    name: "{{ runbook_steps }}"
-    tasks_from: precheck
-  when: runbook_run.acts and 'precheck' in runbook_steps_also | default([])
+  when: runbook_run.node_is_down or (runbook_run.acts and (runbook_refusal | length > 0 or 'precheck' in runbook_steps_also | default([])))

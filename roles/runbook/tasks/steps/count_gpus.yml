@@ -1,4 +1,10 @@
 ---
+- name: Refuse to guess the scheduler
+  gpu.runbooks.stop:
+    reason: bad_setting
+    msg: runbook_scheduler is not set for this node. Set it to slurm, kubernetes or none in the inventory.
+  when: runbook_scheduler == 'unset'
+
 # A scheduler that does not answer is reported by the step that needs it.
 - name: Read the node's record
   ansible.builtin.import_tasks: ../scheduler.yml

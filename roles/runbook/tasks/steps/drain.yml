@@ -8,3 +8,7 @@
 
 - name: Drain the running jobs
   ansible.builtin.import_tasks: drain_round.yml
+
+- name: Prepare the action
+  ansible.builtin.include_tasks: before_act.yml
+  when: runbook_run.acts and (runbook_before_act | length > 0 or runbook_scheduler == 'kubernetes')
