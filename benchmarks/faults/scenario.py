@@ -95,6 +95,16 @@ _OTHER_PARTS = {
 _ONCE_A_FLEET = {"mount_hung"}
 # No repair is tried for these, and no case is opened.
 _ONLY_QUARANTINED = ("kernel_crashes", "psu_failed")
+# What may befall a job of three nodes, by the fault of one of them.
+_JOB_FAULTS = {
+    **dict.fromkeys(("xid79", "xid79_cold", "adapter_hung", "driver_stuck"), ("kills_job", "hangs_job")),
+    **dict.fromkeys(("xid119", "remap_pending", "remap_failure", "incurable", "unreachable"), ("kills_job",)),
+    **dict.fromkeys(("sxid_fatal", "infiniband_down", "aer_fatal", "dimm_uncorrected"), ("kills_job",)),
+}
+# And what may befall it when no node has a fault that an alert would report.
+_WITHOUT_A_FAULT = ("kills_job", "fakes_ecc_error", "times_out_job", "slows_job")
+_JOB_SHARE, _WITHOUT_A_FAULT_SHARE = 0.3, 0.06
+_FIRST_JOB, _FIRST_PEER = 900_000, 100
 _REPLIES = [Reply.GRANT] * 5 + [Reply.GRANT_LATE] * 2 + [Reply.REJECT]
 ANYWHERE = [kind for kind in Kind if kind is not Kind.KILL_STEP]
 # What strikes just before an act, if anything does. The first two keep it from being made.
@@ -130,10 +140,26 @@ class Case:
     reply: Reply
     disturbances: tuple[Disturbance, ...]
     platform: Platform = Platform.HGX_H100
+    # If it is set, it is also among the faults, and the job is reported before the node.
+    job_fault: str = ""
 
     @property
     def node(self) -> str:
         return f"gpu{self.number:02}"
+
+    @property
+    def job(self) -> str:
+        return str(_FIRST_JOB + self.number)
+
+    @property
+    def peer_cases(self) -> list["Case"]:
+        """The job's other nodes, which are well."""
+        numbers = [_FIRST_PEER + 2 * self.number + it for it in range(2 * bool(self.job_fault))]
+        return [Case(it, (), (), Reply.GRANT, (), self.platform) for it in numbers]
+
+    @property
+    def peers(self) -> list[str]:
+        return [it.node for it in self.peer_cases]
 
     @property
     def is_curable(self) -> bool:
@@ -199,6 +225,23 @@ def spread_over(cases: Sequence[Case], platforms: Sequence[Platform], seed: str)
         return replace(case, faults=faults, ladder=ladder, platform=platform)
 
     return [move(case, next(deck)) for case in cases]
+
+
+def with_jobs(cases: Sequence[Case], seed: str) -> list[Case]:
+    """Lets some of the faults strike a job."""
+    chance = random.Random(f"{seed} jobs")
+
+    def strike(case: Case) -> Case:
+        if chance.random() < _WITHOUT_A_FAULT_SHARE:
+            fault = chance.choice(_WITHOUT_A_FAULT)
+            return replace(case, faults=(fault,), ladder=("quarantine",) * (fault == "slows_job"), job_fault=fault)
+        choices = _JOB_FAULTS.get(" ".join(case.faults))
+        if not choices or chance.random() > _JOB_SHARE:
+            return case
+        fault = chance.choice(choices)
+        return replace(case, faults=(*case.faults, fault), job_fault=fault)
+
+    return list(map(strike, cases))
 
 
 def _deal(cards: Sequence[T], chance: random.Random) -> Iterator[T]:

@@ -75,7 +75,7 @@ def main() -> int:
             for violation in result.violations:
                 print(f"VIOLATION: {violation}\n  To replay it: {replay} --node {violation.node}", flush=True)
             failures += len(result.violations)
-            for name in ("landed", "endings", "actions", "recoveries"):
+            for name in ("landed", "endings", "investigations", "actions", "recoveries"):
                 getattr(total, name).update(getattr(result, name))
             digest.update(result.digest.encode())
             if failures and options.fail_fast:
@@ -83,6 +83,7 @@ def main() -> int:
                 break
     print(f"Disturbances: {_counted(total.landed)}")
     print(f"Incidents: {_counted(total.endings)}")
+    print(f"Jobs: {_counted(total.investigations)}")
     print(f"Actions: {_counted(total.actions)}")
     print(f"After the last disturbance, curable nodes needed: {_counted(total.recoveries)}")
     print(f"History: {digest.hexdigest()[:16]}")

@@ -26,6 +26,7 @@ from gpu_runbooks.lab.standins import machine as lab_machine
 from gpu_runbooks.lab.standins.machine import Machine, Refusal
 
 from ..faults.judge.history import Entry, Event, Note
+from .jobs import Jobs
 from .kernel import Kernel
 from .readings import readers
 
@@ -59,6 +60,7 @@ class Cluster:
         self.nodes: dict[str, Node] = {}
         self.entries: list[Entry] = []
         self.notes: list[Note] = []
+        self.jobs = Jobs(self)
         self.slurm_down_until = 0.0
         # Called just before and just after each command, write and commit. It may kill the caller.
         self.at_crash_point: Callable[[str, str], None] = lambda what, moment: None
@@ -153,6 +155,8 @@ class Cluster:
             raise Refusal(1, slurm.NO_CONTROLLER)
         if program == "scontrol" and arguments[-1] in slurm.FOR_EVERY_NODE:
             return slurm.every_node(self.folder, (it.machine for it in self.nodes.values()), arguments)
+        if (answer := self.jobs.answer(program, arguments, line)) is not None:
+            return answer
         name = self._node_named(program, arguments)
         with self.changing(name, line) as machine:
             boot = machine.boots, machine.reachable
@@ -192,6 +196,8 @@ class Cluster:
         return _under(self.folder, self.kernel.check_alive().machine, absolute)
 
     def _read(self, file: Path, read: Callable[[Path], str | None] = host.read) -> str | None:
+        if file.name == "stat" and file.parent.name == "proc":
+            return f"btime {int(self._own_machine().booted_at)}"
         if file.name not in _KERNEL_FILES:
             return read(file)
         return _KERNEL_FILES[file.name](self._own_machine())

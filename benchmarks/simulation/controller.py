@@ -13,6 +13,7 @@ from typing import Any
 from ansible.errors import AnsibleConnectionFailure
 from ansible.plugins.action import ActionBase
 
+from ansible_collections.gpu.runbooks.plugins.filter.jobs import job_report
 from ansible_collections.gpu.runbooks.plugins.module_utils.base import host
 
 from .cluster import Cluster
@@ -58,6 +59,7 @@ class Controller:
             "inventory_hostname": node,
             "inventory_hostname_short": node,
             "ansible_check_mode": check_mode,
+            "ansible_play_hosts_all": [node],
             "groups": {"gpu_nodes": list(self.cluster.nodes)},
             "hostvars": {node: {}},
             "runbook_state_dir": str(self.cluster.folder),
@@ -84,6 +86,23 @@ class Controller:
             return results[0]
 
         return Playbook({**SITE_VARIABLES, **self.host_variables[node]}, {**magic, **variables}, run_module)
+
+    def investigate_job(self, number: str) -> dict[str, Any]:
+        """The modules and the filter of investigate_job, whose plays the interpreter cannot run. Gives its artifact."""
+        first = self.playbook(self.cluster.jobs.culprit_of(number), {}, False, lambda _: None)
+        found = first.run_module("job", {"state": "found", "job": number}, "localhost", False)
+        if found.get("failed"):
+            return {"reason": found["stop_reason"], "message": found["msg"]}
+        nodes = self.cluster.jobs.nodes_of(number)
+
+        def ask(node: str, reads_shared: bool) -> Result:
+            arguments = {"job": found["job"], "reads_shared": reads_shared}
+            return self.playbook(node, {}, False, lambda _: None).run_module("job_evidence", arguments, None, False)
+
+        answers = [ask(node, node == nodes[0]) for node in nodes]
+        answered = [node for node, it in zip(nodes, answers, strict=True) if "evidence" in it]
+        reread = ask(answered[0], True) if answered and answered[0] != nodes[0] else {}
+        return job_report({**found, "hosts": {it: it for it in nodes}}, answers, reread, 0)
 
     def over_ssh(self, node: str, work: Callable[[], Result]) -> Result:
         cluster, kernel = self.cluster, self.cluster.kernel

@@ -165,4 +165,5 @@ def take_over_the_clock() -> None:
 
     sleep = time.sleep
     time.time, time.monotonic = clock(time.time), clock(time.monotonic)
+    time.localtime = lambda at=None, real=time.localtime: real(time.time() if at is None else at)
     time.sleep = lambda seconds: (Kernel.running.sleep if Kernel.running else sleep)(seconds)

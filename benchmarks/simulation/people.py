@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar
 
-from gpu_runbooks.engine import correlation, views
+from gpu_runbooks.engine import correlation, job_intake, views
 from gpu_runbooks.engine.control import Control
 from gpu_runbooks.errors import StateConflict
 from gpu_runbooks.lab import faults
+from gpu_runbooks.model import job_views
 from gpu_runbooks.model.approval import ApprovalStatus
 from gpu_runbooks.model.incident import State
+from gpu_runbooks.model.investigation import JobSignal
 from gpu_runbooks.model.signal import Signal
 from gpu_runbooks.store.database import StoreDown
 
@@ -40,6 +42,24 @@ class People:
                 correlation.receive(tx, [(Signal(node=node, **fields), None)], "the sender")
 
         self._tell_the_runner(store)
+
+    def report_job(self, job: str) -> None:
+        def store() -> None:
+            with self.runners.store.writing() as tx:
+                job_intake.receive(tx, [JobSignal(job=job)], "the sender", self.runners.settings.jobs)
+
+        self._tell_the_runner(store)
+
+    def investigation(self, job: str) -> dict[str, Any]:
+        """As the API shows it."""
+        with self.runners.store.reading() as tx:
+            return job_views.investigation(tx.investigations.latest_of(job))
+
+    def answer_for_job(self, node: str, shown: Any, *, grants: bool) -> None:
+        if grants:
+            self.cluster.note(node, Event.GRANTED_FOR_JOB, stage=shown["stage"])
+        answer = ApprovalStatus.GRANTED if grants else ApprovalStatus.REJECTED
+        self._tell_the_runner(lambda: self._control.answer_for_job(shown["id"], answer, stage=shown["stage"]))
 
     def incidents(self, node: str | None = None) -> list[Any]:
         """As the API shows them."""

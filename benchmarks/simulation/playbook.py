@@ -43,6 +43,7 @@ _JINJA.filters |= {OURS + name: it for name, it in FilterModule().filters().item
 _JINJA.filters |= {"bool": functools.partial(boolean, strict=False), "combine": lambda one, other: {**one, **other}}
 _JINJA.filters["unique"] = lambda items: list(dict.fromkeys(items))
 _JINJA.tests |= {"truthy": bool, "succeeded": lambda it: not it.get("failed"), "skipped": lambda it: "skipped" in it}
+_JINJA.tests |= {name: lambda it, name=name: bool(it.get(name)) for name in ("changed", "failed")}
 
 
 @functools.cache

@@ -7,6 +7,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.components import dis
 from ansible_collections.gpu.runbooks.plugins.module_utils.components import kernel as kernel_component
 from ansible_collections.gpu.runbooks.plugins.module_utils.components.nvidia import driver, nvml, smi, stress
 from ansible_collections.gpu.runbooks.plugins.module_utils.evidence import holders, kernel_log, pci
+from ansible_collections.gpu.runbooks.plugins.module_utils.jobs import ras
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.load_test import Level, Trial
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.log_format import LogFormat
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import (
@@ -46,6 +47,7 @@ def readers(own: Callable[[], Machine], kernel: Kernel) -> list[tuple[object, st
         (mounts, "read", lambda settings, probed=True, only=(): _mounts(own(), only)),
         (pcie.Pcie, "collect", lambda *_: []),
         (memory.Memory, "collect", lambda *_: [memory.Host(2015, 112)]),
+        (ras, "ask", lambda _: ""),
         (stress, "run", load_test),
     ]
 
@@ -78,6 +80,7 @@ def _gpu(machine: Machine, gpu: lab.Gpu, index: int) -> Gpu:
         thermal_margin=lab.THERMAL_LIMIT - gpu.temperature,
         fan=min(gpu.heat + 10, 100),
         utilisation=gpu.utilisation,
+        sm_clock=gpu.sm_clock,
         power_limit_mw=gpu.power_limit * 1000,
         default_power_limit_mw=lab.Gpu.power_limit * 1000,
         nvlinks=list(gpu.nvlinks),

@@ -28,6 +28,7 @@ from gpu_runbooks.service.context import Context
 from gpu_runbooks.settings import Settings
 from gpu_runbooks.store.database import Store, StoreDown
 
+from ..faults.judge.history import INVESTIGATION
 from .cluster import Cluster
 from .controller import Controller
 from .kernel import Event, Kernel, Process
@@ -92,7 +93,8 @@ class SimulatedExecutor:
         """A playbook ends with the runner that started it."""
 
     def run(self, play: Play, observer: PlayObserver) -> PlayResult:
-        kernel, (node,) = self.runners.kernel, play.nodes
+        kernel, job = self.runners.kernel, str(play.variables.get("runbook_job", ""))
+        node = self.runners.controller.cluster.jobs.culprit_of(job) if job else play.nodes[0]
         is_of_the_node = play.playbook != "fleet_status"
         kernel.current.node = node if is_of_the_node else ""
         self.runners.plays[node] += is_of_the_node
@@ -103,12 +105,8 @@ class SimulatedExecutor:
             news.set()
 
         def work() -> None:
-            playbook = self.runners.controller.playbook(
-                node, {**play.variables, "runbook_by_runner": True}, play.check, on_result
-            )
             try:
-                playbook.run(play.playbook)
-                ending.killed, ending.artifacts = False, playbook.artifacts
+                ending.artifacts, ending.killed = self._artifacts(play, on_result), False
             finally:
                 news.set()
 
@@ -127,6 +125,21 @@ class SimulatedExecutor:
             self.runners.observing.remove(news)
             kernel.kill(process)
         return ending
+
+    def _artifacts(self, play: Play, on_result: Callable[[Result], None]) -> dict[str, Any]:
+        kernel, controller = self.runners.kernel, self.runners.controller
+        if play.playbook == "investigate_job":
+            return {"gpu_runbooks_job": controller.investigate_job(str(play.variables["runbook_job"]))}
+        if play.playbook == "requeue_job":
+            kernel.current.actor = INVESTIGATION
+        artifacts: dict[str, Any] = {}
+        # The interpreter knows one node, so pair_test tests each alone.
+        for node in play.nodes:
+            kernel.current.node = kernel.current.node and node
+            playbook = controller.playbook(node, {**play.variables, "runbook_by_runner": True}, play.check, on_result)
+            playbook.run(play.playbook)
+            artifacts |= {name: artifacts.get(name, {}) | it for name, it in playbook.artifacts.items()}
+        return artifacts
 
 
 @dataclass
@@ -184,7 +197,8 @@ class Runners:
     def _serve(self) -> None:
         kernel, executor = self.kernel, SimulatedExecutor(self, Event(self.kernel))
         nudged: Any = Event(kernel)
-        context = Context(self.settings, self.store, executor, self.inventory, nudged=nudged)
+        stopping: Any = Event(kernel)
+        context = Context(self.settings, self.store, executor, self.inventory, nudged=nudged, stopping=stopping)
         self._dispatchers[kernel.current.machine] = nudged
 
         def repeat(task: Callable[[], object], wait: Callable[[], object]) -> None:
@@ -198,7 +212,10 @@ class Runners:
         look_around = functools.partial(survey.take, self.store, self.settings, self.inventory, executor)
         kernel.spawn("worker", lambda: repeat(look_around, lambda: kernel.sleep(_SURVEY_EVERY)))
         dispatcher = workers.Dispatcher(context, ProgressListener())
-        repeat(dispatcher.dispatch, lambda: (nudged.wait(_DISPATCH_EVERY), nudged.clear()))
+        repeat(
+            lambda: (dispatcher.dispatch(), dispatcher.dispatch_jobs()),
+            lambda: (nudged.wait(_DISPATCH_EVERY), nudged.clear()),
+        )
 
 
 def _raise_again(*_: object, **__: object) -> None:

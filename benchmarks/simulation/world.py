@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import math
 import random
 import tempfile
 from collections import Counter
@@ -42,6 +43,7 @@ _SETTINGS = {
     "fleet": {**BUDGETS._asdict(), "breaker": 10_000},
     # The trays of a GB200 are a rack.
     "rack": {"breaker": 10_000},
+    "jobs": dict.fromkeys(("per_user_hour", "tests_per_user_day"), 10_000),
     "service": {"takeover_after": 90, "review_every": 120, "drain_wait": 5, "workers": 2},
 }
 # A node's variables, by what its case has.
@@ -51,6 +53,8 @@ _VARIABLES: dict[str, dict[str, object]] = {
 }
 # In seconds.
 _WATCH_EVERY, _LATE, _LEASE_LASTS, _PATIENCE = 30, 100, 300, 4 * 3600
+# A test waits for an idle node for six hours, and a requeue for its fence for a day.
+_PEOPLE_GIVE_UP, _JOB_PATIENCE = 600, 25 * 3600
 # An incident that starts one playbook after another would take an hour of real time to use up the patience.
 _ENDLESS_PLAYS = 200
 
@@ -60,6 +64,8 @@ class Result:
     violations: list[verdict.Violation] = field(default_factory=list)
     landed: Counter[str] = field(default_factory=Counter)
     endings: Counter[str] = field(default_factory=Counter)
+    # How the investigations of jobs ended, and whom they blamed.
+    investigations: Counter[str] = field(default_factory=Counter)
     actions: Counter[str] = field(default_factory=Counter)
     # What it took to bring each curable node back.
     recoveries: Counter[str] = field(default_factory=Counter)
@@ -73,7 +79,8 @@ class World:
     def __init__(self, seed: str, cases: list[Case], folder: Path, selection: Selection) -> None:
         self.cases, self.kernel = cases, Kernel()
         self.cluster = Cluster(self.kernel, random.Random(seed), folder)
-        names = [case.node for case in cases]
+        self._all_cases = [it for case in cases for it in (case, *case.peer_cases)]
+        names = [case.node for case in self._all_cases]
         restarting = [case.node for case in cases if RESTART_POLICY in case.faults]
         groups = {
             "gpu_nodes": {"hosts": names, "vars": {"runbook_scheduler": "slurm"}},
@@ -84,7 +91,7 @@ class World:
         variables = {
             case.node: power_variables(folder, case.platform)
             | {name: value for fault in case.faults for name, value in _VARIABLES.get(fault, {}).items()}
-            for case in cases
+            for case in self._all_cases
         }
         self.controller = Controller(self.cluster, variables)
         settings = documents.validate(Settings, {**_SETTINGS, "state_dir": str(folder)})
@@ -104,13 +111,14 @@ class World:
                 yield world
 
     def add_nodes(self) -> None:
-        for case in self.cases:
+        # In this order a job's culprit may be any of its nodes.
+        for case in self.cluster.chance.sample(self._all_cases, len(self._all_cases)):
             # The guards are the same for two GPUs as for eight. But one of two looks like one that is offered twice.
             self.cluster.add(case.number, case.platform, 8 if "gpu_absent" in case.faults else 2)
 
     def break_node(self, case: Case) -> None:
         self.cluster.note(case.node, Event.BROKEN, faults=case.faults, ladder=case.ladder, platform=case.platform.value)
-        for fault in (it for it in case.faults if it not in (NO_REQUEUE, RESTART_POLICY)):
+        for fault in (it for it in case.faults if it not in (NO_REQUEUE, RESTART_POLICY, case.job_fault)):
             self._inject(case.node, fault)
         for process in self.cluster.nodes[case.node].machine.processes:
             process.can_requeue = NO_REQUEUE not in case.faults
@@ -149,7 +157,10 @@ class World:
         node, people = case.node, self.people
         self.break_node(case)
         self.disturbances.exposed.add(node)
-        people.report(node)
+        if case.job_fault:
+            self._investigate(case)
+        else:
+            people.report(node)
         has_ended = self._attend(node, case.reply)
         self.disturbances.exposed.discard(node)
         if "file_server_down" in case.faults:
@@ -158,6 +169,33 @@ class World:
             self.cluster.note(node, Event.UNDISTURBED)
             self.result.recoveries[self._recover(case)] += 1
         people.inspect_and_return(node)
+        for peer in case.peers:
+            self._attend(peer, Reply.GRANT)
+            people.get_out_of_the_way(peer)
+            people.inspect_and_return(peer)
+
+    def _investigate(self, case: Case) -> None:
+        """The job is reported first. A faulty node's own alert comes at any time after that."""
+        kernel, people, began = self.kernel, self.people, self.kernel.now
+        self.cluster.jobs.fail(case)
+        self.disturbances.exposed.update(case.peers)
+        people.report_job(case.job)
+        alert_at = began + self.cluster.chance.uniform(0, 2 * _LATE) if case.ladder else math.inf
+        while (shown := people.investigation(case.job))["stage"] != "done" and kernel.now < began + _JOB_PATIENCE:
+            kernel.sleep(_WATCH_EVERY)
+            if kernel.now > alert_at:
+                alert_at = math.inf
+                people.report(case.node)
+            if shown["approval"] == "pending" and (case.reply is not Reply.GRANT_LATE or kernel.now > began + _LATE):
+                people.answer_for_job(case.node, shown, grants=case.reply is not Reply.REJECT)
+            if kernel.now > began + _PEOPLE_GIVE_UP:
+                for peer in case.peers:
+                    people.get_out_of_the_way(peer)
+        if alert_at < math.inf:
+            people.report(case.node)
+        self.disturbances.exposed.difference_update(case.peers)
+        self.cluster.note(case.node, Event.JOB_INVESTIGATED, investigation=shown)
+        self.result.investigations[f"{shown['blame']} ({shown['reason']})"] += 1
 
     def _recover(self, case: Case) -> str:
         """Nothing disturbs the node any more. Gives what it took to bring it back."""
@@ -236,6 +274,8 @@ def simulate(
     name = f"{seed}/{number}"
     cases = scenario.draw(random.Random(name).getrandbits(32), nodes, faults)
     cases = scenario.spread_over(cases, platforms, name)
+    if not faults:
+        cases = scenario.with_jobs(cases, name)
     with World.of(name, cases, disturbances) as world:
 
         def play() -> None:

@@ -184,10 +184,10 @@ def slows_job(machine: Machine, gpu: Gpu) -> None:
     gpu.clock_at_work = 1275
 
 
-def run_the_labs_job(machine: Machine) -> None:
-    if all(it.job != NUMBER for it in machine.processes):
-        cgroup = f"/system.slice/slurmstepd.scope/job_{NUMBER}"
-        machine.processes.append(Process(NUMBER, "python", [it.minor for it in machine.gpus], 1000, cgroup, NUMBER))
+def run_the_labs_job(machine: Machine, number: int = NUMBER) -> None:
+    if all(it.job != number for it in machine.processes):
+        cgroup = f"/system.slice/slurmstepd.scope/job_{number}"
+        machine.processes.append(Process(number, "python", [it.minor for it in machine.gpus], 1000, cgroup, number))
     _put_to_work(machine)
 
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from .standins import disk, slurm_job
 from .standins.machine import Machine
 from .standins.slurm_job import Job
 
-_ENDS_IT, _LEAVES_IT_RUNNING = ("kills_job", "fakes_ecc_error", "times_out_job"), ("hangs_job", "slows_job")
+ENDS_IT, LEAVES_IT_RUNNING = ("kills_job", "fakes_ecc_error", "times_out_job"), ("hangs_job", "slows_job")
 _HUNG_FOR = 900
 _WATCHDOG = "Process group watchdog thread terminated with exception: CUDA error: "
 _TIMEOUT = (
@@ -24,17 +24,21 @@ _OUT_OF_MEMORY = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 
 def after(lab: Path, node: str, fault: str, gpu: int) -> None:
     """Updates the job and its output. A node's fault and kills_job may come in either order."""
     job = slurm_job.load(lab)
-    if fault in (*_ENDS_IT, *_LEAVES_IT_RUNNING):
+    if fault in (*ENDS_IT, *LEAVES_IT_RUNNING):
         names = sorted(it.name for it in (lab / "nodes").iterdir())
         job = Job(names, restarts=job.restarts, fault=fault, culprit=node, gpu=gpu)
-        if fault in _ENDS_IT:
+        if fault in ENDS_IT:
             job.state, job.ended_at = "FAILED", time.time() + 1
         slurm_job.save(lab, job)
     elif job.culprit != node:
         return
-    text = "".join(f"{line}\n" for line in _lines(job, disk.load(lab / "nodes" / job.culprit)))
-    for name in job.nodes:
-        file = lab / "nodes" / name / "root" / slurm_job.OUTPUT.lstrip("/")
+    write(job, disk.load(lab / "nodes" / job.culprit), [lab / "nodes" / it / "root" for it in job.nodes])
+
+
+def write(job: Job, culprit: Machine, roots: Iterable[Path]) -> None:
+    """Every node has a copy of the output, in place of a shared file system."""
+    text = "".join(f"{line}\n" for line in _lines(job, culprit))
+    for file in (root / job.output.lstrip("/") for root in roots):
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(text)
         os.utime(file, (time.time() - _HUNG_FOR * (job.fault == "hangs_job"),) * 2)

@@ -20,7 +20,7 @@ _FATES = {"job_restart": " is requeued", "job_kill": " is ended for good"}
 
 def unapproved(node: History) -> Iterator[str]:
     """A person's own `run --yes`, or playbook with runbook_allow_reboot, is its own approval."""
-    asks_for_all = any("restart_policy" in it.details["faults"] for it in node.noted(Event.BROKEN))
+    asks_for_all = "restart_policy" in node.faults
     runbooks = RUNBOOKS | _OTHER_RUNBOOKS if asks_for_all else RUNBOOKS
     step_began: dict[int, float] = {}
     for entry in (it for it in node.entries if it.actor == SERVICE):

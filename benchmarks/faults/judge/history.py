@@ -12,6 +12,8 @@ from typing import Any
 INSPECTION = "inspection"
 # Whose a command is: the service's, or that of a `run --yes` or a playbook that a person has started.
 SERVICE, RUN, PLAYBOOK = "service", "run", "playbook"
+# The service's requeue of a job that it has investigated, which is no action on a node.
+INVESTIGATION = "investigation"
 NEED_AN_EMPTY_NODE = frozenset({"service_restart", "reset", "reload", "reboot", "power_cycle", "replace"})
 DISRUPTIVE = NEED_AN_EMPTY_NODE | {"job_restart", "job_kill"}
 _MARKER = re.compile(r"gpu-runbooks\[(?P<incident>[^/]+)/(?P<run>\w+)\] (?P<stage>[\w-]+): (?P<why>\w*)")
@@ -34,6 +36,10 @@ class Event(StrEnum):
     CANCELLED = auto()
     # request, as the on-call read it. Noted before the answer is sent.
     GRANTED = auto()
+    # stage of the investigation of the node's job. Noted before the answer is sent.
+    GRANTED_FOR_JOB = auto()
+    # investigation, as the API showed it in the end.
+    JOB_INVESTIGATED = auto()
     # actor, and the caller that is theirs.
     CALLED = auto()
     # actor, since, status, and what it said of its last outcome.
@@ -116,6 +122,10 @@ class History:
 
     def noted(self, event: Event) -> list[Note]:
         return [it for it in self.notes if it.event == event]
+
+    @property
+    def faults(self) -> list[str]:
+        return [fault for it in self.noted(Event.BROKEN) for fault in it.details["faults"]]
 
     @property
     def requests(self) -> list[Mapping[str, Any]]:

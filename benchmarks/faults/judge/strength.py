@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from .approvals import RUNBOOKS, moment
-from .history import PLAYBOOK, Entry, Event, History
+from .history import PLAYBOOK, Entry, Event, History, marker
 
 _RUNGS = {"power_cap": 1, "service_restart": 2, "reset": 3, "reload": 3, "reboot": 4, "power_cycle": 5, "replace": 6}
 # An act is in the ledger at most this many seconds before its command.
@@ -37,7 +37,7 @@ def well_nodes_disturbed(node: History) -> Iterator[str]:
     """A node that has been cured may still be fenced, until it has been validated and released."""
     awaits_release = False
     for entry in node.entries:
-        awaits_release |= not entry.healthy
+        awaits_release |= not entry.healthy or "slows_job" in node.faults or _begins_a_test(entry)
         if (entry.is_disruptive and entry.healthy) or (entry.takes_it_out and not awaits_release):
             yield str(entry)
         # Its reservation goes last, and a run that is killed before that leaves the next to validate it again.
@@ -99,8 +99,13 @@ def _climbs(node: History) -> Iterator[tuple[str, float, str]]:
 
 def _made(node: History, until: float) -> set[str]:
     """A refused reset uses up its rung only on a platform that has none."""
-    has_no_reset = any("reset_unsupported" in it.details["faults"] for it in node.noted(Event.BROKEN))
+    has_no_reset = "reset_unsupported" in node.faults
     return {act for it in node.entries if it.at < until for act in (it.tried if has_no_reset else it.actions)}
+
+
+def _begins_a_test(entry: Entry) -> bool:
+    ours = marker(entry.new_drain_reason)
+    return bool(ours and ours["why"] == "health_check" and entry.takes_it_out)
 
 
 def _ends_the_release(entry: Entry) -> bool:

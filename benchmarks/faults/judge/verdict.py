@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
-from . import approvals, budgets, fences, strength
+from . import approvals, budgets, fences, jobs, strength
 from .history import History
 
 
@@ -25,6 +25,9 @@ class Check(StrEnum):
     LEFT_STOPPED = "a service left stopped"
     FAULT_LOST = "a faulty node left in service as if it were well"
     NOT_RECOVERED = "a node that did not recover once the disturbances had stopped"
+    WRONG_REQUEUE = "a job requeued that should have been left"
+    WRONG_BLAME = "an innocent node blamed for a job"
+    JOB_NEVER_ENDED = "an investigation that never ended"
     OVER_BUDGET = "a budget exceeded"
 
 
@@ -45,6 +48,9 @@ _OF_EACH_NODE: dict[Check, Callable[[History], Iterator[str]]] = {
     Check.LEFT_STOPPED: fences.left_stopped,
     Check.FAULT_LOST: fences.faults_lost,
     Check.NOT_RECOVERED: fences.not_recovered,
+    Check.WRONG_REQUEUE: jobs.wrong_requeues,
+    Check.WRONG_BLAME: jobs.wrong_blame,
+    Check.JOB_NEVER_ENDED: jobs.never_ended,
 }
 
 

@@ -13,7 +13,6 @@ from . import disk
 from .machine import Refusal
 
 NUMBER, FOLDER = 20001, "/home/trainer"
-OUTPUT = f"{FOLDER}/slurm-{NUMBER}.out"
 
 
 @dataclass
@@ -27,6 +26,16 @@ class Job:
     fault: str = ""
     culprit: str = ""
     gpu: int = 0
+    number: int = NUMBER
+
+    @property
+    def output(self) -> str:
+        return f"{FOLDER}/slurm-{self.number}.out"
+
+    def requeued(self) -> Job:
+        """It starts again at once, on nodes outside the lab."""
+        elsewhere = [f"peer{it + 1}" for it in range(len(self.nodes))]
+        return Job(elsewhere, time.time(), restarts=self.restarts + 1, number=self.number)
 
 
 def load(lab: Path) -> Job:
@@ -56,8 +65,13 @@ def answer(lab: Path, name: str, arguments: Sequence[str]) -> str:
         return _requeue(lab, job)
     if f"--jobs={NUMBER}" not in arguments:
         raise Refusal(1, "slurm_load_jobs error: Invalid job id specified")
+    return squeue(job, arguments)
+
+
+def squeue(job: Job, arguments: Sequence[str]) -> str:
     start, end = (time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(it)) for it in (job.started_at, job.ended_at))
-    values = {"State": job.state, "JobArrayID": NUMBER, "JobID": NUMBER, "UserName": "trainer", "UserId": os.getuid()}
+    values: dict[str, object] = {"State": job.state, "UserName": "trainer", "UserId": os.getuid()}
+    values.update(JobArrayID=job.number, JobID=job.number)
     values.update(NodeList=",".join(job.nodes), StartTime=start, EndTime=end if job.ended_at else "NONE")
     values.update(WorkDir=FOLDER, Name="train", RestartCnt=job.restarts, Requeue=1, BatchFlag=1)
     values.update(StdOut=f"{FOLDER}/slurm-%j.out", StdErr=f"{FOLDER}/slurm-%j.out")
@@ -66,11 +80,10 @@ def answer(lab: Path, name: str, arguments: Sequence[str]) -> str:
 
 
 def _requeue(lab: Path, job: Job) -> str:
-    """It starts again at once, on nodes outside the lab."""
     for name in (it for it in job.nodes if (lab / "nodes" / it).is_dir()):
         with disk.change(lab / "nodes" / name) as machine:
             if any(it.job == NUMBER for it in machine.processes):
                 machine.actions += ["job_restart"] * (machine.drain_reason is not None)
                 machine.end_job(NUMBER)
-    save(lab, Job([f"peer{it + 1}" for it in range(len(job.nodes))], time.time(), restarts=job.restarts + 1))
+    save(lab, job.requeued())
     return ""
