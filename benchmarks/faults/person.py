@@ -7,7 +7,7 @@ import subprocess
 import time
 from collections.abc import Iterator
 
-from gpu_runbooks.lab.faults import admin_drain, long_job
+from gpu_runbooks.lab.faults.work import admin_drain, long_job
 from gpu_runbooks.lab.fleet import Lab
 from gpu_runbooks.lab.standins import disk, journal
 from gpu_runbooks.lab.standins.machine import Machine

@@ -35,7 +35,7 @@ class Jobs:
             job.state, job.ended_at = "FAILED", time.time()
         for name in names if job.state == "RUNNING" else ():
             with self.cluster.changing(name) as machine:
-                faults.run_the_labs_job(machine, job.number)
+                faults.work.run_the_labs_job(machine, job.number)
         if job.fault == "slows_job":
             nodes[case.node].machine.gpus[job.gpu].clock_at_work = _SLOW_CLOCK
         job_output.write(job, nodes[case.node].machine, [nodes[it].root for it in names])

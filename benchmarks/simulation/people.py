@@ -90,14 +90,14 @@ class People:
 
     def drain(self, node: str) -> None:
         with self.cluster.changing(node, "drain", by_person=True) as machine:
-            faults.admin_drain(machine, machine.gpus[0])
+            faults.work.admin_drain(machine, machine.gpus[0])
 
     def undrain(self, node: str) -> None:
         """A job from the queue starts at once, unless the node is reserved."""
         with self.cluster.changing(node, "undrain", by_person=True) as machine:
             was_drained, machine.drain_reason = machine.drain_reason is not None, None
             if was_drained and machine.reachable and not (machine.processes or machine.is_reserved):
-                faults.long_job(machine, machine.gpus[0])
+                faults.work.long_job(machine, machine.gpus[0])
 
     def get_out_of_the_way(self, node: str) -> None:
         """Lifts a person's own drain, and has users end their work."""
