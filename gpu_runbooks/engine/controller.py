@@ -20,8 +20,8 @@ from ..model.approval import ApprovalStatus
 from ..model.incident import SUCCESS_STATES, Activity, Attempt, BlockReason, EndReason, Grant, Incident, State
 from ..model.signal import Runbook, Signal
 from ..settings import Settings
+from ..store.claims import Claim
 from ..store.database import Store, Transaction
-from ..store.incidents import Claim
 from . import approvals, correlation, inspection, on_hold, reconciler, survey, transitions
 from .admission import Admission
 from .approvals import ModePolicy

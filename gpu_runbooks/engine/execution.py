@@ -33,8 +33,8 @@ from ..model.order import Variables
 from ..model.signal import Fault, Signal
 from ..settings import Settings
 from ..store.audit import RUNNER
+from ..store.claims import Claim
 from ..store.database import Store, StoreDown, Transaction
-from ..store.incidents import Claim
 from ..telemetry import node_history
 from . import escalation, job_intake, messages, orders, reconciler, transitions
 from .admission import Admission

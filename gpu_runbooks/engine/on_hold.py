@@ -17,8 +17,8 @@ from ..inventory import ansible
 from ..inventory.hosts import Inventory
 from ..model.incident import Incident, State
 from ..settings import Settings
+from ..store.claims import Claim
 from ..store.database import Store
-from ..store.incidents import Claim
 from .admission import Admission
 
 _AFTER_A_PAUSE = timedelta(seconds=30)

@@ -13,8 +13,8 @@ from ..model.approval import ApprovalStatus
 from ..model.incident import BlockReason, EndReason, Incident, State
 from ..model.order import RolloutState, Turn
 from ..store.audit import RUNNER
+from ..store.claims import Claim
 from ..store.database import Transaction
-from ..store.incidents import Claim
 from . import messages
 from .reconciler import Transition
 

@@ -18,11 +18,13 @@ from ..errors import BadInput
 from ..settings import Settings
 from ..settings.file import DATABASE_VARIABLE
 from . import connections
+from .attempts import Attempts
 from .audit import Audit, Outbox
+from .claims import Claims
 from .connections import SQLITE, StateFolder, give_to_owner
 from .controls import Breakers, Domains, NodesOut, Pauses, ServiceHeartbeat, SignIns
 from .history import Imported, IncidentHistory
-from .incidents import Approvals, Attempts, Claims, Incidents, Signals
+from .incidents import Approvals, Incidents, Signals
 from .investigations import Investigations
 from .queries import Counts, Faults, Lists
 from .rollouts import Rollouts

@@ -12,7 +12,8 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.job_report impo
 
 from ..model.approval import ApprovalStatus
 from ..model.investigation import Investigation, Stage
-from .incidents import Claim, NoSuchIncident
+from .claims import Claim
+from .incidents import NoSuchIncident
 from .tables import MAX_ID, Repository, build, investigations
 
 _COLUMNS = investigations.c

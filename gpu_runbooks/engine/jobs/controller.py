@@ -17,8 +17,8 @@ from ...model.incident import BlockReason
 from ...model.investigation import Investigation, Stage
 from ...model.signal import Runbook
 from ...settings import Settings
+from ...store.claims import Claim
 from ...store.database import Store, StoreDown
-from ...store.incidents import Claim
 from ..controller import Overrides
 from ..execution import outcome_of
 from . import diagnosis
