@@ -15,6 +15,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Run
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.runbooks import POWER_CUTS
 
 from ..model.incident import Attempt, Incident
+from ..model.order import command_line
 from ..model.signal import Fault, Runbook, Signal
 from ..model.telemetry import Slowdown
 
@@ -155,12 +156,10 @@ def caveat(signal: Signal) -> str | None:
 
 
 def command_for(signal: Signal) -> str:
-    named = {
-        Runbook.QUARANTINE: f"quarantine {signal.node} --reason TEXT",
-        Runbook.RETURN_TO_SERVICE: f"return-to-service {signal.node}",
-        Runbook.MAINTAIN: "rollout start CHANGE NODES",
-    }
-    return f"gpu-runbooks {named.get(signal.runbook or Runbook.REMEDIATE, f'order {signal.runbook} {signal.node}')}"
+    if signal.runbook is Runbook.MAINTAIN:
+        return "gpu-runbooks rollout start CHANGE NODES"
+    options = {"reason": "TEXT"} if signal.runbook is Runbook.QUARANTINE else {}
+    return command_line(signal.node, signal.runbook or Runbook.REMEDIATE, **options)
 
 
 def unheeded(incident: Incident) -> list[Signal]:

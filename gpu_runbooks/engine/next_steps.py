@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import shlex
 from dataclasses import dataclass, field
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 
 from ..model.incident import EndReason, Incident, State
-from ..model.order import Order
+from ..model.order import Order, command_line
 from ..model.signal import Runbook
 from . import escalation
 
@@ -67,9 +66,4 @@ def _take_over(incident: Incident, blocked: str) -> NextStep:
 
 
 def _order(title: str, node: str, runbook: str, **options: str) -> NextStep:
-    has_command = runbook in (Runbook.QUARANTINE, Runbook.RETURN_TO_SERVICE)
-    words = [runbook.replace("_", "-")] if has_command else ["order", runbook]
-    words.append(node)
-    for name, value in options.items():
-        words += [f"--{name.replace('_', '-')}", *[value] * (name in ("reason", "gpu", "job"))]
-    return NextStep(title, shlex.join(["gpu-runbooks", *words]), {"runbook": runbook, **options})
+    return NextStep(title, command_line(node, runbook, **options), {"runbook": runbook, **options})

@@ -9,14 +9,14 @@ from datetime import datetime
 from typing import Any, ClassVar, Protocol
 
 from ..errors import BadInput
+from ..model.order import Variables
 
 
 @dataclass(frozen=True)
 class Play:
     playbook: str
     nodes: Sequence[str]
-    # Never put untrusted text in a variable: Ansible would evaluate templates in it.
-    variables: Mapping[str, bool | int | str | list[str]] = field(default_factory=dict)
+    variables: Variables = field(default_factory=dict)
     check: bool = False
     # Unique to one attempt, and known before it starts, so that a later process can rejoin the play.
     key: str = ""

@@ -84,11 +84,12 @@ class LocalExecutor:
 
     def _configure(self, server: ForkServer, scratch: Path, play: Play) -> Any:
         """The only place that edits the environment and the command that ansible-runner has prepared."""
-        defaults: dict[str, object] = {
-            "runbook_group": self.settings.group,
-            "runbook_rma_dir": str(self.settings.rma_dir),
+        settings = self.settings
+        defaults = {
+            "runbook_group": settings.group,
+            "runbook_rma_dir": str(settings.rma_dir),
+            "runbook_by_runner": True,
         }
-        defaults["runbook_by_runner"] = True
         (scratch / "variables.json").write_text(json.dumps({**defaults, **play.variables}))
         (scratch / "limit").write_text("\n".join(play.nodes))
         arguments = [f"--limit=@{scratch}/limit", f"--extra-vars=@{scratch}/variables.json", *["--check"] * play.check]

@@ -2,11 +2,24 @@
 
 from __future__ import annotations
 
+import shlex
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum, auto
 
+from .signal import Runbook
+
+# A playbook's extra variables. Never put untrusted text in one: Ansible would evaluate templates in it.
 Variables = dict[str, bool | int | str | list[str]]
+
+
+def command_line(node: str, runbook: str, **options: str) -> str:
+    """The command that gives this order."""
+    has_own_command = runbook in (Runbook.QUARANTINE, Runbook.RETURN_TO_SERVICE)
+    words = [runbook.replace("_", "-"), node] if has_own_command else ["order", runbook, node]
+    for name, value in options.items():
+        words += [f"--{name.replace('_', '-')}", *[value] * (name in ("reason", "gpu", "job"))]
+    return shlex.join(["gpu-runbooks", *words])
 
 
 @dataclass(frozen=True)

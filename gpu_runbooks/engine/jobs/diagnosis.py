@@ -15,6 +15,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import 
 from ...executors.executor import Executor, Play, PlayObserver, PlayResult
 from ...inventory import ansible
 from ...inventory.hosts import Inventory
+from ...model.order import Variables
 from ...settings import Settings
 from ...settings.sections import Prometheus
 from ...telemetry import job_history
@@ -29,7 +30,7 @@ def diagnose(
     ranks_per_node: int = 0,
 ) -> JobReport:
     """Raises Stop if the job cannot be found, or the playbook gives no report."""
-    variables: dict[str, int | str] = {"runbook_job": job}
+    variables: Variables = {"runbook_job": job}
     if ranks_per_node:
         variables["runbook_job_ranks_per_node"] = ranks_per_node
     play = Play("investigate_job", [settings.group], variables, forks=settings.jobs.forks)

@@ -18,6 +18,7 @@ from ...inventory.hosts import Inventory
 from ...model.approval import ApprovalStatus
 from ...model.incident import BlockReason, EndReason, State
 from ...model.investigation import Investigation, Stage
+from ...model.order import Variables
 from ...model.signal import Runbook, Signal
 from ...settings import Mode, Settings
 from ...store.audit import RUNNER
@@ -139,7 +140,7 @@ class Steps:
     def next_requeue(self, report: JobReport) -> Play | None:
         """The playbook that requeues the job; or, in check mode, one that only says what the job does now."""
         it, job = self.it, report.job
-        variables: dict[str, bool | int | str] = {"runbook_job": job.id, "runbook_job_restarts": job.restarts}
+        variables: Variables = {"runbook_job": job.id, "runbook_job_restarts": job.restarts}
         nodes = [node for node in report.confirmed if node in self.inventory.nodes]
         look = Play("requeue_job", nodes[:1], variables, check=True)
         earlier = self.tx.investigations.since(self.tx.now - DAY, it.job)

@@ -14,6 +14,7 @@ import httpx
 from pydantic import BaseModel, Field, Json, ValidationError
 
 from ...errors import BadInput
+from ...model.order import Variables
 from ...settings.sections import Awx, read_secret, read_trust
 from ..executor import ExecutorUnavailable
 
@@ -23,7 +24,6 @@ _ADVICE = {
     403: "The token needs the write scope, and its user the Execute role on the job templates.",
     404: "Check awx.url and awx.api_path.",
 }
-Variables = Mapping[str, bool | int | str | list[str]]
 _PROMPTS = ("ask_limit_on_launch", "ask_variables_on_launch", "ask_job_type_on_launch", "ask_skip_tags_on_launch")
 _FREE_TEXT = ("text", "textarea", "password")
 # The roles treat an empty value of this variable as unset.
@@ -148,7 +148,7 @@ class Launch(BaseModel):
     job_type: str
     limit: str
     skip_tags: str
-    extra_vars: dict[str, bool | int | str | list[str]]
+    extra_vars: Variables
 
     def missing_from(self, job: Job) -> list[str]:
         """The launch fields that AWX ignored. The job is compared too, since only the launch response lists them."""
@@ -186,7 +186,7 @@ class Survey(BaseModel):
             elif question.variable.startswith("runbook_") and question.has_default:
                 yield f"its survey has a default for {question.variable}, which would override the inventory"
 
-    def coerce(self, variables: Variables) -> dict[str, bool | int | str | list[str]]:
+    def coerce(self, variables: Variables) -> Variables:
         """Converts values to text for the survey's text questions.
 
         A survey has no booleans, and refuses other types.
