@@ -161,6 +161,7 @@ CUresult cuLaunchKernel(CUfunction kernel, unsigned gridX, unsigned gridY, unsig
     if (gridY * gridZ * blockY * blockZ != 1 || blockX > 1024 || shared || extra) return CUDA_ERROR_INVALID_VALUE;
     if (stream && stream != &second_stream) return CUDA_ERROR_INVALID_HANDLE;
     if (kernel > &kernels[2] && has("crashes")) return CUDA_ERROR_ILLEGAL_INSTRUCTION;
+    if (kernel == &kernels[6] && has("FP8 crashes")) return CUDA_ERROR_ILLEGAL_INSTRUCTION;
     if (stream && has("crashes under load")) return CUDA_ERROR_ILLEGAL_INSTRUCTION;
     if (kernel > &kernels[2] && has("launch fails")) return CUDA_ERROR_LAUNCH_FAILED;
     if (has("does nothing")) return CUDA_SUCCESS;

@@ -13,7 +13,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.components.nvidia imp
     stress,
     tensor_kernel,
 )
-from ansible_collections.gpu.runbooks.plugins.module_utils.model.load_test import Level
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.load_test import Crash, Level, Trial
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import Gpu
 from tests.support.commands import compile_library, execute, nvidia_file
 
@@ -105,11 +105,20 @@ def test_a_sound_node_passes_in_every_format_and_between_every_pair(try_node):
         ("blind", "its BF16 matrix products missed a planted error"),
         ("other answer", "its BF16 matrix products differ from those of like GPUs"),
         ("crashes", "cuLaunchKernel gave CUDA error 715"),
+        ("bad tensor core", "multiprocessor 11 got a TF32 product wrong"),
     ],
 )
 def test_a_gpu_fails_for_what_its_like_do_not_share(try_node, flaw, failure):
     first, flawed, last = try_node(flaw, only=1)
     assert (first.passed, last.passed, flawed.failure[: len(failure)]) == (True, True, failure)
+
+
+def test_wrong_products_on_every_gpu_neither_blame_nor_prove_one(try_node):
+    for tried in try_node("bad tensor core"):
+        assert (tried.failure, "multiprocessor 11 got a TF32 product wrong, and every" in tried.obstacle) == (
+            None,
+            True,
+        )
 
 
 def test_two_gpus_that_disagree_are_neither_blamed_nor_proven(try_node):
@@ -122,7 +131,9 @@ def test_two_gpus_that_disagree_are_neither_blamed_nor_proven(try_node):
     [
         ("other rounding", "FP8 products, since like GPUs also gave a wrong answer", []),
         ("blind", "FP8 products, since like GPUs also missed a planted error", []),
-        ("crashes", "matrix products, since on every like GPU cuLaunchKernel gave CUDA error 715", []),
+        ("crashes", "FP8 products, since every like GPU had CUDA error 715", []),
+        ("launch fails", "FP8 products, since every like GPU had CUDA error 719", []),
+        ("FP8 crashes", "FP8 products, since every like GPU had CUDA error 715", NAMES[:3]),
         ("old driver", "FP8 products, since the driver does not take this PTX version", NAMES[:3]),
         ("ampere", "FP8 products, which need a newer GPU", NAMES[:3]),
         ("blackwell", "FP8 products, which this test cannot run on Blackwell", NAMES[:3]),
@@ -138,9 +149,19 @@ def test_what_no_gpu_can_run_is_left_out_and_the_rest_of_the_test_decides(try_no
         assert tried.left_out[-1].startswith(left_out)
 
 
+def test_a_shared_crash_is_no_failure_although_one_gpu_could_not_be_tested():
+    gpus, crash = [Gpu(f"0000:a{it}:00", f"GPU-{it}", it) for it in range(3)], Crash("FP8", "CUDA error 715", False)
+    calls = ("cuEventRecord", "cuEventSynchronize")
+    crashed = [
+        Trial(gpu.pci, f"{call} gave CUDA error 715", crash=crash) for gpu, call in zip(gpus[:2], calls, strict=True)
+    ]
+    trials = stress._test_each(gpus, lambda _: [*crashed, Trial(gpus[2].pci, obstacle="it is busy")])
+    assert [(it.failure, it.passed) for it in trials] == [(None, False)] * 3
+
+
 def test_a_burn_in_starts_again_without_code_that_crashes_on_every_gpu(try_node):
     for tried in try_node("crashes", 2, test=lambda gpus: stress.sustain(gpus, 1, 30, lambda: True, 0.3)):
-        assert (tried.passed, tried.rounds > 0, len(tried.peer_speeds), len(tried.left_out)) == (True, True, 1, 1)
+        assert (tried.passed, tried.rounds > 0, len(tried.peer_speeds), len(tried.left_out)) == (True, True, 1, 4)
 
 
 @pytest.mark.parametrize(

@@ -83,6 +83,13 @@ def test_a_flawed_gpu_is_rejected_at_once(node, flaw, saying, is_loaded):
     assert (node.last_run.soak is not None) is is_loaded
 
 
+@pytest.mark.parametrize("platform", ["hgx-h100", "nvlink-v100"])
+def test_the_load_has_idle_steps_with_or_without_matrix_products(make_node, monkeypatch, tmp_path, platform):
+    monkeypatch.setattr(stress, "_idle_together", (tmp_path / "idled").touch)
+    assert burn_in(make_node(platform)) is Reason.ACCEPTED
+    assert (tmp_path / "idled").exists()
+
+
 @pytest.mark.parametrize(("now", "idles"), [(101.0, []), (104.5, []), (104.75, [0.25]), (109.875, [0.125])])
 def test_all_gpus_end_their_idle_time_at_the_same_moment(monkeypatch, now, idles):
     slept = []

@@ -7,7 +7,7 @@ import yaml
 
 from gpu_runbooks.lab.fleet import Lab
 from gpu_runbooks.lab.standins.system import PASSWORD
-from tests.support.commands import break_node, cli, contents, hook, machine, playbook, set_variables
+from tests.support.commands import break_node, cli, contents, hook, keep_gpus, machine, playbook, set_variables
 
 
 @pytest.mark.parametrize(
@@ -46,6 +46,18 @@ def test_from_a_failed_remap_through_the_rma_to_a_new_board_in_service(lab):
     (case,) = cli(lab.config, "rma", "list")[1]["cases"]
     assert (case["stage"], case["closing_note"]) == ("closed", f"Replaced by board {machine(lab).gpus[3].serial}.")
     assert lab.show()["gpu01"] == {"in_service": True, "healthy": True, "drain_reason": None, "actions": []}
+
+
+@pytest.mark.parametrize(
+    ("name", "fault", "saying"),
+    [("return_to_service", "wrong_product", "product wrong"), ("burn_in", "weak_nvlink", "copies are far slower")],
+)
+def test_a_fault_that_only_the_load_test_shows_keeps_the_node_out(lab, name, fault, saying):
+    keep_gpus(lab, 3)
+    assert playbook(lab, "quarantine", "-e", "runbook_force=true").returncode == 0
+    break_node(lab, fault, gpu=1)
+    done = playbook(lab, name)
+    assert (done.returncode, saying in done.stdout, lab.show()["gpu01"]["in_service"]) == (2, True, False), done.stdout
 
 
 def test_remediate_reboots_only_when_allowed(lab):

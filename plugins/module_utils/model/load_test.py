@@ -49,6 +49,16 @@ class Products(Record):
 
 
 @dataclass
+class Crash(Record):
+    """How a format's first matrix products failed, where a mistake in the test's own code could be the cause."""
+
+    form: str
+    cause: str
+    # A faulty GPU could be the cause as well, so it is excused only if other GPUs share it.
+    needs_peers: bool
+
+
+@dataclass
 class Trial(Record):
     """One GPU's load test. `failure` is the GPU's fault; `obstacle` is any other reason that it could not run."""
 
@@ -68,8 +78,7 @@ class Trial(Record):
     products: Dict[str, Products] = field(default_factory=dict)
     # Each part of the test that did not run, and why.
     left_out: List[str] = field(default_factory=list)
-    # The error with which the first, short matrix products ended, unless only hardware causes it.
-    crash: Optional[str] = None
+    crash: Optional[Crash] = None
     # Under load: the widest link, every clock event, the highest temperature and the median clock in MHz.
     link_width: Optional[int] = None
     clock_events: List[str] = field(default_factory=list)

@@ -13,7 +13,8 @@ from . import driver
 
 OUT_OF_MEMORY = 2
 # Uncorrectable ECC and NVLink errors, an error that the GPU contained, and a launch that timed out or failed.
-_HARDWARE_ERRORS = (214, 220, 226, 702, 719)
+LAUNCH_FAILED = 719
+_HARDWARE_ERRORS = (214, 220, 226, 702, LAUNCH_FAILED)
 _MULTIPROCESSOR_COUNT, _INTEGRATED, _MAJOR, _MINOR = 16, 18, 75, 76
 _NON_BLOCKING = 1
 THREADS_PER_BLOCK = 256

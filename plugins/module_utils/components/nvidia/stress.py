@@ -11,18 +11,18 @@ import time
 from functools import partial
 from itertools import cycle, groupby, islice
 from statistics import median_low
-from typing import Any, Callable, Container, Iterator, NamedTuple, Sequence
+from typing import Any, Callable, Container, Iterator, Mapping, NamedTuple, Sequence
 
 from ...base import host
 from ...base.probe import Probe
 from ...evidence import pci
-from ...model.load_test import Level, Nccl, NcclStatus, Trial
+from ...model.load_test import Crash, Level, Nccl, NcclStatus, Trial
 from ...model.snapshot import Gpu
 from . import nvml, peer_copies, tensor
-from .cuda import CudaError, Device
+from .cuda import LAUNCH_FAILED, CudaError, Device
 from .exercise import PTX, Exercise, Problem, WrongAnswer
 from .nvml import optional, pynvml, start
-from .tensor import Matrices, Multiplier
+from .tensor import Matrices, Multiplier, WrongProduct
 from .tensor_kernel import FORMATS
 
 # CUDA errors caused by the software or by other users, not by the GPU.
@@ -51,6 +51,10 @@ _WRONG = re.compile(r"^# Out of bounds values *: (\d+) ", re.MULTILINE)
 _SPEED = re.compile(r"^# Avg bus bandwidth *: (\d+(?:\.\d+)?(?:e[+-]\d+)?)(?!\S)", re.MULTILINE)
 _FAILURE = re.compile(r"Test (?:NCCL|CUDA) failure .*")
 _NOT_STARTED = (126, 127)
+# On all like GPUs at once this may be a race in our code or a real fault, so it neither blames nor passes a GPU.
+_DISAGREEMENT = "multiprocessors that disagree"
+# The formats that each GPU is to leave out, by its address.
+_Dropped = Mapping[str, Container[str]]
 
 
 class _Load(NamedTuple):
@@ -71,7 +75,7 @@ class _Input(NamedTuple):
 
 def run(gpus: Sequence[Gpu], level: Level, timeout: float) -> list[Trial]:
     load = _Load(level.load_seconds, lambda trial: trial.rounds < level.load_rounds)
-    trials = _test_each(gpus, lambda crashing: _await(_start(gpus, load, timeout, crashing)))
+    trials = _test_each(gpus, lambda dropped: _await(_start(gpus, load, timeout, dropped)))
     peer_copies.run(gpus, trials, level, timeout)
     return trials
 
@@ -90,9 +94,9 @@ def sustain(
     # The load also stops if this process dies.
     load = _Load(seconds, lambda _: not halted[0] and os.getppid() == parent, ended, _BURSTS, _idle_together)
 
-    def attempt(crashing: Container[str]) -> list[Trial]:
+    def attempt(dropped: _Dropped) -> list[Trial]:
         halted[0] = False
-        probes = _start(gpus, load, timeout, crashing)
+        probes = _start(gpus, load, timeout, dropped)
         deadline, is_due = time.monotonic() + seconds, False
         try:
             while probes and not host.poll(lambda: halted[0], bool, pause, longest_pause=1) and watch():
@@ -118,20 +122,33 @@ def _idle_together() -> None:
         time.sleep(left)
 
 
-def _test_each(gpus: Sequence[Gpu], attempt: Callable[[Container[str]], list[Trial]]) -> list[Trial]:
-    """`attempt` takes the GPUs that are to run no matrix products."""
-    trials = attempt(())
-    # Code that crashes on every like GPU is at fault itself, and must not fail a fleet.
-    agreeing = (alike for alike in _by_model(gpus, trials) if len({it.crash for it in alike}) == 1)
-    crashing = {it.pci: it.crash for alike in agreeing for it in alike if it.crash}
-    if crashing and all(it.passed or it.pci in crashing for it in trials):
-        trials = attempt(crashing)
-        for trial in trials:
-            if trial.pci in crashing:
-                trial.left_out.append(f"matrix products, since on every like GPU {crashing[trial.pci]}")
+def _test_each(gpus: Sequence[Gpu], attempt: Callable[[_Dropped], list[Trial]]) -> list[Trial]:
+    """Code that crashes on every like GPU is at fault itself, and must not fail a fleet, so it is left out."""
+    dropped: dict[str, dict[str, str]] = {gpu.pci: {} for gpu in gpus}
+    while True:
+        trials = attempt(dropped)
+        shared = {it.pci: it.crash for alike in _by_model(gpus, trials) for it in _sharing_a_crash(alike) if it.crash}
+        failed = [shared.get(it.pci) for it in trials if not it.passed]
+        if not failed or not all(it and it.cause != _DISAGREEMENT for it in failed):
+            break
+        for address, crash in shared.items():
+            dropped[address][crash.form] = crash.cause
+    for trial in trials:
+        causes = dropped[trial.pci].items()
+        trial.left_out += [f"{form} products, since every like GPU had {cause}" for form, cause in causes]
+        if trial.crash and trial.pci in shared:
+            trial.failure, trial.obstacle = None, f"{trial.failure}, and every like GPU failed in the same way"
     for alike in _by_model(gpus, trials):
         tensor.compare(alike)
     return trials
+
+
+def _sharing_a_crash(alike: Sequence[Trial]) -> list[Trial]:
+    """The GPUs that got as far as the matrix products, if all of them crashed there in the same way."""
+    reached = [it for it in alike if it.crash or it.products or it.passed]
+    crash = reached[0].crash if reached else None
+    is_shared = crash and all(it.crash == crash for it in reached)
+    return reached if crash and is_shared and (len({it.pci for it in reached}) > 1 or not crash.needs_peers) else []
 
 
 def _by_model(gpus: Sequence[Gpu], trials: Sequence[Trial]) -> list[list[Trial]]:
@@ -139,9 +156,7 @@ def _by_model(gpus: Sequence[Gpu], trials: Sequence[Trial]) -> list[list[Trial]]
     return [[it for it in trials if names[it.pci] == name] for name in {names[it.pci] for it in trials}]
 
 
-def _start(
-    gpus: Sequence[Gpu], load: _Load, timeout: float, crashing: Container[str]
-) -> list[tuple[str, Probe[Trial]]]:
+def _start(gpus: Sequence[Gpu], load: _Load, timeout: float, dropped: _Dropped) -> list[tuple[str, Probe[Trial]]]:
     """Starts one probe per GPU or MIG device. A MIG GPU with no devices cannot run work, so it is skipped."""
     if not gpus:
         return []
@@ -150,7 +165,7 @@ def _start(
         # The host's page cache may fill these GPUs' memory. Dropping it loses no data.
         with contextlib.suppress(OSError):
             host.path("/proc/sys/vm/drop_caches").write_text("1")
-    inputs = {gpu.pci: _Input(problem, [] if gpu.pci in crashing else matrices) for gpu in gpus}
+    inputs = {gpu.pci: _Input(problem, [it for it in matrices if it.form.name not in dropped[gpu.pci]]) for gpu in gpus}
     return [
         (gpu.pci, Probe(partial(_try, gpu, uuid, load, inputs[gpu.pci]), load.seconds + timeout))
         for gpu in gpus
@@ -205,15 +220,20 @@ def _work(trial: Trial, load: _Load, given: _Input, gpu: Gpu) -> None:
     def burst(multiplier: Multiplier) -> None:
         exercise.check_memory_during(lambda start: multiplier.check_random(start, partial(_watch, trial, handle)))
 
-    _check_exact(trial, multipliers)
     for multiplier in multipliers:
-        burst(multiplier)
+        with _noting_a_crash(trial, multiplier.form.name, is_under_load=False):
+            multiplier.check_exact()
+        trial.products[multiplier.form.name] = multiplier.result
+        with _noting_a_crash(trial, multiplier.form.name, is_under_load=True):
+            burst(multiplier)
     deadline, turns = time.monotonic() + load.seconds, cycle(multipliers)
     clocks: list[int | None] = []
     while load.goes_on(trial) and time.monotonic() < deadline:
         for multiplier in islice(turns, load.bursts):
             load.before_burst()
             burst(multiplier)
+        if not multipliers:
+            load.before_burst()
         trial.memory_speed = max(trial.memory_speed, exercise.check_memory())
         exercise.check_arithmetic(lambda: clocks.append(_watch(trial, handle)))
         trial.rounds += 1
@@ -237,13 +257,17 @@ def _load_products(trial: Trial, device: Device, inputs: Sequence[Matrices]) -> 
             trial.left_out.append(f"{matrices.form.name} products, since {_SOFTWARE_ERRORS.get(error.code, error)}")
 
 
-def _check_exact(trial: Trial, multipliers: Sequence[Multiplier]) -> None:
+@contextlib.contextmanager
+def _noting_a_crash(trial: Trial, form: str, *, is_under_load: bool) -> Iterator[None]:
     try:
-        for multiplier in multipliers:
-            multiplier.check_exact()
-            trial.products[multiplier.form.name] = multiplier.result
+        yield
     except CudaError as error:
-        trial.crash = None if error.is_hardware else str(error)
+        # The code and not the message, since CUDA reports a kernel's error at whichever call comes next.
+        if not error.is_hardware or error.code == LAUNCH_FAILED:
+            trial.crash = Crash(form, f"CUDA error {error.code}", is_under_load or error.is_hardware)
+        raise
+    except WrongProduct:
+        trial.crash = Crash(form, _DISAGREEMENT, needs_peers=True)
         raise
 
 

@@ -27,6 +27,10 @@ _BLOCKS_PER_MULTIPROCESSOR = 2
 _BLOCK_BYTES = THREADS_PER_BLOCK * WORD
 
 
+class WrongProduct(WrongAnswer):
+    """A GPU's multiprocessors disagree."""
+
+
 class Matrices(NamedTuple):
     """One format's input, which is the same for every GPU of the node."""
 
@@ -142,7 +146,7 @@ class Multiplier:
         wrong = sorted({place for block, place in zip(blocks, places) if block != usual})
         if wrong:
             named = ", ".join(map(str, wrong[:8])) + f" and {len(wrong) - 8} more" * (len(wrong) > 8)
-            raise WrongAnswer(f"multiprocessor{'s' * (len(wrong) > 1)} {named} got a {self.form.name} product wrong")
+            raise WrongProduct(f"multiprocessor{'s' * (len(wrong) > 1)} {named} got a {self.form.name} product wrong")
         return usual
 
 
