@@ -72,9 +72,16 @@ def test_the_node_is_read_again_after(node, change):
 
 @pytest.mark.parametrize(
     ("faults", "runbook"),
-    [("xid13", "gpu_reset"), ("xid79 stuck_job", "drain_and_reboot"), ("remap_failure", "rma"), ("xid119", "burn_in")],
+    [
+        ("xid13", "gpu_reset"),
+        ("driver_mismatch", "driver_reload"),
+        ("mount_hung", "drain_and_reboot"),
+        ("xid79 stuck_job", "drain_and_reboot"),
+        ("remap_failure", "rma"),
+        ("xid119", "burn_in"),
+    ],
 )
-def test_health_hung_work_and_a_case_always_rest_on_a_new_reading(node, faults, runbook):
+def test_health_a_live_symptom_hung_work_and_a_case_always_rest_on_a_new_reading(node, faults, runbook):
     node.inject(*faults.split())
     node.inspect()
     assert not is_reused(node, runbook)

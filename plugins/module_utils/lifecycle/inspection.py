@@ -153,7 +153,9 @@ def _investigate(
     run.unfinished = ledger.repair.runbook if ledger.repair else None
     # A drain ends work that hangs, so that must be judged afresh, as must whatever an earlier run has left.
     is_simple = not (run.has_lost_gpu or run.hung_work or ledger.rollback or ledger.unvalidated)
-    if settings.supersedes and inspected.diagnosis.faults and is_simple and not check_mode:
+    # Any other fault may be gone at a second reading, and must not cost a job.
+    is_logged = any(it.logged_at is not None and it.runbook == run.next_runbook for it in inspected.diagnosis.faults)
+    if settings.supersedes and is_logged and is_simple and not check_mode:
         recent_evidence.save(inspected.snapshot, settings, ledger.epoch)
     return inspected.snapshot
 

@@ -1,6 +1,7 @@
 """Hands an investigation's snapshot to the repair that follows it at once, so that the node is fenced sooner.
 
-The snapshot decides only the fence and the drain. The repair inspects the node again before it acts.
+It is saved only for a fault in the kernel log, which a second reading would find again. The repair still inspects the
+node before it acts.
 """
 
 from __future__ import annotations
