@@ -23,6 +23,9 @@ class ActionModule(ActionBase):
         except Stop as stop:
             return stop.as_result()
 
+    def cleanup(self, force: bool = False) -> None:
+        internals.remove_remote_folder(self)
+
     def _step(self, arguments: dict[str, Any], variables: dict[str, Any]) -> dict[str, Any]:
         result = self._execute(arguments, variables)
         holder = Lease.from_dict(result["holder"]) if "holder" in result else None

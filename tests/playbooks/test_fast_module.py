@@ -3,6 +3,8 @@
 import json
 import re
 
+import pytest
+
 from tests.support.commands import break_node, hook, machine, patched_ansible, playbook, set_variables
 
 
@@ -89,3 +91,16 @@ def test_a_node_cannot_set_ansibles_own_variables(lab):
     done = playbook(lab, "investigate", "-v")
     assert '"gpu_runbook"' in done.stdout
     assert "planted" not in done.stdout
+
+
+@pytest.mark.parametrize("is_fast", [True, False])
+def test_without_pipelining_a_node_that_goes_down_during_a_step_is_still_waited_for(lab, is_fast):
+    break_node(lab, "xid79")
+    set_variables(lab, ansible_pipelining=False, runbook_fast_module=is_fast)
+    ssh = lab.node("gpu01") / "ssh"
+    # Down for two logins, so that removing the step's folder fails twice.
+    down_again = '[ "${boots:-0}" = 0 ] || ! mkdir "${0%/*}/again" 2>/dev/null || reachable=no\n'
+    is_up = '[ "$reachable" = yes ] ||'
+    ssh.write_text(ssh.read_text().replace(is_up, f'[ "$reachable" = no ] || {down_again}{is_up}'))
+    done = playbook(lab, "drain_and_reboot")
+    assert (done.returncode, machine(lab).actions, machine(lab).drain_reason) == (0, ["reboot"], None), done.stdout

@@ -24,7 +24,7 @@ from ansible.plugins.action import ActionBase
 from ...module_utils.model.outcome import Reason, Stop
 from ...module_utils.model.run import FACT
 from . import versions
-from .internals import pynvml_file
+from .internals import pynvml_file, remove_remote_folder
 
 _SWITCH = "runbook_fast_module"
 _PLUGINS = Path(__file__).parents[2]
@@ -61,7 +61,9 @@ def execute(action: ActionBase, arguments: Mapping[str, Any], variables: Mapping
     process = _run_python(action, python, marshal.dumps((*library(), request), _MARSHAL_VERSION))
     answer = _parse_result(process["stdout"])
     if answer is None:
-        return {"failed": True, "msg": f"{python} exited {process['rc']}", "module_stderr": process["stderr"]}
+        # On a terminal, errors arrive with the output.
+        printed = f"{process['stdout'][-2000:]} {process['stderr']}"
+        return {"failed": True, "msg": f"{python} exited {process['rc']}", "module_stderr": printed}
     result = {key: value for key, value in answer.items() if not key.startswith(_RESERVED)}
     if "ansible_facts" in answer:
         result["ansible_facts"] = {FACT: answer["ansible_facts"][FACT], **discovered}
@@ -84,12 +86,11 @@ def _run_python(action: ActionBase, python: str, step: bytes) -> Mapping[str, An
         return dict(action._low_level_execute_command(command, in_data=step))
     # Without pipelining, sudo may need a terminal for standard input.
     folder = action._make_tmp_path()
-    try:
-        file = action._transfer_data(shell.join_path(folder, "step"), step)
-        action._fixup_perms2((folder, file), execute=False)
-        return dict(action._low_level_execute_command(f"{command} < {shell.quote(file)}"))
-    finally:
-        action._remove_tmp_path(folder)
+    file = action._transfer_data(shell.join_path(folder, "step"), step)
+    action._fixup_perms2((folder, file), execute=False)
+    process = dict(action._low_level_execute_command(f"{command} < {shell.quote(file)}"))
+    remove_remote_folder(action)
+    return process
 
 
 def _module_name(action: ActionBase) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
 import os
 import shutil
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any, Mapping, Sequence
 
 from ansible import context
+from ansible.errors import AnsibleConnectionFailure
 from ansible.inventory.manager import InventoryManager, split_host_pattern
 from ansible.plugins.action import ActionBase
 from ansible.plugins.loader import module_utils_loader
@@ -35,8 +37,16 @@ def execute_module(action: ActionBase, arguments: dict[str, Any], variables: dic
         shutil.copyfile(pynvml_file(), f"{folder}/pynvml.py")
         module_utils_loader.add_directory(folder)
         result: dict[str, Any] = action._execute_module(module_args=arguments, task_vars=variables)
-    action._remove_tmp_path(action._connection._shell.tmpdir)
+    remove_remote_folder(action)
     return result
+
+
+def remove_remote_folder(action: ActionBase) -> None:
+    """If the node has gone down, as in a reboot, this must neither hide the step's result nor skip `rescue`."""
+    shell = action._connection._shell
+    with contextlib.suppress(AnsibleConnectionFailure):
+        action._remove_tmp_path(shell.tmpdir)
+    shell.tmpdir = None
 
 
 def pynvml_file() -> Path:
