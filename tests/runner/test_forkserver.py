@@ -158,3 +158,9 @@ def test_the_compact_inventory_keeps_every_value_and_which_ones_may_be_templates
     compact = described(compact_inventory.read([str(source)]))
     assert compact == described(InventoryManager(DataLoader(), [str(source)]))
     assert [compact[name][1] for name in ("rack", "twice", "raw", "word")] == [True, True, False, False]
+
+
+def test_an_inventory_whose_groups_overlap_in_a_long_chain_is_read_whole(tmp_path):
+    source = tmp_path / "hosts.ini"
+    source.write_text("".join(f"[pair{it}]\nnode{it}\nnode{it + 1}\n" for it in range(500)))
+    assert len(compact_inventory.read([str(source)]).hosts) == 501

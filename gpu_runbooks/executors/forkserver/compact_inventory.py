@@ -17,11 +17,15 @@ from ... import heap
 
 def read(sources: Sequence[str]) -> InventoryManager:
     """Parsing leaves more garbage than inventory, and scatters the hosts through it. A copy lets all of it be freed."""
-    packed = io.BytesIO()
-    _Pickler(packed).dump(InventoryManager(DataLoader(), list(sources)))
+    inventory, packed = InventoryManager(DataLoader(), list(sources)), io.BytesIO()
+    try:
+        _Pickler(packed).dump(inventory)
+    except RecursionError:
+        # Many groups that overlap make a long chain of hosts and groups.
+        return inventory
+    del inventory
     heap.give_back()
-    inventory: InventoryManager = pickle.loads(packed.getbuffer())
-    return inventory
+    return pickle.loads(packed.getbuffer())
 
 
 class _Pickler(pickle.Pickler):

@@ -102,7 +102,7 @@ def _preload(folder: str, inventory: Sequence[str]) -> None:
     _load_builtin_plugins()
     _load_collection(Path(folder, "collections", *_COLLECTION.split(".")))
     # If the inventory cannot be read here, as when it needs a Vault password, each playbook reads it itself.
-    with suppress(AnsibleError, RecursionError):
+    with suppress(AnsibleError):
         if inventory:
             _reuse_inventory(compact_inventory.read(inventory))
 
