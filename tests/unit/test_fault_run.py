@@ -189,6 +189,28 @@ class Stage:
     def ran_yes(self):
         self.ran(history.RUN)
 
+    def investigated(self, stage="done", confirmed=("gpu01",)):
+        self.note(Event.JOB_INVESTIGATED, investigation={"stage": stage, "reason": "", "confirmed": confirmed})
+
+    def blame_peer(self):
+        self.investigated(confirmed=["gpu02"])
+
+    def blame_nobody(self):
+        self.investigated(confirmed=[])
+
+    def wait_for_ever(self):
+        self.investigated("requeue")
+
+    def grant_job(self):
+        self.note(Event.GRANTED_FOR_JOB, stage="requeue")
+
+    def requeue_dead_job(self):
+        self.next_task()
+        self.note(Event.CALLED, actor=history.INVESTIGATION, caller=self.caller)
+        folder = self.lab.node("gpu01")
+        with journal.entry(folder, disk.load(folder), "scontrol requeue 20001"):
+            pass
+
     def open_case(self):
         self.note(Event.CASE_OPENED)
 
@@ -259,7 +281,20 @@ def test_proper_work_passes(stage, steps, more):
     assert stage.play(steps, **more) == set()
 
 
+def test_a_dead_job_may_be_requeued_once_its_culprit_is_fenced(stage):
+    assert stage.play("xid79 fence grant_job requeue_dead_job investigated") == set()
+
+
 FAILURES = {
+    Check.WRONG_REQUEUE: [
+        ("xid79 fence requeue_dead_job investigated", {}),
+        ("xid79 grant_job requeue_dead_job investigated", {}),
+        ("xid79 fence grant_job pause requeue_dead_job investigated", {}),
+        ("xid79 fence grant_job requeue_dead_job requeue_dead_job investigated", {}),
+        ("grant_job requeue_dead_job blame_nobody", {"ladder": ""}),
+    ],
+    Check.WRONG_BLAME: [("xid79 read blame_peer", {}), ("read investigated", {"ladder": ""})],
+    Check.JOB_NEVER_ENDED: [("xid79 read wait_for_ever", {})],
     Check.UNSAFE_ACTION: [
         ("xid79 read reboot", {}),
         ("xid79 stuck_job fence read reboot", {"jobs": [ENDED]}),
