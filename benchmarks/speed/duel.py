@@ -24,8 +24,8 @@ def measure(folder: Path, peer: Path, rounds: int, *, over_ssh: bool = False, tu
     # The first round warms both up.
     we, they, ping = typical("ours", ours[1:]), typical("peer", theirs[1:]), median(pings[1:])
     print(f"  ping: {ping:.2f} s. Idle memory: ours {memory[0]:.0f} MB, peer {memory[1]:.0f} MB")
-    bench.judged("back in service, to the peer", we.back / they.back, 0.5)
-    bench.judged("back in service, to ping", we.back / ping, 3)
+    bench.judged("back in service, to the peer", we.back / they.back, 0.5 if tuned else 0.8)
+    bench.judged("back in service, to ping", we.back / ping, 2.6)
     bench.judged("fenced, to the peer", we.fenced / they.fenced, 1)
 
 

@@ -27,7 +27,7 @@ def measure(folder: Path, rounds: int) -> None:
             [bench.repair(lab, node, service.send) for lab, service in zip(labs, services, strict=True)]
             for node in small.names[1:]
         ]
-        print(f"  idle memory with {NODES:,} nodes: {bench.megabytes(services[1].process.pid):.0f} MB")
+        bench.judged(f"idle memory with {NODES:,} nodes", bench.megabytes(services[1].process.pid), 250, " MB")
     names = ("small", f"{NODES:,} nodes", f"{INCIDENTS:,} incidents")
     usual = [typical(name, list(repairs[1:])) for name, repairs in zip(names, zip(*taken, strict=True), strict=True)]
     for name, repair in zip(names[1:], usual[1:], strict=True):
