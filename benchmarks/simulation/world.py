@@ -53,8 +53,8 @@ _VARIABLES: dict[str, dict[str, object]] = {
 }
 # In seconds.
 _WATCH_EVERY, _LATE, _LEASE_LASTS, _PATIENCE = 30, 100, 300, 4 * 3600
-# A test waits for an idle node for six hours, and a requeue for its fence for a day.
-_PEOPLE_GIVE_UP, _JOB_PATIENCE = 600, 25 * 3600
+# A test waits for an idle node for six hours.
+_PEOPLE_GIVE_UP, _JOB_PATIENCE = 600, 7 * 3600
 # An incident that starts one playbook after another would take an hour of real time to use up the patience.
 _ENDLESS_PLAYS = 200
 

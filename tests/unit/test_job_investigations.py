@@ -38,6 +38,7 @@ class Jobs(LocalExecutor):
     # By node: how its test ends, if not as passed.
     test_results: dict = field(default_factory=dict)
     job_is: str = "queued"
+    is_resumed_by_hand: bool = False
 
     def fail(self, job="7", blame=Blame.NODE, cause="gpu_ecc", nodes=NODES, user="user1", words="a line", **more):
         """By default, the output names n2 and nothing confirms it."""
@@ -78,6 +79,8 @@ class Jobs(LocalExecutor):
         if play.playbook == "investigate_job":
             report = replace(self.reports[job], asked_at=self.fleet.now.timestamp())
             return PlayResult({"gpu_runbooks_job": report.to_dict()})
+        if play.playbook == "requeue_job" and self.is_resumed_by_hand:
+            return PlayResult({"gpu_runbooks_job": {"reason": "fence_lifted", "message": "n2 is in service."}})
         if play.playbook == "requeue_job":
             self.requeues += [(job, self.fleet.fenced)] * (not play.check)
             job_is = self.job_is if job in dict(self.requeues) else "stopped"
@@ -293,3 +296,14 @@ def test_the_console_marks_the_culprit_keeps_output_as_text_and_takes_the_approv
         assert visit.submit("/console/jobs/1/approve", stage="requeue").status_code == 303
     jobs.work()
     assert (jobs.get().approver, len(jobs.requeues)) == ("oncall", 1)
+
+
+def test_the_requeue_is_given_up_once_nothing_will_fence_a_resumed_node_again(make_jobs):
+    jobs = make_jobs()
+    jobs.is_resumed_by_hand = True
+    jobs.kill()
+    jobs.work()
+    assert jobs.get().reason == "awaiting_fence"
+    jobs.fleet.control.cancel(1)
+    jobs.work(after=30)
+    assert (jobs.get().stage, jobs.get().reason, jobs.requeues) == ("done", "not_confirmed", [])

@@ -45,4 +45,4 @@ def _has_stopped_its_job(node: History) -> bool:
 
 def _was_undrained(node: History, entry: Entry) -> bool:
     """Whoever undrains a faulty node lets any job start on it."""
-    return any(it.by_person and it.drain_reason and not it.new_drain_reason for it in node.entries if it.at < entry.at)
+    return any(it.by_person and it.drain_reason and not it.new_drain_reason for it in node.entries if it.at <= entry.at)

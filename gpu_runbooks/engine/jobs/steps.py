@@ -16,7 +16,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Outc
 from ...executors.executor import Play
 from ...inventory.hosts import Inventory
 from ...model.approval import ApprovalStatus
-from ...model.incident import BlockReason, EndReason, State
+from ...model.incident import BlockReason, EndReason, Incident, State
 from ...model.investigation import Investigation, Stage
 from ...model.order import Variables
 from ...model.signal import Runbook, Signal
@@ -48,6 +48,10 @@ class JobReason(StrEnum):
     RESTART_LOOP = auto()
     JOB_QUEUED = auto()
     JOB_RUNNING = auto()
+
+
+def _is_repaired(incident: Incident) -> bool:
+    return incident.state is State.RECOVERED or bool(incident.returned_at)
 
 
 @dataclass
@@ -191,13 +195,20 @@ class Steps:
         elif job_is == "stopped" or Reason(result["reason"]) in _OUTAGES:
             self.wait(it.reason if it.is_asking else Reason.JOBS_RUNNING.value, it.message, _LATER)
         elif result["reason"] == Reason.FENCE_LIFTED.value:
-            # If the repair has just released the node, its incident soon says so.
-            self.wait(JobReason.AWAITING_FENCE, result["message"], _SOON if self.overrides.by_command else _LATER / 3)
+            self._without_fence(report, result["message"])
         else:
             self._give_up(report, result["reason"], result["message"])
 
     def wait(self, reason: str, message: str, seconds: float) -> None:
         self.it.reason, self.it.message, self.it.wake_at = reason, message, self.tx.now + timedelta(seconds=seconds)
+
+    def _without_fence(self, report: JobReport, message: str) -> None:
+        numbers = (number for node, number in self.it.incidents.items() if node in report.confirmed)
+        # If a repair has just released the node, its incident soon says so. One that a person has ended never will.
+        if all(it.ended_at and not _is_repaired(it) for it in map(self.tx.incidents.get, numbers)):
+            self._give_up(report, JobReason.NOT_CONFIRMED, f"The job is not requeued: {message}")
+        else:
+            self.wait(JobReason.AWAITING_FENCE, message, _SOON if self.overrides.by_command else _LATER / 3)
 
     def _note_results(self, results: Mapping[str, str]) -> None:
         """A test that was interrupted is tried once more."""
@@ -211,7 +222,7 @@ class Steps:
         fenced = []
         for node in (it for it in nodes if it in self.it.incidents):
             incident = self.tx.incidents.get(self.it.incidents[node])
-            if incident.state is State.RECOVERED or incident.returned_at:
+            if _is_repaired(incident):
                 continue
             if incident.has_fenced or incident.was_seen_out_of_service:
                 fenced.append(node)
