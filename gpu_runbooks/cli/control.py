@@ -64,8 +64,8 @@ def _mode(settings: Settings) -> str:
         Mode.APPROVE: "every repair waits for approval",
         Mode.AUTO: f"it repairs, and asks only before {', '.join(settings.needs_approval) or 'nothing'}",
     }
-    rules = f", unless one of {len(settings.modes)} mode rules overrides it" if settings.modes else ""
-    return f"{settings.mode}{rules}: {meanings[settings.mode]}"
+    rules = ", except where a rule in `modes` sets another mode" if settings.modes else ""
+    return f"{settings.mode}: {meanings[settings.mode]}{rules}"
 
 
 def audit(terminal: Terminal, incident: int | None, node: str | None, limit: int | None) -> None:
