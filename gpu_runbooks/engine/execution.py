@@ -165,7 +165,7 @@ class Execution(PlayObserver):
             "runbook_only_if_out": incident.was_seen_out_of_service and not incident.is_spare,
             "runbook_approved": grant.acts,
             "runbook_approved_when_down": grant.when_down,
-            "runbook_has_restarted": incident.was_cut_short_after_restart(playbook),
+            "runbook_has_acted": incident.was_cut_short_after_its_act(playbook),
             "runbook_rebooted_from": old_boot or "",
             "runbook_was_silent": escalation.is_only_for_unreachable(incident, playbook),
             # Where one of these is left out, the inventory's value applies.

@@ -10,7 +10,7 @@ from itertools import groupby, takewhile
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import Fate
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason, Status
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Run
-from ansible_collections.gpu.runbooks.plugins.module_utils.model.runbooks import MITIGATIONS, RESTARTS
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.runbooks import MITIGATIONS, spec_of
 
 from .approval import Approval, ApprovalStatus
 from .order import Order
@@ -142,6 +142,12 @@ class Attempt:
         For an inspection, an unreachable node is a finding instead.
         """
         return self.reason in _OUTAGES and not self.found_unreachable
+
+    @property
+    def has_left_the_node_as_it_was(self) -> bool:
+        """It found the node busy, or was stopped before its pre-check had restored what an earlier run left."""
+        was_stopped_at_once = self.reason is Reason.STOPPED and not (self.run.steps or self.run.scheduler_read)
+        return was_stopped_at_once or bool(self.reason and self.reason.status is Status.BUSY)
 
     @property
     def is_past_the_drain(self) -> bool:
@@ -349,9 +355,10 @@ class Incident:
         killed = (it for it in self._cut_short if it.reason is Reason.INTERRUPTED and it.runbook not in _UNSTOPPABLE)
         return self.was_interrupted_mid_repair or any(it.grant.acts and not it.grant.is_dry for it in killed)
 
-    def was_cut_short_after_restart(self, runbook: str) -> bool:
-        """Whether a run of this runbook saw the node boot again, and an outage ended it before it had a result."""
-        return runbook in RESTARTS and any(it.runbook == runbook and it.run.acted for it in self._cut_short)
+    def was_cut_short_after_its_act(self, runbook: str) -> bool:
+        """Whether a run of this repair made its act, and an outage ended it before it had a result."""
+        is_repair = spec_of(runbook).rung is not None and runbook != Runbook.RMA
+        return is_repair and any(it.runbook == runbook and it.run.acted for it in self._cut_short)
 
     def boot_before_reboot(self, runbook: str) -> str | None:
         """The boot in which a run was to reboot the node, if an outage ended that run before it saw another."""
@@ -361,8 +368,8 @@ class Incident:
 
     @property
     def _cut_short(self) -> list[Attempt]:
-        """The latest attempts that an outage ended, ignoring those that found the node busy."""
-        ended = (it for it in reversed(self.attempts) if not (it.reason and it.reason.status is Status.BUSY))
+        """The latest attempts that an outage ended, ignoring those that never got to the node."""
+        ended = (it for it in reversed(self.attempts) if not it.has_left_the_node_as_it_was)
         return list(takewhile(lambda it: it.hit_outage, ended))
 
     @property

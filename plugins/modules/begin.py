@@ -29,8 +29,8 @@ options:
       - A later boot counts as that reboot.
     type: str
     default: ''
-  has_restarted:
-    description: The incident has restarted the node with this runbook. It is not repeated, even if the ledger was lost.
+  has_acted:
+    description: The incident has made this runbook's repair. It is not repeated, even if the ledger was lost.
     type: bool
     default: false
   down_after:
@@ -101,7 +101,7 @@ STEP = Module(
     take_over={"type": "bool", "default": False},
     already_fenced={"type": "bool", "default": False},
     was_silent={"type": "bool", "default": False},
-    has_restarted={"type": "bool", "default": False},
+    has_acted={"type": "bool", "default": False},
     rebooted_from={"type": "str", "default": ""},
     down_after={"type": "float", "default": 60},
     max_nodes={"type": "int", "default": 1},

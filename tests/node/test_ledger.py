@@ -198,3 +198,12 @@ def test_an_rma_case_gets_the_ledger_although_its_file_was_removed(node):
     bundle, _ = rma_evidence.pack(run, node.snapshot, node.settings)
     with tarfile.open(bundle) as archive:
         assert run.id.encode() in archive.extractfile("ledger.json").read()
+
+
+@pytest.mark.parametrize(("fault", "reason"), [("incurable", Reason.FAULT_PERSISTS), ("xid119", Reason.VALIDATED)])
+def test_a_reset_that_only_the_runner_remembers_is_not_repeated_nor_failed_for_its_old_xid(node, fault, reason):
+    node.inject(fault)
+    node.repair("7")
+    for name in ("var/lib/gpu-runbooks", "run/gpu-runbooks"):
+        shutil.rmtree(node.root / name, ignore_errors=True)
+    assert (node.repair("7", has_acted=True), node.truth["actions"]) == (reason, ["reset"])

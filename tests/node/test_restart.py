@@ -386,7 +386,7 @@ def test_a_reboot_that_only_the_runner_remembers_is_not_repeated(node):
     node.inject("xid79_cold")
     assert node.repair("7", runbook=REBOOT) is Reason.FAULT_PERSISTS
     state_file("ledger.json").unlink()
-    assert node.repair("7", runbook=REBOOT, has_restarted=True) is Reason.FAULT_PERSISTS
+    assert node.repair("7", runbook=REBOOT, has_acted=True) is Reason.FAULT_PERSISTS
     assert node.truth["actions"] == ["reboot"]
 
 

@@ -313,7 +313,7 @@ def test_a_node_that_someone_returns_before_its_repair_needs_room_in_the_budget(
 def test_the_playbook_is_told_if_a_run_that_was_killed_had_rebooted_the_node(drive, acted):
     killed = ends(REBOOT, Reason.INTERRUPTED, REBOOT, acted=acted)
     drive(finds(REBOOT), killed, ends(REBOOT, Reason.REPAIRED), approved=True)
-    assert [call["runbook_has_restarted"] for call in drive.calls[1:]] == [False, acted]
+    assert [call["runbook_has_acted"] for call in drive.calls[1:]] == [False, acted]
 
 
 def test_a_power_cycle_is_not_forgotten_when_a_person_replaces_its_fence(drive):

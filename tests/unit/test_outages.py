@@ -121,6 +121,24 @@ def test_a_cancellation_waits_until_a_node_that_was_cut_off_in_its_repair_is_res
     assert fleet.incident().repairs[-1].reason is not Reason.STOPPED
 
 
+def test_a_cancellation_that_stops_the_retry_before_its_first_step_still_restores_the_node(make_fleet):
+    def cut_off(play, observer):
+        fleet.nodes["n1"].is_fenced = True
+        return ends("n1", RESET, Reason.UNREACHABLE, fenced=True, steps=[Step("drain", "no work")])
+
+    def stopped(play, observer):
+        fleet.control.cancel(1)
+        return ends("n1", RESET, Reason.STOPPED)
+
+    fleet = make_fleet()
+    fleet.script(RESET, cut_off)
+    fleet.break_and_work("n1")
+    fleet.script(RESET, stopped)
+    fleet.work(after=30)
+    assert [it.variables["runbook_approved"] for it in fleet.plays if it.playbook == RESET] == [True, True, False]
+    assert (fleet.endings(), fleet.acts) == ([("n1", "cancelled", "cancelled")], {})
+
+
 @pytest.mark.parametrize("has_fenced", [True, False])
 def test_a_cancellation_restores_a_node_whose_killed_run_stored_no_step_and_fences_none(make_fleet, has_fenced):
     def killed(play, observer):

@@ -24,6 +24,7 @@ from ..model.runbooks import (
     POWER_CUTS,
     QUARANTINE,
     RESTART_JOB,
+    RESTARTS,
     RETURN_TO_SERVICE,
     RMA,
     TESTS,
@@ -41,7 +42,7 @@ class Request(Record):
     take_over: bool = False
     already_fenced: bool = False
     was_silent: bool = False
-    has_restarted: bool = False
+    has_acted: bool = False
     rebooted_from: str = ""
     allow_controller: bool = False
     controller: Optional[ProcessId] = None
@@ -165,7 +166,7 @@ def _decide(run: Run, request: Request, inspected: Inspection, ledger: Ledger, s
         run.only_releases = True
         run.note("precheck", f"run {ledger.attempts[-1].run} has made the change, so this one only validates")
     elif causes or run.force:
-        _refuse_repeat(run, request, ledger, settings)
+        _refuse_repeat(run, request, inspected, ledger, settings)
         attempts.require_a_try_left(run, ledger)
         _refuse_needless_power_cycle(run, request, inspected)
         run.acts = True
@@ -213,7 +214,7 @@ def _resume(run: Run, attempt: Attempt) -> None:
     run.note("precheck", f"run {attempt.run} has acted already, so this one only validates")
 
 
-def _refuse_repeat(run: Run, request: Request, ledger: Ledger, settings: Settings) -> None:
+def _refuse_repeat(run: Run, request: Request, inspected: Inspection, ledger: Ledger, settings: Settings) -> None:
     """Repeat the result of a repair that already failed, instead of the repair. A restarted runner may ask twice."""
     message = f"{run.runbook} has failed in this incident already. Run the next stronger repair."
     # The runner never chooses a failed repair, so a manual run must have failed since its inspection.
@@ -227,7 +228,9 @@ def _refuse_repeat(run: Run, request: Request, ledger: Ledger, settings: Setting
             raise Stop(Reason(attempt.result or ""), message)
     is_recorded = any((it.incident, it.runbook) == (run.incident, run.runbook) for it in ledger.attempts)
     has_rebooted = bool(request.rebooted_from) and run.boot_id not in (None, request.rebooted_from)
-    if (request.has_restarted or has_rebooted) and not is_recorded:
+    # A reset leaves its Xid in the log, so that alone does not show that it has failed.
+    persists = run.runbook in RESTARTS or not all(it.retirable for it in inspected.diagnosis.faults)
+    if (request.has_acted or has_rebooted) and persists and not is_recorded:
         raise Stop(Reason.FAULT_PERSISTS, message)
 
 

@@ -89,7 +89,7 @@ runbook_slurm_reservation: true
 runbook_probation: 86400
 runbook_boot_timeout: 1200
 runbook_down_after: 60
-runbook_has_restarted: false
+runbook_has_acted: false
 runbook_rebooted_from: ""
 runbook_was_silent: false
 runbook_approved_when_down: true

@@ -235,9 +235,9 @@ argument_specs:
       runbook_down_after:
         type: float
         description: Seconds without SSH after which a node counts as down.
-      runbook_has_restarted:
+      runbook_has_acted:
         type: bool
-        description: The incident has restarted the node with this runbook. It is not repeated, even if the ledger was lost. The runner sets it.
+        description: The incident has made this runbook's repair. It is not repeated, even if the ledger was lost. The runner sets it.
       runbook_rebooted_from:
         type: str
         description: The boot id in which an interrupted run of the incident was to reboot the node. A later boot counts as that reboot. The runner sets it.

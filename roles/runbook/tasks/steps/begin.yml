@@ -21,7 +21,7 @@
     take_over: "{{ runbook_take_over }}"
     already_fenced: "{{ runbook_already_fenced }}"
     was_silent: "{{ runbook_was_silent }}"
-    has_restarted: "{{ runbook_has_restarted }}"
+    has_acted: "{{ runbook_has_acted }}"
     rebooted_from: "{{ runbook_rebooted_from }}"
     down_after: "{{ runbook_down_after }}"
     max_nodes: "{{ runbook_max_nodes }}"
