@@ -361,8 +361,9 @@ class Incident:
         return is_repair and any(it.runbook == runbook and it.run.acted for it in self._cut_short)
 
     def boot_before_reboot(self, runbook: str) -> str | None:
-        """The boot in which a run was to reboot the node, if an outage ended that run before it saw another."""
-        due = (it for it in self.repairs if it.hit_outage and it.grant.acts and it.is_past_the_drain and it.run.acts)
+        """The boot in which a run was to reboot the node, if that run was cut short before it saw another."""
+        cut_short = (it for it in self.repairs if it.hit_outage or it.reason is Reason.LEASE_LOST)
+        due = (it for it in cut_short if it.grant.acts and it.is_past_the_drain and it.run.acts)
         reboots = (it for it in due if it.runbook == runbook == Runbook.DRAIN_AND_REBOOT and not it.run.acted)
         return next((it.run.boot_id for it in reboots), None)
 
