@@ -316,6 +316,13 @@ def test_the_playbook_is_told_if_a_run_that_was_killed_had_rebooted_the_node(dri
     assert [call["runbook_has_acted"] for call in drive.calls[1:]] == [False, acted]
 
 
+def test_the_playbook_is_told_in_which_boot_a_displaced_run_was_to_reboot(drive):
+    boot, drained = "0b776380-1111-4222-8333-444455556666", [Step("drain", "no work was running")]
+    drive(finds(REBOOT), ends(REBOOT, Reason.LEASE_LOST, REBOOT, acts=True, boot_id=boot, steps=drained), approved=True)
+    drive(ends(REBOOT, Reason.REPAIRED), approved=True)
+    assert drive.calls[0]["runbook_rebooted_from"] == boot
+
+
 def test_a_power_cycle_is_not_forgotten_when_a_person_replaces_its_fence(drive):
     killed = ends("power_cycle", Reason.INTERRUPTED, fenced=True, node_is_down=True)
     booting = ends("power_cycle", Reason.SSH_DOWN, scheduler_read=True, fenced_by_other=True)
