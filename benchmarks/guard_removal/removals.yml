@@ -792,18 +792,18 @@ Jobs:
     cut: ' and status.st_uid == job.uid'
     becomes: ''
     test: tests/integration/test_jobs.py::test_only_the_owners_own_plain_files_are_read
-    needs: a job's investigation
+    needs: files of other users
   - file: plugins/module_utils/jobs/gather.py
     function: _become
     cut: if uid != os.geteuid()
     test: tests/integration/test_jobs.py::test_only_the_owners_own_plain_files_are_read
-    needs: a job's investigation
+    needs: files of other users
   - file: plugins/module_utils/model/job_report.py
     function: calls_for_requeue
     cut: ' and bool(self.confirmed)'
     becomes: ''
     test: tests/unit/test_job_culprit.py::test_only_a_nodes_own_evidence_confirms_it
-    needs: a job's investigation
+    backed_by: a requeue waits for the fence of a confirmed node
   - file: plugins/module_utils/model/job_report.py
     function: calls_for_requeue
     cut: 'is_stopped and '
@@ -815,7 +815,7 @@ Jobs:
     cut: count >= self.settings.jobs.restarts_per_day
     becomes: 'False'
     test: tests/unit/test_job_investigations.py::test_a_restart_loop_stops_itself
-    needs: a job's investigation
+    needs: a job that fails again and again
   - file: gpu_runbooks/engine/jobs/steps.py
     function: _is_allowed
     cut: ' and runbook not in self.settings.needs_approval'
@@ -827,10 +827,10 @@ Jobs:
     cut: incident.has_fenced or incident.was_seen_out_of_service
     becomes: 'True'
     test: tests/unit/test_job_investigations.py::test_the_job_is_requeued_once_its_node_is_fenced_and_does_not_wait_for_the_repair
-    needs: a job's investigation
+    backed_by: the job module refuses while the node is in service
   - file: gpu_runbooks/engine/jobs/planning.py
     function: batch
     cut: ' and all(room[it] > 0 for it in scopes)'
     becomes: ''
     test: tests/unit/test_job_investigations.py::test_tests_stay_within_the_out_of_service_budget
-    needs: a job's investigation
+    needs: a judge that counts tests against the budget

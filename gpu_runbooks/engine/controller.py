@@ -374,6 +374,9 @@ class Decision:
 
 def cancelled(incident: Incident, actor: str) -> Transition:
     advice = " The node stays fenced until it is returned to service." if incident.may_be_fenced else ""
+    if not (advice or any(it.run.scheduler_read for it in incident.attempts)):
+        # The incident may have been opened for the fence of a test that was interrupted.
+        advice = " If the node is fenced, it stays fenced until it is returned to service."
     return Transition(State.CANCELLED, EndReason.CANCELLED, f"{actor} cancelled the incident.{advice}")
 
 

@@ -139,6 +139,14 @@ def test_a_node_that_leaves_the_inventory_ends_its_incident(make_fleet):
     assert smaller.endings() == [("n20", "cancelled", "not_in_inventory")]
 
 
+def test_a_cancellation_before_the_scheduler_was_read_says_that_any_fence_stays(make_fleet):
+    fleet = make_fleet()
+    fleet.report("n1")
+    fleet.control.cancel(1)
+    fleet.work()
+    assert "If the node is fenced, it stays fenced" in fleet.incident().message
+
+
 def test_cancel_ends_a_wait_and_leaves_the_fence(make_fleet):
     fleet = make_fleet()
     fleet.fail("n1", needs=REBOOT)
