@@ -809,7 +809,7 @@ Jobs:
     cut: 'is_stopped and '
     becomes: ''
     test: tests/unit/test_job_culprit.py::test_only_a_nodes_own_evidence_confirms_it
-    needs: a job's investigation
+    backed_by: a job with a slow part is never requeued
   - file: gpu_runbooks/engine/jobs/steps.py
     function: next_requeue
     cut: count >= self.settings.jobs.restarts_per_day
@@ -821,7 +821,7 @@ Jobs:
     cut: ' and runbook not in self.settings.needs_approval'
     becomes: ''
     test: tests/unit/test_job_investigations.py::test_by_default_a_requeue_needs_approval
-    needs: a job's investigation
+    simulation: --seed 1
   - file: gpu_runbooks/engine/jobs/steps.py
     function: _fenced
     cut: incident.has_fenced or incident.was_seen_out_of_service

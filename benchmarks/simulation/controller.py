@@ -82,7 +82,9 @@ class Controller:
             # In a process of its own, which outlives the playbook.
             kernel.spawn("task", lambda: results.append(work())).ended.wait()
             kernel.check_alive()
-            on_result(results[0])
+            # It runs in a loop, and the runner hears of no single item.
+            if name != "neighbour":
+                on_result(results[0])
             return results[0]
 
         return Playbook({**SITE_VARIABLES, **self.host_variables[node]}, {**magic, **variables}, run_module)
