@@ -41,7 +41,8 @@ def for_fault(incident: Incident, latest: Attempt, diagnosis: Diagnosis) -> str 
     applicable = [it for it in incident.repairs if it.reason is not Reason.WRONG_RUNBOOK]
     failed = {it.tried for it in applicable if it.reason and it.reason.status.climbs}
     failed |= {*latest.run.failed, *refused & {diagnosis.runbook or ""}}
-    probation = [name for attempt in incident.attempts if attempt.is_inspection for name in attempt.run.on_probation]
+    first_seen = [it for it in incident.attempts if it.is_inspection] if incident.was_diagnosed else incident.repairs
+    probation = [name for attempt in first_seen for name in attempt.run.on_probation]
     chosen = ladder.choose(diagnosis, failed, probation, is_guest=_is_guest(incident))
     chosen = _requested(incident, chosen, failed | refused) or chosen
     uncovering = [it for it in incident.repairs if it.runbook == chosen and it.reason is Reason.OTHER_FAULT]

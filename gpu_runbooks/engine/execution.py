@@ -13,13 +13,15 @@ from datetime import timedelta
 from typing import Any
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.components.nvidia.node_checks import fewer_than_like_nodes
-from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Verdict
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Diagnosis, Verdict
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import expand_hostlist
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.job_report import JOB_ID
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.marker import is_board_id
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.node_history import KnownGpu
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason, Status, Stop, codes
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import FACT, Outcome, Run, Step
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.runbooks import POWER_CYCLE, is_site_runbook
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.settings import Settings as NodeSettings
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import Snapshot
 from ansible_collections.gpu.runbooks.plugins.module_utils.power.bmc import Identity
 
@@ -258,12 +260,12 @@ class Execution(PlayObserver):
             # A GPU keeps its repair history when it moves to another node, or when its node is reinstalled.
             boards = [board.identity for board in run.suspects if board.identity != board.pci]
             run.on_probation += tx.attempts.repairs_of(boards, run.probation_since)
-            if run.diagnosis and run.diagnosis.faults:
-                earlier = tx.attempts.recent_repairs(incident.node, run.probation_since)
-                run.on_probation += [it for it in escalation.already_tried(earlier, run) if it not in run.on_probation]
+            self._add_lost_repairs(tx, run.diagnosis)
             self._compare_with_like_nodes(tx, outcome)
             if run.domain or self._snapshots.get("snapshot", {}).get("gpus"):
                 tx.domains.set(incident.node, run.domain)
+        elif not incident.was_diagnosed:
+            self._add_lost_repairs(tx, run.remaining or run.diagnosis)
         tx.attempts.end(attempt, outcome.reason, outcome.message, output=output, **self._snapshots)
         has_answered = outcome.reason not in (Reason.INTERRUPTED, Reason.STOPPED)
         examined_at = incident.examined_at or (tx.now if has_answered else None)
@@ -284,6 +286,18 @@ class Execution(PlayObserver):
             stalled = (it for it in run.jobs if it.nodes > 1 and JOB_ID.fullmatch(it.id))
             signals = [JobSignal(job=it.id.partition("+")[0], user=it.owner, fault=Fault.JOB_STALL) for it in stalled]
             job_intake.receive(tx, signals, RUNNER, self.settings.jobs)
+
+    def _add_lost_repairs(self, tx: Transaction, found: Diagnosis | None) -> None:
+        """Puts on probation the node's earlier repairs that its ledger no longer has."""
+        run = self.attempt.run
+        if not (found and found.faults):
+            return
+        # A run that began on a dead node has neither its suspects nor the site's probation.
+        since = run.probation_since if run.diagnosis else tx.now.timestamp() - NodeSettings.probation
+        seen = run if run.diagnosis else replace(run, suspects=[KnownGpu(it.gpu, "") for it in found.faults if it.gpu])
+        own = [] if self.attempt.is_inspection else [it.id for it in self.incident.attempts]
+        earlier = (it for it in tx.attempts.recent_repairs(self.incident.node, since) if it.id not in own)
+        run.on_probation += [it for it in escalation.already_tried(earlier, seen) if it not in run.on_probation]
 
     def _compare_with_like_nodes(self, tx: Transaction, outcome: Outcome) -> None:
         """With no count in the inventory or the scheduler, only other nodes can show that half the GPUs are gone."""

@@ -245,6 +245,11 @@ class Incident:
         return replace(self, attempts=self.attempts[self.order.after :]) if self.order and self.active_order else self
 
     @property
+    def was_diagnosed(self) -> bool:
+        """False if every inspection found the node dead."""
+        return any(it.is_inspection and it.run.diagnosis for it in self.attempts)
+
+    @property
     def has_faults(self) -> bool:
         """By the latest inspection."""
         diagnosis = next((it.run.diagnosis for it in reversed(self.attempts) if it.is_inspection), None)

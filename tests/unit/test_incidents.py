@@ -323,6 +323,16 @@ def test_the_playbook_is_told_in_which_boot_a_displaced_run_was_to_reboot(drive)
     assert drive.calls[0]["runbook_rebooted_from"] == boot
 
 
+def test_a_node_that_comes_back_from_the_dead_with_its_old_fault_does_not_get_the_reset_that_failed(drive):
+    suspects = [KnownGpu("0000:3b:00", "GPU-1")]
+    failed = resets(Reason.FAULT_PERSISTS, acted=True, suspects=suspects)
+    assert drive(finds("gpu_reset"), failed, ends(REBOOT, Reason.FENCE_LIFTED), approved=True)[1] == "cancelled"
+    fault = Diagnosis.of([Finding("xid", Verdict.FAULTY, "trouble", "0000:3b:00", "gpu_reset")])
+    back = Outcome("gpu01", Reason.OTHER_FAULT.status, Reason.OTHER_FAULT, "said", Run("power_cycle", remaining=fault))
+    cycled = "power_cycle", PlayResult({"gpu_runbooks": {"gpu01": back.to_dict()}})
+    assert drive(SILENCE, cycled, ends(REBOOT, Reason.REPAIRED), approved=True)[3] == ["power_cycle", REBOOT]
+
+
 def test_a_power_cycle_is_not_forgotten_when_a_person_replaces_its_fence(drive):
     killed = ends("power_cycle", Reason.INTERRUPTED, fenced=True, node_is_down=True)
     booting = ends("power_cycle", Reason.SSH_DOWN, scheduler_read=True, fenced_by_other=True)
