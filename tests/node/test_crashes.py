@@ -9,8 +9,14 @@ import pytest
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.actions import external, reset, restart
 from ansible_collections.gpu.runbooks.plugins.module_utils.base import host
-from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle import attempts, conclusion, lease, validation
-from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.ledger import load_ledger, update_ledger
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle import (
+    attempts,
+    conclusion,
+    inspection,
+    lease,
+    validation,
+)
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.ledger import Phase, load_ledger, update_ledger
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 from tests.support.node import stops
 
@@ -230,3 +236,13 @@ def test_a_full_disk_keeps_no_service_stopped(node, monkeypatch, is_killed):
         with stops(Reason.LEDGER_UNUSABLE, "No space"):
             conclusion.finish(run, Reason.LEDGER_UNUSABLE, node.settings)
     assert node.as_found() == before
+
+
+def test_a_symptom_that_a_killed_run_has_caused_itself_does_not_prove_its_reset(node):
+    node.inject("sxid_fatal")
+    run = node.fenced()
+    reset.prepare(run, node.settings)
+    attempts.advance(run, node.settings, Phase.ISSUED)
+    inspection.investigate(node.new_run(runbook="investigate"), node.settings, run.id, check_mode=False)
+    node.repair(dead_run=run.id)
+    assert (node.truth["actions"], node.truth["healthy"], node.truth["in_service"]) == (["reset"], True, True)

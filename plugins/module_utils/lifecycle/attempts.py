@@ -174,5 +174,6 @@ def _symptoms_are_gone(attempt: Attempt, ledger: Ledger, inspected: Inspection) 
     def is_symptom(fault: Finding) -> bool:
         return fault.logged_at is None and not fault.retirable and fault.target in (None, *attempt.devices)
 
-    had_symptoms = any(is_symptom(entry.finding) for entry in ledger.history.faults)
+    # A later one may be the repair's own doing, such as the Fabric Manager that it stopped, and goes with the rollback.
+    had_symptoms = any(is_symptom(it.finding) for it in ledger.history.faults if it.opened_at <= attempt.started_at)
     return had_symptoms and not any(map(is_symptom, inspected.diagnosis.faults))
