@@ -11,7 +11,7 @@ from .standins import disk, slurm_job
 from .standins.machine import Machine
 from .standins.slurm_job import Job
 
-ENDS_IT, LEAVES_IT_RUNNING = ("kills_job", "fakes_ecc_error", "times_out_job"), ("hangs_job", "slows_job")
+ENDS_IT, _LEAVES_IT_RUNNING = ("kills_job", "fakes_ecc_error", "times_out_job"), ("hangs_job", "slows_job")
 _HUNG_FOR = 900
 _WATCHDOG = "Process group watchdog thread terminated with exception: CUDA error: "
 _TIMEOUT = (
@@ -24,7 +24,7 @@ _OUT_OF_MEMORY = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 
 def after(lab: Path, node: str, fault: str, gpu: int) -> None:
     """Updates the job and its output. A node's fault and kills_job may come in either order."""
     job = slurm_job.load(lab)
-    if fault in (*ENDS_IT, *LEAVES_IT_RUNNING):
+    if fault in (*ENDS_IT, *_LEAVES_IT_RUNNING):
         names = sorted(it.name for it in (lab / "nodes").iterdir())
         job = Job(names, restarts=job.restarts, fault=fault, culprit=node, gpu=gpu)
         if fault in ENDS_IT:

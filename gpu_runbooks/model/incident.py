@@ -7,10 +7,11 @@ from datetime import datetime
 from enum import StrEnum, auto
 from itertools import groupby, takewhile
 
+from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.ladder import is_repair
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import Fate
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason, Status
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Run
-from ansible_collections.gpu.runbooks.plugins.module_utils.model.runbooks import MITIGATIONS, spec_of
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.runbooks import MITIGATIONS
 
 from .approval import Approval, ApprovalStatus
 from .order import Order
@@ -362,8 +363,7 @@ class Incident:
 
     def was_cut_short_after_its_act(self, runbook: str) -> bool:
         """Whether a run of this repair made its act, and an outage ended it before it had a result."""
-        is_repair = spec_of(runbook).rung is not None and runbook != Runbook.RMA
-        return is_repair and any(it.runbook == runbook and it.run.acted for it in self._cut_short)
+        return is_repair(runbook) and any(it.runbook == runbook and it.run.acted for it in self._cut_short)
 
     def boot_before_reboot(self, runbook: str) -> str | None:
         """The boot in which a run was to reboot the node, if that run was cut short before it saw another."""

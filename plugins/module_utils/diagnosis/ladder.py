@@ -25,6 +25,11 @@ def rung(runbook: str | None) -> int | None:
     return spec_of(runbook).rung
 
 
+def is_repair(runbook: str | None) -> bool:
+    """Whether it acts on the node. An RMA is on the ladder too, but only files a case."""
+    return rung(runbook) is not None and runbook != RMA
+
+
 def choose(
     diagnosis: Diagnosis, failed: Collection[str], on_probation: Collection[str], *, is_guest: bool = False
 ) -> str | None:
@@ -64,5 +69,5 @@ def _above(reached: int, ladder: Sequence[str]) -> str:
 
 def finisher(unfinished: str | None) -> str | None:
     """The runbook that validates and releases a node with no fault left. None if an operator must finish the run."""
-    is_automatic = unfinished == HEALTH_CHECK or (rung(unfinished) is not None and unfinished != RMA)
+    is_automatic = unfinished == HEALTH_CHECK or is_repair(unfinished)
     return GPU_RESET if is_automatic else None

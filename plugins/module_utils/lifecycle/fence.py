@@ -10,12 +10,12 @@ from typing import List, Optional
 
 from ..base import host
 from ..base.records import Record
-from ..diagnosis.ladder import rung
+from ..diagnosis.ladder import is_repair
 from ..model.job import Job
 from ..model.marker import Marker, printable, quoted
 from ..model.outcome import NO_RESTART, Reason, Stop, codes
 from ..model.run import QUARANTINED_ALREADY, Run
-from ..model.runbooks import BURN_IN, MAINTAIN, POWER_CUTS, POWER_CYCLE, REPLACE_NODE, RETURN_TO_SERVICE, RETURNS, RMA
+from ..model.runbooks import BURN_IN, MAINTAIN, POWER_CUTS, POWER_CYCLE, REPLACE_NODE, RETURN_TO_SERVICE, RETURNS
 from ..schedulers.scheduler import NodeState, Scheduler, fence_lifted, is_parked
 from . import liveness
 
@@ -242,10 +242,9 @@ class Fence:
     def _resume_power_cut(self, earlier: Marker) -> None:
         """Resume a power cycle whose run died. If the node's boot is older than the fence, the power was never cut."""
         run = self.run
-        is_repair = rung(run.runbook) is not None and run.runbook != RMA
         may_be_booting = run.node_is_down and earlier.stage == _RESTARTING
         has_booted = not run.node_is_down and run.uptime <= time.time() - earlier.down_since
-        if earlier.down_since and is_repair and not run.ledger_error and (may_be_booting or has_booted):
+        if earlier.down_since and is_repair(run.runbook) and not run.ledger_error and (may_be_booting or has_booted):
             run.acts, run.resumes, run.awaits_boot = False, True, True
             run.resumed_runbook = POWER_CYCLE if earlier.boards is None else REPLACE_NODE
             run.down_since, run.boot_id = earlier.down_since, None

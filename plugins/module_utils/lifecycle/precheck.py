@@ -10,6 +10,7 @@ from ..base.probe import ProcessId
 from ..base.records import Record
 from ..components.nvidia import fabric
 from ..components.registry import diagnose, policy_of
+from ..diagnosis import ladder
 from ..diagnosis.ladder import rung
 from ..model.finding import Finding, Verdict
 from ..model.node_history import Watermark
@@ -120,8 +121,8 @@ def _acquire_and_decide(run: Run, request: Request, settings: Settings) -> Snaps
 
 
 def _inspect(run: Run, ledger: Ledger, settings: Settings) -> Inspection:
-    inspects_again = rung(run.runbook) is not None and run.runbook != RMA
-    if inspects_again and (snapshot := recent_evidence.take(settings, run.epoch)):
+    # Only a repair inspects the node again before it acts.
+    if ladder.is_repair(run.runbook) and (snapshot := recent_evidence.take(settings, run.epoch)):
         return Inspection(snapshot, diagnose(snapshot, ledger.history, settings))
     return Inspection.of(ledger, settings)
 

@@ -11,9 +11,8 @@ from typing import Any, Callable
 
 from . import driver
 
-OUT_OF_MEMORY = 2
+OUT_OF_MEMORY, LAUNCH_FAILED = 2, 719
 # Uncorrectable ECC and NVLink errors, an error that the GPU contained, and a launch that timed out or failed.
-LAUNCH_FAILED = 719
 _HARDWARE_ERRORS = (214, 220, 226, 702, LAUNCH_FAILED)
 _MULTIPROCESSOR_COUNT, _INTEGRATED, _MAJOR, _MINOR = 16, 18, 75, 76
 _NON_BLOCKING = 1
