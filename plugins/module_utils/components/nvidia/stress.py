@@ -123,13 +123,14 @@ def _idle_together() -> None:
 
 
 def _test_each(gpus: Sequence[Gpu], attempt: Callable[[_Dropped], list[Trial]]) -> list[Trial]:
-    """Code that crashes on every like GPU is at fault itself, and must not fail a fleet, so it is left out."""
+    """Tests again without a format whose code crashes on every like GPU: our own mistake must not fail a fleet."""
     dropped: dict[str, dict[str, str]] = {gpu.pci: {} for gpu in gpus}
     while True:
         trials = attempt(dropped)
-        shared = {it.pci: it.crash for alike in _by_model(gpus, trials) for it in _sharing_a_crash(alike) if it.crash}
-        failed = [shared.get(it.pci) for it in trials if not it.passed]
-        if not failed or not all(it and it.cause != _DISAGREEMENT for it in failed):
+        shared = {address: crash for alike in _by_model(gpus, trials) for address, crash in _shared_crash(alike)}
+        excused = {address for address, crash in shared.items() if crash.cause != _DISAGREEMENT}
+        failed = {it.pci for it in trials if not it.passed}
+        if not failed or failed - excused:
             break
         for address, crash in shared.items():
             dropped[address][crash.form] = crash.cause
@@ -143,12 +144,13 @@ def _test_each(gpus: Sequence[Gpu], attempt: Callable[[_Dropped], list[Trial]]) 
     return trials
 
 
-def _sharing_a_crash(alike: Sequence[Trial]) -> list[Trial]:
-    """The GPUs that got as far as the matrix products, if all of them crashed there in the same way."""
+def _shared_crash(alike: Sequence[Trial]) -> list[tuple[str, Crash]]:
+    """Each GPU that got as far as the matrix products, with its crash, if all of them crashed there in the same way."""
     reached = [it for it in alike if it.crash or it.products or it.passed]
-    crash = reached[0].crash if reached else None
-    is_shared = crash and all(it.crash == crash for it in reached)
-    return reached if crash and is_shared and (len({it.pci for it in reached}) > 1 or not crash.needs_peers) else []
+    addresses, crash = {it.pci for it in reached}, reached[0].crash if reached else None
+    if not crash or any(it.crash != crash for it in reached) or (crash.needs_peers and len(addresses) == 1):
+        return []
+    return [(address, crash) for address in addresses]
 
 
 def _by_model(gpus: Sequence[Gpu], trials: Sequence[Trial]) -> list[list[Trial]]:
