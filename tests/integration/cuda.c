@@ -65,8 +65,9 @@ CUresult cuModuleGetFunction(CUfunction *out, CUmodule module, const char *name)
 }
 CUresult cuDeviceGetAttribute(int *out, CUdevice_attribute attribute, CUdevice device) {
     if (device < 7) return CUDA_ERROR_INVALID_DEVICE;
-    if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) return GIVE(has("volta") ? 7 : 8 + 2 * has("blackwell"));
-    if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR) return GIVE(has("volta") || has("ampere") || has("blackwell") ? 0 : 9);
+    int capability = has("volta") ? 70 : has("ampere") ? 80 : has("blackwell") ? 100 : has("thor") ? 110 : 89;
+    if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) return GIVE(capability / 10);
+    if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR) return GIVE(capability % 10);
     if (attribute == CU_DEVICE_ATTRIBUTE_INTEGRATED) return GIVE(has("integrated"));
     return attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT ? GIVE(3) : CUDA_ERROR_INVALID_VALUE;
 }

@@ -92,8 +92,9 @@ def test_a_fault_of_the_software_is_not_the_gpus(try_gpu, flaw, advice):
     assert (tried.failure, advice in tried.obstacle) == (None, True)
 
 
-def test_a_sound_node_passes_in_every_format_and_between_every_pair(try_node):
-    for tried in try_node("none"):
+@pytest.mark.parametrize("flaw", ["none", "blackwell"])
+def test_a_sound_node_passes_in_every_format_and_between_every_pair(try_node, flaw):
+    for tried in try_node(flaw):
         assert (tried.passed, tried.left_out, len(tried.peer_speeds)) == (True, [], 2)
         assert {name: it.multiprocessors for name, it in tried.products.items()} == dict.fromkeys(NAMES, 3)
 
@@ -136,7 +137,7 @@ def test_two_gpus_that_disagree_are_neither_blamed_nor_proven(try_node):
         ("FP8 crashes", "FP8 products, since every like GPU had CUDA error 715", NAMES[:3]),
         ("old driver", "FP8 products, since the driver does not take this PTX version", NAMES[:3]),
         ("ampere", "FP8 products, which need a newer GPU", NAMES[:3]),
-        ("blackwell", "FP8 products, which this test cannot run on Blackwell", NAMES[:3]),
+        ("thor", "FP8 products, which this test has no code for on this GPU", NAMES[:3]),
         ("volta", "BF16, FP16, TF32, FP8 products, which need a newer GPU", []),
         ("idle multiprocessor", "matrix products on 2 of 3 multiprocessors", NAMES),
         ("no peer access", "copies between GPUs, since cuCtxEnablePeerAccess gave CUDA error 217", NAMES),
@@ -190,7 +191,7 @@ def test_only_gpus_with_an_nvlink_copy_directly(try_node, nvlinks, passes):
     assert [it.passed for it in try_node("direct copies lose a word", 2, nvlinks=nvlinks)] == [passes] * 2
 
 
-@pytest.mark.parametrize("target", [50, 70, 80, 89, 90, 100, 120])
+@pytest.mark.parametrize("target", [50, 70, 80, 89, 90, 100, 103, 120])
 def test_the_ptx_assembles_and_keeps_its_values_in_registers(tmp_path, target):
     ptxas = nvidia_file("nvidia-cuda-nvcc-cu12", "ptxas")
     for source in (
@@ -203,7 +204,7 @@ def test_the_ptx_assembles_and_keeps_its_values_in_registers(tmp_path, target):
             "--warn-on-spills",
             "--verbose",
             "--gpu-name",
-            f"sm_{target}" + "a" * (target == 90),
+            f"sm_{target}" + "a" * (target in (90, 100, 103)),
         )
         done = execute(ptxas, *options, "load.ptx", "--output-file", "load.cubin")
         assert (done.returncode, "Performance Loss" in done.stderr) == (0, False), done.stderr

@@ -1,4 +1,7 @@
-"""Runs the few PTX instructions that the load test uses. The threads of a warp meet at each `mma`."""
+"""Runs the few PTX instructions that the load test uses.
+
+The threads of a block run one at a time, and meet at each `mma` and barrier. So it finds few races.
+"""
 
 import functools
 import itertools
@@ -6,6 +9,7 @@ import math
 import operator
 import re
 import struct
+from collections import Counter
 
 _FORMATS = {"u32": "<I", "b32": "<I", "u64": "<Q", "b64": "<Q", "f32": "<f", "f64": "<d"}
 _OPERATIONS = {
@@ -43,13 +47,20 @@ def launch(source, kernel, blocks, width, memory, *arguments):
         for name, count in re.findall(r"(%\w+)(?:<(\d+)>)?", names):
             floats.update(dict.fromkeys([f"{name}{it}" for it in range(int(count))] if count else [name], kind))
     parameters = dict(zip(re.findall(r"\.u64 (\w+)", header), arguments, strict=True))
-    for block, first in itertools.product(range(blocks), range(0, width, _WARP)):
-        shared = {"%ctaid.x": block, "%nctaid.x": blocks, "%ntid.x": width, "%smid": 100 + block, **parameters}
-        # Each warp gets shared memory of its own, so the interpreter cannot find a race between warps.
-        shared.update({"right": 1024, "shared memory": bytearray(2048)})
-        warp = [_Thread({**shared, "%tid.x": it}, floats, memory) for it in range(first, min(first + _WARP, width))]
-        for waiting in zip(*(thread.run(lines) for thread in warp), strict=True):
-            (_mma if waiting[0][0].startswith("mma") else _wgmma)(warp, *waiting[0])
+    symbols, size = {}, 1024
+    for name, length in re.findall(r"\.shared .* (\w+)\[(\d+)\];", body):
+        symbols[name], size = size, size + int(length)
+    for number in range(blocks):
+        block = _Block(size)
+        known = {"%ctaid.x": number, "%nctaid.x": blocks, "%ntid.x": width, "%smid": 100 + number}
+        threads = [
+            _Thread({**known, **symbols, **parameters, "%tid.x": it}, floats, memory, block) for it in range(width)
+        ]
+        for waiting, *others in zip(*(thread.run(lines) for thread in threads), strict=True):
+            assert all(it == waiting for it in others)
+            for first in range(0, width, _WARP) if waiting[0] != "bar.sync" else ():
+                (_mma if waiting[0].startswith("mma") else _wgmma)(threads[first : first + _WARP], *waiting)
+        assert not block.tensor_memory, "a kernel must free its tensor memory"
 
 
 def decode(bits, kind):
@@ -86,7 +97,7 @@ def _wgmma(warp, opcode, sums, left, descriptor, *scales):
             [16 * (start + lane // 4 + group * stride + half * leading) + lane % 4 * 4 for half in (0, 1)]
             for lane in range(_WARP)
         ]
-        memory = warp[0].registers["shared memory"]
+        memory = warp[0].block.shared_memory
         b = tuple(tuple(struct.unpack_from("<I", memory, at)[0] for at in own) for own in places)
         held, own = tuple(tuple(thread.registers[name] for name in a) for thread in warp), d[4 * group : 4 * group + 4]
         _add(warp, own, own, _product(depth, opcode.split(".")[-1], held, b))
@@ -95,7 +106,7 @@ def _wgmma(warp, opcode, sums, left, descriptor, *scales):
 def _add(warp, d, c, products):
     for thread, sums in zip(warp, products, strict=True):
         for target, addend, value in zip(d, c, sums, strict=True):
-            (thread.registers[target],) = struct.unpack("f", struct.pack("f", thread.registers[addend] + value))
+            thread.registers[target] = _single(thread.registers[addend] + value)
 
 
 @functools.cache
@@ -113,39 +124,117 @@ def _product(depth, kind, *held):
     return [[sum(a[m + 16 * k] * b[n + 8 * k] for k in range(depth)) for n, m in own] for own in places]
 
 
+class _Block:
+    """Shared memory, and Blackwell's instructions. The facts are those of UMMA and Copy_Traits in CUTLASS."""
+
+    # For each digit of the lane and of the register: its extent, and its step in an address of tensor memory.
+    _SUMS = ((4, 2), (8, 1 << 16), (2, 1), (2, 8 << 16), (4, 8))
+    _FIRST_COLUMN = 128
+
+    def __init__(self, size):
+        self.shared_memory, self.tensor_memory, self.issued, self.phases = bytearray(size), {}, [], {}
+
+    def alloc(self, thread, target, columns):
+        assert int(columns) in (32, 64, 128, 256)
+        assert thread.value("%tid.x") < _WARP
+        struct.pack_into("<I", self.shared_memory, thread.value(target), self._FIRST_COLUMN)
+        self.tensor_memory = dict.fromkeys(self._cells(self._FIRST_COLUMN, 128, int(columns)), math.nan)
+
+    def dealloc(self, thread, address, columns):
+        for cell in self._cells(thread.value(address), 128, int(columns)):
+            self.tensor_memory.pop(cell, None)
+
+    def st(self, thread, address, registers):
+        for name, cell in self._own_cells(thread, address, registers):
+            self.tensor_memory[cell] = thread.registers[name]
+
+    def ld(self, thread, registers, address):
+        for name, cell in self._own_cells(thread, address, registers):
+            thread.registers[name] = self.tensor_memory[cell]
+
+    def mma(self, thread, *operands):
+        self.issued.append(tuple(map(thread.value, operands)))
+
+    def init(self, thread, barrier, count):
+        assert count == "1"
+        self.phases[thread.value(barrier)] = 0
+
+    def commit(self, thread, barrier):
+        for (address, left, right, instruction, adds), times in Counter(self.issued).items():
+            rows, columns = (instruction >> 24 & 31) * 16, (instruction >> 17 & 63) * 8
+            assert (rows, instruction & ~(31 << 24 | 63 << 17), adds) == (128, 1 << 4, 1)
+            pairs = itertools.product(self._lines(left, rows), self._lines(right, columns))
+            for cell, (row, column) in zip(self._cells(address, rows, columns), pairs, strict=True):
+                dot = sum(map(operator.mul, row, column))
+                for _ in range(times):
+                    self.tensor_memory[cell] = _single(self.tensor_memory[cell] + dot)
+        self.issued = []
+        self.phases[thread.value(barrier)] ^= 1
+
+    def test_wait(self, thread, target, barrier, phase):
+        assert self.phases[thread.value(barrier)] != thread.value(phase), "this phase never ends"
+        thread.registers[target] = True
+
+    def _own_cells(self, thread, address, registers):
+        warp, lane = divmod(thread.value("%tid.x"), _WARP)
+        for at, name in enumerate(re.findall(r"%\w+", registers)):
+            cell = thread.value(address) + _position(self._SUMS, lane, at)
+            assert cell in self.tensor_memory
+            assert (cell >> 16) // _WARP == warp % 4
+            yield name, cell
+
+    def _lines(self, descriptor, count):
+        start, leading, stride = (descriptor >> shift & 0x3FFF for shift in (0, 16, 32))
+        assert descriptor >> 46 == 1
+        places = [[16 * (start + it % 8 + it // 8 * stride + half * leading) for half in (0, 1)] for it in range(count)]
+        return [[decode(byte, "e4m3") for at in own for byte in self.shared_memory[at : at + 16]] for own in places]
+
+    @staticmethod
+    def _cells(address, rows, columns):
+        return [address + (row << 16) + column for row in range(rows) for column in range(columns)]
+
+
+def _single(value):
+    return struct.unpack("f", struct.pack("f", value))[0]
+
+
 class _Thread:
-    def __init__(self, registers, floats, memory):
-        self.registers, self.floats, self.memory = registers, floats, memory
+    def __init__(self, registers, floats, memory, block):
+        self.registers, self.floats, self.memory, self.block = registers, floats, memory, block
 
     def run(self, lines):
         at = 0
         while True:
             words, at = list(lines[at]), at + 1
-            if words[0].endswith(":") or (words[0].startswith("@") and not self.registers[words.pop(0)[1:]]):
+            if words[0].endswith(":") or (words[0].startswith("@") and not self.holds(words.pop(0)[1:])):
                 continue
+            assert words[0] != "trap"
             if words[0] == "ret":
                 return
             if words[0] == "bra":
                 at = lines.index([f"{words[1]}:"])
-            elif words[0].startswith(("mma.", "wgmma.mma")):
+            elif words[0].startswith(("mma.", "wgmma.mma", "bar.")):
                 yield words
-            elif words[0].startswith((".shared", "bar.", "fence.", "wgmma.")):
+            elif words[0].startswith((".shared", "fence.", "wgmma.", "tcgen05.fence", "tcgen05.wait", "tcgen05.rel")):
                 continue
+            elif words[0].startswith(("tcgen05.", "mbarrier.")):
+                getattr(self.block, words[0].split(".")[1])(self, *words[1:])
             elif words[0].startswith("ld.global.v4.b32"):
                 loaded = struct.unpack_from("<4I", self.memory, self.value(words[2]))
                 self.registers.update(zip(re.findall(r"%\w+", words[1]), loaded, strict=True))
             else:
                 self.execute(words[0].split("."), *words[1:])
 
+    def holds(self, condition):
+        return bool(self.registers[condition.lstrip("!")]) != condition.startswith("!")
+
     def execute(self, opcode, target, *sources):
         layout, values = _FORMATS["u64" if "wide" in opcode else opcode[-1]], [self.value(it) for it in sources]
+        memory = self.block.shared_memory if "shared" in opcode else self.memory
         if opcode[0] == "st":
-            memory = self.registers["shared memory"] if opcode[1] == "shared" else self.memory
             struct.pack_into(layout, memory, self.value(target), *values)
         elif opcode[0] == "ld":
-            self.registers[target] = (
-                values[0] if "param" in opcode else struct.unpack_from(layout, self.memory, *values)[0]
-            )
+            self.registers[target] = values[0] if "param" in opcode else struct.unpack_from(layout, memory, *values)[0]
         elif opcode[0] == "atom":
             (old,) = struct.unpack_from(layout, self.memory, values[0])
             struct.pack_into(layout, self.memory, values[0], _OPERATIONS[opcode[2]](old, values[1]))

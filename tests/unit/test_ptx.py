@@ -50,13 +50,14 @@ def test_a_small_error_in_a_chain_grows_and_does_not_fade():
     assert len(sums) == 100
 
 
-def multiply(form, tiles, repeats=1, planted=exercise.ALL_ONES, blocks=1, capability=89):
+def multiply(form, tiles, repeats=1, planted=exercise.ALL_ONES, blocks=1, capability=89, width=32):
     """Each block's digests and its multiprocessor."""
-    end = len(tiles) + 256 * blocks
-    memory = bytearray(tiles + bytes(260 * blocks))
+    size = 8 * width
+    end = len(tiles) + size * blocks
+    memory = bytearray(tiles + bytes((size + 4) * blocks))
     source = tensor_kernel.ptx(form, capability)
-    launch(source, form.kernel, blocks, 32, memory, 0, len(tiles), repeats, planted, len(tiles), end)
-    digests = [bytes(memory[at : at + 256]) for at in range(len(tiles), end, 256)]
+    launch(source, form.kernel, blocks, width, memory, 0, len(tiles), repeats, planted, len(tiles), end)
+    digests = [bytes(memory[at : at + size]) for at in range(len(tiles), end, size)]
     return digests, struct.unpack_from(f"<{blocks}I", memory, end)
 
 
@@ -77,6 +78,15 @@ def test_hoppers_instruction_gives_the_same_fp8_answers():
     assert "wgmma" in tensor_kernel.ptx(form, 90)
     assert multiply(form, exact_tile, capability=90)[0] == [exact_digests]
     assert multiply(form, tiles, 2, planted=3, capability=90) == multiply(form, tiles, 2, planted=3)
+
+
+def test_blackwells_instruction_gives_the_same_fp8_answers_in_every_warp():
+    random.seed(1)
+    form, exact_tile, exact_digests, tiles = tensor.Matrices.draw(tensor_kernel.FORMATS[-1])
+    assert "tcgen05.mma" in tensor_kernel.ptx(form, 100)
+    assert multiply(form, exact_tile, capability=100, width=256)[0] == [exact_digests * 8]
+    (sound,), (planted,) = multiply(form, tiles, 2)[0], multiply(form, tiles, 2, planted=3)[0]
+    assert multiply(form, tiles, 2, 6 * 32 + 3, capability=100, width=256)[0] == [sound * 6 + planted + sound]
 
 
 def test_multiply_takes_the_tiles_in_turn_and_starts_again_after_the_last():
