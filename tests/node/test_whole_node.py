@@ -111,6 +111,11 @@ CASES = {
     "a drive is being reset": ({}, {"sys/class/nvme/nvme1/state": "resetting"}, []),
     "a drive vanishes": ({}, {"sys/class/nvme/nvme1/transport": ""}, ["drive_lost"]),
     "a drive is exchanged": ({}, {"sys/class/nvme/nvme1/serial": "NEW"}, []),
+    "both drives are exchanged, and a third is added": (
+        {},
+        {"sys/class/nvme/nvme2/transport": "pcie", **{f"sys/class/nvme/nvme{it}/serial": f"N{it}" for it in range(3)}},
+        [],
+    ),
     "a cloud's volume is detached": (
         {"sys/class/nvme/nvme1/model": "Amazon Elastic Block Store"},
         {"sys/class/nvme/nvme1/transport": ""},

@@ -141,7 +141,9 @@ class Disks(Component):
         gone = [it for it in known if it.serial not in {drive.serial for drive in drives}]
         # The kernel's names change between boots, so the baseline may name only a drive that is missing.
         by_name = {it.name: it for it in (*gone, *drives)}
-        lost = [*(it for it in drives if it.state.startswith(("dead", "deleting"))), *gone[: len(known) - len(drives)]]
+        # A drive that another has replaced is not lost.
+        unreplaced = gone[: max(len(known) - len(drives), 0)]
+        lost = [*(it for it in drives if it.state.startswith(("dead", "deleting"))), *unreplaced]
         working = {it.name for it in drives if it not in lost}
         foreign, scsi = ({it.name for it in seen.records(Disk) if it.kind == kind} for kind in (FOREIGN, SCSI))
         is_named = any(it.name.startswith("nvme") for it in seen.events("drive_lost", "drive_down"))
