@@ -9,10 +9,15 @@ import pytest
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.actions import burn_in, external
 from ansible_collections.gpu.runbooks.plugins.module_utils.base import host
+from ansible_collections.gpu.runbooks.plugins.module_utils.base.probe import ProcessId
 from ansible_collections.gpu.runbooks.plugins.module_utils.components import mounts
+from ansible_collections.gpu.runbooks.plugins.module_utils.components.site_checks import SiteChecks
+from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.component import Depth, Request
 from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle import conclusion, inspection
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Run
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.settings import Settings
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import Snapshot
 from ansible_collections.gpu.runbooks.plugins.module_utils.slurm_check import program
 from tests.support.node import pass_time, stops, write
 
@@ -438,6 +443,14 @@ def test_the_sites_own_check(node, checking, check, verdict, runbook):
     checking({"name": "fans", **check})
     diagnosis = node.inspect()
     assert (diagnosis.verdict.value, diagnosis.runbook, "s3cret" in str(diagnosis)) == (verdict, runbook, False)
+
+
+def test_a_check_that_times_out_leaves_no_process_behind(tmp_path):
+    check = {"name": "fans", "command": f"sleep 20 & echo $! > {tmp_path}/pid; wait"}
+    request = Request(Settings(checks=[check], probe_timeout=1), Depth.FULL, Snapshot())
+    assert [it.said for it in SiteChecks().collect(request)] == ["no answer within 1 s"]
+    sleeper = ProcessId.of(int((tmp_path / "pid").read_text()))
+    assert not host.poll(sleeper.is_running, lambda running: not running, 5)
 
 
 @pytest.mark.parametrize("is_in", [False, True])

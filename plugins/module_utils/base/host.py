@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import signal
 import subprocess
 import tempfile
 import time
@@ -119,8 +120,11 @@ class Command:
         return f"`{' '.join(self.argv)}` {ending}" + (f": {printed}" if printed else "")
 
 
-def run(argv: Sequence[str], timeout: float, *, keep_open: Sequence[int] = ()) -> Command:
-    """Run a program with a deadline. One that is stuck in the driver cannot die, so it is not awaited."""
+def run(argv: Sequence[str], timeout: float, *, keep_open: Sequence[int] = (), kill_group: bool = False) -> Command:
+    """Run a program with a deadline. One that is stuck in the driver cannot die, so it is not awaited.
+
+    With `kill_group`, the deadline also ends the processes that the program has started.
+    """
     with tempfile.TemporaryFile("w+", errors="replace") as output, tempfile.TemporaryFile(
         "w+", errors="replace"
     ) as errors:
@@ -138,7 +142,7 @@ def run(argv: Sequence[str], timeout: float, *, keep_open: Sequence[int] = ()) -
             return Command(argv, 127, "", error.strerror or "")
         status = poll(child.poll, lambda ended: ended is not None, timeout, longest_pause=CHILD_PAUSE)
         if status is None:
-            child.kill()
+            (os.killpg if kill_group else os.kill)(child.pid, signal.SIGKILL)
         output.seek(0)
         errors.seek(0)
         return Command(argv, status, output.read(), errors.read(), child.pid)

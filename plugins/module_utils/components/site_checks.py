@@ -111,7 +111,7 @@ def _check_of(entry: Mapping[str, Any]) -> Check:
 
 def _run(check: Check, timeout: float) -> Iterator[Result]:
     """The command line is left out of every message, since it may hold a secret."""
-    done = host.run(check.argv, timeout)
+    done = host.run(check.argv, timeout, kill_group=True)
     if done.status is None:
         yield Result(check.name, None, f"no answer within {timeout:g} s")
     else:
