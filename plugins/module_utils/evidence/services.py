@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from typing import Iterator, NamedTuple, Sequence
 
 from ..base import host
-from ..model.snapshot import FABRIC_MANAGER, IMEX, Holder
+from ..model.snapshot import FABRIC_MANAGER, FABRIC_MANAGER_PROCESS, IMEX, Holder
 
 # In stopping order, clients before the engine. An exporter is restarted even if it holds no
 # handle, because its Xid gauge keeps the last code until then.
@@ -15,8 +15,7 @@ ENGINES = ("nvidia-dcgm", "dcgm", "cuda-dcgm")
 # The driver's own daemons, in stopping order. Only a reload stops them all.
 DRIVERS_OWN = (IMEX, FABRIC_MANAGER, "nvidia-gridd", "nvidia-topologyd", "nvidia-powerd", "nvidia-persistenced")
 # Process names, which the kernel truncates to 15 characters. These daemons may run in a container.
-_FABRIC_MANAGER_PROCESS = "nv-fabricmanage"
-_DAEMONS = ("nvidia-persiste", _FABRIC_MANAGER_PROCESS, "nv-hostengine")
+_DAEMONS = ("nvidia-persiste", FABRIC_MANAGER_PROCESS, "nv-hostengine")
 # Each lists units that systemd stops when this one is stopped.
 _DEPENDENTS = ("RequiredBy", "BoundBy", "ConsistsOf")
 _SUFFIX = ".service"
@@ -49,7 +48,7 @@ def unstoppable(holders: Sequence[Holder], site_units: Sequence[str]) -> list[Ho
 
 
 def is_fabric_manager(holder: Holder) -> bool:
-    return holder.name == _FABRIC_MANAGER_PROCESS
+    return holder.name == FABRIC_MANAGER_PROCESS
 
 
 def units(site_units: Sequence[str], timeout: float) -> Iterator[Unit]:

@@ -25,6 +25,8 @@ CLOCK_EVENTS = {
 }
 SOFTWARE = "software"
 FABRIC_MANAGER, IMEX = "nvidia-fabricmanager", "nvidia-imex"
+# The kernel truncates a process's name to 15 characters.
+FABRIC_MANAGER_PROCESS = "nv-fabricmanage"
 # What one component has collected: its records, as JSON objects.
 Reading = List[Dict[str, Any]]
 
@@ -381,7 +383,7 @@ class Snapshot(Record):
 
     @property
     def fabric_manager_runs(self) -> bool:
-        in_container = any(it.name == "nv-fabricmanage" and it.uid == 0 for it in self.holders)
+        in_container = any(it.name == FABRIC_MANAGER_PROCESS and it.uid == 0 for it in self.holders)
         return self.services.get(FABRIC_MANAGER) == "active" or in_container
 
     @property

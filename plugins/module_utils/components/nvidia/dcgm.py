@@ -182,12 +182,15 @@ def _results(root: Any) -> Iterator[DcgmResult]:
         yield DcgmResult(SOFTWARE, DcgmStatus.SKIP, message=str(root["runtime_error"]))
     for category in filter(None, root.get("test_categories") or ()):
         for test in filter(None, category["tests"]):
-            name = test["name"].lower().replace(" ", "_")
-            is_part = category.get("category") == "Deployment" and name != SOFTWARE
-            blank = DcgmResult(
-                SOFTWARE if is_part else _OLD_NAMES.get(name, name), DcgmStatus.SKIP, part=name * is_part
-            )
-            yield from _test(test, blank)
+            yield from _test(test, blank_result(category.get("category"), test["name"]))
+
+
+def blank_result(category: str | None, label: str) -> DcgmResult:
+    """A test under its name in DCGM 4, with no result yet."""
+    name = label.lower().replace(" ", "_")
+    if category == "Deployment" and name != SOFTWARE:
+        return DcgmResult(SOFTWARE, DcgmStatus.SKIP, part=name)
+    return DcgmResult(_OLD_NAMES.get(name, name), DcgmStatus.SKIP)
 
 
 def _test(test: Any, blank: DcgmResult) -> list[DcgmResult]:

@@ -6,7 +6,8 @@ import re
 from dataclasses import replace
 from typing import Iterator
 
-from ...model.snapshot import SOFTWARE, DcgmResult, DcgmStatus
+from ...model.snapshot import DcgmResult, DcgmStatus
+from .dcgm import blank_result
 
 HEADING = re.compile(r"\| *Diagnostic +\| *Result +\|")
 _ROW = re.compile(r"^[ >]*\| ([^|\n]*)\| (.*?) ?\|? *$|^[ >]*[+|]-+ +(\w+) +-", re.MULTILINE)
@@ -19,7 +20,6 @@ _REMARK = re.compile(r"(Warning|Error|Info)(?:: GPU ?(\d+)|:.*)?")
 _NAMED_GPU = re.compile(r"\bGPU (\d+)\b")
 # dcgmi cuts a message after this many characters, even inside a word.
 _WIDTH, _MAX_ROWS = 45, 10_000
-_OLD_NAMES = {"gpu_memory": "memory"}
 # The table has no error codes, so these messages stand for theirs.
 _CODES = {
     r"volatile double-bit ECC": 4,
@@ -69,10 +69,7 @@ def _tests(table: str) -> list[tuple[DcgmResult, list[list[str]]]]:
         elif _REMARK.fullmatch(label) or (not label and _STATUS.fullmatch(cell.strip())):
             rows.append([label, cell[:_WIDTH].ljust(_WIDTH) if label else cell])
         elif label:
-            name = label.lower().replace(" ", "_")
-            is_part = category == "Deployment" and name != SOFTWARE
-            test = DcgmResult(SOFTWARE if is_part else _OLD_NAMES.get(name, name), DcgmStatus.SKIP, part=name * is_part)
-            tests.append((test, [["", cell]]))
+            tests.append((blank_result(category, label), [["", cell]]))
         elif rows and rows[-1][0]:
             rows[-1][1] += cell[:_WIDTH].ljust(_WIDTH)
     return tests

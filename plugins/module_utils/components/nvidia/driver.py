@@ -26,22 +26,22 @@ def run(argv: Sequence[str], timeout: float, *, keep_open: Sequence[int] = ()) -
 
 def preload(*libraries: str) -> None:
     """Loads a library by path, so it is later found by name. A search path would pull in the container's libc."""
-    root = find_root()
-    for name in libraries if root else ():
-        for file in [*root.glob(f"usr/lib64/{name}"), *root.glob(f"usr/lib/*64-linux-gnu/{name}")] if root else ():
-            ctypes.CDLL(str(file))
+    if root := find_root():
+        for name in libraries:
+            for file in [*root.glob(f"usr/lib64/{name}"), *root.glob(f"usr/lib/*64-linux-gnu/{name}")]:
+                ctypes.CDLL(str(file))
 
 
 def read(timeout: float) -> Iterator[Driver]:
     on_disk = run(["modinfo", "--field=version", "nvidia"], timeout)
-    loaded = modules.loaded()
+    loaded, in_container = modules.loaded(), find_root() is not None
     options = {name: host.read(host.path(f"/sys/module/nvidia_drm/parameters/{name}")) for name in _DRM_OPTIONS}
     yield Driver(
         loaded=host.read(host.path("/sys/module/nvidia/version")),
         on_disk=on_disk.output.strip() if on_disk.ok else None,
         modules=[it.name for it in loaded],
         pinned=modules.pinned(loaded, with_processes=True)
-        + ([] if find_root() else modules.not_on_disk(loaded, timeout)),
-        in_container=find_root() is not None,
+        + ([] if in_container else modules.not_on_disk(loaded, timeout)),
+        in_container=in_container,
         drm_options=[f"{name}={int(value == 'Y')}" for name, value in options.items() if value],
     )

@@ -118,13 +118,14 @@ def check_patterns(
     snapshot: Snapshot, history: NodeHistory, limits: Thresholds, users: Sequence[Holder]
 ) -> Iterator[Finding]:
     for gpu in snapshot.gpus:
-        present = _Signals(gpu, snapshot, history, limits, users).present()
+        signals = _Signals(gpu, snapshot, history, limits, users)
+        present = signals.present()
         unexplained = set(present)
         for pattern in _PATTERNS:
             if unexplained.issuperset(pattern.needs) and present.keys().isdisjoint(pattern.lacks):
                 unexplained -= set(pattern.needs)
                 yield fire(pattern.rule, snapshot.label(gpu.pci), gpu.pci, *(present[it] for it in pattern.needs))
-        for rule, evidence in _milder_signs(_Signals(gpu, snapshot, history, limits, users), present):
+        for rule, evidence in _milder_signs(signals, present):
             yield fire(rule, snapshot.label(gpu.pci), gpu.pci, evidence)
 
 
