@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.jobs import clock, messages, scan
 from ansible_collections.gpu.runbooks.plugins.module_utils.jobs.flight_recorder import Traces
-from ansible_collections.gpu.runbooks.plugins.module_utils.jobs.locate import locate, node_of_rank
+from ansible_collections.gpu.runbooks.plugins.module_utils.jobs.locate import locate
 from ansible_collections.gpu.runbooks.plugins.module_utils.jobs.output import Output
+from ansible_collections.gpu.runbooks.plugins.module_utils.jobs.placement import node_of_rank
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.job_verdict import Layout
 
 RECORDED = Path(__file__).parents[1] / "data/pytorch"

@@ -32,7 +32,7 @@ def waiting_ranks(story: Story) -> set[int]:
 def blame_ranks(story: Story, ranks: list[int], shown: Sequence[Clue], confidence: Confidence) -> JobVerdict:
     """The verdict on ranks that others waited for. It is their node's fault only if nothing else kept them."""
     # A traceback whose last line is cut off, or has no known form, still shows that the rank's own code failed.
-    complaints, complained = Firsts(story.complaints), set(ranks_of(story.of(*COMPLAINTS)))
+    complaints, complained = Firsts(story.complaints), story.complaining_ranks()
     for it in story.of(Kind.TRACEBACK):
         if it.rank in ranks and it.rank not in complained and not complaints.precede(it):
             found = [it.clue, *shown]
@@ -126,7 +126,7 @@ def _silent_ranks(story: Story) -> JobVerdict | None:
     timeouts, world = story.of(Kind.TIMEOUT), story.placement.world
     if not any(it.kind is Kind.TIMEOUT for it in story.complaints):
         return None
-    heard = {*waiting_ranks(story), *ranks_of(story.of(*COMPLAINTS))}
+    heard = waiting_ranks(story) | story.complaining_ranks()
     # A group with more than half of the ranks is the whole job, so its numbers are the job's.
     heard.update(it.seen.group_rank for it in timeouts if it.rank is None and it.seen.group_rank is not None)
     missing = [rank for rank in range(world) if rank not in heard]

@@ -8,9 +8,8 @@ from ..model.finding import Confidence
 from ..model.job_verdict import Clue, JobVerdict
 from .absentees import blame_ranks, waiting_ranks
 from .causes import verdict
-from .messages import COMPLAINTS
 from .ras import Process, Ras, Stall
-from .story import Story, distinct, ranks_of
+from .story import Story, distinct
 from .wait_graph import Suspect, WaitGraph
 
 
@@ -22,7 +21,7 @@ def from_dumps(story: Story, graph: WaitGraph) -> JobVerdict | None:
         return verdict("mismatched_collectives", _clues(story, graph, mismatch), ranks=[mismatch[0].rank])
     sure, unsure = graph.suspects()
     # A rank may have waited where the dumps do not show it, or have died of the wait before it could write one.
-    waited, complained = waiting_ranks(story), set(ranks_of(story.of(*COMPLAINTS)))
+    waited, complained = waiting_ranks(story), story.complaining_ranks()
     in_a_wait = set(graph.waiting)
 
     def unexcused(suspects: list[Suspect]) -> list[Suspect]:
@@ -33,11 +32,10 @@ def from_dumps(story: Story, graph: WaitGraph) -> JobVerdict | None:
         ]
 
     sure, unsure = unexcused(sure), unexcused(unsure)
-    waits = [Suspect(rank, graph.first_wait(rank)) for rank in graph.waiting[:2]]
     if 2 * sum(it.is_proven for it in sure) > len(graph.dumps):
-        return verdict("rank_ahead", _clues(story, graph, [*waits, sure[0]]), ranks=graph.waiting)
+        return verdict("rank_ahead", [*waits_in(story, graph), *_clues(story, graph, sure[:1])], ranks=graph.waiting)
     if not sure and not unsure and graph.is_deadlock():
-        return verdict("mismatched_collectives", _clues(story, graph, waits))
+        return verdict("mismatched_collectives", waits_in(story, graph))
     suspects = sure or unsure
     ranks = [it.rank for it in suspects]
     if not ranks or not _are_few(story, graph, ranks, are_sure=bool(sure)):
@@ -98,7 +96,7 @@ def _unresponsive(story: Story, reports: Sequence[Ras]) -> JobVerdict | None:
     before = {(it.host, it.pid) for it in reports[max(len(reports) - 2, 0)].missing}
     gone = [it for it in reports[-1].missing if it.is_dead or (it.host, it.pid) in before]
     # One that has given up waiting and exited is as dead as the one that it waited for.
-    complained = set(ranks_of(story.of(*COMPLAINTS)))
+    complained = story.complaining_ranks()
     gone = [it for it in gone if it.rank not in complained]
     if not gone:
         return None

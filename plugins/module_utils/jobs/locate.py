@@ -14,12 +14,9 @@ from .first_cause import clues, explain, first_cause, gpu_warning
 from .flight_recorder import Traces
 from .messages import COMPLAINTS, TEARDOWNS, Kind
 from .output import Output
-from .placement import node_of_rank
 from .ras import Ras
-from .story import Event, Firsts, Story, ranks_of
+from .story import Event, Firsts, Story
 from .wait_graph import WaitGraph
-
-__all__ = ["locate", "node_of_rank"]
 
 # A job that has made no step for this long, and for ten times its usual pause, was not simply interrupted.
 _STALL_SECONDS = 1800
@@ -83,13 +80,12 @@ def _has_stalled(story: Story, end: Event) -> bool:
 
 def _first_exit(story: Story) -> Event | None:
     """A process that failed before anyone complained or was told to stop."""
-    complaints, others = story.of(*COMPLAINTS), story.complaints
     earlier = Firsts(story.of(*COMPLAINTS, *TEARDOWNS, Kind.ADAPTER, Kind.ABSENT, Kind.COUNTERS))
     first = next((it for it in story.of(Kind.EXIT) if not earlier.precede(it) and not story.is_after_the_end(it)), None)
-    if not first or not all(first.precedes(it) for it in others):
+    if not first or not all(first.precedes(it) for it in story.complaints):
         return None
     # srun's notice can overtake the process's own last words.
-    return None if first.rank is not None and first.rank in ranks_of(complaints) else first
+    return None if first.rank in story.complaining_ranks() else first
 
 
 def _exited_first(story: Story) -> JobVerdict | None:

@@ -80,6 +80,10 @@ class Story:
         found = [event for kind in kinds for event in self._by_kind.get(kind, ())]
         return sorted(found, key=lambda it: (it.file, it.seen.line))
 
+    def complaining_ranks(self) -> set[int]:
+        """Unlike `complaints`, this counts those that complained only as the job was taken down."""
+        return set(ranks_of(self.of(*COMPLAINTS)))
+
     def is_after_the_end(self, event: Event) -> bool:
         return self._endings.precede(event)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from statistics import median
-from typing import Iterator, Sequence
+from typing import Sequence
 
 from ..model.finding import Confidence
 from ..model.job_report import JobReport, Pace
@@ -20,7 +20,7 @@ SLOW_NODE = "slow_node"
 
 def with_stragglers(report: JobReport, source: str = "node") -> JobReport:
     """The report with the nodes that hold the job back, if under half of them do."""
-    slow = list(_slow(report.paces))
+    slow = _slow(report.paces)
     nodes = list(dict.fromkeys(it.node for it, _ in slow))
     if not nodes or 2 * len(nodes) > max(len(report.nodes), 2):
         return report
@@ -36,7 +36,7 @@ def with_stragglers(report: JobReport, source: str = "node") -> JobReport:
     return replace(report, verdict=verdict, slow_parts=parts, confirmed=list(parts))
 
 
-def _slow(paces: Sequence[Pace]) -> Iterator[tuple[Pace, float]]:
+def _slow(paces: Sequence[Pace]) -> list[tuple[Pace, float]]:
     """Slowest first, each with its like's speed. A port's like are those of its name, since a storage port differs."""
     groups: dict[tuple[str, str], list[Pace]] = {}
     for pace in paces:
@@ -49,7 +49,7 @@ def _slow(paces: Sequence[Pace]) -> Iterator[tuple[Pace, float]]:
             is_slow = pace.speed < usual * _SLOW_SHARE and (pace.watts or 0) <= watts * _HARDER_AT_WORK
             if is_slow or (is_quiet and pace.errors >= _PORT_ERRORS):
                 found.append((pace, usual))
-    return iter(sorted(found, key=lambda it: it[0].speed / (it[1] or 1)))
+    return sorted(found, key=lambda it: it[0].speed / (it[1] or 1))
 
 
 def _described(pace: Pace, usual: float) -> str:
