@@ -11,11 +11,11 @@ from collections import Counter
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
-from typing import Iterable, Iterator, TextIO
+from typing import Iterable, Iterator, Sequence, TextIO
 
 from ..evidence import kernel_log, saved_log
 from ..evidence.saved_log import HostLog, SavedLog
-from ..model.snapshot import Snapshot
+from ..model.snapshot import DcgmResult, Gpu, Snapshot
 from . import registry
 from .nvidia import bug_report, dcgm, dcgm_table, smi, smi_text
 
@@ -49,17 +49,19 @@ class SavedFiles:
     def add(self, given_as: str, stream: TextIO) -> None:
         """Raises ValueError for a file that cannot be read as anything."""
         first = stream.read(4 * saved_log.BLOCK)
-        kinds, has_smi = _kinds_in(first), bool(_SMI_ERROR.search(first))
-        has_log = _LOG_LINE.search(_without_xml(first))
-        if not (BUG_REPORT in kinds or has_log or (given_as in (KERNEL_LOG, BUG_REPORT) and not (kinds or has_smi))):
-            first = _whole(first, iter(partial(stream.read, saved_log.BLOCK), ""))
-            kinds = _kinds_in(first)
-            if len(kinds) < 2 and not _LOG_LINE.search(_without_xml(first)):
-                self._add_report("".join(kinds) or (SMI_TEXT if has_smi else given_as), first)
+        kinds, has_smi_error = _kinds_in(first), bool(_SMI_ERROR.search(first))
+        may_be_report = kinds or has_smi_error or given_as not in (KERNEL_LOG, BUG_REPORT)
+        # A log may be huge, so only a file that does not begin like one is read whole.
+        if may_be_report and BUG_REPORT not in kinds and not _has_log_lines(first):
+            text = _whole(first, iter(partial(stream.read, saved_log.BLOCK), ""))
+            kinds = _kinds_in(text)
+            if len(kinds) < 2 and not _has_log_lines(text):
+                unrecognised = SMI_TEXT if has_smi_error else given_as
+                self._add_report(kinds[0] if kinds else unrecognised, text)
                 return
-            first, stream = "", io.StringIO(first)
+            first, stream = "", io.StringIO(text)
         blocks = self._without_reports(saved_log.blocks(stream, first))
-        is_mixed = kinds or has_smi or given_as == BUG_REPORT
+        is_mixed = kinds or has_smi_error or given_as == BUG_REPORT
         (self._add_bug_report if is_mixed else self._add_log)(blocks)
 
     def snapshots(self, node: str | None = None) -> dict[str | None, Snapshot]:
@@ -85,10 +87,7 @@ class SavedFiles:
         elif self._smi_error:
             snapshot.unread["nvidia-smi"] = self._smi_error
         if self._dcgm:
-            is_table = dcgm_table.HEADING.search(self._dcgm)
-            # nvidia-smi's serials say which GPU each of DCGM's numbers is.
-            results = dcgm_table.parse(self._dcgm) if is_table else dcgm.parse_diag_json(self._dcgm, {}, snapshot.gpus)
-            snapshot.dcgm_diagnostic = results
+            snapshot.dcgm_diagnostic = _parse_dcgm(self._dcgm, snapshot.gpus)
         return snapshot
 
     def _add_log(self, blocks: Iterable[str]) -> None:
@@ -124,12 +123,17 @@ class SavedFiles:
     def _add_report(self, kind: str, text: str) -> None:
         if self._dcgm if kind == DCGM_DIAG else self._listing:
             raise ValueError("the same program's output is given twice; give only one")
-        if kind != DCGM_DIAG:
+        if kind == DCGM_DIAG:
+            # Checked now, so that an error names this file. A later file may still say which GPUs it means.
+            _parse_dcgm(text, ())
+            self._dcgm = text
+        else:
             self._listing = (smi.parse if kind == SMI_XML else smi_text.parse)(text)
-            return
-        self._dcgm = text or " "
-        # Now, so that an error names this file.
-        self._snapshot([])
+
+
+def _parse_dcgm(text: str, gpus: Sequence[Gpu]) -> list[DcgmResult]:
+    """nvidia-smi's serials in `gpus` say which GPU each of DCGM's numbers is."""
+    return dcgm_table.parse(text) if dcgm_table.HEADING.search(text) else dcgm.parse_diag_json(text, {}, gpus)
 
 
 def _by_machine(logs: dict[str, list[HostLog]]) -> dict[str, list[HostLog]]:
@@ -162,6 +166,10 @@ def _kinds_in(text: str) -> list[str]:
     if _OF_HOSTS.search(text):
         raise ValueError("it has a report with a host's name before each line; give one host's, without the names")
     return [kind for kind, sign in _SIGNS.items() if sign.search(text)]
+
+
+def _has_log_lines(text: str) -> bool:
+    return bool(_LOG_LINE.search(_without_xml(text)))
 
 
 def _without_xml(text: str) -> str:

@@ -67,10 +67,11 @@ class _Reader:
             self.smi.append(line)
         if line.startswith(_SMI_FAILS):
             self.smi_error = line.strip()[:200]
-        if line.startswith(("uname: ", BEGINNING, _END)):
+        elif line.startswith((BEGINNING, _END)):
             self.has_begun |= line.startswith(BEGINNING)
             self.has_ended |= line.startswith(_END)
-            self.hostname = self.hostname or "".join(line.split()[2:3] * line.startswith("uname")) or None
+        elif line.startswith("uname: ") and not self.hostname:
+            self.hostname = next(iter(line.split()[2:]), None)
         self._batch.append("\n" if self._is_smi or self._boot == "none" else line)
         if len(self._batch) >= _BATCH:
             self._flush()
@@ -101,7 +102,8 @@ def read(blocks: Iterable[str], formats: Sequence[LogFormat]) -> BugReport:
         for line in block.split("\n")[:-1]:
             reader.add(f"{line}\n")
     reader.end_source()
-    error = reader.smi_error or "the bug report is cut off before its output" * (reader.has_begun > reader.has_ended)
+    is_cut_off = reader.has_begun and not reader.has_ended
+    error = reader.smi_error or ("the bug report is cut off before its output" if is_cut_off else "")
     smi = "".join(reader.smi)
     # `nvidia-smi --query --unit` prints its heading even then.
     if reader.smi_error and "GPU" not in smi.replace("Attached GPUs", ""):
