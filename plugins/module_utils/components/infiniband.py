@@ -218,21 +218,26 @@ class Infiniband(Component):
         is_accepted = seen.history.accepted_in == seen.snapshot.boot_id
         return bool(port.times_down or seen.was_repaired(self.device(port.name))) and not is_accepted
 
-    def _flapping(self, seen: Evidence, ports: Sequence[Port]) -> Iterator[Finding]:
-        counts: dict[str, tuple[float, DeviceEvent | None]] = {}
-        for port in ports:
-            counts[port.name] = (
-                seen.increase(self.device(port.name), "downs", port.times_down or 0, _FLAPS_WITHIN),
-                None,
-            )
+    def _downs(self, seen: Evidence, ports: Sequence[Port]) -> dict[str, tuple[float, DeviceEvent | None]]:
+        """How often each port went down lately: by its counter, or by a logged event if that shows as many."""
+        counts: dict[str, tuple[float, DeviceEvent | None]] = {
+            it.name: (seen.increase(self.device(it.name), "downs", it.times_down or 0, _FLAPS_WITHIN), None)
+            for it in ports
+        }
         for event in seen.events("link_down"):
             named = (it.name for it in ports if event.name in (it.name.partition("/")[0], *it.interfaces))
-            if name := next(named, event.name * seen.snapshot.is_saved):
+            if name := next(named, event.name if seen.snapshot.is_saved else None):
                 downs = seen.repeats(event, self.device(name), _FLAPS_WITHIN)
                 # Between two flaps it came back, and not by a boot. A saved log may have been cut down to the downs.
                 ups = [len(it.times) for it in seen.events("link_up") if it.name == event.name]
-                logged = min(downs, sum(ups) + 1) if ups or not seen.snapshot.is_saved else downs, event
-                counts[name] = max(logged, counts.get(name, logged), key=lambda it: it[0])
+                if ups or not seen.snapshot.is_saved:
+                    downs = min(downs, sum(ups) + 1)
+                if name not in counts or downs >= counts[name][0]:
+                    counts[name] = downs, event
+        return counts
+
+    def _flapping(self, seen: Evidence, ports: Sequence[Port]) -> Iterator[Finding]:
+        counts = self._downs(seen, ports)
         flapping = {name: it for name, it in counts.items() if it[0] >= seen.limits.port_flaps}
         if _are_many(len(flapping), sum(it.is_up for it in ports)):
             yield self.fire("ports_flapping", self.device("ports"), ", ".join(flapping))
@@ -304,10 +309,8 @@ def _read_port(folder: Path, gateways: set[str], *, quick: bool) -> Port:
     port = Port(f"{card.name}/{folder.name}", (host.read(folder / "state") or "unreadable").rpartition(" ")[2])
     port.rate, port.times_down = host.read(folder / "rate"), host.number(folder / "counters/link_downed")
     port.slot = "" if (card / "device/physfn").is_symlink() else pci.slot_of(card)
-    port.model, port.interfaces = (
-        f"{host.read(card / 'board_id') or ''} {layer}".strip(),
-        [it.name for it in interfaces],
-    )
+    port.model = f"{host.read(card / 'board_id') or ''} {layer}".strip()
+    port.interfaces = [it.name for it in interfaces]
     if layer == "Ethernet" and interfaces:
         is_off = not any(int(host.read(it / "flags") or "1", 16) & _IFF_UP for it in interfaces)
         port.is_management = is_off or any(_reaches(it, gateways) for it in interfaces)
@@ -327,7 +330,8 @@ def _partition_keys(port: Path) -> Iterator[str]:
     index = empty = 0
     while empty < 8 and (key := host.read(port / f"pkeys/{index}")):
         index, empty = index + 1, 0 if int(key, 16) else empty + 1
-        yield from [_partition(key)] * (not empty)
+        if not empty:
+            yield _partition(key)
 
 
 def _partition(key: str) -> str:

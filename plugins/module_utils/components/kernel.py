@@ -165,4 +165,4 @@ def _is_unplanned(seen: Evidence) -> bool:
     is_ours = any(it.boot_id == boot for it in seen.history.watermarks.values())
     if is_ours or not before:
         return False
-    return bool(before["is_unplanned"] if before["boot"] == boot else True)
+    return bool(before["boot"] != boot or before["is_unplanned"])
