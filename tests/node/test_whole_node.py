@@ -107,7 +107,7 @@ CASES = {
     "a port slows": ({}, {f"{PORT}/rate": "200 Gb/sec (2X NDR)"}, ["port_slow"]),
     "a port was always slower": ({f"{PORT}/rate": "200 Gb/sec (2X NDR)"}, {}, ["port_slower"]),
     "another kind of card is slower": ({f"{PORT}/rate": "200 Gb/sec (4X HDR)", f"{CARD}/board_id": "MT_2"}, {}, []),
-    "a port lacks its like's key": (
+    "a port lacks its peers' key": (
         {**keys("mlx5_0", "0xffff", "0x0000", "0x8005"), **keys("mlx5_1", "0x7fff")},
         {},
         ["partition_key_differs"],

@@ -83,14 +83,14 @@ class Infiniband(Component):
         "port_errors": fault(RMA, "a port's link errors are rising", _CABLE),
         "ports_erring": watch("many ports' link errors are rising", "Check the switches."),
         "port_had_errors": watch("a port has had link errors since the boot", _CABLE),
-        "port_slow": fault(RMA, "a port has become slower than its like", _CABLE)._replace(may_clear=True),
-        "port_slower": watch("a port is slower than its like, or than it was", _CABLE),
+        "port_slow": fault(RMA, "a port has become slower than its peers", _CABLE)._replace(may_clear=True),
+        "port_slower": watch("a port is slower than its peers, or than it was", _CABLE),
         "port_slows_job": fault(QUARANTINE, "a port is far slower than the others of its job", _CABLE),
         "pair_test": fault(QUARANTINE, "the node failed the network test with two other nodes", _CABLE),
         "partition_key": fault(QUARANTINE, "a port lacks a partition key", "Check the subnet manager.")._replace(
             may_settle=True, may_clear=True
         ),
-        "partition_key_differs": watch("a port lacks a partition key that its like have", "Check the subnet manager."),
+        "partition_key_differs": watch("a port lacks a partition key that its peers have", "Check the subnet manager."),
         "adapter_hung": fault(REBOOT, "a network adapter's firmware has stopped answering"),
         "adapter_recovered": watch("a network adapter's firmware failed, and its driver has recovered it"),
         "cable_error": watch("a network adapter reports a bad cable or transceiver", _CABLE),
@@ -266,7 +266,7 @@ class Infiniband(Component):
         faster = [it.speed for it in alike if it.speed > port.speed > 0]
         before = (seen.baseline or {}).get("speeds", {}).get(port.name, 0)
         if 2 * len(faster) > len(alike):
-            speeds = f"{port} has {port.speed:g} Gb/s, its like {max(faster):g}"
+            speeds = f"{port} has {port.speed:g} Gb/s, its peers {max(faster):g}"
             yield self.fire("port_slow" if before > port.speed else "port_slower", device, speeds)
         elif before > port.speed > 0:
             yield self.fire("port_slower", device, f"{port} has {port.speed:g} Gb/s, and had {before:g}")

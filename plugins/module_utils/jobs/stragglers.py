@@ -37,7 +37,7 @@ def with_stragglers(report: JobReport, source: str = "node") -> JobReport:
 
 
 def _slow(paces: Sequence[Pace]) -> list[tuple[Pace, float]]:
-    """Slowest first, each with its like's speed. A port's like are those of its name, since a storage port differs."""
+    """Slowest first, each with its peers' speed. A port's peers are those of its name, since a storage port differs."""
     groups: dict[tuple[str, str], list[Pace]] = {}
     for pace in paces:
         groups.setdefault((pace.model, "" if pace.is_gpu else pace.part), []).append(pace)
