@@ -35,6 +35,8 @@ STEPS = ["0: step 7 loss 2.1", "0: step 8 loss 2.0"]
 MORE_STEPS = ["0: step 9 loss 1.9", "0: step 10 loss 1.8"]
 ADDRESSES = [f"{n}: n{n}:5:5 [0] NCCL INFO Bootstrap: Using ib0:198.51.100.{n}<0>" for n in range(4)]
 OOM_KILL = "2: slurmstepd: error: Detected 1 oom_kill event in StepId=5.0. Some of the step tasks have been OOM Killed."
+LEFT = "[W0301 10:00:00.1 ProcessGroupNCCL.cpp:1] Warning: destroy_process_group() was not called before program exit"
+NO_CONTAINER = "1: slurmstepd: error: pyxis:     nvidia-container-cli: detection error: nvml error: unknown error"
 
 
 def said(rank, text):
@@ -109,6 +111,7 @@ CASES = {
         [said(5, LAUNCH), said(5, ECC), HUNG],
         [said(0, NVLINK), said(5, ECC), HUNG],
         [said(5, ECC), ended("TIME LIMIT")],
+        [said(5, ECC), said(5, LEFT), timeouts(0)],
         [said(5, ECC), "0: step 9 loss 1.9", HUNG],
         [said(1, OOM), died(0, 1), MORE_STEPS, said(5, ECC)],
         [said(1, ECC), died(0, 1), ADDRESSES, said(5, ECC)],
@@ -130,7 +133,7 @@ CASES = {
     "node nvlink_error n3": [[said(6, NVLINK), said(7, NVLINK), HUNG]],
     "node gpu_launch_failure n1": [[said(3, LAUNCH), HUNG]],
     "node no_gpu n1": [[said(2, NO_GPU), exits(1), ADDRESSES[2:], timeouts(0)],
-                       [said(3, "RuntimeError: CUDA error: invalid device ordinal")]],
+                       [said(3, "RuntimeError: CUDA error: invalid device ordinal")], [NO_CONTAINER, exits(1, 0)]],
     "node gpu_wrong_result n1": [[nan(3, 9), exits(1), MORE_STEPS, nan(3, 11)], [nan(3, 9), exits(1), nan(3, 11)]],
     "node node_failure n3": [[completion(0, 1), ended("NODE FAILURE"), "srun: error: Node failure on n3"],
                              [ended("NODE FAILURE"), exits(0, 1, 2)]],
@@ -151,6 +154,8 @@ CASES = {
         [counters(50, 0, 1, 2), counters(49, 5)],
         [timeouts(0, 1, 2), counters(49, 4, 5), ended("TIME LIMIT")],
         [timeouts(0, 1, 2, 3, 4, 6, 7), exits(0)],
+        [counters(50, 0, 1, 2), timeouts(0), counters(49, 5), said(5, LEFT)],
+        [[said(n, LEFT) for n in range(8)], timeouts(0, 1, 2, 3, 4, 6, 7), exits(0)],
         [said(0, "RuntimeError: [Rank 0]: Ranks 4, 5 failed to pass monitoredBarrier in 9 ms")],
     ],
     "job cuda_oom": [[said(1, OOM), said(5, NVLINK), HUNG], [port(2), MORE_STEPS[0], said(1, OOM)],
@@ -176,6 +181,8 @@ CASES = {
     "unknown exited": [[died(2, 3), TRIED], [exits(2), ended(what="STEP")]],
     "job mismatched_collectives": [[timeouts(0, 1, 2), timeouts(5, call="BROADCAST")]],
     "job rank_ahead": [[counters(50, 5), counters(49, 0, 1, 2, 3, 4, 6, 7)]],
+    "job rank_left": [[said(5, LEFT), timeouts(0, 1, 2, 3, 4, 6, 7), exits(0)], [said(5, LEFT), MORE_STEPS[0], TRIED],
+                      [said(2, LEFT), said(5, LEFT), counters(50, 0), timeouts(0)]],
     "job rank_busy": [["0: writing checkpoint 8", counters(50, 1, 2, 3), counters(49, 0)]],
     "scheduler time_limit": [[closed(0, 2), closed(1, 2), ended("TIME LIMIT"), said(5, LAUNCH), TRIED],
                              [TIMED_STEP.format("10:29:50", 9), ended("TIME LIMIT")],
@@ -201,7 +208,7 @@ CASES = {
         [completion(0, 2, status=5), completion(1, 2, status=5)],
     ],
     "unknown no_error": [
-        [], [said(5, ECC), exits(2), MORE_STEPS],
+        [], [said(5, ECC), exits(2), MORE_STEPS], [said(5, LEFT)],
         ["n1:5:6 [0] NCCL INFO socketPollConnect: connect returned No route to host, retrying", "uncorrectable ECC: 0",
          "WARNING: CUDA out of memory, retrying with a smaller batch", "TORCH_NCCL_ASYNC_ERROR_HANDLING=1"],
         ["1: UserWarning: CUDA initialization: CUDA unknown error"],
@@ -255,6 +262,11 @@ def test_a_real_job(folder, by_output, with_dumps):
 )
 def test_a_files_name_tells_its_node(names):
     assert judge(files={name: ECC if name == names[2] else "hello" for name in names}).nodes == ["n2"]
+
+
+def test_output_that_is_cut_off_within_a_timeout_shows_no_mismatch():
+    *whole, last = (it.replace("=8", "=26214400") for it in timeouts(0, 1, 2))
+    assert {outcome(judge([whole, last[:at]])) for at in range(len(last))} == {"unknown timeout"}
 
 
 def test_a_whole_jobs_file_is_not_its_first_nodes():

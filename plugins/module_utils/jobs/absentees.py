@@ -45,10 +45,21 @@ def blame_ranks(story: Story, ranks: list[int], shown: Sequence[Clue], confidenc
     return verdict("rank_behind", shown, nodes=story.nodes_of(ranks), ranks=ranks, confidence=confidence)
 
 
+def left_early(story: Story) -> JobVerdict | None:
+    """Some ranks ended in an orderly way, and only then did others complain."""
+    earlier = Firsts(story.of(*COMPLAINTS, *TEARDOWNS, *ENDINGS))
+    left = [it for it in story.of(Kind.LEFT) if it.rank is not None and not earlier.precede(it)]
+    if not (left and story.complaints and left[0].precedes(story.complaints[0])):
+        return None
+    # A rank that complains afterwards has only ended an earlier program of the job's script.
+    ranks = ranks_of(left)
+    return None if set(ranks) & story.complaining_ranks() else verdict("rank_left", clues(story, left), ranks=ranks)
+
+
 def mismatched(story: Story) -> JobVerdict | None:
     """Two ranks of one group timed out in different collectives with the same number."""
     pending = {it.event.rank: it.group for it in _counters(story) if it.enqueued > it.completed}
-    first: dict[tuple[str, str], tuple[tuple[str, str], Event]] = {}
+    first: dict[tuple[str, str], tuple[str, str, Event]] = {}
     for event in story.complaints:
         number, operation, size = [*event.seen.detail.split(), "", "", ""][:3]
         # The line itself names no group, but the default one is the only one in which the two ranks agree.
@@ -56,9 +67,9 @@ def mismatched(story: Story) -> JobVerdict | None:
         group = pending.get(event.rank) or (_DEFAULT_GROUP if is_default else None)
         if event.kind is not Kind.TIMEOUT or not operation or operation in _BETWEEN_TWO or not group:
             continue
-        call = (operation, size if operation in _SAME_SIZE else "")
-        other_call, other = first.setdefault((group, number), (call, event))
-        if call != other_call and other.rank != event.rank:
+        other_operation, other_size, other = first.setdefault((group, number), (operation, size, event))
+        sizes_differ = operation in _SAME_SIZE and size and other_size and size != other_size
+        if (operation != other_operation or sizes_differ) and other.rank != event.rank:
             return verdict("mismatched_collectives", [other.clue, event.clue])
     return None
 

@@ -14,7 +14,7 @@ _MOST_SIGHTINGS = 60_000
 # However loud the others are, there is room for this many of each kind.
 _ALWAYS_ROOM = 64
 _CANCELS = ENDINGS | {Kind.STEP_CANCELLED}
-_LAST_WORDS = TEARDOWNS | {Kind.EXIT, Kind.BUSY, Kind.TRACEBACK}
+_LAST_WORDS = TEARDOWNS | {Kind.EXIT, Kind.BUSY, Kind.TRACEBACK, Kind.LEFT}
 # Slurm kills a cancelled job within this time, and starts a requeued one after it.
 _REQUEUE_SECONDS = 100
 

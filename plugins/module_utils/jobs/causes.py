@@ -66,6 +66,8 @@ CAUSES = {
                                     "Look for code that only some ranks run. TORCH_DISTRIBUTED_DEBUG=DETAIL helps."),
     "rank_ahead": Cause(_JOB, _LOW, "{who} entered a collective that most ranks never called.",
                         "Look for code that only some ranks run, or for data that ends sooner on some."),
+    "rank_left": Cause(_JOB, _MEDIUM, "{who} ended while the other ranks still trained.",
+                       "Look for data that ends sooner on some ranks, or for an exit that only some take."),
     "rank_busy": Cause(_JOB, _LOW, "{who} had other work, such as a checkpoint, until the others timed out.",
                        "Raise the process group's timeout, or share that work between the ranks."),
     "job_setup": Cause(_JOB, _MEDIUM, "{who} could not run as the job is set up.",

@@ -32,6 +32,7 @@ def locate(layout: Layout, output: Output, traces: Traces, ras: Sequence[Ras] = 
         or _ended_from_outside(story)
         or gpu_warning(story)
         or _exited_first(story)
+        or absentees.left_early(story)
         or peers.broken_link(story)
         or absentees.mismatched(story)
         or hangs.from_dumps(story, graph)

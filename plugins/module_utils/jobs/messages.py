@@ -39,6 +39,7 @@ class Kind(Enum):
     KILLED = "killed"
     CRASHED = "crashed"
     EXIT = "exited"
+    LEFT = "rank_left"
     # The job is ended from outside.
     TIME_LIMIT = "time_limit"
     PREEMPTED = "preempted"
@@ -123,7 +124,7 @@ RULES = (
     _rule(Kind.NODE_FAILURE, "Node failure on", needs=rf"error: Node failure on (?P<named>{_HOSTS})"),
     # A slow prolog on any node lets the credential expire, and the other reasons are the job's.
     _rule(Kind.NOT_STARTED, "Task launch for",
-          needs=rf"^(?!.*(?:credential|Invalid|already)).*failed on node (?P<named>{_HOST})"),
+          needs=rf"^(?!.*(?:credential|Invalid|already)).*failed on node (?P<named>{_HOST}):"),
     _rule(Kind.HOST_OOM, "oom_kill event", "oom_kill events", "oom-kill event", "Exceeded job memory limit",
           "Exceeded step memory limit", "OOMKilled", "Memory cgroup out of memory"),
     _rule(Kind.EXIT, "srun: error",
@@ -150,6 +151,8 @@ RULES = (
     _rule(Kind.KILLED, "killed by signal: Killed"),
     _rule(Kind.TERMINATED, "death signal, shutting down", "SignalException", "killed by signal: Terminated",
           "KeyboardInterrupt", "SIGTERMException", "Received SIGTERM", "received SIGTERM"),
+    # PyTorch warns of this when Python ends in an orderly way, so the process was neither stuck nor killed.
+    _rule(Kind.LEFT, "was not called before program exit", "NOT been destroyed before we destruct"),
     _rule(Kind.HARMLESS, "ChildFailedError", "ProcessRaisedException"),
     _rule(Kind.TRACEBACK, "]: Traceback (most recent call last)", needs=r"\[rank\d+\]: Traceback"),
     _rule(Kind.EXCUSE, "Exception ignored in", "--- Logging error ---", "Exception in thread"),
@@ -171,6 +174,7 @@ RULES = (
           "NVIDIA driver on your system is too old", "invalid device ordinal", "Failed to initialize NVML",
           "Unexpected error from cudaGetDeviceCount", "couldn't communicate with the NVIDIA driver",
           "No devices were found", "Failed to bind NVLink SHARP"),
+    _rule(Kind.NO_GPU, "nvidia-container-cli", needs="(?:detection|initialization|device) error"),
     _rule(Kind.KERNEL_FAILED, "unspecified launch failure", "CUDA_ERROR_LAUNCH_FAILED", "CUDA error: unknown error",
           "the launch timed out and was terminated", "'unknown error'", needs="CUDA|[Cc]uda|launch"),
 
@@ -206,8 +210,10 @@ RULES = (
     _rule(Kind.ABSENT, "failed to pass monitoredBarrier", needs=r"Ranks? (?P<detail>\d[\d, ]{0,200}) failed to pass"),
     _rule(Kind.ABSENT, "but didn't join collective", "are the lagging ranks",
           needs=r"\[(?P<detail>\d[\d, ]{0,200})\] (?:finished collective|are the lagging)"),
+    # A value counts only with the mark after it, since the file may be cut off within it.
     _rule(Kind.TIMEOUT, "collective operation timeout",
-          reads=r"SeqNum=(?P<detail>\d{1,18}), OpType=(?P<detail2>\w{1,40})(?:, NumelIn=(?P<detail3>\d{1,18}))?"),
+          reads=r"SeqNum=(?P<detail>\d{1,18}), OpType=(?P<detail2>\w{1,40})[,)]"
+                r"(?: NumelIn=(?P<detail3>\d{1,18})[,)])?"),
     _rule(Kind.TIMEOUT, "ms for recv operation", "ms for send operation", "successfully reached monitoredBarrier"),
 
     # The network.

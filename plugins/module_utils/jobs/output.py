@@ -23,7 +23,7 @@ _QUOTED = 40
 _TELLING_WARNINGS = frozenset(
     {Kind.ECC, Kind.GPU_LOST, Kind.XID, Kind.NO_GPU, Kind.NAN, Kind.PORT_DOWN, Kind.PORT_UP, Kind.BUSY}
 )
-_NEVER_WARNINGS = DEATHS | ENDINGS | TEARDOWNS | {Kind.WRONG_RESULT, Kind.COUNTERS}
+_NEVER_WARNINGS = DEATHS | ENDINGS | TEARDOWNS | {Kind.WRONG_RESULT, Kind.COUNTERS, Kind.LEFT}
 # NCCL's errors run over several lines, of which only the first has the rank.
 _CONTINUING = COMPLAINTS | {Kind.ADAPTER, Kind.ECC, Kind.NVLINK, Kind.KERNEL_FAILED, Kind.CUDA_OOM, Kind.NO_GPU}
 
