@@ -54,7 +54,7 @@ class FleetStatus:
     """Each inventory node's rack and status. That comes from its most urgent incident, or else the scheduler."""
 
     def __init__(self, inventory: Inventory, tx: Transaction) -> None:
-        unresolved = tx.lists.unresolved()
+        inventory, unresolved = inventory.with_domains(tx.domains.all()), tx.lists.unresolved()
         self._racks, self._rack_of = _racks_in_order(inventory), inventory.racks
         self.unresolved = sorted(unresolved, key=lambda it: (NODE_STATUSES.index(status_of_node(it)), it.id))
         nodes = set(inventory.nodes)
@@ -111,7 +111,7 @@ def _natural_key(name: str) -> str:
 def overview(context: Shared, session: SignedIn, start: Start = 0) -> Response:
     settings, inventory = context.settings, context.inventory
     with context.store.reading() as tx:
-        fleet = FleetStatus(inventory.with_domains(tx.domains.all()), tx)
+        fleet = FleetStatus(inventory, tx)
         fleet_load, *rack_loads = FleetUsage(tx, settings, inventory).loads()
         surveyed_at, survey_error = tx.nodes_out.last_survey()
         return render(

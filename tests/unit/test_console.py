@@ -9,6 +9,7 @@ import pytest
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Diagnosis
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.node_history import KnownGpu
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Domain
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import Gpu, Snapshot
 from ansible_collections.gpu.runbooks.plugins.plugin_utils.rma.cases import Case, CaseStore, Stage
 from gpu_runbooks.console.report_pages import SlowQueryCache
@@ -75,6 +76,16 @@ def test_a_large_fleet_comes_in_pages_with_incidents_first(make_fleet):
         racks = [it for it in visit.page("/console/").links if "rack=" in it]
         assert (len(racks), racks[0]) == (48, "/console/nodes?rack=r100")
         assert "401 to 600 of 600" in visit.page("/console/nodes?start=400").text
+
+
+def test_an_nvlink_domain_is_a_nodes_rack_on_every_page(make_fleet):
+    fleet = fleet_with_tokens(make_fleet)
+    fleet.break_and_work("n1", domain=Domain("abc.7", 18, ""))
+    with console_of(fleet) as visit:
+        visit.sign_in()
+        rack = "/console/nodes?rack=abc.7"
+        assert "/console/nodes/n1" in visit.page(rack).links
+        assert all(rack in visit.page(f"/console/{page}").links for page in ("", "incidents/1", "nodes/n1"))
 
 
 def test_incidents_come_in_pages(fleet, visit):
