@@ -11,7 +11,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from enum import IntEnum
-from itertools import groupby
 from pathlib import Path
 from typing import Annotated, BinaryIO, TypeVar
 
@@ -131,6 +130,11 @@ def hostlist(nodes: Sequence[str]) -> str:
 def _ranges(numbers: list[str]) -> str:
     if len(numbers) == 1:
         return numbers[0]
-    runs = groupby(enumerate(sorted(numbers, key=int)), lambda it: int(it[1]) - it[0])
-    ends = ([number for _, number in run] for _, run in runs)
-    return f"[{','.join(f'{it[0]}-{it[-1]}' if it[1:] else it[0] for it in ends)}]"
+    runs: list[list[str]] = []
+    for number in sorted(numbers, key=int):
+        # A range pads every number to the width of its first.
+        if runs and number == str(int(runs[-1][-1]) + 1).zfill(len(runs[-1][0])):
+            runs[-1].append(number)
+        else:
+            runs.append([number])
+    return f"[{','.join(f'{it[0]}-{it[-1]}' if it[1:] else it[0] for it in runs)}]"

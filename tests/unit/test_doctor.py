@@ -35,7 +35,14 @@ def test_512_nodes_fit_on_one_screen_with_the_failures_first():
 
 
 @pytest.mark.parametrize(
-    "nodes", [["gpu01"], ["gpu01", "gpu02", "gpu04", "head"], ["n9", "n10", "r1n1", "r1n2"], ["10.0.0.1", "10.0.0.2"]]
+    "nodes",
+    [
+        ["gpu01"],
+        ["gpu01", "gpu02", "gpu04", "head"],
+        ["n9", "n10", "r1n1", "r1n2"],
+        ["10.0.0.1", "10.0.0.2"],
+        ["n1", "n02", "n3", "n03"],
+    ],
 )
 def test_a_hostlist_names_exactly_its_nodes(nodes):
     assert sorted(expand_hostlist(hostlist(nodes))) == sorted(nodes)
