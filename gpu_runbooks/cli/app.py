@@ -292,7 +292,7 @@ def lab_create(
     context: typer.Context,
     folder: LabFolder,
     nodes: Annotated[int, typer.Option(help="How many nodes, of eight GPUs each.")] = 4,
-    platform: Annotated[str, typer.Option(help="hgx-h100, hgx-a100, pcie-a100 or nvlink-v100.")] = "hgx-h100",
+    platform: Annotated[str, typer.Option(help="The kind of server, such as pcie-a100 or gb200.")] = "hgx-h100",
     scheduler: Annotated[str, typer.Option(help="The simulated scheduler: slurm or none.")] = "slurm",
     as_json: Json = False,
 ) -> None:
