@@ -1,39 +1,27 @@
-"""The commands about past incidents: import, replay, risk and report."""
+"""The commands about past incidents: import, replay and risk."""
 
 from __future__ import annotations
 
-import os
-import secrets
-import shutil
-import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, fields, replace
 from datetime import datetime
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from rich.console import RenderableType
 
-from .. import documents
 from ..analytics import importer, times
-from ..analytics.importer import merge
-from ..analytics.replay import Fleet, Timing, replay
-from ..analytics.replay import summarise as summarise_replay
-from ..analytics.report import layout, render
-from ..analytics.report.sources import StoredIncidents, start_of
-from ..analytics.report.summary import Summary, summarise
+from ..analytics.replay import Fleet, Timing, replay, summarise
+from ..analytics.report import layout
+from ..analytics.report.sources import start_of
 from ..analytics.risk import precursors
 from ..analytics.risk.ranking import Ranking, Risk, rank
-from ..analytics.times import Window
 from ..engine.reported_runs import store_with_reports
 from ..errors import BadInput
 from ..inventory.hosts import Inventory
-from ..model import incident
 from ..model.incident import PastIncident
 from ..settings import Settings, load
-from ..settings.sections import Report
 from ..store.database import Store
 from .terminal import Terminal, duration, login_name, more, read_input, table, text
 
@@ -44,12 +32,7 @@ _SIZE_SOURCES = {
     "file": "counted from the file; give --nodes if the fleet also has nodes that never failed",
 }
 _DEFAULT_TOP = 20
-_ROWS_SHOWN, _COLUMNS_SHOWN = 10, 20
-_FORMATS: dict[str, Callable[[Summary], str]] = {
-    "--html": lambda summary: render.as_html(summary.document),
-    "--csv": render.incidents_csv,
-    "--summary-csv": render.figures_csv,
-}
+_COLUMNS_SHOWN = 20
 
 
 def inventory_if_any(terminal: Terminal, settings: Settings) -> Inventory | None:
@@ -77,7 +60,7 @@ def _import_file(terminal: Terminal, file: str, replaces: bool) -> None:
     external = _without_runner_incidents(past, store)
     with Store.of(settings).writing() as tx:
         stored = tx.imported.all()
-        merged = importer.replacing(stored, external) if replaces else merge(stored, external)
+        merged = importer.replacing(stored, external) if replaces else importer.merge(stored, external)
         tx.imported.store(merged.new, merged.changed, merged.removed)
         counts = {"added": len(merged.new), "updated": len(merged.changed), "removed": len(merged.removed)}
         known = len(past) - counts["added"] - counts["updated"]
@@ -103,7 +86,7 @@ def _undo_import(terminal: Terminal) -> None:
     terminal.emit({"removed": removed, "restored": restored}, text(message))
 
 
-def _without_runner_incidents(past: Sequence[incident.PastIncident], store: Store) -> list[incident.PastIncident]:
+def _without_runner_incidents(past: Sequence[PastIncident], store: Store) -> list[PastIncident]:
     """Drop rows that copy the runner's own incidents, as `report --csv` exports them.
 
     An imported copy would stay open for ever, or count a mitigation as a failure.
@@ -127,7 +110,7 @@ def replay_file(terminal: Terminal, file: str, nodes: int | None, repair_minutes
     in_file = {it.node: it.rack for it in sorted(past, key=lambda it: it.started_at) if it.rack}
     racks = {**(inventory.racks if inventory else {}), **in_file}
     timing = Timing(repair=repair_minutes * 60, reset=reset_after * 60)
-    figures = summarise_replay(replay(past, Fleet(size, settings.fleet, racks, settings.rack), timing))
+    figures = summarise(replay(past, Fleet(size, settings.fleet, racks, settings.rack), timing))
     document = {"nodes": size, "nodes_from": source, "assumed_seconds": asdict(timing), "rows": len(past), **figures}
     terminal.emit(document, *_overview(document), *_scopes(document), *_waits(document), *_trips(document))
 
@@ -194,7 +177,7 @@ def _trips(document: dict[str, Any]) -> Iterator[RenderableType]:
     if trips:
         rows = (
             (
-                it["at"][:16].replace("T", " "),
+                layout.moment(it["at"]),
                 it["scope"],
                 it["nodes"],
                 it["went_ahead"],
@@ -260,7 +243,7 @@ def show_risk(terminal: Terminal, when: str | None, selection: Selection) -> Non
 def _parse_time(when: str) -> datetime:
     try:
         return times.parse_time(when.strip(), None)
-    except (ValueError, OverflowError) as error:
+    except ValueError as error:
         raise BadInput(f"--at {when[:40]!r} {error}") from None
 
 
@@ -290,124 +273,3 @@ def _risk_table(ranking: Ranking, chosen: Sequence[Risk], expected: float, shown
     yield text(f"\nNodes: {len(chosen)}. Expected to fail: {expected:.1f}. Failures on record: {ranking.failures}.")
     if any(it.trends for it in chosen[:shown]):
         yield text("Each kind of trend adds about 5 points to a chance. That weight has not been measured.", "dim")
-
-
-def report(
-    terminal: Terminal,
-    since: str | None,
-    until: str | None,
-    quarter: str | None,
-    files: Mapping[str, str | None],
-    options: Mapping[str, Any],
-) -> None:
-    wanted = _destinations(files, terminal.as_json)
-    settings = _with_overrides(load(terminal.config), options)
-    store = store_with_reports(settings)
-    if quarter and (since or until):
-        raise BadInput("give --quarter, or --since and --until; not both")
-    window = Window.of_quarter(quarter, store.clock()) if quarter else Window.parse(since, until, store.clock())
-    inventory = inventory_if_any(terminal, settings)
-    with store.reading() as tx:
-        stored = StoredIncidents.read(tx, window)
-    summary = summarise(stored, settings, inventory)
-    _write_atomically(
-        {option: (Path(file), _content(option, summary)) for option, file in wanted.items() if file != "-"}
-    )
-    for warning in summary.document["warnings"]:
-        terminal.warn(warning, "warning")
-    if piped := next((option for option, file in wanted.items() if file == "-"), None):
-        sys.stdout.buffer.write(_FORMATS[piped](summary).encode())
-    else:
-        written = [text(f"Wrote {file}", "dim") for file in wanted.values()]
-        terminal.emit(summary.document, *_terminal_report(summary.document), *written)
-
-
-def _destinations(files: Mapping[str, str | None], as_json: bool) -> dict[str, str]:
-    wanted = {option: file for option, file in files.items() if file is not None}
-    taken: dict[object, str] = {"-": "--json"} if as_json else {}
-    for option, file in wanted.items():
-        if (other := taken.setdefault(file if file == "-" else Path(file).absolute(), option)) != option:
-            raise BadInput(f"{other} and {option} cannot both write to {'standard output' if file == '-' else file}")
-    return wanted
-
-
-def _with_overrides(settings: Settings, options: Mapping[str, Any]) -> Settings:
-    given = {name: options[name] for name in Report.model_fields if options.get(name) is not None}
-    for name, value in given.items():
-        try:
-            documents.validate(Report, {name: value})
-        except BadInput as error:
-            raise BadInput(f"--{name.replace('_', '-')}{str(error).removeprefix(name)}") from None
-    return settings.model_copy(update={"report": Report.model_validate(settings.report.model_dump() | given)})
-
-
-def _content(option: str, summary: Summary) -> bytes:
-    content = _FORMATS[option](summary)
-    # Excel reads a CSV file as UTF-8 only if it begins with a byte order mark.
-    return content.encode("utf-8" if option == "--html" or content.isascii() else "utf-8-sig")
-
-
-def _terminal_report(document: layout.Document) -> Iterator[RenderableType]:
-    if layout.is_empty(document):
-        yield text("No incidents in this window. Import past ones with `gpu-runbooks import FILE`.")
-        return
-    yield text(layout.period(document), "bold")
-    yield _facts(layout.headline(document))
-    for title, facts in layout.sections(document).items():
-        yield text(f"\n{title}", "bold")
-        yield _facts(facts)
-    for it in layout.tables(document, _ROWS_SHOWN).values():
-        yield text(f"\n{it.title}", "bold")
-        grid = table(it.headings, it.rows)
-        for column in grid.columns[1:] if it.bars else ():
-            column.justify, column.no_wrap = "right", True
-        yield grid
-        if note := f"And {it.left_out:,} more. {it.note}" if it.left_out else it.note:
-            yield text(note.strip(), "dim")
-    if notes := layout.missing_tables(document):
-        yield text("\n".join(["", *notes]), "dim")
-
-
-def _facts(facts: Sequence[layout.Fact]) -> RenderableType:
-    grid = table(("",) * 3, ((it.label, text(it.value, "bold"), text(it.note, "dim")) for it in facts))
-    grid.columns[0].no_wrap = grid.columns[1].no_wrap = True
-    return grid
-
-
-def _write_atomically(files: Mapping[str, tuple[Path, bytes]]) -> None:
-    """Write the files, which are keyed by option name. No file is replaced until all are written."""
-    drafts: dict[str, tuple[Path, Path]] = {}
-    try:
-        for option, (file, content) in files.items():
-            with _write_errors_as_bad_input(option, file):
-                # A pipe or a device must not be replaced by a file.
-                if file.exists() and not file.is_file():
-                    file.write_bytes(content)
-                    continue
-                target = Path(os.path.realpath(file))
-                drafts[option] = target.with_name(f".report-{secrets.token_hex(8)}"), target
-                _write_draft(*drafts[option], content)
-        for option, (draft, target) in drafts.items():
-            with _write_errors_as_bad_input(option, target):
-                draft.replace(target)
-    finally:
-        for draft, _ in drafts.values():
-            with suppress(OSError):
-                draft.unlink()
-
-
-def _write_draft(draft: Path, target: Path, content: bytes) -> None:
-    with draft.open("xb") as stream:
-        if target.exists():
-            shutil.copymode(target, draft)
-        stream.write(content)
-        stream.flush()
-        os.fsync(stream.fileno())
-
-
-@contextmanager
-def _write_errors_as_bad_input(option: str, file: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise BadInput(f"{option}: {str(file)[:200]} cannot be written: {error.strerror}") from None

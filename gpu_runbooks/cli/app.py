@@ -228,11 +228,11 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Report repair times and the cost of downtime. Covers all history by default."""
-    from . import analytics
+    from . import report
 
     with terminal_of(context, as_json) as terminal:
         files = {"--html": html, "--csv": csv, "--summary-csv": summary_csv}
-        analytics.report(terminal, since, until, quarter, files, context.params)
+        report.report(terminal, since, until, quarter, files, context.params)
 
 
 @app.command()
