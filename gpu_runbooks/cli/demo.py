@@ -71,8 +71,7 @@ def run_scenarios(terminal: Terminal) -> Exit:
     show = terminal.console.print
     with tempfile.TemporaryDirectory(prefix="gpu-runbooks-demo-") as folder:
         lab = Lab.create(Path(folder), nodes=len(_SCENARIOS) + 1)
-        # Ignore a database URL from the environment: it would be the site's real database.
-        settings = load(lab.config).model_copy(update={"database_url": None})
+        settings = _settings_of(lab)
         inventory = Inventory.load(settings)
         job, repairs = _trace_the_job(terminal, lab, settings, inventory)
         incidents = _handle_alerts(terminal, lab, settings, inventory)
@@ -83,6 +82,11 @@ def run_scenarios(terminal: Terminal) -> Exit:
     expected = [*(scenario.expected for scenario in _SCENARIOS.values()), State.RECOVERED]
     as_expected = [incident.state for incident in (*incidents, *repairs)] == expected and job.running_at
     return Exit.OK if as_expected else Exit.NEEDS_ATTENTION
+
+
+def _settings_of(lab: Lab) -> Settings:
+    # Ignore a database URL from the environment: it would be the site's real database.
+    return load(lab.config).model_copy(update={"database_url": None})
 
 
 def _trace_the_job(
@@ -177,8 +181,7 @@ def _live_settings(lab: Lab, token: str) -> Settings:
         "rack": {"out_of_service": 4, "breaker": 6, "breaker_window": 120, "same_fault_window": 1},
     }
     lab.config.write_text(lab.config.read_text() + yaml.safe_dump(more))
-    # Ignore a database URL from the environment: it would be the site's real database.
-    return load(lab.config).model_copy(update={"database_url": None})
+    return _settings_of(lab)
 
 
 def _inject_faults(terminal: Terminal, lab: Lab, context: Context) -> Iterator[None]:

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from rich.console import RenderableType
-from rich.padding import Padding
 from rich.text import Text
 
 from ..errors import BadInput
@@ -17,7 +16,7 @@ from ..executors.local import executor_of
 from ..inventory import ansible
 from ..inventory.hosts import Inventory
 from ..settings import load
-from .terminal import Exit, Terminal, hostlist, table, text
+from .terminal import Exit, Terminal, hostlist, indented, table, text
 
 Check = Mapping[str, Any]
 _PROBLEMS_SHOWN, _HOSTLIST_WIDTH, _DETAIL_WIDTH = 8, 60, 220
@@ -57,7 +56,7 @@ def by_problem(checks: Mapping[str, Sequence[Check]]) -> Iterator[RenderableType
     for nodes in map(found.__getitem__, ranked[:_PROBLEMS_SHOWN]):
         check, count = next(iter(nodes.values())), f"{len(nodes)} node{'s' * (len(nodes) > 1)}"
         yield _grade(check) + text(f" {check['name']}, on {count}: {_cut(hostlist(list(nodes)), _HOSTLIST_WIDTH)}")
-        yield Padding(text(_cut(check["detail"], _DETAIL_WIDTH) + _stops(check)), (0, 0, 0, 2), expand=False)
+        yield indented(text(_cut(check["detail"], _DETAIL_WIDTH) + _stops(check)))
     if hidden := ranked[_PROBLEMS_SHOWN:]:
         names = ", ".join(dict.fromkeys(name for _, name, _ in hidden))
         yield text(f"And {len(hidden)} more ({names}). --json has them all, and `doctor NODE` shows one node.")

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from rich.console import Group, RenderableType
-from rich.padding import Padding
+from rich.console import RenderableType
 from rich.text import Text
 
 from ..engine import messages, next_steps, views
@@ -12,7 +11,7 @@ from ..errors import choose
 from ..model.approval import Approval, ApprovalStatus
 from ..model.incident import Attempt, Incident, State
 from ..settings import load
-from .terminal import Terminal, duration, table, text
+from .terminal import Terminal, duration, labelled, table, text
 
 _COLOURS = {
     State.RECOVERED: "green",
@@ -45,8 +44,7 @@ def summary(incident: Incident, stored: bool = True) -> RenderableType:
     lines["Approval"] = [f"{it.summary}: {_approval_status(it)}" for it in incident.approvals]
     lines["Result"] = [incident.message or f"Another process is handling this incident; see `show {incident.id}`."]
     lines["Next"] = [f"{it.title}: {it.command}" for it in next_steps.of(incident) if stored]
-    rows = [(text(heading, "bold"), "\n".join(dict.fromkeys(message))) for heading, message in lines.items() if message]
-    return Group(Text(), headline(incident, stored), Padding(table(("", ""), rows), (0, 0, 0, 2), expand=False))
+    return labelled(headline(incident, stored), {label: list(dict.fromkeys(its)) for label, its in lines.items()})
 
 
 def headline(incident: Incident, stored: bool = True) -> Text:

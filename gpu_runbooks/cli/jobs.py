@@ -8,8 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rich.console import Group, RenderableType
-from rich.padding import Padding
+from rich.console import RenderableType
 from rich.text import Text
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.jobs.flight_recorder import Traces
@@ -22,7 +21,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import 
 from ..errors import BadInput
 from ..model import job_views
 from .saved_files import names_in, opened
-from .terminal import Exit, Terminal, duration, hostlist, login_name, table, text
+from .terminal import Exit, Terminal, duration, hostlist, labelled, login_name, table, text
 
 if TYPE_CHECKING:
     from ..model.investigation import Investigation
@@ -182,6 +181,4 @@ def _screen(title: str, verdict: JobVerdict, more: dict[str, list[str]]) -> Rend
     heading = text(f"{title}: ", "bold") + blame + text(f", with {verdict.confidence.value} confidence")
     ranks = ", ".join(map(str, verdict.ranks[:_RANKS_SHOWN])) + " and more" * (len(verdict.ranks) > _RANKS_SHOWN)
     lines = {"Cause": [verdict.summary], "Ranks": [ranks], "Evidence": list(map(str, verdict.evidence))}
-    lines |= {**more, "To do": [verdict.advice]}
-    rows = [(text(name, "bold"), "\n".join(its)) for name, its in lines.items() if any(its)]
-    return Group(Text(), heading, Padding(table(("", ""), rows), (0, 0, 0, 2), expand=False))
+    return labelled(heading, {**lines, **more, "To do": [verdict.advice]})

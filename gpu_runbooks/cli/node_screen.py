@@ -6,14 +6,13 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 from rich.console import Group, RenderableType
-from rich.padding import Padding
 from rich.text import Text
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Confidence, Finding, Verdict
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import Gpu, KernelEvent
 
 from ..model.node_report import NodeReport, differences
-from .terminal import hostlist, more, table, text
+from .terminal import hostlist, indented, more, table, text
 
 _COLOURS = {Verdict.HEALTHY: "green", Verdict.DEGRADED: "yellow", Verdict.UNKNOWN: "magenta", Verdict.FAULTY: "red"}
 _EVENTS_SHOWN, _FINDINGS_SHOWN, _JOBS_SHOWN, _TRENDS_SHOWN, _GROUPS_SHOWN = 8, 5, 4, 8, 20
@@ -41,7 +40,7 @@ def render_many(reports: Sequence[NodeReport]) -> RenderableType:
         for at, (value, nodes) in enumerate(values.items())
     ]
     if differing:
-        parts += [Text(), text("What differs", "bold"), _indented(table(("",) * 3, differing))]
+        parts += [Text(), text("What differs", "bold"), indented(table(("",) * 3, differing))]
     counts = Counter(it.diagnosis.verdict.value for it in reports)
     totals = ", ".join(f"{count} {verdict}" for verdict, count in counts.most_common())
     return Group(*parts, Text(), text(f"{len(reports)} nodes: {totals}. `diagnose NODE` shows one in full."))
@@ -111,7 +110,7 @@ def _dcgm(report: NodeReport) -> Iterator[RenderableType]:
     if counts:
         yield text("DCGM diagnostic", "bold")
         rows = ((test, ", ".join(f"{count} {status}" for status, count in it.items())) for test, it in counts.items())
-        yield _indented(table(("", ""), rows))
+        yield indented(table(("", ""), rows))
 
 
 def _timeline(report: NodeReport) -> Iterator[RenderableType]:
@@ -125,7 +124,7 @@ def _timeline(report: NodeReport) -> Iterator[RenderableType]:
         (report.when(it), report.snapshot.label(it.pci), _event_name(it), f"x{it.count}" if it.count > 1 else "")
         for it in sorted(relevant, key=lambda it: it.first)
     )
-    yield _indented(table(("",) * 4, rows))
+    yield indented(table(("",) * 4, rows))
     yield from _more(events, _EVENTS_SHOWN)
 
 
@@ -138,7 +137,7 @@ def _history(report: NodeReport) -> Iterator[RenderableType]:
         steady = [trend.summary for trend in history.trends if not trend.since and (trend.now or trend.usual)]
         lines = [*map(text, history.highlights), *(text(line, "dim") for line in steady)]
         yield text("History", "bold")
-        yield from map(_indented, lines[:_TRENDS_SHOWN] or [text("nothing unusual")])
+        yield from map(indented, lines[:_TRENDS_SHOWN] or [text("nothing unusual")])
         yield from _more(lines, _TRENDS_SHOWN)
 
 
@@ -147,7 +146,7 @@ def _jobs(report: NodeReport) -> Iterator[RenderableType]:
         others = {node for job in report.jobs for node in report.other_nodes(job)}
         yield text("Jobs" + (f", which also run on {len(others)} other nodes" if others else ""), "bold")
         for job in report.jobs[:_JOBS_SHOWN]:
-            yield _indented(text(job.label + (f", {job.gpus} GPUs" if job.gpus else "")))
+            yield indented(text(job.label + (f", {job.gpus} GPUs" if job.gpus else "")))
         yield from _more(report.jobs, _JOBS_SHOWN)
 
 
@@ -159,7 +158,7 @@ def _findings(report: NodeReport) -> Iterator[RenderableType]:
             (text(it.verdict.value, _COLOURS[it.verdict]), _finding_text(it, in_full=it is findings[0]))
             for it in findings[:_FINDINGS_SHOWN]
         )
-        yield _indented(table(("", ""), rows))
+        yield indented(table(("", ""), rows))
         yield from _more(findings, _FINDINGS_SHOWN)
 
 
@@ -192,8 +191,4 @@ def _verdict(report: NodeReport) -> Iterator[RenderableType]:
 
 
 def _more(items: Sequence[object], shown: int) -> Iterator[RenderableType]:
-    return map(_indented, more(items, shown))
-
-
-def _indented(part: RenderableType) -> RenderableType:
-    return Padding(part, (0, 0, 0, 2), expand=False)
+    return map(indented, more(items, shown))

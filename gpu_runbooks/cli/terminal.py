@@ -15,7 +15,8 @@ from pathlib import Path
 from typing import Annotated, BinaryIO, TypeVar
 
 import typer
-from rich.console import Console, RenderableType
+from rich.console import Console, Group, RenderableType
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
@@ -76,6 +77,16 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]], tight: bool
     for row in rows:
         grid.add_row(*(cell if isinstance(cell, Text) else text("-" if cell is None else cell) for cell in row))
     return grid
+
+
+def indented(part: RenderableType) -> RenderableType:
+    return Padding(part, (0, 0, 0, 2), expand=False)
+
+
+def labelled(heading: Text, lines: Mapping[str, Sequence[str]]) -> RenderableType:
+    """The heading, and under it each label that has lines."""
+    rows = [(text(label, "bold"), "\n".join(its)) for label, its in lines.items() if any(its)]
+    return Group(Text(), heading, indented(table(("", ""), rows)))
 
 
 def duration(seconds: float) -> str:
