@@ -53,7 +53,7 @@ def read(
     if len(data) > MAX_BYTES:
         raise BadInput(f"{name} is larger than {MAX_BYTES // 1024**2} MiB")
     try:
-        found = _read_rows(data, _Columns({} if ignored is None else ignored))
+        found = _read_rows(data, {} if ignored is None else ignored)
         order = times.order_of(cells.get(column, "") for _, cells in found for column in _TIMES)
         return [_record(line, cells, order, now) for line, cells in found]
     except BadInput as error:
@@ -92,22 +92,19 @@ def _time(cells: dict[str, str], column: str, order: times.Order | None) -> date
         raise BadInput(f"{column} {text[:40]!r} {error}") from None
 
 
-@dataclass
-class _Columns:
-    ignored: dict[str, None]
-
-    def places(self, headings: Sequence[str], line: int) -> dict[str, int]:
-        places: dict[str, int] = {}
-        for place, name in enumerate(map(_column_name, headings)):
-            if name not in (*_REQUIRED, *_OPTIONAL):
-                if name and len(self.ignored) < _MAX_IGNORED:
-                    self.ignored[_NOT_TEXT.sub("?", headings[place].strip()[:_MAX_NAME])] = None
-            elif places.setdefault(name, place) != place:
-                raise BadInput(f"line {line}: {name} is given twice")
-        return places
+def _places(headings: Sequence[str], line: int, ignored: dict[str, None]) -> dict[str, int]:
+    """Return each known column's position, and note the other headings in `ignored`."""
+    places: dict[str, int] = {}
+    for place, name in enumerate(map(_column_name, headings)):
+        if name not in (*_REQUIRED, *_OPTIONAL):
+            if name and len(ignored) < _MAX_IGNORED:
+                ignored[_NOT_TEXT.sub("?", headings[place].strip()[:_MAX_NAME])] = None
+        elif places.setdefault(name, place) != place:
+            raise BadInput(f"line {line}: {name} is given twice")
+    return places
 
 
-def _read_rows(data: bytes, columns: _Columns) -> list[Row]:
+def _read_rows(data: bytes, ignored: dict[str, None]) -> list[Row]:
     # Undecodable bytes are an error only in a column that is used.
     text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), "surrogateescape")
     try:
@@ -116,7 +113,7 @@ def _read_rows(data: bytes, columns: _Columns) -> list[Row]:
             raise BadInput("it is empty")
         text.seek(0)
         is_json, lines = re.match(r"\s*(\[\s*)?\{", beginning), _lines(text)
-        rows = _json_rows(lines, columns) if is_json else _csv_rows(lines, columns)
+        rows = _json_rows(lines, ignored) if is_json else _csv_rows(lines, ignored)
         found = list(itertools.islice(rows, MAX_ROWS + 1))
     except UnicodeError as error:
         raise BadInput(f"it cannot be read as text: {error}") from None
@@ -134,7 +131,7 @@ def _lines(text: TextIO) -> Iterator[str]:
         yield line
 
 
-def _json_rows(lines: Iterable[str], columns: _Columns) -> Iterator[Row]:
+def _json_rows(lines: Iterable[str], ignored: dict[str, None]) -> Iterator[Row]:
     decoder = json.JSONDecoder(object_pairs_hook=tuple, parse_int=str, parse_float=str)
     for number, line in enumerate(lines, 1):
         if not line.strip():
@@ -147,16 +144,16 @@ def _json_rows(lines: Iterable[str], columns: _Columns) -> Iterator[Row]:
             raise BadInput(
                 f"line {number}: expected one whole JSON object on each line; `jq -c '.[]'` converts a JSON array"
             )
-        places = columns.places([key for key, _ in pairs], number)
+        places = _places([key for key, _ in pairs], number, ignored)
         cells = {name: pairs[place][1] for name, place in places.items() if pairs[place][1] is not None}
         if wrong := [name for name, cell in cells.items() if not isinstance(cell, str)]:
             raise BadInput(f"line {number}: {wrong[0]} must be text")
         yield number, {name: cell.strip() for name, cell in cells.items()}
 
 
-def _csv_rows(lines: Iterator[str], columns: _Columns) -> Iterator[Row]:
-    header_line, delimiter, headings = _header(lines, _REQUIRED)
-    places = columns.places(headings, header_line)
+def _csv_rows(lines: Iterator[str], ignored: dict[str, None]) -> Iterator[Row]:
+    header_line, delimiter, headings = _header(lines)
+    places = _places(headings, header_line, ignored)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     number = header_line + 1
     try:
@@ -171,17 +168,17 @@ def _csv_rows(lines: Iterator[str], columns: _Columns) -> Iterator[Row]:
         raise BadInput(f"line {number}: {error}; check its quotes") from None
 
 
-def _header(lines: Iterator[str], required: Sequence[str]) -> tuple[int, str, list[str]]:
+def _header(lines: Iterator[str]) -> tuple[int, str, list[str]]:
     """Find the first line with the required columns. Return its number, delimiter and headings."""
-    missing = list(required)
+    missing = list(_REQUIRED)
     for number, line in enumerate(itertools.islice(lines, _TITLE_LINES), 1):
         for delimiter in _DELIMITERS:
             headings = next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True))
             names = set(map(_column_name, headings))
-            missing = min(missing, [name for name in required if name not in names], key=len)
+            missing = min(missing, [name for name in _REQUIRED if name not in names], key=len)
             if not missing:
                 return number, delimiter, headings
-    raise BadInput(f"expected CSV or JSON Lines with the columns {', '.join(required)}; found no {', '.join(missing)}")
+    raise BadInput(f"expected CSV or JSON Lines with the columns {', '.join(_REQUIRED)}; found no {', '.join(missing)}")
 
 
 @functools.lru_cache(maxsize=256)

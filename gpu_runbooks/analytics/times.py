@@ -109,10 +109,9 @@ class Window:
     @classmethod
     def of_quarter(cls, name: str, now: datetime) -> Window:
         """The calendar quarter `last`, `this`, or one such as 2026Q3."""
-        named, current = (
-            re.fullmatch(r"(20\d\d)[ -]?Q([1-4])", name.strip().upper()),
-            4 * now.year + (now.month - 1) // 3,
-        )
+        named = re.fullmatch(r"(20\d\d)[ -]?Q([1-4])", name.strip().upper())
+        # Quarters are counted from the year 0.
+        current = 4 * now.year + (now.month - 1) // 3
         number = 4 * int(named[1]) + int(named[2]) - 1 if named else {"this": current, "last": current - 1}.get(name)
         if number is None or number > current:
             raise BadInput(f"quarter: {name[:40]!r} is not last, this, or a quarter that has begun, such as 2026Q3")

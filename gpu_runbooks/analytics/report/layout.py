@@ -104,9 +104,9 @@ def headline(document: Document) -> list[Fact]:
 
 def sections(document: Document) -> dict[str, list[Fact]]:
     found = {"Handling": _handling(document), "Losses": _losses(document), "Failures and goodput": _goodput(document)}
-    return found | (
-        {"Failed jobs": _failed_jobs(document["failed_jobs"])} if document["failed_jobs"]["investigated"] else {}
-    )
+    if document["failed_jobs"]["investigated"]:
+        found["Failed jobs"] = _failed_jobs(document["failed_jobs"])
+    return found
 
 
 def tables(document: Document, max_rows: int) -> dict[str, Table]:
@@ -151,17 +151,15 @@ def _handling(document: Document) -> list[Fact]:
     others = f"median {number(signals['median'])}, most {number(signals['most'])}"
     of_the_runners = f"{unattended['resolved']:,} of the {unattended['of']:,} that the runner handled"
     joined = f"and {counted(document['joined'], 'stall')} caused by another node" if document["joined"] else ""
-    return [
+    facts = [
         _fact(document, "no_person.share", "Resolved unattended", percent(unattended["share"]), of_the_runners),
         Fact(f"Failed again within {counted(again['within_days'], 'day')}", percent(again["share"]), recurred),
         _fact(document, "signals_per_incident", "Signals per incident", number(signals["mean"]), others),
         Fact("False alarms, counted separately", f"{document['false_alarms']:,}", joined),
-        *(
-            [Fact("Only mitigated", f"{document['mitigated']:,}", "counted as resolved")]
-            if document["mitigated"]
-            else []
-        ),
     ]
+    if document["mitigated"]:
+        facts.append(Fact("Only mitigated", f"{document['mitigated']:,}", "counted as resolved"))
+    return facts
 
 
 def _failed_jobs(jobs: Document) -> list[Fact]:

@@ -180,7 +180,7 @@ def recurrence(failures: list[Failure], dataset: Dataset, within: int) -> dict[s
     latest = dataset.known_until - within
     followed = sum(it.last.ended_at <= latest for it in repairs)
     return {
-        "within_days": round(within / 86400, 4),
+        "within_days": round(within / DAY, 4),
         "repairs": len(repairs),
         "recurred": len(again),
         "same_fault": sum(

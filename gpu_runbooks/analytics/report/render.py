@@ -187,14 +187,9 @@ def figures_csv(summary: Summary) -> str:
 
 def _incident(record: Record, gpu_hours: float, price: float | None) -> list[object]:
     is_resolved, phases = record.outcome is Outcome.RESOLVED, record.phases or {}
+    resolved_at = stamp(record.ended_at) if is_resolved else None
     return [
-        *(
-            record.node,
-            stamp(record.started_at),
-            stamp(record.ended_at) if is_resolved else None,
-            record.fault,
-            record.rack,
-        ),
+        *(record.node, stamp(record.started_at), resolved_at, record.fault, record.rack),
         *(record.outcome, "imported" if record.id is None else "runner", record.id, record.state, record.reason),
         rounded(record.seconds / HOUR) if is_resolved else None,
         rounded(gpu_hours),

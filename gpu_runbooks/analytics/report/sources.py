@@ -360,10 +360,8 @@ def _imported_records(
         node, start = names[past.node], past.started_at.timestamp()
         if (node, int(start)) not in handled:
             end = past.resolved_at.timestamp() if past.resolved_at else math.inf
-            outcome, gpus = (
-                Outcome.RESOLVED if past.resolved_at else Outcome.OPEN,
-                gpus_of.get(node, site.gpus_per_node),
-            )
+            outcome = Outcome.RESOLVED if past.resolved_at else Outcome.OPEN
+            gpus = gpus_of.get(node, site.gpus_per_node)
             job = site.blast_gpus and StoppedJob((node,), max(site.blast_gpus, gpus), gpus, start, end)
             records.append(Record(node, past.fault, outcome, start, end, gpus, past.rack, jobs=[job] if job else None))
     return records
