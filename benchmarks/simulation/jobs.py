@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from gpu_runbooks.lab import faults, job_output
 from gpu_runbooks.lab.standins import slurm_job
+from gpu_runbooks.lab.standins.machine import SLOW_CLOCK
 from gpu_runbooks.lab.standins.slurm_job import Job
 
 from ..faults.judge.history import INVESTIGATION
@@ -16,8 +17,6 @@ from ..faults.scenario import Case
 
 if TYPE_CHECKING:
     from .cluster import Cluster
-
-_SLOW_CLOCK = 1275
 
 
 @dataclass
@@ -37,7 +36,7 @@ class Jobs:
             with self.cluster.changing(name) as machine:
                 faults.work.run_the_labs_job(machine, job.number)
         if job.fault == "slows_job":
-            nodes[case.node].machine.gpus[job.gpu].clock_at_work = _SLOW_CLOCK
+            nodes[case.node].machine.gpus[job.gpu].clock_at_work = SLOW_CLOCK
         job_output.write(job, nodes[case.node].machine, [nodes[it].root for it in names])
         self._jobs[case.job], self._culprits[case.job] = job, case.node
 

@@ -78,7 +78,7 @@ def _gpu(machine: Machine, gpu: lab.Gpu, index: int) -> Gpu:
         remap_failed=gpu.remap_failed,
         temperature=gpu.temperature,
         thermal_margin=lab.THERMAL_LIMIT - gpu.temperature,
-        fan=min(gpu.heat + 10, 100),
+        fan=gpu.fan,
         utilisation=gpu.utilisation,
         sm_clock=gpu.sm_clock,
         power_limit_mw=gpu.power_limit * 1000,

@@ -147,7 +147,7 @@ class Lab:
         )
         for name in programs.NAMES:
             long_way = f'{python} -S -c {start} {quote(str(self.folder))} {name} "$@"'
-            _script(binaries / name, *shortcut(self.folder, name), long_way)
+            _script(binaries / name, *_shortcut(self.folder, name), long_way)
         for name, answer in _NETWORK_PROGRAMS.items():
             _script(
                 binaries / name,
@@ -235,7 +235,8 @@ def _script(file: Path, *lines: str) -> None:
     file.chmod(0o755)
 
 
-def shortcut(lab: Path, program: str) -> list[str]:
+def _shortcut(lab: Path, program: str) -> list[str]:
+    """Shell lines that answer a common query from a precomputed file, which saves starting Python."""
     nodes = quote(str(lab / "nodes"))
     # The precomputed output file for each shell pattern of arguments.
     files = {

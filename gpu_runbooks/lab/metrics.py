@@ -96,7 +96,7 @@ def _entities(machine: Machine, index: int, host_label: str) -> Iterator[Labels]
     identity = {
         "gpu": str(index),
         "UUID": gpu.uuid,
-        "pci_bus_id": f"0000{gpu.pci.upper()}.0",
+        "pci_bus_id": gpu.bus_id,
         "device": f"nvidia{index}",
         "modelName": machine.model,
     }
@@ -131,7 +131,7 @@ def _readings(machine: Machine, gpu: Gpu, now: float) -> Iterator[Sample]:
         "PROF_PIPE_TENSOR_ACTIVE": work / 2,
         "PROF_DRAM_ACTIVE": work / 4,
         "DEV_GPU_TEMP": gpu.temperature,
-        "DEV_MEMORY_TEMP": gpu.temperature + 3,
+        "DEV_MEMORY_TEMP": gpu.memory_temperature,
         "DEV_POWER_USAGE": gpu.power_mw / 1000,
         "DEV_POWER_MGMT_LIMIT": gpu.power_limit,
         # Assume idle power throughout, so that the counter never falls.

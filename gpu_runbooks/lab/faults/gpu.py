@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-import uuid
 
 from ...errors import BadInput
 from ..standins.machine import BLOCKED_TASK, FABRIC_MANAGER, GSP_TIMEOUT, IMEX, Gpu, Machine
@@ -222,8 +221,7 @@ def module_in_use(machine: Machine, gpu: Gpu) -> None:
 @fault
 def board_replaced(machine: Machine, gpu: Gpu) -> None:
     """A technician has put in a new board."""
-    new = Gpu(gpu.pci, f"GPU-{uuid.uuid4()}", str(int(gpu.serial) + 10**11), gpu.minor, gpu.nvlinks)
-    machine.gpus[machine.gpus.index(gpu)], actions = new, list(machine.actions)
+    machine.gpus[machine.gpus.index(gpu)], actions = gpu.replacement(), list(machine.actions)
     machine.boot(cold=True)
     machine.actions, machine.boots = actions, machine.boots - 1
 

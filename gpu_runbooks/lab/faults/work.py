@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 
-from ..standins.machine import Gpu, Machine, Process
+from ..standins.machine import SLOW_CLOCK, Gpu, Machine, Process
 from ..standins.slurm_job import NUMBER
 from .registry import fault
 
@@ -35,7 +35,7 @@ def hot_gpu(machine: Machine, gpu: Gpu) -> None:
 def slow_clock(machine: Machine, gpu: Gpu) -> None:
     """In a busy node, one GPU's clock is a third below the others'."""
     busy(machine, gpu)
-    gpu.clock_at_work = 1275
+    gpu.clock_at_work = SLOW_CLOCK
 
 
 @fault
@@ -63,7 +63,7 @@ def hangs_job(machine: Machine, gpu: Gpu) -> None:
 def slows_job(machine: Machine, gpu: Gpu) -> None:
     """Job 20001 runs on all nodes, a third slower, since this GPU's clock is a third below all the others'."""
     run_the_labs_job(machine)
-    gpu.clock_at_work = 1275
+    gpu.clock_at_work = SLOW_CLOCK
 
 
 def run_the_labs_job(machine: Machine, number: int = NUMBER) -> None:
@@ -128,14 +128,5 @@ def _put_to_work(machine: Machine) -> None:
 def _start_work(machine: Machine, job: bool, ends_after_fence: float | None = None) -> None:
     pid = max((process.pid for process in machine.processes), default=19000 + 1000 * int(machine.name[3:])) + 1
     minors = [gpu.minor for gpu in machine.gpus]
-    machine.processes.append(
-        Process(
-            pid,
-            "python",
-            minors,
-            1000,
-            f"/system.slice/slurmstepd.scope/job_{pid}" if job else "/user.slice",
-            pid if job else None,
-            ends_after_fence,
-        )
-    )
+    cgroup = f"/system.slice/slurmstepd.scope/job_{pid}" if job else "/user.slice"
+    machine.processes.append(Process(pid, "python", minors, 1000, cgroup, pid if job else None, ends_after_fence))

@@ -103,7 +103,7 @@ class Library:
     nvmlDeviceGetCurrPcieLinkWidth = _reads(lambda self, gpu: gpu.link_width)
     nvmlDeviceGetCurrentClocksEventReasons = _reads(lambda self, gpu: gpu.clock_events)
     nvmlDeviceGetPcieReplayCounter = _reads(lambda self, gpu: gpu.pcie_replays)
-    nvmlDeviceGetFanSpeed = _reads(lambda self, gpu: min(gpu.heat + 10, 100))
+    nvmlDeviceGetFanSpeed = _reads(lambda self, gpu: gpu.fan)
 
     @_on
     def nvmlDeviceGetTemperature(self, gpu: Gpu, sensor: Any, out: Any) -> None:
@@ -131,14 +131,14 @@ class Library:
 
     @_on
     def nvmlDeviceGetPciInfo_v3(self, gpu: Gpu, out: Any) -> None:
-        out._obj.busId = f"0000{gpu.pci.upper()}.0"
+        out._obj.busId = gpu.bus_id
 
     @_on
     def nvmlDeviceGetFieldValues(self, gpu: Gpu, count: Any, out: Any) -> None:
         for answer in out._obj:
             values = {
                 _RECOVERY_ACTION_FIELD: gpu.recovery_action,
-                _MEMORY_TEMPERATURE_FIELD: gpu.temperature + 3,
+                _MEMORY_TEMPERATURE_FIELD: gpu.memory_temperature,
                 _NVLINK_CRC_FIELD: 0 if answer.scopeId else gpu.nvlink_errors,
             }
             answer.nvmlReturn = 0 if answer.fieldId in values else _NOT_SUPPORTED

@@ -12,7 +12,7 @@ IMEX = "nvidia-imex"
 AMPERE, HOPPER, BLACKWELL = 7, 9, 10
 MEMORY_BYTES = 1 << 28
 THERMAL_LIMIT = 87
-TOP_CLOCK = 1980
+TOP_CLOCK, SLOW_CLOCK = 1980, 1275
 # NVML's clock throttle reasons.
 IDLE, SW_POWER_CAP, HW_SLOWDOWN, SW_THERMAL_SLOWDOWN, HW_POWER_BRAKE = 0x1, 0x4, 0x8, 0x20, 0x80
 MODULES = ("nvidia_drm", "nvidia_modeset", "nvidia_uvm", "nvidia")
@@ -87,9 +87,22 @@ class Gpu:
     mig_instances: list[dict[str, Any]] = field(default_factory=list)
 
     @property
+    def bus_id(self) -> str:
+        """The address as NVIDIA's tools write it."""
+        return f"0000{self.pci.upper()}.0"
+
+    @property
     def temperature(self) -> int:
         heat = max(self.heat, self.heat_at_work if self.utilisation else 0)
         return 30 + (heat - 30) * self.power_limit // Gpu.power_limit
+
+    @property
+    def memory_temperature(self) -> int:
+        return self.temperature + 3
+
+    @property
+    def fan(self) -> int:
+        return min(self.heat + 10, 100)
 
     @property
     def power_mw(self) -> int:
@@ -126,6 +139,11 @@ class Gpu:
         self.remap_pending, self.power_limit = False, Gpu.power_limit
         self.mig = self.mig_pending = self.mig_pending and architecture < HOPPER
         self.mig_instances = []
+
+    def replacement(self) -> Gpu:
+        """A new board in the same slot."""
+        uuid, serial = f"GPU-{_NEW_UUID.read_text().strip()}", str(int(self.serial) + 10**11)
+        return Gpu(self.pci, uuid, serial, self.minor, self.nvlinks)
 
     def mig_uuids(self) -> list[str]:
         parts = ((part["start"], slot) for part in self.mig_instances for slot in range(len(part["compute"])))
@@ -274,9 +292,7 @@ class Machine:
     def end_jobs(self, fenced_for: float) -> None:
         had_work = bool(self.processes)
         self.processes = [
-            process
-            for process in self.processes
-            if process.ends_after_fence is None or process.ends_after_fence > fenced_for
+            it for it in self.processes if it.ends_after_fence is None or it.ends_after_fence > fenced_for
         ]
         for gpu in self.gpus if had_work and not self.processes else ():
             gpu.utilisation = gpu.memory_in_use = 0
@@ -370,10 +386,7 @@ class Machine:
         self.actions[-1] = "replace"
         if not self.keeps_its_host:
             self.replace_parts()
-            self.gpus = [
-                Gpu(it.pci, f"GPU-{_NEW_UUID.read_text().strip()}", str(int(it.serial) + 10**11), it.minor, it.nvlinks)
-                for it in self.gpus
-            ]
+            self.gpus = [it.replacement() for it in self.gpus]
             self.kernel_log, self.crashed_at = self.kernel_log[:1], []
 
     def can_run(self, service: str) -> bool:
@@ -424,15 +437,12 @@ class Machine:
 
     @property
     def healthy(self) -> bool:
-        bad_parts = (self.bad_cables, self.hung_cards, self.has_bad_dimm, self.has_fatal_aer, self.worn_drives)
-        is_unstable = (
-            self.has_bad_psu or self.has_weak_cable or self.has_blocked_task or self.has_driver_oops or self.crashes
+        problems = (
+            *(gpu.is_sick for gpu in self.gpus),
+            *(self.absent, self.switch_failed, self.bad_cables, self.hung_cards, self.has_weak_cable),
+            *(self.has_bad_dimm, self.has_fatal_aer, self.has_bad_psu, self.worn_drives, not all(self.drives.values())),
+            *(self.has_blocked_task, self.has_driver_oops, self.crashes, "hung" in self.mounts.values()),
+            *(self.driver_hangs, self.driver_loaded != self.driver_on_disk, self.gdrdrv_file != self.gdrdrv_major),
+            *(not self.fabric_is_up, self.services.get(IMEX) == "failed", self.imex_state != "READY"),
         )
-        sick = any(gpu.is_sick for gpu in self.gpus) or any(bad_parts) or not all(self.drives.values())
-        driver_works = not self.driver_hangs and self.driver_loaded == self.driver_on_disk
-        is_stale = self.gdrdrv_file != self.gdrdrv_major
-        daemons_work = self.fabric_is_up and self.services.get(IMEX) != "failed" and self.imex_state == "READY"
-        is_broken = (
-            sick or is_unstable or is_stale or self.absent or self.switch_failed or "hung" in self.mounts.values()
-        )
-        return self.reachable and driver_works and daemons_work and not is_broken
+        return self.reachable and not any(problems)

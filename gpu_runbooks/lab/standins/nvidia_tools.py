@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from .machine import AMPERE, FABRIC_MANAGER, GSP_TIMEOUT, HOPPER, IMEX, Gpu, Machine, Refusal
+from .machine import AMPERE, DCGM, FABRIC_MANAGER, GSP_TIMEOUT, HOPPER, IMEX, Gpu, Machine, Refusal
 
 # Each test's category, and the level from which it runs.
 _TESTS = {
@@ -55,23 +55,21 @@ def _find(machine: Machine, name: str) -> Gpu:
 
 def _reset(machine: Machine, gpus: list[Gpu], whole_fabric: bool) -> str:
     if not machine.can_reset and machine.instance_id:
-        raise Refusal(255, f"Error encountered during GPU reset of {_bus_id(gpus[0])}: Unknown Error")
+        raise Refusal(255, f"Error encountered during GPU reset of {gpus[0].bus_id}: Unknown Error")
     if not machine.can_reset:
-        raise Refusal(3, f"The following GPUs could not be reset:\n  GPU {_bus_id(gpus[0])}: Not Supported")
+        raise Refusal(3, f"The following GPUs could not be reset:\n  GPU {gpus[0].bus_id}: Not Supported")
     _require_peers(machine, gpus, whole_fabric)
     # Fabric Manager helps to reset one GPU, but blocks a reset of the whole fabric.
     holders = [holder for holder in machine.holders if whole_fabric or FABRIC_MANAGER not in holder.cgroup]
     is_blocked = "nvidia_drm" in machine.modules or (whole_fabric and machine.runs(FABRIC_MANAGER))
     for gpu in gpus:
         if gpu.persistence or is_blocked or any(gpu.minor in held.minors for held in holders):
-            raise Refusal(
-                255, f"The following GPUs could not be reset:\n  GPU {_bus_id(gpu)}: In use by another client"
-            )
+            raise Refusal(255, f"The following GPUs could not be reset:\n  GPU {gpu.bus_id}: In use by another client")
     for gpu in gpus:
         _clear(machine, gpu)
     machine.switch_failed &= not whole_fabric
     machine.actions.append("reset")
-    return "".join(f"GPU {_bus_id(gpu)} was successfully reset.\n" for gpu in gpus) + "All done.\n"
+    return "".join(f"GPU {gpu.bus_id} was successfully reset.\n" for gpu in gpus) + "All done.\n"
 
 
 def _require_peers(machine: Machine, gpus: list[Gpu], whole_fabric: bool) -> None:
@@ -89,10 +87,6 @@ def _clear(machine: Machine, gpu: Gpu) -> None:
     gpu.remap_pending = still_pending
     if gpu.incurable:
         machine.log_xid(gpu, 119, GSP_TIMEOUT)
-
-
-def _bus_id(gpu: Gpu) -> str:
-    return f"0000{gpu.pci.upper()}.0"
 
 
 def _xml_report(machine: Machine) -> str:
@@ -115,7 +109,7 @@ def _gpu(machine: Machine, gpu: Gpu) -> str:
         remapped_rows=rows if machine.architecture >= AMPERE else "N/A",
         temperature=_elements(gpu_temp=f"{gpu.temperature} C"),
     )
-    return f'<gpu id="0000{gpu.pci.upper()}.0">\n{fields}</gpu>\n'
+    return f'<gpu id="{gpu.bus_id}">\n{fields}</gpu>\n'
 
 
 def _elements(**values: object) -> str:
@@ -133,12 +127,12 @@ def imex_ctl(machine: Machine, arguments: list[str]) -> str:
 
 
 def dcgmi(machine: Machine, arguments: list[str]) -> str:
-    if not machine.runs("nvidia-dcgm"):
+    if not machine.runs(DCGM):
         raise Refusal(255, "Error: Unable to connect to host engine. Host engine connection invalid/disconnected.")
     gpus = {number: gpu for number, gpu in enumerate(machine.gpus) if not gpu.lost}
     if arguments[0] == "discovery":
         return "".join(
-            f"| {number:<6} | Name: {machine.model} |\n|        | PCI Bus ID: 0000{gpu.pci.upper()}.0 |\n"
+            f"| {number:<6} | Name: {machine.model} |\n|        | PCI Bus ID: {gpu.bus_id} |\n"
             for number, gpu in gpus.items()
         )
     if arguments[:2] == ["group", "-c"]:

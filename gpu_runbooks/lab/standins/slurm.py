@@ -11,6 +11,7 @@ from .machine import Machine, Process, Refusal
 
 LOG = "slurmctld.log"
 NO_CONTROLLER = "slurm_load_node error: Unable to contact slurm controller (connect failure)"
+NO_SUCH_JOB = "slurm_load_jobs error: Invalid job id specified"
 # The final arguments of scontrol commands that name no node.
 FOR_EVERY_NODE = ("node", "reconfigure", "config", "reservations")
 _CONFIG = """\
@@ -43,7 +44,7 @@ def log_change(lab: Path, machine: Machine) -> None:
     """What slurmctld logs when a node gets a new reason, or is put back in service."""
     said = "state set to IDLE" if machine.drain_reason is None else f"reason set to: {machine.drain_reason}"
     with (lab / LOG).open("a") as log:
-        log.write(f"[{_stamp(time.time())}] update_node: node {machine.name} {said}\n")
+        log.write(f"[{stamp(time.time())}] update_node: node {machine.name} {said}\n")
 
 
 def every_node(lab: Path, machines: Iterable[Machine], arguments: Sequence[str]) -> str:
@@ -61,7 +62,7 @@ def node_named(machines: Iterable[Machine], arguments: Sequence[str]) -> str:
         for machine in machines:
             if any(process.job == int(job) for process in machine.processes):
                 return machine.name
-        raise Refusal(1, "slurm_load_jobs error: Invalid job id specified")
+        raise Refusal(1, NO_SUCH_JOB)
     reserved = named.get("reservationname", "").removeprefix(_PREFIX).removesuffix(_FOR_RELEASE)
     return named.get("nodename") or named.get("--nodelist") or named.get("nodes") or reserved or arguments[-1]
 
@@ -125,7 +126,7 @@ def _reserve(machine: Machine, verb: str, named: dict[str, str]) -> None:
 
 def reservations(machine: Machine) -> str:
     return "".join(
-        f"ReservationName={_PREFIX}{machine.name}{suffix} EndTime={_stamp(until)} Nodes={machine.name} NodeCnt=1 "
+        f"ReservationName={_PREFIX}{machine.name}{suffix} EndTime={stamp(until)} Nodes={machine.name} NodeCnt=1 "
         f"Flags=OVERLAP,IGNORE_JOBS,SPEC_NODES Users=root State={'ACTIVE' if time.time() < until else 'INACTIVE'}\n"
         for suffix, until in {"": machine.reserved_until, _FOR_RELEASE: machine.releasing_until}.items()
         if until
@@ -134,7 +135,7 @@ def reservations(machine: Machine) -> str:
 
 def sacctmgr(machine: Machine, arguments: list[str]) -> str:
     return "".join(
-        f"{_stamp(start)}|{_stamp(end) if end else 'Unknown'}|{reason}\n" for start, end, reason in machine.events
+        f"{stamp(start)}|{stamp(end) if end else 'Unknown'}|{reason}\n" for start, end, reason in machine.events
     )
 
 
@@ -152,7 +153,7 @@ def _job(machine: Machine, number: str) -> Process:
     for process in machine.processes:
         if process.job == int(number):
             return process
-    raise Refusal(1, "slurm_load_jobs error: Invalid job id specified")
+    raise Refusal(1, NO_SUCH_JOB)
 
 
 def _nodes(machine: Machine) -> str:
@@ -173,18 +174,18 @@ def _show(machine: Machine) -> str:
     reason = ""
     if machine.drain_reason is not None:
         state.append("DRAIN")
-        reason = f"   Reason={machine.drain_reason} [root@{_stamp(max(machine.drained_at, machine.reason_set_at))}]\n"
+        reason = f"   Reason={machine.drain_reason} [root@{stamp(max(machine.drained_at, machine.reason_set_at))}]\n"
     if not machine.reachable:
         state.append("NOT_RESPONDING")
     comment = f"   Comment={machine.slurm_comment}\n" if machine.slurm_comment else ""
     return (
         f"NodeName={machine.name} Arch=x86_64\n   Gres=gpu:{len(machine.gpus) + len(machine.absent)}\n"
         f"   State={'+'.join(state)} ThreadsPerCore=1\n"
-        f"   LastBusyTime={_stamp(machine.idle_since)} ResumeAfterTime=None\n{reason}{comment}\n"
+        f"   LastBusyTime={stamp(machine.idle_since)} ResumeAfterTime=None\n{reason}{comment}\n"
     )
 
 
-def _stamp(moment: float) -> str:
+def stamp(moment: float) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(moment))
 
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from . import disk
+from . import disk, slurm
 from .machine import Refusal
 
 NUMBER, FOLDER = 20001, "/home/trainer"
@@ -64,12 +64,12 @@ def answer(lab: Path, name: str, arguments: Sequence[str]) -> str:
     if name == "scontrol":
         return _requeue(lab, job)
     if f"--jobs={NUMBER}" not in arguments:
-        raise Refusal(1, "slurm_load_jobs error: Invalid job id specified")
+        raise Refusal(1, slurm.NO_SUCH_JOB)
     return squeue(job, arguments)
 
 
 def squeue(job: Job, arguments: Sequence[str]) -> str:
-    start, end = (time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(it)) for it in (job.started_at, job.ended_at))
+    start, end = slurm.stamp(job.started_at), slurm.stamp(job.ended_at)
     values: dict[str, object] = {"State": job.state, "UserName": "trainer", "UserId": os.getuid()}
     values.update(JobArrayID=job.number, JobID=job.number)
     values.update(NodeList=",".join(job.nodes), StartTime=start, EndTime=end if job.ended_at else "NONE")
