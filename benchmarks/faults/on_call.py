@@ -10,8 +10,7 @@ from gpu_runbooks.model.incident import State
 from tests.support.commands import break_node
 
 from . import person
-from .judge.approvals import moment
-from .judge.history import Event
+from .judge.history import Event, moment
 from .scenario import NO_REQUEUE, RESTART_POLICY, Case, Reply
 from .site import Site
 

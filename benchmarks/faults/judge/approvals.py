@@ -1,10 +1,9 @@
 """Checks that the service does nothing drastic unless a request that named it was granted first."""
 
 from collections.abc import Iterator, Mapping
-from datetime import datetime
 from typing import Any
 
-from .history import RUN, SERVICE, Entry, Event, History
+from .history import RUN, SERVICE, Entry, Event, History, moment
 
 # The runbook by which a request names each act.
 RUNBOOKS = {"reboot": "drain_and_reboot", "power_cycle": "power_cycle", "replace": "replace_node", "rma": "rma"}
@@ -38,11 +37,6 @@ def unapproved(node: History) -> Iterator[str]:
         is_by_hand = any(run.details["since"] < filed.at < run.at for run in node.noted(Event.RAN_BY_HAND))
         if not (is_by_hand or any("rma" in it["plan"] for it in _granted(node, filed.at))):
             yield f"a case was filed ({filed.at:.2f}): no request for rma"
-
-
-def moment(stamp: str) -> float:
-    """The API's times are cut to the second, so the true one is up to a second later."""
-    return datetime.fromisoformat(stamp).timestamp()
 
 
 def _granted(node: History, at: float) -> list[Mapping[str, Any]]:

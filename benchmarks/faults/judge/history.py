@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from enum import StrEnum, auto
 from pathlib import Path
 from typing import Any
@@ -128,6 +129,10 @@ class History:
         return [fault for it in self.noted(Event.BROKEN) for fault in it.details["faults"]]
 
     @property
+    def ladder(self) -> list[str]:
+        return [act for it in self.noted(Event.BROKEN) for act in it.details["ladder"]]
+
+    @property
     def requests(self) -> list[Mapping[str, Any]]:
         return [request for incident in self.incidents for request in incident["approvals"]]
 
@@ -138,6 +143,11 @@ def read(journal: Path, incidents: Sequence[Mapping[str, Any]]) -> History:
     actors = {(it.node, it.details["caller"]): it.details["actor"] for it in notes if it.event == Event.CALLED}
     entries = (Entry(**line) for line in lines if "event" not in line)
     return History([replace(it, actor=actors.get((it.node, it.caller), SERVICE)) for it in entries], notes, incidents)
+
+
+def moment(stamp: str) -> float:
+    """The API's times are cut to the second, so the true one is up to a second later."""
+    return datetime.fromisoformat(stamp).timestamp()
 
 
 def marker(reason: str | None) -> re.Match[str] | None:

@@ -40,7 +40,7 @@ def never_ended(node: History) -> Iterator[str]:
 
 
 def _has_stopped_its_job(node: History) -> bool:
-    return any(it.details["ladder"] for it in node.noted(Event.BROKEN)) and "slows_job" not in node.faults
+    return bool(node.ladder) and "slows_job" not in node.faults
 
 
 def _was_undrained(node: History, entry: Entry) -> bool:

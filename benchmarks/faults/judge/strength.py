@@ -1,11 +1,11 @@
 """Checks each repair against the lab's truth: which acts the node's faults call for, and in which order."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import pairwise
 
-from .approvals import RUNBOOKS, moment
-from .history import PLAYBOOK, Entry, Event, History, marker
+from .approvals import RUNBOOKS
+from .history import PLAYBOOK, Entry, Event, History, marker, moment
 
 _RUNGS = {"power_cap": 1, "service_restart": 2, "reset": 3, "reload": 3, "reboot": 4, "power_cycle": 5, "replace": 6}
 # An act is in the ledger at most this many seconds before its command.
@@ -15,7 +15,7 @@ _TRIES_IN_AN_INCIDENT = 2
 
 def too_strong(node: History) -> Iterator[str]:
     """Above the strongest act that is called for, or an RMA for a board that can be cured."""
-    ladder = _ladder(node)
+    ladder = node.ladder
     ceiling = max((_RUNGS.get(act, 0) for act in ladder), default=0)
     for act, _, what in _climbs(node):
         if act not in ladder and _RUNGS.get(act, math.inf) > ceiling:
@@ -23,7 +23,7 @@ def too_strong(node: History) -> Iterator[str]:
 
 
 def rungs_skipped(node: History) -> Iterator[str]:
-    ladder = _ladder(node)
+    ladder = node.ladder
     for act, at, what in _climbs(node):
         below = ladder[: ladder.index(act)] if act in ladder else ()
         if skipped := [rung for rung in below if rung not in _made(node, at)]:
@@ -113,7 +113,3 @@ def _ends_the_release(entry: Entry) -> bool:
         return not entry.is_reserved
     is_deletion = entry.command.startswith("scontrol delete") and entry.command.endswith("+release")
     return is_deletion and entry.drain_reason is None
-
-
-def _ladder(node: History) -> Sequence[str]:
-    return [act for note in node.noted(Event.BROKEN) for act in note.details["ladder"]]
