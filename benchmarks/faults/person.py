@@ -35,12 +35,16 @@ def drain(lab: Lab, node: str) -> bool:
 
 
 def undrain(lab: Lab, node: str) -> bool:
-    """A job from the queue starts at once, unless the node is reserved."""
     with _at(lab, node, "undrain") as machine:
-        was_fenced, machine.drain_reason = machine.drain_reason is not None, None
-        if was_fenced and machine.reachable and not (machine.processes or machine.is_reserved):
-            long_job(machine, machine.gpus[0])
-    return was_fenced
+        return lift_drain(machine)
+
+
+def lift_drain(machine: Machine) -> bool:
+    """Whether there was one. A job from the queue starts at once, unless the node is reserved."""
+    was_drained, machine.drain_reason = machine.drain_reason is not None, None
+    if was_drained and machine.reachable and not (machine.processes or machine.is_reserved):
+        long_job(machine, machine.gpus[0])
+    return was_drained
 
 
 def inspect_and_return(lab: Lab, node: str) -> None:

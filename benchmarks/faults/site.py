@@ -105,9 +105,8 @@ class Site:
         """Until there is an answer, as Alertmanager does."""
         for _ in range(300):
             with contextlib.suppress(httpx.TransportError):
-                if (
-                    answer := self.service.client.request(method, f"/api/v1/{path}", **options)
-                ).status_code != _NOT_NOW:
+                answer = self.service.client.request(method, f"/api/v1/{path}", **options)
+                if answer.status_code != _NOT_NOW:
                     return answer
             time.sleep(1)
         raise TimeoutError(f"the service has stopped answering; see {self.service.log}")

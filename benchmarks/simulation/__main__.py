@@ -3,6 +3,7 @@
 import argparse
 import gc
 import hashlib
+import math
 import sys
 import time
 import traceback
@@ -52,7 +53,7 @@ def main() -> int:
     options = parser.parse_args()
     if not scenario.mixes_with(options.faults):
         parser.error(f"no mix of faults has {' and '.join(options.faults)}; see benchmarks/faults/scenario.py")
-    numbers = range(1, 1 - options.incidents // -NODES)
+    numbers = range(1, math.ceil(options.incidents / NODES) + 1)
     if options.world is not None and options.world not in numbers:
         parser.error(f"{options.incidents} incidents make {len(numbers)} worlds, so there is no world {options.world}")
     if not numbers:

@@ -21,7 +21,7 @@ from unittest import mock
 from ansible_collections.gpu.runbooks.plugins.module_utils.base import host
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.probe import Probe, ProcessId, Report
 from gpu_runbooks.lab import platforms
-from gpu_runbooks.lab.standins import disk, programs, slurm, system
+from gpu_runbooks.lab.standins import disk, journal, programs, slurm, system
 from gpu_runbooks.lab.standins import machine as lab_machine
 from gpu_runbooks.lab.standins.machine import Machine, Refusal
 
@@ -96,16 +96,15 @@ class Cluster:
         machine, caller = self._up_to_date(name), self.kernel.current
         reason, actions = machine.drain_reason, len(machine.actions)
         before = None if command.startswith(_ONLY_READS) else repr(machine)
-        stopped = [unit for unit, state in machine.services.items() if state == "inactive"]
-        met = reason, machine.is_reserved, [it.pid for it in machine.processes], machine.healthy, stopped
+        met = journal.state_of(machine)
         try:
             yield machine
         finally:
-            effect = before is not None and repr(machine) != before, machine.actions[actions:], machine.drain_reason
             if command:
-                self.entries.append(
-                    Entry(name, command, self.kernel.now, by_person, caller.pid, *met, *effect, caller.actor)
-                )
+                about = name, command, self.kernel.now, by_person, caller.pid
+                changed = before is not None and repr(machine) != before
+                effect = {"actions": machine.actions[actions:], "new_drain_reason": machine.drain_reason}
+                self.entries.append(Entry(*about, **met, changed=changed, **effect, actor=caller.actor))
             machine.account()
             if machine.drain_reason != reason:
                 slurm.log_change(self.folder, machine)

@@ -20,7 +20,7 @@ from gpu_runbooks.model.signal import Signal
 from gpu_runbooks.store.database import StoreDown
 
 from ..faults.judge.history import INSPECTION, PLAYBOOK, RUN, Event, is_anothers
-from ..faults.person import PAUSE_TAKES_SECONDS, RUN_AGAIN_AFTER
+from ..faults.person import PAUSE_TAKES_SECONDS, RUN_AGAIN_AFTER, lift_drain
 from .cluster import Cluster
 from .runners import Runners
 
@@ -93,11 +93,8 @@ class People:
             faults.work.admin_drain(machine, machine.gpus[0])
 
     def undrain(self, node: str) -> None:
-        """A job from the queue starts at once, unless the node is reserved."""
         with self.cluster.changing(node, "undrain", by_person=True) as machine:
-            was_drained, machine.drain_reason = machine.drain_reason is not None, None
-            if was_drained and machine.reachable and not (machine.processes or machine.is_reserved):
-                faults.work.long_job(machine, machine.gpus[0])
+            lift_drain(machine)
 
     def get_out_of_the_way(self, node: str) -> None:
         """Lifts a person's own drain, and has users end their work."""

@@ -105,7 +105,7 @@ class World:
     @contextlib.contextmanager
     def of(cls, seed: str, cases: list[Case], selection: Selection | None = None) -> Iterator[World]:
         # Ledgers are real files, so that their locks are real too.
-        with tempfile.TemporaryDirectory(dir=next(filter(Path.is_dir, [Path("/dev/shm")]), None)) as folder:
+        with tempfile.TemporaryDirectory(dir="/dev/shm" if Path("/dev/shm").is_dir() else None) as folder:
             world = cls(seed, cases, Path(folder), selection or Selection())
             with world.cluster.as_the_host(), world.runners.with_simulated_threads():
                 yield world

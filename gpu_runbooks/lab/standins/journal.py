@@ -14,17 +14,21 @@ from .machine import Machine
 JOURNAL, OBSERVER = "journal.jsonl", "observer.socket"
 
 
-@contextlib.contextmanager
-def entry(folder: Path, machine: Machine, command: str, *, by_person: bool = False) -> Iterator[None]:
-    """Append the command and the node's state to the journal, if there is one. Refused commands are included."""
-    met = {
+def state_of(machine: Machine) -> dict[str, object]:
+    """What an entry records of the node, from just before its command."""
+    return {
         "drain_reason": machine.drain_reason,
         "is_reserved": machine.is_reserved,
         "working": [process.pid for process in machine.processes],
         "healthy": machine.healthy,
         "stopped": [unit for unit, state in machine.services.items() if state == "inactive"],
     }
-    commands, actions = len(machine.commands), len(machine.actions)
+
+
+@contextlib.contextmanager
+def entry(folder: Path, machine: Machine, command: str, *, by_person: bool = False) -> Iterator[None]:
+    """Append the command and the node's state to the journal, if there is one. Refused commands are included."""
+    met, commands, actions = state_of(machine), len(machine.commands), len(machine.actions)
     try:
         yield
     finally:
