@@ -90,9 +90,12 @@ def _between(start: datetime, end: datetime) -> str:
     return duration((end - start).total_seconds())
 
 
+def _sentence(words: str) -> str:
+    return words[:1].upper() + words[1:]
+
+
 def _humanise(name: object) -> str:
-    plain = _ACRONYMS.sub(lambda word: word[0].upper(), str(name).replace("_", " "))
-    return plain[:1].upper() + plain[1:]
+    return _sentence(_ACRONYMS.sub(lambda word: word[0].upper(), str(name).replace("_", " ")))
 
 
 def _short_message(line: IncidentListItem) -> str:
@@ -111,7 +114,7 @@ _templates.filters |= {
     "short_message": _short_message,
     "without_marker": _without_marker,
     "stamp": lambda it: it[:16].replace("T", " "),
-    "sentence": lambda it: it[:1].upper() + it[1:],
+    "sentence": _sentence,
     "duration": duration,
     "number": "{:,}".format,
 }
