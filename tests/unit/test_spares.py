@@ -16,6 +16,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import 
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import FACT, Outcome, Run
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.settings import Settings
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.scheduler import NodeState, Tag
+from benchmarks.simulation.playbook import Playbook
 from gpu_runbooks.engine import inspection
 from gpu_runbooks.executors.executor import PlayResult
 from tests.support.fleet import Killed, ends
@@ -347,3 +348,31 @@ def test_the_runner_refills_the_pool_when_a_person_has_resumed_the_node(make_fle
     fleet.work(after=1)
     inspection.resync_all(fleet.store, fleet.settings, fleet.inventory, fleet)
     assert [play.playbook for play in fleet.plays[-2:]] == ["investigate", "spares"]
+
+
+def test_a_spare_is_inspected_with_its_own_settings():
+    own = {
+        "checks": [{"name": "psu", "command": ["check-psu"]}],
+        "expected_parts": {"ports": 8},
+        "partition_keys": ["0x8001"],
+        "mounts": ["/scratch"],
+        "services": ["monitor"],
+    }
+    inspected_with = {}
+
+    def run_module(name, arguments, delegate, check_mode):
+        if name == "readiness":
+            inspected_with[delegate] = {it: arguments["settings"].get(it) for it in own}
+            return {"readiness": {}}
+        asks = {} if arguments["readiness"] else {"inspect_host": "gpu02"}
+        return {**asks, "ansible_facts": {"gpu_runbook": arguments["run"]}}
+
+    variables = {
+        **dict.fromkeys(("inventory_hostname", "inventory_hostname_short"), "gpu01"),
+        "ansible_check_mode": False,
+        "ansible_play_hosts": ["gpu01"],
+        "groups": {"gpu_nodes": ["gpu01", "gpu02"]},
+        "hostvars": {"gpu02": {f"runbook_{name}": value for name, value in own.items()}},
+    }
+    assert Playbook({"runbook_scheduler": "slurm"}, variables, run_module).run("spares")
+    assert inspected_with == {"gpu02": own}

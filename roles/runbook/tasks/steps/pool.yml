@@ -25,6 +25,11 @@
         settings:
           stop: "{{ runbook_its.runbook_stop | default(false) }}"
           expected_gpus: "{{ runbook_its.runbook_expected_gpus | default(0) }}"
+          expected_parts: "{{ runbook_its.runbook_expected_parts | default({}) }}"
+          partition_keys: "{{ runbook_its.runbook_partition_keys | default([]) }}"
+          mounts: "{{ runbook_its.runbook_mounts | default([]) }}"
+          checks: "{{ runbook_its.runbook_checks | default([]) }}"
+          services: "{{ runbook_its.runbook_services | default([]) }}"
           probe_timeout: "{{ runbook_its.runbook_probe_timeout | default(runbook_probe_timeout) }}"
           rules: "{{ runbook_its.runbook_rules | default({}) }}"
           thresholds: "{{ runbook_its.runbook_thresholds | default({}) }}"
