@@ -2,28 +2,18 @@
 DOCUMENTATION:
   name: checkup
   short_description: Check whether a repair could run on a node
-  description: Turns the results of the doctor's four read-only tasks into a list of checks.
+  description: Turns the results of the doctor's read-only tasks into a list of checks.
   options:
     _input:
-      description: The result of M(ansible.builtin.ping).
-      type: dict
-      required: true
-    inspected:
-      description: The result of M(gpu.runbooks.snapshot).
-      type: dict
-      required: true
-    scheduler:
-      description: The result of M(gpu.runbooks.fence) with C(state=query).
-      type: dict
-      required: true
-    bmc:
-      description: The result of M(gpu.runbooks.bmc) with C(state=checked).
+      description:
+        - The tasks' results as C(ping), C(node), C(scheduler), C(bmc), C(provider) and C(exporter).
+        - Also C(scheduler_name), the stoppable C(site_units), and the text of the C(alert_rules).
       type: dict
       required: true
 EXAMPLES: |
-  checks: "{{ pinged | gpu.runbooks.checkup(snapshot, scheduler, bmc) }}"
+  checks: "{{ answers | gpu.runbooks.checkup }}"
 RETURN:
   _value:
-    description: Each check's C(name), C(ok) and C(detail).
+    description: Each check's C(name), C(ok) and C(detail), the runbooks that it C(stops), and whether it is a C(warning).
     type: list
     elements: dict

@@ -18,6 +18,9 @@ DOCUMENTATION:
     change:
       description: For maintain, the name of the change.
       type: str
+    provider:
+      description: The node's C(runbook_provider). A node that has one is a cloud guest.
+      type: dict
 EXAMPLES: |
   run: "{{ 'gpu_reset' | gpu.runbooks.new_run(incident='INC-204') }}"
 RETURN:

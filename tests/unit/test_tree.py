@@ -1,6 +1,7 @@
 """What stands in two places agrees."""
 
 import importlib
+import inspect
 import re
 import tomllib
 from dataclasses import fields
@@ -102,6 +103,14 @@ def test_a_modules_page_matches_its_options(name):
         pages, options = [ModuleDocFragment.DOCUMENTATION, *pages], serve.call_args.args[0].argument_spec
     documented = {name: it for page in pages for name, it in yaml.safe_load(page).get("options", {}).items()}
     assert shape(documented) == shape(options)
+
+
+@pytest.mark.parametrize("file", sorted((ROOT / "plugins/filter").glob("*.py")), ids=lambda it: it.stem)
+def test_a_filters_page_matches_its_parameters(file):
+    module = importlib.import_module(f"ansible_collections.gpu.runbooks.plugins.filter.{file.stem}")
+    for name, function in module.FilterModule().filters().items():
+        _, *parameters = inspect.signature(function).parameters
+        assert list(load(f"plugins/filter/{name}.yml")["DOCUMENTATION"]["options"]) == ["_input", *parameters]
 
 
 def test_the_package_and_the_collection_have_one_version():
