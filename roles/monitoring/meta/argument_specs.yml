@@ -18,12 +18,6 @@ argument_specs:
       monitoring_service_tls: &service_tls
         description: A tls_config for reaching it, such as its ca_file.
         type: dict
-      monitoring_rules: &rules
-        description: The file of alert rules, on the controller.
-        type: str
-      monitoring_manual_url: &manual_url
-        description: Where the manual is published, for each alert's runbook_url.
-        type: str
       monitoring_tier_receivers: &tier_receivers
         description: The site's receiver for each tier. A tier that is left out goes to its default receiver.
         type: dict
@@ -60,6 +54,12 @@ argument_specs:
         description: The inventory's hosts whose exporters to scrape. Empty leaves the job out.
         type: list
         elements: str
+      monitoring_rules: &rules
+        description: The file of alert rules, on the controller.
+        type: str
+      monitoring_manual_url: &manual_url
+        description: Where the manual is published, for each alert's runbook_url.
+        type: str
       monitoring_alertmanagers:
         description: The host and port of each Alertmanager, used only if prometheus.yml names none.
         type: list

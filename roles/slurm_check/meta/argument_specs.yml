@@ -4,7 +4,8 @@ argument_specs:
     short_description: Have Slurm run the quick check, and drain a faulty node for the runbooks
     description:
       - The check uses the node's `runbook_rules`, `runbook_thresholds`, `runbook_expected_gpus`, `runbook_services`,
-        `runbook_expected_parts`, `runbook_checks` and `runbook_probe_timeout`, as they are when this role runs.
+        `runbook_expected_parts`, `runbook_partition_keys`, `runbook_mounts`, `runbook_checks` and
+        `runbook_probe_timeout`, as they are when this role runs.
     options:
       slurm_check_state:
         type: str
