@@ -10,7 +10,7 @@ author:
 options:
   run:
     description:
-      - The state of the run, which each step returns as the fact C(gpu_runbook).
+      - The state of the run, as the previous step returned it.
       - Inside the life cycle and its hooks, give C(runbook_run).
     type: dict
   settings:
@@ -107,5 +107,6 @@ attributes:
     description: Shows no diff.
     support: none
 notes:
+  - On success the module returns the run as the fact C(gpu_runbook), with what it did added to its C(steps).
   - A refusal fails the task, with a stable code in C(stop_reason) and the next step in C(msg).
 """

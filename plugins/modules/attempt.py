@@ -40,10 +40,6 @@ go_on:
   description: Whether the action should run.
   returned: success
   type: bool
-ansible_facts:
-  description: The run, as C(gpu_runbook), with this step added to its C(steps).
-  returned: success
-  type: dict
 """
 
 from typing import Any, Mapping

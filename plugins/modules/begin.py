@@ -74,10 +74,6 @@ failed_mounts:
   returned: success
   type: list
   elements: str
-ansible_facts:
-  description: The run, as C(gpu_runbook), with this step added to its C(steps).
-  returned: success
-  type: dict
 """
 
 from typing import Any, Mapping

@@ -36,10 +36,6 @@ booted:
   description: Whether the node is in a new boot.
   returned: success
   type: bool
-ansible_facts:
-  description: The run, as C(gpu_runbook), with this step added to its C(steps).
-  returned: success
-  type: dict
 """
 
 from typing import Any, Mapping

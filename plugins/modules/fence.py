@@ -127,13 +127,6 @@ EXAMPLES = r"""
   delegate_to: slurm-head
 """
 
-RETURN = r"""
-ansible_facts:
-  description: The run, as C(gpu_runbook), with this step added to its C(steps).
-  returned: success
-  type: dict
-"""
-
 from ..module_utils.actions.fence_step import FENCE
 
 STEP = FENCE

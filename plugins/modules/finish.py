@@ -22,13 +22,6 @@ EXAMPLES = r"""
     reason: "{{ runbook_outcome.reason }}"
 """
 
-RETURN = r"""
-ansible_facts:
-  description: The run, as C(gpu_runbook), with this step added to its C(steps).
-  returned: success
-  type: dict
-"""
-
 from typing import Any, Mapping
 
 from ..module_utils.lifecycle import conclusion

@@ -27,10 +27,6 @@ prepared:
   description: The node as it was before anything was stopped.
   returned: when it has prepared a reload
   type: dict
-ansible_facts:
-  description: The run, as C(gpu_runbook), with this step added to its C(steps).
-  returned: success
-  type: dict
 """
 
 from typing import Any, Mapping

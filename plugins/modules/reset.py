@@ -36,10 +36,6 @@ plan:
   description: The GPUs to reset, and how.
   returned: when it has prepared a reset
   type: dict
-ansible_facts:
-  description: The run, as C(gpu_runbook), with this step added to its C(steps).
-  returned: success
-  type: dict
 """
 
 from typing import Any, Mapping

@@ -35,10 +35,6 @@ backup:
   description: The node's ledger and fence, for M(gpu.runbooks.boot) to restore if the node loses its disk.
   returned: for O(state=prepared), if the restart is to go ahead
   type: dict
-ansible_facts:
-  description: The run, as C(gpu_runbook), with this step added to its C(steps).
-  returned: success
-  type: dict
 """
 
 from typing import Any, Mapping

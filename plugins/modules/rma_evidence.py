@@ -31,10 +31,6 @@ history:
   returned: success, outside check mode
   type: list
   elements: dict
-ansible_facts:
-  description: The run, as C(gpu_runbook), with this step added to its C(steps).
-  returned: success
-  type: dict
 """
 
 from typing import Any, Mapping

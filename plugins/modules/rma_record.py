@@ -25,10 +25,6 @@ records:
   description: The copy as it was found. Empty if there was none.
   returned: success
   type: str
-ansible_facts:
-  description: The run, as C(gpu_runbook).
-  returned: success
-  type: dict
 """
 
 from typing import Any, Mapping

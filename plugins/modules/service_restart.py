@@ -15,13 +15,6 @@ EXAMPLES = r"""
     settings: "{{ runbook_settings }}"
 """
 
-RETURN = r"""
-ansible_facts:
-  description: The run, as C(gpu_runbook), with this step added to its C(steps).
-  returned: success
-  type: dict
-"""
-
 from typing import Any, Mapping
 
 from ..module_utils.actions import service_restart

@@ -57,10 +57,6 @@ ledger_filesystem:
   description: The type of the filesystem that holds the node's ledger.
   returned: success
   type: str
-ansible_facts:
-  description: The run, as C(gpu_runbook), with this step added to its C(steps).
-  returned: success
-  type: dict
 """
 
 from typing import Any, Mapping

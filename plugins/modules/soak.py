@@ -39,10 +39,6 @@ soak:
   description: Each GPU's speeds, heat, clock, clock events and new errors, and the result of the NCCL test.
   returned: success, outside check mode
   type: dict
-ansible_facts:
-  description: The run, as C(gpu_runbook), with this step added to its C(steps).
-  returned: success
-  type: dict
 """
 
 from typing import Any, Mapping

@@ -62,10 +62,6 @@ inspect_host:
   description: The inventory host whose readiness must be known before this can go on.
   returned: when a spare must be inspected first
   type: str
-ansible_facts:
-  description: The run, as C(gpu_runbook), with what was done added to its C(steps).
-  returned: success
-  type: dict
 """
 
 from ..module_utils.actions.spare_step import SPARE

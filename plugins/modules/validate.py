@@ -36,10 +36,6 @@ snapshot_after:
   description: The node as it was read after the tests.
   returned: success, outside check mode
   type: dict
-ansible_facts:
-  description: The run, as C(gpu_runbook), with this step added to its C(steps).
-  returned: success
-  type: dict
 """
 
 from typing import Any, Mapping
