@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from ..module_utils.actions.fence_step import FENCE
-from .step import ActionModule as StepAction
+from .step import InProcessAction
 
 
-class ActionModule(StepAction):
-    def _execute(self, arguments: dict[str, Any], variables: dict[str, Any]) -> dict[str, Any]:
-        if arguments.get("scheduler") == "none" or not self._runs_here():
-            return super()._execute(arguments, variables)
-        return FENCE.answer(self.validate_argument_spec(FENCE.argument_spec)[1], self._task.check_mode)
+class ActionModule(InProcessAction):
+    argument_spec, answer = FENCE.argument_spec, FENCE.answer
+
+    def _runs_here(self) -> bool:
+        # With no scheduler, the fence is on the node.
+        return self._task.args.get("scheduler") != "none" and super()._runs_here()

@@ -2,14 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from ..module_utils.actions.spare_step import SPARE
-from .step import ActionModule as StepAction
+from .step import InProcessAction
 
 
-class ActionModule(StepAction):
-    def _execute(self, arguments: dict[str, Any], variables: dict[str, Any]) -> dict[str, Any]:
-        if not self._runs_here():
-            return super()._execute(arguments, variables)
-        return SPARE.answer(self.validate_argument_spec(SPARE.argument_spec)[1], self._task.check_mode)
+class ActionModule(InProcessAction):
+    argument_spec, answer = SPARE.argument_spec, SPARE.answer
