@@ -6,11 +6,12 @@ from typing import Callable, Collection
 
 from ..components.nvidia import fabric
 from ..diagnosis.ladder import rung
+from ..lifecycle import guards
 from ..model import runbooks
 from ..model.finding import Diagnosis
 from ..model.outcome import Reason, Stop
 from ..model.run import Run
-from ..model.runbooks import DRIVER_RELOAD, PAGE_RETIREMENT, QUARANTINE, RMA, SERVICE_RESTART
+from ..model.runbooks import DRIVER_RELOAD, PAGE_RETIREMENT, RMA, SERVICE_RESTART
 from ..model.settings import Settings
 from ..model.snapshot import Snapshot
 from . import reset
@@ -62,10 +63,7 @@ def for_restart(run: Run, snapshot: Snapshot, diagnosis: Diagnosis) -> None:
 def _for_page_retirement(run: Run, snapshot: Snapshot, diagnosis: Diagnosis) -> None:
     _require_among([PAGE_RETIREMENT, runbooks.GPU_RESET], "Retiring memory", run, diagnosis)
     if not run.force and not any(fault.rule in _PENDING for fault in diagnosis.faults):
-        raise Stop(
-            Reason.WRONG_RUNBOOK,
-            f"No memory repair is pending: {diagnosis.summary}. The node needs {diagnosis.runbook}.",
-        )
+        raise guards.wrong_runbook("No memory repair is pending", diagnosis, diagnosis.runbook)
     if needs_reload(diagnosis):
         for_reload(run, snapshot, diagnosis)
     else:
@@ -93,10 +91,7 @@ def _for_return(run: Run, snapshot: Snapshot, diagnosis: Diagnosis) -> None:
 
 
 def _require_among(cured: Collection[str | None], what: str, run: Run, diagnosis: Diagnosis) -> None:
-    needs_operator = diagnosis.runbook in (None, QUARANTINE)
-    if diagnosis.faults and diagnosis.runbook not in cured and not (needs_operator and run.force):
-        needs = diagnosis.runbook or "an operator"
-        raise Stop(Reason.WRONG_RUNBOOK, f"{what} cannot cure this: {diagnosis.summary}. The node needs {needs}.")
+    guards.require_curable(run, diagnosis, what, is_curable=diagnosis.runbook in cured)
 
 
 _CHECKS: dict[str, Callable[[Run, Snapshot, Diagnosis], None]] = {

@@ -19,7 +19,6 @@ from ..model.load_test import Level
 from ..model.node_history import KnownGpu
 from ..model.outcome import Reason, Stop
 from ..model.run import Run
-from ..model.runbooks import QUARANTINE
 from ..model.settings import Settings
 from ..model.snapshot import FABRIC_MANAGER, IMEX, Architecture, Gpu, Holder, Snapshot
 
@@ -101,11 +100,7 @@ def plan_reset(
 
 
 def _require_curable(run: Run, snapshot: Snapshot, diagnosis: Diagnosis) -> None:
-    """runbook_force allows a reset without a fault, but not for a fault that needs more."""
-    needs_operator = diagnosis.runbook in (None, QUARANTINE)
-    if diagnosis.faults and not diagnosis.faults[0].yields_to_reset and not (needs_operator and run.force):
-        needs = diagnosis.runbook or "an operator"
-        raise Stop(Reason.WRONG_RUNBOOK, f"A reset cannot cure this: {diagnosis.summary}. The node needs {needs}.")
+    guards.require_curable(run, diagnosis, "A reset", is_curable=all(it.yields_to_reset for it in diagnosis.faults[:1]))
     sources = ("NVML", "device holders", "services", "driver versions", "kernel log", "PCI bus", "boot id")
     snapshot.require(*sources, what="a reset")
 

@@ -10,9 +10,9 @@ from ..base.records import Record
 from ..components.nvidia import modules
 from ..evidence import services
 from ..model.outcome import Reason
-from ..model.run import FACT, Run
 from ..model.runbooks import DRIVER_RELOAD, GPU_RESET, POWER_CYCLE, REBOOT, REPLACE_NODE
 from ..model.snapshot import Holder, Snapshot
+from .step import returned_run
 
 Result = Mapping[str, Any]
 _VOLATILE = ("tmpfs", "ramfs", "rootfs", "overlay", "aufs")
@@ -59,21 +59,18 @@ class Answers:
         elif self.scheduler.get("failed"):
             yield Check("scheduler", False, _error_of(self.scheduler))
         else:
-            yield Check("scheduler", True, self._queried.steps[-1].summary)
+            yield Check("scheduler", True, returned_run(self.scheduler).steps[-1].summary)
         yield from self._power()
         if not self.exporter.get("skipped"):
             yield _exporter(self.exporter.get("content", ""), self.alert_rules)
 
-    @property
-    def _queried(self) -> Run:
-        return Run.from_dict(self.scheduler.get("ansible_facts", {}).get(FACT) or {"runbook": ""})
-
     def _holders(self, snapshot: Snapshot) -> Check:
         """What would still have the driver open once the node is drained and its monitors are stopped."""
+        queried = returned_run(self.scheduler)
         if self.scheduler_name == "none":
             # Users' own processes are the node's work.
             staying = [it for it in services.unstoppable(snapshot.holders, self.site_units) if it.unit]
-        elif self._queried.jobs or not self._queried.scheduler_read:
+        elif queried.jobs or not queried.scheduler_read:
             return Check("holders", True, "not checked, since the node is not known to be idle")
         elif self.scheduler_name == "kubernetes":
             # A repair pauses the GPU Operator's pods.

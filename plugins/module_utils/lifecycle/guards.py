@@ -8,7 +8,8 @@ from ..evidence import pci, services
 from ..model.finding import Diagnosis, Verdict
 from ..model.node_history import NodeHistory
 from ..model.outcome import Reason, Stop
-from ..model.runbooks import HEALTH_CHECK
+from ..model.run import Run
+from ..model.runbooks import HEALTH_CHECK, QUARANTINE
 from ..model.settings import Settings
 from ..model.snapshot import Snapshot
 from .ledger import Ledger
@@ -50,6 +51,17 @@ def resolve_gpu(name: str, snapshot: Snapshot, history: NodeHistory, settings: S
     if not found:
         raise Stop(Reason.GPU_NOT_FOUND, f"runbook_gpu: this node has no GPU {name!r}. Run investigate to list them.")
     return found[0]
+
+
+def require_curable(run: Run, diagnosis: Diagnosis, what: str, *, is_curable: bool) -> None:
+    """runbook_force allows a repair of a fault that needs an operator, but not of one that needs another repair."""
+    needs_operator = diagnosis.runbook in (None, QUARANTINE)
+    if diagnosis.faults and not is_curable and not (needs_operator and run.force):
+        raise wrong_runbook(f"{what} cannot cure this", diagnosis, diagnosis.runbook)
+
+
+def wrong_runbook(problem: str, diagnosis: Diagnosis, needs: str | None) -> Stop:
+    return Stop(Reason.WRONG_RUNBOOK, f"{problem}: {diagnosis.summary}. The node needs {needs or 'an operator'}.")
 
 
 def why_not_idle(snapshot: Snapshot, diagnosis: Diagnosis, ledger: Ledger, settings: Settings) -> str | None:

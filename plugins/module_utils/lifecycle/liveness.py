@@ -9,8 +9,9 @@ from typing import Any, Mapping, Sequence
 from ..base import host
 from ..model.marker import Marker
 from ..model.outcome import Reason, Stop
-from ..model.run import FACT, Run
+from ..model.run import Run
 from ..model.runbooks import QUARANTINE
+from .step import returned_run
 
 # Any other failure of SSH may be a refused login or the controller's own, and says nothing about the node.
 _NO_ANSWER = re.compile(
@@ -73,28 +74,25 @@ class Answers:
         """Record the answers in the run. Raises Stop unless the node counts as dead."""
         run.liveness = self._evidence
         run.note("precheck", f"SSH gets no answer; {'; '.join(run.liveness)}")
-        marker = Marker.parse(self._queried.fence_reason)
+        marker = Marker.parse(returned_run(self.scheduler).fence_reason)
         is_booting = run.runbook != QUARANTINE and marker is not None and marker.stage == "restarting"
         if not (run.force or is_booting or self._is_dead):
             raise not_dead("; ".join(run.liveness))
 
     @property
-    def _queried(self) -> Run:
-        return Run.from_dict(self.scheduler.get("ansible_facts", {}).get(FACT) or {"runbook": ""})
-
-    @property
     def _is_dead(self) -> bool:
+        queried = returned_run(self.scheduler)
         heard = {it["heard"] for it in self.neighbours if "heard" in it}
-        if self._queried.scheduler_hears or SSH in heard:
+        if queried.scheduler_hears or SSH in heard:
             return False
         # A hung kernel still answers a ping, so pings decide only if the scheduler and the BMC cannot.
-        if self._queried.scheduler_read or self.bmc.get("is_on") is False:
+        if queried.scheduler_read or self.bmc.get("is_on") is False:
             return True
         return heard == {NOTHING}
 
     @property
     def _evidence(self) -> list[str]:
-        queried = self._queried
+        queried = returned_run(self.scheduler)
         if queried.scheduler_read:
             scheduler = f"the scheduler {'hears' if queried.scheduler_hears else 'does not hear'} from the node"
         else:

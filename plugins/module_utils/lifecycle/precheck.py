@@ -238,10 +238,7 @@ def _refuse_repeat(run: Run, request: Request, inspected: Inspection, ledger: Le
 def _refuse_needless_power_cycle(run: Run, request: Request, inspected: Inspection) -> None:
     is_needless = run.runbook in POWER_CUTS and run.next_runbook != run.runbook
     if is_needless and request.was_silent and not run.force:
-        needs = run.next_runbook or "an operator"
-        raise Stop(
-            Reason.WRONG_RUNBOOK, f"The node answers again: {inspected.diagnosis.summary}. The node needs {needs}."
-        )
+        raise guards.wrong_runbook("The node answers again", inspected.diagnosis, run.next_runbook)
 
 
 def _nothing_to_do(run: Run, inspected: Inspection) -> Stop:
@@ -251,10 +248,7 @@ def _nothing_to_do(run: Run, inspected: Inspection) -> Stop:
             Reason.COULD_NOT_CHECK, f"The node could not be fully checked: {inspected.diagnosis.summary}. {force}"
         )
     if inspected.diagnosis.faults and run.runbook in MITIGATIONS:
-        needs = inspected.diagnosis.runbook or "an operator"
-        return Stop(
-            Reason.WRONG_RUNBOOK, f"{run.runbook} cannot help: {inspected.diagnosis.summary}. The node needs {needs}."
-        )
+        return guards.wrong_runbook(f"{run.runbook} cannot help", inspected.diagnosis, inspected.diagnosis.runbook)
     if inspected.diagnosis.faults:
         advice = "Leave runbook_gpu out to repair that one."
         return Stop(

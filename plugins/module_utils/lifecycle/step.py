@@ -15,6 +15,11 @@ _SETTINGS = options_of(Settings, validation_level=_LEVELS, burn_in_level=_LEVELS
 Work = Callable[[Run, Settings, Mapping[str, Any], bool], Mapping[str, Any]]
 
 
+def returned_run(result: Mapping[str, Any]) -> Run:
+    """The run in a step's result. An empty one if the step failed or was skipped."""
+    return Run.from_dict(result.get("ansible_facts", {}).get(FACT) or {"runbook": ""})
+
+
 class Module:
     """An Ansible module, made of a function work(run, settings, parameters, check_mode) and its options."""
 
