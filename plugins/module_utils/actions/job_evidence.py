@@ -10,12 +10,12 @@ from typing import Iterator, Sequence
 
 from ..base import host
 from ..base.probe import Probe
-from ..components import collect, infiniband
-from ..components.registry import diagnose
+from ..components import infiniband
 from ..diagnosis.component import Depth
 from ..jobs import gather, pods, ras
 from ..jobs.gather import Files, Search
 from ..jobs.timeline import Event, NodeEvidence
+from ..lifecycle.inspection import Inspection
 from ..lifecycle.ledger import Ledger, load_ledger
 from ..model.finding import Diagnosis, Finding, Verdict
 from ..model.job_report import JobRun, Pace, Phase
@@ -64,9 +64,8 @@ def take(search: Search, settings: Settings, read_timeout: float) -> NodeEvidenc
         # A probe's open handle would fail the repair's reset, so the ledger has to do.
         found, findings = NodeEvidence("under repair"), [it.finding for it in ledger.history.faults]
     else:
-        snapshot = collect.take(settings, ledger.stuck_probes, depth=Depth.BACKGROUND)
-        diagnosis = diagnose(snapshot, ledger.history, settings)
-        found, findings = _as_it_is(job, snapshot, diagnosis), diagnosis.findings
+        inspected = Inspection.of(ledger, settings, depth=Depth.BACKGROUND)
+        found, findings = _as_it_is(job, inspected.snapshot, inspected.diagnosis), inspected.diagnosis.findings
     read = files.report()
     found.files = next(iter(read.items), Files(gaps=[f"the job's files: {read.error}"]))
     found.ras = reports.report().items if reports else []

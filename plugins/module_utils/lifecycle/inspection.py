@@ -12,11 +12,12 @@ from ..components import collect, mounts
 from ..components.nvidia import fabric, node_checks
 from ..components.registry import diagnose, note_counters, summaries, update_baselines
 from ..diagnosis import ladder
+from ..diagnosis.component import Depth
 from ..diagnosis.policy import Thresholds
 from ..evidence import services
 from ..model.finding import Diagnosis, Verdict
 from ..model.load_test import Trial
-from ..model.node_history import KnownGpu, NodeHistory
+from ..model.node_history import KnownGpu, NodeHistory, Watermark
 from ..model.outcome import Reason, Stop
 from ..model.run import Arrival, Domain, Run
 from ..model.runbooks import RETURNS, RMA
@@ -38,9 +39,16 @@ class Inspection:
     started: list[str] = field(default_factory=list)
 
     @classmethod
-    def of(cls, ledger: Ledger, settings: Settings, *, dcgm_health: bool = False) -> Inspection:
-        snapshot = collect.take(settings, ledger.stuck_probes, dcgm_health=dcgm_health)
+    def of(
+        cls, ledger: Ledger, settings: Settings, *, dcgm_health: bool = False, depth: Depth = Depth.FULL
+    ) -> Inspection:
+        snapshot = collect.take(settings, ledger.stuck_probes, dcgm_health=dcgm_health, depth=depth)
         return cls(snapshot, diagnose(snapshot, ledger.history, settings))
+
+    @property
+    def log_mark(self) -> Watermark:
+        """Where the kernel log ended."""
+        return Watermark(self.snapshot.boot_id, self.snapshot.log.position)
 
     def record(self, ledger: Ledger, settings: Settings) -> None:
         """Write the faults to the ledger, so that a reboot hides none. A node with no fault becomes the baseline."""

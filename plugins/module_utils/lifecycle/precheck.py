@@ -110,9 +110,7 @@ def _acquire_and_decide(run: Run, request: Request, settings: Settings) -> Snaps
     if run.runbook in MITIGATIONS:
         return inspected.snapshot
     with lease.held(run, settings) as ledger:
-        _open_repair(
-            run, ledger, Watermark(inspected.snapshot.boot_id, inspected.snapshot.log.position), request.take_over
-        )
+        _open_repair(run, ledger, inspected.log_mark, request.take_over)
         if rung(run.runbook) is not None or run.runbook == RETURN_TO_SERVICE:
             ledger.history.needs_imex |= fabric.expects_imex(inspected.snapshot, settings.services)
         if run.runbook == BURN_IN:

@@ -20,15 +20,12 @@ from typing import IO, NoReturn
 
 from ..base import host
 from ..base.records import Record
-from ..components import collect
-from ..components.registry import diagnose
 from ..diagnosis.component import Depth
 from ..lifecycle import guards, lease
 from ..lifecycle.inspection import Inspection
 from ..lifecycle.ledger import Ledger, Repair, load_ledger, update_ledger
 from ..model.finding import Verdict
 from ..model.marker import FOUND, Marker
-from ..model.node_history import Watermark
 from ..model.outcome import Reason, Stop
 from ..model.runbooks import GPU_RESET
 from ..model.settings import Settings
@@ -82,8 +79,7 @@ def check(hook: str, node: str, options: Options, depth: Depth = Depth.QUICK) ->
         if stop.reason is Reason.LEDGER_UNUSABLE:
             return _run_without_ledger(node, options, stop.message, has_just_booted=has_just_booted)
         return Result(f"not checked: {stop.message}")
-    snapshot = collect.take(options.settings, ledger.stuck_probes, depth=depth)
-    inspected = Inspection(snapshot, diagnose(snapshot, ledger.history, options.settings))
+    inspected = Inspection.of(ledger, options.settings, depth=depth)
     verdict = inspected.diagnosis.verdict
     if _never_had_gpus(inspected, ledger, options.settings):
         return Result("healthy: the node has no GPU", is_healthy=True)
@@ -105,12 +101,9 @@ def _run_without_ledger(node: str, options: Options, ledger_error: str, *, has_j
     with contextlib.suppress(Stop):
         if node and Slurm(node, _SLURM_SECONDS).read().fenced:
             return Result(f"not checked: {ledger_error}")
-    ledger = Ledger()
-    snapshot = collect.take(options.settings, ledger.stuck_probes, depth=Depth.QUICK)
-    inspected = Inspection(snapshot, diagnose(snapshot, ledger.history, options.settings))
-    if all(fault.retirable for fault in inspected.diagnosis.faults) or (
-        has_just_booted and _may_be_starting(inspected)
-    ):
+    inspected = Inspection.of(Ledger(), options.settings, depth=Depth.QUICK)
+    may_be_over = all(fault.retirable for fault in inspected.diagnosis.faults)
+    if may_be_over or (has_just_booted and _may_be_starting(inspected)):
         return Result(f"not checked: {ledger_error}")
     result = Result(f"faulty: {inspected.diagnosis.summary}; {ledger_error}", is_unfit=True)
     return _drained(result, node, inspected) if node else result
@@ -158,8 +151,7 @@ def _drain(slurm: Slurm, inspected: Inspection) -> str:
     marker = Marker(_INCIDENT, secrets.token_hex(4), FOUND, inspected.diagnosis.summary)
     # With an open repair, a runbook validates and releases the node even if the fault is gone by then.
     with contextlib.suppress(Stop), update_ledger() as ledger:
-        mark = Watermark(inspected.snapshot.boot_id, inspected.snapshot.log.position)
-        ledger.repair = ledger.repair or Repair(marker.run, _INCIDENT, GPU_RESET, time.time(), mark)
+        ledger.repair = ledger.repair or Repair(marker.run, _INCIDENT, GPU_RESET, time.time(), inspected.log_mark)
     slurm.fence(str(marker))
     return "drained the node"
 
@@ -202,9 +194,7 @@ def _check_in_child(hook: str, node: str, options: Options, pipe: int) -> NoRetu
     try:
         # slurmd waits for whatever holds the script's streams, and then kills its process group.
         os.setsid()
-        devnull = os.open(os.devnull, os.O_RDWR)
-        for stream in (0, 1, 2):
-            os.dup2(devnull, stream)
+        host.release_streams()
         result = _check_or_explain(hook, node, options, Depth.QUICK)
         with contextlib.suppress(BrokenPipeError):
             os.write(pipe, json.dumps(result.to_dict()).encode())
