@@ -11,7 +11,6 @@ from ..base.records import Record
 from ..components.nvidia import fabric
 from ..components.registry import diagnose, policy_of
 from ..diagnosis import ladder
-from ..diagnosis.ladder import rung
 from ..model.finding import Finding, Verdict
 from ..model.node_history import Watermark
 from ..model.outcome import Reason, Stop
@@ -33,7 +32,7 @@ from ..model.runbooks import (
 from ..model.settings import Settings
 from ..model.snapshot import Snapshot
 from . import attempts, guards, inspection, lease, recent_evidence, rollback
-from .inspection import Inspection, without_ledger
+from .inspection import Inspection
 from .ledger import Attempt, Ledger, LedgerUnwritable, Repair, load_ledger
 
 
@@ -59,11 +58,11 @@ def begin(run: Run, request: Request, settings: Settings, check_mode: bool) -> S
     try:
         return _preview(run, request, settings) if check_mode else _acquire_and_decide(run, request, settings)
     except Stop as stop:
-        fences_faults = run.runbook == QUARANTINE or rung(run.runbook) is not None
+        fences_faults = run.runbook == QUARANTINE or ladder.rung(run.runbook) is not None
         if stop.reason is not Reason.LEDGER_UNUSABLE or not fences_faults:
             raise
         is_ordered = run.force and run.runbook == QUARANTINE
-        snapshot = without_ledger(run, settings, stop, request.dead_run, needs_a_fault=not is_ordered)
+        snapshot = inspection.without_ledger(run, settings, stop, request.dead_run, needs_a_fault=not is_ordered)
         run.ledger_error, run.acts, run.resumes, run.only_releases = stop.message, False, False, False
         run.expires_at = time.time() + settings.lease_time
         return snapshot
@@ -77,7 +76,8 @@ def _preview(run: Run, request: Request, settings: Settings) -> Snapshot:
     ledger.history.expect(run.scheduler_gpus)
     inspected = Inspection.of(ledger, settings)
     attempts.review_interrupted(ledger, inspected, settings)
-    return _decide(run, request, inspected, ledger, settings)
+    _decide(run, request, inspected, ledger, settings)
+    return inspected.snapshot
 
 
 def _acquire_and_decide(run: Run, request: Request, settings: Settings) -> Snapshot:
@@ -111,7 +111,7 @@ def _acquire_and_decide(run: Run, request: Request, settings: Settings) -> Snaps
         return inspected.snapshot
     with lease.held(run, settings) as ledger:
         _open_repair(run, ledger, inspected.log_mark, request.take_over)
-        if rung(run.runbook) is not None or run.runbook == RETURN_TO_SERVICE:
+        if ladder.rung(run.runbook) is not None or run.runbook == RETURN_TO_SERVICE:
             ledger.history.needs_imex |= fabric.expects_imex(inspected.snapshot, settings.services)
         if run.runbook == BURN_IN:
             run.arrival = inspection.begin_burn_in(ledger)
@@ -140,7 +140,8 @@ def _restore_without_lease(run: Run, request: Request, settings: Settings) -> No
         rollback.restore(run, settings)
 
 
-def _decide(run: Run, request: Request, inspected: Inspection, ledger: Ledger, settings: Settings) -> Snapshot:
+def _decide(run: Run, request: Request, inspected: Inspection, ledger: Ledger, settings: Settings) -> None:
+    """Set in the run whether it acts, resumes or only releases. Raises Stop if it does none of these."""
     run.diagnosis = inspected.diagnosis
     if request.gpu:
         run.gpu = guards.resolve_gpu(request.gpu, inspected.snapshot, ledger.history, settings)
@@ -150,7 +151,6 @@ def _decide(run: Run, request: Request, inspected: Inspection, ledger: Ledger, s
         for it in inspected.diagnosis.findings
         if _calls_for(it, run.runbook) and (not run.gpu or it.gpu in (run.gpu, None))
     ]
-    is_repair = run.runbook not in MITIGATIONS
     if run.change in ledger.changes and settings.is_wanted_driver(inspected.snapshot.driver.loaded):
         raise Stop(Reason.NO_FAULT, f"The node has had the change {run.change} already, so nothing was changed.")
     if run.runbook == HEALTH_CHECK and run.hindrance:
@@ -159,7 +159,7 @@ def _decide(run: Run, request: Request, inspected: Inspection, ledger: Ledger, s
         run.acts = True
     elif run.runbook == RETURN_TO_SERVICE:
         run.acts = run.only_releases = True
-    elif ledger.unvalidated and is_repair and run.runbook != RMA:
+    elif ledger.unvalidated and _may_release(run):
         _resume(run, ledger.unvalidated)
     elif _has_been_changed(run, inspected, ledger, settings):
         run.only_releases = True
@@ -175,7 +175,6 @@ def _decide(run: Run, request: Request, inspected: Inspection, ledger: Ledger, s
         run.note("precheck", "no fault is left, but the node may still be fenced")
     else:
         raise _nothing_to_do(run, inspected)
-    return inspected.snapshot
 
 
 def _has_been_changed(run: Run, inspected: Inspection, ledger: Ledger, settings: Settings) -> bool:
@@ -258,7 +257,7 @@ def _nothing_to_do(run: Run, inspected: Inspection) -> Stop:
 def _open_repair(run: Run, ledger: Ledger, mark: Watermark, handed_over: bool) -> None:
     now, earlier = time.time(), ledger.repair
     # Maintenance may wait for days. A fault that is found meanwhile gives the jobs the whole of their time.
-    ends_maintenance = earlier and earlier.runbook == "maintain" != run.runbook
+    ends_maintenance = earlier and earlier.runbook == MAINTAIN != run.runbook
     since = earlier.since if earlier and earlier.incident == run.incident and not ends_maintenance else now
     # A node that was fenced while it was down may never have been in service with the errors in its log.
     served_until = None if run.only_releases and not (run.acts or handed_over) else mark

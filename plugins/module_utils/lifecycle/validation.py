@@ -11,7 +11,6 @@ from ..base import host
 from ..base.probe import Report
 from ..components import collect, mounts
 from ..components.nvidia import dcgm, fabric, load_checks, stress
-from ..components.nvidia.dcgm import unproven
 from ..components.registry import diagnose, policy_of, summaries, unread_components
 from ..evidence import services
 from ..model.finding import Diagnosis, Finding, Verdict
@@ -53,7 +52,7 @@ def examine(ledger: Ledger, repaired: Sequence[str], level: Level, settings: Set
         *map(policy.apply, fabric.check_domain_is_back(after, ledger.history)),
     ]
     if after.dcgm_diagnostic is not None:
-        findings += unproven(after.dcgm_diagnostic, level.dcgm_level, [gpu.pci for gpu in after.gpus])
+        findings += dcgm.unproven(after.dcgm_diagnostic, level.dcgm_level, [gpu.pci for gpu in after.gpus])
     return Inspection(after, Diagnosis.of(findings), trials, started)
 
 
@@ -156,8 +155,8 @@ def describe_checks(inspected: Inspection, level: Level) -> str:
     links = sum(len(gpu.nvlinks or ()) for gpu in gpus)
     tested = {it.pci for it in trials}
     untested = ", ".join(snapshot.label(gpu.pci) for gpu in gpus if gpu.pci not in tested)
-    dcgm = snapshot.dcgm_diagnostic or []
-    passed = {it.test for it in dcgm} - {it.test for it in dcgm if it.status is not DcgmStatus.PASS}
+    results = snapshot.dcgm_diagnostic or []
+    passed = {it.test for it in results} - {it.test for it in results if it.status is not DcgmStatus.PASS}
     remarks = [finding.message for finding in inspected.diagnosis.findings if finding.verdict is Verdict.DEGRADED]
     formats = dict.fromkeys(name for it in trials for name in it.products)
     pairs = sum(len(it.peer_speeds) for it in trials) // 2

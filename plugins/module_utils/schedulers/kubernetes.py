@@ -15,7 +15,7 @@ from ..model.marker import Marker
 from ..model.outcome import Reason, Stop
 from . import gpu_operator, kubectl
 from . import kubernetes_work as work
-from .kubectl import FIELD_MANAGER, Kubectl, Object, annotations_of, managers
+from .kubectl import FIELD_MANAGER, Kubectl, Object, annotations_of
 from .scheduler import NodeState, Tag
 
 ANNOTATION = "gpu-runbooks/fence"
@@ -44,7 +44,7 @@ def parse(node: Object, expected_gpus: int = 0) -> NodeState:
         is_heard=kubectl.readiness(node) != "Unknown",
         shortfall=gpu_operator.shortfall(node, expected_gpus),
         names=[name for name in dict.fromkeys(names) if name],
-        tag=Tag.find(kubectl.annotations_of(node).get(TAG_ANNOTATION, "")),
+        tag=Tag.find(annotations_of(node).get(TAG_ANNOTATION, "")),
         gpus=gpu_operator.whole_gpus(node),
         restrictions=kubectl.taint_restrictions(node),
         is_reserved=kubectl.is_reserved(node),
@@ -96,7 +96,7 @@ def _is_applied(cordon: Object) -> bool:
 
 def _own_reason(node: Object) -> str:
     is_ours = FIELD_MANAGER in _cordoned_by(node) and not any(map(_is_applied, _cordons(node)))
-    return kubectl.annotations_of(node).get(ANNOTATION, "") if is_ours else ""
+    return annotations_of(node).get(ANNOTATION, "") if is_ours else ""
 
 
 def _reason(node: Object) -> str:
@@ -108,12 +108,11 @@ def _reason(node: Object) -> str:
 
 def _who_and_since(node: Object) -> dict[str, Any]:
     """Kubernetes records the program that cordoned a node, and not the person."""
-    changes = (
-        it.get("lastTransitionTime") for it in node.get("status", {}).get("conditions", ()) if it["type"] == "Ready"
-    )
-    stamps = (
-        [it.get("time") for it in _cordons(node)] if _is_cordoned(node) else [] if kubectl.is_ready(node) else changes
-    )
+    if _is_cordoned(node):
+        stamps = [it.get("time") for it in _cordons(node)]
+    else:
+        conditions = () if kubectl.is_ready(node) else node.get("status", {}).get("conditions", ())
+        stamps = [it.get("lastTransitionTime") for it in conditions if it["type"] == "Ready"]
     return {
         "fenced_by": ", ".join(_cordoned_by(node)),
         "since": min(map(kubectl.seconds, filter(None, stamps)), default=0),
@@ -156,7 +155,7 @@ def _restore_scale_down(node: Object) -> dict[str, str | None]:
     for name, saved in _PROTECTIONS.items():
         if saved in found:
             changes[saved] = None
-            writers = {it["manager"] for it in managers(node, "metadata", "annotations", name)}
+            writers = {it["manager"] for it in kubectl.managers(node, "metadata", "annotations", name)}
             if found.get(name) == "true" and writers <= {FIELD_MANAGER}:
                 changes[name] = found[saved][len(_WAS) :] if found[saved].startswith(_WAS) else None
     return changes
@@ -213,7 +212,7 @@ class Kubernetes:
 
     def last_reason(self) -> str:
         """An uncordon leaves the annotation."""
-        return kubectl.annotations_of(self._kubectl.node()).get(ANNOTATION, "")
+        return annotations_of(self._kubectl.node()).get(ANNOTATION, "")
 
     def survey(self) -> dict[str, NodeState]:
         nodes = self._kubectl.get("nodes", "--show-managed-fields")["items"]

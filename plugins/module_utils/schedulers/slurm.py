@@ -10,7 +10,6 @@ import pwd
 import re
 import time
 from dataclasses import replace
-from datetime import datetime
 from typing import Callable, Sequence
 
 from ..base import host
@@ -241,15 +240,11 @@ class Slurm:
 
 def _last_written(node: Node) -> float:
     """When a run of ours last wrote the reason; now, if the reason is not ours."""
-    is_ours = Marker.parse(node.reason) and node.reason_set_at[:1].isdecimal()
-    return datetime.fromisoformat(node.reason_set_at).timestamp() if is_ours else time.time()
+    return node.since if Marker.parse(node.reason) and node.since else time.time()
 
 
 def _has_just_become_idle(node: Node) -> bool:
-    idle_since = node.field("LastBusyTime")
-    if node.fenced or node.is_busy or not idle_since[:1].isdecimal():
-        return False
-    return time.time() < datetime.fromisoformat(idle_since).timestamp() + 1
+    return not node.fenced and time.time() < node.since + _ROUNDING_SECONDS
 
 
 def _require_unchanged(previous: NodeState, now: Node) -> None:

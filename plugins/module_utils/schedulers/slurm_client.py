@@ -58,10 +58,7 @@ class Client:
         return host.run(argv, self.timeout)
 
     def call(self, *argv: str, harmless: str = "") -> str:
-        """Return a command's output.
-
-        If it fails with the text `harmless`, return an empty string instead of raising.
-        """
+        """A command's output. A failure raises Stop, unless it prints `harmless`; the output is then empty."""
         command = self.run(*argv)
         if command.ok:
             return command.output
@@ -166,6 +163,7 @@ class Node:
 
     @property
     def since(self) -> float:
+        """When it was fenced, or else when it became idle. 0 if it is busy, or Slurm does not say."""
         stamp = self.reason_set_at if self.fenced else "" if self.is_busy else self.field("LastBusyTime")
         return datetime.fromisoformat(stamp).timestamp() if stamp[:1].isdecimal() else 0
 
