@@ -184,18 +184,16 @@ def test_a_bad_address_is_refused_and_not_repeated(address, protocol):
         (Identity(UUID.upper(), "another"), False, True),
         (Identity("33221100-5544-7766-8899-aabbccddeeff"), False, True),
         (Identity("ffeeddcc-bbaa-9988-7766-554433221100"), False, True),
-        (Identity(OTHER_UUID, "S1", "gpu01"), True, False),
+        (Identity(OTHER_UUID, "S1"), True, False),
         (Identity(None, " s1 "), False, True),
-        (Identity(None, "S2", "gpu01"), True, False),
+        (Identity(None, "S2"), True, False),
         (Identity(None, "CN0BOARD", sku="s1"), False, True),
-        (Identity(None, "CN0BOARD", "gpu01", sku="S2"), True, False),
-        (Identity(hostname="GPU01"), False, True),
-        (Identity(hostname="gpu01.west"), False, False),
+        (Identity(None, "CN0BOARD", sku="S2"), True, False),
         (Identity(), False, False),
     ],
 )
 def test_identities_are_compared(other, contradicts, confirms):
-    node = Identity(UUID, "S1", "gpu01.east")
+    node = Identity(UUID, "S1")
     for one, two in ((node, other), (other, node)):
         assert (bool(one.contradicts(two)), one.confirms(two)) == (contradicts, confirms)
 
@@ -210,4 +208,4 @@ def test_a_service_tag_identifies_the_node_but_a_shared_model_number_does_not(se
 @pytest.mark.parametrize("uuid", ["0" * 32, "F" * 32, "00020003-0004-0005-0006-000700080009", "Not Settable"])
 @pytest.mark.parametrize("serial", ["To Be Filled By O.E.M.", "Default string", "0123456789", "0000", " "])
 def test_placeholders_are_unknown(uuid, serial):
-    assert Identity(uuid, serial, "localhost.localdomain") == Identity()
+    assert Identity(uuid, serial) == Identity()

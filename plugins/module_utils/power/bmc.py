@@ -23,7 +23,7 @@ _UNSET_UUIDS = {
 _UNSET_TEXT = re.compile(
     r"[\W0]*|x+|f+|0?123456789?0?(abc?(def)?)?|n/?a|none|null|unknown|empty|invalid|unspecified|o\.?e\.?m\.?"
     r"|default( string)?|to be filled.*|not (specified|applicable|available|present|set)"
-    r"|((system|chassis|product) )?serial( ?number)?|localhost(\..*)?",
+    r"|((system|chassis|product) )?serial( ?number)?",
     re.IGNORECASE,
 )
 ON, OFF = "On", "Off"
@@ -108,18 +108,16 @@ def _real_text(text: object) -> str | None:
 class Identity(Record):
     uuid: Optional[str] = None
     serial: Optional[str] = None
-    hostname: Optional[str] = None
     # Dell's BMCs have the service tag here, which is what the node gives as its serial number.
     sku: Optional[str] = None
 
     def __post_init__(self) -> None:
         self.uuid = _real_uuid(self.uuid)
         self.serial = _real_text(self.serial)
-        self.hostname = _real_text(self.hostname)
         self.sku = _real_text(self.sku)
 
     def contradicts(self, other: Identity) -> str | None:
-        """Why these are different machines, or None. Host names are ignored, because BMCs keep old ones."""
+        """Why these are different machines, or None."""
         if self.uuid and other.uuid:
             same = UUID(other.uuid).bytes in _byte_orders(UUID(self.uuid).bytes)
             return None if same else f"The UUID {self.uuid} is not {other.uuid}."
@@ -131,13 +129,9 @@ class Identity(Record):
         return serial.lower() in (it.lower() for it in (self.serial, self.sku) if it)
 
     def confirms(self, other: Identity) -> bool:
-        """The UUIDs agree, or else the serial numbers, or, with neither to compare, the host names."""
-        if (self.uuid and other.uuid) or (self.serial and other.serial):
-            return self.contradicts(other) is None
-        if not (self.hostname and other.hostname):
-            return False
-        short, full = sorted((self.hostname.lower(), other.hostname.lower()), key=len)
-        return short in (full, full.partition(".")[0])
+        """The UUIDs agree, or else the serial numbers."""
+        is_comparable = (self.uuid and other.uuid) or (self.serial and other.serial)
+        return bool(is_comparable) and self.contradicts(other) is None
 
 
 @dataclass

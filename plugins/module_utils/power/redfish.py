@@ -135,7 +135,7 @@ class Redfish:
 
     def identity(self) -> Identity:
         system = self._system()
-        return Identity(system.get("UUID"), system.get("SerialNumber"), system.get("HostName"), system.get("SKU"))
+        return Identity(system.get("UUID"), system.get("SerialNumber"), system.get("SKU"))
 
     def is_on(self) -> bool:
         return self._state() != OFF
