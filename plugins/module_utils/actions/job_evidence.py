@@ -24,21 +24,13 @@ from ..model.settings import Settings
 from ..model.snapshot import Snapshot
 
 # A job can go on for a while with any other fault.
-_STOP_JOBS = {
-    *("gpu_lost", "fallen_off_bus", "driver_hang", "driver_stuck", "driver_crashed", "reset_required"),
-    *(
-        "reset_requested",
-        "recovery_action",
-        "infiniband",
-        "port_inactive",
-        "port_flapping",
-        "adapter_hung",
-        "aer_fatal",
-        "nvlink",
-    ),
+_FATAL_TO_JOBS = {
+    *("gpu_lost", "fallen_off_bus", "driver_hang", "driver_stuck", "driver_crashed"),
+    *("reset_required", "reset_requested", "recovery_action"),
+    *("infiniband", "port_inactive", "port_flapping", "adapter_hung", "aer_fatal", "nvlink"),
 }
 # These call for a repair, but have not killed a job.
-_SPARE_JOBS = {
+_HARMLESS_TO_JOBS = {
     *("drive_warning", "array_degraded", "dimm_error_rate", "aer_error_rate", "port_slow", "last_spare"),
     *("board_returned", "slows_job", "port_slows_job", "power_brake", "below_peers"),
 }
@@ -103,10 +95,10 @@ def _events(job: JobRun, findings: list[Finding], ledger: Ledger) -> Iterator[Ev
         ago = time.time() - entry.opened_at if entry else None
         if logged is not None and (entry is None or entry.boot_id == boot_id):
             ago = time.time() - booted_at - logged / 1e6
-        is_fault = finding.verdict is Verdict.FAULTY and finding.rule not in _SPARE_JOBS
+        is_fault = finding.verdict is Verdict.FAULTY and finding.rule not in _HARMLESS_TO_JOBS
         is_in_the_run = ago is None or ago < job.started_ago
         if is_fault or (finding.rule and is_in_the_run and finding.rule != "rebooted"):
-            stops_jobs = finding.rule in _STOP_JOBS or finding.rule.startswith(("xid_", "sxid_"))
+            stops_jobs = finding.rule in _FATAL_TO_JOBS or finding.rule.startswith(("xid_", "sxid_"))
             # An Xid from before the job's start has not kept it from running.
             yield Event(finding.message, ago, is_fault, is_fault and stops_jobs and (is_in_the_run or not logged))
 

@@ -24,7 +24,7 @@ _SPEED = re.compile(r"^ *(\d+\.\d+) *$", re.MULTILINE)
 
 
 def ports(settings: Settings) -> list[str]:
-    """The ports that jobs use. None if perftest is not installed."""
+    """The ports that jobs use. Empty if perftest is not installed."""
     request = Request(settings, Depth.QUICK, Snapshot())
     found = Probe(partial(Infiniband().collect, request), settings.probe_timeout).report().items
     bridges = pci.switch_bridges()

@@ -48,10 +48,7 @@ def _gather(folder: Path, snapshot: Snapshot, settings: Settings) -> list[str]:
 
 
 def _save_output(file: Path, command: host.Command) -> list[str]:
-    """Save a command's output even if it failed, as it often does on a faulty GPU.
-
-    Returns the error if there is none.
-    """
+    """Save a command's output even if it failed, as it often does on a faulty GPU. Returns what is missing."""
     if command.output:
         file.write_text(command.output, encoding="utf-8")
     return [] if command.output else [command.complaint]

@@ -62,5 +62,5 @@
         filing: "{{ runbook_rma_filing }}"
   always:
     - name: Export the case from the AWX job
-      ansible.builtin.include_tasks: hand_back.yml
+      ansible.builtin.include_tasks: export.yml
       when: awx_job_id is defined and not ansible_check_mode

@@ -14,5 +14,5 @@
     snapshot: "{{ runbook_found.snapshot }}"
 
 - name: Export the cases from the AWX job
-  ansible.builtin.include_tasks: hand_back.yml
+  ansible.builtin.include_tasks: export.yml
   when: awx_job_id is defined and not ansible_check_mode

@@ -39,11 +39,11 @@
 - name: Release a hot spare for the job
   when: runbook_spare_pool is truthy and runbook_job_result.job_is == 'queued' and not ansible_check_mode
   block:
-    - name: Clear the spares' readiness results
+    - name: Say what the pool is to do
       ansible.builtin.set_fact:
         runbook_pool_state: covered
         runbook_pool_run: "{{ 'restart_job' | gpu.runbooks.new_run(runbook_incident) }}"
-        runbook_pool_looks: {}
+        runbook_pool_readiness: {}
 
     - name: Update the pool
       ansible.builtin.import_tasks: steps/pool.yml

@@ -11,11 +11,11 @@
 - name: Manage the pool
   when: runbook_spare != 'listed' or inventory_hostname == ansible_play_hosts[0]
   block:
-    - name: Clear the spares' readiness results
+    - name: Say what the pool is to do
       ansible.builtin.set_fact:
         runbook_pool_state: "{{ runbook_spare }}"
         runbook_pool_run: "{{ 'spares' | gpu.runbooks.new_run(runbook_incident) }}"
-        runbook_pool_looks: {}
+        runbook_pool_readiness: {}
 
     - name: Update the pool
       ansible.builtin.import_tasks: steps/pool.yml

@@ -9,8 +9,8 @@
     runbook_its_change: "{{ runbook_change if runbook_name == 'maintain' else none }}"
 
 # Under the runner the count is in the node's ledger, where the inspection has just saved it.
-- name: Ask the scheduler how many GPUs the node should have
-  ansible.builtin.include_tasks: count_gpus.yml
+- name: Require a scheduler, and ask it how many GPUs the node should have
+  ansible.builtin.include_tasks: check_scheduler.yml
   when: runbook_scheduler == 'unset' or (runbook_scheduler != 'none' and not (runbook_supersedes or runbook_expected_gpus | int))
 
 - name: Take the lease and confirm the fault
@@ -36,7 +36,7 @@
   register: runbook_found
 
 - name: Run the pre-checks that only some nodes and runbooks need
-  ansible.builtin.include_tasks: further_checks.yml
+  ansible.builtin.include_tasks: more_prechecks.yml
   vars:
     runbook_refusal: "{{ runbook_run | gpu.runbooks.refusal(runbook_found.snapshot, runbook_services) }}"
   when: runbook_run.node_is_down or (runbook_run.acts and (runbook_refusal | length > 0 or 'precheck' in runbook_steps_also | default([])))

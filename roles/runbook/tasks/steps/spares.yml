@@ -1,11 +1,11 @@
 ---
 - name: Release a spare for a held node, and take back those that are no longer needed
   block:
-    - name: Clear the spares' readiness results
+    - name: Say what the pool is to do
       ansible.builtin.set_fact:
         runbook_pool_state: "{{ 'covered' if runbook_outcome.held else 'refilled' }}"
         runbook_pool_run: "{{ runbook_outcome.run }}"
-        runbook_pool_looks: {}
+        runbook_pool_readiness: {}
 
     - name: Update the pool
       ansible.builtin.import_tasks: pool.yml

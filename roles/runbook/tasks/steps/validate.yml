@@ -1,6 +1,6 @@
 ---
 - name: Run the checks of the runbook, the site and other nodes
-  ansible.builtin.include_tasks: other_checks.yml
+  ansible.builtin.include_tasks: more_validation.yml
   vars:
     runbook_has_own_checks: "{{ (runbook_validation | length > 0 or 'validate' in runbook_steps_also | default([])) and not ansible_check_mode }}"
   when: runbook_has_own_checks or runbook_found.failed_mounts | default([]) | length > 0
