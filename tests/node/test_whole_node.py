@@ -13,7 +13,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.base.probe import Pro
 from ansible_collections.gpu.runbooks.plugins.module_utils.components import mounts
 from ansible_collections.gpu.runbooks.plugins.module_utils.components.site_checks import SiteChecks
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.component import Depth, Request
-from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle import conclusion, inspection
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle import conclusion, inspection, validation
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Run
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.settings import Settings
@@ -377,6 +377,16 @@ def test_a_hung_mount_is_the_nodes_fault_only_if_it_works_elsewhere(node, neighb
     node.settings, run = replace(node.settings, probe_timeout=1.5), Run("investigate")
     inspection.investigate(run, node.settings, None, False, neighbours=neighbours)
     assert [it.rule for it in run.diagnosis.findings if it.component == "filesystem"] == [rule]
+
+
+@pytest.mark.parametrize(("overrides", "is_validated"), [({}, False), ({"mount_failed": "watch"}, True)])
+def test_validation_keeps_to_the_sites_rule_for_a_failed_mount(node, monkeypatch, overrides, is_validated):
+    monkeypatch.setattr(mounts, "read", lambda *_, **__: [mounts.Mount("/scratch", "files01:/scratch", mounts.HUNG)])
+    validate = validation.validate
+    monkeypatch.setattr(validation, "validate", lambda *given: validate(*given, neighbours=[{"/scratch": "ok"}]))
+    node.settings = replace(node.settings, rules=overrides)
+    node.inject("xid119")
+    assert (node.repair() is Reason.REPAIRED) is is_validated
 
 
 def test_a_mount_that_hangs_again_after_its_reboot_keeps_the_node_fenced(node, monkeypatch):

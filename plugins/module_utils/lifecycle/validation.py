@@ -94,7 +94,8 @@ def validate(
     assumed_cured = _assume_cured(ledger, attempt, run)
     repaired = sorted(set(attempt.devices) - set(attempt.retired)) if attempt else []
     inspected = examine(assumed_cured, repaired, level, replace(settings, dcgm=settings.dcgm and final))
-    inspected.diagnosis = inspected.diagnosis.adding(mounts.failing_only_here(inspected.snapshot, neighbours))
+    failed_mounts = mounts.failing_only_here(inspected.snapshot, neighbours)
+    inspected.diagnosis = inspected.diagnosis.adding(map(policy_of(settings).apply, failed_mounts))
     _require_readings(inspected, [it.finding for it in ledger.history.faults if it not in assumed_cured.history.faults])
     if run.runbook == HEALTH_CHECK:
         inspected.diagnosis = Diagnosis.of(_persistent(finding, level) for finding in inspected.diagnosis.findings)
