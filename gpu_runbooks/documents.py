@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from itertools import chain
-from typing import Any, BinaryIO, ClassVar, TypeVar, get_args
+from typing import Any, BinaryIO, ClassVar, TypeVar, get_args, get_origin
 
 import yaml
 from pydantic import BaseModel, ValidationError
@@ -173,7 +173,10 @@ def _describe(problem: Any, model: type[BaseModel]) -> str:
 
 
 def _nested_model(model: type[BaseModel], path: Sequence[str | int]) -> type[BaseModel]:
-    for name in (part for part in path if isinstance(part, str)):
-        kind: Any = model.model_fields[name].annotation
+    parts = iter(path)
+    for name in parts:
+        kind: Any = model.model_fields[str(name)].annotation
+        if get_origin(kind) in (list, dict):
+            next(parts)  # An index or a key, not a field.
         model = next(it for it in (kind, *get_args(kind)) if hasattr(it, "model_fields"))
     return model

@@ -34,6 +34,9 @@ def test_an_empty_file_gives_the_defaults(tmp_path):
     [
         ("mode: always", "mode: "),
         ("mod: auto", "mod: no such field"),
+        ("changes: {bios: {task: a.yml}}", "changes.bios.task: no such field; there are tasks, then"),
+        ("changes: {tasks: {task: a.yml}}", "changes.tasks.task: no such field; there are tasks, then"),
+        ("modes: [{mode: auto, group: a}]", "modes.0.group: no such field; there are mode, groups"),
         ("fleet:\n\xa0\xa0breaker: 5", r"'\\xa0\\xa0breaker': no such field"),
         ("inventory: missing.yml", "inventory.0: .*missing.yml does not exist"),
         ("group: gpu*", "group: "),
