@@ -76,7 +76,8 @@ class Claims(Repository):
 
     def due(self, count: int, new_allowed: int) -> list[int]:
         """The unclaimed incidents to work on. Begun ones come first, so an alert storm cannot delay a node's return."""
-        begun = self.connection.scalars(self._BEGUN, {"now": self.now, "count": count}).all()
+        # SQLite reads a negative LIMIT as none, and PostgreSQL refuses it.
+        begun = self.connection.scalars(self._BEGUN, {"now": self.now, "count": max(0, count)}).all()
         inspecting = Counts(self.connection, self.now).inspections_running()
         room = max(0, min(count - len(begun), new_allowed - inspecting))
         return [*begun, *self.connection.scalars(self._NEW, {"now": self.now, "count": room})]

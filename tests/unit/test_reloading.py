@@ -8,6 +8,7 @@ from fastapi import HTTPException
 
 from gpu_runbooks.executors.local import executor_of
 from gpu_runbooks.inventory.hosts import Inventory
+from gpu_runbooks.model.approval import ApprovalStatus
 from gpu_runbooks.notify.sender import Sender
 from gpu_runbooks.service import auth, reloading
 from gpu_runbooks.service.context import Context
@@ -73,6 +74,14 @@ def test_a_bad_file_leaves_the_old_settings_in_force(reloader, text, saying):
     for _ in range(2):
         reloader.check()
     assert (context.settings_problem, audited(reloader)) == ("", ["settings_refused", "settings_reloaded"])
+
+
+def test_no_incident_is_taken_while_more_workers_run_than_the_new_settings_allow(make_fleet):
+    fleet = make_fleet()
+    fleet.break_and_work("n1", needs="drain_and_reboot")
+    fleet.control.answer(1, ApprovalStatus.GRANTED)
+    with fleet.store.reading() as tx:
+        assert [tx.claims.due(free_workers, 4) for free_workers in (1, 0, -1)] == [[1], [], []]
 
 
 def test_a_replaced_token_stops_working(reloader):
