@@ -94,7 +94,7 @@ def _waiting(tx: Transaction) -> list[Waiting]:
         is_stuck = it.state in (State.HELD, State.CANCELLED) or it.reason in _LIFTED_BY_A_PERSON
         who = APPROVER if it.has_request else PERSON if is_stuck else NOBODY
         rows.append((who, f"Incident {it.id} on {it.node}", f"incidents/{it.id}", it.message or "It is in progress."))
-    asking = (job for job in tx.investigations.latest(_MOST) if job.is_asking)
+    asking = (job for job in tx.investigations.unfinished() if job.is_asking)
     rows += [(APPROVER, f"Job {job.job}", f"jobs/{job.id}", job.message) for job in asking]
     for rollout in tx.rollouts.unfinished():
         progress = f"{len(rollout.at(Turn.CHANGED))} of {len(rollout.nodes)} nodes have the change. {rollout.message}"

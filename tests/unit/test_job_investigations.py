@@ -13,7 +13,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import 
 from gpu_runbooks.analytics.report.sources import StoredIncidents
 from gpu_runbooks.analytics.report.summary import summarise
 from gpu_runbooks.analytics.times import Window
-from gpu_runbooks.engine import job_intake
+from gpu_runbooks.engine import handover, job_intake
 from gpu_runbooks.engine.jobs.controller import JobController
 from gpu_runbooks.errors import StateConflict
 from gpu_runbooks.executors.executor import PlayResult
@@ -257,6 +257,16 @@ def test_a_hang_is_looked_at_again_after_a_late_approval(make_jobs, is_still_hun
     jobs.fleet.control.answer_for_job(1, ApprovalStatus.GRANTED)
     jobs.work(after=3600)
     assert len(jobs.requeues) == is_still_hung
+
+
+def test_the_hand_over_lists_a_request_however_many_jobs_have_failed_since(make_jobs):
+    jobs = make_jobs(needs_approval=["drain_and_reboot", "restart_job"])
+    jobs.kill()
+    jobs.work()
+    with jobs.fleet.store.writing() as tx:
+        for number in range(200):
+            tx.investigations.open(str(100 + number), "user2")
+        assert "Job 7" in [it["what"] for it in handover.view(tx, tx.now)["waiting"]]
 
 
 def test_a_thousand_failures_cost_a_bounded_number_of_looks(make_jobs):
