@@ -56,16 +56,17 @@ def store_with_reports(settings: Settings) -> Store:
 
 def collect(store: Store, settings: Settings) -> bool:
     """Takes in the reports that playbooks have left in `state_dir`. False if there were none."""
-    files, reports = _files(settings), []
-    for file in files:
+    reports = {}
+    for file in _files(settings):
+        # A file that cannot be read stays: root may not have given it to the service's user yet.
         with contextlib.suppress(OSError):
             try:
-                reports.append(parse(json.loads(file.read_bytes())))
+                reports[file] = parse(json.loads(file.read_bytes()))
             except (BadInput, ValueError):
                 _log.warning("%s is not the report of a run, and is set aside.", file)
                 file.rename(file.with_suffix(".bad"))
-    _record_in_order(store, reports)
-    for file in files:
+    _record_in_order(store, reports.values())
+    for file in reports:
         with contextlib.suppress(OSError):
             file.unlink()
     return bool(reports)

@@ -2,6 +2,8 @@
 
 import json
 from datetime import timedelta
+from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -94,6 +96,17 @@ def test_a_report_counts_once_and_a_bad_one_is_set_aside(shift):
     ):
         with pytest.raises(BadInput):
             reported_runs.parse(bad)
+
+
+@on_shift()
+def test_a_report_that_cannot_be_read_yet_is_kept(shift):
+    """Root writes the file, and only then gives it to the service's user."""
+    shift.inject("gpu01", "xid119")
+    shift.by_hand("gpu01", "gpu_reset")
+    with mock.patch.object(Path, "read_bytes", side_effect=PermissionError):
+        assert not reported_runs.collect(shift.store, shift.runners.settings)
+    shift.survey()
+    assert len(shift.audit("ran_by_hand")) == 1
 
 
 @pytest.mark.parametrize("is_paused", [False, True])
