@@ -7,7 +7,7 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import ColumnElement, Text, cast, insert, null, or_, select, update
+from sqlalchemy import Text, cast, insert, null, or_, select, update
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.probe import ProcessId
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
@@ -17,16 +17,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import
 from ..model.incident import Attempt, Grant, Incident
 from ..model.signal import Runbook
 from ..model.telemetry import History
-from .tables import (
-    ROW,
-    Repository,
-    attempts,
-    build,
-    incidents,
-    repairs,
-    reported_runs,
-    suspects,
-)
+from .tables import ROW, Repository, attempts, build, incidents, repairs, reported_runs, suspects
 
 LIGHT_COLUMNS = [column for column in attempts.c if column.name not in ("snapshot", "snapshot_after", "output")]
 _NO_ARTIFACTS = {"snapshot": null(), "snapshot_after": null(), "output": None}
@@ -80,7 +71,7 @@ class Attempts(Repository):
         self.connection.execute(attempts.delete().where(attempts.c.id == attempt.id))
 
     def move(self, attempt: Attempt, incident_id: int, signals_seen: int) -> None:
-        self._update(attempts.c.id == attempt.id, incident_id=incident_id, signals_seen=signals_seen)
+        self._update(attempts, attempts.c.id == attempt.id, incident_id=incident_id, signals_seen=signals_seen)
 
     def artifacts(self, attempt: Attempt) -> tuple[dict[str, Any] | None, str]:
         """The attempt's snapshot and playbook output, which are too large to load with every incident."""
@@ -120,11 +111,11 @@ class Attempts(Repository):
         return dict(self.connection.execute(query.order_by(attempts.c.id)).all())
 
     def drop_artifacts(self, attempt: Attempt) -> None:
-        self._update(attempts.c.id == attempt.id, **_NO_ARTIFACTS)
+        self._update(attempts, attempts.c.id == attempt.id, **_NO_ARTIFACTS)
 
     def drop_artifacts_before(self, moment: datetime) -> int:
         old = attempts.c.ended_at < moment, attempts.c.output.is_not(None)
-        return self._update(*old, **_NO_ARTIFACTS)
+        return self._update(attempts, *old, **_NO_ARTIFACTS)
 
     def repairs_of(self, boards: Sequence[str], since: float) -> list[str]:
         """The runbooks that have repaired these GPUs since that time and passed validation, on any node."""
@@ -144,9 +135,6 @@ class Attempts(Repository):
 
     def _delete_suspects(self, attempt: Attempt) -> None:
         self.connection.execute(suspects.delete().where(suspects.c.attempt_id == attempt.id))
-
-    def _update(self, *conditions: ColumnElement[bool], **values: Any) -> int:
-        return self.connection.execute(update(attempts).where(*conditions).values(**values)).rowcount
 
 
 def attempt_of(row: Mapping[Any, Any]) -> Attempt:

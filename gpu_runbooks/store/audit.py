@@ -8,9 +8,9 @@ from dataclasses import asdict, dataclass, field
 from datetime import datetime, timedelta
 from enum import StrEnum, auto
 
-from sqlalchemy import delete, select, update
+from sqlalchemy import ColumnElement, delete, select
 
-from .tables import Repository, audit, build, notices
+from .tables import Repository, audit, build, filters, notices
 
 RUNNER = "gpu-runbooks"
 _log = logging.getLogger("gpu_runbooks.audit")
@@ -48,15 +48,15 @@ class Audit(Repository):
         self, count: int | None, incident: int | None = None, node: str | None = None, before: int | None = None
     ) -> list[Entry]:
         """The newest `count` entries, oldest first."""
-        wanted = [column == value for column, value in ((audit.c.incident, incident), (audit.c.node, node)) if value]
-        query = select(audit).where(*wanted, *([audit.c.id < before] if before else []))
-        rows = self.connection.execute(query.order_by(audit.c.id.desc()).limit(count)).mappings()
-        return [build(Entry, row) for row in rows][::-1]
+        return self._newest(count, *filters(audit, before, incident=incident, node=node))
 
     def since(self, moment: datetime, count: int, actions: Collection[str]) -> list[Entry]:
         """The newest `count` entries of those kinds, oldest first."""
-        query = select(audit).where(audit.c.at >= moment, audit.c.action.in_(actions)).order_by(audit.c.id.desc())
-        return [build(Entry, row) for row in self.connection.execute(query.limit(count)).mappings()][::-1]
+        return self._newest(count, audit.c.at >= moment, audit.c.action.in_(actions))
+
+    def _newest(self, count: int | None, *conditions: ColumnElement[bool]) -> list[Entry]:
+        query = select(audit).where(*conditions).order_by(audit.c.id.desc()).limit(count)
+        return [build(Entry, row) for row in self.connection.execute(query).mappings()][::-1]
 
     def log(self) -> int:
         """Logs this transaction's entries and returns their number. Call it after the commit, never on a rollback."""
@@ -98,8 +98,8 @@ class Outbox(Repository):
 
     def reschedule(self, notification: Notification, wait: timedelta | None) -> None:
         """Sends the notification again after `wait`. With None, it is never sent again."""
-        values = {"delivered": notification.delivered, "send_at": None if wait is None else self.now + wait}
-        self.connection.execute(update(notices).where(notices.c.key == notification.key).values(values))
+        send_at = None if wait is None else self.now + wait
+        self._update(notices, notices.c.key == notification.key, delivered=notification.delivered, send_at=send_at)
 
     def delete_before(self, cutoff: datetime) -> None:
         self.connection.execute(delete(notices).where(notices.c.created_at < cutoff))

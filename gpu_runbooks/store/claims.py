@@ -7,19 +7,14 @@ import secrets
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import Any
 
-from sqlalchemy import ColumnElement, bindparam, or_, select, update
+from sqlalchemy import bindparam, or_, select, update
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.base.probe import ProcessId
 
 from ..model.incident import State
 from .queries import Counts
-from .tables import (
-    NOW,
-    Repository,
-    incidents,
-)
+from .tables import NOW, Repository, incidents
 
 _UNCLAIMED = {"claim": None, "claimant": None, "claimed_until": None}
 
@@ -50,7 +45,9 @@ class Claims(Repository):
         is_free = or_(incidents.c.claim.is_(None), incidents.c.claim == claim.token)
         holder_columns = {"claim": claim.token, "claimant": claim.process.to_dict()}
         until = self.now + timedelta(seconds=claim.seconds)
-        return self._update(incidents.c.id == incident_id, is_free, claimed_until=until, **holder_columns)
+        return (
+            self._update(incidents, incidents.c.id == incident_id, is_free, claimed_until=until, **holder_columns) > 0
+        )
 
     def renew(self, incident_id: int, claim: Claim) -> bool:
         """Renews the claim on all of its incidents, and returns whether it still holds this one."""
@@ -59,7 +56,7 @@ class Claims(Repository):
 
     def release(self, claim: Claim, incident_id: int | None = None) -> None:
         only = [] if incident_id is None else [incidents.c.id == incident_id]
-        self._update(incidents.c.claim == claim.token, *only, **_UNCLAIMED)
+        self._update(incidents, incidents.c.claim == claim.token, *only, **_UNCLAIMED)
 
     def expired(self, live_tokens: Collection[str] = ()) -> list[int]:
         """The incidents whose holder has died or has not renewed its claim, except those held by `live_tokens`."""
@@ -72,7 +69,7 @@ class Claims(Repository):
 
     def release_expired(self, live_tokens: Collection[str] = ()) -> None:
         for incident_id in self.expired(live_tokens):
-            self._update(incidents.c.id == incident_id, **_UNCLAIMED)
+            self._update(incidents, incidents.c.id == incident_id, **_UNCLAIMED)
 
     def due(self, count: int, new_allowed: int) -> list[int]:
         """The unclaimed incidents to work on. Begun ones come first, so an alert storm cannot delay a node's return."""
@@ -81,6 +78,3 @@ class Claims(Repository):
         inspecting = Counts(self.connection, self.now).inspections_running()
         room = max(0, min(count - len(begun), new_allowed - inspecting))
         return [*begun, *self.connection.scalars(self._NEW, {"now": self.now, "count": room})]
-
-    def _update(self, *conditions: ColumnElement[bool], **values: Any) -> bool:
-        return bool(self.connection.execute(update(incidents).where(*conditions).values(**values)).rowcount)

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
 
-from sqlalchemy import delete, func, insert, or_, select, update
+from sqlalchemy import delete, func, insert, or_, select
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Domain
 
@@ -58,7 +58,7 @@ class Pauses(Repository):
         return build(Pause, values, id=self._add(pauses, **values))
 
     def lift(self, pause: Pause) -> None:
-        self.connection.execute(update(pauses).where(pauses.c.id == pause.id).values(is_lifted=True))
+        self._update(pauses, pauses.c.id == pause.id, is_lifted=True)
 
     def has_ended_pause(self, scope: str, actor: str) -> bool:
         """Whether the actor's latest pause of that scope has expired or been lifted."""
@@ -132,7 +132,7 @@ class NodesOut(Repository):
         return at, error
 
     def record_survey(self, at: datetime, error: str | None) -> None:
-        self.connection.execute(update(identity).values(survey_error=error, **({} if error else {"surveyed_at": at})))
+        self._update(identity, survey_error=error, **({} if error else {"surveyed_at": at}))
 
 
 class ServiceHeartbeat(Repository):
@@ -141,7 +141,7 @@ class ServiceHeartbeat(Repository):
     def record(self, settings: Settings | None) -> None:
         """Stores the service's modes. Pass None when the service stops."""
         modes = settings and settings.model_dump(mode="json", include={"mode", "modes"})
-        self.connection.execute(update(identity).values(served_at=self.now, service_modes=modes))
+        self._update(identity, served_at=self.now, service_modes=modes)
 
     def is_served(self) -> bool:
         return bool(self._modes())

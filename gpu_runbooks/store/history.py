@@ -31,7 +31,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import 
 
 from ..model.incident import BlockReason, PastIncident, State
 from ..model.signal import Runbook
-from .tables import Repository, approvals, attempts, audit, imported, incidents, signals
+from .tables import Repository, approvals, attempts, audit, filters, imported, incidents, signals
 
 _RUN_FIELDS = (
     "gpu_count",
@@ -238,8 +238,7 @@ class Imported(Repository):
     def all(self, node: str | None = None) -> dict[int, PastIncident]:
         """The imported incidents by id, in the order of their start times."""
         query = select(imported.c.id, *(imported.c[name] for name in _FIELDS)).order_by("started_at", "id")
-        query = query.where(imported.c.removed_by.is_(None))
-        rows = self.connection.execute(query.where(imported.c.node == node) if node else query)
+        rows = self.connection.execute(query.where(imported.c.removed_by.is_(None), *filters(imported, node=node)))
         return {row[0]: PastIncident(*row[1:]) for row in rows}
 
     def store(
@@ -257,8 +256,7 @@ class Imported(Repository):
         """Takes back the last import. Gives how many rows it has removed and restored."""
         number = self._last_import()
         removed = self.connection.execute(delete(imported).where(imported.c.added_by == number))
-        restored = self.connection.execute(update(imported).filter_by(removed_by=number).values(removed_by=None))
-        return removed.rowcount, restored.rowcount
+        return removed.rowcount, self._update(imported, imported.c.removed_by == number, removed_by=None)
 
     def _last_import(self) -> int:
         numbers = self.connection.execute(select(func.max(imported.c.added_by), func.max(imported.c.removed_by))).one()

@@ -18,16 +18,7 @@ from ..model.order import Order
 from ..model.signal import Signal
 from .attempts import LIGHT_COLUMNS, attempt_of
 from .queries import IS_UNRESOLVED
-from .tables import (
-    MAX_ID,
-    ROW,
-    Repository,
-    approvals,
-    build,
-    incidents,
-    peers,
-    signals,
-)
+from .tables import MAX_ID, ROW, Repository, approvals, build, filters, incidents, peers, signals
 
 # Well under either database's limit on parameters.
 _BATCH_SIZE = 500
@@ -67,18 +58,15 @@ class Incidents(Repository):
         self, count: int | None, node: str | None = None, state: State | None = None, before: int | None = None
     ) -> list[Incident]:
         """The newest `count` incidents, oldest first."""
-        wanted = [column == value for column, value in ((incidents.c.node, node), (incidents.c.state, state)) if value]
-        return self._read(
-            self._NEWEST_FIRST.where(*wanted, *([incidents.c.id < before] if before else [])).limit(count)
-        )
+        return self._read(self._NEWEST_FIRST.where(*filters(incidents, before, node=node, state=state)).limit(count))
 
     def awaiting_approval(self) -> list[Incident]:
-        pending = select(approvals.c.incident_id).where(approvals.c.status == "pending")
+        pending = select(approvals.c.incident_id).where(approvals.c.status == ApprovalStatus.PENDING)
         return self._read(self._NEWEST_FIRST.where(incidents.c.id.in_(pending)))
 
     def unresolved(self, node: str | None = None) -> list[Incident]:
         """Those that have not ended, or whose node is held or still out of service. Oldest first."""
-        return self._read(self._NEWEST_FIRST.where(IS_UNRESOLVED, *([incidents.c.node == node] if node else [])))
+        return self._read(self._NEWEST_FIRST.where(IS_UNRESOLVED, *filters(incidents, node=node)))
 
     def current(self, node: str) -> Incident | None:
         """The unresolved incident that an order for the node would join."""
@@ -123,12 +111,10 @@ class Incidents(Repository):
     def wake(self, reasons: Collection[str] | None = None) -> None:
         """Makes sleeping incidents due now: those that wait for one of `reasons`, or else all."""
         chosen = [incidents.c.reason.in_(reasons)] if reasons else []
-        later = update(incidents).where(incidents.c.wake_at > self.now, *chosen)
-        self.connection.execute(later.values(wake_at=self.now))
+        self._update(incidents, incidents.c.wake_at > self.now, *chosen, wake_at=self.now)
 
     def unmute(self, node: str) -> None:
-        muted = update(incidents).where(incidents.c.node == node, incidents.c.muted_until.is_not(None))
-        self.connection.execute(muted.values(muted_until=None))
+        self._update(incidents, incidents.c.node == node, incidents.c.muted_until.is_not(None), muted_until=None)
 
     def is_overruled(self, incident: Incident) -> bool:
         """Whether someone has cancelled the incident, or given a new order, since it was read."""
@@ -208,7 +194,7 @@ class Signals(Repository):
 
     def move(self, ids: Sequence[int], incident_id: int) -> None:
         for batch in _batches(ids):
-            self.connection.execute(update(signals).where(signals.c.id.in_(batch)).values(incident_id=incident_id))
+            self._update(signals, signals.c.id.in_(batch), incident_id=incident_id)
 
     def set_peers(self, incident_id: int, nodes: Collection[str]) -> None:
         self.connection.execute(delete(peers).where(peers.c.incident_id == incident_id))
@@ -232,15 +218,12 @@ class Approvals(Repository):
     def answer(self, approval: Approval, status: ApprovalStatus) -> None:
         """Sets the status, and also stores any other field that the caller has changed."""
         approval.status, approval.answered_at = status, self.now
-        self.connection.execute(
-            update(approvals).where(approvals.c.id == approval.id).values(**_approval_columns(approval))
-        )
+        self._update(approvals, approvals.c.id == approval.id, **_approval_columns(approval))
 
     def expire_granted(self, incident_id: int) -> None:
         """Ends the incident's approvals: each is for the repair that was shown, not for later faults of the node."""
         is_valid = approvals.c.status == ApprovalStatus.GRANTED, approvals.c.expires_at > self.now
-        ended = update(approvals).where(approvals.c.incident_id == incident_id, *is_valid)
-        self.connection.execute(ended.values(expires_at=self.now))
+        self._update(approvals, approvals.c.incident_id == incident_id, *is_valid, expires_at=self.now)
 
 
 def _incident_of(row: Mapping[Any, Any]) -> Incident:

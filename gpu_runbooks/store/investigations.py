@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 from typing import Any
 
-from sqlalchemy import ColumnElement, or_, select, update
+from sqlalchemy import ColumnElement, or_, select
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.job_report import JobReport
 
@@ -14,7 +14,7 @@ from ..model.approval import ApprovalStatus
 from ..model.investigation import Investigation, Stage
 from .claims import Claim
 from .incidents import NoSuchIncident
-from .tables import MAX_ID, Repository, build, investigations
+from .tables import MAX_ID, Repository, build, filters, investigations
 
 _COLUMNS = investigations.c
 # A report of a large job is long.
@@ -40,13 +40,12 @@ class Investigations(Repository):
 
     def latest(self, count: int, before: int | None = None) -> list[Investigation]:
         """Oldest first."""
-        query = select(investigations).where(_COLUMNS.id < (before or MAX_ID)).order_by(_COLUMNS.id.desc())
+        query = select(investigations).where(*filters(investigations, before)).order_by(_COLUMNS.id.desc())
         return [_investigation(it) for it in self.connection.execute(query.limit(count)).mappings()][::-1]
 
     def since(self, moment: datetime | None, job: str | None = None) -> list[Investigation]:
         """Those opened since then, without their reports."""
-        wanted = [*([_COLUMNS.opened_at >= moment] if moment else []), *([_COLUMNS.job == job] if job else [])]
-        return self._listed(*wanted)
+        return self._listed(*([_COLUMNS.opened_at >= moment] if moment else []), *filters(investigations, job=job))
 
     def unfinished(self) -> list[Investigation]:
         """Without their reports."""
@@ -59,7 +58,7 @@ class Investigations(Repository):
         return next((it.slow_parts.get(node, "") for it in reversed(reports) if it), "")
 
     def save(self, investigation: Investigation) -> None:
-        self._update(_COLUMNS.id == investigation.id, **_values(investigation))
+        self._update(investigations, _COLUMNS.id == investigation.id, **_values(investigation))
 
     def due(self, count: int) -> list[int]:
         query = select(_COLUMNS.id).where(_COLUMNS.wake_at <= self.now, self._is_free)
@@ -67,15 +66,18 @@ class Investigations(Repository):
 
     def take(self, number: int, claim: Claim) -> bool:
         """Claims the investigation, or renews the claim. False if another process holds it."""
-        until, is_ours = self.now + timedelta(seconds=claim.seconds), _COLUMNS.claim == claim.token
-        return self._update(_COLUMNS.id == number, or_(self._is_free, is_ours), claim=claim.token, claimed_until=until)
+        may_take = _COLUMNS.id == number, or_(self._is_free, _COLUMNS.claim == claim.token)
+        until = self.now + timedelta(seconds=claim.seconds)
+        return self._update(investigations, *may_take, claim=claim.token, claimed_until=until) > 0
 
     def release(self, number: int, claim: Claim) -> None:
-        self._update(_COLUMNS.id == number, _COLUMNS.claim == claim.token, claim=None, claimed_until=None)
+        self._update(
+            investigations, _COLUMNS.id == number, _COLUMNS.claim == claim.token, claim=None, claimed_until=None
+        )
 
     def drop_reports_before(self, cutoff: datetime) -> None:
         """They hold lines of users' output."""
-        self._update(_COLUMNS.ended_at < cutoff, _COLUMNS.blame.is_not(None), report=None, blame=None)
+        self._update(investigations, _COLUMNS.ended_at < cutoff, _COLUMNS.blame.is_not(None), report=None, blame=None)
 
     @property
     def _is_free(self) -> ColumnElement[bool]:
@@ -84,9 +86,6 @@ class Investigations(Repository):
     def _listed(self, *conditions: ColumnElement[bool]) -> list[Investigation]:
         rows = self.connection.execute(_WITHOUT_REPORT.where(*conditions).order_by(_COLUMNS.id)).mappings()
         return list(map(_investigation, rows))
-
-    def _update(self, *conditions: ColumnElement[bool], **values: Any) -> bool:
-        return bool(self.connection.execute(update(investigations).where(*conditions).values(**values)).rowcount)
 
 
 def _values(it: Investigation) -> dict[str, Any]:

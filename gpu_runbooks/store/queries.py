@@ -16,7 +16,7 @@ from ..model.approval import ApprovalStatus
 from ..model.incident import Activity, PastIncident, State
 from ..model.signal import Runbook
 from ..model.telemetry import History
-from .tables import NOW, Repository, approvals, attempts, audit, build, imported, incidents, notices, suspects
+from .tables import NOW, Repository, approvals, attempts, audit, build, filters, imported, incidents, notices, suspects
 
 _IS_INSPECTION = attempts.c.runbook == Runbook.INVESTIGATE
 IS_UNRESOLVED = or_(incidents.c.listens_to.is_not(None), incidents.c.is_out)
@@ -84,7 +84,7 @@ class Counts(Repository):
         return self._counts(approvals.c.status)
 
     def oldest_request(self) -> datetime | None:
-        query = select(approvals.c.requested_at).where(approvals.c.status == "pending").order_by("requested_at")
+        query = select(approvals.c.requested_at).filter_by(status=ApprovalStatus.PENDING).order_by("requested_at")
         oldest: datetime | None = self.connection.scalar(query.limit(1))
         return oldest
 
@@ -130,11 +130,11 @@ class Lists(Repository):
         state: str | None = None,
         board: str | None = None,
     ) -> list[IncidentListItem]:
-        wanted = [column == value for column, value in ((incidents.c.node, node), (incidents.c.state, state)) if value]
+        wanted = filters(incidents, before, node=node, state=state)
         if board:
             blamed = select(attempts.c.incident_id).join(suspects).where(suspects.c.board == board)
             wanted.append(incidents.c.id.in_(blamed))
-        return self._items(count, *wanted, *([incidents.c.id < before] if before else []))
+        return self._items(count, *wanted)
 
     def unresolved(self) -> list[IncidentListItem]:
         return self._items(None, IS_UNRESOLVED)
@@ -199,7 +199,7 @@ class Faults(Repository):
         was_run_by_hand = exists().where(audit.c.incident == incidents.c.id, audit.c.action == "ran_by_hand")
         by_hand = incidents.c.confirmed_at <= at, was_run_by_hand
         query = select(incidents.c.node, incidents.c.opened_at, back_at, incidents.c.fault).order_by(incidents.c.id)
-        query = query.where(or_(shown.exists(), and_(*by_hand)), *([incidents.c.node == node] if node else []))
+        query = query.where(or_(shown.exists(), and_(*by_hand)), *filters(incidents, node=node))
         return [PastIncident(*row) for row in self.connection.execute(query)]
 
     def latest_inspections(self, since: datetime, at: datetime) -> list[InspectionResult]:

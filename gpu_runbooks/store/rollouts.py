@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, func, insert, select, update
+from sqlalchemy import ColumnElement, func, insert, select
 
 from ..model.incident import Activity
 from ..model.order import Rollout, RolloutNode, RolloutState, Turn, Variables
@@ -34,14 +34,15 @@ class Rollouts(Repository):
         return self._read(None, rollouts.c.ended_at.is_(None), with_nodes=with_nodes)
 
     def change(self, number: int, **values: Any) -> None:
-        self.connection.execute(update(rollouts).where(rollouts.c.id == number).values(**values))
+        self._update(rollouts, rollouts.c.id == number, **values)
 
     def change_node(self, number: int, node: str, **values: Any) -> None:
-        self.connection.execute(update(rollout_nodes).filter_by(rollout=number, node=node).values(**values))
+        self._update(rollout_nodes, rollout_nodes.c.rollout == number, rollout_nodes.c.node == node, **values)
 
     def repeat(self, number: int, turns: Sequence[Turn]) -> None:
-        its = update(rollout_nodes).filter_by(rollout=number).where(rollout_nodes.c.turn.in_(turns))
-        self.connection.execute(its.values(turn=Turn.PENDING, message=""))
+        """Makes the nodes that have one of these turns pending again."""
+        chosen = rollout_nodes.c.rollout == number, rollout_nodes.c.turn.in_(turns)
+        self._update(rollout_nodes, *chosen, turn=Turn.PENDING, message="")
 
     def playbooks_running(self, number: int) -> int:
         started = select(rollout_nodes.c.incident).filter_by(rollout=number, turn=Turn.STARTED)

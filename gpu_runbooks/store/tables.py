@@ -12,6 +12,7 @@ from sqlalchemy import (
     JSON,
     Boolean,
     Column,
+    ColumnElement,
     Connection,
     DateTime,
     Dialect,
@@ -27,6 +28,7 @@ from sqlalchemy import (
     bindparam,
     false,
     insert,
+    update,
 )
 
 from ..documents import storable
@@ -335,10 +337,20 @@ class Repository:
     def _add(self, table: Table, **values: Any) -> int:
         return int(self.connection.execute(_insert_into(table), values).scalar_one())
 
+    def _update(self, table: Table, *conditions: ColumnElement[bool], **values: Any) -> int:
+        """Gives the number of rows that matched."""
+        return self.connection.execute(update(table).where(*conditions).values(**values)).rowcount
+
 
 @cache
 def _insert_into(table: Table) -> Insert:
     return insert(table).returning(table.c.id)
+
+
+def filters(table: Table, before: int | None = None, **wanted: object) -> list[ColumnElement[bool]]:
+    """The conditions for ids below `before` and for columns with the `wanted` values. An empty value selects all."""
+    conditions = [table.c[name] == value for name, value in wanted.items() if value]
+    return [*conditions, table.c.id < before] if before else conditions
 
 
 def build(kind: type[Row], row: Mapping[Any, Any], **converted: Any) -> Row:
