@@ -126,7 +126,7 @@ def answer(
     if status is ApprovalStatus.GRANTED:
         request.expires_at = tx.now + timedelta(seconds=expiry)
     tx.approvals.answer(request, status)
-    detail = ": ".join(filter(None, (request.summary, comment)))
+    detail = messages.with_comment(request.summary, comment)
     tx.audit.record(f"approval_{status}", detail, incident.id, incident.node, actor=actor)
 
 

@@ -67,7 +67,7 @@ class Control:
             investigation.approval, investigation.approver, investigation.wake_at = status, self.actor, tx.now
             investigation.reason, investigation.message = "", f"{self.actor} has {status} {investigation.plan}."
             tx.investigations.save(investigation)
-            detail = ": ".join(filter(None, (investigation.plan, comment)))
+            detail = messages.with_comment(investigation.plan, comment)
             tx.audit.record(f"approval_{status}", detail, actor=self.actor)
             return investigation
 
@@ -82,7 +82,7 @@ class Control:
                 raise StateConflict(f"incident {incident_id} is held after an order. To repeat that, run `{again}`")
             if rejection := incident.active_rejection:
                 tx.approvals.answer(rejection, ApprovalStatus.WITHDRAWN)
-                detail = ": ".join(filter(None, (rejection.summary, comment)))
+                detail = messages.with_comment(rejection.summary, comment)
                 tx.audit.record("rejection_withdrawn", detail, incident_id, incident.node, actor=self.actor)
             elif not incident.wake_at:
                 tx.audit.record("retried", comment, incident_id, incident.node, actor=self.actor)
@@ -168,7 +168,7 @@ class Control:
                 scope = lifted[0].scope
             for pause in lifted:
                 tx.pauses.lift(pause)
-                detail = ": ".join(filter(None, (f"{scope}, pause {pause.id} by {pause.actor}", comment)))
+                detail = messages.with_comment(f"{scope}, pause {pause.id} by {pause.actor}", comment)
                 tx.audit.record("resumed", detail, actor=self.actor)
                 tx.incidents.wake()
             return tx.pauses.active()
@@ -186,7 +186,7 @@ class Control:
             chosen = [it for it in chosen if not trips or it.trip in trips]
             for breaker in chosen:
                 tx.breakers.reset(breaker)
-                detail = ": ".join(filter(None, (f"{breaker.scope}, trip {breaker.trip}", comment)))
+                detail = messages.with_comment(f"{breaker.scope}, trip {breaker.trip}", comment)
                 tx.audit.record("breaker_reset", detail, actor=self.actor)
             tx.incidents.wake([BlockReason.BREAKER_OPEN])
             return [it.scope for it in chosen]

@@ -14,7 +14,6 @@ from typing import Any
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.components.nvidia.node_checks import fewer_than_like_nodes
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Diagnosis, Verdict
-from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import expand_hostlist
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.job_report import JOB_ID
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.marker import is_board_id
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.node_history import KnownGpu
@@ -25,7 +24,6 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.settings import
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import Snapshot
 from ansible_collections.gpu.runbooks.plugins.module_utils.power.bmc import Identity
 
-from ..errors import BadInput
 from ..executors.executor import Executor, LeftRunning, Play, PlayObserver, PlayResult
 from ..inventory import ansible
 from ..inventory.hosts import Inventory
@@ -258,8 +256,7 @@ class Execution(PlayObserver):
         incident, attempt, run = self.incident, self.attempt, self.attempt.run
         if attempt.is_inspection:
             # A GPU keeps its repair history when it moves to another node, or when its node is reinstalled.
-            boards = [board.identity for board in run.suspects if board.identity != board.pci]
-            run.on_probation += tx.attempts.repairs_of(boards, run.probation_since)
+            run.on_probation += tx.attempts.repairs_of(attempt.suspect_boards, run.probation_since)
             self._add_lost_repairs(tx, run.diagnosis)
             self._compare_with_like_nodes(tx, outcome)
             if run.domain or self._snapshots.get("snapshot", {}).get("gpus"):
@@ -313,12 +310,9 @@ class Execution(PlayObserver):
 
     def _peers(self) -> set[str]:
         """The other nodes of the jobs that run on this node, if this node is faulty."""
-        run, found = self.attempt.run, set()
+        run = self.attempt.run
         jobs = run.jobs if run.node_is_down or (run.diagnosis and run.diagnosis.faults) else []
-        for name in (name for job in jobs if job.nodes > 1 for name in expand_hostlist(job.node_list)):
-            with contextlib.suppress(BadInput):
-                found.add(self.inventory.resolve(name))
-        return found - {self.incident.node}
+        return self.inventory.nodes_of(jobs) - {self.incident.node}
 
     def _advance(self, run: Run) -> None:
         known, self.attempt.run = len(self.attempt.run.steps), run

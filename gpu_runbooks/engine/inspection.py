@@ -16,7 +16,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import
 from ..errors import BadInput
 from ..executors.executor import Executor, ExecutorUnavailable, LeftRunning, Play, PlayObserver
 from ..inventory.hosts import Inventory
-from ..model.incident import Attempt, BlockReason, Grant, Incident
+from ..model.incident import LEFT_THE_INVENTORY, Attempt, BlockReason, Grant, Incident
 from ..model.node_report import NodeReport
 from ..model.signal import Runbook
 from ..settings import Settings
@@ -129,7 +129,7 @@ def _record_back_in_service(tx: Transaction, seen: Incident, run: Run | None, at
         transitions.wake_without_fence(tx, incident)
         return False
     if run is None:
-        transitions.record_return(tx, incident, "The node has left the inventory.", "left_inventory")
+        transitions.record_return(tx, incident, LEFT_THE_INVENTORY, "left_inventory")
     elif not transitions.record_in_service(tx, incident, run, at):
         # The node was counted as out of service only because an interrupted run might have fenced it.
         tx.incidents.change(incident.id, is_out=False)

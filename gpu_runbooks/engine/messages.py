@@ -129,6 +129,10 @@ def for_the_service(message: str, incident: Incident, *, goes_on: bool) -> str:
     return _RUN_AGAIN.sub(lambda it: again.capitalize() if it[0][0] == "R" else again, message)
 
 
+def with_comment(text: str, comment: str) -> str:
+    return f"{text}: {comment}" if comment else text
+
+
 def fence_note(incident: Incident) -> str:
     return " The node stays fenced." if incident.may_be_fenced else ""
 

@@ -18,7 +18,7 @@ from ..model.order import Order, Variables
 from ..model.signal import Given, GpuName, Runbook, Signal
 from ..settings import Mode, Settings
 from ..store.database import Transaction
-from . import correlation, transitions
+from . import correlation, messages, transitions
 from .approvals import ModePolicy
 
 RUNBOOKS = [it for it in Runbook if it is not Runbook.MAINTAIN]
@@ -100,7 +100,7 @@ def _is_repeat(incident: Incident, order: Order, *, is_stale: bool) -> bool:
 
 
 def _audit(tx: Transaction, incident_id: int, node: str, order: Order) -> None:
-    detail = ": ".join(filter(None, (order.runbook, order.reason)))
+    detail = messages.with_comment(order.runbook, order.reason)
     tx.audit.record("ordered", detail, incident_id, node, actor=order.by)
 
 
@@ -131,11 +131,10 @@ def variables_of(order: Order, since_order: Incident) -> Variables:
     has_acted = any(
         it.is_past_the_drain or (it.reason is Reason.INTERRUPTED and it.grant.acts) for it in since_order.repairs
     )
-    diagnosis = next((it.run.diagnosis for it in reversed(since_order.attempts) if it.is_inspection), None)
-    is_well = diagnosis is not None and not diagnosis.faults
+    is_well = since_order.diagnosis is not None and not since_order.has_faults
     is_forced = is_well and not has_acted and order.runbook not in (Runbook.RETURN_TO_SERVICE, Runbook.RESTART_JOB)
     variables: Variables = {"runbook_force": is_forced or order.runbook == Runbook.QUARANTINE}
     # A deep test knows its own fence by the usual reason, and a return keeps the reason that it finds.
     if order.runbook not in (Runbook.HEALTH_CHECK, Runbook.RETURN_TO_SERVICE):
-        variables["runbook_reason"] = printable(": ".join(filter(None, (order.by, order.reason))))
+        variables["runbook_reason"] = printable(messages.with_comment(order.by, order.reason))
     return variables | order.variables

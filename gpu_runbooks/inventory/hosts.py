@@ -8,12 +8,13 @@ import json
 import re
 import subprocess
 from collections import Counter, defaultdict
-from collections.abc import Collection, Container, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import Job, expand_hostlist
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.settings import Settings as NodeSettings
 
 from ..errors import BadInput
@@ -146,6 +147,14 @@ class Inventory:
         if node in self.groups or not _PLAIN_NAME.fullmatch(node) or _is_loopback(node.lower()):
             raise BadInput(f"Ansible would not take the inventory name {node!r} for one remote host; rename it")
         return node
+
+    def nodes_of(self, jobs: Iterable[Job]) -> set[str]:
+        """The nodes of the jobs that span several. A name that is not one node's is left out."""
+        found = set()
+        for name in (name for job in jobs if job.nodes > 1 for name in expand_hostlist(job.node_list)):
+            with suppress(BadInput):
+                found.add(self.resolve(name))
+        return found
 
     def groups_of(self, node: str) -> set[str]:
         return set(self._listing.groups_of(node))

@@ -8,12 +8,13 @@ from enum import StrEnum, auto
 from itertools import groupby, takewhile
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.ladder import is_repair
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Diagnosis
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import Fate
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason, Status
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Run
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.runbooks import MITIGATIONS
 
-from .approval import Approval, ApprovalStatus
+from .approval import Approval, ApprovalStatus, disrupted_job_ids
 from .order import Order
 from .signal import Runbook, Signal
 from .telemetry import History
@@ -52,6 +53,8 @@ class State(StrEnum):
 
 
 SUCCESS_STATES = (State.RECOVERED, State.MITIGATED, State.NO_ACTION)
+# The report recognises stored incidents by this start of their message, so never reword it.
+LEFT_THE_INVENTORY = "The node has left the inventory."
 
 
 class EndReason(StrEnum):
@@ -137,6 +140,11 @@ class Attempt:
         return self.is_inspection and self.reason is Reason.UNREACHABLE
 
     @property
+    def suspect_boards(self) -> set[str]:
+        """The suspects that are known by more than a PCI address, which is the same on every node."""
+        return {it.identity for it in self.run.suspects if it.identity != it.pci}
+
+    @property
     def hit_outage(self) -> bool:
         """Whether a transient failure ended the attempt.
 
@@ -162,7 +170,7 @@ class Attempt:
     def can_be_stopped(self) -> bool:
         """False once the repair may have begun: the playbook must then go on to restore the node."""
         # A run that only finishes a repair drains too, and a pause must keep it from moving a job.
-        has_jobs_to_move = any(job.fate is not Fate.WAIT and not job.is_moved for job in self.run.jobs)
+        has_jobs_to_move = bool(disrupted_job_ids(self.run.jobs))
         may_move = self.grant.acts and has_jobs_to_move and not (self._has_drained or self.run.node_is_down)
         may_be_acting = (self.is_past_the_drain and not may_move) or (self.runbook in _UNSTOPPABLE and self.run.steps)
         has_restarted_its_job = self.runbook == Runbook.RESTART_JOB and any(job.is_moved for job in self.run.jobs)
@@ -251,10 +259,13 @@ class Incident:
         return any(it.is_inspection and it.run.diagnosis for it in self.attempts)
 
     @property
+    def diagnosis(self) -> Diagnosis | None:
+        """That of the latest inspection."""
+        return next((it.run.diagnosis for it in reversed(self.attempts) if it.is_inspection), None)
+
+    @property
     def has_faults(self) -> bool:
-        """By the latest inspection."""
-        diagnosis = next((it.run.diagnosis for it in reversed(self.attempts) if it.is_inspection), None)
-        return bool(diagnosis and diagnosis.faults)
+        return bool(self.diagnosis and self.diagnosis.faults)
 
     @property
     def is_unresolved(self) -> bool:

@@ -183,10 +183,7 @@ Controls = Annotated[Control, Depends(_control)]
 
 @control_router.post("/incidents/{id}/approve", summary="Grant an incident's request", openapi_extra=takes(AnswerBody))
 def approve(control: Controls, incident_id: IncidentId, fields: Fields) -> Incidents:
-    body = documents.validate(AnswerBody, fields)
-    return {
-        "incidents": [views.incident(control.answer(incident_id, ApprovalStatus.GRANTED, body.comment, body.approval))]
-    }
+    return _answer(control, incident_id, ApprovalStatus.GRANTED, fields)
 
 
 @control_router.post(
@@ -195,10 +192,12 @@ def approve(control: Controls, incident_id: IncidentId, fields: Fields) -> Incid
     openapi_extra=takes(AnswerBody),
 )
 def reject(control: Controls, incident_id: IncidentId, fields: Fields) -> Incidents:
+    return _answer(control, incident_id, ApprovalStatus.REJECTED, fields)
+
+
+def _answer(control: Control, incident_id: int, status: ApprovalStatus, fields: Fields) -> Incidents:
     body = documents.validate(AnswerBody, fields)
-    return {
-        "incidents": [views.incident(control.answer(incident_id, ApprovalStatus.REJECTED, body.comment, body.approval))]
-    }
+    return {"incidents": [views.incident(control.answer(incident_id, status, body.comment, body.approval))]}
 
 
 @control_router.post(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
@@ -53,8 +53,7 @@ class Attempts(Repository):
     def _store_result(self, attempt: Attempt, **artifacts: Any) -> None:
         self.save(attempt, **artifacts)
         self._delete_suspects(attempt)
-        # A PCI address does not identify a GPU, because every node has the same addresses.
-        if boards := {it.identity for it in attempt.run.suspects if it.identity != it.pci}:
+        if boards := attempt.suspect_boards:
             self.connection.execute(insert(suspects), [{"board": it, "attempt_id": attempt.id} for it in boards])
         run, runbook, reason = attempt.run, attempt.runbook, attempt.reason
         done = run.suspect_names if reason is Reason.REPAIRED else None
@@ -117,7 +116,7 @@ class Attempts(Repository):
         old = attempts.c.ended_at < moment, attempts.c.output.is_not(None)
         return self._update(attempts, *old, **_NO_ARTIFACTS)
 
-    def repairs_of(self, boards: Sequence[str], since: float) -> list[str]:
+    def repairs_of(self, boards: Collection[str], since: float) -> list[str]:
         """The runbooks that have repaired these GPUs since that time and passed validation, on any node."""
         recent = repairs.c.board.in_(boards), repairs.c.at > datetime.fromtimestamp(since, UTC)
         return list(self.connection.scalars(select(repairs.c.runbook).where(*recent).distinct()))

@@ -29,7 +29,7 @@ from sqlalchemy import (
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Verdict
 
-from ..model.incident import BlockReason, PastIncident, State
+from ..model.incident import LEFT_THE_INVENTORY, BlockReason, PastIncident, State
 from ..model.signal import Runbook
 from .tables import Repository, approvals, attempts, audit, filters, imported, incidents, signals
 
@@ -159,7 +159,7 @@ class IncidentHistory(Repository):
         )
         query = select(
             *columns["id", "node", "state", "reason", "is_out"],
-            columns.message.startswith("The node has left the inventory."),
+            columns.message.startswith(LEFT_THE_INVENTORY),
             *columns["opened_at", "confirmed_at", "ended_at", "returned_at"],
             before.order_by(other.id.desc()).limit(1).scalar_subquery(),
         )

@@ -14,7 +14,6 @@ from typing import NamedTuple
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.policy import Thresholds
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Finding, Verdict
-from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import expand_hostlist
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Stop
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Run
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import Snapshot
@@ -161,10 +160,7 @@ class _HistoryBuilder:
 
     @property
     def _job_hosts(self) -> str:
-        nodes = {self.node}
-        for name in (name for job in self.run.jobs if job.nodes > 1 for name in expand_hostlist(job.node_list)):
-            with contextlib.suppress(BadInput):
-                nodes.add(self.inventory.resolve(name))
+        nodes = {self.node, *self.inventory.nodes_of(self.run.jobs)}
         return "|".join(f"({self.inventory.pattern_of(node)})" for node in sorted(nodes))
 
     def _job_metric(self, setting: str) -> list[Curve]:
