@@ -214,11 +214,8 @@ class Admission:
         self.tx.audit.record("breaker_opened", notification.body)
         # A rack that trips just after the fleet is part of the same event, so nobody is paged again.
         fleet_breaker = self.tx.breakers.open().get(FLEET) if rack else None
-        if not (
-            fleet_breaker
-            and fleet_breaker.opened_at
-            and self.tx.now - fleet_breaker.opened_at < timedelta(seconds=scope.breaker_window)
-        ):
+        paged_at = fleet_breaker.opened_at if fleet_breaker else None
+        if not paged_at or self.tx.now - paged_at >= timedelta(seconds=scope.breaker_window):
             self.tx.outbox.add(notification)
 
 

@@ -37,10 +37,10 @@ class Scope:
 
     @classmethod
     def of(cls, name: str, limits: FleetLimits | RackLimits, nodes: int) -> Scope:
-        counts = (nodes_in(limit, nodes) for limit in (limits.in_repair, limits.out_of_service))
+        in_repair, out_of_service = nodes_in(limits.in_repair, nodes), nodes_in(limits.out_of_service, nodes)
         # One faulty node is never a pattern.
         breaker = max(2, nodes_in(limits.breaker, nodes))
-        return cls(name, next(counts), next(counts), breaker, limits.breaker_window, limits.same_fault_window, nodes)
+        return cls(name, in_repair, out_of_service, breaker, limits.breaker_window, limits.same_fault_window, nodes)
 
     @property
     def title(self) -> str:

@@ -121,7 +121,7 @@ class Controller:
                 return incidents
 
     def _drive(self, incident_id: int) -> Incident:
-        while not (self.stopping.is_set() or self.executor.closing.is_set()):
+        while not self._is_stopping():
             with self.store.writing() as tx:
                 decision = self._decision(tx, incident_id)
                 if not tx.claims.renew(incident_id, self.claim) or _has_nothing_to_do(decision.incident):
@@ -131,9 +131,12 @@ class Controller:
                 incident_id = decision.incident.id
             if attempt is None or not self._execute(decision.incident, attempt, is_orphan=orphan is not None):
                 break
-        if not (self.stopping.is_set() or self.executor.closing.is_set() or self.overrides.check):
+        if not (self._is_stopping() or self.overrides.check):
             on_hold.run_if_due(self.store, self.settings, self.inventory, self.executor, self.claim, incident_id)
         return self._read(incident_id)
+
+    def _is_stopping(self) -> bool:
+        return self.stopping.is_set() or self.executor.closing.is_set()
 
     def _execute(self, incident: Incident, attempt: Attempt, *, is_orphan: bool) -> bool:
         """Runs the attempt's playbook, or rejoins that of a dead runner. False if the attempt has not ended."""
@@ -241,9 +244,8 @@ class Decision:
 
     def _expire_approval_request(self) -> Transition | None:
         """Holds the incident if its request has expired. If the fault was reported again, a new request is made."""
-        if self.incident.cancelled_by or not (
-            self.incident.attempts and reconciler.is_resumable(self.incident.attempts[-1])
-        ):
+        attempts = self.incident.attempts
+        if self.incident.cancelled_by or not attempts or not reconciler.is_resumable(attempts[-1]):
             return None
         ending = approvals.expire(self.tx, self.incident)
         return None if self.overrides.approver or self.incident.was_reported_since_its_last_run else ending

@@ -124,19 +124,18 @@ def _since_inspection(incident: Incident) -> Iterator[Attempt]:
     """Newest first: the runs that were cut short, and then the attempt before them."""
     for attempt in reversed(incident.attempts):
         yield attempt
-        if attempt.is_inspection or not (attempt.hit_outage or attempt.reason in (Reason.INTERRUPTED, Reason.STOPPED)):
+        if attempt.is_inspection or not (attempt.hit_outage or attempt.reason is Reason.STOPPED):
             return
 
 
 def _resume(incident: Incident, last: Attempt) -> Start:
     """Runs the last runbook again.
 
-    Inspects first if SSH was down, or quarantine or an inspection was requested since.
+    Inspects first if quarantine or an inspection was requested since, SSH was down, or a rollout may have to give way.
     """
     requests = {signal.runbook for signal in incident.signals[last.signals_seen :]}
-    if _may_need_repair_first(incident, last):
-        return Start(Runbook.INVESTIGATE)
-    if Runbook.QUARANTINE in requests or _only_inspections(requests) or last.reason is Reason.SSH_DOWN:
+    is_requested = Runbook.QUARANTINE in requests or _only_inspections(requests)
+    if is_requested or last.reason is Reason.SSH_DOWN or _may_need_repair_first(incident, last):
         return Start(Runbook.INVESTIGATE)
     return Start(last.runbook)
 

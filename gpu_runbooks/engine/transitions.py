@@ -169,14 +169,9 @@ def wake_time(tx: Transaction, incident: Incident, reason: str) -> datetime:
     """When to reconcile a waiting incident again. The back-off grows with the wait, since a drain may last days."""
     waited = (tx.now - incident.waiting_since).total_seconds()
     if reason == Reason.APPROVAL_NEEDED.value and incident.pending_request:
-        shortest, longest = _DEAD_NODE_SLEEP
+        expires_at, (shortest, longest) = incident.pending_request.expires_at, _DEAD_NODE_SLEEP
         next_inspection = tx.now + timedelta(seconds=min(max(waited / 5, shortest), longest))
-        is_node_down = incident.attempts[-1].run.node_is_down
-        return (
-            min(incident.pending_request.expires_at, next_inspection)
-            if is_node_down
-            else incident.pending_request.expires_at
-        )
+        return min(expires_at, next_inspection) if incident.attempts[-1].run.node_is_down else expires_at
     seconds = _FIXED_SLEEP.get(reason, min(max(waited / 5, 2), _LONGEST_SLEEP.get(reason, 30)))
     pauses = tx.pauses.active() if reason == BlockReason.PAUSED else []
     return min([tx.now + timedelta(seconds=seconds), *(pause.until for pause in pauses if pause.until)])

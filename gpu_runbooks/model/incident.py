@@ -235,10 +235,11 @@ class Incident:
     @property
     def failed_order(self) -> Order | None:
         """A person's order that has left the incident held, with nothing run since."""
-        order, last = self.order, next(iter(self.repairs[-1:]), None)
-        is_its_run = order and last and last.runbook == order.runbook and last in self.attempts[order.after :]
-        has_failed = last and last.reason and not last.reason.status.succeeded
-        return order if order and is_its_run and has_failed and not order.rollout else None
+        if not self.order or self.order.rollout or not self.repairs:
+            return None
+        last = self.repairs[-1]
+        is_its_run = last.runbook == self.order.runbook and last in self.attempts[self.order.after :]
+        return self.order if is_its_run and last.reason and not last.reason.status.succeeded else None
 
     @property
     def repairs(self) -> list[Attempt]:

@@ -110,7 +110,7 @@ class Sender:
     def _body_with_link(self, notification: Notification) -> str:
         if not self.service_url:
             return notification.body
-        return f"{notification.body}\n{self.service_url.rstrip('/')}/console/{messages.page_of(notification)}"
+        return f"{notification.body}\n{self.service_url}/console/{messages.page_of(notification)}"
 
     def _age(self, notification: Notification) -> timedelta:
         now = self.store.clock()

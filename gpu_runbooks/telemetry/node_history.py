@@ -97,7 +97,7 @@ class _HistoryBuilder:
         found = [trend for metrics in own for trend in Trends(metrics, own, self._limits, self.now)]
         suspects = {finding.gpu for finding in self._findings}
         self.history.trends = [trend for trend in found if trend.since or trend.gpu in suspects]
-        self._set_onset(self._onsets(found, suspects))
+        self.history.began_at, self.history.began_with = min(self._onsets(found, suspects), default=(None, None))
         if drop := drop_of(filter(self._is_occupied, own), self.now, self._limits):
             self._explain(drop)
 
@@ -132,9 +132,6 @@ class _HistoryBuilder:
         for finding in self._findings:
             if finding.logged_at is not None:
                 yield moment(booted + (finding.logged_since or finding.logged_at) / 1e6), finding.message
-
-    def _set_onset(self, onsets: Iterator[tuple[datetime, str]]) -> None:
-        self.history.began_at, self.history.began_with = min(onsets, default=(None, None))
 
     def _is_occupied(self, metrics: GpuMetrics) -> bool:
         """Return whether a job still holds the GPU's memory. Low utilisation after a job has ended is no slowdown."""

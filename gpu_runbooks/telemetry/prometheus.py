@@ -201,7 +201,7 @@ class GpuMetrics:
         return self.curves[measure].samples.get(time) if measure in self.curves else None
 
 
-def gpu_query(hosts: str, host_labels: Iterable[str], measures: Collection[Measure] = tuple(Measure)) -> str:
+def gpu_query(hosts: str, host_labels: Iterable[str], measures: Collection[Measure]) -> str:
     """Build the query for hosts that match a regular expression. It drops labels that vary with jobs, pods and MIG."""
     selectors = (
         f'label_replace(label_replace({{{name_matcher(measures)}, {label}=~"{escaped(hosts)}"}},'

@@ -62,14 +62,12 @@ class JobController:
 
     def drive(self, number: int, *, until: Stage = Stage.DONE) -> Investigation:
         """Takes its next step, due or not, and then those that are due. It stops before the stage `until`."""
+        last_stages = until, Stage.DONE
         try:
             with contextlib.suppress(_ClaimLost, LeftRunning):
-                while (it := self._read(number)).stage not in (
-                    until,
-                    Stage.DONE,
-                ) and not self.executor.closing.is_set():
+                while not self.executor.closing.is_set() and (it := self._read(number)).stage not in last_stages:
                     self._step(it)
-                    if (self._read(number).wake_at or self.store.clock()) > self.store.clock():
+                    if (wake_at := self._read(number).wake_at) and wake_at > self.store.clock():
                         break
         except ExecutorUnavailable as error:
             with self._deciding(number) as steps:

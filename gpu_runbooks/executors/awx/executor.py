@@ -160,10 +160,10 @@ class AwxExecutor:
 
 
 def _rma_variables(play: Play, folder: Path) -> dict[str, str]:
-    cases = (
-        [case for case in CaseStore(folder).all() if case.node in play.nodes] if play.playbook in _RMA_PLAYBOOKS else []
-    )
-    return {"rma_runner_records": pack_records(cases)} if cases else {}
+    if play.playbook not in _RMA_PLAYBOOKS:
+        return {}
+    records = [case for case in CaseStore(folder).all() if case.node in play.nodes]
+    return {"rma_runner_records": pack_records(records)} if records else {}
 
 
 def _store_rma_cases(result: PlayResult, folder: Path) -> None:
