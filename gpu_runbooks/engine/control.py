@@ -94,7 +94,7 @@ class Control:
             raise BadInput(f"a note has 1 to {_LONGEST_NOTE:,} characters")
         with self.store.writing() as tx:
             node = node if incident_id is None else tx.incidents.get(incident_id).node
-            # A double tap makes one note.
+            # A form that is sent twice makes one note.
             latest = tx.audit.since(tx.now - timedelta(seconds=10), 1, ["note"])
             if [(it.actor, it.detail, it.node) for it in latest] != [(self.actor, text.strip(), node)]:
                 tx.audit.record("note", text.strip(), incident_id, node, actor=self.actor)

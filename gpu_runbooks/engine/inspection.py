@@ -39,7 +39,7 @@ class _SnapshotObserver(PlayObserver):
 def inspect_nodes(
     executor: Executor, settings: Settings, inventory: Inventory, nodes: Sequence[str]
 ) -> list[NodeReport]:
-    """All in one playbook."""
+    """Inspects all the nodes in one playbook."""
     observer = _SnapshotObserver()
     result = executor.run(Play(Runbook.INVESTIGATE, nodes), observer)
 
@@ -88,7 +88,10 @@ def resync(
     incident: Incident,
     back_at: datetime | None = None,
 ) -> bool:
-    """`back_at` is the scheduler's word that the node has returned. That is enough if it cannot be inspected."""
+    """Inspects the node, and records its return if it is in service. False if no playbook can run.
+
+    `back_at` is the scheduler's word that the node has returned. That is enough if it cannot be inspected.
+    """
     with store.reading() as tx:
         is_paused = Admission(tx, settings, inventory).pause_of(incident.node)
     look = Attempt(0, Runbook.INVESTIGATE, store.clock(), len(incident.signals), Run(Runbook.INVESTIGATE), Grant.dry())

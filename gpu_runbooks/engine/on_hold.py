@@ -57,7 +57,7 @@ def run_if_due(
 
 
 def _packed(incident: Incident, snapshot: Snapshot | None) -> str:
-    """A node's own text is in it, so it is made unfit for a template."""
+    """The outcome and the snapshot in base64. They hold a node's own text, so template markers are broken up."""
     last = next(iter(incident.repairs[-1:]), incident.attempts[-1])
     reason = last.reason or Reason.INTERRUPTED
     outcome = Outcome(incident.node, reason.status, reason, incident.message, last.run).published()

@@ -56,7 +56,7 @@ class Request(BaseModel):
 
 
 def standing(incident: Incident | None) -> str:
-    """Changes whenever what a person would order for the node may: with its incident, its end, or an order."""
+    """A version of the node's state, by which a stale order is refused. A new incident, end or order changes it."""
     if incident is None or not incident.is_unresolved:
         return f"{incident.id if incident else 0}.clear"
     ending = len(incident.repairs) if incident.ended_at else "open"
@@ -92,7 +92,7 @@ def receive(tx: Transaction, settings: Settings, inventory: Inventory, request: 
 
 
 def _is_repeat(incident: Incident, order: Order, *, is_stale: bool) -> bool:
-    """A double tap, or two people who want the same. From a page that is out of date, also once it is done."""
+    """Whether this order is in progress already. If it comes from an outdated page, a finished one counts too."""
     if order.runbook in _AS_SIGNALS:
         return is_stale and not incident.ended_at and any(it.runbook == order.runbook for it in incident.signals[-1:])
     earlier = incident.order if is_stale and not incident.returned_at else incident.active_order

@@ -84,7 +84,7 @@ def _ask(survey: Survey, inventory: Inventory, executor: Executor, with_work: bo
 
 
 def _record(tx: Transaction, survey: Survey, inventory: Inventory) -> list[Incident]:
-    """Gives the incidents whose node the scheduler has back in service."""
+    """Stores the survey, and gives the incidents whose node the scheduler has back in service."""
     # For these nodes the answer may be out of date already.
     changing, known = tx.incidents.changed_since(survey.began_at), tx.nodes_out.all()
     unresolved = {it.node for it in tx.counts.unresolved()}

@@ -88,5 +88,5 @@ class Executor(Protocol):
     def rejoin(self, key: str, observer: PlayObserver) -> PlayResult | None:
         """Follows an earlier process's play from its first result to its end. None if there is no such play.
 
-        It never raises Unavailable: until it is known what became of a play, no other may be started.
+        It never raises ExecutorUnavailable: until it is known what became of a play, no other may be started.
         """

@@ -22,7 +22,7 @@ _OTHER_PLUGINS = re.compile(rb"enable_plugins|inventory_enabled|vars_plugin|vars
 _NAMES_A_PLUGIN = re.compile(rb"""\bplugin["']?\s*:""")
 _VARIABLES = ("group_vars", "host_vars")
 _FORMAT = 1
-# The only variables that `Inventory` reads. The others are not cached, since they may be secrets.
+# The only variables that `plan` reads. The others are not cached, since they may be secrets.
 _CACHED_VARIABLES = (
     "ansible_host",
     *(f"runbook_{it}" for it in ("aliases", "scheduler_node", "rack", "rules", "thresholds")),

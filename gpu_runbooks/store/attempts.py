@@ -39,7 +39,7 @@ class Attempts(Repository):
         self._store_result(attempt, output="", **({"snapshot": snapshot.to_dict()} if snapshot else {}))
 
     def is_new_report(self, run_id: str) -> bool:
-        """True only the first time."""
+        """Records the run's id. True only the first time."""
         is_known = self.connection.scalar(select(reported_runs.c.id).filter_by(id=run_id))
         return not is_known and bool(self.connection.execute(insert(reported_runs).values(id=run_id)))
 

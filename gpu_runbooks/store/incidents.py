@@ -26,7 +26,7 @@ _UPDATE_INCIDENT = update(incidents).where(incidents.c.id == ROW)
 
 
 class NoSuchIncident(BadInput):
-    pass
+    """No incident, investigation or rollout has that id. The API answers 404."""
 
 
 class Mute(NamedTuple):

@@ -40,7 +40,7 @@ def diagnose(
     report = JobReport.from_dict(published)
     if settings.prometheus and (may_be_slow(report) or report.verdict.cause == SLOW_NODE):
         report = _with_history(report, settings.prometheus, inventory)
-    # They are long, and have served their purpose.
+    # The readings of every GPU and port are long, and only the verdict needed them.
     return replace(report, paces=[])
 
 

@@ -69,8 +69,8 @@ class Steps:
         return not pause
 
     def failed(self, stop: Stop) -> None:
-        is_passing = stop.reason in _OUTAGES and self.tx.now < self.it.opened_at + _TRIES_FOR
-        if is_passing and not self.overrides.by_command:
+        is_transient = stop.reason in _OUTAGES and self.tx.now < self.it.opened_at + _TRIES_FOR
+        if is_transient and not self.overrides.by_command:
             self.wait(stop.reason.value, stop.message, _LATER)
         else:
             self._end(stop.reason.value, stop.message)
@@ -146,7 +146,7 @@ class Steps:
         it, job = self.it, report.job
         variables: Variables = {"runbook_job": job.id, "runbook_job_restarts": job.restarts}
         nodes = [node for node in report.confirmed if node in self.inventory.nodes]
-        look = Play("requeue_job", nodes[:1], variables, check=True)
+        status_check = Play("requeue_job", nodes[:1], variables, check=True)
         earlier = self.tx.investigations.since(self.tx.now - DAY, it.job)
         count, was_asking = sum(bool(other.requeued_at) for other in earlier), it.is_asking
         if not nodes:
@@ -154,7 +154,7 @@ class Steps:
         elif self.tx.now > it.opened_at + DAY:
             self._give_up(report, Reason.JOB_NOT_RESTARTED.value, "The job has not run again within a day.")
         elif it.stage is Stage.WATCH or job.has_later_run:
-            return look
+            return status_check
         elif job.why_lost:
             self._give_up(report, Reason.JOB_NOT_RESTARTED.value, f"The job is not requeued: {job.why_lost}.")
         elif count >= self.settings.jobs.restarts_per_day:
@@ -162,7 +162,7 @@ class Steps:
             self._give_up(report, JobReason.RESTART_LOOP, message)
         elif not self._is_allowed(report, nodes, Runbook.RESTART_JOB):
             # Someone else may have requeued it, and then nobody need answer.
-            return look if was_asking and it.is_asking else None
+            return status_check if was_asking and it.is_asking else None
         elif not all(self._may_change(node, Runbook.RESTART_JOB) for node in nodes):
             self.wait(BlockReason.PAUSED, "The requeue waits for a pause or a breaker.", _LATER)
         elif report.is_hung and self.tx.now.timestamp() > report.asked_at + _HANG_HOLDS_FOR:
@@ -276,8 +276,8 @@ class Steps:
 
     def _confirm(self, report: JobReport, failed: Mapping[str, str]) -> None:
         it, nodes = self.it, list(failed)
-        # A message's later sentences advise an operator.
         now = self.tx.now.timestamp()
+        # A message's later sentences advise an operator.
         clues = [Clue(node, message.partition(". ")[0], "node", at=now) for node, message in failed.items()]
         summary, evidence = f"{nodes[0]} looked well, and then failed a test.", [*clues, *report.verdict.evidence[:1]]
         verdict = JobVerdict(Blame.NODE, "test_failed", Confidence.HIGH, summary, _BY_HAND, nodes, [], evidence)
