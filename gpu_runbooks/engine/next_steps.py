@@ -23,6 +23,8 @@ class NextStep:
     command: str
     # The order that the button gives. Without one, it retries the incident.
     order: dict[str, str] = field(default_factory=dict)
+    # The rollout that the button resumes instead.
+    rollout: int | None = None
 
 
 def of(incident: Incident) -> list[NextStep]:
@@ -33,6 +35,8 @@ def of(incident: Incident) -> list[NextStep]:
     back = [_order("Test and return to service", node, Runbook.RETURN_TO_SERVICE)] * is_out
     if incident.reason == Reason.FOREIGN_FENCE.value and incident.repairs:
         return [_take_over(incident, incident.repairs[-1].runbook), *_retry(incident)]
+    if incident.state is State.HELD and incident.order and (number := incident.order.rollout):
+        back.insert(0, NextStep("Resume the rollout", f"gpu-runbooks rollout resume {number}", rollout=number))
     if (order := incident.failed_order) and order.runbook != Runbook.RETURN_TO_SERVICE:
         return [again(node, order), *back]
     if escalation.is_quarantined(incident) or incident.failed_order or incident.runbooks[-1:] == [Runbook.MAINTAIN]:

@@ -50,7 +50,8 @@ from ..module_utils.model.settings import Settings
 def validate(run: Run, settings: Settings, parameters: Mapping[str, Any], check_mode: bool) -> dict[str, Any]:
     if check_mode:
         level = validation.level_for(run, load_ledger(), settings)
-        run.note("validate", f"would test every GPU at the {level.value} level and require a clean diagnosis")
+        load = "" if run.leaves_jobs_running else f"test every GPU at the {level.value} level and "
+        run.note("validate", f"would {load}require a clean diagnosis")
         return {"changed": False}
     inspected = validation.validate(run, settings, final=parameters["final"], neighbours=parameters["neighbours"])
     trials = [trial.to_dict() for trial in inspected.trials]

@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from gpu_runbooks.engine import rollouts
+from gpu_runbooks.engine import next_steps, rollouts
 from gpu_runbooks.errors import BadInput, StateConflict
 from gpu_runbooks.model.approval import ApprovalStatus
 from gpu_runbooks.model.order import Turn
@@ -60,7 +60,9 @@ def test_a_canary_without_the_named_driver_stops_the_rollout_until_it_is_resumed
     shift.go_on(4)
     assert (progress(shift), reloads(shift)) == (("stopped", {"pending": list("234"), "failed": ["1"]}), [1, 0, 0, 0])
     assert (shift.incident().reason, list(shift.out())) == ("wrong_driver", ["gpu01"])
-    assert "runs driver 580.105.08, not 580.159" in shift.read(lambda tx: tx.rollouts.get(1)).message
+    message = shift.read(lambda tx: tx.rollouts.get(1)).message
+    assert "runs driver 580.105.08, not 580.159. Correct the change's tasks, and resume the rollout." in message
+    assert next_steps.of(shift.incident())[0].command == "gpu-runbooks rollout resume 1"
     rollouts.resume(shift.control(), 1)
     shift.inject("gpu01", "driver_mismatch")
     shift.go_on(1)
@@ -94,6 +96,21 @@ def test_a_cancelled_rollout_changes_no_more_nodes(shift):
     shift.go_on(4)
     assert (progress(shift), reloads(shift)) == (("cancelled", {"skipped": ["1"]}), [0] * 4)
     assert shift.order("gpu01", "return_to_service").state == "recovered"
+
+
+@pytest.mark.parametrize(("faults", "is_returned"), [((), True), (("xid119",), False)])
+@on_shift(changes=CHANGES)
+def test_a_well_node_that_a_cancelled_rollout_was_draining_returns_with_its_job(shift, faults, is_returned):
+    shift.inject("gpu01", "stuck_job")
+    start(shift, nodes="gpu01")
+    shift.go_on(2)
+    rollouts.cancel(shift.control(), 1)
+    shift.go_on(4)
+    shift.inject("gpu01", *faults)
+    incident, node = shift.order("gpu01", "return_to_service"), shift.machine("gpu01")
+    assert (incident.state == "recovered", not node.drain_reason) == (is_returned, is_returned)
+    assert (len(node.processes), node.actions) == (1, [])
+    assert any("no load test" in it.summary for it in incident.repairs[-1].run.steps) == is_returned
 
 
 @pytest.mark.parametrize(

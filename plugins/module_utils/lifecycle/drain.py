@@ -55,7 +55,8 @@ class Drain:
         """Run one round: move the jobs that are due, then wait. True if a job was signalled or moved."""
         run, state = self._run, self._fence.scheduler.read()
         if self._fence.check_mode:
-            self._track(state)
+            if not run.leaves_jobs_running:
+                self._track(state)
             self._note_once(self._preview)
             return False
         self._mover.start_round()
@@ -125,6 +126,9 @@ class Drain:
         """The jobs that the drain must still wait for."""
         run = self._run
         self._fence.require_owned(state)
+        if run.leaves_jobs_running:
+            self._note_once("the change never began, so the node's jobs run on")
+            return []
         work = self._track(state)
         if run.node_is_down:
             # A dead node cannot report that its jobs have ended.
@@ -190,6 +194,8 @@ class Drain:
     @property
     def _preview(self) -> str:
         jobs = self._run.jobs
+        if self._run.leaves_jobs_running:
+            return "would leave the node's jobs running"
         return f"would ensure that {'; '.join(job.plan for job in jobs)}" if jobs else "no work is running"
 
     def _finish(self) -> None:

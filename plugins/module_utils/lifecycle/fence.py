@@ -11,6 +11,7 @@ from typing import List, Optional
 from ..base import host
 from ..base.records import Record
 from ..diagnosis.ladder import is_repair
+from ..model.finding import Verdict
 from ..model.job import Job
 from ..model.marker import Marker, printable, quoted
 from ..model.outcome import NO_RESTART, Reason, Stop, codes
@@ -110,13 +111,12 @@ class Fence:
         is_repeat = earlier is not None and earlier.stage == stage == "quarantined"
         if earlier and not self.run.fenced and stage == "repairing":
             self._resume_power_cut(earlier)
-        if self.run.node_is_down and not self.run.fenced and stage != "quarantined":
-            stage = self._stage_while_down(earlier)
-        elif stage == "repairing" and earlier and self._restart_is_pending(earlier):
-            stage = _RESTARTING
+        stage = self._stage(stage, earlier)
         self._require_still_silent(state)
-        stage = _PROTECTED_STAGES.get(self.run.runbook, stage)
-        self.run.jobs = self.run.jobs or state.work
+        if self._returns_unchanged(earlier, state):
+            self.run.acts, stage = False, _PROTECTED_STAGES[MAINTAIN]
+        else:
+            self.run.jobs = self.run.jobs or state.work
         why = self.run.diagnosis.summary if self.run.diagnosis and self.run.diagnosis.faults else self.run.runbook
         # A return that fails must not erase why the node was taken out.
         kept = earlier.why if earlier and earlier.stage == stage == "quarantined" else ""
@@ -142,6 +142,20 @@ class Fence:
             self.run.note("fence", effect)
         self.run.fenced = True
         return True
+
+    def _stage(self, wanted: str, earlier: Marker | None) -> str:
+        if self.run.node_is_down and not self.run.fenced and wanted != "quarantined":
+            wanted = self._stage_while_down(earlier)
+        elif wanted == "repairing" and earlier and self._restart_is_pending(earlier):
+            wanted = _RESTARTING
+        return _PROTECTED_STAGES.get(self.run.runbook, wanted)
+
+    def _returns_unchanged(self, earlier: Marker | None, state: NodeState) -> bool:
+        """A change begins only on an empty node. So one that still has its jobs is as it was in service."""
+        run = self.run
+        is_draining = earlier and earlier.stage == _PROTECTED_STAGES[MAINTAIN] and run.unfinished and state.work
+        is_well = run.diagnosis and run.diagnosis.verdict in (Verdict.HEALTHY, Verdict.DEGRADED)
+        return bool(run.runbook == RETURN_TO_SERVICE and not run.force and is_draining and is_well)
 
     def _quarantine_again(self, earlier: Marker, marker: Marker) -> bool:
         """Only a person's new reason is written."""

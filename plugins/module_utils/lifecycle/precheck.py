@@ -159,6 +159,7 @@ def _decide(run: Run, request: Request, inspected: Inspection, ledger: Ledger, s
         run.acts = True
     elif run.runbook == RETURN_TO_SERVICE:
         run.acts = run.only_releases = True
+        run.unfinished = _not_begun(ledger)
     elif ledger.unvalidated and _may_release(run):
         _resume(run, ledger.unvalidated)
     elif _has_been_changed(run, inspected, ledger, settings):
@@ -175,6 +176,12 @@ def _decide(run: Run, request: Request, inspected: Inspection, ledger: Ledger, s
         run.note("precheck", "no fault is left, but the node may still be fenced")
     else:
         raise _nothing_to_do(run, inspected)
+
+
+def _not_begun(ledger: Ledger) -> str | None:
+    """The runbook of an open repair that has not acted."""
+    repair = ledger.repair
+    return repair.runbook if repair and all(it.started_at < repair.since for it in ledger.attempts) else None
 
 
 def _has_been_changed(run: Run, inspected: Inspection, ledger: Ledger, settings: Settings) -> bool:

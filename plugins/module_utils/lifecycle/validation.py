@@ -26,6 +26,7 @@ from .inspection import Inspection, suspects
 from .ledger import Attempt, Ledger, Phase
 
 Examine = Callable[[Ledger, Sequence[str], Level, Settings], Inspection]
+_NOT_LOADED = "the diagnosis is clean; no load test, since the node was not changed and its jobs still run"
 
 
 def examine(ledger: Ledger, repaired: Sequence[str], level: Level, settings: Settings) -> Inspection:
@@ -54,6 +55,10 @@ def examine(ledger: Ledger, repaired: Sequence[str], level: Level, settings: Set
     if after.dcgm_diagnostic is not None:
         findings += dcgm.unproven(after.dcgm_diagnostic, level.dcgm_level, [gpu.pci for gpu in after.gpus])
     return Inspection(after, Diagnosis.of(findings), trials, started)
+
+
+def _without_load(ledger: Ledger, repaired: Sequence[str], level: Level, settings: Settings) -> Inspection:
+    return Inspection.of(ledger, settings)
 
 
 def level_for(run: Run, ledger: Ledger, settings: Settings) -> Level:
@@ -93,6 +98,7 @@ def validate(
     attempt = ledger.unvalidated
     assumed_cured = _assume_cured(ledger, attempt, run)
     repaired = sorted(set(attempt.devices) - set(attempt.retired)) if attempt else []
+    examine = _without_load if run.leaves_jobs_running else examine
     inspected = examine(assumed_cured, repaired, level, replace(settings, dcgm=settings.dcgm and final))
     failed_mounts = mounts.failing_only_here(inspected.snapshot, neighbours)
     inspected.diagnosis = inspected.diagnosis.adding(map(policy_of(settings).apply, failed_mounts))
@@ -132,7 +138,7 @@ def validate(
     if stop:
         raise stop
     run.validated = True
-    run.note("validate", describe_checks(inspected, level))
+    run.note("validate", _NOT_LOADED if run.leaves_jobs_running else describe_checks(inspected, level))
     return inspected
 
 
@@ -143,7 +149,7 @@ def _wrong_driver(run: Run, snapshot: Snapshot, settings: Settings, attempt: Att
         # So that the next run makes the change again, and does not only validate.
         attempt.result = Reason.WRONG_DRIVER.value
     found = f"After the change the node runs driver {snapshot.driver.loaded}, not {settings.driver_version}."
-    return Stop(Reason.WRONG_DRIVER, f"{found} Correct the change's tasks, and run maintain again.")
+    return Stop(Reason.WRONG_DRIVER, f"{found} Correct the change's tasks, and run again.")
 
 
 def blocks_release(finding: Finding) -> bool:

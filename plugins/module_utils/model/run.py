@@ -12,7 +12,7 @@ from .load_test import Soak
 from .marker import Marker
 from .node_history import KnownGpu
 from .outcome import Reason, Status
-from .runbooks import POWER_CUTS, POWER_CYCLE, REPLACE_NODE
+from .runbooks import POWER_CUTS, POWER_CYCLE, REPLACE_NODE, RETURN_TO_SERVICE
 
 FACT = "gpu_runbook"
 QUARANTINED_ALREADY = "the node is quarantined already"
@@ -76,7 +76,7 @@ class Run(Record):
     failed: List[str] = field(default_factory=list)
     on_probation: List[str] = field(default_factory=list)
     next_runbook: Optional[str] = None
-    # The runbook of a repair that an earlier run left open.
+    # The runbook of a repair that an earlier run left open. For return_to_service, only of one that has not acted.
     unfinished: Optional[str] = None
     # For health_check and burn_in: when the node was last tested, and why it cannot be tested now.
     tested_at: Optional[float] = None
@@ -137,6 +137,11 @@ class Run(Record):
     @property
     def fenced_by_anyone(self) -> bool:
         return self.fenced or self.fenced_by_other
+
+    @property
+    def leaves_jobs_running(self) -> bool:
+        """It returns a busy node that was drained for a change which never began, so it neither waits nor loads it."""
+        return self.runbook == RETURN_TO_SERVICE and self.only_releases and not self.acts
 
     @property
     def cut_power_while_down(self) -> bool:
