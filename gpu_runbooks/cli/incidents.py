@@ -9,7 +9,8 @@ from ..engine import messages, next_steps, views
 from ..engine.reported_runs import store_with_reports
 from ..errors import choose
 from ..model.approval import Approval, ApprovalStatus
-from ..model.incident import Attempt, Incident, State
+from ..model.attempt import Attempt
+from ..model.incident import Incident, State
 from ..settings import load
 from .terminal import Terminal, duration, labelled, table, text
 
@@ -42,7 +43,9 @@ def summary(incident: Incident, stored: bool = True) -> RenderableType:
     if request := incident.pending_request:
         lines["Evidence"] = [line for line in request.evidence if line not in (*found, *history)]
     lines["Approval"] = [f"{it.summary}: {_approval_status(it)}" for it in incident.approvals]
-    lines["Result"] = [incident.message or f"Another process is handling this incident; see `show {incident.id}`."]
+    # A held incident keeps its old message while it is inspected again.
+    result = "" if incident.state is State.OPEN else incident.message
+    lines["Result"] = [result or f"Another process is handling this incident; see `show {incident.id}`."]
     lines["Next"] = [f"{it.title}: {it.command}" for it in next_steps.of(incident) if stored]
     return labelled(headline(incident, stored), {label: list(dict.fromkeys(its)) for label, its in lines.items()})
 

@@ -14,7 +14,8 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import
 
 from ..engine import next_steps, orders
 from ..engine.admission import Admission
-from ..model.incident import Attempt, Incident, State
+from ..model.attempt import Attempt
+from ..model.incident import Incident, State
 from ..service.auth import IncidentId, Shared
 from ..service.routes import Before
 from ..store.audit import RUNNER, Entry

@@ -10,7 +10,8 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.runbooks import
 
 from ..inventory.hosts import Inventory
 from ..model.approval import Approval, ApprovalStatus, disrupted_job_ids, evidence_of, plan_for
-from ..model.incident import BlockReason, EndReason, Grant, Incident, State
+from ..model.attempt import Grant
+from ..model.incident import BlockReason, EndReason, Incident, State
 from ..model.signal import Runbook
 from ..settings import Mode, Settings
 from ..store.database import Transaction

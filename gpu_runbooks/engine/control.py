@@ -104,8 +104,10 @@ class Control:
         with self.store.writing() as tx:
             tx.claims.release_expired()
             incident = tx.incidents.get(incident_id)
-            if incident.state not in (State.OPEN, State.WAITING, State.HELD) or incident.returned_at:
+            if incident.state not in (State.OPEN, State.WAITING, State.HELD):
                 raise StateConflict(f"incident {incident_id} has ended already, as {incident.state}")
+            if incident.returned_at:
+                raise StateConflict(f"the node of incident {incident_id} is back in service already")
             if (request := incident.pending_request) and request_id not in (None, request.id):
                 raise _newer_request_error(incident, request)
             tx.incidents.change(incident_id, cancelled_by=self.actor)

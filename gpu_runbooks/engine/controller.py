@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import cached_property
+from itertools import takewhile
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.runbooks import MITIGATIONS
@@ -17,7 +18,8 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.runbooks import
 from ..executors.executor import Executor, ExecutorUnavailable, LeftRunning
 from ..inventory.hosts import Inventory
 from ..model.approval import ApprovalStatus
-from ..model.incident import SUCCESS_STATES, Activity, Attempt, BlockReason, EndReason, Grant, Incident, State
+from ..model.attempt import Attempt, Grant
+from ..model.incident import SUCCESS_STATES, Activity, BlockReason, EndReason, Incident, State
 from ..model.signal import Runbook, Signal
 from ..settings import Settings
 from ..store.claims import Claim
@@ -29,6 +31,7 @@ from .budgets import Refusal
 from .execution import Execution, ProgressListener
 from .reconciler import EndOrder, NextStep, OpenNewIncident, Start, Transition
 
+_DRAIN_ROUNDS_KEPT = 30
 _DIAGNOSIS_MAX_AGE = timedelta(minutes=2)
 # Longer than a restart or a failover of the scheduler takes.
 _OUTAGE_RETRY_PERIOD = timedelta(minutes=5)
@@ -342,9 +345,7 @@ class Decision:
         is_repair = runbook != Runbook.INVESTIGATE and not grant.is_dry
         if is_repair:
             self._record_approval(runbook, grant)
-        # A long drain takes many runs. Only the first and the latest keep their snapshots and output.
-        if [it.reason for it in incident.attempts[-2:]] == [Reason.JOBS_RUNNING] * 2:
-            tx.attempts.drop_artifacts(incident.attempts[-1])
+        self._thin_out_a_long_drain()
         # Another inspection of a held node keeps the incident's end time and reason, since it may stay held.
         keeps_ending = runbook == Runbook.INVESTIGATE and incident.ended_at
         tx.incidents.change(
@@ -359,6 +360,18 @@ class Decision:
         remark = "" if runbook == Runbook.INVESTIGATE else grant.description
         tx.audit.record("started", runbook + remark, incident.id, incident.node)
         return tx.attempts.start(incident, runbook, grant, self.claim.process)
+
+    def _thin_out_a_long_drain(self) -> None:
+        """A drain takes a run every few minutes, for weeks if need be, and each decision loads all of them."""
+        attempts, order = self.incident.attempts, self.incident.order
+        rounds = list(takewhile(lambda it: it.reason is Reason.JOBS_RUNNING, reversed(attempts)))
+        if len(rounds) > 1:
+            self.tx.attempts.drop_artifacts(rounds[0])
+        # An order finds its own attempts by their position.
+        if min(len(rounds), len(attempts) - (order.after if order else 0)) > _DRAIN_ROUNDS_KEPT:
+            only_waited = not any(job.is_moved or job.is_signalled for job in rounds[1].run.jobs)
+            if only_waited and rounds[1].runbook == rounds[2].runbook:
+                self.tx.attempts.discard(attempts.pop(-2))
 
     def _record_approval(self, runbook: str, grant: Grant) -> None:
         """Withdraws a request that no longer fits the runbook, and audits an approval that was given with `--yes`."""

@@ -14,7 +14,8 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import 
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Run
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.runbooks import POWER_CUTS
 
-from ..model.incident import Attempt, Incident
+from ..model.attempt import Attempt
+from ..model.incident import Incident
 from ..model.order import command_line
 from ..model.signal import Fault, Runbook, Signal
 from ..model.telemetry import Slowdown

@@ -27,7 +27,8 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.power.bmc import Iden
 from ..executors.executor import Executor, LeftRunning, Play, PlayObserver, PlayResult
 from ..inventory import ansible
 from ..inventory.hosts import Inventory
-from ..model.incident import NODE_ACCESS_FAILURES, Attempt, BlockReason, Incident
+from ..model.attempt import NODE_ACCESS_FAILURES, Attempt
+from ..model.incident import BlockReason, Incident
 from ..model.investigation import JobSignal
 from ..model.order import Variables
 from ..model.signal import Fault, Signal

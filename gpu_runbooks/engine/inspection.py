@@ -16,7 +16,8 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import
 from ..errors import BadInput
 from ..executors.executor import Executor, ExecutorUnavailable, LeftRunning, Play, PlayObserver
 from ..inventory.hosts import Inventory
-from ..model.incident import LEFT_THE_INVENTORY, Attempt, BlockReason, Grant, Incident
+from ..model.attempt import Attempt, Grant
+from ..model.incident import LEFT_THE_INVENTORY, BlockReason, Incident
 from ..model.node_report import NodeReport
 from ..model.signal import Runbook
 from ..settings import Settings

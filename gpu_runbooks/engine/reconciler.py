@@ -10,7 +10,8 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis import ladd
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Confidence, Diagnosis, Verdict
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason, Status
 
-from ..model.incident import SUCCESS_STATES, Attempt, EndReason, Incident, State
+from ..model.attempt import Attempt
+from ..model.incident import SUCCESS_STATES, EndReason, Incident, State
 from ..model.order import Order
 from ..model.signal import Runbook
 from . import escalation

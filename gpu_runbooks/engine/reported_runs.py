@@ -17,7 +17,8 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Repo
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import Snapshot
 
 from ..errors import BadInput
-from ..model.incident import Attempt, Grant, Incident, State
+from ..model.attempt import Attempt, Grant
+from ..model.incident import Incident, State
 from ..model.signal import Signal
 from ..settings import Settings
 from ..store.database import Store, StoreDown, Transaction

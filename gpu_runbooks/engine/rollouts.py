@@ -121,7 +121,8 @@ def _available(tx: Transaction, admission: Admission, rollout: Rollout, survey: 
             in_service += [it] * (it.node not in survey.out)
         elif unresolved[it.node].id == it.incident:
             incident = tx.incidents.get(unresolved[it.node].id)
-            left_held += [it] * bool(incident.ended_at and incident.order and incident.order.rollout == rollout.id)
+            is_ours = incident.order and incident.order.rollout == rollout.id
+            left_held += [it] * bool(is_ours and incident.ended_at and not incident.running)
     return [*left_held, *in_service]
 
 

@@ -11,7 +11,8 @@ from typing_extensions import TypedDict
 
 from ..inventory.hosts import Inventory
 from ..model.approval import Approval, ApprovalStatus
-from ..model.incident import Attempt, Incident, State
+from ..model.attempt import Attempt
+from ..model.incident import Incident, State
 from ..model.order import Rollout, RolloutState, Turn
 from ..settings import Mode, Settings
 from ..store.audit import RUNNER, Entry

@@ -17,7 +17,8 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import 
 from ..engine.admission import FleetUsage
 from ..engine.execution import ProgressListener
 from ..model.approval import ApprovalStatus
-from ..model.incident import Attempt, BlockReason, State
+from ..model.attempt import Attempt
+from ..model.incident import BlockReason, State
 from ..notify.sender import Sender
 from ..settings import Mode
 from ..store.audit import Tier

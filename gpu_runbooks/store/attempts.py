@@ -14,7 +14,8 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import 
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Run
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import Gpu, Snapshot
 
-from ..model.incident import Attempt, Grant, Incident
+from ..model.attempt import Attempt, Grant
+from ..model.incident import Incident
 from ..model.signal import Runbook
 from ..model.telemetry import History
 from .tables import ROW, Repository, attempts, build, incidents, repairs, reported_runs, suspects

@@ -54,6 +54,9 @@ class Audit(Repository):
         """The newest `count` entries of those kinds, oldest first."""
         return self._newest(count, audit.c.at >= moment, audit.c.action.in_(actions))
 
+    def last_of(self, actions: Collection[str]) -> Entry | None:
+        return next(iter(self._newest(1, audit.c.action.in_(actions))), None)
+
     def _newest(self, count: int | None, *conditions: ColumnElement[bool]) -> list[Entry]:
         query = select(audit).where(*conditions).order_by(audit.c.id.desc()).limit(count)
         return [build(Entry, row) for row in self.connection.execute(query).mappings()][::-1]

@@ -24,6 +24,10 @@ def progress(shift):
     return rollout.state, {turn: [it.node[-1] for it in rollout.at(turn)] for turn in Turn if rollout.at(turn)}
 
 
+def progress_of(shift, node):
+    return next(it for it in shift.read(lambda tx: tx.rollouts.get(1)).nodes if it.node == node)
+
+
 def end_jobs(shift, node):
     with shift.world.cluster.changing(node) as machine:
         machine.processes = []
@@ -34,7 +38,7 @@ def reloads(shift):
 
 
 @on_shift(nodes=6, changes=CHANGES)
-def test_free_nodes_go_first_and_busy_ones_as_they_come_free_also_after_days_and_a_kill(shift):
+def test_free_nodes_go_first_and_busy_ones_as_they_come_free_also_after_hours_and_a_kill(shift):
     for node in ("gpu01", "gpu02"):
         shift.inject(node, "stuck_job")
     assert start(shift).id == start(shift).id
@@ -43,7 +47,8 @@ def test_free_nodes_go_first_and_busy_ones_as_they_come_free_also_after_days_and
     assert list(shift.out()) == ["gpu01"]
     for runner in [it for it in shift.kernel.alive.values() if it.role == "runner"]:
         shift.runners.kill(runner, with_tasks=True)
-    shift.kernel.sleep(1800)
+    shift.kernel.sleep(3 * 3600)
+    assert len(shift.incident(progress_of(shift, "gpu01").incident).attempts) < 35
     end_jobs(shift, "gpu02")
     shift.go_on(3)
     assert reloads(shift) == [0, 1, 1, 1, 1, 1]

@@ -6,7 +6,7 @@ import pytest
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.job import Fate, Job
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Run
-from gpu_runbooks.model.incident import Attempt, Grant
+from gpu_runbooks.model.attempt import Attempt, Grant
 
 
 @pytest.mark.parametrize(
