@@ -11,10 +11,9 @@ from typing import Any
 
 from rich.console import RenderableType
 
-from ..analytics import importer, times
+from ..analytics import importer, imports, times
 from ..analytics.replay import Fleet, Timing, replay, summarise
 from ..analytics.report import layout
-from ..analytics.report.sources import start_of
 from ..analytics.risk import precursors
 from ..analytics.risk.ranking import Ranking, Risk, rank
 from ..engine.reported_runs import store_with_reports
@@ -32,7 +31,6 @@ _SIZE_SOURCES = {
     "file": "counted from the file; give --nodes if the fleet also has nodes that never failed",
 }
 _DEFAULT_TOP = 20
-_COLUMNS_SHOWN = 20
 
 
 def inventory_if_any(terminal: Terminal, settings: Settings) -> Inventory | None:
@@ -46,57 +44,15 @@ def inventory_if_any(terminal: Terminal, settings: Settings) -> Inventory | None
 
 def import_(terminal: Terminal, file: str | None, *, replaces: bool, undoes: bool) -> None:
     if file and not undoes:
-        _import_file(terminal, file, replaces)
+        settings = load(terminal.config)
+        sheet = read_input(file, "the history", partial(imports.Sheet.read, store_with_reports(settings)))
+        result = imports.add(Store.of(settings), sheet, login_name(), replaces=replaces)
+        terminal.emit({**result.counts, "ignored_columns": sheet.ignored_columns}, text(result.message))
     elif undoes and not (file or replaces):
-        _undo_import(terminal)
+        result = imports.undo(Store.for_reading(load(terminal.config)), login_name())
+        terminal.emit(result.counts, text(result.message))
     else:
         raise BadInput("give a file, or --undo alone")
-
-
-def _import_file(terminal: Terminal, file: str, replaces: bool) -> None:
-    settings, ignored = load(terminal.config), dict[str, None]()
-    store = store_with_reports(settings)
-    past = read_input(file, "the history", partial(importer.read, now=store.clock(), ignored=ignored))
-    external = _without_runner_incidents(past, store)
-    with Store.of(settings).writing() as tx:
-        stored = tx.imported.all()
-        merged = importer.replacing(stored, external) if replaces else importer.merge(stored, external)
-        tx.imported.store(merged.new, merged.changed, merged.removed)
-        counts = {"added": len(merged.new), "updated": len(merged.changed), "removed": len(merged.removed)}
-        known = len(past) - counts["added"] - counts["updated"]
-        message = f"{len(past)} rows: {counts['added']} added, {counts['updated']} updated, {known} known already."
-        message += f" {counts['removed']} earlier incidents were removed." * replaces
-        if any(counts.values()):
-            tx.audit.record("imported", message, actor=login_name())
-    if ignored:
-        message += f"\nIgnored columns: {', '.join(map(layout.name, list(ignored)[:_COLUMNS_SHOWN]))}."
-    if merged.new and not replaces and (missing := importer.count_missing(stored.values(), external)):
-        advice = "If it corrects an earlier file, import it again with --replace."
-        message += f"\n{missing} stored incidents of the same period are not in this file. {advice}"
-    terminal.emit({"rows": len(past), **counts, "known": known, "ignored_columns": list(ignored)}, text(message))
-
-
-def _undo_import(terminal: Terminal) -> None:
-    with Store.for_reading(load(terminal.config)).writing() as tx:
-        removed, restored = tx.imported.undo()
-        if not (removed or restored):
-            raise BadInput("there is no import to undo; one by an earlier release can only be replaced")
-        message = f"The last import is undone: {removed} incidents removed, {restored} restored."
-        tx.audit.record("import_undone", message, actor=login_name())
-    terminal.emit({"removed": removed, "restored": restored}, text(message))
-
-
-def _without_runner_incidents(past: Sequence[PastIncident], store: Store) -> list[PastIncident]:
-    """Drop rows that copy the runner's own incidents, as `report --csv` exports them.
-
-    An imported copy would stay open for ever, or count a mitigation as a failure.
-    """
-    if not past:
-        return []
-    with store.reading() as tx:
-        outlines = tx.history.outlines(min(it.started_at for it in past))
-    own = {(it.node.lower(), int(start_of(it))) for it in outlines}
-    return [it for it in past if (it.node.lower(), int(it.started_at.timestamp())) not in own]
 
 
 def replay_file(terminal: Terminal, file: str, nodes: int | None, repair_minutes: int, reset_after: int) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, HTTPException, Response
+from fastapi import APIRouter, Depends, Response
 from fastapi.responses import RedirectResponse
 
 from .. import documents
@@ -19,15 +19,13 @@ from ..service.auth import IncidentId, Shared
 from ..service.on_call_routes import NoteBody
 from ..service.routes import AnswerBody, BreakerResetBody, CommentBody, JobAnswerBody, PauseBody, ResumeBody, ScopeBody
 from ..store.database import Transaction
-from .auth import Form, SignedIn
+from .auth import AsApprover, Form
 from .rendering import link, redirect
 
 router = APIRouter()
 
 
-def _control(context: Shared, session: SignedIn, _: Form) -> Iterator[Control]:
-    if not session.caller.is_approver:
-        raise HTTPException(403, "This token may only read. Sign in with an approver's token.")
+def _control(context: Shared, session: AsApprover, _: Form) -> Iterator[Control]:
     yield Control(context.store, context.settings, session.caller.name)
     context.nudged.set()
 

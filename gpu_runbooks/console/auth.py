@@ -66,9 +66,13 @@ UncheckedForm = Annotated[dict[str, str], Depends(_unchecked_form)]
 
 
 async def _form(request: Request, fields: UncheckedForm) -> dict[str, str]:
+    require_ours(request, fields)
+    return {name: value for name, value in fields.items() if name != "csrf_token"}
+
+
+def require_ours(request: Request, fields: dict[str, str]) -> None:
     if not _is_ours(request, fields):
         raise HTTPException(403, "The form is out of date, or came from another site. Reload the page and try again.")
-    return {name: value for name, value in fields.items() if name != "csrf_token"}
 
 
 def _is_ours(request: Request, fields: dict[str, str]) -> bool:
@@ -87,6 +91,15 @@ def _is_same_origin(request: Request) -> bool:
 
 SignedIn = Annotated[Session, Depends(_session)]
 Form = Annotated[dict[str, str], Depends(_form)]
+
+
+def _approver(session: SignedIn) -> Session:
+    if not session.caller.is_approver:
+        raise HTTPException(403, "This token may only read. Sign in with an approver's token.")
+    return session
+
+
+AsApprover = Annotated[Session, Depends(_approver)]
 
 
 @router.get("/sign-in")

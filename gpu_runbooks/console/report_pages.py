@@ -1,30 +1,37 @@
-"""The risk and report pages, which show the same data as the commands `risk` and `report`."""
+"""The risk and report pages, which show the same data as the commands `risk` and `report`, and `import`."""
 
 from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from typing import Annotated, Any, Literal, TypeVar
 
-from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from fastapi.responses import HTMLResponse
+from pydantic import BaseModel
+from starlette.datastructures import FormData, UploadFile
 
+from .. import documents
+from ..analytics import importer, imports
 from ..analytics.report.render import as_html, incidents_csv
 from ..analytics.report.sources import StoredIncidents
 from ..analytics.report.summary import Summary, summarise
 from ..analytics.risk.ranking import Ranking, rank
 from ..analytics.times import Window
+from ..errors import BadInput
 from ..service.auth import Shared
 from ..service.context import Context
-from .auth import SignedIn
-from .rendering import render
+from .auth import AsApprover, Form, Session, SignedIn, require_ours
+from .rendering import redirect, render
 
 Value = TypeVar("Value")
 _SLOW_SECONDS, _TTL_SECONDS = 1, 300
 _RISKIEST = 50
+# The form's other fields take a little room too.
+_MAX_UPLOAD = importer.MAX_BYTES + 4096
 _PERIODS = {"7d": "7 days", "30d": "30 days", "90d": "90 days", "last-quarter": "Last quarter", "all": "All history"}
 # The report is a standalone page with inline styles, shown in a frame, so it needs its own policy.
 _REPORT_HEADERS = {
@@ -51,6 +58,10 @@ class SlowQueryCache:
             if self.clock() - began > _SLOW_SECONDS:
                 self._entries[name] = self.clock() + _TTL_SECONDS, value
             return value
+
+    def clear(self) -> None:
+        with self._lock:
+            self._entries.clear()
 
 
 def _cache(request: Request) -> SlowQueryCache:
@@ -86,10 +97,48 @@ class Chosen:
 Asked = Annotated[Chosen, Depends()]
 
 
+class _Undo(BaseModel):
+    seen: int
+
+
 @router.get("/report")
 def report(context: Shared, session: SignedIn, asked: Asked) -> Response:
     asked.window(context.store.clock())  # A bad date is named here, and not in the frame.
-    return render("report.html", session=session, asked=asdict(asked), periods=_PERIODS)
+    return _report_page(context, session, asked)
+
+
+async def _upload(request: Request, _: AsApprover) -> AsyncIterator[FormData]:
+    """Read only for an approver, and only if its stated length is within the limit."""
+    if int(request.headers.get("Content-Length", _MAX_UPLOAD + 1)) > _MAX_UPLOAD:
+        raise HTTPException(413, f"The file must be at most {importer.MAX_BYTES // 1024**2} MiB.")
+    async with request.form(max_files=1, max_fields=2) as form:
+        require_ours(request, {"csrf_token": str(form.get("csrf_token"))})
+        yield form
+
+
+@router.post("/report/import")
+def import_(
+    context: Shared, session: AsApprover, cache: Cache, form: Annotated[FormData, Depends(_upload)]
+) -> Response:
+    if not isinstance(file := form.get("file"), UploadFile):
+        raise BadInput("Choose a file to import.")
+    sheet = imports.Sheet.read(context.store, file.file, "the file")
+    result = imports.add(context.store, sheet, session.caller.name, replaces=form.get("earlier") == "replace")
+    cache.clear()
+    return _report_page(context, session, Chosen(), result.message)
+
+
+@router.post("/report/undo-import")
+def undo_import(context: Shared, session: AsApprover, cache: Cache, form: Form) -> Response:
+    imports.undo(context.store, session.caller.name, documents.validate(_Undo, form).seen)
+    cache.clear()
+    return redirect("/report")
+
+
+def _report_page(context: Context, session: Session, asked: Chosen, imported: str = "") -> Response:
+    with context.store.reading() as tx:
+        shown: dict[str, Any] = {"last_import": imports.last_change(tx), "imported": imported}
+    return render("report.html", session=session, asked=asdict(asked), periods=_PERIODS, **shown)
 
 
 @router.get("/report.html")

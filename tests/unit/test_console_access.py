@@ -115,3 +115,20 @@ def test_a_sign_in_ends_with_signing_out_and_after_twelve_hours(fleet, visit):
     assert is_in(visit)
     fleet.now += timedelta(hours=12)
     assert not is_in(visit)
+
+
+def test_an_upload_needs_an_approver_the_forms_token_and_a_size_within_the_limit(fleet, visit, monkeypatch):
+    def upload(token=None):
+        data = {"csrf_token": token or visit.page("/console/sign-in").field("csrf_token")}
+        sheet = {"file": ("past.csv", "node,started_at,resolved_at\nn1,2026-12-01,\n")}
+        return visit.post("/console/report/import", data=data, files=sheet).status_code
+
+    visit.sign_in(TOKEN)
+    refusals = [upload()]
+    visit.sign_in()
+    refusals.append(upload("of another site"))
+    with monkeypatch.context() as patch:
+        patch.setattr("gpu_runbooks.console.report_pages._MAX_UPLOAD", 100)
+        refusals.append(upload())
+    assert (refusals, [it for it in fleet.trail() if it.action == "imported"]) == ([403, 403, 413], [])
+    assert (upload(), fleet.trail()[-1].action) == (200, "imported")
