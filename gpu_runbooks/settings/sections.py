@@ -170,8 +170,8 @@ class JobLimits(Section):
     per_user_hour: int = Field(10, ge=0)
     per_array_hour: int = Field(3, ge=0)
     # Nodes that are fenced for a test.
-    tests_per_day: int = Field(64, ge=0)
-    tests_per_user_day: int = Field(16, ge=0)
+    tests_per_day: int = Field(128, ge=0)
+    tests_per_user_day: int = Field(64, ge=0)
     restarts_per_day: int = Field(3, ge=0)
     # Nodes that one investigation reads at a time.
     forks: int = Field(32, ge=1)

@@ -208,6 +208,23 @@ def test_tests_stay_within_the_out_of_service_budget(make_jobs):
     assert (set(jobs.get().tested), jobs.get().reason) == (set(NODES), "not_confirmed")
 
 
+def test_by_default_every_node_of_a_64_node_job_is_tested(make_jobs):
+    jobs = make_jobs(nodes=64)
+    jobs.test_results["n64"] = Reason.TEST_FAILED
+    jobs.fail(blame=Blame.UNKNOWN, cause="timeout", nodes=list(jobs.fleet.nodes))
+    jobs.work()
+    assert jobs.get().report.confirmed == ["n64"]
+
+
+def test_a_jobs_notification_has_its_own_lines_and_nothing_of_another_job_on_its_node(make_jobs):
+    jobs = make_jobs()
+    jobs.fleet.fail("n2", needs=REBOOT, jobs=[Job("8", "user2", "secret project")])
+    jobs.fail(confirmed=["n2"], faulty=["n2"], words="its own line")
+    jobs.work()
+    said = " ".join(it.body for it in jobs.fleet.notifications("notify") if it.title.startswith("Job 7"))
+    assert ("its own line" in said, "user2" in said, "secret" in said) == (True, False, False)
+
+
 def test_tests_are_capped_for_each_user_and_for_the_fleet(make_jobs):
     jobs = make_jobs(jobs={"tests_per_user_day": 2, "tests_per_day": 3})
     for number, user in enumerate(["user1"] * 3 + ["user2"] * 2):
@@ -303,6 +320,7 @@ def test_the_console_marks_the_culprit_keeps_output_as_text_and_takes_the_approv
         cells = [it["title"] for _, it in page.tags if it.get("class", "").startswith("cell ")]
         assert cells == ["n1: healthy", "n2: culprit", "n3: healthy", "n4: healthy"]
         assert (HOSTILE in page.text, [it for _, it in page.tags if "onerror" in it]) == (True, [])
+        assert f"n2 {HOSTILE}" in page.text.partition("Timeline")[2]
         assert visit.submit("/console/jobs/1/approve", stage="requeue").status_code == 303
     jobs.work()
     assert (jobs.get().approver, len(jobs.requeues)) == ("oncall", 1)
