@@ -34,6 +34,7 @@ def test_row(lab, faults, blame, reason, actions, serves):
     assert (job["blame"], job["nodes"], job["reason"]) == (blame, ["gpu02"] * (blame == "node"), reason), answer
     assert truth(lab) == dict.fromkeys(lab.names, ([], True)) | {"gpu02": (actions, serves)}
     assert (status, bool(job["requeued_at"])) == (int(not serves), reason == "job_running")
+    assert "xid79" not in faults or job["summary"].startswith("gpu02 has failed: Xid 79"), "as the README shows"
     assert "weak_cable" not in faults or list(job["tested"].values()) == ["tested", "test_failed", "tested"]
 
 
@@ -59,3 +60,13 @@ def test_requeue_job_needs_a_fenced_node_and_requeues_one_run_once(lab):
     set_variables(lab)
     said = [playbook(lab, "requeue_job", *arguments, *more).stdout for more in (["--check"], [], [])]
     assert [it.partition("The job is ")[2].partition(".")[0] for it in said] == ["stopped", "queued", "running"]
+
+
+def test_a_requeued_job_gets_a_hot_spare(lab):
+    (lab.folder / "group_vars").mkdir()
+    (lab.folder / "group_vars/gpu_nodes.yml").write_text("runbook_spare_pool: h100")
+    playbook(lab, "spares", "-e", "runbook_spare=parked", limit="gpu04")
+    break_node(lab, "xid79", "kills_job", "admin_drain")
+    assert not lab.show()["gpu04"]["in_service"]
+    done = playbook(lab, "requeue_job", "-e", "runbook_job=20001", "-e", "runbook_job_restarts=0")
+    assert (done.returncode, lab.show()["gpu04"]["in_service"]) == (0, True), done.stdout

@@ -88,13 +88,13 @@ def _paces(job: JobRun, snapshot: Snapshot) -> Iterator[Pace]:
 
 
 def _events(job: JobRun, findings: list[Finding], ledger: Ledger) -> Iterator[Event]:
-    booted_at, boot_id = host.booted_at(), host.boot_id()
+    now, booted_at, boot_id = time.time(), host.booted_at(), host.boot_id()
     opened = {it.finding.key: it for it in ledger.history.faults}
     for finding in findings:
         entry, logged = opened.get(finding.key), finding.logged_since or finding.logged_at
-        ago = time.time() - entry.opened_at if entry else None
+        ago = now - entry.opened_at if entry else None
         if logged is not None and (entry is None or entry.boot_id == boot_id):
-            ago = time.time() - booted_at - logged / 1e6
+            ago = now - booted_at - logged / 1e6
         is_fault = finding.verdict is Verdict.FAULTY and finding.rule not in _HARMLESS_TO_JOBS
         is_in_the_run = ago is None or ago < job.started_ago
         if is_fault or (finding.rule and is_in_the_run and finding.rule != "rebooted"):
