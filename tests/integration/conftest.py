@@ -1,10 +1,13 @@
 """These tests need real programs, and fail where one is missing. .ci/run installs them."""
 
+import shutil
 from contextlib import ExitStack
 from functools import cache
 
 import pytest
+from playwright.sync_api import sync_playwright
 
+from tests.support.browser import PHONE
 from tests.support.commands import set_variables
 from tests.support.kubernetes import Cluster
 from tests.support.slurm import running
@@ -57,3 +60,26 @@ def kubernetes(control_plane, monkeypatch):
     for name, value in control_plane.variables.items():
         monkeypatch.setenv(name, value)
     return control_plane
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = shutil.which("chromium")
+    assert program, "chromium is not on PATH"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
+
+
+@pytest.fixture
+def phone(browser):
+    """It fails the test on a script's error, a dialog, a breach of the content policy or a request to another site."""
+    troubles = []
+    with browser.new_context(**PHONE) as context:
+        page = context.new_page()
+        page.set_default_timeout(60_000)
+        page.on("pageerror", lambda error: troubles.append(error))
+        page.on("dialog", lambda dialog: (troubles.append(dialog.message), dialog.dismiss()))
+        page.on("console", lambda said: "Content Security Policy" in said.text and troubles.append(said.text))
+        page.on("request", lambda it: it.url.startswith("http://127.0.0.1:") or troubles.append(it.url))
+        yield page
+    assert troubles == []

@@ -1,56 +1,21 @@
 """The console in real Chromium."""
 
 import re
-import shutil
 import signal
 import subprocess
 from datetime import timedelta
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Domain
 from gpu_runbooks.model.approval import ApprovalStatus
 from gpu_runbooks.model.incident import PastIncident
+from tests.support.browser import PHONE, sign_in
 from tests.support.commands import SCRIPTS, hook, keep_gpus, machine, set_variables, until
 from tests.support.console import HOSTILE, Visit, console_of, fill_with, fleet_with_tokens, inspection_finds
 from tests.support.fleet import REBOOT, RESET
 from tests.support.servers import free_port
 from tests.support.service import APPROVERS_TOKEN, alert, configure, serving
-
-PHONE = {"viewport": {"width": 375, "height": 667}, "is_mobile": True, "has_touch": True}
-expect.set_options(timeout=90_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = shutil.which("chromium")
-    assert program, "chromium is not on PATH"
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
-
-
-@pytest.fixture
-def phone(browser):
-    """It fails the test on a script's error, a dialog, a breach of the content policy or a request to another site."""
-    troubles = []
-    with browser.new_context(**PHONE) as context:
-        page = context.new_page()
-        page.set_default_timeout(60_000)
-        page.on("pageerror", lambda error: troubles.append(error))
-        page.on("dialog", lambda dialog: (troubles.append(dialog.message), dialog.dismiss()))
-        page.on("console", lambda said: "Content Security Policy" in said.text and troubles.append(said.text))
-        page.on("request", lambda it: it.url.startswith("http://127.0.0.1:") or troubles.append(it.url))
-        yield page
-    assert troubles == []
-
-
-def sign_in(page, address, token=APPROVERS_TOKEN):
-    if address:
-        page.goto(address)
-    page.get_by_label("Token").fill(token)
-    page.get_by_role("button", name="Sign in").tap()
-    page.get_by_role("button", name="Sign out").wait_for()
 
 
 def test_a_reboot_is_approved_on_a_phone_and_the_node_is_seen_to_return(lab, phone, tmp_path):

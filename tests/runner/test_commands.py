@@ -155,3 +155,12 @@ def test_a_shift_from_the_command_line(lab):
     assert [it["state"] for it in shift["incidents"]] == ["returned"]
     assert ([it["node"] for it in shift["nodes_out"]], shift["notes"][0]["node"]) == (["gpu02"], "gpu01")
     assert [cli(lab.config, *it)[0] for it in (("retry", "1"), ("order", "format", "gpu01"))] == [2, 2]
+
+
+def test_an_order_runs_on_a_well_node_and_a_quarantined_one_is_returned(lab):
+    keep_gpus(lab, 2)
+    status, answer = cli(lab.config, "order", "gpu_reset", "gpu01", "--gpu", "1", "--reason", "to be sure")
+    assert (status, answer["incidents"][0]["state"], machine(lab).actions) == (0, "recovered", ["reset"])
+    cli(lab.config, "quarantine", "gpu01", "--reason", "fan")
+    status, answer = cli(lab.config, "return-to-service", "gpu01")
+    assert (status, answer["incidents"][0]["state"], lab.show()["gpu01"]["in_service"]) == (0, "recovered", True)

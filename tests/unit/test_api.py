@@ -10,6 +10,7 @@ from ansible_collections.gpu.runbooks.plugins.action import report_run
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason, Status
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Outcome, Run, Step
 from gpu_runbooks import documents
+from gpu_runbooks.engine import survey
 from gpu_runbooks.errors import BadInput
 from gpu_runbooks.inventory import ansible
 from gpu_runbooks.notify.sender import Sender
@@ -17,7 +18,7 @@ from gpu_runbooks.service import api, workers
 from gpu_runbooks.service.auth import Callers
 from gpu_runbooks.service.context import Context
 from gpu_runbooks.service.metrics import MetricsCollector
-from gpu_runbooks.settings.sections import Service
+from gpu_runbooks.settings.sections import Change, Service
 from tests.support.fleet import REBOOT, RESET
 from tests.support.servers import asgi_server
 from tests.support.service import APPROVERS_TOKEN, TOKEN, alert
@@ -296,3 +297,33 @@ def test_an_order_needs_an_approver_and_a_payload_is_told_that_it_is_none(fleet,
     assert [client.post("/api/v1/orders", json=order, headers=it).status_code for it in ({}, AS_APPROVER)] == [403, 202]
     fleet.work()
     assert (fleet.fenced, [it.actor for it in fleet.trail() if it.action == "ordered"]) == (["n1"], ["oncall"])
+
+
+def test_a_shift_through_the_api(fleet, client):
+    def post(path, **body):
+        return client.post(f"/api/v1/{path}", json=body, headers=AS_APPROVER)
+
+    fleet.context.settings = fleet.settings.model_copy(update={"changes": {"r581": Change(then="driver_reload")}})
+    fleet.break_and_work("n1", needs=REBOOT)
+    assert [post(f"incidents/1/{it}").status_code for it in ("reject", "retry")] == [200, 200]
+    fleet.work()
+    assert post("notes", text="The vendor comes at nine.", incident=1).status_code == 204
+    assert post("rollouts/start", change="r581", nodes="n[2-3]").status_code == 202
+    shift = client.get("/api/v1/handover").json()
+    assert [(it["waits_for"], it["what"]) for it in shift["waiting"]] == [
+        *(("an approver", "Incident 1 on n1"), ("nobody", "Rollout 1 of r581"))
+    ]
+    assert [(it["actor"], it["node"]) for it in shift["notes"]] == [("oncall", "n1")]
+    assert [post(f"rollouts/1/{it}").status_code for it in ("resume", "cancel", "resume")] == [200, 200, 409]
+    assert client.get("/api/v1/rollouts").json()["rollouts"][0]["state"] == "cancelled"
+
+
+def test_the_survey_takes_in_the_runs_that_people_have_started_in_awx(fleet, monkeypatch):
+    run = Run("quarantine", "0a1b", fenced=True, steps=[Step("fence", "drained")])
+    report = report_run.describe(Outcome("n1", Status.QUARANTINED, Reason.QUARANTINED, "Out.", run), {}, "dana")
+    monkeypatch.setattr(fleet, "runs_of_others", lambda since: [report.to_dict()])
+    monkeypatch.setattr(survey, "_ask", lambda *_: None)
+    for _ in range(2):
+        survey.take(fleet.store, fleet.settings, fleet.inventory, fleet)
+    assert fleet.endings() == [("n1", "held", "quarantined")]
+    assert [it.actor for it in fleet.trail() if it.action == "ran_by_hand"] == ["dana in AWX"]

@@ -54,3 +54,15 @@ def test_the_emergency_stop_needs_no_working_inventory(fleet, tmp_path):
     assert command("pause")[1]["pauses"][0]["scope"] == "fleet"
     fleet.break_and_work("n1")
     assert (fleet.plays, command("resume")) == ([], (0, {"pauses": []}))
+
+
+def test_a_rollout_is_started_shown_resumed_and_cancelled(fleet, tmp_path):
+    with (tmp_path / "gpu-runbooks.yml").open("a") as settings:
+        settings.write("mode: auto\nchanges: {r581: {then: driver_reload}}\n")
+    status, answer = command("rollout", "start", "r581", "n[1-3]", "--max-nodes", "2")
+    assert (status, answer["rollouts"][0]["state"]) == (0, "running")
+    assert "Rollout 1 of r581 is running: 3 pending" in shown("rollout", "show", "1")
+    with fleet.store.writing() as tx:
+        tx.rollouts.change(1, state="stopped")
+    states = [command("rollout", it, "1")[1]["rollouts"][0]["state"] for it in ("resume", "cancel")]
+    assert (states, command("rollout", "resume", "1")[0]) == (["running", "cancelled"], 2)
