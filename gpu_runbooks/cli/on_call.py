@@ -125,7 +125,9 @@ def hand_over(terminal: Terminal, since: str, *, refreshes: bool) -> None:
         "Waiting": [(f"for {it['waits_for']}", it["what"], it["message"]) for it in view["waiting"]],
         "Notes": [(it["at"], it["actor"], it["node"], it["detail"]) for it in view["notes"]],
         "Incidents that have changed": [(it["id"], it["node"], it["state"], it["message"]) for it in view["incidents"]],
-        "People's actions": [(it["at"], it["actor"], it["action"], it["node"], it["detail"]) for it in view["actions"]],
+        "Decisions and changes": [
+            (it["at"], it["actor"], it["action"], it["node"], it["detail"]) for it in view["actions"]
+        ],
     }
     shown: list[RenderableType] = [text(f"Since {view['since']}" + ", the latest entries only" * view["is_shortened"])]
     for title, rows in sections.items():

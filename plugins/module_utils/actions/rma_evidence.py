@@ -58,7 +58,8 @@ def _bug_report(folder: Path) -> list[str]:
     root = driver.find_root()
     with tempfile.TemporaryDirectory(dir=root / "tmp" if root else folder) as name:
         target = Path("/", Path(name).relative_to(root or "/"), "nvidia-bug-report.log")
-        command = driver.run(["nvidia-bug-report.sh", "--safe-mode", "--output-file", str(target)], _BUG_REPORT_SECONDS)
+        argv = ["nvidia-bug-report.sh", "--safe-mode", "--output-file", str(target)]
+        command = driver.run(argv, _BUG_REPORT_SECONDS, kill_group=True)
         reports = list(Path(name).iterdir())
         for report in reports:
             (folder / report.name).write_bytes(report.read_bytes())

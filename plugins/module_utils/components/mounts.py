@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import fcntl
 import zlib
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar, Iterable, Iterator, Mapping, Optional, Sequence, TextIO
+from typing import ClassVar, Iterable, Iterator, Mapping, Optional, Sequence
 
 from ..base import host
 from ..base.probe import Probe
@@ -141,7 +140,7 @@ def _probe(point: str, timeout: float) -> Iterator[str]:
     lock_file.parent.mkdir(parents=True, exist_ok=True)
     lock_file.touch(0o600)
     with lock_file.open() as lock:
-        if not host.poll(partial(_try_lock, lock), bool, timeout):
+        if not host.poll(partial(host.try_lock, lock.fileno()), bool, timeout):
             yield HUNG
             return
         done = host.run(["stat", "--file-system", "--format=%b", "--", point], timeout, keep_open=[lock.fileno()])
@@ -149,11 +148,3 @@ def _probe(point: str, timeout: float) -> Iterator[str]:
     # A server that squashes root has answered.
     has_answered = done.ok or error == "Permission denied"
     yield OK if has_answered else HUNG if done.status is None else "" if done.status == 127 else error[:80]
-
-
-def _try_lock(file: TextIO) -> bool:
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True

@@ -24,9 +24,9 @@ _ENDINGS = {
         f"The node is out of service until an operator repairs it. {_AFTER_REPAIR}",
     ),
     runbooks.RMA: (Reason.CASE_FILED, f"The node is out of service, and its RMA case is filed. {_AFTER_REPAIR}"),
-    runbooks.RETURN_TO_SERVICE: (Reason.RETURNED, "The node passed its burn-in and is back in service."),
+    runbooks.RETURN_TO_SERVICE: (Reason.RETURNED, "The node passed its tests and is back in service."),
     runbooks.MAINTAIN: (Reason.MAINTAINED, "The node was changed and validated, and is back in service."),
-    runbooks.HEALTH_CHECK: (Reason.TESTED, "The node passed the deep test and is back in service."),
+    runbooks.HEALTH_CHECK: (Reason.TESTED, "The node passed its test and is back in service."),
     runbooks.BURN_IN: (Reason.ACCEPTED, "The node passed its burn-in, was accepted and is in service."),
     runbooks.POWER_CAP: (
         Reason.POWER_LIMIT_SET,

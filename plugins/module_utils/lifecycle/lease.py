@@ -12,7 +12,7 @@ from ..base.probe import ProcessId
 from ..model.outcome import Reason, Stop
 from ..model.run import Run
 from ..model.settings import Settings
-from .ledger import Lease, Ledger, Phase, load_ledger, lock_file, state_file, try_lock, update_ledger
+from .ledger import Lease, Ledger, Phase, load_ledger, lock_file, state_file, update_ledger
 
 
 class LeaseHeld(Stop):
@@ -66,7 +66,7 @@ def confirm(run: Run, settings: Settings) -> Ledger:
 def action_lock() -> Iterator[int]:
     """Held while a module acts. A child process inherits it, and keeps it if the module is killed."""
     with lock_file("action.lock") as lock:
-        if not host.poll(lambda: try_lock(lock.fileno()), bool, 2):
+        if not host.poll(lambda: host.try_lock(lock.fileno()), bool, 2):
             raise Stop(Reason.RESET_TIMED_OUT, "An earlier action is still stuck in the driver. Run drain_and_reboot.")
         yield lock.fileno()
 
@@ -83,7 +83,7 @@ def is_restart_locked() -> bool:
     if not state_file("restart.lock").exists():
         return False
     with state_file("restart.lock").open() as lock:
-        return not try_lock(lock.fileno())
+        return not host.try_lock(lock.fileno())
 
 
 def await_orphan(settings: Settings) -> None:
@@ -93,7 +93,7 @@ def await_orphan(settings: Settings) -> None:
     if not attempts or attempts[-1].result is not None or not state_file("action.lock").exists():
         return
     with state_file("action.lock").open() as lock:
-        free = host.poll(lambda: try_lock(lock.fileno(), fcntl.LOCK_SH), bool, settings.command_timeout)
+        free = host.poll(lambda: host.try_lock(lock.fileno(), fcntl.LOCK_SH), bool, settings.command_timeout)
     if not free and attempts[-1].phase is not Phase.DONE:
         message = f"Run {attempts[-1].run} died, and what it started is still going. Run again, or reboot if it lasts."
         raise Stop(Reason.ACTION_IN_FLIGHT, message)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import json
 from dataclasses import dataclass, field
 from enum import Enum
@@ -185,7 +184,7 @@ def update_ledger() -> Iterator[Ledger]:
     """Read, change and sync under a lock. An exception writes nothing."""
     try:
         with lock_file("ledger.lock") as lock:
-            if not host.poll(lambda: try_lock(lock.fileno()), bool, _LOCK_SECONDS, longest_pause=0.05):
+            if not host.poll(lambda: host.try_lock(lock.fileno()), bool, _LOCK_SECONDS, longest_pause=0.05):
                 raise Stop(Reason.LEDGER_UNUSABLE, f"Another process keeps {lock.name} locked. End it and run again.")
             ledger = load_ledger()
             yield ledger
@@ -218,11 +217,3 @@ def _back_up(text: str) -> None:
             backup.write_text(text, encoding="utf-8")
         else:
             backup.unlink()
-
-
-def try_lock(descriptor: int, kind: int = fcntl.LOCK_EX) -> bool:
-    try:
-        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True

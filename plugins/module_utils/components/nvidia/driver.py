@@ -19,9 +19,11 @@ def find_root() -> Path | None:
     return root if (root / "usr/bin/nvidia-smi").exists() else None
 
 
-def run(argv: Sequence[str], timeout: float, *, keep_open: Sequence[int] = ()) -> host.Command:
+def run(
+    argv: Sequence[str], timeout: float, *, keep_open: Sequence[int] = (), kill_group: bool = False
+) -> host.Command:
     root = find_root()
-    return host.run(["chroot", str(root), *argv] if root else argv, timeout, keep_open=keep_open)
+    return host.run(["chroot", str(root), *argv] if root else argv, timeout, keep_open=keep_open, kill_group=kill_group)
 
 
 def preload(*libraries: str) -> None:

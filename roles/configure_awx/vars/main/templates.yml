@@ -176,7 +176,7 @@ configure_awx_questions:
     type: integer
     required: false
     min: 1
-    max: 100
+    max: 99
   runbook_probe_timeout:
     variable: runbook_probe_timeout
     question_name: How many seconds may one source of evidence take?
