@@ -21,7 +21,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import 
 from ..errors import BadInput
 from ..model import job_views
 from .saved_files import names_in, opened
-from .terminal import Exit, Terminal, duration, hostlist, labelled, table, text
+from .terminal import Exit, Terminal, duration, hostlist, labelled, login_name, table, text
 
 if TYPE_CHECKING:
     from ..model.investigation import Investigation
@@ -139,11 +139,13 @@ def show(terminal: Terminal, number: int) -> None:
 
 
 def decide(terminal: Terminal, number: int, comment: str, *, grants: bool) -> None:
+    from ..engine.control import Control
     from ..model.approval import ApprovalStatus
-    from .on_call import control_of
+    from ..settings import load
+    from ..store.database import Store
 
-    status = ApprovalStatus.GRANTED if grants else ApprovalStatus.REJECTED
-    found = control_of(terminal).answer_for_job(number, status, comment)
+    settings, status = load(terminal.config), ApprovalStatus.GRANTED if grants else ApprovalStatus.REJECTED
+    found = Control(Store.for_controls(settings), settings, login_name()).answer_for_job(number, status, comment)
     terminal.emit({"jobs": [job_views.investigation(found)]}, text(found.message))
 
 

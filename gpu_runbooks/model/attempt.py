@@ -17,7 +17,7 @@ from .telemetry import History
 NODE_ACCESS_FAILURES = (Reason.UNREACHABLE, Reason.STEP_FAILED, Reason.LEDGER_UNUSABLE)
 _OUTAGES = (*NODE_ACCESS_FAILURES, Reason.SCHEDULER_UNAVAILABLE, Reason.NO_OUTCOME, Reason.INTERRUPTED)
 # These runbooks have no drain phase, so they act as soon as their pre-check is over.
-_UNSTOPPABLE = (Runbook.POWER_CAP, Runbook.QUARANTINE, Runbook.RMA)
+UNSTOPPABLE = (Runbook.POWER_CAP, Runbook.QUARANTINE, Runbook.RMA)
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ class Attempt:
         # A run that only finishes a repair drains too, and a pause must keep it from moving a job.
         has_jobs_to_move = bool(disrupted_job_ids(self.run.jobs))
         may_move = self.grant.acts and has_jobs_to_move and not (self._has_drained or self.run.node_is_down)
-        may_be_acting = (self.is_past_the_drain and not may_move) or (self.runbook in _UNSTOPPABLE and self.run.steps)
+        may_be_acting = (self.is_past_the_drain and not may_move) or (self.runbook in UNSTOPPABLE and self.run.steps)
         has_restarted_its_job = self.runbook == Runbook.RESTART_JOB and any(job.is_moved for job in self.run.jobs)
         return self.grant.is_dry or not (may_be_acting or has_restarted_its_job)
 

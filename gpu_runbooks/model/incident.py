@@ -13,7 +13,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import 
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.runbooks import MITIGATIONS
 
 from .approval import Approval, ApprovalStatus
-from .attempt import Attempt
+from .attempt import UNSTOPPABLE, Attempt
 from .order import Order
 from .signal import Runbook, Signal
 from .telemetry import History
@@ -258,7 +258,7 @@ class Incident:
     @property
     def may_need_rollback(self) -> bool:
         """A killed run may have got further than its stored steps show, if the database was down at the time."""
-        killed = (it for it in self._cut_short if it.reason is Reason.INTERRUPTED and it.runbook not in _UNSTOPPABLE)
+        killed = (it for it in self._cut_short if it.reason is Reason.INTERRUPTED and it.runbook not in UNSTOPPABLE)
         return self.was_interrupted_mid_repair or any(it.grant.acts and not it.grant.is_dry for it in killed)
 
     def was_cut_short_after_its_act(self, runbook: str) -> bool:

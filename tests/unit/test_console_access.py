@@ -7,17 +7,19 @@ from pathlib import Path
 import httpx
 import pytest
 
-from gpu_runbooks.console import actions, fleet_pages, incident_pages, report_pages
+from gpu_runbooks.console import actions, fleet_pages, incident_pages, job_pages, on_call_pages, report_pages, search
 from tests.support.console import console_of, fleet_with_tokens
 from tests.support.fleet import REBOOT
 from tests.support.service import APPROVERS_TOKEN, TOKEN
 
 
-def paths(*modules):
-    return ["/console" + re.sub(r"\{.*?\}", "1", route.path) for it in modules for route in it.router.routes]
+def paths(method):
+    pages = (actions, fleet_pages, incident_pages, job_pages, on_call_pages, report_pages, search)
+    routes = (route for it in pages for route in it.router.routes if method in route.methods)
+    return ["/console" + re.sub(r"\{.*?\}", "1", route.path) for route in routes]
 
 
-PAGES, FORMS = paths(fleet_pages, incident_pages, report_pages), paths(actions)
+PAGES, FORMS = paths("GET"), paths("POST")
 
 
 @pytest.fixture

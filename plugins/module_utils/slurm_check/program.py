@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import fcntl
 import json
 import os
 import secrets
@@ -15,7 +16,7 @@ import sys
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NoReturn
+from typing import IO, NoReturn
 
 from ..base import host
 from ..base.records import Record
@@ -220,7 +221,7 @@ def _check_with_lock(hook: str, node: str, options: Options, depth: Depth = Dept
     file.parent.mkdir(parents=True, exist_ok=True)
     # Whoever may read it could hold a lock on it, and so switch the check off.
     with os.fdopen(os.open(file, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600), "a+") as lock:
-        if not host.poll(lambda: host.try_lock(lock.fileno()), bool, options.wait, longest_pause=0.02):
+        if not host.poll(lambda: _try_lock(lock), bool, options.wait, longest_pause=0.02):
             return Result("not checked: an earlier check is still waiting for the driver")
         lock.seek(0)
         with contextlib.suppress(ValueError):
@@ -232,3 +233,12 @@ def _check_with_lock(hook: str, node: str, options: Options, depth: Depth = Dept
         if result.is_healthy or result.is_unfit:
             json.dump({**result.to_dict(), "ended": time.monotonic()}, lock)
         return result
+
+
+def _try_lock(file: IO[str]) -> bool:
+    """Unlike flock's, this lock is not inherited, so a probe that is stuck in the driver does not keep it."""
+    try:
+        fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
