@@ -60,8 +60,7 @@ def creep(node):
 def hang(name):
     def inject(node):
         node.inject(name)
-        with node.change() as machine:
-            machine.delays["nothing"] = 0
+        node.use_real_processes()
         node.settings = replace(node.settings, probe_timeout=1)
 
     return inject

@@ -14,28 +14,24 @@ from tests.support import slurm_check
 from tests.support.commands import until
 
 
-def run(node, hook="prolog", **options):
-    return program.check(hook, "gpu01", program.Options(settings=node.settings, **options))
-
-
 def test_a_fault_drains_once_a_repair_adopts_it_and_the_old_xid_drains_no_more(node):
-    assert run(node).is_healthy
+    assert node.slurm_check().is_healthy
     node.inject("xid119")
     assert (program.check("", "", program.Options()).is_unfit, node.truth["in_service"]) == (True, True)
-    assert program.fails("prolog", run(node))
+    assert program.fails("prolog", node.slurm_check())
     reason = node.truth["drain_reason"]
     assert "] found: Xid 119 on GPU 3" in reason
-    assert not program.fails("epilog", run(node, "epilog"))
+    assert not program.fails("epilog", node.slurm_check("epilog"))
     assert node.truth["drain_reason"] == reason
 
     node.policy.adopt = []
     assert node.repair() is Reason.REPAIRED
-    assert (run(node).is_healthy, node.truth["in_service"]) == (True, True)
+    assert (node.slurm_check().is_healthy, node.truth["in_service"]) == (True, True)
 
 
 def test_someone_elses_reason_stays(node):
     node.inject("xid119", "admin_drain")
-    assert run(node).is_unfit
+    assert node.slurm_check().is_unfit
     assert node.truth["drain_reason"] == "replacing a fan, do not resume"
 
 
@@ -45,7 +41,7 @@ def test_a_drain_that_comes_between_its_reading_and_its_write_stays(node, monkey
     monkeypatch.setattr(Slurm, "_update", lambda *_: pytest.fail("their drain was overwritten"))
     read = Slurm.read
     monkeypatch.setattr(Slurm, "read", lambda self: (read(self), node.inject("admin_drain"))[0])
-    assert run(node).is_drained
+    assert node.slurm_check().is_drained
     assert node.truth["drain_reason"] == "replacing a fan, do not resume"
 
 
@@ -53,30 +49,30 @@ def test_with_an_unreadable_ledger_a_present_fault_drains_and_a_repaired_one_doe
     node.inject("xid119")
     assert node.repair() is Reason.REPAIRED
     state_file("ledger.json").write_text("{")
-    assert (run(node).is_unfit, node.truth["in_service"]) == (False, True)
+    assert (node.slurm_check().is_unfit, node.truth["in_service"]) == (False, True)
     node.inject("xid79")
-    assert program.fails("prolog", run(node))
+    assert program.fails("prolog", node.slurm_check())
     assert "] found: " in node.truth["drain_reason"]
 
 
 def test_an_applications_xid_drains_only_by_the_sites_rule(node):
     node.inject("xid13")
-    assert not run(node).is_unfit
+    assert not node.slurm_check().is_unfit
     node.settings.rules = {"xid_13": "gpu_reset"}
-    assert run(node).is_drained
+    assert node.slurm_check().is_drained
 
 
 def test_the_sites_thresholds_apply(node):
-    assert run(node).is_healthy
+    assert node.slurm_check().is_healthy
     node.settings.thresholds = {"hot_celsius": "20"}
-    assert not run(node).is_healthy
+    assert not node.slurm_check().is_healthy
 
 
 def test_what_could_not_be_checked_drains_only_on_request_and_is_released_once_it_can(node):
     ring = node.root / "dev/kmsg"
     ring.unlink()
-    assert (run(node).message.partition(":")[0], node.truth["in_service"]) == ("unknown", True)
-    assert run(node, drain_unchecked=True).is_drained
+    assert (node.slurm_check().message.partition(":")[0], node.truth["in_service"]) == ("unknown", True)
+    assert node.slurm_check(drain_unchecked=True).is_drained
     ring.touch()
     node.inspect()
     assert (node.last_run.unfinished, node.repair(), node.truth["actions"]) == ("gpu_reset", Reason.VALIDATED, [])
@@ -90,17 +86,17 @@ def test_it_stays_off_the_driver(node, monkeypatch, hindrance):
     elif hindrance == "stop switch":
         (node.root / "etc/gpu-runbooks/stop").touch()
     monkeypatch.delattr(collect, "take")
-    result = run(node, "health_check", boot_grace=10**9 if hindrance == "boot" else 0)
+    result = node.slurm_check("health_check", boot_grace=10**9 if hindrance == "boot" else 0)
     assert (result.message.startswith("not checked"), node.truth["in_service"]) == (True, True)
 
 
 def test_a_job_that_comes_before_fabric_manager_drains_nothing_but_a_real_fault_does(node):
     node.inject("fabric_manager_down")
-    result = run(node, boot_grace=10**9, drain_unchecked=True)
+    result = node.slurm_check(boot_grace=10**9, drain_unchecked=True)
     assert (result.is_unfit, node.truth["in_service"], load_ledger().history.faults) == (False, True, [])
     assert program.check("", "", program.Options(boot_grace=0)).is_unfit
     node.inject("xid119")
-    assert run(node, boot_grace=10**9).is_drained
+    assert node.slurm_check(boot_grace=10**9).is_drained
 
 
 def test_a_node_without_gpus_passes_unless_it_should_have_some(node):
@@ -108,9 +104,9 @@ def test_a_node_without_gpus_passes_unless_it_should_have_some(node):
         machine.gpus, machine.switches = [], []
     for folder in ("sys/module/nvidia", "sys/bus/pci/devices"):
         shutil.rmtree(node.root / folder)
-    assert (run(node, drain_unchecked=True).is_healthy, node.truth["in_service"]) == (True, True)
+    assert (node.slurm_check(drain_unchecked=True).is_healthy, node.truth["in_service"]) == (True, True)
     node.settings.expected_gpus = 8
-    assert run(node).is_drained
+    assert node.slurm_check().is_drained
 
 
 def test_no_user_can_hold_the_checks_lock(node):
@@ -122,7 +118,7 @@ def test_slurm_is_left_to_drain_if_scontrol_fails(node):
     node.inject("xid119")
     with node.change() as machine:
         machine.refusals["scontrol update"] = (1, "Access denied")
-    result = run(node, "epilog")
+    result = node.slurm_check("epilog")
     assert [program.fails(hook, result) for hook in ("prolog", "epilog", "health_check")] == [True, True, False]
 
 
@@ -154,8 +150,7 @@ def test_the_periodic_check_reads_the_slow_sources_after_its_verdict(lab, tmp_pa
 
 def test_the_periodic_check_names_a_hung_mount_and_drains_nothing_for_it(node):
     node.inject("file_server_down")
-    with node.change() as machine:
-        machine.delays["nothing"] = 0
+    node.use_real_processes()
     node.settings.probe_timeout = 1.5
     result = program.check("health_check", "gpu01", program.Options(settings=node.settings), Depth.BACKGROUND)
     assert ("/home from files01:/home is hung" in result.message, node.truth["in_service"]) == (True, True)

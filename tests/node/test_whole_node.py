@@ -33,10 +33,6 @@ READ_ONLY = {"proc/mounts": "/dev/md0 / ext4 ro 0 0"}
 CPUS = "sys/devices/system/cpu"
 
 
-def rules(node):
-    return [it.rule or it.check for it in node.inspect().findings]
-
-
 def keys(card, *values):
     port = f"sys/class/infiniband/{card}/ports/1"
     return {f"{port}/link_layer": "InfiniBand", **{f"{port}/pkeys/{at}": it for at, it in enumerate(values)}}
@@ -171,7 +167,7 @@ def test_what_the_nodes_files_show(node, name):
     node.inspect()
     pass_time(node, 600)
     write(node, later)
-    assert rules(node) == expected
+    assert node.fired_rules() == expected
 
 
 @pytest.mark.parametrize(
@@ -188,7 +184,7 @@ def test_what_the_nodes_files_show(node, name):
 def test_the_inventory_shows_at_the_first_inspection_what_is_missing(node, settings, expected):
     write(node, keys("mlx5_1", "0xffff"))
     node.settings = replace(node.settings, **settings)
-    assert rules(node) == expected
+    assert node.fired_rules() == expected
 
 
 @pytest.mark.parametrize(("warning", "expected"), [(0, []), (2, ["drive_hot"]), ({"value": 9}, ["drive_warning"])])
@@ -201,7 +197,7 @@ def test_a_drives_smart_log(node, monkeypatch, warning, expected):
         return run(argv, *more, **options)
 
     monkeypatch.setattr(host, "run", with_nvme)
-    assert rules(node) == expected
+    assert node.fired_rules() == expected
 
 
 def test_a_slow_smart_log_hides_no_other_fault(node):
@@ -209,12 +205,12 @@ def test_a_slow_smart_log_hides_no_other_fault(node):
         machine.delays["nvme"] = 60
     write(node, {f"{ARRAY}/degraded": 1})
     node.settings.probe_timeout = 6
-    assert "array_degraded" in rules(node)
+    assert "array_degraded" in node.fired_rules()
 
 
 def test_a_full_disk_only_degrades_the_node(node, monkeypatch):
     monkeypatch.setattr(os, "statvfs", lambda _: os.statvfs_result((4096, 4096, 10**8, 10, 0, 0, 0, 0, 0, 255)))
-    assert (rules(node), node.inspect().verdict.value) == (["disk_full"], "degraded")
+    assert (node.fired_rules(), node.inspect().verdict.value) == (["disk_full"], "degraded")
 
 
 @pytest.mark.parametrize(
@@ -228,7 +224,7 @@ def test_a_full_disk_only_degrades_the_node(node, monkeypatch):
 )
 def test_a_bad_part_is_drained_named_and_returned_once_it_is_replaced(node, fault, part):
     node.inject(fault)
-    assert program.check("prolog", "gpu01", program.Options(settings=node.settings)).is_drained
+    assert node.slurm_check().is_drained
     run = node.begin(node.new_run(runbook="rma"))
     assert (run.next_runbook, run.suspect_names) == ("rma", [part])
     conclusion.finish(run, Reason.CASE_FILED, node.settings)
@@ -245,12 +241,12 @@ def test_a_port_that_is_still_down_after_a_reboot_is_not_returned(node):
         machine.boot(cold=True)
     assert node.repair(runbook="return_to_service") is Reason.FAULT_PERSISTS
     assert node.repair(runbook="return_to_service", force=True) is Reason.RETURNED
-    assert rules(node) == ["port_unused"]
+    assert node.fired_rules() == ["port_unused"]
 
 
 def test_a_port_that_comes_back_with_its_switch_needs_no_technician(node):
     node.inject("infiniband_down")
-    assert program.check("prolog", "gpu01", program.Options(settings=node.settings)).is_drained
+    assert node.slurm_check().is_drained
     node.inject("parts_replaced")
     assert (node.repair(), node.truth["in_service"], node.truth["actions"]) == (Reason.VALIDATED, True, [])
 
@@ -259,7 +255,7 @@ def test_a_port_that_comes_back_with_its_switch_needs_no_technician(node):
 def test_a_reboot_cures_it_and_a_second_fault_holds_the_node(node, fault, then):
     node.inject(fault)
     assert node.repair(runbook=node.inspect().runbook) is Reason.REPAIRED
-    assert (node.truth["actions"], node.truth["healthy"], rules(node)) == (["reboot"], True, [])
+    assert (node.truth["actions"], node.truth["healthy"], node.fired_rules()) == (["reboot"], True, [])
     node.inject(fault)
     node.inspect()
     assert node.last_run.next_runbook == then
@@ -297,7 +293,7 @@ def test_a_blocked_task_counts_only_while_it_waits(node, monkeypatch, state, exp
     log(node, "INFO: task python:77 blocked for more than 120 seconds.", " uvm_ioctl+0x1/0x2 [nvidia_uvm]", ago=3600)
     read = host.read
     monkeypatch.setattr(host, "read", lambda it: f"77 (a) D b) {state} 1" if "/proc/77/" in str(it) else read(it))
-    assert rules(node) == expected
+    assert node.fired_rules() == expected
 
 
 TIMEOUT = "mlx5_core 0000:41:00.0: ACCESS_REG(0x805) timeout. Will cause a leak of a command resource"
@@ -319,14 +315,14 @@ TIMEOUT = "mlx5_core 0000:41:00.0: ACCESS_REG(0x805) timeout. Will cause a leak 
 def test_a_message_is_read_with_what_the_node_shows_now(node, line, ago, expected):
     log(node, line, ago=ago)
     write(node, {"sys/class/nvme/nvme9/transport": "tcp", "sys/block/sdz/removable": 1, "sys/block/sda/removable": 0})
-    assert rules(node) == expected
+    assert node.fired_rules() == expected
 
 
 @pytest.mark.parametrize(("ago", "actions"), [(5, ["reset"]), (3600, [])])
 def test_a_request_for_a_reset_that_names_no_gpu(node, ago, actions):
     log(node, "NVRM: Assertion failed: Reset required [NV_ERR_RESET_REQUIRED] (0x00000062) returned from x", ago=ago)
     node.repair()
-    assert (node.truth["actions"], node.truth["in_service"], rules(node)) == (actions, True, [])
+    assert (node.truth["actions"], node.truth["in_service"], node.fired_rules()) == (actions, True, [])
 
 
 def crash(node, name, ago):
@@ -339,27 +335,31 @@ def test_one_crash_counts_once_and_other_nodes_crashes_not_at_all(node):
     crash(node, "10.0.0.17-first", 7200)
     os.utime(node.root / "var/crash/10.0.0.17-first/vmcore")
     write(node, {"var/lib/systemd/pstore/7451/dmesg.txt": ""})
-    assert rules(node) == ["crash"]
+    assert node.fired_rules() == ["crash"]
     crash(node, "10.0.0.44-second", 100)
     write(node, {"proc/mounts": "files01:/crash /var/crash nfs4 rw 0 0"})
-    assert rules(node) == ["crash"]
+    assert node.fired_rules() == ["crash"]
     (node.root / "var/lib/systemd/pstore/7451/dmesg.txt").unlink()
-    assert rules(node) == []
+    assert node.fired_rules() == []
 
 
 def test_a_reboot_is_noted_and_only_repeated_crashes_fence(node):
     crash(node, "last-month", 30 * 86400)
-    assert rules(node) == []
+    assert node.fired_rules() == []
     node.reboot()
-    assert (rules(node), rules(node), node.inspect().verdict.value) == (["rebooted"], ["rebooted"], "healthy")
+    assert (node.fired_rules(), node.fired_rules(), node.inspect().verdict.value) == (
+        ["rebooted"],
+        ["rebooted"],
+        "healthy",
+    )
     crash(node, "first", 7200)
-    assert (rules(node), node.inspect().verdict.value) == (["crash"], "degraded")
+    assert (node.fired_rules(), node.inspect().verdict.value) == (["crash"], "degraded")
     crash(node, "second", 100)
     assert node.inspect().runbook == "quarantine"
     conclusion.finish(node.fenced(node.new_run(runbook="quarantine")), Reason.QUARANTINED, node.settings)
     assert node.repair(runbook="return_to_service") is Reason.RETURNED
     node.reboot()
-    assert rules(node) == ["rebooted"]
+    assert node.fired_rules() == ["rebooted"]
 
 
 @pytest.mark.parametrize(
@@ -372,8 +372,7 @@ def test_a_reboot_is_noted_and_only_repeated_crashes_fence(node):
 )
 def test_a_hung_mount_is_the_nodes_fault_only_if_it_works_elsewhere(node, neighbours, rule):
     node.inject("mount_hung")
-    with node.change() as machine:
-        machine.delays["nothing"] = 0
+    node.use_real_processes()
     node.settings, run = replace(node.settings, probe_timeout=1.5), Run("investigate")
     inspection.investigate(run, node.settings, None, False, neighbours=neighbours)
     assert [it.rule for it in run.diagnosis.findings if it.component == "filesystem"] == [rule]
@@ -406,21 +405,21 @@ def test_a_mount_that_hangs_again_after_its_reboot_keeps_the_node_fenced(node, m
 )
 def test_a_drivers_fault_with_no_xid_is_drained_and_repaired(node, fault, runbook, actions):
     node.inject(fault)
-    assert program.check("prolog", "gpu01", program.Options(settings=node.settings)).is_drained
+    assert node.slurm_check().is_drained
     assert (node.inspect().runbook, node.repair(runbook=runbook)) == (runbook, Reason.REPAIRED)
-    assert (node.truth["actions"], node.truth["healthy"], rules(node)) == (actions, True, [])
+    assert (node.truth["actions"], node.truth["healthy"], node.fired_rules()) == (actions, True, [])
 
 
 def test_the_slurm_check_never_waits_for_a_mount(node):
     node.inject("file_server_down")
-    assert program.check("prolog", "gpu01", program.Options(settings=node.settings)).is_healthy
+    assert node.slurm_check().is_healthy
 
 
 def test_a_node_is_not_released_without_a_mount_that_it_had(node):
     write(node, {"etc/fstab": "files01:/home /home nfs4 defaults 0 0"})
     with node.change() as machine:
         machine.mounts["/home"] = "ok"
-    assert rules(node) == []
+    assert node.fired_rules() == []
     with node.change() as machine:
         machine.mounts = {}
     node.inject("xid119")
@@ -430,8 +429,7 @@ def test_a_node_is_not_released_without_a_mount_that_it_had(node):
 @pytest.fixture
 def checking(node):
     """Sets the site's checks, which then run as real programs."""
-    with node.change() as machine:
-        machine.delays["nothing"] = 0
+    node.use_real_processes()
     return lambda *checks: setattr(node, "settings", replace(node.settings, checks=list(checks)))
 
 
@@ -495,7 +493,7 @@ def test_a_check_that_is_wrong_is_refused(node, check):
 )
 def test_the_node_confirms_what_the_alerts_see_in_one_gpu(node, fault, expected):
     node.inject(fault)
-    assert rules(node) == expected
+    assert node.fired_rules() == expected
 
 
 @pytest.mark.parametrize(
@@ -511,4 +509,4 @@ def test_a_busy_gpu_is_compared_with_its_peers_unless_it_is_capped(node, change,
     node.inject("busy")
     with node.change() as machine:
         vars(machine.gpus[3]).update(change)
-    assert rules(node) == expected
+    assert node.fired_rules() == expected

@@ -31,6 +31,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Run
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.settings import Settings
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.no_scheduler import NoScheduler
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.slurm import Slurm
+from ansible_collections.gpu.runbooks.plugins.module_utils.slurm_check import program
 from gpu_runbooks.lab.standins import disk, loader, programs
 from gpu_runbooks.lab.standins.machine import Refusal
 
@@ -135,6 +136,11 @@ class Node:
         for fault in faults:
             self.lab.inject("gpu01", fault, gpu)
 
+    def use_real_processes(self):
+        """For a test of a timeout or of a real program. Any delay has that effect, and no command matches this one."""
+        with self.change() as machine:
+            machine.delays["nothing"] = 0
+
     def reboot(self):
         with self.change() as machine:
             machine.boot_id = machine.boot_id[:-4] + secrets.token_hex(2)
@@ -147,6 +153,12 @@ class Node:
         self.last_run = run
         self.snapshot = inspection.investigate(run, self.settings, None, check_mode)
         return run.diagnosis
+
+    def fired_rules(self):
+        return [it.rule or it.check for it in self.inspect().findings]
+
+    def slurm_check(self, hook="prolog", **options):
+        return program.check(hook, "gpu01", program.Options(settings=self.settings, **options))
 
     def new_run(self, incident=None, force=False, runbook="gpu_reset"):
         self.last_run = Run(runbook, secrets.token_hex(4), incident or secrets.token_hex(2), force)
