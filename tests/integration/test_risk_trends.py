@@ -6,12 +6,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
 
 from gpu_runbooks.analytics.risk import precursors
-from gpu_runbooks.cli.app import app
 from gpu_runbooks.inventory.hosts import Inventory, Listing
 from gpu_runbooks.settings.sections import Prometheus
+from tests.support.in_process import invoke
 from tests.support.prometheus import prometheus
 
 AT = int(time.time()) // 1800 * 1800 - 86400
@@ -73,6 +72,6 @@ def test_only_what_was_rising_by_then_in_this_fleet_by_its_own_thresholds(url):
 
 def test_the_command_ranks_them_without_an_inventory(url):
     Path("gpu-runbooks.yml").write_text(f"prometheus: {{url: '{url}', timeout: 20}}\n")
-    nodes = json.loads(CliRunner().invoke(app, ["risk", "--json", "--at", str(AT)]).stdout)["nodes"]
+    nodes = json.loads(invoke("risk", "--json", "--at", str(AT)).stdout)["nodes"]
     assert len(nodes) == 11
     assert all(it["score"] > it["history_score"] and it["trends"] for it in nodes)

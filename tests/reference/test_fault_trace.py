@@ -3,13 +3,11 @@
 import json
 import sys
 
-from typer.testing import CliRunner
-
 from benchmarks import guard_defaults
 from benchmarks.fault_trace import read_trace
-from gpu_runbooks.cli.app import app
 from gpu_runbooks.settings.sections import FleetLimits
 from tests.support.commands import ROOT, execute, shared_data
+from tests.support.in_process import invoke
 
 TRACE = "fault-trace/fault_trace_days_0_230.json"
 
@@ -37,7 +35,7 @@ def test_the_manuals_tables_are_the_benchmarks():
 
 
 def test_the_command_on_the_converted_trace():
-    done = CliRunner().invoke(app, ["replay", "-", "--nodes", "400", "--json"], input=benchmark("--csv"))
+    done = invoke("replay", "-", "--nodes", "400", "--json", stdin=benchmark("--csv"))
     document = json.loads(done.stdout)
     assert (document["rows"], document["incidents"], document["waited"]) == (370, 368, 39)
     assert [(it["nodes"], it["went_ahead"]) for it in document["trips"]] == [(5, 0), (6, 2), (7, 1), (14, 0), (9, 0)]

@@ -6,10 +6,9 @@ import sys
 from collections import Counter
 
 import pytest
-from typer.testing import CliRunner
 
-from gpu_runbooks.cli.app import app
 from tests.support.commands import ROOT, execute, shared_data
+from tests.support.in_process import invoke
 
 TRACE = "fault-trace/fault_trace_days_0_230.json"
 
@@ -37,8 +36,8 @@ def outages(events, last_day):
 def test_the_traces_mttr_and_losses_agree_with_a_separate_calculation():
     events = json.loads(shared_data(TRACE).read_text())
     converted = execute(sys.executable, "-m", "benchmarks.guard_defaults", shared_data(TRACE), "--csv", cwd=ROOT).stdout
-    assert CliRunner().invoke(app, ["import", "-"], input=converted).exit_code == 0
-    report = json.loads(CliRunner().invoke(app, ["report", "--json", "--nodes", "400"]).stdout)
+    assert invoke("import", "-", stdin=converted).exit_code == 0
+    report = json.loads(invoke("report", "--json", "--nodes", "400").stdout)
 
     hours, starts = hours_of_repairs(events), sum(it["event_type"] == "fault_start" for it in events)
     assert (report["incidents"], report["resolved"], report["open"]) == (starts, len(hours), starts - len(hours))

@@ -5,12 +5,10 @@ import sys
 from collections import Counter
 from datetime import timedelta
 
-from typer.testing import CliRunner
-
 from benchmarks import guard_defaults, risk
 from benchmarks.fault_trace import read_trace
-from gpu_runbooks.cli.app import app
 from tests.support.commands import ROOT, shared_data
+from tests.support.in_process import invoke
 
 TRACE = "fault-trace/fault_trace_days_0_230.json"
 
@@ -31,6 +29,6 @@ def test_import_and_the_command_rank_by_a_decayed_count(capsys, monkeypatch):
     at, counts = risk.moment(200), Counter()
     for node, start in {(it.node, it.started_at) for it in read_trace(shared_data(TRACE)) if it.started_at < at}:
         counts[node] += 0.5 ** ((at - start) / timedelta(days=7))
-    CliRunner().invoke(app, ["import", "-"], input=printed(capsys, monkeypatch, guard_defaults, "--csv"))
-    done = CliRunner().invoke(app, ["risk", "--json", "--top", "20", "--at", at.isoformat()])
+    invoke("import", "-", stdin=printed(capsys, monkeypatch, guard_defaults, "--csv"))
+    done = invoke("risk", "--json", "--top", "20", "--at", at.isoformat())
     assert [counts[it["node"]] for it in json.loads(done.stdout)["nodes"]] == sorted(counts.values())[::-1][:20]

@@ -3,9 +3,7 @@
 import json
 from pathlib import Path
 
-from typer.testing import CliRunner
-
-from gpu_runbooks.cli.app import app
+from tests.support.in_process import status_and_json
 
 XID_119 = "NVRM: Xid (PCI:0000:3b:00): 119, pid=7, name=python, Timeout waiting for RPC"
 LOADED = "[    8.000000] NVRM: loading NVIDIA UNIX Open Kernel Module for x86_64  580.105.08\n"
@@ -18,8 +16,7 @@ def diagnose(**files):
         if not isinstance(content, Path):
             Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
         arguments += [f"--{name.replace('_', '-')}", str(content if isinstance(content, Path) else name)]
-    done = CliRunner().invoke(app, ["diagnose", "--json", *arguments], catch_exceptions=False)
-    return done.exit_code, json.loads(done.stdout)
+    return status_and_json("diagnose", *arguments)
 
 
 def outcome(**files):

@@ -1,15 +1,13 @@
 """diagnose-job on saved files."""
 
 import gzip
-import json
 import shutil
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
 
-from gpu_runbooks.cli.app import app
 from tests.support.commands import ROOT
+from tests.support.in_process import status_and_json
 
 RECORDED = ROOT / "tests/data/pytorch"
 LOG = "[rank9]: RuntimeError: CUDA error: uncorrectable ECC error encountered\n" + "cleaning up\n" * 500
@@ -17,8 +15,7 @@ LAYOUT = ("--nodes", "gpu[01-04]", "--ranks-per-node", "8")
 
 
 def diagnose(*arguments):
-    done = CliRunner().invoke(app, ["diagnose-job", *map(str, arguments), "--json"], catch_exceptions=False)
-    return done.exit_code, json.loads(done.stdout)
+    return status_and_json("diagnose-job", *arguments)
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,6 @@ import pytest
 import yaml
 from pydantic import SecretStr
 from sqlalchemy import MetaData, create_engine
-from typer.testing import CliRunner
 
 from ansible_collections.gpu.runbooks.plugins.filter.monitoring import wired_alertmanager, wired_prometheus
 from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.ledger import update_ledger
@@ -24,22 +23,16 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.marker import M
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers import kubernetes
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.scheduler import Tag
 from ansible_collections.gpu.runbooks.plugins.plugin_utils import burn_in
-from gpu_runbooks.cli.app import app
 from gpu_runbooks.model.approval import ApprovalStatus
 from gpu_runbooks.settings import load
 from gpu_runbooks.store.database import Store
 from tests.support.console import console_of, fleet_with_tokens
 from tests.support.fleet import REBOOT, RESET
+from tests.support.in_process import command
 from tests.support.released import CASE, RELEASED, lost, read, restore_sqlite
 
 CONFIG = Path("gpu-runbooks.yml")
 ROOMY = {"in_repair": 20, "out_of_service": 20, "breaker": 20}
-
-
-def command(*arguments):
-    done = CliRunner().invoke(app, [*map(str, arguments), "--json"], catch_exceptions=False)
-    assert done.exit_code == 0, done.output
-    return json.loads(done.stdout)
 
 
 def rows_of(url):

@@ -9,12 +9,11 @@ import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
-from typer.testing import CliRunner
 
 from gpu_runbooks.analytics.replay import Fleet, Timing, replay, summarise
-from gpu_runbooks.cli.app import app
 from gpu_runbooks.model.incident import BlockReason, PastIncident
 from gpu_runbooks.settings.sections import FleetLimits, RackLimits
+from tests.support.in_process import invoke
 
 START = datetime(2024, 3, 30, tzinfo=UTC)
 TIMING = Timing(look=60, repair=600, reset=3600)
@@ -174,7 +173,7 @@ retired,2024-03-30 10:00,,Fan,r1
 
 
 def command(*arguments, history=HISTORY):
-    return CliRunner().invoke(app, ["replay", *arguments], input=history, catch_exceptions=False)
+    return invoke("replay", *arguments, stdin=history)
 
 
 @pytest.mark.parametrize(("arguments", "size"), [((), (3, "file")), (("--nodes", "400"), (400, "option"))])

@@ -11,11 +11,10 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
 
-from gpu_runbooks.cli.app import app
 from gpu_runbooks.settings.sections import Report
 from tests.support.commands import ROOT
+from tests.support.in_process import invoke
 
 HISTORY = [
     {"node": "a", "started_at": "2024-07-01T10:00:00.25Z", "resolved_at": "2024-07-01T12:00:00.25Z", "fault": "Lüfter"},
@@ -27,13 +26,13 @@ JOB = ["--job-gpus=1024", "--nodes=99", "--restart-time=5m", "--checkpoint-inter
 
 
 def command(*arguments, status=0, **options):
-    done = CliRunner().invoke(app, arguments, catch_exceptions=False, **options)
+    done = invoke(*arguments, **options)
     assert done.exit_code == status, done.output
     return done
 
 
 def bring_in(rows):
-    command("import", "-", input="\n".join(map(json.dumps, rows)))
+    command("import", "-", stdin="\n".join(map(json.dumps, rows)))
 
 
 def named(texts):

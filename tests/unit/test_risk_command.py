@@ -4,10 +4,9 @@ import json
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
 
-from gpu_runbooks.cli.app import app
 from gpu_runbooks.inventory.hosts import Listing
+from tests.support.in_process import invoke
 from tests.support.servers import free_port
 
 PAST = """node,started_at,resolved_at,fault
@@ -21,12 +20,8 @@ n3,2024-05-02,,
 AT = ("--at", "2024-05-01")
 
 
-def run(*arguments, stdin=None):
-    return CliRunner().invoke(app, list(arguments), input=stdin)
-
-
 def document(*arguments):
-    done = run("risk", "--json", *arguments)
+    done = invoke("risk", "--json", *arguments)
     assert done.exit_code == 0, done.output
     return json.loads(done.stdout)
 
@@ -37,7 +32,7 @@ def nodes(*arguments):
 
 @pytest.fixture
 def imported():
-    assert run("import", "-", stdin=PAST).exit_code == 0
+    assert invoke("import", "-", stdin=PAST).exit_code == 0
 
 
 @pytest.fixture
@@ -55,7 +50,7 @@ def site(imported, monkeypatch):
 
 def test_with_nothing_at_all_it_says_so_and_makes_no_database():
     assert document()["nodes"] == []
-    done = run("risk")
+    done = invoke("risk")
     assert (done.exit_code, done.stdout) == (0, "No node is known.\n")
     assert "`import` brings in past incidents" in done.stderr
     assert list(Path().rglob("*.db")) == []
@@ -76,7 +71,7 @@ def test_an_old_history_is_ranked_with_a_warning(imported):
 
 
 def test_the_table_is_cut_short_and_a_faults_text_stays_text(site):
-    shown = run("risk", *AT).stdout
+    shown = invoke("risk", *AT).stdout
     assert "[red]fan [2J" in shown
     assert "and 11 more" in shown
 
@@ -89,8 +84,8 @@ def test_choosing_nodes(site):
 
 
 def test_names_for_limit_are_inventory_nodes_that_are_up_and_never_none(site):
-    assert run("risk", *AT, "--names", "--top", "2").stdout == "n1\nn10\n"
-    done = run("risk", *AT, "--names", "--lemons", "--group", "b")
+    assert invoke("risk", *AT, "--names", "--top", "2").stdout == "n1\nn10\n"
+    done = invoke("risk", *AT, "--names", "--lemons", "--group", "b")
     assert (done.exit_code, done.stdout) == (2, "")
     assert "empty --limit" in done.stderr
 
@@ -107,22 +102,22 @@ def test_names_for_limit_are_inventory_nodes_that_are_up_and_never_none(site):
     ],
 )
 def test_bad_input_is_named(arguments, said):
-    done = run("risk", "--json", *arguments)
+    done = invoke("risk", "--json", *arguments)
     assert done.exit_code == 2
     assert said in json.loads(done.stdout)["error"]
 
 
 def test_an_unknown_group_is_named(site):
-    assert "no group 'c'" in run("risk", "--group", "c").stderr
+    assert "no group 'c'" in invoke("risk", "--group", "c").stderr
 
 
 def test_an_ansible_cfg_that_names_no_nodes_is_a_warning(imported, monkeypatch):
     monkeypatch.setattr(Listing, "load", lambda settings: Listing({}))
     for name in ("ansible.cfg", "gpu-runbooks.yml"):
         Path(name).touch()
-    done = run("risk", "--json", *AT)
+    done = invoke("risk", "--json", *AT)
     assert (len(json.loads(done.stdout)["nodes"]), "continuing without the inventory" in done.stderr) == (3, True)
-    assert run("risk", "--names").exit_code == 2
+    assert invoke("risk", "--names").exit_code == 2
 
 
 def test_a_prometheus_that_is_down_is_a_warning(imported):

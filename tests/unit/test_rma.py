@@ -1,9 +1,7 @@
 import hashlib
-import json
 import tarfile
 
 import pytest
-from typer.testing import CliRunner
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Device, Finding, Verdict
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.node_history import KnownGpu
@@ -12,9 +10,9 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Run
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.snapshot import Gpu, KernelEvent, KernelLog, Snapshot
 from ansible_collections.gpu.runbooks.plugins.plugin_utils.rma.cases import CaseError, CaseStore, Stage
 from ansible_collections.gpu.runbooks.plugins.plugin_utils.rma.workflow import Material, Workflow
-from gpu_runbooks.cli.app import app
 from gpu_runbooks.settings import Settings
 from tests.support.commands import ROOT, contents
+from tests.support.in_process import status_and_json
 from tests.support.node import stops
 from tests.support.servers import http_server
 
@@ -117,8 +115,7 @@ def test_closing_names_the_new_board(desk, build):
 
 
 def rma(*arguments):
-    done = CliRunner().invoke(app, ["rma", *arguments, "--json"], catch_exceptions=False)
-    return done.exit_code, json.loads(done.stdout)
+    return status_and_json("rma", *arguments)
 
 
 def test_the_commands_list_number_and_close(desk, build):

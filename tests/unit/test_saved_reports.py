@@ -6,10 +6,9 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from typer.testing import CliRunner
 
 from ansible_collections.gpu.runbooks.plugins.module_utils.components.nvidia import dcgm, smi
-from gpu_runbooks.cli.app import app
+from tests.support.in_process import invoke
 from tests.support.saved import XID_119, dcgm_4, diagnose, outcome, smi_xml
 
 HOT = {"temperature/gpu_temp": "90 C"}
@@ -174,7 +173,7 @@ def test_json_of_any_shape_gives_results_or_a_clear_error(shape):
 def test_the_screen_has_the_table_the_timeline_and_the_verdict_and_runs_no_markup(tmp_path):
     (tmp_path / "log").write_text(f"[ 9.5] {XID_119} [bold]\x1b[2J\n")
     (tmp_path / "xml").write_text(smi_xml(*[{}] * 8))
-    shown = CliRunner().invoke(app, ["diagnose", "--kernel-log", "log", "--smi-xml", "xml"]).stdout
+    shown = invoke("diagnose", "--kernel-log", "log", "--smi-xml", "xml").stdout
     lines = [" ".join(line.split()) for line in shown.splitlines()]
     assert {"0 0000:3b:00 40 faulty", "9.5 GPU 0 (0000:3b:00) Xid 119", "Next: Run gpu_reset."} <= set(lines)
     assert ("[bold]" in shown, "\x1b" in shown, len(lines) <= 24) == (True, False, True)

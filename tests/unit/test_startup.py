@@ -4,17 +4,16 @@ import sys
 import tomllib
 
 import pytest
-from typer.testing import CliRunner
 
-from gpu_runbooks.cli.app import app
 from tests.support.commands import ROOT, execute
+from tests.support.in_process import invoke
 
 SLOW_PACKAGES = {"ansible", "ansible_runner", "fastapi", "httpx", "sqlalchemy"}
 
 
 def test_version_is_printed_without_a_command_or_readable_settings(tmp_path):
     version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
-    done = CliRunner().invoke(app, ["--config", str(tmp_path / "missing.yml"), "--version"])
+    done = invoke("--config", str(tmp_path / "missing.yml"), "--version")
     assert (done.exit_code, done.stdout) == (0, f"gpu-runbooks {version}\n")
 
 

@@ -1,6 +1,5 @@
 """One settings file has one database, whoever runs the command, and a lost one is never taken for a new one."""
 
-import json
 import os
 import pwd
 import shutil
@@ -9,15 +8,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
 
 from ansible_collections.gpu.runbooks.plugins.plugin_utils.rma.cases import Case, CaseStore
-from gpu_runbooks.cli.app import app
 from gpu_runbooks.errors import BadInput
 from gpu_runbooks.settings import Settings, load
 from gpu_runbooks.settings.file import DATABASE_FILE
 from gpu_runbooks.store.database import Store, StoreDown
 from tests.support.fleet import Fleet
+from tests.support.in_process import command
 from tests.support.released import CASE, read, restore_sqlite
 
 SERVICE, STRANGER = 64001, 64002
@@ -30,12 +28,6 @@ DAMAGE = {
     "overwritten": lambda file: file.write_text("no database" * 99),
 }
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can be several users")
-
-
-def command(*arguments, status=0):
-    done = CliRunner().invoke(app, [*arguments, "--json"], catch_exceptions=False)
-    assert done.exit_code == status, done.output
-    return json.loads(done.stdout)
 
 
 def paused(store):

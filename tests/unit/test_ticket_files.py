@@ -5,10 +5,9 @@ import gzip
 import json
 
 import pytest
-from typer.testing import CliRunner
 
 from gpu_runbooks.cli import diagnose as command
-from gpu_runbooks.cli.app import app
+from tests.support.in_process import invoke
 from tests.support.saved import LOADED, XID_119, dcgm_4, diagnose, outcome, smi_xml
 
 XID_79 = "NVRM: Xid (PCI:0000:3b:00): 79, GPU has fallen off the bus."
@@ -278,7 +277,7 @@ def test_a_log_of_several_hosts_gives_a_verdict_for_each(form):
     }
     assert [(it["host"], it["code"], it["count"]) for it in answer["events"]] == [("gpu01", 79, 1), ("gpu02", 119, 2)]
     assert (status, answer["verdict"]) == (1, "faulty")
-    assert "3 nodes: 2 faulty, 1 healthy" in CliRunner().invoke(app, ["diagnose", "--kernel-log", "kernel_log"]).stdout
+    assert "3 nodes: 2 faulty, 1 healthy" in invoke("diagnose", "--kernel-log", "kernel_log").stdout
 
 
 @pytest.mark.parametrize("form", ["syslog", "pdsh", "dshbak"])
