@@ -8,9 +8,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.marker import M
 from gpu_runbooks.lab.fleet import Lab, Scheduler
 from gpu_runbooks.lab.standins import disk
 from gpu_runbooks.lab.standins.system import PASSWORD
-from tests.support.commands import break_node, cli, machine, playbook, set_variables
-
-PAYLOAD = {"node": "gpu01"}
+from tests.support.commands import break_node, machine, playbook, run_incident, set_variables
 
 
 def fail_with(lab, tmp_path, *messages):
@@ -57,20 +55,15 @@ def test_a_silent_node_is_power_cycled_even_if_the_first_try_said_nothing(lab, t
     assert machine(lab).actions == ["power_cycle"]
 
 
-def run(lab, *options):
-    (incident,) = cli(lab.config, "run", "-", *options, payload=PAYLOAD)[1]["incidents"]
-    return incident
-
-
 def test_a_node_that_only_ssh_cannot_reach_stays_in_service_until_it_can_be_inspected(lab):
     break_node(lab, "ssh_down")
-    incident = run(lab, "--yes")
+    incident = run_incident(lab, "--yes")
     assert (incident["state"], incident["reason"], incident["runbooks"]) == ("waiting", "ssh_down", [])
     assert "the scheduler hears from the node" in incident["message"]
     assert "gpu02 gets an answer from its SSH server" in incident["message"]
     assert "waiting (ssh_down)" in playbook(lab, "power_cycle").stdout
     break_node(lab, "ssh_back")
-    assert (run(lab, "--yes")["state"], machine(lab).commands) == ("no_action", [])
+    assert (run_incident(lab, "--yes")["state"], machine(lab).commands) == ("no_action", [])
 
 
 def test_with_no_scheduler_a_jump_host_that_is_down_makes_no_node_dead(tmp_path):
@@ -84,7 +77,7 @@ def test_with_no_scheduler_a_jump_host_that_is_down_makes_no_node_dead(tmp_path)
 def test_a_dead_node_without_a_bmc_is_fenced(lab):
     break_node(lab, "unreachable")
     set_variables(lab, runbook_bmc={})
-    incident = run(lab)
+    incident = run_incident(lab)
     assert (incident["state"], incident["reason"]) == ("held", "no_bmc")
     assert "] held: no_bmc" in machine(lab).drain_reason
 
@@ -94,12 +87,12 @@ def test_a_dead_node_whose_power_a_killed_run_never_cut_gets_its_power_cycle(lab
     with disk.change(lab.node("gpu01")) as node:
         node.drain_reason = str(Marker("7", "dead", "restarting", "power_cycle", down_since=int(time.time())))
     set_variables(lab, runbook_boot_timeout=3)
-    assert (run(lab, "--yes")["state"], machine(lab).actions) == ("recovered", ["power_cycle"])
+    assert (run_incident(lab, "--yes")["state"], machine(lab).actions) == ("recovered", ["power_cycle"])
 
 
 def test_a_dead_node_that_the_runner_has_seen_is_not_cycled_through_anothers_bmc(lab):
-    run(lab)
+    run_incident(lab)
     break_node(lab, "unreachable")
     set_variables(lab, runbook_bmc={"protocol": "ipmi", "address": "gpu02-bmc", "username": "a", "password": PASSWORD})
-    assert (run(lab, "--yes")["reason"], machine(lab, "gpu02").actions) == ("wrong_bmc", [])
+    assert (run_incident(lab, "--yes")["reason"], machine(lab, "gpu02").actions) == ("wrong_bmc", [])
     assert machine(lab).drain_reason

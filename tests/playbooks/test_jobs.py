@@ -1,7 +1,6 @@
 """What a request says of a job, and that a drain which has been stopped moves none."""
 
 import contextlib
-import json
 import os
 import re
 from pathlib import Path
@@ -10,7 +9,6 @@ import pytest
 
 from gpu_runbooks.lab.standins import disk
 from tests.support.commands import (
-    SCRIPTS,
     break_node,
     cli,
     hook,
@@ -18,32 +16,27 @@ from tests.support.commands import (
     machine,
     playbook,
     playbook_argv,
+    run_argv,
+    run_incident,
     set_variables,
     start,
     until,
 )
 
-PAYLOAD = {"node": "gpu01"}
-
-
-def run(lab):
-    (incident,) = cli(lab.config, "run", "-", payload=PAYLOAD)[1]["incidents"]
-    return incident
-
 
 def test_an_approval_covers_the_jobs_that_it_named_and_no_other(lab):
     break_node(lab, "xid79", "stuck_job")
     set_variables(lab, runbook_drain_policy="restart")
-    assert run(lab)["approvals"][0]["jobs"] == ["job 20001 (trainer, 4 nodes: gpu01,peer[1-3]) is requeued"]
+    assert run_incident(lab)["approvals"][0]["jobs"] == ["job 20001 (trainer, 4 nodes: gpu01,peer[1-3]) is requeued"]
     cli(lab.config, "approve", "1")
     with disk.change(lab.node("gpu01")) as node:
         node.processes[0].can_requeue = False
-    incident = run(lab)
+    incident = run_incident(lab)
     assert (incident["reason"], machine(lab).actions) == ("approval_needed", [])
     assert "is ended for good, since Slurm cannot requeue it" in incident["message"]
     assert "restart_job" not in incident["message"]
     cli(lab.config, "approve", "1")
-    assert (run(lab)["state"], machine(lab).actions) == ("recovered", ["job_kill", "reboot"])
+    assert (run_incident(lab)["state"], machine(lab).actions) == ("recovered", ["job_kill", "reboot"])
 
 
 def tasks_of(lab):
@@ -62,12 +55,10 @@ def only_the_watcher_is_left(lab):
 
 
 @pytest.mark.parametrize("stopped_by", ["a kill", "a pause"])
-def test_a_drain_that_is_stopped_during_the_grace_requeues_nothing(lab, tmp_path, stopped_by):
+def test_a_drain_that_is_stopped_during_the_grace_requeues_nothing(lab, stopped_by):
     break_node(lab, "xid119", "stuck_job")
     set_variables(lab, runbook_drain_policy="restart", runbook_checkpoint_grace=12, runbook_drain_deadline=600)
-    (tmp_path / "payload.json").write_text(json.dumps(PAYLOAD))
-    by_runner = (SCRIPTS / "gpu-runbooks", "--config", lab.config, "run", tmp_path / "payload.json")
-    started = start(*(playbook_argv(lab, "gpu_reset") if stopped_by == "a kill" else by_runner))
+    started = start(*(playbook_argv(lab, "gpu_reset") if stopped_by == "a kill" else run_argv(lab)))
     until(lambda: machine(lab).is_reserved)
     kill(started) if stopped_by == "a kill" else cli(lab.config, "pause")
     started.wait()

@@ -1,13 +1,11 @@
 """What was chosen at one look may be wrong by the time that it runs."""
 
-import json
 import subprocess
 
 import pytest
 
 from gpu_runbooks.lab.standins import disk, slurm
 from tests.support.commands import (
-    SCRIPTS,
     break_node,
     cli,
     hook,
@@ -15,12 +13,12 @@ from tests.support.commands import (
     machine,
     playbook,
     playbook_argv,
+    run_argv,
+    run_incident,
     set_variables,
     start,
     until,
 )
-
-PAYLOAD = {"node": "gpu01"}
 
 
 def hang(lab, hangs=True):
@@ -31,7 +29,7 @@ def hang(lab, hangs=True):
 def test_an_approved_power_cycle_gives_way_to_a_reset_when_the_node_answers_again(lab):
     break_node(lab, "xid119")
     hang(lab)
-    (incident,) = cli(lab.config, "run", "-", payload=PAYLOAD)[1]["incidents"]
+    incident = run_incident(lab)
     assert incident["approvals"][0]["evidence"][1:4] == [
         "the scheduler does not hear from the node",
         "a BMC that could not be matched to the node says that the power is on",
@@ -39,7 +37,7 @@ def test_an_approved_power_cycle_gives_way_to_a_reset_when_the_node_answers_agai
     ]
     assert machine(lab).drain_reason
     hang(lab, False)
-    status, answer = cli(lab.config, "run", "-", "--yes", payload=PAYLOAD)
+    status, answer = cli(lab.config, "run", "-", "--yes", payload={"node": "gpu01"})
     assert (status, machine(lab).actions, lab.show()["gpu01"]["in_service"]) == (0, ["reset"], True), answer
 
 
@@ -72,13 +70,12 @@ def test_remediate_finishes_a_repair_before_it_caps_a_hot_gpu(lab, tmp_path):
 @pytest.mark.parametrize(
     ("fault", "actions"), [("reboot_hangs", ["reset", "reboot", "power_cycle"]), ("unreachable", ["power_cycle"])]
 )
-def test_a_dead_nodes_power_is_not_cut_again_after_a_kill(lab, tmp_path, fault, actions):
+def test_a_dead_nodes_power_is_not_cut_again_after_a_kill(lab, fault, actions):
     break_node(lab, "incurable", fault)
-    (tmp_path / "payload.json").write_text(json.dumps(PAYLOAD))
-    first = start(SCRIPTS / "gpu-runbooks", "--config", lab.config, "run", tmp_path / "payload.json", "--yes")
+    first = start(*run_argv(lab, "--yes"))
     until(lambda: "power_cycle" in machine(lab).actions, pause=0.01)
     kill(first)
-    (incident,) = cli(lab.config, "run", "-", "--yes", payload=PAYLOAD)[1]["incidents"]
+    incident = run_incident(lab, "--yes")
     assert (machine(lab).actions, incident["state"], incident["runbooks"][-1]) == (actions, "held", "rma"), incident
 
 

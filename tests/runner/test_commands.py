@@ -1,4 +1,3 @@
-import json
 import os
 import signal
 
@@ -12,6 +11,7 @@ from tests.support.commands import (
     keep_gpus,
     machine,
     playbook,
+    run_argv,
     set_variables,
     start,
     until,
@@ -84,8 +84,7 @@ def test_after_an_interruption_the_same_command_goes_on(lab, tmp_path):
     break_node(lab, "xid119")
     with disk.change(lab.node("gpu01")) as node:
         node.delays["nvidia-smi --gpu-reset"] = 3
-    (tmp_path / "payload.json").write_text(json.dumps({"node": "gpu01"}))
-    runner = start(SCRIPTS / "gpu-runbooks", "--config", lab.config, "run", tmp_path / "payload.json")
+    runner = start(*run_argv(lab))
     until(lambda: "nvidia_drm" not in machine(lab).modules)
     runner.send_signal(signal.SIGTERM)
     assert runner.wait(60) == 130

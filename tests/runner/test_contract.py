@@ -7,7 +7,7 @@ from gpu_runbooks.lab.platforms import Platform
 from gpu_runbooks.settings import load
 from gpu_runbooks.store.database import Store
 from gpu_runbooks.store.tables import notices
-from tests.support.commands import break_node, cli, hook, playbook, set_variables
+from tests.support.commands import break_node, cli, hook, playbook, run_incident, set_variables
 
 ROWS = [
     ([], [], "no_action", True),
@@ -89,7 +89,7 @@ def test_a_file_servers_outage_gives_one_page_and_no_fence(lab):
 
 def test_a_mount_that_hangs_only_here_is_repaired_although_the_ledger_is_lost(lab):
     break_node(lab, "mount_hung")
-    assert cli(lab.config, "run", "-", payload={"node": "gpu01"})[1]["incidents"][0]["reason"] == "approval_needed"
+    assert run_incident(lab)["reason"] == "approval_needed"
     (lab.node("gpu01") / "root/var/lib/gpu-runbooks/ledger.json").unlink()
     cli(lab.config, "run", "-", "--yes", payload={"node": "gpu01"})
     assert [lab.show()["gpu01"][it] for it in ("actions", "healthy", "in_service")] == [["reboot"], True, True]

@@ -5,12 +5,8 @@ import pytest
 from gpu_runbooks.lab.fleet import Lab, Scheduler
 from gpu_runbooks.lab.platforms import Platform
 from gpu_runbooks.lab.standins import disk
-from tests.support.commands import break_node, cli, contents, machine, playbook, set_variables
+from tests.support.commands import break_node, cli, contents, machine, playbook, run_incident, set_variables
 from tests.support.servers import http_server
-
-
-def run(lab, *options, node="gpu01"):
-    return cli(lab.config, "run", "-", *options, payload={"node": node})[1]["incidents"][0]
 
 
 @pytest.fixture
@@ -30,7 +26,7 @@ def guests(tmp_path):
 def test_row(tmp_path, platform, scheduler, fault, actions):
     lab = Lab.create(tmp_path / "lab", 2, Platform(platform), Scheduler(scheduler))
     break_node(lab, fault)
-    incident = run(lab, "--yes")
+    incident = run_incident(lab, "--yes")
     assert incident["state"] == "recovered", incident
     assert lab.show()["gpu01"] == {"in_service": True, "healthy": True, "drain_reason": None, "actions": actions}
 
@@ -40,15 +36,15 @@ def test_a_replacement_waits_for_approval_and_its_board_is_known_on_another_node
     faulty, before = machine(guests).gpus[3], contents(guests.node("gpu01"))
     assert "loses its local disks" in playbook(guests, "replace_node", "--check").stdout
     assert contents(guests.node("gpu01")) == before
-    waiting = run(guests)
+    waiting = run_incident(guests)
     assert (waiting["state"], "local disks are lost" in waiting["message"]) == ("waiting", True)
     assert "runbook_allow_replace" in playbook(guests, "remediate", "-e", "runbook_allow_reboot=true").stdout
     assert machine(guests).actions == []
-    assert (run(guests, "--yes")["state"], machine(guests).actions) == ("recovered", ["replace"])
+    assert (run_incident(guests, "--yes")["state"], machine(guests).actions) == ("recovered", ["replace"])
 
     with disk.change(guests.node("gpu02")) as other:
         other.gpus[0].serial = faulty.serial
-    assert "given back to the cloud provider" in str(run(guests, node="gpu02")["approvals"])
+    assert "given back to the cloud provider" in str(run_incident(guests, node="gpu02")["approvals"])
 
 
 def test_a_guest_that_comes_back_with_the_same_board_is_held(guests):
@@ -56,7 +52,7 @@ def test_a_guest_that_comes_back_with_the_same_board_is_held(guests):
     break_node(guests, "xid119", "same_host")
     done = playbook(guests, "replace_node")
     assert ("(fault_persists)" in done.stdout, "is here again" in done.stdout) == (True, True)
-    assert (run(guests, "--yes")["state"], machine(guests).actions) == ("held", ["replace"])
+    assert (run_incident(guests, "--yes")["state"], machine(guests).actions) == ("held", ["replace"])
 
 
 def test_bare_metal_is_not_replaced(lab):

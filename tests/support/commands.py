@@ -30,6 +30,19 @@ def cli(config, *arguments, payload=None):
     return done.returncode, json.loads(done.stdout)
 
 
+def run_incident(lab, *options, node="gpu01"):
+    """The one incident that `run` makes of a signal about that node."""
+    (incident,) = cli(lab.config, "run", "-", *options, payload={"node": node})[1]["incidents"]
+    return incident
+
+
+def run_argv(lab, *options):
+    """`run` on gpu01, for `start`, which gives it no standard input."""
+    payload = lab.folder.parent / "payload.json"
+    payload.write_text(json.dumps({"node": "gpu01"}))
+    return [SCRIPTS / "gpu-runbooks", "--config", lab.config, "run", payload, *options]
+
+
 def playbook_argv(lab, name, *arguments, limit="gpu01", scripts=SCRIPTS):
     playbook = ROOT / f"playbooks/{name}.yml"
     return [scripts / "ansible-playbook", "-i", lab.inventory, playbook, "--limit", limit, *arguments]
