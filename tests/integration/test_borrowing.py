@@ -15,7 +15,7 @@ from tests.support.node import stops
 
 @pytest.fixture
 def new_fence(slurm, monkeypatch):
-    monkeypatch.setenv("SLURM_CONF", slurm.variables["SLURM_CONF"])
+    slurm.use(monkeypatch)
 
     def new(run_id="0a1b"):
         run = Run("health_check", run_id, "7", expires_at=time.time() + 600, validated=True)

@@ -20,7 +20,7 @@ from tests.support.node import drain, stops
 
 @pytest.fixture
 def fence(slurm, monkeypatch):
-    monkeypatch.setenv("SLURM_CONF", slurm.variables["SLURM_CONF"])
+    slurm.use(monkeypatch)
     run = Run("gpu_reset", "0a1b", "7", expires_at=time.time() + 600, validated=True)
     return Fence(Slurm("gpu01", 20), run, Policy(adopt=["NHC: *", "Kill task failed"], drain_deadline=1, timeout=20))
 

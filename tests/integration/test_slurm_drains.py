@@ -10,15 +10,12 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.model.marker import M
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 from ansible_collections.gpu.runbooks.plugins.module_utils.schedulers.slurm import Slurm
 from tests.support.commands import until
+from tests.support.fleet import Killed
 from tests.support.node import stops
 from tests.support.slurm import new_fence, running
 
 THEIRS = "fan 3 | don't resume"
 DRAIN, DOWN = (("State=DRAIN", f"Reason={THEIRS}"), ("State=DOWN", f"Reason={THEIRS}"))
-
-
-class Killed(BaseException):
-    pass
 
 
 @pytest.fixture

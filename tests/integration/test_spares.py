@@ -18,7 +18,7 @@ from tests.support.spares import NAMES, Site
 @pytest.fixture
 def slurm(monkeypatch):
     with running(len(NAMES)) as cluster:
-        monkeypatch.setenv("SLURM_CONF", cluster.variables["SLURM_CONF"])
+        cluster.use(monkeypatch)
         yield cluster
 
 

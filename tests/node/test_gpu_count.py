@@ -7,8 +7,7 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.ledger impo
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Run
 from tests.support.commands import keep_gpus
-
-REBOOT = "drain_and_reboot"
+from tests.support.fleet import REBOOT
 
 
 def look(node, scheduler_gpus=None, reported=()):

@@ -7,9 +7,8 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle import conc
 from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.ledger import load_ledger, state_file
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.marker import Marker
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
+from tests.support.fleet import REBOOT
 from tests.support.node import stops
-
-REBOOT = "drain_and_reboot"
 
 
 def test_one_reboot_that_says_why_stays_fenced_and_restores_a_lost_gpus_mig(node):

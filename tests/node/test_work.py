@@ -12,9 +12,9 @@ from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.drain impor
 from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.fence import Fence
 from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle.ledger import load_ledger, update_ledger
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
+from tests.support.fleet import REBOOT
 from tests.support.node import drain, restart_job, stops
 
-REBOOT = "drain_and_reboot"
 JOB = "job 20001 (trainer, 4 nodes: gpu01,peer[1-3])"
 
 

@@ -6,20 +6,18 @@ import sys
 from benchmarks import guard_defaults
 from benchmarks.fault_trace import read_trace
 from gpu_runbooks.settings.sections import FleetLimits
-from tests.support.commands import ROOT, execute, shared_data
+from tests.support.commands import FAULT_TRACE, ROOT, execute, shared_data
 from tests.support.in_process import invoke
-
-TRACE = "fault-trace/fault_trace_days_0_230.json"
 
 
 def benchmark(*arguments):
-    done = execute(sys.executable, "-m", "benchmarks.guard_defaults", shared_data(TRACE), *arguments, cwd=ROOT)
+    done = execute(sys.executable, "-m", "benchmarks.guard_defaults", shared_data(FAULT_TRACE), *arguments, cwd=ROOT)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
 
 def test_ordinary_days_never_wait_and_every_mass_event_trips_the_breaker():
-    records = read_trace(shared_data(TRACE))
+    records = read_trace(shared_data(FAULT_TRACE))
     replayed, events = guard_defaults.run(records, FleetLimits()), guard_defaults.mass_events(records)
     assert [guard_defaults.judge(replayed, events, is_second_half) for is_second_half in (False, True)] == [
         {"ordinary": 173, "waited": 0, "mass events": 3, "caught": 3, "other trips": 0},

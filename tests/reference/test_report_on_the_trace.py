@@ -7,10 +7,8 @@ from collections import Counter
 
 import pytest
 
-from tests.support.commands import ROOT, execute, shared_data
+from tests.support.commands import FAULT_TRACE, ROOT, execute, shared_data
 from tests.support.in_process import invoke
-
-TRACE = "fault-trace/fault_trace_days_0_230.json"
 
 
 def hours_of_repairs(events):
@@ -34,8 +32,10 @@ def outages(events, last_day):
 
 
 def test_the_traces_mttr_and_losses_agree_with_a_separate_calculation():
-    events = json.loads(shared_data(TRACE).read_text())
-    converted = execute(sys.executable, "-m", "benchmarks.guard_defaults", shared_data(TRACE), "--csv", cwd=ROOT).stdout
+    events = json.loads(shared_data(FAULT_TRACE).read_text())
+    converted = execute(
+        sys.executable, "-m", "benchmarks.guard_defaults", shared_data(FAULT_TRACE), "--csv", cwd=ROOT
+    ).stdout
     assert invoke("import", "-", stdin=converted).exit_code == 0
     report = json.loads(invoke("report", "--json", "--nodes", "400").stdout)
 

@@ -7,14 +7,12 @@ from datetime import timedelta
 
 from benchmarks import guard_defaults, risk
 from benchmarks.fault_trace import read_trace
-from tests.support.commands import ROOT, shared_data
+from tests.support.commands import FAULT_TRACE, ROOT, shared_data
 from tests.support.in_process import invoke
-
-TRACE = "fault-trace/fault_trace_days_0_230.json"
 
 
 def printed(capsys, monkeypatch, benchmark, *options):
-    monkeypatch.setattr(sys, "argv", ["benchmark", str(shared_data(TRACE)), *options])
+    monkeypatch.setattr(sys, "argv", ["benchmark", str(shared_data(FAULT_TRACE)), *options])
     benchmark.main()
     return capsys.readouterr().out
 
@@ -27,7 +25,7 @@ def test_the_manuals_tables_are_the_benchmarks(capsys, monkeypatch):
 
 def test_import_and_the_command_rank_by_a_decayed_count(capsys, monkeypatch):
     at, counts = risk.moment(200), Counter()
-    for node, start in {(it.node, it.started_at) for it in read_trace(shared_data(TRACE)) if it.started_at < at}:
+    for node, start in {(it.node, it.started_at) for it in read_trace(shared_data(FAULT_TRACE)) if it.started_at < at}:
         counts[node] += 0.5 ** ((at - start) / timedelta(days=7))
     invoke("import", "-", stdin=printed(capsys, monkeypatch, guard_defaults, "--csv"))
     done = invoke("risk", "--json", "--top", "20", "--at", at.isoformat())

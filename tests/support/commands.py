@@ -16,6 +16,7 @@ import yaml
 from gpu_runbooks.lab.standins import disk
 
 ROOT = Path(__file__).parents[2]
+FAULT_TRACE = "fault-trace/fault_trace_days_0_230.json"
 SCRIPTS = Path(sysconfig.get_path("scripts"))
 
 
