@@ -80,7 +80,7 @@ def test_doctor_finds_each_trouble_and_changes_nothing(lab):
     assert contents(lab.folder) == before
 
 
-def test_after_an_interruption_the_same_command_goes_on(lab, tmp_path):
+def test_after_an_interruption_the_same_command_goes_on(lab):
     break_node(lab, "xid119")
     with disk.change(lab.node("gpu01")) as node:
         node.delays["nvidia-smi --gpu-reset"] = 3

@@ -5,8 +5,9 @@ from sqlalchemy import text
 
 from gpu_runbooks.settings import load
 from gpu_runbooks.store.database import Store, StoreDown
+from tests.support.in_process import command
 from tests.support.released import restore_sqlite
-from tests.unit.test_state import CONFIG, command, databases, paused
+from tests.unit.test_state import CONFIG, databases, paused
 
 
 def test_a_login_without_the_services_variable_is_refused(postgresql, monkeypatch, tmp_path):
