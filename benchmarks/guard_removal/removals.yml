@@ -481,7 +481,7 @@
     function: _approval
     cut: '[job.plan for job in it.jobs]'
     becomes: '[]'
-    test: tests/playbooks/test_jobs.py::test_an_approval_covers_the_jobs_that_it_named_and_no_other
+    test: tests/playbooks/test_drain_approvals.py::test_an_approval_covers_the_jobs_that_it_named_and_no_other
     simulation: --faults restart_policy
 8 Every wait has a deadline:
   - file: plugins/module_utils/base/probe.py

@@ -1,4 +1,4 @@
-"""What `import` stores. test_history.py has the reading of files."""
+"""What `import` stores. test_import_formats.py has the reading of files."""
 
 import json
 from datetime import timedelta

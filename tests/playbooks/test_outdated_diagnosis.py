@@ -1,4 +1,4 @@
-"""What was chosen at one look may be wrong by the time that it runs."""
+"""The node changes, or the run is killed, between the choice of a repair and its end."""
 
 import subprocess
 

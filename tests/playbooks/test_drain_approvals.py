@@ -1,4 +1,4 @@
-"""What a request says of a job, and that a drain which has been stopped moves none."""
+"""A drain moves only the jobs that its approval named, and none once it has been stopped."""
 
 import contextlib
 import os
