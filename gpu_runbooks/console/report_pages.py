@@ -111,7 +111,7 @@ async def _upload(request: Request, _: AsApprover) -> AsyncIterator[FormData]:
     """Read only for an approver, and only if its stated length is within the limit."""
     if int(request.headers.get("Content-Length", _MAX_UPLOAD + 1)) > _MAX_UPLOAD:
         raise HTTPException(413, f"The file must be at most {importer.MAX_BYTES // 1024**2} MiB.")
-    async with request.form(max_files=1, max_fields=2) as form:
+    async with request.form(max_files=1, max_fields=10) as form:
         require_ours(request, {"csrf_token": str(form.get("csrf_token"))})
         yield form
 

@@ -141,7 +141,7 @@ def test_a_repair_after_a_cancel_ends_the_earlier_outage_too(shift):
     shift.control().cancel(1)
     shift.world.people.run_with_yes("gpu01")
     assert (shift.incident(2).state, shift.out()) == ("recovered", {})
-    assert shift.incident(2).ended_at - shift.incident(1).returned_at < timedelta(seconds=1)
+    assert abs(shift.incident(2).ended_at - shift.incident(1).returned_at) < timedelta(seconds=1)
 
 
 @on_shift()
