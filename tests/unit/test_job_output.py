@@ -146,6 +146,8 @@ CASES = {
     "node node_unreachable n2": [
         TRIED, [TRIED[:2], completion(2, 0)], [TRIED[:2], completion(2, 3)],
         [TRIED, died(0, -6), completion(3, 0)],
+        [said(0, LEFT), MORE_STEPS[0], TRIED], [said(0, LEFT), ADDRESSES, TRIED],
+        [[said(n, LEFT) for n in (0, 2, 4, 6)], TRIED],
         [completion(2, 0, "IBV_WC_RETRY_EXC_ERR(12)"), completion(2, 1), completion(2, 3)],
         [nccl(n, "socketStartConnect: Connect to 198.51.100.2<4> failed : No route to host") for n in (0, 1)],
     ],
@@ -181,7 +183,7 @@ CASES = {
     "unknown exited": [[died(2, 3), TRIED], [exits(2), ended(what="STEP")]],
     "job mismatched_collectives": [[timeouts(0, 1, 2), timeouts(5, call="BROADCAST")]],
     "job rank_ahead": [[counters(50, 5), counters(49, 0, 1, 2, 3, 4, 6, 7)]],
-    "job rank_left": [[said(5, LEFT), timeouts(0, 1, 2, 3, 4, 6, 7), exits(0)], [said(5, LEFT), MORE_STEPS[0], TRIED],
+    "job rank_left": [[said(5, LEFT), timeouts(0, 1, 2, 3, 4, 6, 7), exits(0)], [said(5, LEFT), TRIED],
                       [said(2, LEFT), said(5, LEFT), counters(50, 0), timeouts(0)]],
     "job rank_busy": [["0: writing checkpoint 8", counters(50, 1, 2, 3), counters(49, 0)]],
     "scheduler time_limit": [[closed(0, 2), closed(1, 2), ended("TIME LIMIT"), said(5, LAUNCH), TRIED],

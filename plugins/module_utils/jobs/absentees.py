@@ -51,9 +51,11 @@ def left_early(story: Story) -> JobVerdict | None:
     left = [it for it in story.of(Kind.LEFT) if it.rank is not None and not earlier.precede(it)]
     if not (left and story.complaints and left[0].precedes(story.complaints[0])):
         return None
-    # A rank that complains afterwards has only ended an earlier program of the job's script.
+    # Where most nodes have one, or one complains afterwards, only an earlier program of the job's script has ended.
     ranks = ranks_of(left)
-    return None if set(ranks) & story.complaining_ranks() else verdict("rank_left", clues(story, left), ranks=ranks)
+    if story.is_wide(story.nodes_of(ranks)) or story.complaining_ranks().intersection(ranks):
+        return None
+    return verdict("rank_left", clues(story, left), ranks=ranks)
 
 
 def mismatched(story: Story) -> JobVerdict | None:

@@ -14,7 +14,7 @@ _MOST_SIGHTINGS = 60_000
 # However loud the others are, there is room for this many of each kind.
 _ALWAYS_ROOM = 64
 _CANCELS = ENDINGS | {Kind.STEP_CANCELLED}
-_LAST_WORDS = TEARDOWNS | {Kind.EXIT, Kind.BUSY, Kind.TRACEBACK, Kind.LEFT}
+_LAST_WORDS = TEARDOWNS | {Kind.EXIT, Kind.BUSY, Kind.TRACEBACK}
 # Slurm kills a cancelled job within this time, and starts a requeued one after it.
 _REQUEUE_SECONDS = 100
 
@@ -77,6 +77,9 @@ class Attempt:
 
     def start(self, sighting: Sighting) -> bool:
         """A process starts. Gives whether that opens a new attempt: other nodes may still start after one has died."""
+        # A rank that ended before this start belongs to an earlier program of the job's script.
+        if self._new.kinds.pop(Kind.LEFT, 0):
+            self._new.first = {key: it for key, it in self._new.first.items() if it.kind is not Kind.LEFT}
         kinds = {*self._aged.kinds, *self._new.kinds}
         if not kinds & (_CANCELS | DEATHS):
             return False

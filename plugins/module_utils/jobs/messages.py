@@ -152,7 +152,7 @@ RULES = (
     _rule(Kind.TERMINATED, "death signal, shutting down", "SignalException", "killed by signal: Terminated",
           "KeyboardInterrupt", "SIGTERMException", "Received SIGTERM", "received SIGTERM"),
     # PyTorch warns of this when Python ends in an orderly way, so the process was neither stuck nor killed.
-    _rule(Kind.LEFT, "was not called before program exit", "NOT been destroyed before we destruct"),
+    _rule(Kind.LEFT, "was not called before program exit", "NOT been destroyed before we destruct", is_warning=True),
     _rule(Kind.HARMLESS, "ChildFailedError", "ProcessRaisedException"),
     _rule(Kind.TRACEBACK, "]: Traceback (most recent call last)", needs=r"\[rank\d+\]: Traceback"),
     _rule(Kind.EXCUSE, "Exception ignored in", "--- Logging error ---", "Exception in thread"),

@@ -21,9 +21,9 @@ _MOST_SIGHTINGS = 120_000
 _QUOTED = 40
 # As a warning, anything else is something that the program has dealt with.
 _TELLING_WARNINGS = frozenset(
-    {Kind.ECC, Kind.GPU_LOST, Kind.XID, Kind.NO_GPU, Kind.NAN, Kind.PORT_DOWN, Kind.PORT_UP, Kind.BUSY}
+    {Kind.ECC, Kind.GPU_LOST, Kind.XID, Kind.NO_GPU, Kind.NAN, Kind.PORT_DOWN, Kind.PORT_UP, Kind.BUSY, Kind.LEFT}
 )
-_NEVER_WARNINGS = DEATHS | ENDINGS | TEARDOWNS | {Kind.WRONG_RESULT, Kind.COUNTERS, Kind.LEFT}
+_NEVER_WARNINGS = DEATHS | ENDINGS | TEARDOWNS | {Kind.WRONG_RESULT, Kind.COUNTERS}
 # NCCL's errors run over several lines, of which only the first has the rank.
 _CONTINUING = COMPLAINTS | {Kind.ADAPTER, Kind.ECC, Kind.NVLINK, Kind.KERNEL_FAILED, Kind.CUDA_OOM, Kind.NO_GPU}
 
