@@ -160,6 +160,19 @@ def test_a_shared_crash_is_no_failure_although_one_gpu_could_not_be_tested():
     assert [(it.failure, it.passed) for it in trials] == [(None, False)] * 3
 
 
+def test_gpus_that_all_fail_in_one_format_in_different_ways_are_neither_blamed_nor_proven():
+    causes = {"0000:a0:00": "CUDA error 719", "0000:a1:00": stress._DISAGREEMENT}
+    crashed = [Trial(address, cause, crash=Crash("FP8", cause, True)) for address, cause in causes.items()]
+    trials = stress._test_each([Gpu(it, it, 0) for it in causes], lambda _: crashed)
+    assert [(it.failure, it.passed) for it in trials] == [(None, False)] * 2
+
+
+def test_a_crash_of_one_mig_device_does_not_excuse_the_wrong_memory_of_another():
+    gpu, crash = Gpu("0000:a0:00", "GPU-0", 0), Crash("FP8", "CUDA error 715", False)
+    runs = iter([[Trial(gpu.pci, "wrong word"), Trial(gpu.pci, "715", crash=crash)], [Trial(gpu.pci)] * 2])
+    assert stress._test_each([gpu], lambda _: next(runs))[0].failure == "wrong word"
+
+
 def test_a_burn_in_starts_again_without_code_that_crashes_on_every_gpu(try_node):
     for tried in try_node("crashes", 2, test=lambda gpus: stress.sustain(gpus, 1, 30, lambda: True, 0.3)):
         assert (tried.passed, tried.rounds > 0, len(tried.peer_speeds), len(tried.left_out)) == (True, True, 1, 4)

@@ -128,9 +128,8 @@ def _test_each(gpus: Sequence[Gpu], attempt: Callable[[_Dropped], list[Trial]]) 
     while True:
         trials = attempt(dropped)
         shared = {address: crash for alike in _by_model(gpus, trials) for address, crash in _shared_crash(alike)}
-        excused = {address for address, crash in shared.items() if crash.cause != _DISAGREEMENT}
-        failed = {it.pci for it in trials if not it.passed}
-        if not failed or failed - excused:
+        failed = [it for it in trials if not it.passed]
+        if not failed or not all(it.crash and it.pci in shared and it.crash.cause != _DISAGREEMENT for it in failed):
             break
         for address, crash in shared.items():
             dropped[address][crash.form] = crash.cause
@@ -138,19 +137,20 @@ def _test_each(gpus: Sequence[Gpu], attempt: Callable[[_Dropped], list[Trial]]) 
         causes = dropped[trial.pci].items()
         trial.left_out += [f"{form} products, since every like GPU had {cause}" for form, cause in causes]
         if trial.crash and trial.pci in shared:
-            trial.failure, trial.obstacle = None, f"{trial.failure}, and every like GPU failed in the same way"
+            trial.failure, trial.obstacle = None, f"{trial.failure}, and every like GPU failed in the same products"
     for alike in _by_model(gpus, trials):
         tensor.compare(alike)
     return trials
 
 
 def _shared_crash(alike: Sequence[Trial]) -> list[tuple[str, Crash]]:
-    """Each GPU that got as far as the matrix products, with its crash, if all of them crashed there in the same way."""
+    """Each GPU that got as far as the matrix products, with its crash, if all of them crashed in the same format."""
     reached = [it for it in alike if it.crash or it.products or it.passed]
-    addresses, crash = {it.pci for it in reached}, reached[0].crash if reached else None
-    if not crash or any(it.crash != crash for it in reached) or (crash.needs_peers and len(addresses) == 1):
+    crashes = [(it.pci, it.crash) for it in reached if it.crash]
+    if len(crashes) < len(reached) or len({crash.form for _, crash in crashes}) != 1:
         return []
-    return [(address, crash) for address in addresses]
+    is_alone = len(dict(crashes)) == 1
+    return [] if is_alone and any(crash.needs_peers for _, crash in crashes) else crashes
 
 
 def _by_model(gpus: Sequence[Gpu], trials: Sequence[Trial]) -> list[list[Trial]]:
@@ -226,8 +226,11 @@ def _work(trial: Trial, load: _Load, given: _Input, gpu: Gpu) -> None:
         with _noting_a_crash(trial, multiplier.form.name, is_under_load=False):
             multiplier.check_exact()
         trial.products[multiplier.form.name] = multiplier.result
-        with _noting_a_crash(trial, multiplier.form.name, is_under_load=True):
-            burst(multiplier)
+        if not multiplier.result.surprise:
+            with _noting_a_crash(trial, multiplier.form.name, is_under_load=True):
+                burst(multiplier)
+    # After a surprise the GPU fails or the format is left out, whatever more of its products would show.
+    multipliers = [it for it in multipliers if not it.result.surprise]
     deadline, turns = time.monotonic() + load.seconds, cycle(multipliers)
     clocks: list[int | None] = []
     while load.goes_on(trial) and time.monotonic() < deadline:
