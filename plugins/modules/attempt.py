@@ -12,7 +12,7 @@ options:
     type: str
     required: true
     choices:
-      unhindered: Nothing is written. The run has the lease, no stop switch is set, and no user holds a GPU.
+      unhindered: The run has the lease, no stop switch is set, no user holds a GPU, and a change begins.
       issued: No user holds a GPU, the evidence is saved, and the action starts.
       done: The action has ended, and what was stopped for it is restored.
       visited: A technician has been there. Every open fault counts as repaired, unless validation fails.
@@ -57,7 +57,7 @@ def act(run: Run, settings: Settings, parameters: Mapping[str, Any], check_mode:
         if parameters["state"] in ("done", "visited"):
             run.note("act", f"would have {parameters['summary']}")
     elif parameters["state"] == "unhindered":
-        go_on = external.may_act(run, settings)
+        go_on = external.begin_change(run, settings)
     elif parameters["state"] == "issued":
         go_on = external.issue(run, settings)
     elif parameters["state"] == "done":

@@ -1,12 +1,14 @@
 """A drain moves only the jobs that its approval named, and none once it has been stopped."""
 
 import contextlib
+import json
 import os
 import re
 from pathlib import Path
 
 import pytest
 
+from gpu_runbooks.lab.fleet import Lab, Scheduler
 from gpu_runbooks.lab.standins import disk
 from tests.support.commands import (
     break_node,
@@ -87,3 +89,22 @@ def test_the_repair_of_an_awx_workflow_moves_only_the_jobs_of_its_plan(lab):
     break_node(lab, "stuck_job")
     assert "did not say that job 20002" in playbook(lab, "remediate", "-e", f"{{{approved}}}").stdout
     assert machine(lab).actions == []
+
+
+def test_a_busy_node_returns_from_a_change_that_never_began_with_its_job_and_without_the_sites_hooks(lab, tmp_path):
+    break_node(lab, "stuck_job")
+    fails = hook(tmp_path, "fails", {"fail": {}})
+    playbook(lab, "maintain", "-e", json.dumps({"runbook_tasks": fails, "runbook_drain_wait": 0}))
+    set_variables(lab, runbook_validation=fails, runbook_before_drain=fails, runbook_drain_policy="restart")
+    done = playbook(lab, "return_to_service")
+    assert (done.returncode, "no load test" in done.stdout) == (0, True), done.stdout
+    assert (machine(lab).actions, len(machine(lab).processes), machine(lab).drain_reason) == ([], 1, None)
+
+
+def test_a_node_whose_change_has_failed_is_not_returned_untested_because_someone_uses_it(tmp_path):
+    lab = Lab.create(tmp_path / "lab", nodes=1, scheduler=Scheduler("none"))
+    set_variables(lab, runbook_tasks=hook(tmp_path, "fails", {"fail": {}}), runbook_drain_wait=0)
+    playbook(lab, "maintain")
+    lab.inject("gpu01", "stray_process")
+    done = playbook(lab, "return_to_service")
+    assert (done.returncode != 0, "Waiting for" in done.stdout) == (True, True), done.stdout

@@ -1,9 +1,12 @@
 """A change through a busy cluster."""
 
 import contextlib
+from unittest import mock
 
 import pytest
 
+from ansible_collections.gpu.runbooks.plugins.module_utils.lifecycle import validation
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason, Stop
 from gpu_runbooks.engine import next_steps, rollouts
 from gpu_runbooks.errors import BadInput, StateConflict
 from gpu_runbooks.model.approval import ApprovalStatus
@@ -116,6 +119,17 @@ def test_a_well_node_that_a_cancelled_rollout_was_draining_returns_with_its_job(
     assert (incident.state == "recovered", not node.drain_reason) == (is_returned, is_returned)
     assert (len(node.processes), node.actions) == (1, [])
     assert any("no load test" in it.summary for it in incident.repairs[-1].run.steps) == is_returned
+
+
+@on_shift(changes=CHANGES)
+def test_a_return_that_was_held_for_no_fault_still_need_not_wait_for_the_job(shift, monkeypatch):
+    shift.inject("gpu01", "stuck_job")
+    shift.by_hand("gpu01", "maintain", runbook_then="driver_reload", runbook_drain_wait=0)
+    with monkeypatch.context() as patch:
+        patch.setattr(validation, "_without_load", mock.Mock(side_effect=Stop(Reason.COULD_NOT_CHECK, "Unread.")))
+        assert shift.by_hand("gpu01", "return_to_service")["reason"] == "could_not_check"
+    assert shift.by_hand("gpu01", "return_to_service", runbook_drain_policy="restart")["reason"] == "validated"
+    assert shift.machine("gpu01").actions == []
 
 
 @pytest.mark.parametrize(

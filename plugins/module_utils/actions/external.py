@@ -18,6 +18,15 @@ def may_act(run: Run, settings: Settings) -> bool:
     return True
 
 
+def begin_change(run: Run, settings: Settings) -> bool:
+    """A site's tasks leave no attempt in the ledger, so this is the only record that they may have run."""
+    go_on = may_act(run, settings)
+    with lease.held(run, settings) as ledger:
+        if ledger.repair:
+            ledger.repair.is_unchanged = False
+    return go_on
+
+
 def issue(run: Run, settings: Settings) -> bool:
     """Record that the action starts. False if an earlier run has already issued one."""
     if not attempts.is_at(Phase.INTENT, run, settings):

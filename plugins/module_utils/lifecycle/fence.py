@@ -151,7 +151,7 @@ class Fence:
         return _PROTECTED_STAGES.get(self.run.runbook, wanted)
 
     def _returns_unchanged(self, earlier: Marker | None, state: NodeState) -> bool:
-        """A change begins only on an empty node. So one that still has its jobs is as it was in service."""
+        """Whether this returns a well node that still has its jobs, and whose change has not begun."""
         run = self.run
         is_draining = earlier and earlier.stage == _PROTECTED_STAGES[MAINTAIN] and run.unfinished and state.work
         is_well = run.diagnosis and run.diagnosis.verdict in (Verdict.HEALTHY, Verdict.DEGRADED)
@@ -227,6 +227,8 @@ class Fence:
         is_only_record = marker.down_since and not gave_up
         is_pending = is_restarting and (is_only_record or why in codes(_RESULT_UNKNOWN))
         stage = _PROTECTED_STAGES.get(self.run.runbook, _RESTARTING if is_pending else "held")
+        # The node is still unchanged, so the next return need not wait for its jobs either.
+        stage = marker.stage if self.run.leaves_jobs_running else stage
         # A node that missed its boot timeout may still boot, and that boot then counts as this power cycle.
         bmc_refused = is_restarting and gave_up and why != Reason.BOOT_TIMED_OUT.value
         down_since = 0 if bmc_refused else marker.down_since

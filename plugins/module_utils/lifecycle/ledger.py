@@ -45,6 +45,8 @@ class Repair(Record):
     since: float
     # Where the kernel log ended when it began, or when a person last handed the node over. None if the node was down.
     mark: Optional[Watermark] = None
+    # The node is being drained for maintenance, and none of the change's tasks has started.
+    is_unchanged: bool = False
 
 
 class Phase(Enum):

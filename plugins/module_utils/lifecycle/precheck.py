@@ -159,7 +159,7 @@ def _decide(run: Run, request: Request, inspected: Inspection, ledger: Ledger, s
         run.acts = True
     elif run.runbook == RETURN_TO_SERVICE:
         run.acts = run.only_releases = True
-        run.unfinished = _not_begun(ledger)
+        run.unfinished = MAINTAIN if ledger.repair and ledger.repair.is_unchanged and not ledger.unvalidated else None
     elif ledger.unvalidated and _may_release(run):
         _resume(run, ledger.unvalidated)
     elif _has_been_changed(run, inspected, ledger, settings):
@@ -176,12 +176,6 @@ def _decide(run: Run, request: Request, inspected: Inspection, ledger: Ledger, s
         run.note("precheck", "no fault is left, but the node may still be fenced")
     else:
         raise _nothing_to_do(run, inspected)
-
-
-def _not_begun(ledger: Ledger) -> str | None:
-    """The runbook of an open repair that has not acted."""
-    repair = ledger.repair
-    return repair.runbook if repair and all(it.started_at < repair.since for it in ledger.attempts) else None
 
 
 def _has_been_changed(run: Run, inspected: Inspection, ledger: Ledger, settings: Settings) -> bool:
@@ -269,5 +263,7 @@ def _open_repair(run: Run, ledger: Ledger, mark: Watermark, handed_over: bool) -
     # A node that was fenced while it was down may never have been in service with the errors in its log.
     served_until = None if run.only_releases and not (run.acts or handed_over) else mark
     began = earlier.mark if earlier and not handed_over else served_until
-    ledger.repair = Repair(earlier.run if earlier else run.id, run.incident, run.runbook, since, began)
+    is_unchanged = (earlier.is_unchanged if earlier else run.runbook == MAINTAIN) and not handed_over
+    is_unchanged &= run.runbook in (MAINTAIN, RETURN_TO_SERVICE)
+    ledger.repair = Repair(earlier.run if earlier else run.id, run.incident, run.runbook, since, began, is_unchanged)
     run.drained_for = now - since

@@ -76,7 +76,7 @@ class Run(Record):
     failed: List[str] = field(default_factory=list)
     on_probation: List[str] = field(default_factory=list)
     next_runbook: Optional[str] = None
-    # The runbook of a repair that an earlier run left open. For return_to_service, only of one that has not acted.
+    # The runbook of a repair that an earlier run left open. For return_to_service, only a change not yet begun.
     unfinished: Optional[str] = None
     # For health_check and burn_in: when the node was last tested, and why it cannot be tested now.
     tested_at: Optional[float] = None

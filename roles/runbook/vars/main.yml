@@ -37,3 +37,6 @@ runbook_neighbours_mounts: >-
      if runbook_found.failed_mounts | default([]) else [] }}
 
 runbook_needs_only_the_drain: "{{ not (runbook_before_drain or runbook_before_act or runbook_scheduler == 'kubernetes') }}"
+
+# As Run.leaves_jobs_running. The site's hooks expect a node that will be empty.
+runbook_leaves_jobs_running: "{{ runbook_run.runbook == 'return_to_service' and runbook_run.only_releases and not runbook_run.acts }}"

@@ -4,7 +4,7 @@
   loop: "{{ runbook_before_drain }}"
   loop_control:
     loop_var: runbook_hook
-  when: not runbook_run.node_is_down
+  when: not (runbook_run.node_is_down or runbook_leaves_jobs_running)
 
 - name: Drain the running jobs
   ansible.builtin.import_tasks: drain_round.yml
