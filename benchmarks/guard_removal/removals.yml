@@ -49,7 +49,7 @@
     function: _require_still_silent
     cut: 'if self.run.node_is_down'
     test: tests/unit/test_fence.py::test_a_dead_node_that_is_back_in_service_is_fenced_only_by_force
-    simulation: --faults xid79 --disturbances playbook_by_hand
+    simulation: --faults unreachable --disturbances playbook_by_hand
   - file: plugins/module_utils/actions/fence_step.py
     function: _announce_restart
     cut: 'if fence.run.node_is_down'
@@ -379,7 +379,7 @@
     cut: elif Marker.parse(previous.reason)
     becomes: elif False
     test: tests/node/test_slurm_window.py::test_after_a_kill_the_node_stays_out_and_the_next_run_puts_it_back
-    simulation: --faults stuck_job --disturbances drain kill_step
+    simulation: --faults stuck_job --disturbances drain kill_step --bursts
   - file: plugins/module_utils/schedulers/slurm.py
     function: fence
     cut: not (keep_drained and not Marker.parse(before.reason))
