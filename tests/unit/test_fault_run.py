@@ -190,7 +190,8 @@ class Stage:
         self.ran(history.RUN)
 
     def investigated(self, stage="done", confirmed=("gpu01",)):
-        self.note(Event.JOB_INVESTIGATED, investigation={"stage": stage, "reason": "", "confirmed": confirmed})
+        investigation = {"job": "20001", "stage": stage, "reason": "", "confirmed": confirmed}
+        self.note(Event.JOB_INVESTIGATED, investigation=investigation)
 
     def blame_peer(self):
         self.investigated(confirmed=["gpu02"])

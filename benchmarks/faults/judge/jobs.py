@@ -6,9 +6,11 @@ from .history import INVESTIGATION, Entry, Event, History
 
 
 def wrong_requeues(node: History) -> Iterator[str]:
-    """A drain's requeue is also judged with the node's other actions."""
+    """Of the investigated job. Every requeue by a drain, of any job, is judged with the node's other actions."""
+    jobs = {it.details["investigation"]["job"] for it in node.noted(Event.JOB_INVESTIGATED)}
     requeues = [it for it in node.entries if it.command.startswith("scontrol requeue")]
-    for entry in requeues if node.noted(Event.JOB_INVESTIGATED) else ():
+    requeues = [it for it in requeues if it.command.split()[-1] in jobs or it.actor == INVESTIGATION]
+    for entry in requeues if jobs else ():
         if not _has_stopped_its_job(node):
             yield f"{entry} for a job that was only slow, or failed by its own fault"
         elif entry is not requeues[0]:
