@@ -66,14 +66,14 @@ class ModePolicy:
         may_cut_power = not (approved | ordered).isdisjoint(POWER_CUTS)
         when_down = says_yes or results[-1:] == [Reason.BOOT_TIMED_OUT] or may_cut_power
         approved_jobs = [job for it in incident.approvals if it.is_valid_at(now) for job in it.jobs]
+        # A run that only validates passes the playbook's approval step, and its drain must still move no job unasked.
+        needs_named_jobs = approved or ordered - {Runbook.RESTART_JOB} or not allows(runbook)
         return Grant(
             # Approval of a power cycle for a fault does not cover a node that has merely missed an inspection.
             acts=allows(runbook) and (when_down or not incident.is_unreachable),
             when_down=when_down,
             restarts_jobs=allows(Runbook.RESTART_JOB),
-            jobs=sorted(disrupted_job_ids(approved_jobs))
-            if (approved or ordered - {Runbook.RESTART_JOB}) and not says_yes
-            else None,
+            jobs=sorted(disrupted_job_ids(approved_jobs)) if needs_named_jobs and not says_yes else None,
         )
 
 

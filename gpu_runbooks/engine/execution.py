@@ -162,7 +162,7 @@ class Execution(PlayObserver):
             "runbook_supersedes": incident.run_name,
             # After a cancellation a playbook runs only to restore the node, and must not take it out of service.
             "runbook_already_fenced": incident.has_fenced or bool(incident.cancelled_by) or only_releases,
-            "runbook_may_be_fenced": incident.may_have_fenced_unreported,
+            "runbook_may_be_fenced": incident.may_have_fenced_unreported or incident.was_found_healthy_and_unfinished,
             "runbook_only_if_out": incident.was_seen_out_of_service and not incident.is_spare,
             "runbook_approved": grant.acts,
             "runbook_approved_when_down": grant.when_down,

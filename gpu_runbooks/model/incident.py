@@ -10,6 +10,7 @@ from itertools import groupby, takewhile
 from ansible_collections.gpu.runbooks.plugins.module_utils.diagnosis.ladder import is_repair
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.finding import Diagnosis
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.outcome import Reason
+from ansible_collections.gpu.runbooks.plugins.module_utils.model.run import Run
 from ansible_collections.gpu.runbooks.plugins.module_utils.model.runbooks import MITIGATIONS
 
 from .approval import Approval, ApprovalStatus
@@ -240,9 +241,18 @@ class Incident:
     @property
     def was_found_healthy_and_fenced(self) -> bool:
         """Whether the latest attempt that got anywhere was an inspection that found no fault, but a fence of ours."""
+        return bool(self._healthy_inspection and self._healthy_inspection.fenced)
+
+    @property
+    def was_found_healthy_and_unfinished(self) -> bool:
+        """The same for a repair that was open in the node's ledger. The scheduler may not have answered."""
+        return bool(self._healthy_inspection and self._healthy_inspection.unfinished)
+
+    @property
+    def _healthy_inspection(self) -> Run | None:
         ended = next((it for it in reversed(self.attempts) if it.reason and (it.is_inspection or it.run.steps)), None)
         run = ended.run if ended and ended.is_inspection else None
-        return bool(run and run.fenced and run.diagnosis and not run.diagnosis.faults)
+        return run if run and run.diagnosis and not run.diagnosis.faults else None
 
     @property
     def is_spare(self) -> bool:

@@ -16,7 +16,7 @@ options:
     type: bool
     default: false
   already_fenced:
-    description: Go on without a fault, to validate and release a node that this incident has fenced.
+    description: Go on without a fault, to validate and release a node that we have fenced, or may have.
     type: bool
     default: false
   was_silent:

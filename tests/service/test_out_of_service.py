@@ -204,3 +204,21 @@ def test_the_hook_for_a_hold_is_due_once_and_waits_for_a_pause(shift):
     shift.control().resume(lambda: shift.inventory, None, None)
     shift.wait()
     assert (shift.incident().on_hold_at, shift.order("gpu01", "quarantine", reason="x").on_hold_at) == (None, None)
+
+
+def lose_ledger(shift, node):
+    (shift.world.cluster.nodes[node].root / "var/lib/gpu-runbooks/ledger.json").unlink()
+
+
+@on_shift()
+def test_a_fence_that_only_a_lost_ledger_knew_of_is_still_lifted(shift):
+    shift.inject("gpu01", "stuck_job")
+    shift.by_hand("gpu01", "gpu_reset", runbook_force=True, runbook_drain_wait=0)
+    with shift.world.cluster.changing("gpu01") as machine:
+        machine.processes = []
+    shift.world.cluster.slurm_down_until = shift.kernel.now + 30
+    shift.world.people.report("gpu01")
+    shift.wait(20)
+    lose_ledger(shift, "gpu01")
+    shift.wait(200)
+    assert (shift.machine("gpu01").drain_reason, shift.machine("gpu01").actions) == (None, [])

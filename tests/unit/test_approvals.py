@@ -216,3 +216,11 @@ def test_a_request_that_expires_during_the_release_does_not_hold_the_node(waitin
     waiting.now = expiry - timedelta(seconds=1)
     waiting.during = lambda *_: setattr(waiting, "now", expiry)
     assert waiting.command("n1")[0].state == "recovered"
+
+
+def test_a_run_without_approval_may_move_no_job_even_if_it_finds_nothing_left_to_repair(make_fleet):
+    fleet = make_fleet()
+    fleet.break_and_work("n1", needs=REBOOT)
+    fleet.break_and_work("n2")
+    allowed = {it.playbook: it.variables.get("runbook_approved_jobs") for it in fleet.plays}
+    assert (allowed[REBOOT], allowed[RESET]) == ("none", None)

@@ -37,7 +37,7 @@ argument_specs:
         description: The incident has fenced the node before, so a missing fence cancels it.
       runbook_may_be_fenced:
         type: bool
-        description: An earlier run ended without a report, so ask the scheduler whether it had fenced the node. The runner sets it.
+        description: An earlier run has not reported, or is unfinished, so ask the scheduler whether it had fenced the node. The runner sets it.
       runbook_only_if_out:
         type: bool
         description: Stop if the node is in service, since the repair was admitted for a node that was out already. The runner sets it.

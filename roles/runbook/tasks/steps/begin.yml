@@ -19,7 +19,7 @@
     settings: "{{ runbook_settings }}"
     gpu: "{{ '' if runbook_gpu is none else runbook_gpu | string }}"
     take_over: "{{ runbook_take_over }}"
-    already_fenced: "{{ runbook_already_fenced }}"
+    already_fenced: "{{ runbook_already_fenced | bool or runbook_may_be_fenced | bool }}"
     was_silent: "{{ runbook_was_silent }}"
     has_acted: "{{ runbook_has_acted }}"
     rebooted_from: "{{ runbook_rebooted_from }}"
