@@ -162,7 +162,7 @@ def test_a_dropped_connection_does_not_interrupt_an_act(node, before):
 def test_a_reset_that_outlives_its_module_keeps_every_other_step_away(node, before, monkeypatch):
     dead, inherited = fenced_for(RESET, node), []
 
-    def die(keep_open):
+    def die(keep_open, **_):
         inherited.extend(map(os.dup, keep_open))
         raise SystemExit
 
