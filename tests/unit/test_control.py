@@ -157,7 +157,7 @@ def test_cancel_ends_a_wait_and_leaves_the_fence(make_fleet):
     assert "returned to service" in incident.message
     fleet.work(after=4 * 3600)
     assert (fleet.report("n1", key="alert").duplicates, fleet.fenced, fleet.acts) == (1, ["n1"], {})
-    with pytest.raises(StateConflict, match="already"):
+    with pytest.raises(StateConflict, match="has ended already"):
         fleet.control.cancel(1)
 
 
